@@ -1,0 +1,169 @@
+"""Turns a net's description into Caffe's net and solver prototxt."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from description import (
+    LEARNING_RATE,
+    MOMENTUM,
+    WEIGHT_DECAY,
+    Activation,
+    BatchNorm,
+    Convolution,
+    Dropout,
+    GlobalAveragePooling,
+    InnerProduct,
+    Layer,
+    MaxPooling,
+    Net,
+)
+
+
+def quoted(text: str) -> str:
+    """Makes a string literal of protobuf's text format, which escapes bytes in octal."""
+    characters = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}"
+        for byte in os.fsencode(text)
+    )
+    return '"' + "".join(characters) + '"'
+
+
+def fields(**values: object) -> list[str]:
+    """Gives a line for each value, or for each element of a list."""
+    return [
+        f"{name}: {str(element).lower() if isinstance(element, bool) else element}"
+        for name, value in values.items()
+        for element in (value if isinstance(value, list) else [value])
+    ]
+
+
+def message(name: str, lines: Sequence[str]) -> list[str]:
+    return [name + " {", *("  " + line for line in lines), "}"]
+
+
+def layer_message(
+    name: str, kind: str, bottoms: list[str], tops: list[str], settings: Sequence[str] = ()
+) -> list[str]:
+    header = fields(
+        name=quoted(name),
+        type=quoted(kind),
+        bottom=[quoted(bottom) for bottom in bottoms],
+        top=[quoted(top) for top in tops],
+    )
+    return message("layer", [*header, *settings])
+
+
+class LayerWriter:
+    """Collects layers, named conv1, conv2 and so on. Each method returns the last top."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._counts: Counter[str] = Counter()
+
+    def write(self, layers: Sequence[Layer], blob: str) -> str:
+        for layer in layers:
+            blob = self._write_layer(layer, blob)
+        return blob
+
+    def _write_layer(self, layer: Layer, blob: str) -> str:
+        if isinstance(layer, Convolution):
+            settings = fields(
+                num_output=layer.outputs,
+                kernel_size=layer.kernel,
+                stride=layer.stride,
+                pad=layer.pad,
+                group=layer.groups,
+                bias_term=layer.bias,
+            ) + message("weight_filler", fields(type=quoted(layer.filler)))
+            return self._add("conv", "Convolution", [blob], message("convolution_param", settings))
+        if isinstance(layer, InnerProduct):
+            settings = fields(num_output=layer.outputs)
+            settings += message("weight_filler", fields(type=quoted(layer.filler)))
+            return self._add("ip", "InnerProduct", [blob], message("inner_product_param", settings))
+        if isinstance(layer, BatchNorm):
+            self._add_in_place("bn", "BatchNorm", blob)
+            settings = fields(bias_term=True)
+            return self._add_in_place("scale", "Scale", blob, message("scale_param", settings))
+        if isinstance(layer, MaxPooling):
+            settings = fields(
+                pool="MAX",
+                kernel_size=layer.kernel,
+                stride=layer.stride,
+                pad=layer.pad,
+                round_mode="FLOOR",
+            )
+            return self._add("pool", "Pooling", [blob], message("pooling_param", settings))
+        if isinstance(layer, GlobalAveragePooling):
+            settings = fields(pool="AVE", global_pooling=True)
+            return self._add("pool", "Pooling", [blob], message("pooling_param", settings))
+        if isinstance(layer, Activation):
+            return self._add_in_place("relu", layer.function, blob)
+        if isinstance(layer, Dropout):
+            settings = fields(dropout_ratio=layer.ratio)
+            return self._add_in_place("drop", "Dropout", blob, message("dropout_param", settings))
+        branches = [self.write(layer.body, blob), self.write(layer.shortcut, blob)]
+        return self._add("sum", "Eltwise", branches)
+
+    def _add(self, stem: str, kind: str, bottoms: list[str], settings: Sequence[str] = ()) -> str:
+        name = self._next_name(stem)
+        self.lines += layer_message(name, kind, bottoms, [name], settings)
+        return name
+
+    def _add_in_place(self, stem: str, kind: str, blob: str, settings: Sequence[str] = ()) -> str:
+        self.lines += layer_message(self._next_name(stem), kind, [blob], [blob], settings)
+        return blob
+
+    def _next_name(self, stem: str) -> str:
+        self._counts[stem] += 1
+        return f"{stem}{self._counts[stem]}"
+
+
+def data_layer(net: Net) -> list[str]:
+    uniform = quoted("uniform")
+    settings = [
+        *message("shape", fields(dim=[net.batch_size, *net.image_shape])),
+        *message("shape", fields(dim=net.batch_size)),
+        *message("data_filler", fields(type=uniform, min=-1, max=1)),
+        # Labels are truncated, so this range reaches every class and none beyond.
+        *message("data_filler", fields(type=uniform, min=0, max=f"{net.classes - 0.01:.2f}")),
+    ]
+    return layer_message(
+        "data", "DummyData", [], ["data", "label"], message("dummy_data_param", settings)
+    )
+
+
+def net_lines(net: Net) -> list[str]:
+    writer = LayerWriter()
+    scores = writer.write(net.layers, "data")
+    loss = layer_message("loss", "SoftmaxWithLoss", [scores, "label"], ["loss"])
+    return fields(name=quoted(net.name)) + data_layer(net) + writer.lines + loss
+
+
+def solver_lines(net: Net, net_path: str) -> list[str]:
+    return fields(
+        net=quoted(net_path),
+        type=quoted("SGD"),
+        base_lr=LEARNING_RATE,
+        lr_policy=quoted("fixed"),
+        momentum=MOMENTUM,
+        weight_decay=WEIGHT_DECAY,
+        global_batch_size=net.batch_size,
+        max_iter=100,
+        display=10,
+        snapshot_after_train=False,
+        random_seed=1,
+    )
+
+
+def write_files(net: Net, directory: str) -> str:
+    """Writes the net and its solver, and returns the solver's path."""
+    net_path = os.path.join(directory, f"{net.name}.prototxt")
+    solver_path = os.path.join(directory, f"{net.name}_solver.prototxt")
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    Path(net_path).write_text("\n".join(net_lines(net)) + "\n")
+    Path(solver_path).write_text("\n".join(solver_lines(net, net_path)) + "\n")
+    return solver_path

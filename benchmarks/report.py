@@ -1,0 +1,59 @@
+"""Presents measured rates as a Markdown table or as JSON."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+
+from measurement import Configuration
+
+
+@dataclass
+class Series:
+    """One side's rates for one net and configuration, a value for each round."""
+
+    net: str
+    batch_size: int
+    side: str
+    configuration: Configuration
+    steps: int
+    images_per_second: list[float] = field(default_factory=list)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.images_per_second)
+
+
+def net_rows(results: list[Series], sides: list[str]) -> list[list[str]]:
+    """Gives one net's row for each configuration, then one for each side's best."""
+    rates: dict[str, dict[str, float]] = {}
+    for series in results:
+        rates.setdefault(str(series.configuration), {})[series.side] = series.median
+    if len(rates) > 1:
+        rates["**best**"] = {side: max(row[side] for row in rates.values()) for side in sides}
+    return [
+        [results[0].net, str(results[0].batch_size), label]
+        + [f"{row[side]:,.1f}" for side in sides]
+        + [f"{row[sides[0]] / row[rival]:.2f}" for rival in sides[1:]]
+        for label, row in rates.items()
+    ]
+
+
+def as_markdown(results: list[Series], setup: dict[str, str]) -> str:
+    sides = list(dict.fromkeys(series.side for series in results))
+    figures = [f"{side} images/s" for side in sides]
+    figures += [f"{sides[0]} / {rival}" for rival in sides[1:]]
+    rows = [
+        ["Net", "Batch", "Configuration", *figures],
+        ["---", "---:", "---"] + ["---:"] * len(figures),
+    ]
+    for net in dict.fromkeys(series.net for series in results):
+        rows += net_rows([series for series in results if series.net == net], sides)
+    table = ["| " + " | ".join(row) + " |" for row in rows]
+    return "\n".join([*table, "", *(f"- {name}: {value}" for name, value in setup.items())])
+
+
+def as_json(results: list[Series], setup: dict[str, str]) -> str:
+    entries = [{**asdict(series), "median": series.median} for series in results]
+    return json.dumps({"setup": setup, "results": entries}, indent=2) + "\n"

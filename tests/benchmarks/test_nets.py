@@ -1,0 +1,75 @@
+"""The benchmark nets have their published sizes, and the trainer's log is read correctly."""
+
+import sys
+import unittest
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "benchmarks"))
+
+from description import parameter_count
+from lockstep_side import logged_rate
+from measurement import Configuration, MeasurementError
+from nets import NETS
+from prototxt import quoted
+from report import Series, as_markdown
+
+PREFIX = "I0102 03:04:05.678901 4242 solver.cpp:218] "
+
+
+def log_of(*rates):
+    lines = ["Solving lenet"]
+    for interval, rate in enumerate([0, *rates]):
+        lines += [
+            f"Iteration {10 * interval} ({rate} iter/s, 1.5s/10 iters), loss = 2.3",
+            "    Train net output #0: loss = 2.3 (* 1 = 2.3 loss)",
+            f"Iteration {10 * interval}, lr = 0.01",
+        ]
+    lines += [f"Iteration {10 * len(rates) + 1}, loss = 2.3", "Optimization Done."]
+    return "".join(f"{PREFIX}{line}\n" for line in lines)
+
+
+class NetTest(unittest.TestCase):
+    def test_parameter_counts_are_the_published_ones(self):
+        counts = {name: parameter_count(net.layers) for name, net in NETS.items()}
+        published = {
+            "lenet": 431_080,
+            "resnet20": 272_474,
+            "resnet50": 25_557_032,
+            "mobilenet_v2": 3_504_872,
+        }
+        self.assertEqual(counts, published)
+
+    def test_paths_are_escaped(self):
+        self.assertEqual(quoted('a "b"\\c\n'), r'"a \042b\042\134c\012"')
+
+
+class LogTest(unittest.TestCase):
+    def test_first_interval_is_warm_up(self):
+        self.assertAlmostEqual(logged_rate(log_of(1, 50)), 50)
+
+    def test_rate_is_total_steps_over_total_time(self):
+        self.assertAlmostEqual(logged_rate(log_of(1, 10, 2.5)), 20 / (1 + 4))
+
+    def test_rates_may_have_exponents(self):
+        self.assertAlmostEqual(logged_rate(log_of(1, "1.5e+03")), 1500)
+
+    def test_log_without_a_usable_rate_is_shown_in_the_error(self):
+        for log in (log_of(), log_of(1), log_of(1, 0), log_of(1, "inf")):
+            with self.subTest(log), self.assertRaisesRegex(MeasurementError, "Solving lenet"):
+                logged_rate(log)
+
+
+class ReportTest(unittest.TestCase):
+    def test_best_row_compares_each_sides_best_median(self):
+        threads, ranks = Configuration(1, 2), Configuration(2, 1)
+        results = [
+            Series("lenet", 128, "Lockstep", threads, 2, [10, 900, 20]),
+            Series("lenet", 128, "PyTorch", threads, 2, [40, 40, 40]),
+            Series("lenet", 128, "Lockstep", ranks, 2, [70, 50, 60]),
+            Series("lenet", 128, "PyTorch", ranks, 2, [30, 30, 30]),
+        ]
+        self.assertIn("| lenet | 128 | **best** | 60.0 | 40.0 | 1.50 |", as_markdown(results, {}))
+
+
+if __name__ == "__main__":
+    unittest.main()
