@@ -1,0 +1,24 @@
+// The entry point of liblockstep_cuda.so.
+#include "device/cuda/cuda_device.h"
+#include "device/cuda/inventory.h"
+#include "device/cuda/libraries.h"
+
+namespace lockstep::cuda {
+namespace {
+
+class CudaBackend final : public GpuBackend {
+ public:
+  std::vector<GpuInfo> inventory() const override { return list_gpus(); }
+  std::unique_ptr<Device> open(int id) const override { return open_device(id); }
+  std::vector<GpuLibrary> libraries() const override { return loaded_libraries(); }
+  GpuHealth health(int id) const override { return examine_device(id); }
+  GpuProperties properties(int id) const override { return caffe_properties(id); }
+};
+
+}  // namespace
+}  // namespace lockstep::cuda
+
+const lockstep::GpuBackend* lockstep_gpu_backend() {
+  static const lockstep::cuda::CudaBackend backend;
+  return &backend;
+}

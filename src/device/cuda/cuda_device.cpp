@@ -1,0 +1,97 @@
+#include "device/cuda/cuda_device.h"
+
+#include "core/error.h"
+#include "device/cuda/convolutions.h"
+#include "device/cuda/cuda_streams.h"
+#include "device/cuda/inventory.h"
+#include "device/cuda/kernel_routine.h"
+#include "device/cuda/matrix_products.h"
+#include "device/cuda/memory.h"
+#include "device/cuda/nccl_collectives.h"
+
+namespace lockstep::cuda {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int id, const GpuInfo& info) : gpu_(id), name_(info.name), convolutions_(info) {}
+  ~CudaDevice() override { gpu_.select(); }
+
+  std::string description() const override { return fmt::format("GPU {}, {}", gpu_.id(), name_); }
+  bool is_gpu() const override { return true; }
+
+  Buffer allocate(Index bytes, Memory memory) override {
+    return cuda::allocate(gpu_, bytes, memory);
+  }
+
+  std::unique_ptr<Stream> make_stream(Urgency urgency) override {
+    return cuda::make_stream(gpu_, urgency);
+  }
+
+  std::unique_ptr<Event> make_event() override { return cuda::make_event(gpu_); }
+
+  std::unique_ptr<Routine> plan(const KernelCall& call) override { return plan_kernel(call); }
+
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
+                                const ConvolutionArrays& arrays) override {
+    gpu_.select();
+    return convolutions_.plan(problem, arrays);
+  }
+
+  std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
+    gpu_.select();
+    return products_.plan(product);
+  }
+
+  std::unique_ptr<Collectives> connect(const Peers& peers) override {
+    return connect_nccl(gpu_, peers);
+  }
+
+ private:
+  Gpu gpu_;
+  std::string name_;
+  Convolutions convolutions_;
+  MatrixProducts products_;
+};
+
+// Comes before the libraries start, whose complaints about a card are harder to read.
+void require_code(const Gpu& gpu, const GpuInfo& info) {
+  constexpr int kOldestWithCuda12 = 70;
+  constexpr int kOldest = CUDART_VERSION >= 13000 ? 75 : kOldestWithCuda12;
+  gpu.select();
+  const cudaError_t status = probe_kernels();
+  const std::string card = fmt::format("GPU {} ({}, sm_{})", gpu.id(), info.name, info.capability);
+  if (info.capability < kOldestWithCuda12) fail("{} is too old. Use a Volta card or later.", card);
+  if (info.capability < kOldest) fail("{} is too old for CUDA 13. Rebuild with CUDA 12.", card);
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction ||
+      status == cudaErrorUnsupportedPtxVersion || status == cudaErrorJitCompilerNotFound) {
+    fail("this build has no code that {} can load, only for \"{}\". Rebuild with CUDA_ARCH={}.",
+         card, LOCKSTEP_CUDA_ARCH, info.capability);
+  }
+  check(status, "load the kernels");
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(int id) {
+  const GpuInfo info = describe_gpu(id);
+  require_code(Gpu(id), info);
+  return std::make_unique<CudaDevice>(id, info);
+}
+
+GpuHealth examine_device(int id) {
+  GpuHealth health;
+  try {
+    const GpuInfo info = describe_gpu(id);
+    const Gpu gpu(id);
+    health.free_bytes = free_bytes();
+    require_code(gpu, info);
+    health.has_code = true;
+    open_device(id);
+  } catch (const Error& error) {
+    health.problem = error.what();
+  }
+  return health;
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,100 @@
+#include "device/cuda/cuda_streams.h"
+
+#include <thread>
+
+namespace lockstep::cuda {
+namespace {
+
+bool is_pageable(const void* address) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, address), "look up an address");
+  return attributes.type == cudaMemoryTypeUnregistered;
+}
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Gpu& gpu) : gpu_(gpu) {
+    gpu_.select();
+    check(cudaEventCreateWithFlags(Into(event_), cudaEventDisableTiming), "make an event");
+  }
+
+  ~CudaEvent() override { gpu_.select(); }
+
+  cudaEvent_t handle() const { return event_.get(); }
+
+  void synchronize() override {
+    gpu_.await([this] { return cudaEventQuery(handle()); });
+  }
+
+ private:
+  const Gpu& gpu_;
+  Handle<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(const Gpu& gpu, Urgency urgency) : gpu_(gpu) {
+    gpu_.select();
+    int least = 0;
+    int greatest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "list the streams' priorities");
+    const int priority = urgency == Urgency::High ? greatest : least;
+    check(cudaStreamCreateWithPriority(Into(stream_), cudaStreamNonBlocking, priority),
+          "make a stream");
+  }
+
+  ~CudaStream() override { gpu_.select(); }
+
+  cudaStream_t select() const {
+    gpu_.select();
+    return stream_.get();
+  }
+
+  void copy(void* destination, const void* source, Index bytes) override {
+    if (bytes == 0) return;
+    cudaStream_t stream = select();
+    // For pageable memory the driver would wait by itself, deaf to the faults of other ranks.
+    if (is_pageable(destination) || is_pageable(source)) synchronize();
+    check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream), "copy memory");
+  }
+
+  void clear(void* destination, Index bytes) override {
+    if (bytes > 0) check(cudaMemsetAsync(destination, 0, bytes, select()), "clear memory");
+  }
+
+  // Not cudaLaunchHostFunc: its function may not call CUDA, as a CUDA-aware MPI does.
+  void submit(HostTask& task) override {
+    synchronize();
+    task.start();
+    while (!task.finished()) std::this_thread::yield();
+  }
+
+  void record(Event& event) override {
+    check(cudaEventRecord(static_cast<CudaEvent&>(event).handle(), select()), "record an event");
+  }
+
+  void wait(Event& event) override {
+    check(cudaStreamWaitEvent(select(), static_cast<CudaEvent&>(event).handle()),
+          "make a stream wait");
+  }
+
+  void synchronize() override {
+    gpu_.await([this] { return cudaStreamQuery(stream_.get()); });
+  }
+
+ private:
+  const Gpu& gpu_;
+  Handle<cudaStream_t, cudaStreamDestroy> stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> make_stream(const Gpu& gpu, Urgency urgency) {
+  return std::make_unique<CudaStream>(gpu, urgency);
+}
+
+std::unique_ptr<Event> make_event(const Gpu& gpu) { return std::make_unique<CudaEvent>(gpu); }
+
+cudaStream_t select(Stream& stream) { return static_cast<CudaStream&>(stream).select(); }
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,17 @@
+// CUDA's streams and events.
+#pragma once
+
+#include <memory>
+
+#include "device/cuda/gpu.h"
+#include "device/device.h"
+
+namespace lockstep::cuda {
+
+std::unique_ptr<Stream> make_stream(const Gpu& gpu, Urgency urgency);
+std::unique_ptr<Event> make_event(const Gpu& gpu);
+
+// Selects the GPU of a stream that make_stream made, and returns the stream's handle.
+cudaStream_t select(Stream& stream);
+
+}  // namespace lockstep::cuda

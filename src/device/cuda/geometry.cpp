@@ -1,0 +1,72 @@
+#include "device/cuda/geometry.h"
+
+#include <algorithm>
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr Index kDeepestBlock = 64;  // CUDA's limit on blockDim.z.
+constexpr Index kPacksPerCacheLine = 8;
+
+// A thread takes about this many terms, if there are so many, to pay for merging its total.
+constexpr Index kTermsPerThread = 8;
+
+// The width of the fewest tiles that cover `count`. Several tiles are made about equal.
+Index tile_width(Index count, Index widest) {
+  if (count <= widest) return count;
+  const Index even = divide_up(count, divide_up(count, widest));
+  return std::min(round_up(even, kPacksPerCacheLine), widest);
+}
+
+// Shapes a launch that would like a thread for each element of `wanted`. A block is at most
+// `widest` threads wide, unless it lacks the rows to fill it.
+LaunchShape cover(Domain wanted, Index widest, Index most_blocks) {
+  const Index columns = std::max<Index>(wanted.columns, 1);
+  const Index rows = std::max<Index>(wanted.rows, 1);
+  const Index width = tile_width(columns, std::max(widest, kBlockThreads / rows));
+  const Index height = std::min(rows, kBlockThreads / width);
+  const Index depth = std::min({wanted.groups, kBlockThreads / (width * height), kDeepestBlock});
+
+  // Groups get their blocks first and rows last, since splitting a total costs a second launch.
+  const Index z = std::min(divide_up(wanted.groups, depth), most_blocks);
+  const Index x = std::min(divide_up(columns, width), most_blocks / z);
+  const Index y = std::min(divide_up(rows, height), most_blocks / (z * x));
+  const auto extents = [](auto... counts) { return Extents{static_cast<unsigned>(counts)...}; };
+  return {extents(x, y, z), extents(width, height, depth)};
+}
+
+Geometry plan_map(Domain domain, Index packs, Index most_blocks) {
+  const Index rows = domain.groups * domain.rows;
+  if (rows == 0 || packs == 0) return {domain};
+  return {{rows, domain.columns}, cover({rows, packs}, kBlockThreads, most_blocks)};
+}
+
+Geometry plan_reduction(bool over_rows, Domain domain, Index packs, Index most_blocks) {
+  const Index totals = over_rows ? domain.columns : 1;
+  if (domain.groups == 0 || totals == 0) return {domain};
+
+  Domain wanted{divide_up(domain.rows, kTermsPerThread), packs, domain.groups};
+  if (!over_rows && packs > kPacksPerCacheLine) {
+    wanted.columns = std::max(divide_up(packs, kTermsPerThread), kPacksPerCacheLine);
+  }
+  // Narrow blocks put more rows into each part, and so write fewer parts.
+  constexpr Index kWidest = 32;
+  constexpr Index kWidestForParts = 4;
+  const LaunchShape shape = cover(wanted, kWidest, most_blocks);
+  const Domain parts{shape.grid.y * (over_rows ? 1 : shape.grid.x), totals, domain.groups};
+  if (parts.rows == 1) return {domain, shape};
+
+  LaunchShape parts_shape = cover(parts, kWidestForParts, most_blocks);
+  parts_shape.grid.y = 1;
+  return {domain, shape, parts, parts_shape};
+}
+
+}  // namespace
+
+Geometry plan_geometry(Skeleton skeleton, Domain domain, int lanes, GridBudget budget) {
+  const Index packs = divide_up(domain.columns, lanes);
+  if (skeleton == Skeleton::Map) return plan_map(domain, packs, budget.map);
+  return plan_reduction(skeleton == Skeleton::ReduceRows, domain, packs, budget.reduction);
+}
+
+}  // namespace lockstep::cuda

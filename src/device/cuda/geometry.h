@@ -1,0 +1,45 @@
+// How a kernel's domain is dealt out to blocks and threads. Plain host code, which the emulator
+// shares.
+#pragma once
+
+#include "kernels/skeleton.h"
+
+namespace lockstep::cuda {
+
+inline constexpr int kBlockThreads = 256;  // At most.
+inline constexpr int kPackFloats = 4;
+
+// x runs along the columns, y along the rows and z along the groups.
+struct Extents {
+  unsigned x = 0;
+  unsigned y = 0;
+  unsigned z = 0;
+};
+
+struct LaunchShape {
+  bool empty() const { return grid.x == 0; }
+
+  Extents grid;
+  Extents block;
+};
+
+// The most blocks in a grid, whose threads loop over what is left. It does not depend on the card,
+// so that ranks on unlike GPUs round a sum alike and their weights stay identical.
+struct GridBudget {
+  Index map = 32768;
+  Index reduction = 1024;
+};
+
+struct Geometry {
+  Domain domain;
+  LaunchShape shape;
+  // If several blocks share a reduction's total, they leave their parts in the workspace, a row
+  // each, for a second launch.
+  Domain parts{0, 0, 0};
+  LaunchShape parts_shape;
+};
+
+// `lanes` is the number of columns that a thread takes at a time.
+Geometry plan_geometry(Skeleton skeleton, Domain domain, int lanes, GridBudget budget);
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,65 @@
+#include "device/cuda/gpu.h"
+
+#include <chrono>
+#include <exception>
+#include <thread>
+
+#include "core/error.h"
+
+namespace lockstep::cuda {
+namespace {
+
+using namespace std::chrono_literals;
+
+// After this long, a wait naps between polls and leaves its core to the data loader.
+constexpr auto kSpin = 1ms;
+constexpr auto kNap = 50us;
+
+// How long a rank that is already failing waits for collectives that others may never join.
+constexpr auto kGraceWhileUnwinding = 10s;
+
+const char* remedy(cudaError_t status) {
+  switch (status) {
+    case cudaErrorMemoryAllocation:
+      return "Use a smaller batch, or see with nvidia-smi what else is using the GPU.";
+    case cudaErrorDevicesUnavailable:
+      return "Another process holds the GPU in exclusive mode: choose a free one with --gpu.";
+    case cudaErrorIllegalAddress:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorLaunchFailure:
+      return "An earlier kernel has crashed: run under compute-sanitizer to find it.";
+    default: return "Check the GPU and its driver with nvidia-smi and `trainer doctor`.";
+  }
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or a library would later take this error for its own.
+  fail("CUDA could not {} ({}). {}", action, cudaGetErrorString(status), remedy(status));
+}
+
+Gpu::Gpu(int id) : id_(id) { check(cudaSetDevice(id), fmt::format("open GPU {}", id).c_str()); }
+
+// Once the context exists this fails only on a broken device, and then so does the next call.
+void Gpu::select() const noexcept { cudaSetDevice(id_); }
+
+void Gpu::await(const std::function<cudaError_t()>& query) const {
+  select();
+  const auto start = std::chrono::steady_clock::now();
+  cudaError_t status = query();
+  for (; status == cudaErrorNotReady; status = query()) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > kGraceWhileUnwinding && std::uncaught_exceptions() > 0) {
+      for (RemoteWork* work : watched_) work->abandon();
+    }
+    for (RemoteWork* work : watched_) work->check_health();
+    waited < kSpin ? std::this_thread::yield() : std::this_thread::sleep_for(kNap);
+  }
+  check(status, "finish the GPU's work");
+  // A collective that fails may still end, with a wrong sum.
+  for (RemoteWork* work : watched_) work->check_health();
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,48 @@
+// What all the objects on one GPU share: selecting it, and waiting for it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+#include <vector>
+
+#include "core/handle.h"
+
+namespace lockstep::cuda {
+
+// Throws Error unless `status` is a success. `action` completes "CUDA could not ...".
+void check(cudaError_t status, const char* action);
+
+// Work on the GPU that waits for other ranks, and so may never end by itself.
+class RemoteWork : public Interface {
+ public:
+  // Abandons the work and throws Error, if it has failed.
+  virtual void check_health() = 0;
+  // Makes its kernels return.
+  virtual void abandon() noexcept = 0;
+};
+
+class Gpu {
+ public:
+  // Makes the GPU's context.
+  explicit Gpu(int id);
+
+  int id() const { return id_; }
+
+  // CUDA's current device belongs to the thread, so every entry point starts with this. Destructors
+  // do too, or they could make a context on GPU 0.
+  void select() const noexcept;
+
+  // Polls until `query` returns something other than cudaErrorNotReady. A blocking wait would
+  // never learn that another rank has died.
+  void await(const std::function<cudaError_t()>& query) const;
+
+  void watch(RemoteWork& work) { watched_.push_back(&work); }
+  void unwatch(RemoteWork& work) { std::erase(watched_, &work); }
+
+ private:
+  int id_;
+  std::vector<RemoteWork*> watched_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,14 @@
+// Device memory and pinned host memory.
+#pragma once
+
+#include "device/cuda/gpu.h"
+#include "device/device.h"
+
+namespace lockstep::cuda {
+
+Buffer allocate(const Gpu& gpu, Index bytes, Memory memory);
+
+// Of the selected GPU.
+Index free_bytes();
+
+}  // namespace lockstep::cuda

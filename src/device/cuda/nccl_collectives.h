@@ -1,0 +1,14 @@
+// Sums over ranks through NCCL.
+#pragma once
+
+#include <memory>
+
+#include "device/collectives.h"
+#include "device/cuda/gpu.h"
+
+namespace lockstep::cuda {
+
+// All ranks call this together. The result must outlive its routines.
+std::unique_ptr<Collectives> connect_nccl(Gpu& gpu, const Peers& peers);
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,120 @@
+#include "device/cuda/nccl_communicators.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <exception>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "core/error.h"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr std::chrono::seconds kPatienceForAbort{5};
+
+const char* remedy(ncclResult_t status) {
+  switch (status) {
+    case ncclSystemError:
+      return "Between hosts, name their network interface in NCCL_SOCKET_IFNAME. In a container, "
+             "allow more shared memory (--shm-size=1g). NCCL_DEBUG=INFO shows which is at fault.";
+    case ncclRemoteError:
+      return "Another rank has died or cannot be reached: see its log, check NCCL_SOCKET_IFNAME, "
+             "and run with NCCL_DEBUG=INFO.";
+    case ncclUnhandledCudaError:
+      return "The GPU may be full, or Slurm's --gpu-bind may hide its peers. NCCL_DEBUG=INFO shows "
+             "the call that failed.";
+    default: return "Run with NCCL_DEBUG=INFO to see why.";
+  }
+}
+
+// Two communicators on one GPU can deadlock, unless NCCL orders their launches as the host did.
+bool enable_implicit_order() {
+  constexpr const char* kVariable = "NCCL_LAUNCH_ORDER_IMPLICIT";
+  int version = 0;
+  check(ncclGetVersion(&version), "tell its version");
+  if (version < NCCL_VERSION(2, 26, 0)) return false;
+  setenv(kVariable, "1", /*replace=*/0);
+  return std::strtol(std::getenv(kVariable), nullptr, 0) != 0;
+}
+
+// Rank 0 decides how many communicators there are, and names them.
+std::vector<ncclUniqueId> agree_on_ids(const Peers& peers) {
+  const bool ordered = enable_implicit_order();
+  int count = ordered ? 2 : 1;
+  peers.broadcast(std::as_writable_bytes(std::span(&count, 1)));
+  if (count > 1 && !ordered) {
+    fail(
+        "NCCL orders its launches on rank 0 but not on rank {}. Give all ranks the same NCCL and "
+        "the same NCCL_LAUNCH_ORDER_IMPLICIT.",
+        peers.rank);
+  }
+  std::vector<ncclUniqueId> ids(count);
+  if (peers.rank == 0) {
+    for (ncclUniqueId& id : ids) check(ncclGetUniqueId(&id), "listen for the other ranks");
+  }
+  peers.broadcast(std::as_writable_bytes(std::span(ids)));
+  return ids;
+}
+
+}  // namespace
+
+void check(ncclResult_t status, const char* action) {
+  if (status == ncclSuccess) return;
+  std::string_view detail = ncclGetLastError(nullptr);
+  if (detail.empty()) detail = ncclGetErrorString(status);
+  fail("NCCL could not {} ({}). {}", action, detail, remedy(status));
+}
+
+NcclCommunicators::NcclCommunicators(Gpu& gpu) : gpu_(gpu) { gpu_.watch(*this); }
+
+// It delegates so that the destructor runs even if only some of the communicators were made.
+NcclCommunicators::NcclCommunicators(Gpu& gpu, const Peers& peers) : NcclCommunicators(gpu) {
+  gpu_.select();
+  for (const ncclUniqueId& id : agree_on_ids(peers)) {
+    ncclComm_t handle = nullptr;
+    check(ncclCommInitRank(&handle, peers.size, id, peers.rank), "connect the ranks");
+    handles_.emplace_back(handle);
+  }
+}
+
+NcclCommunicators::~NcclCommunicators() {
+  gpu_.unwatch(*this);
+  gpu_.select();
+  // An orderly end waits for the other ranks, which a failing rank cannot count on.
+  if (std::uncaught_exceptions() > 0) abandon();
+}
+
+ncclComm_t NcclCommunicators::of(Channel channel) const {
+  if (handles_.empty()) fail("NCCL was shut down by an earlier fault. Restart the job.");
+  return (channel == Channel::Inline ? handles_.front() : handles_.back()).get();
+}
+
+void NcclCommunicators::check_health() {
+  for (const auto& handle : handles_) {
+    ncclResult_t state = ncclSuccess;
+    check(ncclCommGetAsyncError(handle.get(), &state), "report its state");
+    if (state == ncclSuccess) continue;
+    abandon();
+    return check(state, "finish a sum over the ranks");
+  }
+}
+
+// An abort ends the kernels at once, but may then wait for the other ranks on this host to abort
+// too. They learn of the fault only after this rank has unwound, so it gets a thread of its own.
+void NcclCommunicators::abandon() noexcept {
+  if (handles_.empty()) return;
+  std::packaged_task<void()> abort(
+      [id = gpu_.id(), handles = std::exchange(handles_, {})]() mutable {
+        cudaSetDevice(id);
+        ncclGroupStart();  // Alone, one abort would wait for the other communicator's kernels.
+        for (auto& handle : handles) ncclCommAbort(handle.release());
+        ncclGroupEnd();
+      });
+  const std::future<void> aborted = abort.get_future();
+  std::thread(std::move(abort)).detach();
+  aborted.wait_for(kPatienceForAbort);
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,37 @@
+// A rank's NCCL communicators, from meeting the other ranks to leaving them in order or in haste.
+#pragma once
+
+#include <nccl.h>
+
+#include <vector>
+
+#include "device/collectives.h"
+#include "device/cuda/gpu.h"
+
+namespace lockstep::cuda {
+
+// Throws Error unless `status` is a success. `action` completes "NCCL could not ...".
+void check(ncclResult_t status, const char* action);
+
+// They are of the blocking kind. One thread issues their work and polls for its faults, so no
+// thread is inside NCCL when they are aborted.
+class NcclCommunicators final : public RemoteWork {
+ public:
+  // All ranks call this together.
+  NcclCommunicators(Gpu& gpu, const Peers& peers);
+  ~NcclCommunicators() override;
+
+  // Both channels share one if NCCL cannot keep two in order.
+  ncclComm_t of(Channel channel) const;
+
+  void check_health() override;
+  void abandon() noexcept override;
+
+ private:
+  explicit NcclCommunicators(Gpu& gpu);
+
+  Gpu& gpu_;
+  std::vector<Handle<ncclComm_t, ncclCommDestroy>> handles_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,153 @@
+// The GPU's launch skeletons. There is no launch syntax here, so the emulator runs the same code.
+// They use no atomics: a sum's order depends on its domain alone.
+#pragma once
+
+#include "device/cuda/block.h"
+
+namespace lockstep::cuda {
+
+template <class Kernel>
+inline constexpr int kLanesOf = kTakesPacks<Kernel> ? kPackFloats : 1;
+
+// Without __grid_constant__, a kernel that indexes its own arrays is copied to each thread's stack.
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads)
+    map(const __grid_constant__ Kernel kernel, Domain domain) {
+  constexpr int kLanes = kLanesOf<Kernel>;
+  const Walk rows = row_axis().walk();
+  const Walk packs = column_axis().walk();
+  for (Index row = rows.first; row < domain.rows; row += rows.step) {
+    const auto function = kernel(row);
+    Index column = packs.first * kLanes;
+    for (; column + kLanes <= domain.columns; column += packs.step * kLanes) {
+      function(Lanes<kLanes>{column});
+    }
+    if constexpr (kLanes > 1) {
+#pragma unroll 1
+      for (; column < domain.columns; ++column) function(Lanes<1>{column});
+    }
+  }
+}
+
+// The terms of the pack at `column`. Lanes past the end of the row hold the identity.
+template <class Kernel, class Function>
+__device__ __forceinline__ auto terms_at(const Function& function, Index column, Index columns) {
+  if (column + kPackFloats <= columns) return function(Lanes<kPackFloats>{column});
+  Accumulator<Kernel, kPackFloats> tail;
+  for (int lane = 0; lane < kPackFloats - 1; ++lane) {
+    if (column + lane >= columns) continue;
+    const auto terms = function(Lanes<1>{column + lane});
+    for (int term = 0; term < Kernel::kTerms; ++term) tail.packs[term][lane] = terms[term][0];
+  }
+  return tail.packs;
+}
+
+// A thread's totals: one for each lane of a pack or, if Count is 1, one for them all.
+template <class Kernel, int Count>
+struct ThreadTotals {
+  __device__ ThreadTotals() {
+    for (auto& total : totals) total = empty_totals<Kernel>();
+  }
+
+  __device__ void add(const std::array<Pack<kPackFloats>, Kernel::kTerms>& terms) {
+    run.add(terms);
+    if (++run_length == kFloatRun) end_run();
+  }
+
+  __device__ void end_run() {
+    run.flush(totals, Count > 1 ? 1 : 0);
+    run = {};
+    run_length = 0;
+  }
+
+  typename Kernel::Totals totals[Count];
+  Accumulator<Kernel, kPackFloats> run;
+  int run_length = 0;
+};
+
+// Where blocks leave their parts of each total. A block that has the whole finishes it instead.
+template <class Kernel>
+struct Parts {
+  using Totals = typename Kernel::Totals;
+
+  __device__ Totals& at(Index group, Index part, Index column) const {
+    return totals[(group * domain.rows + part) * domain.columns + column];
+  }
+
+  __device__ void deliver(const Kernel& kernel, Index group, Index part, Index column,
+                          const Totals& total) const {
+    if (domain.rows == 0) return kernel.finish(group, column, total);
+    at(group, part, column) = total;
+  }
+
+  Totals* totals;
+  Domain domain;
+};
+
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads)
+    reduce_rows(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
+  const Walk rows = row_axis().walk();
+  const Team team = column_team();
+  group_axis().in_step(domain.groups, [&](Index group) {
+    column_axis().in_step(divide_up(domain.columns, kPackFloats), [&](Index pack) {
+      const Index column = pack * kPackFloats;
+      const bool inside = group < domain.groups && column < domain.columns;
+      ThreadTotals<Kernel, kPackFloats> own;
+      for (Index row = rows.first; inside && row < domain.rows; row += rows.step) {
+        own.add(terms_at<Kernel>(kernel(group * domain.rows + row), column, domain.columns));
+      }
+      own.end_run();
+      merge_team<Kernel>(team, own.totals);
+      if (!inside || team.member != 0) return;
+#pragma unroll
+      for (int lane = 0; lane < kPackFloats; ++lane) {
+        if (column + lane >= domain.columns) break;
+        parts.deliver(kernel, group, blockIdx.y, column + lane, own.totals[lane]);
+      }
+    });
+  });
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads)
+    reduce_columns(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
+  const Walk rows = row_axis().walk();
+  const Walk packs = column_axis().walk();
+  const Team team = group_team();
+  group_axis().in_step(domain.groups, [&](Index group) {
+    const bool inside = group < domain.groups;
+    ThreadTotals<Kernel, 1> own;
+    for (Index row = rows.first; inside && row < domain.rows; row += rows.step) {
+      const auto function = kernel(group * domain.rows + row);
+      for (Index pack = packs.first; pack * kPackFloats < domain.columns; pack += packs.step) {
+        own.add(terms_at<Kernel>(function, pack * kPackFloats, domain.columns));
+      }
+    }
+    own.end_run();
+    merge_team<Kernel>(team, own.totals);
+    if (!inside || team.member != 0) return;
+    parts.deliver(kernel, group, blockIdx.y * gridDim.x + blockIdx.x, 0, own.totals[0]);
+  });
+}
+
+// The second stage of both reductions. Its grid is one block high.
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads)
+    finish_parts(const __grid_constant__ Kernel kernel, Parts<Kernel> parts) {
+  const Domain& domain = parts.domain;
+  const Team team = column_team();
+  group_axis().in_step(domain.groups, [&](Index group) {
+    column_axis().in_step(domain.columns, [&](Index column) {
+      const bool inside = group < domain.groups && column < domain.columns;
+      typename Kernel::Totals own[] = {empty_totals<Kernel>()};
+      for (Index part = team.member; inside && part < domain.rows; part += team.size) {
+        merge<Kernel>(own[0], parts.at(group, part, column));
+      }
+      merge_team<Kernel>(team, own);
+      if (inside && team.member == 0) kernel.finish(group, column, own[0]);
+    });
+  });
+}
+
+}  // namespace lockstep::cuda

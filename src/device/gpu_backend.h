@@ -1,0 +1,56 @@
+// The CUDA back end is a module that is loaded on demand, so that one build runs everywhere.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "device/device.h"
+
+namespace lockstep {
+
+struct GpuInfo {
+  std::string name;
+  std::string uuid;
+  int capability = 0;  // 90 for sm_90.
+  Index memory_bytes = 0;
+};
+
+// What can only be learnt by making a context on a GPU.
+struct GpuHealth {
+  Index free_bytes = 0;
+  bool has_code = false;  // Whether this build's kernels load on it.
+  std::string problem;    // Why it cannot be used, with the remedy. Empty if it can.
+};
+
+struct GpuLibrary {
+  std::string name;
+  std::string version;  // This and the path are empty for a driver that is not installed.
+  std::string path;
+};
+
+// Names and values.
+using GpuProperties = std::vector<std::pair<std::string, std::string>>;
+
+class GpuBackend : public Interface {
+ public:
+  // The visible GPUs, by device id. Makes no context on any. Throws Error, with the reason, if
+  // there are none.
+  virtual std::vector<GpuInfo> inventory() const = 0;
+  virtual std::unique_ptr<Device> open(int id) const = 0;
+
+  // The driver and NVIDIA's libraries, as this process loaded them. Needs no GPU or driver.
+  virtual std::vector<GpuLibrary> libraries() const = 0;
+  virtual GpuHealth health(int id) const = 0;
+  // The lines of Caffe's device_query, in its order.
+  virtual GpuProperties properties(int id) const = 0;
+};
+
+// Throws Error, with the reason, if the module or a library that it needs cannot be loaded.
+const GpuBackend& load_gpu_backend();
+
+}  // namespace lockstep
+
+// The module's one entry point.
+extern "C" [[gnu::visibility("default")]] const lockstep::GpuBackend* lockstep_gpu_backend();
