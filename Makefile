@@ -1,0 +1,42 @@
+# A thin front for CMake. Settings go in Makefile.config, or on the command line.
+-include Makefile.config
+
+BUILD_DIR ?= build
+BIN_DIR ?= bin
+JOBS ?= $(shell nproc)
+
+switch = $(if $(filter-out 0,$(1)),$(2),$(3))
+OPTIONS := -DLOCKSTEP_BIN_DIR="$(abspath $(BIN_DIR))" \
+	-DCMAKE_BUILD_TYPE=$(call switch,$(DEBUG),Debug,Release) \
+	-DLOCKSTEP_CPU_ONLY=$(call switch,$(CPU_ONLY),ON,OFF) \
+	-DCUDA_DIR="$(CUDA_DIR)" -DCUDA_ARCH="$(CUDA_ARCH)" \
+	-DCUDNN_DIR="$(CUDNN_DIR)" -DNCCL_DIR="$(NCCL_DIR)" -DMPI_HOME="$(MPI_DIR)" $(CMAKE_FLAGS)
+BUILD := MAKEFLAGS= cmake --build "$(BUILD_DIR)" --parallel $(JOBS)
+
+.PHONY: all configure packages data demo test lint bundle clean
+.NOTPARALLEL:
+
+all: configure
+	@$(BUILD)
+
+configure:
+	@scripts/configure "$(BUILD_DIR)" $(OPTIONS)
+
+packages:
+	@scripts/install-packages
+
+data: packages all
+	@examples/fashion_mnist/make-data "$(BIN_DIR)"
+
+demo: data
+	@PATH="$(if $(MPI_DIR),$(MPI_DIR)/bin:)$$PATH" examples/fashion_mnist/demo "$(BIN_DIR)"
+
+test: packages all
+	@$(BUILD) --target tests
+	@ctest --test-dir "$(BUILD_DIR)" --verbose
+
+lint:
+	@scripts/lint "$(BUILD_DIR)/lint" $(OPTIONS)
+
+clean:
+	rm -rf "$(BUILD_DIR)" "$(BIN_DIR)"

@@ -1,0 +1,25 @@
+# The language, warnings and output folders of all targets.
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release or Debug" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
+# Every target of ours links this.
+add_library(lockstep_settings INTERFACE)
+target_include_directories(lockstep_settings
+  INTERFACE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
+set(flags -Wall -Wextra -Wshadow=local -Wno-missing-field-initializers -fno-semantic-interposition)
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(REMOVE_ITEM flags -Wshadow=local)
+endif()
+if(LOCKSTEP_WERROR)
+  list(APPEND flags -Werror)
+endif()
+target_compile_options(lockstep_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")

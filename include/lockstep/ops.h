@@ -1,0 +1,110 @@
+// The operations that layers are written in. Each one adds a step to the net's graph, and brings
+// its own gradient and kernels. Shapes that do not fit throw Error.
+#pragma once
+
+#include <vector>
+
+#include "lockstep/shape.h"
+#include "lockstep/tensor.h"
+
+namespace lockstep {
+
+class Graph;
+
+// An array of floats that the net will compute. Its axes are in Caffe's order.
+class Value {
+ public:
+  Value() = default;
+  Value(Graph& graph, int id) : graph_(&graph), id_(id) {}
+
+  const Shape& shape() const;
+
+  explicit operator bool() const { return graph_ != nullptr; }
+  Graph& graph() const { return *graph_; }
+  int id() const { return id_; }
+
+ private:
+  Graph* graph_ = nullptr;
+  int id_ = -1;
+};
+
+using Values = std::vector<Value>;
+
+// A value or a number. One operand of each operation must be a value.
+struct Operand {
+  Operand(Value array) : value(array) {}
+  Operand(double scalar) : number(static_cast<float>(scalar)) {}
+  Operand(int scalar) : number(static_cast<float>(scalar)) {}
+  Operand(Index scalar) : number(static_cast<float>(scalar)) {}
+
+  Value value;
+  float number = 0;
+};
+
+// Element by element. Shapes broadcast as in NumPy.
+Value operator+(Operand a, Operand b);
+Value operator-(Operand a, Operand b);
+Value operator*(Operand a, Operand b);
+Value operator/(Operand a, Operand b);
+Value operator-(Value x);
+Value square(Value x);
+Value sqrt(Value x);
+Value exp(Value x);
+Value log(Value x);
+Value tanh(Value x);
+Value sigmoid(Value x);
+Value relu(Value x);
+// These give 1 or 0, and have no gradient.
+Value greater(Operand a, Operand b);
+Value equal(Operand a, Operand b);
+// `then` where the condition is positive.
+Value where(Value condition, Operand then, Operand otherwise);
+
+// A fixed array in the graph of `beside`.
+Value constant(Value beside, Tensor contents);
+// x, through which no gradient flows.
+Value stop_gradient(Value x);
+
+Value reshape(Value x, const Shape& shape);
+Value broadcast(Value x, const Shape& shape);
+Value concat(const Values& parts, int axis);
+Values split(Value x, int axis, const std::vector<Index>& sizes);
+
+// A reduced axis stays, with size 1.
+using Axes = std::vector<int>;
+Axes axes_from(int first, Value x);
+Value sum(Value x, const Axes& axes);
+Value mean(Value x, const Axes& axes);
+// Has no gradient.
+Value largest(Value x, const Axes& axes);
+// Of all elements: a scalar.
+Value sum(Value x);
+
+// Of matrices.
+struct Transposes {
+  bool left = false;
+  bool right = false;
+};
+Value matmul(Value left, Value right, Transposes transposes = {});
+
+// One entry for each spatial axis, of which there are one to three after batch and channels.
+struct Window {
+  std::vector<Index> size;
+  std::vector<Index> stride;
+  std::vector<Index> pad;
+  std::vector<Index> dilation;  // For convolutions only.
+};
+
+// The weights are outputs x inputs of a group x the window's size.
+Value convolution(Value x, Value weights, const Window& window);
+
+enum class Rounding { Up, Down };  // Of the number of windows.
+
+struct Maxima {
+  Value values;
+  Value positions;  // Of each first maximum, in its sample and channel.
+};
+Maxima max_pool(Value x, const Window& window, Rounding rounding);
+Value average_pool(Value x, const Window& window, Rounding rounding);
+
+}  // namespace lockstep

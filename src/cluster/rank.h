@@ -1,0 +1,31 @@
+// Gives this process its device, and connects that to the devices of the other ranks.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "device/device.h"
+
+namespace lockstep {
+
+struct DeviceRequest {
+  enum class Mode { Any, Cpu, Gpu };
+
+  Mode mode = Mode::Any;
+  std::vector<int> ids;
+  std::string origin;  // What asked for this, for messages: "--gpu", "solver.prototxt:12".
+  bool all = false;    // Every visible GPU, in place of `ids`.
+};
+
+struct Rank {
+  Communicator& world;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Collectives> collectives;  // Null for one rank.
+};
+
+// All ranks call this together. Logs who took what.
+Rank take_device(Communicator& world, const DeviceRequest& request);
+
+}  // namespace lockstep

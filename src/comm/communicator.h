@@ -1,0 +1,49 @@
+// A group of ranks, and what they exchange between hosts. All of them make each call together.
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "device/device.h"
+
+namespace lockstep {
+
+class Communicator : public Interface {
+ public:
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  // From rank 0.
+  virtual void broadcast(std::span<std::byte> bytes) = 0;
+
+  // Every rank's bytes, by rank.
+  virtual std::vector<std::string> all_gather(std::string_view bytes) = 0;
+  // The ranks that name the same group.
+  virtual std::unique_ptr<Communicator> split(int group) = 0;
+  // Sums of the device's arrays that travel through this communicator. Null for one rank.
+  virtual std::unique_ptr<Collectives> collectives(Device& device) = 0;
+
+  bool is_root() const { return rank() == 0; }
+};
+
+// One rank, without MPI.
+std::unique_ptr<Communicator> make_solo_communicator();
+
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+std::vector<T> all_gather(Communicator& communicator, const T& value) {
+  std::vector<T> values;
+  for (const std::string& bytes :
+       communicator.all_gather({reinterpret_cast<const char*>(&value), sizeof value})) {
+    std::memcpy(&values.emplace_back(), bytes.data(), sizeof value);
+  }
+  return values;
+}
+
+std::string host_name();
+
+}  // namespace lockstep

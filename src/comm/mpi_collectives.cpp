@@ -1,0 +1,104 @@
+#include "comm/mpi_collectives.h"
+
+#if __has_include(<mpi-ext.h>)
+#include <mpi-ext.h>
+#endif
+
+#include "comm/mpi_handle.h"
+
+namespace lockstep {
+namespace {
+
+class MpiSum final : public HostRoutine {
+ public:
+  MpiSum(const AllReduce& sum, MPI_Comm communicator, bool blocking)
+      : source_(sum.source == sum.destination ? MPI_IN_PLACE : sum.source),
+        destination_(sum.destination),
+        count_(mpi_count(sum.count)),
+        type_(sum.type == DataType::Float64 ? MPI_DOUBLE : MPI_FLOAT),
+        communicator_(communicator),
+        blocking_(blocking) {}
+
+  void start() override {
+    check_mpi(blocking_
+                  ? MPI_Allreduce(source_, destination_, count_, type_, MPI_SUM, communicator_)
+                  : MPI_Iallreduce(source_, destination_, count_, type_, MPI_SUM, communicator_,
+                                   &request_));
+  }
+
+  bool finished() override {
+    int done = 0;
+    check_mpi(MPI_Test(&request_, &done, MPI_STATUS_IGNORE));
+    return done != 0;
+  }
+
+ private:
+  const void* source_;
+  void* destination_;
+  int count_;
+  MPI_Datatype type_;
+  MPI_Comm communicator_;
+  bool blocking_;
+  MPI_Request request_ = MPI_REQUEST_NULL;
+};
+
+class StagedSum final : public Routine {
+ public:
+  StagedSum(const AllReduce& sum, MPI_Comm communicator, Device& device)
+      : sum_(sum),
+        bytes_(sum.count * size_of(sum.type)),
+        staging_(device.allocate(bytes_, Memory::Pinned)),
+        on_host_({staging_.get(), staging_.get(), sum.count, sum.type, sum.channel}, communicator,
+                 false) {}
+
+  void enqueue(Stream& stream, void* workspace) override {
+    stream.copy(staging_.get(), sum_.source, bytes_);
+    on_host_.enqueue(stream, workspace);
+    stream.copy(sum_.destination, staging_.get(), bytes_);
+  }
+
+ private:
+  AllReduce sum_;
+  Index bytes_;
+  Buffer staging_;
+  MpiSum on_host_;
+};
+
+class MpiCollectives final : public Collectives {
+ public:
+  MpiCollectives(MPI_Comm parent, Device& device, MpiRoute route)
+      : inline_(parent), background_(parent), device_(device), route_(route) {}
+
+  std::string description() const override {
+    if (route_ == MpiRoute::HostMemory) return "MPI";
+    return route_ == MpiRoute::Staged ? "MPI, through host memory" : "CUDA-aware MPI";
+  }
+
+  std::unique_ptr<Routine> plan(const AllReduce& sum) override {
+    const MpiHandle& channel = sum.channel == Channel::Inline ? inline_ : background_;
+    if (route_ == MpiRoute::Staged) return std::make_unique<StagedSum>(sum, channel, device_);
+    return std::make_unique<MpiSum>(sum, channel, route_ == MpiRoute::DevicePointers);
+  }
+
+ private:
+  MpiHandle inline_;
+  MpiHandle background_;
+  Device& device_;
+  MpiRoute route_;
+};
+
+}  // namespace
+
+bool mpi_is_cuda_aware() {
+#ifdef MPIX_CUDA_AWARE_SUPPORT
+  return MPIX_Query_cuda_support() == 1;
+#else
+  return false;
+#endif
+}
+
+std::unique_ptr<Collectives> make_mpi_collectives(MPI_Comm parent, Device& device, MpiRoute route) {
+  return std::make_unique<MpiCollectives>(parent, device, route);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+#include "comm/mpi_communicator.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "comm/mpi_collectives.h"
+#include "comm/mpi_handle.h"
+
+namespace lockstep {
+namespace {
+
+class MpiCommunicator final : public Communicator {
+ public:
+  MpiCommunicator(MPI_Comm parent, int group) : handle_(parent, group) {}
+
+  int rank() const override { return handle_.rank(); }
+  int size() const override { return handle_.size(); }
+
+  void broadcast(std::span<std::byte> bytes) override {
+    constexpr std::size_t kPiece = std::size_t{1} << 30;
+    for (std::size_t start = 0; start < bytes.size(); start += kPiece) {
+      const auto piece = bytes.subspan(start, std::min(kPiece, bytes.size() - start));
+      check_mpi(MPI_Bcast(piece.data(), mpi_count(std::ssize(piece)), MPI_BYTE, 0, handle_));
+    }
+  }
+
+  std::vector<std::string> all_gather(std::string_view bytes) override {
+    const int length = mpi_count(std::ssize(bytes));
+    std::vector<int> lengths(size());
+    check_mpi(MPI_Allgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, handle_));
+    std::string joined(mpi_count(std::reduce(lengths.begin(), lengths.end(), Index{0})), '\0');
+    std::vector<int> starts(size());
+    std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), 0);
+    check_mpi(MPI_Allgatherv(bytes.data(), length, MPI_BYTE, joined.data(), lengths.data(),
+                             starts.data(), MPI_BYTE, handle_));
+    std::vector<std::string> result(size());
+    for (int i = 0; i < size(); ++i) result[i] = joined.substr(starts[i], lengths[i]);
+    return result;
+  }
+
+  std::unique_ptr<Communicator> split(int group) override {
+    return make_mpi_communicator(handle_, group);
+  }
+
+  std::unique_ptr<Collectives> collectives(Device& device) override {
+    if (size() == 1) return nullptr;
+    if (!device.is_gpu()) return make_mpi_collectives(handle_, device, MpiRoute::HostMemory);
+    // One rank's non-blocking collective would not match another's blocking one.
+    const auto aware = lockstep::all_gather(*this, static_cast<int>(mpi_is_cuda_aware()));
+    const bool all_aware = std::ranges::min(aware) == 1;
+    return make_mpi_collectives(handle_, device,
+                                all_aware ? MpiRoute::DevicePointers : MpiRoute::Staged);
+  }
+
+ private:
+  MpiHandle handle_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> make_mpi_communicator(MPI_Comm parent, int group) {
+  return std::make_unique<MpiCommunicator>(parent, group);
+}
+
+}  // namespace lockstep

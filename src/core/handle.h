@@ -1,0 +1,44 @@
+// An owner for a C library's handle.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+
+namespace lockstep {
+
+template <auto Release>
+struct Releaser {
+  void operator()(auto* handle) const { Release(handle); }
+};
+
+// For example Handle<cudaStream_t, cudaStreamDestroy>.
+template <class Pointer, auto Release>
+using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Releaser<Release>>;
+
+// Stands for the `T* result` argument of the call that creates a handle, and gives the result to
+// its owner when that statement ends.
+template <class Owner>
+class Into {
+ public:
+  explicit Into(Owner& owner) : owner_(owner) {}
+  Into(const Into&) = delete;
+  Into& operator=(const Into&) = delete;
+  ~Into() { owner_.reset(handle_); }
+
+  operator typename Owner::pointer *() { return &handle_; }
+
+ private:
+  Owner& owner_;
+  typename Owner::pointer handle_ = nullptr;
+};
+
+// The base of an interface whose objects are owned in one place and passed by reference.
+class Interface {
+ public:
+  Interface() = default;
+  Interface(const Interface&) = delete;
+  Interface& operator=(const Interface&) = delete;
+  virtual ~Interface() = default;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+// How an array lies in memory: the type of its elements and the order of its axes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "lockstep/tensor.h"
+
+namespace lockstep {
+
+enum class DataType { Float32, Float64 };
+
+constexpr Index size_of(DataType type) { return type == DataType::Float64 ? 8 : 4; }
+
+enum class Layout {
+  Plain,         // Caffe's order.
+  ChannelsLast,  // The same, but with axis 1 innermost.
+};
+
+// The axes of an array in memory order, outermost first.
+std::vector<int> memory_order(int rank, Layout layout);
+
+// The distance in elements between neighbours along each axis.
+std::vector<Index> strides(const Shape& shape, Layout layout);
+
+// Whether both layouts put every element of this shape in the same place.
+bool layouts_coincide(const Shape& shape);
+
+std::vector<float> to_layout(const Tensor& tensor, Layout layout);
+Tensor from_layout(std::span<const float> values, const Shape& shape, Layout layout);
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+// The one stream of samples that all ranks take their batches from.
+#pragma once
+
+#include <optional>
+
+#include "core/random.h"
+
+namespace lockstep {
+
+// Which sample stands at each position of the stream.
+struct SampleOrder {
+  Index sample_at(Index position) const;
+
+  Index size;
+  std::optional<RandomKey> shuffle;  // Gives each epoch a permutation of its own.
+};
+
+// Cuts the stream into global batches.
+struct BatchCursor {
+  Index next_size() const { return epoch > 0 ? std::min(batch, epoch - position % epoch) : batch; }
+  void advance() { position += next_size(); }
+
+  Index position = 0;
+  Index batch = 1;
+  Index epoch = 0;  // If not 0, a batch stops at each multiple of this.
+};
+
+}  // namespace lockstep

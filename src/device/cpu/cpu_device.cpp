@@ -1,0 +1,121 @@
+#include "device/cpu/cpu_device.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "core/error.h"
+#include "device/cpu/cpu_streams.h"
+#include "device/cpu/onednn.h"
+#include "device/cpu/skeletons.h"
+
+namespace lockstep {
+namespace {
+
+struct CompiledKernels {
+  const char* name;
+  cpu::RunShare* run;
+};
+
+CompiledKernels compiled_for([[maybe_unused]] InstructionSet instructions) {
+#ifdef __x86_64__
+  if (instructions == InstructionSet::Avx512) return {"AVX-512", cpu::run_share<16>};
+  if (instructions == InstructionSet::Avx2) return {"AVX2", cpu::run_share<8>};
+#endif
+  return {"128-bit SIMD", cpu::run_share<4>};
+}
+
+// Waking a thread costs about as much as this many elements.
+constexpr Index kLeastElementsForThreads = 8192;
+
+class KernelRoutine final : public HostRoutine {
+ public:
+  KernelRoutine(const KernelCall& call, cpu::RunShare* run, int threads)
+      : call_(call), run_(run), threads_(threads) {
+    const auto& [rows, columns, groups] = call.domain;
+    if (rows * columns * groups < kLeastElementsForThreads) threads_ = 1;
+  }
+
+  Index workspace_bytes() const override { return threads_ * cpu::kScratchBytesPerThread; }
+
+  void start() override {
+#pragma omp parallel num_threads(threads_)
+    run_(call_, {omp_get_thread_num(), omp_get_num_threads(), workspace()});
+  }
+
+ private:
+  KernelCall call_;
+  cpu::RunShare* run_;
+  int threads_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(int threads, InstructionSet instructions)
+      : threads_(threads), kernels_(compiled_for(instructions)), onednn_(threads) {}
+
+  std::string description() const override {
+    return fmt::format("CPU, {}, {}", counted(threads_, "thread"), kernels_.name);
+  }
+
+  bool is_gpu() const override { return false; }
+
+  Buffer allocate(Index bytes, Memory /*memory*/) override {
+    constexpr Index kHugePage = 2 << 20;
+    const Index alignment = bytes >= kHugePage ? kHugePage : kAlignment;
+    const Index rounded = round_up(std::max<Index>(bytes, 1), alignment);
+    void* memory = std::aligned_alloc(alignment, rounded);
+    if (memory == nullptr) {
+      fail("this machine cannot provide {} MiB of memory. Use a smaller batch.", bytes >> 20);
+    }
+    if (alignment == kHugePage) madvise(memory, rounded, MADV_HUGEPAGE);
+    return {static_cast<std::byte*>(memory), std::free};
+  }
+
+  std::unique_ptr<Stream> make_stream(Urgency /*urgency*/) override {
+    return streams_.make_stream();
+  }
+
+  std::unique_ptr<Event> make_event() override { return streams_.make_event(); }
+
+  std::unique_ptr<Routine> plan(const KernelCall& call) override {
+    return std::make_unique<KernelRoutine>(call, kernels_.run, threads_);
+  }
+
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
+                                const ConvolutionArrays& arrays) override {
+    return onednn_.plan(problem, arrays);
+  }
+
+  std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
+    return onednn_.plan(product);
+  }
+
+ private:
+  int threads_;
+  CompiledKernels kernels_;
+  cpu::Streams streams_;
+  cpu::OneDnn onednn_;
+};
+
+}  // namespace
+
+std::vector<InstructionSet> supported_instruction_sets() {
+  std::vector sets{InstructionSet::Baseline};
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sets.push_back(InstructionSet::Avx2);
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
+      sets.push_back(InstructionSet::Avx512);
+    }
+  }
+#endif
+  return sets;
+}
+
+std::unique_ptr<Device> make_cpu_device(int threads, InstructionSet instructions) {
+  return std::make_unique<CpuDevice>(threads, instructions);
+}
+
+}  // namespace lockstep

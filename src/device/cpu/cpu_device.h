@@ -1,0 +1,19 @@
+// The CPU back end: OpenMP threads and SIMD for the kernels, oneDNN for the rest.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "device/device.h"
+
+namespace lockstep {
+
+enum class InstructionSet { Baseline, Avx2, Avx512 };
+
+// Those that this processor runs, the best last.
+std::vector<InstructionSet> supported_instruction_sets();
+
+std::unique_ptr<Device> make_cpu_device(
+    int threads, InstructionSet instructions = supported_instruction_sets().back());
+
+}  // namespace lockstep

@@ -1,0 +1,175 @@
+#include "device/cpu/onednn.h"
+
+#include <omp.h>
+
+#include <dnnl.hpp>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "core/layout.h"
+#include "core/portable.h"
+#include "device/device.h"
+
+namespace lockstep::cpu {
+
+struct OneDnn::Context {
+  // oneDNN takes its thread count from the calling thread, both to plan and to run.
+  void set_threads() const { omp_set_num_threads(threads); }
+
+  int threads = 1;
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream{engine};
+};
+
+namespace {
+
+using Description = dnnl::memory::desc;
+constexpr auto kFloat = dnnl::memory::data_type::f32;
+
+Description channels_last(const Shape& shape) {
+  using Tag = dnnl::memory::format_tag;
+  return {shape.extents(), kFloat, shape.rank() == 4 ? Tag::nhwc : Tag::ndhwc};
+}
+
+// oneDNN gives groups an axis of their own.
+struct WeightDescriptions {
+  explicit WeightDescriptions(const ConvolutionProblem& problem) {
+    std::vector<Index> extents = problem.weights.extents();
+    std::vector<Index> steps = strides(problem.weights, Layout::ChannelsLast);
+    if (const Index groups = problem.groups(); groups > 1) {
+      extents[0] /= groups;
+      steps.insert(steps.begin(), steps[0] * extents[0]);
+      extents.insert(extents.begin(), groups);
+    }
+    stored = {extents, kFloat, steps};
+    any = {extents, kFloat, dnnl::memory::format_tag::any};
+  }
+
+  Description stored;
+  Description any;
+};
+
+// Version 3 folded the operation descriptor into the primitive descriptor.
+template <class Primitive, class... Hint>
+typename Primitive::primitive_desc describe(const dnnl::engine& engine, const auto& arguments,
+                                            const Hint&... hint) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  const auto make = [&](const auto&... operation) -> typename Primitive::primitive_desc {
+#if DNNL_VERSION_MAJOR >= 3
+    return {engine, operation..., hint..., attributes};
+#else
+    return {typename Primitive::desc(operation...), attributes, engine, hint...};
+#endif
+  };
+  return std::apply(make, arguments);
+}
+
+dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProblem& problem) {
+  std::vector<Index> gaps = problem.dilation;
+  for (Index& gap : gaps) --gap;
+  const std::tuple operation{dnnl::algorithm::convolution_direct,
+                             channels_last(problem.input),
+                             WeightDescriptions(problem).any,
+                             channels_last(problem.output),
+                             problem.stride,
+                             gaps,
+                             problem.pad,
+                             problem.pad};
+  auto forward = describe<dnnl::convolution_forward>(
+      engine, std::tuple_cat(std::tuple{dnnl::prop_kind::forward_training}, operation));
+  if (problem.pass == ConvolutionPass::Forward) return forward;
+  if (problem.pass == ConvolutionPass::DataGradient) {
+    return describe<dnnl::convolution_backward_data>(engine, operation, forward);
+  }
+  return describe<dnnl::convolution_backward_weights>(engine, operation, forward);
+}
+
+// Activations stay channels-last. The weights pass through oneDNN's own layout, in the workspace.
+class ConvolutionRoutine final : public HostRoutine {
+ public:
+  ConvolutionRoutine(OneDnn::Context& context, const ConvolutionProblem& problem,
+                     const ConvolutionArrays& arrays)
+      : context_(context), writes_weights_(problem.pass == ConvolutionPass::WeightGradient) {
+    const dnnl::engine& engine = context.engine;
+    const dnnl::primitive_desc plan = describe(engine, problem);
+    convolution_ = dnnl::primitive(plan);
+    stored_ = {WeightDescriptions(problem).stored, engine, arrays.weights};
+    packed_ = {writes_weights_ ? plan.diff_weights_desc(0) : plan.weights_desc(0), engine, nullptr};
+    scratchpad_ = {plan.scratchpad_desc(), engine, nullptr};
+    reorder_ = writes_weights_ ? dnnl::reorder(packed_, stored_) : dnnl::reorder(stored_, packed_);
+    scratchpad_offset_ = round_up(static_cast<Index>(packed_.get_desc().get_size()), kAlignment);
+    arguments_ = {{problem.pass == ConvolutionPass::DataGradient ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
+                   {channels_last(problem.input), engine, arrays.input}},
+                  {writes_weights_ ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, packed_},
+                  {problem.pass == ConvolutionPass::Forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
+                   {channels_last(problem.output), engine, arrays.output}},
+                  {DNNL_ARG_SCRATCHPAD, scratchpad_}};
+  }
+
+  Index workspace_bytes() const override {
+    return scratchpad_offset_ + static_cast<Index>(scratchpad_.get_desc().get_size());
+  }
+
+  void start() override {
+    context_.set_threads();
+    packed_.set_data_handle(workspace());
+    scratchpad_.set_data_handle(static_cast<std::byte*>(workspace()) + scratchpad_offset_);
+    if (!writes_weights_) reorder_.execute(context_.stream, stored_, packed_);
+    convolution_.execute(context_.stream, arguments_);
+    if (writes_weights_) reorder_.execute(context_.stream, packed_, stored_);
+    context_.stream.wait();
+  }
+
+ private:
+  OneDnn::Context& context_;
+  bool writes_weights_;
+  dnnl::primitive convolution_;
+  dnnl::reorder reorder_;
+  dnnl::memory stored_;
+  dnnl::memory packed_;
+  dnnl::memory scratchpad_;
+  Index scratchpad_offset_;
+  std::unordered_map<int, dnnl::memory> arguments_;
+};
+
+class ProductRoutine final : public HostRoutine {
+ public:
+  ProductRoutine(OneDnn::Context& context, const MatrixProduct& product)
+      : context_(context), product_(product) {}
+
+  void start() override {
+    context_.set_threads();
+    const MatrixProduct& p = product_;
+    const dnnl_status_t status =
+        dnnl_sgemm(p.left_transposed ? 'T' : 'N', p.right_transposed ? 'T' : 'N', p.rows, p.columns,
+                   p.depth, 1, p.left, p.left_transposed ? p.rows : p.depth, p.right,
+                   p.right_transposed ? p.depth : p.columns, 0, p.result, p.columns);
+    dnnl::error::wrap_c_api(status, "oneDNN could not multiply two matrices");
+  }
+
+ private:
+  OneDnn::Context& context_;
+  MatrixProduct product_;
+};
+
+}  // namespace
+
+OneDnn::OneDnn(int threads) : context_(std::make_shared<Context>()) { context_->threads = threads; }
+
+std::unique_ptr<Routine> OneDnn::plan(const ConvolutionProblem& problem,
+                                      const ConvolutionArrays& arrays) {
+  context_->set_threads();
+  try {
+    return std::make_unique<ConvolutionRoutine>(*context_, problem, arrays);
+  } catch (const dnnl::error& error) {
+    fail("oneDNN has no convolution of {} with weights of {} ({}).", problem.input, problem.weights,
+         error.what());
+  }
+}
+
+std::unique_ptr<Routine> OneDnn::plan(const MatrixProduct& product) {
+  return std::make_unique<ProductRoutine>(*context_, product);
+}
+
+}  // namespace lockstep::cpu

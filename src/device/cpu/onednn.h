@@ -1,0 +1,24 @@
+// Convolutions and matrix products through oneDNN, 2.6 or 3.x.
+#pragma once
+
+#include <memory>
+
+#include "device/problems.h"
+#include "device/stream.h"
+
+namespace lockstep::cpu {
+
+class OneDnn {
+ public:
+  struct Context;
+
+  explicit OneDnn(int threads);
+
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem, const ConvolutionArrays& arrays);
+  std::unique_ptr<Routine> plan(const MatrixProduct& product);
+
+ private:
+  std::shared_ptr<Context> context_;
+};
+
+}  // namespace lockstep::cpu

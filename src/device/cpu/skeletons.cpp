@@ -1,0 +1,147 @@
+// Compiled with the flags of one instruction set, whose width is LOCKSTEP_SIMD_WIDTH. Everything
+// is inlined into functions that are private to this file: a shared inline function could give its
+// AVX-512 instructions to a processor without them.
+#include "device/cpu/skeletons.h"
+
+#include <algorithm>
+
+namespace lockstep::cpu {
+namespace {
+
+constexpr int kWidest = LOCKSTEP_SIMD_WIDTH;
+
+// Columns are dealt out in strips of this many, whose totals stay in the cache.
+constexpr Index kStrip = 1024;
+
+struct Tile {
+  Span rows;
+  Span columns;
+};
+
+// Covers the columns with the widest packs that fit.
+template <int N, class Visit>
+void for_each_pack(Span columns, const Visit& visit) {
+  for (; columns.first + N <= columns.end; columns.first += N) visit(Lanes<N>{columns.first});
+  if constexpr (N > 1) {
+    if (columns.first < columns.end) for_each_pack<(N > 4 ? N / 2 : 1)>(columns, visit);
+  }
+}
+
+// A thread's part of a tile: some of its rows or, if those are few, some of its strips.
+Tile share_of(Tile tile, Teammate thread) {
+  const Index rows = tile.rows.end - tile.rows.first;
+  const Index columns = tile.columns.end - tile.columns.first;
+  const Index strips = divide_up(columns, kStrip);
+  if (rows >= std::min(strips, Index{8} * thread.count)) {
+    const Part part(rows, thread.number, thread.count);
+    return {{tile.rows.first + part.first, tile.rows.first + part.end}, tile.columns};
+  }
+  const Part part(strips, thread.number, thread.count);
+  return {tile.rows,
+          {tile.columns.first + std::min(part.first * kStrip, columns),
+           tile.columns.first + std::min(part.end * kStrip, columns)}};
+}
+
+template <class Kernel>
+void map(const Kernel& kernel, Tile tile) {
+  for (Index row = tile.rows.first; row < tile.rows.end; ++row) {
+    for_each_pack<(kTakesPacks<Kernel> ? kWidest : 1)>(tile.columns, kernel(row));
+  }
+}
+
+// Adds a tile to the totals of its columns.
+template <class Kernel>
+void reduce_rows(const Kernel& kernel, Tile tile, typename Kernel::Totals* totals) {
+  for (Index first = tile.rows.first; first < tile.rows.end; first += kFloatRun) {
+    const Index end = std::min(first + kFloatRun, tile.rows.end);
+    for_each_pack<kWidest>(tile.columns, [&]<int N>(Lanes<N> lanes) {
+      Accumulator<Kernel, N> run;
+      for (Index row = first; row < end; ++row) run.add(kernel(row)(lanes));
+      run.flush(totals + (lanes.column - tile.columns.first), 1);
+    });
+  }
+}
+
+// Adds a tile to one total.
+template <class Kernel>
+void reduce_columns(const Kernel& kernel, Tile tile, typename Kernel::Totals* total) {
+  for (Index row = tile.rows.first; row < tile.rows.end; ++row) {
+    const auto terms = kernel(row);
+    Index column = tile.columns.first;
+    while (column + kWidest <= tile.columns.end) {
+      Accumulator<Kernel, kWidest> run;
+      const Index end = std::min(column + kFloatRun * kWidest, tile.columns.end);
+      for (; column + kWidest <= end; column += kWidest) run.add(terms(Lanes<kWidest>{column}));
+      run.flush(total, 0);
+    }
+    Accumulator<Kernel, 1> rest;
+    for (; column < tile.columns.end; ++column) rest.add(terms(Lanes<1>{column}));
+    rest.flush(total, 0);
+  }
+}
+
+// A job is a group or, over rows, a strip of one. Threads take whole jobs if there are enough, and
+// otherwise work on each one together.
+template <class Kernel>
+void reduce(const Kernel& kernel, Domain domain, Teammate thread) {
+  using Totals = typename Kernel::Totals;
+  static_assert(kStrip * sizeof(Totals) <= kScratchBytesPerThread);
+  constexpr bool kOverRows = Kernel::kSkeleton == Skeleton::ReduceRows;
+  const auto totals_of = [&](int number) {
+    return static_cast<Totals*>(thread.scratch) + number * kStrip;
+  };
+  Totals* const totals = totals_of(thread.number);
+
+  const Index strips = kOverRows ? divide_up(domain.columns, kStrip) : 1;
+  const Index jobs = domain.groups * strips;
+  const bool together = thread.count > 1 && jobs < Index{4} * thread.count;
+  const Part mine = together ? Part(jobs, 0, 1) : Part(jobs, thread.number, thread.count);
+  for (Index job = mine.first; job < mine.end; ++job) {
+    const Index group = job / strips;
+    const Index first = job % strips * kStrip;
+    const Index results = kOverRows ? std::min(kStrip, domain.columns - first) : 1;
+    Tile tile{{group * domain.rows, (group + 1) * domain.rows},
+              {first, kOverRows ? first + results : domain.columns}};
+    if (together) tile = share_of(tile, thread);
+
+    for (Index i = 0; i < results; ++i) totals[i] = empty_totals<Kernel>();
+    if constexpr (kOverRows) {
+      reduce_rows(kernel, tile, totals);
+    } else {
+      reduce_columns(kernel, tile, totals);
+    }
+
+    if (!together) {
+      for (Index i = 0; i < results; ++i) kernel.finish(group, first + i, totals[i]);
+      continue;
+    }
+#pragma omp barrier
+    const Part part(results, thread.number, thread.count);
+    for (Index i = part.first; i < part.end; ++i) {
+      Totals total = empty_totals<Kernel>();
+      for (int other = 0; other < thread.count; ++other) merge<Kernel>(total, totals_of(other)[i]);
+      kernel.finish(group, first + i, total);
+    }
+#pragma omp barrier
+  }
+}
+
+// The kernel is copied so that the compiler knows that no store changes its arguments.
+template <class Kernel>
+[[gnu::flatten, gnu::noinline]] void run(const Kernel& original, Domain domain, Teammate thread) {
+  const Kernel kernel = original;
+  if constexpr (Kernel::kSkeleton == Skeleton::Map) {
+    map(kernel, share_of({{0, domain.groups * domain.rows}, {0, domain.columns}}, thread));
+  } else {
+    reduce(kernel, domain, thread);
+  }
+}
+
+}  // namespace
+
+template <>
+[[gnu::flatten]] void run_share<kWidest>(const KernelCall& call, Teammate thread) {
+  std::visit([&](const auto& kernel) { run(kernel, call.domain, thread); }, call.kernel);
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,23 @@
+// The CPU's launch skeletons, which are compiled once for each SIMD width.
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace lockstep::cpu {
+
+inline constexpr Index kScratchBytesPerThread = 16384;
+
+// One of the threads of an OpenMP team.
+struct Teammate {
+  int number;
+  int count;
+  void* scratch;  // kScratchBytesPerThread for each of them.
+};
+
+// Runs this thread's share of a kernel on packs of `Width` floats. The whole team calls it.
+template <int Width>
+void run_share(const KernelCall& call, Teammate thread);
+
+using RunShare = void(const KernelCall&, Teammate);
+
+}  // namespace lockstep::cpu

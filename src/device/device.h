@@ -1,0 +1,56 @@
+// All that a back end provides: memory, streams, events, kernels, and two library calls.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "device/collectives.h"
+#include "device/problems.h"
+#include "device/stream.h"
+
+namespace lockstep {
+
+struct KernelCall;
+
+// Every allocation, and every array that is planned into one, starts at a multiple of this.
+inline constexpr Index kAlignment = 256;
+
+// Memory that is freed with its last owner. Its contents start out undefined.
+using Buffer = std::shared_ptr<std::byte>;
+
+enum class Memory {
+  Device,
+  Pinned,  // Host memory that a stream can copy to and from without blocking the host.
+};
+
+enum class Urgency { Normal, High };
+
+// A device outlives everything that it makes, and is used from one thread at a time.
+class Device : public Interface {
+ public:
+  // "CPU, 2 threads, AVX2", "GPU 1, NVIDIA H100".
+  virtual std::string description() const = 0;
+  virtual bool is_gpu() const = 0;
+
+  // Throws Error if there is not enough.
+  virtual Buffer allocate(Index bytes, Memory memory) = 0;
+  virtual std::unique_ptr<Stream> make_stream(Urgency urgency) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  virtual std::unique_ptr<Routine> plan(const KernelCall& call) = 0;
+  // These two take no empty arrays.
+  virtual std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
+                                        const ConvolutionArrays& arrays) = 0;
+  virtual std::unique_ptr<Routine> plan(const MatrixProduct& product) = 0;
+
+  // The device's own collective library, or null if it has none. All ranks call this together.
+  virtual std::unique_ptr<Collectives> connect(const Peers& /*peers*/) { return nullptr; }
+};
+
+template <class T>
+T* elements(const Buffer& buffer) {
+  return reinterpret_cast<T*>(buffer.get());
+}
+
+}  // namespace lockstep

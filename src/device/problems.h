@@ -1,0 +1,53 @@
+// The two jobs that a back end gives to a library: convolution and the matrix product.
+#pragma once
+
+#include <vector>
+
+#include "lockstep/shape.h"
+
+namespace lockstep {
+
+enum class Precision {
+  Fp32,
+  Tf32,  // Lets a GPU's tensor cores round the factors to 10 bits of mantissa.
+};
+
+enum class ConvolutionPass { Forward, DataGradient, WeightGradient };
+
+// Shapes are in Caffe's order, with two or three spatial axes, and all arrays are channels-last.
+struct ConvolutionProblem {
+  ConvolutionPass pass;
+  Shape input;
+  Shape weights;  // Outputs x inputs of a group x the window.
+  Shape output;
+  std::vector<Index> stride;
+  std::vector<Index> pad;
+  std::vector<Index> dilation;
+  Precision precision;
+
+  Index groups() const { return input[1] / weights[1]; }
+
+  auto operator<=>(const ConvolutionProblem&) const = default;
+};
+
+// A pass writes one of these, or its gradient, and reads the other two.
+struct ConvolutionArrays {
+  float* input;
+  float* weights;
+  float* output;
+};
+
+// result = left * right, of row-major matrices that may be stored transposed.
+struct MatrixProduct {
+  Index rows;
+  Index columns;
+  Index depth;
+  const float* left;
+  bool left_transposed;
+  const float* right;
+  bool right_transposed;
+  float* result;
+  Precision precision;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,71 @@
+// Ordered queues of work on a device, and what can be put into them.
+#pragma once
+
+#include <exception>
+
+#include "core/handle.h"
+#include "lockstep/shape.h"
+
+namespace lockstep {
+
+// A point in a stream. One that was never recorded counts as reached.
+class Event : public Interface {
+ public:
+  // Blocks the host until the point of the latest record is reached.
+  virtual void synchronize() = 0;
+};
+
+// Work that the host does on a stream's behalf, such as a call of MPI.
+class HostTask : public Interface {
+ public:
+  virtual void start() = 0;
+  // Advances the work, and says whether it is complete.
+  virtual bool finished() { return true; }
+};
+
+class Stream : public Interface {
+ public:
+  // Either side may be device or host memory, and must stay valid until the copy has run.
+  virtual void copy(void* destination, const void* source, Index bytes) = 0;
+  virtual void clear(void* destination, Index bytes) = 0;
+  virtual void submit(HostTask& task) = 0;
+  virtual void record(Event& event) = 0;
+  // Holds later work back until the point of the event's latest record.
+  virtual void wait(Event& event) = 0;
+  // Blocks the host until the stream is empty.
+  virtual void synchronize() = 0;
+};
+
+// For destructors: waits for a stream's work, so that the memory it uses can be freed.
+inline void settle(Stream& stream) noexcept {
+  try {
+    stream.synchronize();
+  } catch (const std::exception&) {
+    // A broken device has raised its error before, or will again.
+  }
+}
+
+// A kernel, library call or collective with its arguments, planned once and enqueued many times.
+class Routine : public Interface {
+ public:
+  virtual Index workspace_bytes() const { return 0; }
+  // The workspace is scratch memory that the stream's routines share.
+  virtual void enqueue(Stream& stream, void* workspace) = 0;
+};
+
+// A routine that the host runs.
+class HostRoutine : public Routine, public HostTask {
+ public:
+  void enqueue(Stream& stream, void* workspace) final {
+    workspace_ = workspace;
+    stream.submit(*this);
+  }
+
+ protected:
+  void* workspace() const { return workspace_; }
+
+ private:
+  void* workspace_ = nullptr;
+};
+
+}  // namespace lockstep

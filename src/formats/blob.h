@@ -1,0 +1,31 @@
+// Arrays as Caffe stores them.
+#pragma once
+
+#include <string>
+
+#include "lockstep/tensor.h"
+#include "proto/blob.pb.h"
+
+namespace lockstep {
+
+struct StoredBlob {
+  // Old files give every blob four axes, and mean any shape that has ones in front to make them up.
+  bool fits(const Shape& shape) const;
+
+  Tensor tensor;
+  bool four_axes = false;
+};
+
+Shape to_shape(const proto::BlobShape& shape);
+
+// Throws Error if the values do not fill the shape.
+StoredBlob from_proto(const proto::BlobProto& blob);
+proto::BlobProto to_proto(const Tensor& tensor);
+
+// A .binaryproto, such as a mean image.
+Tensor read_blob_file(const std::string& path);
+
+// Protobuf's limit.
+inline constexpr Index kLargestMessage = (Index{1} << 31) - 1;
+
+}  // namespace lockstep

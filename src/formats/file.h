@@ -1,0 +1,24 @@
+// Whole files, with errors that give the path and the system's reason.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "lockstep/shape.h"
+
+namespace lockstep {
+
+// `role` is what the file should be, such as "solver file". Refuses one past `most_bytes`.
+std::string read_file(const std::filesystem::path& path, std::string_view role, Index most_bytes);
+
+// Either the whole of the new contents reaches the disk, or the old file stays as it was.
+void write_file(const std::filesystem::path& path, std::string_view contents);
+
+// Creates the file's folder if need be, and throws Error unless write_file could write there.
+void prepare_to_write(const std::filesystem::path& path);
+
+// The remedy for a path that leads nowhere.
+std::string path_remedy(const std::filesystem::path& path);
+
+}  // namespace lockstep

@@ -1,0 +1,141 @@
+#include "formats/prototxt.h"
+
+#include <fmt/ranges.h>
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/util/message_differencer.h>
+
+#include <set>
+
+#include "core/error.h"
+#include "formats/file.h"
+#include "formats/mix_up.h"
+
+namespace lockstep {
+namespace {
+
+namespace protobuf = google::protobuf;
+
+constexpr Index kLargestPrototxt = 32 << 20;
+constexpr int kDeepestNesting = 32;
+constexpr std::size_t kMostComplaints = 20;
+
+// The n-th piece of text in double quotes, from 0.
+std::string quoted_part(std::string_view text, int n) {
+  for (int i = 0; i <= 2 * n; ++i) text.remove_prefix(text.find('"') + 1);
+  return std::string(text.substr(0, text.find('"')));
+}
+
+std::string unknown_field(const protobuf::Descriptor& type, const std::string& typed) {
+  std::vector<std::string> known;
+  for (int i = 0; i < type.field_count(); ++i) known.push_back(type.field(i)->name());
+  const std::string remedy = suggestion(typed, known);
+  return fmt::format("{} has no field \"{}\".{}", type.name(), typed,
+                     remedy.empty() ? " Remove it, or move it to its block." : remedy);
+}
+
+class Complaints final : public protobuf::io::ErrorCollector {
+ public:
+  Complaints(std::string_view text, std::string name) : text_(text), name_(std::move(name)) {}
+
+  void AddError(int line, int /*column*/, const std::string& message) override {
+    // What follows the first fault of syntax is noise.
+    if (!std::exchange(broken_, true)) add(line, message + " Check the text there.");
+  }
+
+  void AddWarning(int line, int /*column*/, const std::string& message) override {
+    if (message.find("has no field named") == std::string::npos) return;
+    const auto* pool = protobuf::DescriptorPool::generated_pool();
+    const std::string typed = quoted_part(message, 1);
+    if (broken_ || !seen_.insert(message).second) return;
+    add(line_of(typed, line),
+        unknown_field(*pool->FindMessageTypeByName(quoted_part(message, 0)), typed));
+  }
+
+  void raise() const {
+    if (!lines_.empty()) fail("{}", fmt::join(lines_, "\n"));
+  }
+
+ private:
+  void add(int line, const std::string& message) {
+    if (lines_.size() == kMostComplaints) return;
+    lines_.push_back(line < 0 ? fmt::format("{}: {}", name_, message)
+                              : fmt::format("{}:{}: {}", name_, line + 1, message));
+  }
+
+  // The parser gives the line of the token after a name, which may be a later one.
+  int line_of(const std::string& word, int latest) const {
+    if (lines_.size() == kMostComplaints) return latest;
+    std::size_t end = 0;
+    for (int line = 0; line <= latest; ++line)
+      end = std::min(text_.find('\n', end), text_.size()) + 1;
+    const std::string_view before = text_.substr(0, text_.substr(0, end).rfind(word));
+    return static_cast<int>(std::ranges::count(before, '\n'));
+  }
+
+  std::string_view text_;
+  std::string name_;
+  std::set<std::string> seen_;
+  std::vector<std::string> lines_;
+  bool broken_ = false;
+};
+
+}  // namespace
+
+std::string Locations::of(const std::string& field, int index) const {
+  if (!tree_) return file_;
+  const protobuf::FieldDescriptor* known = type_->FindFieldByName(field);
+  const int line = tree_->GetLocation(known, known->is_repeated() ? index : -1).line;
+  return line < 0 ? file_ : fmt::format("{}:{}", file_, line + 1);
+}
+
+Locations Locations::inside(const std::string& field, int index) const {
+  if (!tree_) return *this;
+  const protobuf::FieldDescriptor* known = type_->FindFieldByName(field);
+  const Tree* nested = tree_->GetTreeForNested(known, known->is_repeated() ? index : -1);
+  if (nested == nullptr) return {file_, nullptr, nullptr};
+  return {file_, known->message_type(), {tree_, nested}};
+}
+
+Locations parse_prototxt(std::string_view text, const std::string& name,
+                         protobuf::Message& message) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const auto tree = std::make_shared<Locations::Tree>();
+  Complaints complaints(text, name);
+  protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&complaints);
+  parser.WriteLocationsTo(tree.get());
+  parser.SetRecursionLimit(kDeepestNesting);
+  parser.AllowUnknownField(true);  // Makes them warnings, so that we learn of all of them.
+  const bool parsed = parser.ParseFromString(std::string(text), &message);
+  complaints.raise();
+  if (!parsed) fail("{} is not valid prototxt.", name);
+  return {name, message.GetDescriptor(), tree};
+}
+
+Locations read_prototxt(const std::string& path, std::string_view role,
+                        protobuf::Message& message) {
+  const std::string text = read_file(path, role, kLargestPrototxt);
+  if (text.empty() || !is_text(text) || is_lfs_pointer(text)) fail_mixed_up(path, role, text);
+  return parse_prototxt(text, path, message);
+}
+
+void overlay(protobuf::Message& base, const protobuf::Message& changes) {
+  std::vector<const protobuf::FieldDescriptor*> fields;
+  changes.GetReflection()->ListFields(changes, &fields);
+  for (const auto* field : fields) base.GetReflection()->ClearField(&base, field);
+  base.MergeFrom(changes);
+}
+
+void refuse_fields(const protobuf::Message& message, std::initializer_list<const char*> fields) {
+  const std::unique_ptr<protobuf::Message> defaults(message.New());
+  protobuf::util::MessageDifferencer differencer;
+  differencer.set_message_field_comparison(protobuf::util::MessageDifferencer::EQUIVALENT);
+  for (const char* name : fields) {
+    const std::vector field{message.GetDescriptor()->FindFieldByName(name)};
+    if (!differencer.CompareWithFields(message, *defaults, field, field)) {
+      fail("{} is not supported. Remove it.", name);
+    }
+  }
+}
+
+}  // namespace lockstep

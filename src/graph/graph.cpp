@@ -1,0 +1,63 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace lockstep {
+
+const Shape& Value::shape() const { return info(*this).shape; }
+
+bool Node::has_effect() const {
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (op->modifies(i)) return true;
+  }
+  return false;
+}
+
+Values Graph::values(const std::vector<ValueId>& ids) {
+  Values result;
+  for (const ValueId id : ids) result.push_back(value(id));
+  return result;
+}
+
+Value Graph::declare(ValueInfo info) {
+  values_.push_back(std::move(info));
+  return value(value_count() - 1);
+}
+
+Value Graph::constant(Tensor contents) {
+  return declare({.shape = std::move(contents.shape),
+                  .storage = Storage::Lasting,
+                  .contents = std::move(contents.values)});
+}
+
+Value Graph::scalar(float number) {
+  const auto [known, is_new] = scalars_.try_emplace(std::bit_cast<std::uint32_t>(number));
+  if (is_new) known->second = constant(Tensor({}, number)).id();
+  return value(known->second);
+}
+
+Value Graph::filled(const Shape& shape, float number) { return broadcast(scalar(number), shape); }
+
+Values Graph::add(std::shared_ptr<const Op> op, const Values& inputs,
+                  std::vector<ValueInfo> outputs) {
+  Node node{.op = std::move(op), .layer = current_layer};
+  for (const Value input : inputs) node.inputs.push_back(input.id());
+  const bool per_rank = std::ranges::any_of(inputs, [](Value x) { return info(x).per_rank; });
+  for (ValueInfo& output : outputs) {
+    output.per_rank |= per_rank;
+    node.outputs.push_back(declare(std::move(output)).id());
+  }
+  nodes.push_back(std::move(node));
+  return values(nodes.back().outputs);
+}
+
+Value Graph::add(std::shared_ptr<const Op> op, const Values& inputs, Shape output) {
+  return add(std::move(op), inputs, std::vector{ValueInfo{.shape = std::move(output)}}).front();
+}
+
+Value constant(Value beside, Tensor contents) {
+  return beside.graph().constant(std::move(contents));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+// A computation as a list of ops on values that are written once.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "core/layout.h"
+#include "graph/op.h"
+#include "lockstep/ops.h"
+
+namespace lockstep {
+
+using ValueId = int;
+
+enum class Storage {
+  Transient,  // The result of a node. Its memory is reused after its last reader.
+  Lasting,    // Has memory of its own in the program: a constant, an input, a kept blob.
+  External,   // Lives outside the program, at `address`: a parameter or its gradient.
+};
+
+struct ValueInfo {
+  Shape shape;
+  DataType type = DataType::Float32;
+  Layout layout = Layout::Plain;
+  Storage storage = Storage::Transient;
+  bool per_rank = false;        // Whether it depends on this rank's samples.
+  ValueId gradient_of = -1;     // A gradient does best in the layout of its value.
+  void* address = nullptr;      // If external.
+  std::vector<float> contents;  // If a constant.
+
+  Index bytes() const { return shape.count() * size_of(type); }
+  bool lies_as(Layout wanted) const { return layout == wanted || layouts_coincide(shape); }
+};
+
+// Which of the `iter_size` passes of an iteration run a node.
+enum class Cadence { EveryPass, FirstPass, LastPass };
+
+// The stream of a node.
+enum class Lane { Compute, Background };
+
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  int layer = -1;  // The one that it belongs to, if any.
+  Cadence cadence = Cadence::EveryPass;
+  Lane lane = Lane::Compute;
+
+  template <class Kind>
+  const Kind* as() const {
+    return dynamic_cast<const Kind*>(op.get());
+  }
+
+  bool has_effect() const;
+};
+
+// Passes rewrite the list of nodes and add values, but a value keeps its id.
+class Graph {
+ public:
+  explicit Graph(int ranks = 1) : ranks_(ranks) {}
+  Graph(const Graph&) = delete;  // Values point to their graph.
+  Graph& operator=(const Graph&) = delete;
+
+  int ranks() const { return ranks_; }
+
+  ValueInfo& operator[](ValueId id) { return values_[id]; }
+  const ValueInfo& operator[](ValueId id) const { return values_[id]; }
+  int value_count() const { return static_cast<int>(values_.size()); }
+
+  Value value(ValueId id) { return {*this, id}; }
+  Values values(const std::vector<ValueId>& ids);
+
+  // Values that no node computes.
+  Value declare(ValueInfo info);
+  Value constant(Tensor contents);
+  Value scalar(float number);
+  Value filled(const Shape& shape, float number);
+
+  // Appends a node, and returns its results.
+  Values add(std::shared_ptr<const Op> op, const Values& inputs, std::vector<ValueInfo> outputs);
+  Value add(std::shared_ptr<const Op> op, const Values& inputs, Shape output);
+
+  std::vector<Node> nodes;  // In the order in which they run.
+  int current_layer = -1;   // For the nodes that are added next.
+
+ private:
+  int ranks_;
+  std::deque<ValueInfo> values_;  // A deque, so that references to shapes stay valid.
+  std::unordered_map<std::uint32_t, ValueId> scalars_;
+};
+
+inline ValueInfo& info(Value value) { return value.graph()[value.id()]; }
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+// A node, as its op sees it once memory is planned: addresses to work on and a device to plan for.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/device.h"
+#include "graph/graph.h"
+#include "kernels/kernel.h"
+
+namespace lockstep {
+
+// What a program is compiled for.
+struct Target {
+  Device& device;
+  Collectives* collectives;  // Null for one rank.
+  Precision precision;
+  const PassScalars* pass;  // In device memory.
+};
+
+// An array in device memory.
+struct Array {
+  const ValueInfo& info;
+  void* address;
+
+  const Shape& shape() const { return info.shape; }
+  float* floats() const { return static_cast<float*>(address); }
+  double* doubles() const { return static_cast<double*>(address); }
+};
+
+class Lowering {
+ public:
+  Lowering(const Target& target, const Graph& graph, const Node& node,
+           std::span<void* const> addresses)
+      : target_(target), graph_(graph), node_(node), addresses_(addresses) {}
+
+  const Target& target() const { return target_; }
+  int input_count() const { return static_cast<int>(node_.inputs.size()); }
+  int output_count() const { return static_cast<int>(node_.outputs.size()); }
+  Array input(int i) const { return array(node_.inputs[i]); }
+  Array output(int i = 0) const { return array(node_.outputs[i]); }
+
+  void call(std::unique_ptr<Routine> routine) { routines_.push_back(std::move(routine)); }
+  void launch(const Kernel& kernel, Domain domain) {
+    call(target_.device.plan(KernelCall{kernel, domain}));
+  }
+
+  std::vector<std::unique_ptr<Routine>> take_routines() { return std::move(routines_); }
+
+ private:
+  Array array(ValueId id) const { return {graph_[id], addresses_[id]}; }
+
+  const Target& target_;
+  const Graph& graph_;
+  const Node& node_;
+  std::span<void* const> addresses_;
+  std::vector<std::unique_ptr<Routine>> routines_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+// What the passes need to know of an op. Its shape rule is the function that adds it to a graph.
+#pragma once
+
+#include <optional>
+
+#include "core/handle.h"
+#include "core/layout.h"
+#include "lockstep/ops.h"
+
+namespace lockstep {
+
+class Lowering;
+
+// A node, as its gradient rule sees it.
+struct Backward {
+  Values inputs;
+  Values outputs;
+  Values gradients;  // Of the outputs. Those that reach no loss are empty, but not all of them.
+};
+
+class Op : public Interface {
+ public:
+  // The gradients of the inputs, in order; an empty or missing entry means none. It costs nothing
+  // to compute one that nobody needs, since it is pruned.
+  virtual Values gradient(const Backward& /*node*/) const { return {}; }
+
+  // Plans the kernels and library calls that compute it.
+  virtual void lower(Lowering& node) const = 0;
+
+  // The layout of all its inputs and outputs. Without one, it takes them as they lie.
+  virtual std::optional<Layout> layout() const { return std::nullopt; }
+
+  // Without a layout: whether its output must lie as its first input does.
+  virtual bool keeps_layout() const { return false; }
+
+  // Whether its output is its first input's memory.
+  virtual bool is_view() const { return false; }
+
+  // Whether it writes to an input, which must then be lasting or external.
+  virtual bool modifies(int /*input*/) const { return false; }
+
+  // Whether its first output may take the memory of an input of the same shape and layout.
+  virtual bool may_overwrite(int /*input*/) const { return false; }
+};
+
+class ChannelsLastOp : public Op {
+ public:
+  std::optional<Layout> layout() const final { return Layout::ChannelsLast; }
+};
+
+}  // namespace lockstep

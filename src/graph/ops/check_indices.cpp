@@ -1,0 +1,39 @@
+#include "graph/ops/check_indices.h"
+
+#include "graph/lowering.h"
+
+namespace lockstep {
+namespace {
+
+class CheckIndicesOp final : public Op {
+ public:
+  explicit CheckIndicesOp(const CheckIndices& settings) : settings_(settings) {}
+
+  bool keeps_layout() const override { return true; }
+  bool modifies(int input) const override { return input > 0; }
+
+  void lower(Lowering& node) const override {
+    CheckIndices kernel = settings_;
+    kernel.labels = node.input(0).floats();
+    kernel.raised = node.input(1).floats();
+    kernel.fault = node.input(2).floats();
+    kernel.indices = node.output().floats();
+    node.launch(kernel, {1, node.output().shape().count()});
+  }
+
+ private:
+  CheckIndices settings_;
+};
+
+}  // namespace
+
+Value check_indices(Value labels, Index limit, std::optional<int> ignored, int site,
+                    const FaultRecord& record) {
+  const CheckIndices settings{.site = static_cast<float>(site),
+                              .limit = static_cast<float>(limit),
+                              .ignored = ignored ? static_cast<float>(*ignored) : NAN};
+  return labels.graph().add(std::make_shared<CheckIndicesOp>(settings),
+                            {labels, record.raised, record.detail}, labels.shape());
+}
+
+}  // namespace lockstep

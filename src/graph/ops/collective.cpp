@@ -1,0 +1,53 @@
+#include "graph/ops/collective.h"
+
+#include "graph/lowering.h"
+
+namespace lockstep {
+namespace {
+
+void launch_all_reduce(Lowering& node, const Array& destination, Channel channel) {
+  node.call(node.target().collectives->plan({node.input(0).address, destination.address,
+                                             destination.shape().count(), destination.info.type,
+                                             channel}));
+}
+
+class AllReduceOp final : public Op {
+ public:
+  Values gradient(const Backward& node) const override { return {all_reduce(node.gradients[0])}; }
+
+  // Fixed, because the layout that a rank would choose can depend on its shapes.
+  std::optional<Layout> layout() const override { return Layout::Plain; }
+
+  void lower(Lowering& node) const override {
+    launch_all_reduce(node, node.output(), Channel::Inline);
+  }
+};
+
+class BucketOp final : public Op {
+ public:
+  bool modifies(int /*input*/) const override { return true; }
+
+  void lower(Lowering& node) const override {
+    launch_all_reduce(node, node.input(0), Channel::Background);
+  }
+};
+
+}  // namespace
+
+Value all_reduce(Value x) {
+  Graph& graph = x.graph();
+  if (graph.ranks() == 1) return x;
+  const ValueInfo result{.shape = x.shape(), .type = info(x).type};
+  const Value total = graph.add(std::make_shared<AllReduceOp>(), {x}, std::vector{result})[0];
+  info(total).per_rank = false;
+  return total;
+}
+
+Node background_all_reduce(Value bucket) {
+  return {.op = std::make_shared<BucketOp>(),
+          .inputs = {bucket.id()},
+          .cadence = Cadence::LastPass,
+          .lane = Lane::Background};
+}
+
+}  // namespace lockstep

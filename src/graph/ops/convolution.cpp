@@ -1,0 +1,100 @@
+// Convolution ties three arrays together, and each pass computes one of them from the other two.
+// So the gradients of any pass are the two other passes.
+#include <fmt/ranges.h>
+
+#include "graph/ops/strided.h"
+#include "graph/ops/window.h"
+
+namespace lockstep {
+namespace {
+
+// The place of each array in the triple.
+enum Role { kInput, kWeights, kOutput, kRoles };
+
+template <class T>
+using Triple = std::array<T, kRoles>;
+
+Value convolve(Role computed, const Triple<Value>& arrays, const Shape& shape,
+               const Window& window);
+
+class ConvolutionOp final : public ChannelsLastOp {
+ public:
+  ConvolutionOp(Role computed, Window window) : computed_(computed), window_(std::move(window)) {}
+
+  Values gradient(const Backward& node) const override {
+    const Triple<Value> arrays = triple(node.inputs[0], node.inputs[1], node.gradients[0]);
+    Values gradients;
+    for (const Role role : {kInput, kWeights, kOutput}) {
+      if (role != computed_)
+        gradients.push_back(convolve(role, arrays, arrays[role].shape(), window_));
+    }
+    return gradients;
+  }
+
+  void lower(Lowering& node) const override {
+    const auto [input, weights, output] = triple(node.input(0), node.input(1), node.output());
+    if (input.shape().count() == 0 || output.shape().count() == 0) {
+      return launch_clear(node, node.output());
+    }
+    constexpr Triple<ConvolutionPass> kPasses{
+        ConvolutionPass::DataGradient, ConvolutionPass::WeightGradient, ConvolutionPass::Forward};
+    const Window window = at_least_2d(window_);
+    const ConvolutionProblem problem{.pass = kPasses[computed_],
+                                     .input = at_least_2d(input.shape()),
+                                     .weights = at_least_2d(weights.shape()),
+                                     .output = at_least_2d(output.shape()),
+                                     .stride = window.stride,
+                                     .pad = window.pad,
+                                     .dilation = window.dilation,
+                                     .precision = node.target().precision};
+    node.call(
+        node.target().device.plan(problem, {input.floats(), weights.floats(), output.floats()}));
+  }
+
+ private:
+  template <class T>
+  Triple<T> triple(T first, T second, T result) const {
+    if (computed_ == kInput) return {result, first, second};
+    if (computed_ == kWeights) return {first, result, second};
+    return {first, second, result};
+  }
+
+  Role computed_;
+  Window window_;
+};
+
+Value convolve(Role computed, const Triple<Value>& arrays, const Shape& shape,
+               const Window& window) {
+  Values operands(arrays.begin(), arrays.end());
+  operands.erase(operands.begin() + computed);
+  return operands[0].graph().add(std::make_shared<ConvolutionOp>(computed, window), operands,
+                                 shape);
+}
+
+}  // namespace
+
+Value convolution(Value x, Value weights, const Window& given) {
+  const Shape& input = x.shape();
+  const Shape& filter = weights.shape();
+  Window window = given;
+  if (window.dilation.empty()) window.dilation.assign(window.size.size(), 1);
+  check_window(input, window);
+  if (filter.rank() != input.rank() || filter.slice(2, filter.rank()).extents() != window.size ||
+      filter.count() == 0 || input[1] == 0 || input[1] % filter[1] != 0 ||
+      filter[0] % (input[1] / filter[1]) != 0) {
+    fail("weights of {} do not fit a bottom of {}.", filter, input);
+  }
+  std::vector<Index> output{input[0], filter[0]};
+  for (int i = 0; i < std::ssize(window.size); ++i) {
+    const Index reach = window.dilation[i] * (window.size[i] - 1) + 1;
+    const Index room = input[2 + i] + 2 * window.pad[i] - reach;
+    if (room < 0) {
+      fail("the kernel of {} reaches past the bottom of {}. Add padding, or use larger images.",
+           fmt::join(window.size, "x"), input);
+    }
+    output.push_back(room / window.stride[i] + 1);
+  }
+  return convolve(kOutput, {x, weights, {}}, Shape(std::move(output)), window);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,113 @@
+// Maxima and averages over windows.
+#include <fmt/ranges.h>
+
+#include "graph/ops/strided.h"
+#include "graph/ops/window.h"
+
+namespace lockstep {
+namespace {
+
+// Calls `use` with the geometry for two or three spatial axes.
+void with_geometry(const Shape& x, const Shape& y, const Window& given, const auto& use) {
+  const Shape input = at_least_2d(x);
+  const Shape output = at_least_2d(y);
+  const Window window = at_least_2d(given);
+  const auto build = [&]<int Axes>(PoolingGeometry<Axes> geometry) {
+    geometry.channels = input[1];
+    for (int i = 0; i < Axes; ++i) {
+      geometry.axes[i] = {Divisor(input[2 + i]), Divisor(output[2 + i]), Divisor(window.stride[i]),
+                          window.size[i], window.pad[i]};
+    }
+    use(geometry);
+  };
+  input.rank() == 4 ? build(PoolingGeometry<2>()) : build(PoolingGeometry<3>());
+}
+
+Domain positions_by_channels(const Shape& shape) { return {shape[0] * shape.count(2), shape[1]}; }
+
+// Its inputs are the gradient of the result and, for maxima, their positions.
+class PoolGradientOp final : public ChannelsLastOp {
+ public:
+  explicit PoolGradientOp(Window window) : window_(std::move(window)) {}
+
+  void lower(Lowering& node) const override {
+    const Array dx = node.output();
+    const Array dy = node.input(0);
+    const float* winners = node.input_count() > 1 ? node.input(1).floats() : nullptr;
+    with_geometry(dx.shape(), dy.shape(), window_, [&]<int Axes>(PoolingGeometry<Axes> geometry) {
+      node.launch(PoolGradient<Axes>{{}, geometry, dy.floats(), winners, dx.floats()},
+                  positions_by_channels(dx.shape()));
+    });
+  }
+
+ private:
+  Window window_;
+};
+
+// It takes maxima if it has a second output for their positions.
+class PoolOp final : public ChannelsLastOp {
+ public:
+  explicit PoolOp(Window window) : window_(std::move(window)) {}
+
+  Values gradient(const Backward& node) const override {
+    if (!node.gradients[0]) return {};
+    Values inputs = node.outputs;
+    inputs[0] = node.gradients[0];
+    const Value x = node.inputs[0];
+    return {x.graph().add(std::make_shared<PoolGradientOp>(window_), inputs, x.shape())};
+  }
+
+  void lower(Lowering& node) const override {
+    const Array x = node.input(0);
+    const Array y = node.output();
+    float* winners = node.output_count() > 1 ? node.output(1).floats() : nullptr;
+    with_geometry(x.shape(), y.shape(), window_, [&]<int Axes>(PoolingGeometry<Axes> geometry) {
+      node.launch(Pool<Axes>{{}, geometry, x.floats(), y.floats(), winners},
+                  positions_by_channels(y.shape()));
+    });
+  }
+
+ private:
+  Window window_;
+};
+
+Values pool(Value x, const Window& window, Rounding rounding, int outputs) {
+  const Shape& input = x.shape();
+  check_window(input, window);
+  const bool padded = std::ranges::max(window.pad) > 0;
+  std::vector<Index> extents{input[0], input[1]};
+  for (int i = 0; i < std::ssize(window.size); ++i) {
+    const Index stride = window.stride[i];
+    const Index pad = window.pad[i];
+    if (pad >= window.size[i]) fail("the pad must be smaller than the kernel.");
+    const Index room = input[2 + i] + 2 * pad - window.size[i];
+    const Index rounded = rounding == Rounding::Up ? room + stride - 1 : room;
+    if (rounded < 0 || input[2 + i] == 0) {
+      fail("the kernel of {} reaches past the bottom of {}. Use global_pooling, or larger images.",
+           fmt::join(window.size, "x"), input);
+    }
+    const Index last = rounded / stride;
+    const bool starts_in_padding = padded && last * stride >= input[2 + i] + pad;
+    extents.push_back(starts_in_padding ? last : last + 1);
+  }
+  return x.graph().add(std::make_shared<PoolOp>(window), {x},
+                       std::vector(outputs, ValueInfo{.shape = Shape(extents)}));
+}
+
+}  // namespace
+
+Maxima max_pool(Value x, const Window& window, Rounding rounding) {
+  const Values results = pool(x, window, rounding, 2);
+  constexpr Index kExactInFloat = 1 << 24;
+  if (x.shape().count(2) > kExactInFloat) {
+    fail("max pooling takes maps of at most {} positions, but the bottom is {}.", kExactInFloat,
+         x.shape());
+  }
+  return {results[0], results[1]};
+}
+
+Value average_pool(Value x, const Window& window, Rounding rounding) {
+  return pool(x, window, rounding, 1)[0];
+}
+
+}  // namespace lockstep

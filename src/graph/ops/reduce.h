@@ -1,0 +1,11 @@
+// A reduction that only the solver needs. The others are in the public header.
+#pragma once
+
+#include "lockstep/ops.h"
+
+namespace lockstep {
+
+// Of all elements, without storing the squares. Has no gradient.
+Value sum_of_squares(Value x);
+
+}  // namespace lockstep

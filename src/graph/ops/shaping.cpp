@@ -1,0 +1,123 @@
+// Ops that move elements, or only rename them.
+#include <numeric>
+
+#include "graph/ops/strided.h"
+
+namespace lockstep {
+namespace {
+
+class ViewOp : public Op {
+ public:
+  void lower(Lowering& /*node*/) const final {}
+  bool is_view() const final { return true; }
+};
+
+class ReshapeOp final : public ViewOp {
+ public:
+  Values gradient(const Backward& node) const override {
+    return {reshape(node.gradients[0], node.inputs[0].shape())};
+  }
+  std::optional<Layout> layout() const override { return Layout::Plain; }
+};
+
+class StopGradientOp final : public ViewOp {
+ public:
+  bool keeps_layout() const override { return true; }
+};
+
+class ConcatOp final : public Op {
+ public:
+  explicit ConcatOp(int axis) : axis_(axis) {}
+
+  Values gradient(const Backward& node) const override {
+    std::vector<Index> sizes;
+    for (const Value part : node.inputs) sizes.push_back(part.shape()[axis_]);
+    return split(node.gradients[0], axis_, sizes);
+  }
+
+  void lower(Lowering& node) const override {
+    const View whole(node.output());
+    Index first = 0;
+    for (int i = 0; i < node.input_count(); ++i) {
+      const Array part = node.input(i);
+      launch_elementwise(node, Function::Copy, part.shape(), {View(part)},
+                         whole.from(axis_, first));
+      first += part.shape()[axis_];
+    }
+  }
+
+ private:
+  int axis_;
+};
+
+class SplitOp final : public Op {
+ public:
+  explicit SplitOp(int axis) : axis_(axis) {}
+
+  Values gradient(const Backward& node) const override {
+    Values parts = node.gradients;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (!parts[i]) parts[i] = node.inputs[0].graph().filled(node.outputs[i].shape(), 0);
+    }
+    return {concat(parts, axis_)};
+  }
+
+  void lower(Lowering& node) const override {
+    const View whole(node.input(0));
+    Index first = 0;
+    for (int i = 0; i < node.output_count(); ++i) {
+      const Array part = node.output(i);
+      launch_elementwise(node, Function::Copy, part.shape(), {whole.from(axis_, first)},
+                         View(part));
+      first += part.shape()[axis_];
+    }
+  }
+
+ private:
+  int axis_;
+};
+
+}  // namespace
+
+Value reshape(Value x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (x.shape().count() != shape.count()) {
+    fail("{} cannot be reshaped to {}: it has {} elements, not {}.", x.shape(), shape,
+         x.shape().count(), shape.count());
+  }
+  return x.graph().add(std::make_shared<ReshapeOp>(), {x}, shape);
+}
+
+Value stop_gradient(Value x) {
+  return x.graph().add(std::make_shared<StopGradientOp>(), {x}, x.shape());
+}
+
+Value concat(const Values& parts, int axis) {
+  if (parts.empty()) fail("there is nothing to concatenate.");
+  const Shape& first = parts[0].shape();
+  axis = first.axis(axis);
+  Index total = 0;
+  for (const Value part : parts) {
+    const Shape& shape = part.shape();
+    if (shape.rank() != first.rank() || shape.with(axis, first[axis]) != first) {
+      fail("{} and {} cannot be joined along axis {}. All their other axes must be equal.", first,
+           shape, axis);
+    }
+    total += shape[axis];
+  }
+  if (parts.size() == 1) return parts[0];
+  return parts[0].graph().add(std::make_shared<ConcatOp>(axis), parts, first.with(axis, total));
+}
+
+Values split(Value x, int axis, const std::vector<Index>& sizes) {
+  axis = x.shape().axis(axis);
+  std::vector<ValueInfo> parts;
+  for (const Index size : sizes) parts.push_back({.shape = x.shape().with(axis, size)});
+  if (const Index total = std::reduce(sizes.begin(), sizes.end()); total != x.shape()[axis]) {
+    fail("parts of {} in all do not make up axis {} of {}.", total, axis, x.shape());
+  }
+  if (parts.size() == 1) return {x};
+  return x.graph().add(std::make_shared<SplitOp>(axis), {x}, std::move(parts));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+// Writing a value to memory that outlives the pass.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace lockstep {
+
+enum class StoreMode { Assign, Accumulate };
+
+// The destination is lasting or external, and the source broadcasts to its shape.
+void store(Value source, Value destination, StoreMode mode = StoreMode::Assign);
+
+// A lasting copy, in Caffe's order.
+Value keep(Value x);
+
+// Where it can, the memory plan has the source computed in the destination, and nothing is copied.
+class StoreOp final : public Op {
+ public:
+  enum Input { kSource, kDestination };
+
+  explicit StoreOp(StoreMode mode) : mode_(mode) {}
+
+  StoreMode mode() const { return mode_; }
+
+  bool modifies(int input) const override { return input == kDestination; }
+  void lower(Lowering& node) const override;
+
+ private:
+  StoreMode mode_;
+};
+
+}  // namespace lockstep

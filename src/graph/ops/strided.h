@@ -1,0 +1,70 @@
+// Lowers work on arrays of any layout to the rows and columns of a kernel.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "core/error.h"
+#include "graph/lowering.h"
+
+namespace lockstep {
+
+// One axis of a loop nest over several arrays.
+template <int Arrays>
+struct Loop {
+  Index extent;
+  std::array<Index, Arrays> strides;
+};
+
+// Drops the loops of extent 1, and joins neighbours that walk all arrays as one. Innermost first.
+template <int Arrays>
+std::vector<Loop<Arrays>> coalesce(const std::vector<Loop<Arrays>>& loops) {
+  std::vector<Loop<Arrays>> result;
+  for (const Loop<Arrays>& loop : loops) {
+    if (loop.extent == 1) continue;
+    const auto continues = [&](Index inner, Index outer) {
+      return outer == inner * result.back().extent;
+    };
+    if (!result.empty() && std::ranges::equal(result.back().strides, loop.strides, continues)) {
+      result.back().extent *= loop.extent;
+    } else {
+      result.push_back(loop);
+    }
+  }
+  return result;
+}
+
+// Makes loops the next outer digits of a row number, and returns how many rows they count.
+template <int Arrays>
+Index add_row_axes(StridedRows<Arrays>& rows, std::span<const Loop<Arrays>> loops) {
+  Index count = 1;
+  for (const Loop<Arrays>& loop : loops) {
+    if (rows.axes == rows.kMaxAxes) {
+      fail("the blobs are tangled in more than {} separate axes. Merge some with a Reshape.",
+           rows.kMaxAxes + 1);
+    }
+    rows.extents[rows.axes] = Divisor(loop.extent);
+    rows.strides[rows.axes++] = loop.strides;
+    count *= loop.extent;
+  }
+  return count;
+}
+
+// Elements of an array, with a stride for each axis of the shape that is being computed.
+struct View {
+  // All of an array, broadcast to a shape of this rank.
+  View(const Array& array, int rank);
+  explicit View(const Array& array) : View(array, array.shape().rank()) {}
+
+  View from(int axis, Index first) const;
+
+  float* start;
+  std::vector<Index> strides;
+};
+
+void launch_elementwise(Lowering& node, Function function, const Shape& shape,
+                        const std::vector<View>& operands, const View& result);
+
+void launch_clear(Lowering& node, const Array& array);
+
+}  // namespace lockstep

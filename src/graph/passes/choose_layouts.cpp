@@ -1,0 +1,58 @@
+#include <unordered_map>
+
+#include "graph/ops/elementwise.h"
+#include "graph/passes/passes.h"
+
+namespace lockstep {
+namespace {
+
+// For an op that takes any: that of the value whose gradient this is, else of a computed operand.
+Layout preferred_layout(const Graph& graph, const Node& node, const ValueInfo& output) {
+  if (output.gradient_of >= 0) return graph[output.gradient_of].layout;
+  for (const ValueId id : node.inputs) {
+    const ValueInfo& input = graph[id];
+    if (input.shape.rank() == output.shape.rank() && !layouts_coincide(input.shape)) {
+      return input.layout;
+    }
+  }
+  return node.inputs.empty() ? Layout::Plain : graph[node.inputs[0]].layout;
+}
+
+}  // namespace
+
+void choose_layouts(Graph& graph, bool propagate) {
+  // There are two layouts, so a value has at most one copy.
+  std::unordered_map<ValueId, ValueId> copies;
+  const auto in_layout = [&](ValueId id, Layout layout, const Node& reader) {
+    if (graph[id].lies_as(layout)) return id;
+    const auto [copy, is_new] = copies.try_emplace(id);
+    if (is_new) {
+      graph.current_layer = reader.layer;
+      const auto op = std::make_shared<ElementwiseOp>(Function::Copy);
+      copy->second = graph.add(op, {graph.value(id)}, graph[id].shape).id();
+      graph[copy->second].layout = layout;
+    }
+    return copy->second;
+  };
+
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const std::optional<Layout> needed = node.op->layout();
+    if (needed) {
+      for (ValueId& input : node.inputs) input = in_layout(input, *needed, node);
+    }
+    for (const ValueId id : node.outputs) {
+      ValueInfo& output = graph[id];
+      if (needed) {
+        output.layout = *needed;
+      } else if (node.op->keeps_layout()) {
+        output.layout = graph[node.inputs[0]].layout;
+      } else if (propagate) {
+        output.layout = preferred_layout(graph, node, output);
+      }
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+  graph.current_layer = -1;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,186 @@
+#include "graph/passes/plan_memory.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "core/portable.h"
+#include "device/device.h"
+#include "graph/ops/store.h"
+
+namespace lockstep {
+namespace {
+
+// Best fit among the gaps, and otherwise at the top.
+class Allocator {
+ public:
+  explicit Allocator(Index start) : top_(start), peak_(start) {}
+
+  Index peak() const { return peak_; }
+
+  Index allocate(Index bytes) {
+    const auto best = by_size_.lower_bound({bytes, 0});
+    if (best == by_size_.end()) {
+      peak_ = std::max(peak_, top_ += bytes);
+      return top_ - bytes;
+    }
+    const auto [size, offset] = *best;
+    remove(by_offset_.find(offset));
+    if (size > bytes) insert(offset + bytes, size - bytes);
+    return offset;
+  }
+
+  void release(Index offset, Index bytes) {
+    if (const auto after = by_offset_.find(offset + bytes); after != by_offset_.end()) {
+      bytes += remove(after);
+    }
+    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
+      if (--before; before->first + before->second == offset) {
+        offset = before->first;
+        bytes += remove(before);
+      }
+    }
+    if (offset + bytes == top_) {
+      top_ = offset;
+    } else {
+      insert(offset, bytes);
+    }
+  }
+
+ private:
+  void insert(Index offset, Index bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  Index remove(std::map<Index, Index>::iterator gap) {
+    const Index bytes = gap->second;
+    by_size_.erase({bytes, gap->first});
+    by_offset_.erase(gap);
+    return bytes;
+  }
+
+  std::map<Index, Index> by_offset_;
+  std::set<std::pair<Index, Index>> by_size_;
+  Index top_;
+  Index peak_;
+};
+
+class Planner {
+ public:
+  explicit Planner(const Graph& graph)
+      : graph_(graph),
+        homes_(graph.value_count()),
+        last_use_(graph.value_count(), -1),
+        uses_(graph.value_count()) {
+    std::iota(homes_.begin(), homes_.end(), 0);
+    for (int i = 0; i < std::ssize(graph.nodes); ++i) {
+      const Node& node = graph.nodes[i];
+      if (node.op->is_view()) homes_[node.outputs[0]] = home(node.inputs[0]);
+      for (const ValueId id : node.inputs) ++uses_[home(id)];
+      for (const ValueId id : node.inputs) last_use_[home(id)] = i;
+      for (const ValueId id : node.outputs) last_use_[home(id)] = i;
+    }
+  }
+
+  // Has a value that is stored and then never read again computed in its destination.
+  void elide_stores() {
+    for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
+      const Node& node = graph_.nodes[i];
+      const auto* store = node.as<StoreOp>();
+      if (store == nullptr || store->mode() != StoreMode::Assign) continue;
+      const ValueId source = node.inputs[StoreOp::kSource];
+      const ValueId destination = node.inputs[StoreOp::kDestination];
+      if (dies_at(source, i) && alike(source, destination) && uses_[destination] == 1) {
+        homes_[home(source)] = destination;
+      }
+    }
+  }
+
+  // Lets a result take the memory of an operand that dies with it.
+  void work_in_place() {
+    for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
+      const Node& node = graph_.nodes[i];
+      if (node.outputs.empty() || home(node.outputs[0]) != node.outputs[0]) continue;
+      const ValueId output = node.outputs[0];
+      for (int k = 0; k < std::ssize(node.inputs); ++k) {
+        const ValueId input = node.inputs[k];
+        const auto is_alias = [&](ValueId other) {
+          return other != input && home(other) == home(input);
+        };
+        if (node.op->may_overwrite(k) && dies_at(input, i) && alike(input, output) &&
+            std::ranges::none_of(node.inputs, is_alias)) {
+          last_use_[home(input)] = last_use_[output];
+          homes_[output] = home(input);
+          break;
+        }
+      }
+    }
+  }
+
+  MemoryPlan place(bool reuse) {
+    MemoryPlan plan{.offsets = std::vector<Index>(homes_.size())};
+    std::vector<std::vector<ValueId>> dying(graph_.nodes.size());
+    for (ValueId id = 0; id < graph_.value_count(); ++id) {
+      plan.homes.push_back(home(id));
+      const bool is_unused_constant = last_use_[id] < 0 && !graph_[id].contents.empty();
+      if (graph_[id].storage == Storage::Lasting && !is_unused_constant) {
+        plan.offsets[id] = std::exchange(plan.lasting_bytes, plan.lasting_bytes + footprint(id));
+      } else if (is_unused_constant) {
+        plan.offsets[id] = -1;
+      } else if (owns_transient(id) && last_use_[id] >= 0 && reuse) {
+        dying[last_use_[id]].push_back(id);
+      }
+    }
+    Allocator arena(plan.lasting_bytes);
+    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
+      for (const ValueId id : graph_.nodes[i].outputs) {
+        if (owns_transient(id)) plan.offsets[id] = arena.allocate(footprint(id));
+      }
+      for (const ValueId id : dying[i]) arena.release(plan.offsets[id], footprint(id));
+    }
+    plan.bytes = arena.peak();
+    return plan;
+  }
+
+ private:
+  ValueId home(ValueId id) const {
+    while (homes_[id] != id) id = homes_[id];
+    return id;
+  }
+
+  bool owns_transient(ValueId id) const {
+    return homes_[id] == id && graph_[id].storage == Storage::Transient;
+  }
+
+  bool dies_at(ValueId id, int node) const {
+    return owns_transient(home(id)) && last_use_[home(id)] == node;
+  }
+
+  bool alike(ValueId a, ValueId b) const {
+    return graph_[a].shape == graph_[b].shape && graph_[a].lies_as(graph_[b].layout);
+  }
+
+  Index footprint(ValueId id) const {
+    return round_up(std::max<Index>(graph_[id].bytes(), 1), kAlignment);
+  }
+
+  const Graph& graph_;
+  std::vector<ValueId> homes_;
+  std::vector<int> last_use_;  // By home, as are the uses.
+  std::vector<int> uses_;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(const Graph& graph, bool reuse) {
+  Planner planner(graph);
+  if (reuse) {
+    planner.elide_stores();
+    planner.work_in_place();
+  }
+  return planner.place(reuse);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+// Gives every value a place, so that those whose lives do not overlap share memory.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace lockstep {
+
+struct MemoryPlan {
+  std::vector<ValueId> homes;  // The value whose memory each value is: often itself.
+  std::vector<Index> offsets;  // In the arena, by home. -1 for a constant that nothing reads.
+  Index lasting_bytes = 0;     // Lasting values come first.
+  Index bytes = 0;
+};
+
+// Without `reuse`, only views share memory.
+MemoryPlan plan_memory(const Graph& graph, bool reuse);
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+// The list of all kernels, which every back end compiles.
+#pragma once
+
+#include <variant>
+
+#include "kernels/batch_norm.h"
+#include "kernels/check_indices.h"
+#include "kernels/elementwise.h"
+#include "kernels/pooling.h"
+#include "kernels/random_fill.h"
+#include "kernels/reduce.h"
+#include "kernels/update.h"
+
+namespace lockstep {
+
+// clang-format off
+using Kernel = std::variant<
+    Elementwise,
+    Reduce<Skeleton::ReduceRows, Sum>, Reduce<Skeleton::ReduceRows, Largest>,
+    Reduce<Skeleton::ReduceColumns, Sum>, Reduce<Skeleton::ReduceColumns, Largest>,
+    ChannelMoments, BatchStatistics, Normalize, NormalizeSums, NormalizeGradient,
+    Pool<2>, Pool<3>, PoolGradient<2>, PoolGradient<3>,
+    RandomFill,
+    CheckIndices,
+    UpdateWeights>;
+// clang-format on
+
+struct KernelCall {
+  Kernel kernel;
+  Domain domain;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,110 @@
+// The contract between a kernel and the back ends' launch skeletons.
+//
+// A kernel is a struct of plain arguments. `kernel(row)` does what a row needs once, and returns a
+// function of Lanes<N>, which the skeleton calls for that row's columns, in any order and from any
+// thread. A function that takes Lanes<1> alone is called a column at a time.
+//
+// A map's function returns nothing. A reduction's returns an array of kTerms packs, which the
+// skeleton combines and passes to `kernel.finish(group, column, totals)`.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <type_traits>
+
+#include "kernels/pack.h"
+
+namespace lockstep {
+
+enum class Skeleton {
+  Map,
+  ReduceRows,     // One total for each column of a group.
+  ReduceColumns,  // One total for all of a group's rows and columns.
+};
+
+// The rows of all groups are numbered in one sequence.
+struct Domain {
+  Index rows = 1;  // In each group.
+  Index columns = 1;
+  Index groups = 1;
+};
+
+struct Sum {
+  static constexpr float kIdentity = 0;
+  template <class T>
+  LOCKSTEP_HOST_DEVICE static T combine(const T& a, const T& b) {
+    return a + b;
+  }
+};
+
+struct Largest {
+  static constexpr float kIdentity = -INFINITY;
+  LOCKSTEP_HOST_DEVICE static double combine(double a, double b) { return b > a ? b : a; }
+  template <int N>
+  LOCKSTEP_HOST_DEVICE static Pack<N> combine(const Pack<N>& a, const Pack<N>& b) {
+    return if_greater(b, a, b, a);
+  }
+};
+
+struct MapKernel {
+  static constexpr Skeleton kSkeleton = Skeleton::Map;
+};
+
+template <Skeleton Over, int Terms = 1, class Combination = Sum>
+struct ReductionKernel : Combination {
+  static constexpr Skeleton kSkeleton = Over;
+  static constexpr int kTerms = Terms;
+  using Totals = std::array<double, Terms>;
+};
+
+// Skeletons combine at most this many terms in a float before they go on in a double.
+inline constexpr Index kFloatRun = 32;
+
+// A reduction's running result for N columns.
+template <class Kernel, int N>
+struct Accumulator {
+  LOCKSTEP_HOST_DEVICE Accumulator() {
+    for (int term = 0; term < Kernel::kTerms; ++term) packs[term] = Kernel::kIdentity;
+  }
+
+  LOCKSTEP_HOST_DEVICE void add(const std::array<Pack<N>, Kernel::kTerms>& terms) {
+    for (int term = 0; term < Kernel::kTerms; ++term) {
+      packs[term] = Kernel::combine(packs[term], terms[term]);
+    }
+  }
+
+  // Adds lane i to totals[i * step].
+  LOCKSTEP_HOST_DEVICE void flush(typename Kernel::Totals* totals, int step) const {
+    for (int lane = 0; lane < N; ++lane) {
+      for (int term = 0; term < Kernel::kTerms; ++term) {
+        double& total = totals[lane * step][term];
+        total = Kernel::combine(total, static_cast<double>(packs[term][lane]));
+      }
+    }
+  }
+
+  std::array<Pack<N>, Kernel::kTerms> packs;
+};
+
+template <class Kernel>
+LOCKSTEP_HOST_DEVICE typename Kernel::Totals empty_totals() {
+  typename Kernel::Totals totals;
+  for (int term = 0; term < Kernel::kTerms; ++term) totals[term] = Kernel::kIdentity;
+  return totals;
+}
+
+template <class Kernel>
+LOCKSTEP_HOST_DEVICE void merge(typename Kernel::Totals& totals,
+                                const typename Kernel::Totals& more) {
+  for (int term = 0; term < Kernel::kTerms; ++term) {
+    totals[term] = Kernel::combine(totals[term], more[term]);
+  }
+}
+
+// The base of a map whose function takes Lanes<1> alone.
+struct ScalarMapKernel : MapKernel {};
+
+template <class Kernel>
+inline constexpr bool kTakesPacks = !std::is_base_of_v<ScalarMapKernel, Kernel>;
+
+}  // namespace lockstep

@@ -1,0 +1,79 @@
+// BVLC Caffe's BatchNorm, and the MPI fork's BN and SyncBN.
+#include "graph/ops/batch_norm.h"
+#include "layers/axes.h"
+#include "layers/filler.h"
+#include "layers/layer.h"
+
+namespace lockstep {
+namespace {
+
+Value with_channels(Value x) { return x.shape().rank() == 1 ? reshape(x, {x.shape()[0], 1}) : x; }
+
+Value statistic(Layer& layer, const Shape& shape, float start = 0) {
+  return layer.parameter(
+      {.shape = shape, .filler = constant_filler(start), .role = ParameterRole::Statistic});
+}
+
+void check_averaging(const char* name, float decay, float epsilon) {
+  if (!(decay >= 0 && decay <= 1)) fail("{} is {}, but must be from 0 to 1.", name, decay);
+  if (!(epsilon >= 0)) fail("eps must not be negative.");
+}
+
+// Its blobs are sums of means and of variances, and the weight of those sums.
+Values batch_norm_layer(Layer& layer) {
+  const proto::BatchNormParameter& config = layer.config().batch_norm_param();
+  check_averaging("moving_average_fraction", config.moving_average_fraction(), config.eps());
+  const Value x = with_channels(layer.bottom(0));
+  const Shape channels{x.shape()[1]};
+  const RunningStatistics running{.mean = statistic(layer, channels),
+                                  .variance = statistic(layer, channels),
+                                  .weight = statistic(layer, {1}),
+                                  .decay = config.moving_average_fraction(),
+                                  .gain = 1,
+                                  .unbiased = true};
+  Value y;
+  if (config.has_use_global_stats() ? config.use_global_stats() : !layer.training()) {
+    const Value factor = where(equal(running.weight, 0), 0, 1 / running.weight);
+    y = fixed_norm(x, running.mean * factor, running.variance * factor, config.eps());
+  } else {
+    y = batch_norm(x, {config.eps(), false, layer.synchronizes_batch_norm()}, running);
+  }
+  return {reshape(y, layer.bottom(0).shape())};
+}
+
+// Its blobs are slope, bias, running mean and running variance.
+Values fork_batch_norm(Layer& layer, bool is_sync_bn) {
+  const proto::BNParameter& config = layer.config().bn_param();
+  check_averaging("momentum", config.momentum(), config.eps());
+  const Value x = layer.bottom(0);
+  const Index channels = x.shape()[1];
+  const bool frozen = config.frozen() && !is_sync_bn;
+  const auto affine = [&](const proto::FillerParameter& filler) {
+    const ParameterRole role = frozen ? ParameterRole::Frozen : ParameterRole::Learned;
+    const Value blob = layer.parameter({.shape = {1, channels}, .filler = filler, .role = role});
+    return along(1, x, reshape(blob, {channels}));
+  };
+  const Value slope = affine(config.slope_filler());
+  const Value bias = affine(config.bias_filler());
+  const RunningStatistics running{
+      .mean = statistic(layer, {1, channels}),
+      .variance = statistic(layer, {1, channels}, frozen ? 1 : 0),
+      .decay = config.momentum(),
+      .gain = 1 - config.momentum(),
+      .unbiased = is_sync_bn || config.engine() == proto::BNParameter::CUDNN};
+  const BatchNormSettings settings{config.eps(), is_sync_bn,
+                                   is_sync_bn || layer.synchronizes_batch_norm()};
+  const Value standard = layer.training() && !frozen
+                             ? batch_norm(x, settings, running)
+                             : fixed_norm(x, running.mean, running.variance, config.eps());
+  return {standard * slope + bias};
+}
+
+const Registration kBatchNormLayers{
+    {"BatchNorm", batch_norm_layer},
+    {"BN", [](Layer& layer) { return fork_batch_norm(layer, false); }},
+    {"SyncBN", [](Layer& layer) { return fork_batch_norm(layer, true); }},
+};
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#include "layers/classes.h"
+
+#include <numeric>
+
+#include "layers/axes.h"
+
+namespace lockstep {
+
+Value log_softmax(Value x, int axis) {
+  const Value shifted = x - largest(x, {axis});
+  return shifted - log(sum(exp(shifted), {axis}));
+}
+
+Labels::Labels(Layer& layer, int class_axis, std::optional<int> ignored) {
+  const Value scores = layer.bottom(0);
+  const Value labels = layer.bottom(1);
+  axis = scores.shape().axis(class_axis);
+  const Shape one_each = scores.shape().with(axis, 1);
+  if (labels.shape().count() != one_each.count()) {
+    fail("scores of {} need {}, but \"{}\" is {}. List the scores first and the labels second.",
+         scores.shape(), counted(one_each.count(), "label"), layer.config().bottom(1),
+         labels.shape());
+  }
+  Tensor classes(Shape{scores.shape()[axis]});
+  std::iota(classes.values.begin(), classes.values.end(), 0.0F);
+  const Value indices = reshape(layer.indices(labels, classes.shape[0], ignored), one_each);
+  one_hot = equal(indices, along(axis, scores, constant(scores, std::move(classes))));
+  valid = greater(indices, -1);
+}
+
+Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
+                      proto::LossParameter::NormalizationMode by_default) {
+  using Loss = proto::LossParameter;
+  const Loss& config = layer.config().loss_param();
+  Loss::NormalizationMode mode = by_default;
+  if (config.has_normalize()) mode = config.normalize() ? Loss::VALID : Loss::BATCH_SIZE;
+  if (config.has_normalization()) mode = config.normalization();
+  switch (mode) {
+    case Loss::VALID: return layer.mean_over_ranks(total, sum(valid));
+    case Loss::FULL: return layer.mean_over_ranks(total, valid.shape().count());
+    case Loss::BATCH_SIZE: return layer.mean_over_ranks(total, valid.shape().count(0, class_axis));
+    default: return layer.sum_over_ranks(total);
+  }
+}
+
+}  // namespace lockstep

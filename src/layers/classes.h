@@ -1,0 +1,34 @@
+// What the layers share that compare scores with labels.
+#pragma once
+
+#include <optional>
+
+#include "layers/layer.h"
+
+namespace lockstep {
+
+Value log_softmax(Value x, int axis);
+
+// The second bottom's labels, lined up with the first bottom's scores.
+struct Labels {
+  Labels(Layer& layer, int class_axis, std::optional<int> ignored);
+
+  // The scores of the labelled classes, or 0 where a label is ignored.
+  Value pick(Value scores) const { return sum(where(one_hot, scores, 0), {axis}); }
+
+  int axis;
+  Value one_hot;  // In the scores' shape.
+  Value valid;    // 1 where a label is not ignored; in that shape with one class.
+};
+
+template <class Config>
+std::optional<int> ignored_label(const Config& config) {
+  return config.has_ignore_label() ? std::optional(config.ignore_label()) : std::nullopt;
+}
+
+// Divides a loss's total as loss_param says. `valid` has an element for each label, and the axes
+// before `class_axis` are the batch.
+Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
+                      proto::LossParameter::NormalizationMode by_default);
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+// InnerProduct.
+#include "layers/layer.h"
+
+namespace lockstep {
+namespace {
+
+Values inner_product_layer(Layer& layer) {
+  const proto::InnerProductParameter& config = layer.config().inner_product_param();
+  const Shape& shape = layer.bottom(0).shape();
+  const int axis = shape.axis(config.axis());
+  const Index inputs = shape.count(axis);
+  const Index outputs = config.num_output();
+  if (outputs == 0) fail("inner_product_param needs a num_output above 0.");
+
+  const Shape stored = config.transpose() ? Shape{inputs, outputs} : Shape{outputs, inputs};
+  const Value weights = layer.parameter({stored, config.weight_filler()});
+  const Value x = reshape(layer.bottom(0), {shape.count(0, axis), inputs});
+  Value y = matmul(x, weights, {.right = !config.transpose()});
+  if (config.bias_term()) y = y + layer.parameter({{outputs}, config.bias_filler()});
+  return {reshape(y, shape.slice(0, axis).joined({outputs}))};
+}
+
+const Registration kInnerProductLayers{{"InnerProduct", inner_product_layer}};
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#include "layers/layer.h"
+
+#include <map>
+
+namespace lockstep {
+namespace {
+
+std::map<std::string, LayerType>& registry() {
+  static std::map<std::string, LayerType> types;
+  return types;
+}
+
+void add_type(const LayerType& type) {
+  if (!registry().emplace(type.name, type).second) {
+    fail("the layer type \"{}\" exists already. Choose another name.", type.name);
+  }
+}
+
+}  // namespace
+
+Value LayerContext::bottom(int index) const {
+  if (index < 0 || index >= std::ssize(bottoms())) {
+    fail("the layer needs {}, but has {}.", counted(index + 1, "bottom"), bottoms().size());
+  }
+  return bottoms()[index];
+}
+
+Registration::Registration(std::initializer_list<LayerType> types) {
+  for (const LayerType& type : types) add_type(type);
+}
+
+void register_layer(const std::string& type, LayerFunction function) {
+  add_type({type, std::move(function), {0, Arity::kMany}, {0, Arity::kMany}});
+}
+
+const LayerType* find_layer_type(const std::string& name) {
+  const auto found = registry().find(name);
+  return found != registry().end() ? &found->second : nullptr;
+}
+
+std::vector<std::string> layer_type_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, type] : registry()) names.push_back(name);
+  return names;
+}
+
+}  // namespace lockstep

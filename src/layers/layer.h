@@ -1,0 +1,90 @@
+// What the built-in layers see beyond the public LayerContext, and how they make themselves known.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+
+#include "core/error.h"
+#include "core/layout.h"
+#include "data/source.h"
+#include "lockstep/layer.h"
+#include "proto/net.pb.h"
+
+namespace lockstep {
+
+enum class ParameterRole {
+  Learned,
+  Frozen,     // Not learned, whatever its lr_mult.
+  Statistic,  // Updated by its layer.
+};
+
+struct ParameterRequest {
+  Shape shape;
+  proto::FillerParameter filler;
+  Layout layout = Layout::Plain;
+  ParameterRole role = ParameterRole::Learned;
+};
+
+struct SourceRequest {
+  Index batch_size;
+  bool shuffle;
+  Index most_skipped;                             // Caffe's rand_skip.
+  std::function<std::unique_ptr<Source>()> open;  // Called once for a net.
+};
+
+class Layer : public LayerContext, public Interface {
+ public:
+  using LayerContext::parameter;
+
+  virtual const proto::LayerParameter& config() const = 0;
+  virtual bool synchronizes_batch_norm() const = 0;
+
+  virtual Value parameter(const ParameterRequest& request) = 0;
+  virtual Value random(const Shape& shape, const Distribution& distribution) = 0;
+  // One number for the whole global batch.
+  virtual Value random_for_batch(const Distribution& distribution) = 0;
+  virtual RandomKey random_key() = 0;
+  // Data that is the same on every pass.
+  virtual Value fixed_data(const Tensor& contents) = 0;
+
+  // Labels as indices below `limit`, with -1 for ignored ones. Any other label stops the run.
+  virtual Value indices(Value labels, Index limit, std::optional<int> ignored) = 0;
+
+  // A top that the caller fills, in this shape unless the caller asks for another.
+  virtual Value input(int top, const Shape& shape) = 0;
+  // This rank's number of samples, for a layer that makes them with this batch_size.
+  virtual Index samples(Index batch_size) = 0;
+  // The tops of a source, a batch of each.
+  virtual Values read(const SourceRequest& request) = 0;
+};
+
+struct Arity {
+  static constexpr int kMany = std::numeric_limits<int>::max();
+
+  Arity(int exactly) : least(exactly), most(exactly) {}
+  Arity(int from, int to) : least(from), most(to) {}
+
+  int least;
+  int most;
+};
+
+struct LayerType {
+  std::string name;
+  std::function<Values(Layer&)> build;  // Tops past those that the file names are dropped.
+  Arity bottoms = 1;
+  Arity tops = 1;
+  bool is_loss = false;  // Its first top has a loss_weight of 1, and need not be named.
+};
+
+// One of these at namespace scope adds layer types as the library loads.
+struct Registration {
+  Registration(std::initializer_list<LayerType> types);
+};
+
+// Null if there is none.
+const LayerType* find_layer_type(const std::string& name);
+std::vector<std::string> layer_type_names();
+
+}  // namespace lockstep

@@ -1,0 +1,45 @@
+// Scale: a product with an array that covers some of the bottom's axes.
+#include "layers/axes.h"
+#include "layers/filler.h"
+#include "layers/layer.h"
+
+namespace lockstep {
+namespace {
+
+// The second bottom, or else a parameter.
+Value factor_of(Layer& layer, int axis, int axis_count, const proto::FillerParameter& filler) {
+  const Shape& shape = layer.bottom(0).shape();
+  const bool is_given = layer.bottoms().size() > 1;
+  if (is_given) axis_count = layer.bottom(1).shape().rank();
+  if (axis_count < -1 || axis_count > shape.rank() - axis) {
+    fail("the bottom of {} does not have {} axes from axis {} on.", shape, axis_count, axis);
+  }
+  const Shape covered = shape.slice(axis, axis_count < 0 ? shape.rank() : axis + axis_count);
+  if (!is_given) return layer.parameter({covered, filler});
+  if (layer.bottom(1).shape() != covered) {
+    fail("the second bottom is {}, but must be {} to match {} from axis {} on. Check the axis.",
+         layer.bottom(1).shape(), covered, shape, axis);
+  }
+  return layer.bottom(1);
+}
+
+int first_axis(const Layer& layer, int axis) {
+  const bool is_scalar = layer.bottoms().size() > 1 && layer.bottom(1).shape().rank() == 0;
+  return is_scalar ? 0 : layer.bottom(0).shape().axis(axis);
+}
+
+Values scale_layer(Layer& layer) {
+  const proto::ScaleParameter& config = layer.config().scale_param();
+  const Value x = layer.bottom(0);
+  const int axis = first_axis(layer, config.axis());
+  const Value scale = factor_of(layer, axis, config.num_axes(),
+                                config.has_filler() ? config.filler() : constant_filler(1));
+  const Value y = x * along(axis, x, scale);
+  if (!config.bias_term()) return {y};
+  return {y + along(axis, x, layer.parameter({scale.shape(), config.bias_filler()}))};
+}
+
+const Registration kScaleLayers{{"Scale", scale_layer, {1, 2}}};
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,181 @@
+#include "net/compiled_net.h"
+
+#include "graph/passes/passes.h"
+#include "net/report.h"
+
+namespace lockstep {
+namespace {
+
+// Enough buckets that most of the exchange hides behind backward, each worth its latency.
+Index default_bucket_floats(Index learned_floats) {
+  return std::clamp<Index>(learned_floats / 4, Index{1} << 14, Index{6} << 20);
+}
+
+}  // namespace
+
+Index report_size(const NetGraph& net) {
+  Index size = report::kOutputs;
+  for (const Blob& output : net.outputs) size += output.is_share ? output.value.shape().count() : 0;
+  return size;
+}
+
+CompiledNet::CompiledNet(NetParts& net, const Request& request, const UpdateBuilder& update,
+                         Executor& executor)
+    : net_(net), executor_(executor), source_(net, request) {
+  Graph& graph = source_.graph;
+  const Parameters& parameters = net.parameters;
+  for (std::size_t i = 0; i < source_.parameters.size(); ++i) {
+    if (source_.parameters[i]) info(source_.parameters[i]).address = parameters.all()[i].weights;
+  }
+  for (const std::string& name : request.kept) kept_[name] = keep(source_.blob(name));
+  const Values report_entries = add_report(request);
+
+  // Fusion must leave the blobs whose gradients are fed or read, so they are kept.
+  for (const auto* names : {&request.fed_gradients, &request.kept_gradients}) {
+    for (const std::string& name : *names) {
+      if (!kept_.contains(name)) kept_[name] = keep(source_.blob(name));
+    }
+  }
+  prune(graph);
+  if (net.settings.fuse) fuse(graph);
+  if (request.work != Work::Forward) {
+    add_backward(request, report_entries);
+  } else if (net.ranks > 1) {
+    float* const report = parameters.gradients() + parameters.learned_floats();
+    schedule_buckets(graph, {{external(report, {report_size(source_)}), report_entries}});
+  }
+  if (request.work == Work::Update) {
+    const Shape learned{parameters.learned_floats()};
+    update(external(parameters.weights(), learned), external(parameters.gradients(), learned));
+  }
+  prune(graph);
+  choose_layouts(graph, net.settings.propagate_layouts);
+  const MemoryPlan plan = plan_memory(graph, net.settings.reuse_memory);
+  activation_bytes_ = plan.bytes;
+  program_.emplace(graph, plan, executor,
+                   [&](int layer) { return net.description.layers[layer].place(); });
+}
+
+Value CompiledNet::external(float* address, Shape shape, Layout layout) {
+  return source_.graph.declare({.shape = std::move(shape),
+                                .layout = layout,
+                                .storage = Storage::External,
+                                .address = address});
+}
+
+Values CompiledNet::add_report(const Request& request) {
+  Graph& graph = source_.graph;
+  const Parameters& parameters = net_.parameters;
+  float* const start = parameters.gradients() + parameters.learned_floats();
+  info(source_.faults.raised).address = start + report::kFaults;
+  info(source_.faults.detail).address = start + report_size(source_);
+
+  const bool accumulates = net_.settings.accumulates && request.work != Work::Forward;
+  if (accumulates) {
+    const Index floats = parameters.learned_floats() + report_size(source_);
+    store(graph.scalar(0), external(parameters.gradients(), {floats}));
+    graph.nodes.back().cadence = Cadence::FirstPass;
+    std::rotate(graph.nodes.begin(), graph.nodes.end() - 1, graph.nodes.end());
+  }
+
+  Values entries{source_.faults.raised, external(start + report::kLoss, {})};
+  store(source_.loss, entries.back(), accumulates ? StoreMode::Accumulate : StoreMode::Assign);
+  float* next = start + report::kOutputs;
+  for (const Blob& output : source_.outputs) {
+    if (output.is_share) {
+      entries.push_back(external(next, output.value.shape()));
+      store(output.value, entries.back());
+      next += output.value.shape().count();
+    } else if (!kept_.contains(output.name)) {
+      kept_[output.name] = keep(output.value);
+    }
+  }
+  return entries;
+}
+
+void CompiledNet::add_backward(const Request& request, const Values& report_entries) {
+  Graph& graph = source_.graph;
+  const auto lasting_like = [&](Value x) {
+    return graph.declare({.shape = x.shape(), .storage = Storage::Lasting, .per_rank = true});
+  };
+  std::vector<Seed> seeds{{source_.loss, graph.scalar(1)}};
+  for (const std::string& name : request.fed_gradients) {
+    const Value blob = source_.blob(name);
+    seeds.push_back({blob, fed_gradients_[name] = lasting_like(blob)});
+  }
+  std::vector<GradientStore> wanted;
+  for (const std::string& name : request.kept_gradients) {
+    const Value blob = source_.inputs.contains(name) ? source_.inputs.at(name) : source_.blob(name);
+    wanted.push_back({blob, kept_gradients_[name] = lasting_like(blob)});
+  }
+
+  const Parameters& parameters = net_.parameters;
+  const Index bucket_floats =
+      net_.settings.bucket_floats.value_or(default_bucket_floats(parameters.learned_floats()));
+  std::vector<Bucket> buckets;
+  Values members;
+  Index start = 0;
+  const auto close_bucket = [&](Index end) {
+    buckets.push_back({external(parameters.gradients() + start, {end - start}), members});
+    members.clear();
+    start = end;
+  };
+  for (int i = static_cast<int>(parameters.all().size()) - 1; i >= 0; --i) {
+    const Parameter& parameter = parameters.all()[i];
+    if (!parameter.learned) continue;
+    if (parameter.offset - start >= bucket_floats) close_bucket(parameter.offset);
+    members.push_back(external(parameters.gradients() + parameter.offset, parameter.request.shape,
+                               parameter.request.layout));
+    wanted.push_back({source_.parameters[i], members.back(),
+                      net_.settings.accumulates ? StoreMode::Accumulate : StoreMode::Assign});
+  }
+  members.insert(members.end(), report_entries.begin(), report_entries.end());
+  close_bucket(parameters.learned_floats() + report_size(source_));
+
+  differentiate(graph, seeds, wanted);
+  if (net_.ranks > 1) schedule_buckets(graph, buckets);
+}
+
+void CompiledNet::write(const Named& values, const std::string& name, const Tensor& contents) {
+  const auto found = values.find(name);
+  if (found == values.end()) fail("this program does not take \"{}\".", name);
+  const Shape& shape = found->second.shape();
+  if (shape != contents.shape || shape.count() != std::ssize(contents.values)) {
+    fail("\"{}\" is {}, but was given {}.", name, shape, contents.shape);
+  }
+  executor_.upload(program_->address(found->second.id()), contents.values);
+}
+
+Tensor CompiledNet::read(const Named& values, const std::string& name) const {
+  const auto found = values.find(name);
+  if (found == values.end()) fail("this program does not keep \"{}\". Request it.", name);
+  const Value value = found->second;
+  return {value.shape(), executor_.download(program_->address(value.id()), value.shape().count())};
+}
+
+void CompiledNet::set_input(const std::string& name, const Tensor& values) {
+  write(source_.inputs, name, values);
+}
+
+void CompiledNet::set_gradient(const std::string& name, const Tensor& values) {
+  write(fed_gradients_, name, values);
+}
+
+Tensor CompiledNet::blob(const std::string& name) const { return read(kept_, name); }
+
+Tensor CompiledNet::gradient(const std::string& name) const { return read(kept_gradients_, name); }
+
+std::vector<Output> CompiledNet::outputs(std::span<const float> report) const {
+  std::vector<Output> outputs;
+  auto next = report.begin() + report::kOutputs;
+  for (const Blob& output : source_.outputs) {
+    const Shape& shape = output.value.shape();
+    const auto first = std::exchange(next, next + (output.is_share ? shape.count() : 0));
+    outputs.push_back(
+        {output.name, output.is_share ? Tensor(shape, std::vector(first, next)) : blob(output.name),
+         output.loss_weight});
+  }
+  return outputs;
+}
+
+}  // namespace lockstep

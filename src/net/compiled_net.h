@@ -1,0 +1,63 @@
+// One program of a net, and access by name to the blobs that it keeps.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "net/net_graph.h"
+#include "runtime/program.h"
+
+namespace lockstep {
+
+// Appends the weight update, given the learned part of the two arenas.
+using UpdateBuilder = std::function<void(Value weights, Value gradients)>;
+
+struct Output {
+  std::string name;
+  Tensor value;  // A loss or a metric is that of all ranks; anything else is this rank's.
+  float loss_weight;
+};
+
+// The number of floats in this net's report.
+Index report_size(const NetGraph& net);
+
+class CompiledNet {
+ public:
+  CompiledNet(NetParts& net, const Request& request, const UpdateBuilder& update,
+              Executor& executor);
+
+  const Program& program() const { return *program_; }
+  const NetGraph& source() const { return source_; }
+  Index activation_bytes() const { return activation_bytes_; }
+
+  // All of these take or give Caffe's order, and wait for the device.
+  void set_input(const std::string& name, const Tensor& values);
+  void set_gradient(const std::string& name, const Tensor& values);
+  Tensor blob(const std::string& name) const;
+  Tensor gradient(const std::string& name) const;
+  std::vector<Output> outputs(std::span<const float> report) const;
+
+ private:
+  using Named = std::map<std::string, Value>;
+
+  Value external(float* address, Shape shape, Layout layout = Layout::Plain);
+  Values add_report(const Request& request);
+  void add_backward(const Request& request, const Values& report_entries);
+  void write(const Named& values, const std::string& name, const Tensor& contents);
+  Tensor read(const Named& values, const std::string& name) const;
+
+  NetParts& net_;
+  Executor& executor_;
+  NetGraph source_;
+  Named kept_;
+  Named kept_gradients_;
+  Named fed_gradients_;
+  Index activation_bytes_ = 0;
+  std::optional<Program> program_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,162 @@
+#include "net/layer_scope.h"
+
+#include "graph/ops/collective.h"
+
+namespace lockstep {
+
+bool LayerScope::training() const {
+  const proto::Phase of_net = net_.description.options.state().phase();
+  return (config().has_phase() ? config().phase() : of_net) == proto::TRAIN;
+}
+
+const proto::LayerParameter& LayerScope::config() const {
+  return net_.description.layers[index_].config;
+}
+
+std::optional<std::string> LayerScope::setting(const std::string& name) const {
+  for (const proto::CustomParameter& entry : config().custom_param()) {
+    if (entry.name() == name) return entry.value();
+  }
+  return std::nullopt;
+}
+
+Value LayerScope::parameter(const Shape& shape, const std::string& filler) {
+  ParameterRequest request{shape};
+  parse_prototxt(filler, "filler", request.filler);
+  return parameter(request);
+}
+
+Value LayerScope::parameter(const ParameterRequest& request) {
+  const int blob = parameter_count_++;
+  const ParameterUse& use =
+      net_.parameters.use(index_, config(), blob, request, key_.with("filler").with(blob));
+  result_.parameters.resize(net_.parameters.all().size());
+  Value& value = result_.parameters[use.parameter];
+  if (!value) {
+    const ParameterRequest& stored = net_.parameters.all()[use.parameter].request;
+    value = result_.graph.declare(
+        {.shape = stored.shape, .layout = stored.layout, .storage = Storage::External});
+  }
+  if (request.role == ParameterRole::Statistic && value.shape() != use.shape) {
+    fail("its statistics are {}, but are shared as {}. Give both one shape.", use.shape,
+         value.shape());
+  }
+  return reshape(value, use.shape);
+}
+
+RandomKey LayerScope::random_key() {
+  return key_.with(training() ? "train" : "test").with(draws_++);
+}
+
+Value LayerScope::uniform(const Shape& shape) { return random(shape, Distribution::uniform(0, 1)); }
+
+Value LayerScope::random(const Shape& shape, const Distribution& distribution) {
+  const BatchPart batch = result_.batch.value_or(BatchPart{net_.rank, 1, net_.ranks});
+  return lockstep::random(result_.graph, shape, distribution, random_key(), batch);
+}
+
+Value LayerScope::random_for_batch(const Distribution& distribution) {
+  return lockstep::random(result_.graph, {}, distribution, random_key(), {});
+}
+
+Value LayerScope::as_share(Value value) {
+  shares_.push_back(value.id());
+  return value;
+}
+
+Value LayerScope::mean_over_ranks(Value total, Operand count) {
+  const Value own = count.value ? stop_gradient(count.value) : result_.graph.scalar(count.number);
+  const Value all = all_reduce(own);
+  return as_share(total / where(greater(all, 1), all, 1));
+}
+
+Value LayerScope::sum_over_ranks(Value total) {
+  // A total that is the same on all ranks counts once.
+  const bool adds_up = net_.settings.batch_is_global() && info(total).per_rank;
+  return as_share(total / (adds_up ? 1 : net_.ranks));
+}
+
+Value LayerScope::indices(Value labels, Index limit, std::optional<int> ignored) {
+  result_.label_sites.push_back({index_, limit});
+  const int site = static_cast<int>(result_.label_sites.size());
+  return check_indices(labels, limit, ignored, site, result_.faults);
+}
+
+Value LayerScope::fixed_data(const Tensor& contents) {
+  const Value value = result_.graph.constant(contents);
+  info(value).per_rank = true;
+  return value;
+}
+
+Value LayerScope::lasting_data(Shape shape) {
+  return result_.graph.declare(
+      {.shape = std::move(shape), .storage = Storage::Lasting, .per_rank = true});
+}
+
+Value LayerScope::input(int top, const Shape& shape) {
+  const std::string& name = config().top(top);
+  const auto requested = request_.input_shapes.find(name);
+  const Value value =
+      lasting_data(requested != request_.input_shapes.end() ? requested->second : shape);
+  if (!result_.batch && value.shape().rank() > 0) {
+    const Index count = value.shape()[0];
+    result_.batch = {net_.rank * count, count, net_.ranks * count};
+  }
+  return result_.inputs[name] = value;
+}
+
+Index LayerScope::global_batch(Index batch_size) const {
+  const NetSettings& settings = net_.settings;
+  if (settings.global_batch) return *settings.global_batch;
+  if (batch_size < 1)
+    fail("batch_size is missing or 0. Set it, or the solver's global_batch_size.");
+  return settings.splits_batch_size ? batch_size : batch_size * net_.ranks;
+}
+
+Index LayerScope::samples(Index batch_size) {
+  const Index global = request_.samples.value_or(global_batch(batch_size));
+  const Part part(global, net_.rank, net_.ranks);
+  if (result_.batch_size == 0) {
+    result_.batch_size = batch_size;
+    result_.batch = {part.first, part.end - part.first, global};
+  }
+  const bool needs_one_size = net_.settings.batch_is_global() || net_.settings.whole_epochs;
+  if (needs_one_size && batch_size != result_.batch_size) {
+    fail(
+        "its batch is {}, but an earlier one is {}. With global_batch_size, or a test without "
+        "test_iter, they must be equal.",
+        batch_size, result_.batch_size);
+  }
+  return part.end - part.first;
+}
+
+Values LayerScope::read(const SourceRequest& request) {
+  const Index count = samples(request.batch_size);
+  if (!net_.sources.contains(index_)) {
+    std::unique_ptr<Source> source = request.open();
+    // These do not depend on the layer, so that sources of one size, such as images and their
+    // labels, stay in step.
+    const RandomKey order = net_.settings.key.with("order");
+    const Index skipped = below(request.most_skipped, order.with("skip").words(0, 0)[0]);
+    const bool whole = net_.settings.whole_epochs;
+    const ReadingPlan plan{
+        .order = {source->size(), request.shuffle ? std::optional(order) : std::nullopt},
+        .augmentation = random_key(),
+        .cursor = {whole ? 0 : skipped, global_batch(request.batch_size),
+                   whole ? source->size() : 0},
+        .rank = net_.rank,
+        .ranks = net_.ranks};
+    if (whole && !net_.sources.empty() &&
+        net_.sources.begin()->second.source->size() != source->size()) {
+      fail("a test without test_iter needs sources of one size. Set test_iter.");
+    }
+    net_.sources.emplace(index_, OpenSource{std::move(source), plan});
+  }
+  Values& tops = result_.source_tops[index_];
+  for (const Shape& sample : net_.sources.at(index_).source->shapes()) {
+    if (std::ssize(tops) < top_count_) tops.push_back(lasting_data(Shape{count}.joined(sample)));
+  }
+  return tops;
+}
+
+}  // namespace lockstep

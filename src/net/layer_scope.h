@@ -1,0 +1,64 @@
+// The net, as one layer's function sees it.
+#pragma once
+
+#include "net/net_graph.h"
+
+namespace lockstep {
+
+class LayerScope final : public Layer {
+ public:
+  LayerScope(NetParts& net, const Request& request, NetGraph& result, int index, RandomKey key,
+             Values bottoms, int top_count)
+      : net_(net),
+        request_(request),
+        result_(result),
+        index_(index),
+        key_(key),
+        bottoms_(std::move(bottoms)),
+        top_count_(top_count) {}
+
+  int parameter_count() const { return parameter_count_; }
+  bool is_share(Value top) const { return std::ranges::count(shares_, top.id()) > 0; }
+
+  bool training() const override;
+  const Values& bottoms() const override { return bottoms_; }
+  int top_count() const override { return top_count_; }
+  const proto::LayerParameter& config() const override;
+  std::optional<std::string> setting(const std::string& name) const override;
+  bool synchronizes_batch_norm() const override { return net_.settings.sync_batch_norm; }
+
+  Value parameter(const Shape& shape, const std::string& filler) override;
+  Value parameter(const ParameterRequest& request) override;
+
+  RandomKey random_key() override;
+  Value uniform(const Shape& shape) override;
+  Value random(const Shape& shape, const Distribution& distribution) override;
+  Value random_for_batch(const Distribution& distribution) override;
+
+  Value mean_over_ranks(Value total, Operand count) override;
+  Value sum_over_ranks(Value total) override;
+  Value indices(Value labels, Index limit, std::optional<int> ignored) override;
+
+  Value fixed_data(const Tensor& contents) override;
+  Value input(int top, const Shape& shape) override;
+  Index samples(Index batch_size) override;
+  Values read(const SourceRequest& request) override;
+
+ private:
+  Index global_batch(Index batch_size) const;
+  Value lasting_data(Shape shape);
+  Value as_share(Value value);
+
+  NetParts& net_;
+  const Request& request_;
+  NetGraph& result_;
+  int index_;
+  RandomKey key_;
+  Values bottoms_;
+  int top_count_;
+  int parameter_count_ = 0;
+  int draws_ = 0;
+  std::vector<ValueId> shares_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+// A net on one rank: its parameters, its sources, and the programs that it is compiled to.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "data/feed.h"
+#include "net/compiled_net.h"
+
+namespace lockstep {
+
+class Net {
+ public:
+  // `description` has been through select_layers. A test net uses the weights of `training`'s
+  // layers of the same names.
+  Net(NetDescription description, const NetSettings& settings, Executor& executor,
+      Communicator& world, const Net* training = nullptr);
+  Net(const Net&) = delete;
+  Net& operator=(const Net&) = delete;
+  ~Net() { executor_.settle(); }
+
+  const NetDescription& description() const { return parts_.description; }
+  const Parameters& parameters() const { return parts_.parameters; }
+  Parameters& parameters() { return parts_.parameters; }
+  // For the shapes that the description gives, before any pass.
+  const NetGraph& outline() const { return outline_; }
+
+  // What Work::Update does. Set it before compiling that.
+  void set_update(UpdateBuilder update) { update_ = std::move(update); }
+
+  // The most recently used programs are cached.
+  std::shared_ptr<CompiledNet> compile(const Request& request);
+
+  // Enqueues a pass over the next batch. All ranks call this together.
+  void run(const CompiledNet& program, Pass pass = {});
+
+  // In device memory, laid out as net/report.h says.
+  const float* report_address() const;
+  Index report_floats() const { return report_size(outline_); }
+  // Waits for the last pass.
+  std::vector<float> read_report();
+  // Throws Error, on all ranks, if the report says that one of them met a bad label.
+  void raise_faults(std::span<const float> report);
+
+  // Gives all ranks rank 0's weights and running statistics.
+  void broadcast_weights();
+
+  // In samples of all ranks.
+  const BatchCursor& cursor() const { return cursor_; }
+  void seek(Index position);
+  // Of the first source, if there is one.
+  std::optional<Index> epoch_size() const;
+
+ private:
+  void start_feeds();
+
+  Executor& executor_;
+  Communicator& world_;
+  NetParts parts_;
+  NetGraph outline_;
+  BatchCursor cursor_;
+  UpdateBuilder update_;
+  std::list<std::pair<Request, std::shared_ptr<CompiledNet>>> programs_;
+  std::map<int, Feed> feeds_;  // By layer.
+  std::vector<float*> destinations_;
+};
+
+}  // namespace lockstep

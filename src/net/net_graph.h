@@ -1,0 +1,66 @@
+// Runs a net's layer functions, which gives its forward graph.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/prefetcher.h"
+#include "formats/net_file.h"
+#include "graph/graph.h"
+#include "graph/ops/check_indices.h"
+#include "graph/ops/random.h"
+#include "net/parameters.h"
+#include "net/settings.h"
+
+namespace lockstep {
+
+struct OpenSource {
+  std::unique_ptr<Source> source;
+  ReadingPlan plan;  // Its cursor stands at the start of the run.
+};
+
+// What outlasts any one graph of a net. The first graph adds the parameters and opens the sources.
+struct NetParts {
+  NetDescription description;
+  NetSettings settings;
+  int rank;
+  int ranks;
+  Parameters parameters;
+  std::map<int, OpenSource> sources;  // By layer.
+};
+
+struct Blob {
+  std::string name;
+  Value value;
+  float loss_weight = 0;
+  bool is_share = false;  // Whether the true value is the sum of this over the ranks.
+};
+
+// A place where labels are checked. They are numbered from 1.
+struct LabelSite {
+  int layer;
+  Index limit;
+};
+
+struct NetGraph {
+  NetGraph(NetParts& net, const Request& request);
+
+  // The last top of this name. Throws Error if there is none.
+  Value blob(const std::string& name) const;
+
+  Graph graph;
+  std::map<std::string, Blob> blobs;
+  std::map<std::string, Value> inputs;
+  std::vector<Blob> outputs;  // The tops that no layer reads, by name.
+  Value loss;                 // This rank's share.
+  Values parameters;          // As in Parameters::all(). Their addresses are not set.
+  std::map<int, Values> source_tops;
+  FaultRecord faults;
+  std::vector<LabelSite> label_sites;
+  std::optional<BatchPart> batch;
+  Index batch_size = 0;  // As the first source's layer gives it.
+};
+
+}  // namespace lockstep

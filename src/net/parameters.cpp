@@ -1,0 +1,129 @@
+#include "net/parameters.h"
+
+#include "kernels/update.h"
+#include "layers/filler.h"
+
+namespace lockstep {
+
+Index Parameter::padded_count() const { return round_up(request.shape.count(), kParameterBlock); }
+
+const ParameterUse& Parameters::use(int layer, const proto::LayerParameter& config, int blob,
+                                    const ParameterRequest& request, RandomKey key) {
+  if (const auto& known = of_layer(layer); blob < std::ssize(known)) {
+    if (known[blob].shape != request.shape) {
+      fail("its blob {} is {}, but a bottom of this shape would need {}.", blob, known[blob].shape,
+           request.shape);
+    }
+    return known[blob];
+  }
+  if (weights_) fail("the layer asks for more parameters than it did at first.");
+  if (request.shape.count() == 0) fail("a parameter of {} would be empty.", request.shape);
+  check_filler(request.filler, request.shape);
+  for (int same_name = 0; !keys_.contains(layer); ++same_name) {
+    if (layers_.try_emplace({config.name(), same_name}, layer).second) {
+      keys_[layer] = {config.name(), same_name};
+    }
+  }
+
+  const auto& spec = blob < config.param_size() ? config.param(blob) : proto::ParamSpec();
+  const Parameter* original = lent(layer, blob, request.shape);
+  int index = static_cast<int>(parameters_.size());
+  const int owner =
+      spec.name().empty() ? index : shared_.try_emplace(spec.name(), index).first->second;
+  if (original != nullptr) {
+    parameters_.push_back(
+        {.request = original->request, .borrowed = true, .weights = original->weights});
+  } else if (owner != index) {
+    index = share(owner, spec, request.shape);
+  } else {
+    parameters_.push_back({request, spec, key});
+  }
+  return uses_[layer].emplace_back(ParameterUse{index, request.shape});
+}
+
+int Parameters::share(int owner, const proto::ParamSpec& spec, const Shape& shape) {
+  Parameter& parameter = parameters_[owner];
+  const Shape& own = parameter.request.shape;
+  if (spec.share_mode() == proto::ParamSpec::STRICT ? own != shape : own.count() != shape.count()) {
+    fail("the shared parameter \"{}\" is {}, but this layer needs {}. Give it another name.",
+         spec.name(), own, shape);
+  }
+  const proto::ParamSpec& first = parameter.spec;
+  if ((spec.has_lr_mult() && first.has_lr_mult() && spec.lr_mult() != first.lr_mult()) ||
+      (spec.has_decay_mult() && first.has_decay_mult() &&
+       spec.decay_mult() != first.decay_mult())) {
+    fail(
+        "the users of the shared parameter \"{}\" differ in lr_mult or decay_mult. Give them the "
+        "same.",
+        spec.name());
+  }
+  parameter.spec.MergeFrom(spec);
+  return owner;
+}
+
+const Parameter* Parameters::lent(int layer, int blob, const Shape& shape) const {
+  if (lender_ == nullptr) return nullptr;
+  const auto twin = lender_->layers_.find(keys_.at(layer));
+  if (twin == lender_->layers_.end()) return nullptr;
+  const std::vector<ParameterUse>& uses = lender_->of_layer(twin->second);
+  if (blob >= std::ssize(uses) || uses[blob].shape != shape) {
+    fail(
+        "its blob {} is {} in the test net, but {} in the training net. Give both nets the same "
+        "layer and image size.",
+        blob, shape, blob < std::ssize(uses) ? to_string(uses[blob].shape) : "missing");
+  }
+  return &lender_->parameters_[uses[blob].parameter];
+}
+
+void Parameters::allocate(bool force_backward, Index extra_floats) {
+  for (Parameter& parameter : parameters_) {
+    parameter.learned = !parameter.borrowed && parameter.request.role == ParameterRole::Learned &&
+                        (parameter.spec.lr_mult() != 0 || force_backward);
+  }
+  for (const bool learned : {true, false}) {
+    for (auto parameter = parameters_.rbegin(); parameter != parameters_.rend(); ++parameter) {
+      if (parameter->borrowed || parameter->learned != learned) continue;
+      parameter->offset = std::exchange(floats_, floats_ + parameter->padded_count());
+    }
+    if (learned) learned_floats_ = floats_;
+  }
+  weights_ = executor_.allocate_zeros(floats_ * size_of(DataType::Float32));
+  gradients_ =
+      executor_.allocate_zeros((learned_floats_ + extra_floats) * size_of(DataType::Float32));
+  for (Parameter& parameter : parameters_) {
+    if (!parameter.borrowed) parameter.weights = weights() + parameter.offset;
+  }
+}
+
+void Parameters::fill() {
+  for (int i = 0; i < std::ssize(parameters_); ++i) {
+    const auto& [shape, filler, layout, role] = parameters_[i].request;
+    if (!parameters_[i].borrowed)
+      write({i, shape}, lockstep::fill(filler, shape, parameters_[i].key));
+  }
+}
+
+const std::vector<ParameterUse>& Parameters::of_layer(int layer) const {
+  static const std::vector<ParameterUse> kNone;
+  const auto found = uses_.find(layer);
+  return found != uses_.end() ? found->second : kNone;
+}
+
+Tensor Parameters::read(const ParameterUse& use, const float* arena) const {
+  const Parameter& parameter = parameters_[use.parameter];
+  if (arena != nullptr && !parameter.learned) return Tensor(use.shape);
+  const ParameterRequest& stored = parameter.request;
+  const float* address = arena != nullptr ? arena + parameter.offset : parameter.weights;
+  const std::vector<float> values = executor_.download(address, stored.shape.count());
+  return {use.shape, from_layout(values, stored.shape, stored.layout).values};
+}
+
+void Parameters::write(const ParameterUse& use, const Tensor& values, float* arena) {
+  const Parameter& parameter = parameters_[use.parameter];
+  if (arena != nullptr && !parameter.learned) return;
+  const ParameterRequest& stored = parameter.request;
+  executor_.upload(arena != nullptr ? arena + parameter.offset : parameter.weights,
+                   to_layout({stored.shape, values.values}, stored.layout));
+}
+
+}  // namespace lockstep

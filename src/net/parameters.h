@@ -1,0 +1,81 @@
+// A net's weights and gradients, in flat arenas that are ordered as backward finishes them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "layers/layer.h"
+#include "runtime/executor.h"
+
+namespace lockstep {
+
+struct Parameter {
+  Index padded_count() const;
+
+  ParameterRequest request;
+  proto::ParamSpec spec;
+  RandomKey key;
+  bool learned = false;   // If not, it has no gradient and no history.
+  bool borrowed = false;  // From the training net.
+  Index offset = 0;       // In every arena.
+  float* weights = nullptr;
+};
+
+// A layer's blob: a parameter, which other layers may share under other shapes.
+struct ParameterUse {
+  int parameter;
+  Shape shape;
+};
+
+// Layers are matched by name, and those of one name by their order.
+using LayerKey = std::pair<std::string, int>;
+
+class Parameters {
+ public:
+  Parameters(Executor& executor, const Parameters* lender) : executor_(executor), lender_(lender) {}
+  Parameters(const Parameters&) = delete;
+  Parameters& operator=(const Parameters&) = delete;
+
+  // Adds a layer's blob the first time that it is asked for.
+  const ParameterUse& use(int layer, const proto::LayerParameter& config, int blob,
+                          const ParameterRequest& request, RandomKey key);
+
+  // Ends the adding. The gradient arena gets `extra_floats` more, after the gradients.
+  void allocate(bool force_backward, Index extra_floats);
+  void fill();
+
+  // In the order of first use, which is that of a snapshot's history.
+  const std::vector<Parameter>& all() const { return parameters_; }
+  const std::vector<ParameterUse>& of_layer(int layer) const;
+  // The layers that have blobs.
+  const std::map<LayerKey, int>& layers() const { return layers_; }
+
+  // Learned parameters come first.
+  float* weights() const { return elements<float>(weights_); }
+  float* gradients() const { return elements<float>(gradients_); }
+  Index learned_floats() const { return learned_floats_; }
+  Index floats() const { return floats_; }
+
+  // In Caffe's order. `arena` is laid out like the gradients; without one, these are the weights.
+  Tensor read(const ParameterUse& use, const float* arena = nullptr) const;
+  void write(const ParameterUse& use, const Tensor& values, float* arena = nullptr);
+
+ private:
+  int share(int owner, const proto::ParamSpec& spec, const Shape& shape);
+  const Parameter* lent(int layer, int blob, const Shape& shape) const;
+
+  Executor& executor_;
+  const Parameters* lender_;
+  std::vector<Parameter> parameters_;
+  std::map<int, std::vector<ParameterUse>> uses_;
+  std::map<LayerKey, int> layers_;
+  std::map<int, LayerKey> keys_;
+  std::map<std::string, int> shared_;
+  Buffer weights_;
+  Buffer gradients_;
+  Index learned_floats_ = 0;
+  Index floats_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,52 @@
+// What a net is made for, and what one of its programs is compiled for.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "core/random.h"
+
+namespace lockstep {
+
+struct NetSettings {
+  RandomKey key;
+
+  // Replaces the sources' batch_size, and is split over the ranks.
+  std::optional<Index> global_batch;
+  // Whether the sources' batch_size is split over the ranks, and not taken by each.
+  bool splits_batch_size = false;
+  // Whether a batch stops at the end of the data, so that an epoch has each sample once.
+  bool whole_epochs = false;
+  bool sync_batch_norm = true;
+  // Whether gradients and losses add up over the passes of an iteration.
+  bool accumulates = false;
+
+  // The optimising passes. Results do not depend on them.
+  bool fuse = true;
+  bool propagate_layouts = true;
+  bool reuse_memory = true;
+  std::optional<Index> bucket_floats;  // Unset: chosen from the net's size.
+
+  bool batch_is_global() const { return global_batch || splits_batch_size; }
+};
+
+enum class Work {
+  Forward,
+  Backward,  // Forward too. Gradients are summed over the ranks.
+  Update,    // Backward too.
+};
+
+struct Request {
+  Work work = Work::Forward;
+  std::map<std::string, Shape> input_shapes;
+  std::optional<Index> samples;          // Of all ranks, for a short last batch.
+  std::set<std::string> kept;            // Blobs to read afterwards, besides the outputs.
+  std::set<std::string> kept_gradients;  // Blobs whose gradients are read afterwards.
+  std::set<std::string> fed_gradients;   // Blobs whose gradients the caller adds to.
+
+  auto operator<=>(const Request&) const = default;
+};
+
+}  // namespace lockstep

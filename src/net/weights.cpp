@@ -1,0 +1,103 @@
+#include "net/weights.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "formats/snapshot_files.h"
+
+namespace lockstep {
+namespace {
+
+struct Match {
+  Parameters& parameters;
+  const std::vector<ParameterUse>& uses;
+  const StoredLayer& stored;
+};
+
+void check_fit(const Match& match, const std::string& path) {
+  const std::vector<StoredBlob>& blobs = match.stored.blobs;
+  if (blobs.size() != match.uses.size()) {
+    fail(
+        "{} holds {} for it, but the layer needs {}. Check bias_term, or rename the layer to train "
+        "it from scratch.",
+        path, counted(std::ssize(blobs), "blob"), match.uses.size());
+  }
+  for (std::size_t i = 0; i < blobs.size(); ++i) {
+    if (blobs[i].fits(match.uses[i].shape)) continue;
+    fail(
+        "{} holds weights of {}, but the layer needs {}. Rename the layer to train it from "
+        "scratch.",
+        path, blobs[i].tensor.shape, match.uses[i].shape);
+  }
+}
+
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr std::size_t kFew = 4;
+  if (names.empty()) return "none";
+  const std::span few(names.data(), std::min(kFew, names.size()));
+  return fmt::format("{}{}", fmt::join(few, ", "), names.size() > kFew ? ", ..." : "");
+}
+
+}  // namespace
+
+LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets) {
+  const std::vector<StoredLayer> layers = read_caffemodel(path);
+  LoadedLayers result;
+  std::vector<Match> matches;
+  std::map<std::string, int> namesakes;
+  for (const StoredLayer& stored : layers) {
+    const LayerKey key{stored.name, namesakes[stored.name]++};
+    const auto owner = std::ranges::find_if(
+        nets, [&](Net* net) { return net->parameters().layers().contains(key); });
+    (owner != nets.end() ? result.loaded : result.unused).push_back(stored.name);
+    if (owner == nets.end()) continue;
+    Parameters& parameters = (*owner)->parameters();
+    const int layer = parameters.layers().at(key);
+    matches.push_back({parameters, parameters.of_layer(layer), stored});
+    at((*owner)->description().layers[layer].place(), [&] { check_fit(matches.back(), path); });
+  }
+  for (const auto& [key, layer] : nets.front()->parameters().layers()) {
+    if (key.second >= namesakes[key.first]) result.missing.push_back(key.first);
+  }
+  if (matches.empty() && !(result.missing.empty() && result.unused.empty())) {
+    fail(
+        "{} has weights for no layer of {}. Layers match by name: the file has {}, and the net "
+        "has {}. Use this net's weights, or rename its layers.",
+        path, nets.front()->description().file, first_few(result.unused),
+        first_few(result.missing));
+  }
+  for (const Match& match : matches) {
+    for (std::size_t i = 0; i < match.uses.size(); ++i) {
+      match.parameters.write(match.uses[i], match.stored.blobs[i].tensor);
+    }
+  }
+  return result;
+}
+
+void save_weights(const std::string& path, const Net& net, bool with_gradients) {
+  const Parameters& parameters = net.parameters();
+  const NetDescription& description = net.description();
+  proto::NetParameter model;
+  model.set_name(description.options.name());
+  for (int i = 0; i < std::ssize(description.layers); ++i) {
+    proto::LayerParameter& layer = *model.add_layer() = description.layers[i].config;
+    layer.clear_blobs();
+    for (const ParameterUse& use : parameters.of_layer(i)) {
+      const Tensor weights = parameters.read(use);
+      if (!std::ranges::all_of(weights.values, [](float x) { return std::isfinite(x); })) {
+        fail(
+            "{}: its weights are no longer finite, so {} is not written. Lower base_lr, or set "
+            "clip_gradients.",
+            description.layers[i].place(), path);
+      }
+      proto::BlobProto& blob = *layer.add_blobs() = to_proto(weights);
+      if (!with_gradients) continue;
+      const std::vector<float> gradient = parameters.read(use, parameters.gradients()).values;
+      blob.mutable_diff()->Add(gradient.begin(), gradient.end());
+    }
+  }
+  write_message(path, model);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+// A net's weights, from and to a .caffemodel.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "net/net.h"
+
+namespace lockstep {
+
+// The names of layers that have blobs.
+struct LoadedLayers {
+  std::vector<std::string> loaded;
+  std::vector<std::string> missing;  // From the file.
+  std::vector<std::string> unused;   // By the nets.
+};
+
+// Layers match by name, and each is loaded into the first of the nets that has it. Throws Error,
+// and changes nothing, if a matching layer has other blobs or if no layer matches.
+LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets);
+
+// `with_gradients` also stores what the gradient arena holds.
+void save_weights(const std::string& path, const Net& net, bool with_gradients = false);
+
+}  // namespace lockstep

@@ -1,0 +1,86 @@
+#include "runtime/executor.h"
+
+#include <exception>
+
+#include "graph/lowering.h"
+#include "runtime/program.h"
+
+namespace lockstep {
+namespace {
+
+bool is_due(Cadence cadence, const Pass& pass) {
+  return cadence == Cadence::EveryPass || (cadence == Cadence::FirstPass ? pass.first : pass.last);
+}
+
+}  // namespace
+
+Executor::Executor(Device& device, Collectives* collectives, Precision precision)
+    : device_(device),
+      collectives_(collectives),
+      precision_(precision),
+      streams_{device.make_stream(Urgency::Normal), device.make_stream(Urgency::High)},
+      forked_(device.make_event()),
+      joined_(device.make_event()),
+      scalars_(device.allocate(sizeof(PassScalars), Memory::Device)) {
+  for (ScalarSlot& slot : slots_) {
+    slot = {device.allocate(sizeof(PassScalars), Memory::Pinned), device.make_event()};
+  }
+}
+
+Target Executor::target() const {
+  return {device_, collectives_, precision_, elements<PassScalars>(scalars_)};
+}
+
+void Executor::set_scalars(const PassScalars& scalars) {
+  ScalarSlot& slot = slots_[passes_++ % slots_.size()];
+  slot.copied->synchronize();
+  *elements<PassScalars>(slot.pinned) = scalars;
+  compute().copy(scalars_.get(), slot.pinned.get(), sizeof scalars);
+  compute().record(*slot.copied);
+}
+
+void Executor::run(const Program& program, const Pass& pass) {
+  set_scalars(pass.scalars);
+  Stream& background = *streams_[1];
+  compute().record(*forked_);
+  background.wait(*forked_);
+
+  const std::vector<Step>& steps = program.steps();
+  for (const Step& step : steps) {
+    Stream& stream = *streams_[static_cast<int>(step.lane)];
+    // A step that is not due still keeps its place in the order, which others rely on.
+    if (step.waits_for >= 0) stream.wait(*steps[step.waits_for].done);
+    if (is_due(step.cadence, pass)) {
+      for (const auto& routine : step.routines)
+        routine->enqueue(stream, program.workspace(step.lane));
+    }
+    if (step.done) stream.record(*step.done);
+  }
+
+  background.record(*joined_);
+  compute().wait(*joined_);
+}
+
+Buffer Executor::allocate_zeros(Index bytes) {
+  Buffer buffer = device_.allocate(bytes, Memory::Device);
+  compute().clear(buffer.get(), bytes);
+  return buffer;
+}
+
+void Executor::upload(void* destination, std::span<const float> values) {
+  compute().copy(destination, values.data(), static_cast<Index>(values.size_bytes()));
+  compute().synchronize();
+}
+
+std::vector<float> Executor::download(const void* source, Index count) {
+  std::vector<float> values(count);
+  compute().copy(values.data(), source, count * Index{sizeof(float)});
+  compute().synchronize();
+  return values;
+}
+
+void Executor::settle() noexcept {
+  for (const auto& stream : streams_) lockstep::settle(*stream);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,69 @@
+// A device's streams, and the replay of programs on them.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/device.h"
+#include "kernels/pass_scalars.h"
+#include "runtime/step.h"
+
+namespace lockstep {
+
+class Program;
+struct Target;
+
+// One of the `iter_size` passes of an iteration.
+struct Pass {
+  PassScalars scalars;
+  bool first = true;
+  bool last = true;
+};
+
+// Everything that touches a program's memory from outside goes through the compute stream.
+class Executor {
+ public:
+  // `collectives` is null for one rank.
+  Executor(Device& device, Collectives* collectives, Precision precision);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() { settle(); }
+
+  Device& device() const { return device_; }
+  Stream& compute() const { return *streams_[0]; }
+  Target target() const;
+
+  // Enqueues a pass and returns, unless the device is already two passes behind.
+  void run(const Program& program, const Pass& pass);
+
+  Buffer allocate_zeros(Index bytes);
+
+  // These wait for the device.
+  void upload(void* destination, std::span<const float> values);
+  std::vector<float> download(const void* source, Index count);
+
+  // For destructors: waits for all work, so that its memory can be freed.
+  void settle() noexcept;
+
+ private:
+  struct ScalarSlot {
+    Buffer pinned;
+    std::unique_ptr<Event> copied;
+  };
+
+  void set_scalars(const PassScalars& scalars);
+
+  Device& device_;
+  Collectives* collectives_;
+  Precision precision_;
+  std::array<std::unique_ptr<Stream>, kLanes> streams_;
+  std::unique_ptr<Event> forked_;
+  std::unique_ptr<Event> joined_;
+  Buffer scalars_;
+  std::array<ScalarSlot, 2> slots_;
+  std::size_t passes_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#include "runtime/step.h"
+
+#include <array>
+#include <functional>
+
+namespace lockstep {
+namespace {
+
+bool conflict(const Step& first, const Step& second) {
+  constexpr std::less kBefore;
+  for (const Access& a : first.accesses) {
+    for (const Access& b : second.accesses) {
+      const bool overlap =
+          kBefore(a.start, b.start + b.bytes) && kBefore(b.start, a.start + a.bytes);
+      if (overlap && (a.writes || b.writes)) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void order_across_lanes(std::span<Step> steps) {
+  // For each lane, its steps that the other lane has not yet waited for.
+  std::array<std::vector<int>, kLanes> unordered;
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    const int lane = static_cast<int>(steps[i].lane);
+    std::vector<int>& others = unordered[1 - lane];
+    for (auto other = others.rbegin(); other != others.rend(); ++other) {
+      if (!conflict(steps[*other], steps[i])) continue;
+      steps[i].waits_for = *other;
+      others.erase(others.begin(), other.base());
+      break;
+    }
+    unordered[lane].push_back(i);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+// One entry of a program, and the ordering of entries across streams.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/stream.h"
+#include "graph/graph.h"
+
+namespace lockstep {
+
+inline constexpr int kLanes = 2;
+
+struct Access {
+  const std::byte* start;
+  Index bytes;
+  bool writes;
+};
+
+struct Step {
+  std::vector<std::unique_ptr<Routine>> routines;
+  std::vector<Access> accesses;
+  Lane lane = Lane::Compute;
+  Cadence cadence = Cadence::EveryPass;
+  int waits_for = -1;           // An earlier step on the other lane.
+  std::unique_ptr<Event> done;  // If another step waits for this one.
+};
+
+// Has each step wait for the last earlier one on the other lane that touches the same memory, if
+// either of them writes to it. This goes by address, so it covers reused memory too.
+void order_across_lanes(std::span<Step> steps);
+
+}  // namespace lockstep

@@ -1,0 +1,156 @@
+#include "solver/config.h"
+
+#include <filesystem>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+NetDescription in_state(NetDescription net, proto::Phase phase, const proto::NetState& of_solver) {
+  proto::NetState state;
+  state.set_phase(phase);
+  state.MergeFrom(net.options.state());
+  state.MergeFrom(of_solver);
+  return select_layers(std::move(net), state);
+}
+
+// Its fields would otherwise be reported as unknown, one by one.
+bool describes_a_net(const std::string& path) {
+  try {
+    return !read_net(path).layers.empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+SolverConfig::SolverConfig(const std::string& path, const std::string& changes) {
+  try {
+    in_file_ = read_prototxt(path, "solver file", fields_);
+  } catch (const Error&) {
+    if (!std::filesystem::is_regular_file(path) || !describes_a_net(path)) throw;
+    fail("{0} describes a net, not a solver. Pass the file that says `net: \"{0}\"`.", path);
+  }
+  parse_prototxt(changes, "--set", changes_);
+  in_changes_ = {"--set", nullptr, nullptr};
+  if (changes_.has_type()) fields_.clear_solver_type();
+  if (changes_.has_solver_type()) fields_.clear_type();
+  overlay(fields_, changes_);
+  check();
+}
+
+const Locations& SolverConfig::locations_of(const std::string& field) const {
+  const auto* known = changes_.GetDescriptor()->FindFieldByName(field);
+  const auto& access = *changes_.GetReflection();
+  const bool changed = known->is_repeated() ? access.FieldSize(changes_, known) > 0
+                                            : access.HasField(changes_, known);
+  return changed ? in_changes_ : in_file_;
+}
+
+std::string SolverConfig::place(const std::string& field, int index) const {
+  return locations_of(field).of(field, index);
+}
+
+void SolverConfig::require(bool holds, const std::string& field, std::string_view message) const {
+  if (!holds) fail("{}: {} {}", place(field), field, message);
+}
+
+void SolverConfig::check() const {
+  const proto::SolverParameter& f = fields_;
+  const int nets = f.has_net() + f.has_net_param() + f.has_train_net() + f.has_train_net_param();
+  if (nets != 1) {
+    fail("{}: give exactly one of net, net_param, train_net and train_net_param.", in_file_.file());
+  }
+  require(f.max_iter() >= 0, "max_iter", "must not be negative.");
+  require(f.iter_size() >= 1, "iter_size", "must be at least 1.");
+  require(f.average_loss() >= 1, "average_loss", "must be at least 1.");
+  require(f.display() >= 0, "display", "must not be negative.");
+  require(f.snapshot() >= 0, "snapshot", "must not be negative.");
+  require(f.test_interval() >= 0, "test_interval", "must not be negative.");
+  require(f.test_iter().empty() || std::ranges::min(f.test_iter()) >= 1, "test_iter",
+          "must be at least 1. Leave it out to test on each sample once.");
+  require(!f.debug_info(), "debug_info", "is not supported. Remove it.");
+  require(f.snapshot_format() == proto::SolverParameter::BINARYPROTO, "snapshot_format",
+          "HDF5 is not supported. Use BINARYPROTO.");
+}
+
+NetDescription SolverConfig::net_in_file(const std::string& field, const std::string& path,
+                                         int index) const {
+  if (std::filesystem::exists(path)) return read_net(path);
+  return at(place(field, index), [&] { return read_net(path); });
+}
+
+NetDescription SolverConfig::net_inline(const std::string& field, const proto::NetParameter& net,
+                                        int index) const {
+  return describe_net(net, locations_of(field).inside(field, index));
+}
+
+NetDescription SolverConfig::shared_net() const {
+  return fields_.has_net() ? net_in_file("net", fields_.net())
+                           : net_inline("net_param", fields_.net_param());
+}
+
+NetDescription SolverConfig::training_net(const proto::NetState& extra) const {
+  proto::NetState state = fields_.train_state();
+  state.MergeFrom(extra);
+  return in_state(fields_.has_train_net() ? net_in_file("train_net", fields_.train_net())
+                  : fields_.has_train_net_param()
+                      ? net_inline("train_net_param", fields_.train_net_param())
+                      : shared_net(),
+                  proto::TRAIN, state);
+}
+
+std::vector<TestPlan> SolverConfig::test_plans() const {
+  const proto::SolverParameter& f = fields_;
+  if (f.test_interval() == 0) return {};
+  std::vector<NetDescription> nets;
+  for (int i = 0; i < f.test_net_param_size(); ++i) {
+    nets.push_back(net_inline("test_net_param", f.test_net_param(i), i));
+  }
+  for (int i = 0; i < f.test_net_size(); ++i)
+    nets.push_back(net_in_file("test_net", f.test_net(i), i));
+  const bool is_implied = nets.empty() && f.test_iter().empty();
+  if (f.has_net() || f.has_net_param()) {
+    const int wanted = is_implied ? std::max(1, f.test_state_size()) : f.test_iter_size();
+    while (std::ssize(nets) < wanted) nets.push_back(shared_net());
+  }
+  require(f.test_iter().empty() || f.test_iter_size() == std::ssize(nets), "test_iter",
+          "must be given once for each test net, or not at all.");
+  require(f.test_state().empty() || f.test_state_size() == std::ssize(nets), "test_state",
+          "must be given once for each test net, or not at all.");
+
+  std::vector<TestPlan> plans;
+  for (int i = 0; i < std::ssize(nets); ++i) {
+    TestPlan plan{in_state(std::move(nets[i]), proto::TEST,
+                           f.test_state().empty() ? proto::NetState() : f.test_state(i))};
+    if (!f.test_iter().empty()) plan.iterations = f.test_iter(i);
+    const auto brings_data = [](const LayerDescription& layer) {
+      return layer.config.bottom().empty();
+    };
+    if (!is_implied || std::ranges::any_of(plan.net.layers, brings_data))
+      plans.push_back(std::move(plan));
+  }
+  return plans;
+}
+
+DeviceRequest SolverConfig::device_request() const {
+  DeviceRequest request{.ids = {fields_.device_id().begin(), fields_.device_id().end()},
+                        .origin = place("solver_mode") + ": solver_mode"};
+  if (fields_.has_solver_mode()) {
+    const bool on_gpu = fields_.solver_mode() == proto::SolverParameter::GPU;
+    request.mode = on_gpu ? DeviceRequest::Mode::Gpu : DeviceRequest::Mode::Cpu;
+  }
+  return request;
+}
+
+std::string SolverConfig::snapshot_prefix() const {
+  const std::filesystem::path own = std::filesystem::path(in_file_.file()).replace_extension();
+  const std::filesystem::path given = fields_.snapshot_prefix();
+  if (given.empty()) return own;
+  return !given.has_filename() || std::filesystem::is_directory(given) ? given / own.filename()
+                                                                       : given;
+}
+
+}  // namespace lockstep

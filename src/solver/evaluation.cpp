@@ -1,0 +1,65 @@
+#include "solver/evaluation.h"
+
+#include "net/report.h"
+
+namespace lockstep {
+namespace {
+
+// A weighted mean of each element. A short batch may bring fewer elements.
+class RunningMean {
+ public:
+  void add(std::span<const float> values, Index weight) {
+    if (values.size() > sums_.size()) sums_.resize(values.size());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      sums_[i].total += static_cast<double>(weight) * values[i];
+      sums_[i].weight += static_cast<double>(weight);
+    }
+  }
+
+  float operator[](std::size_t i) const {
+    return static_cast<float>(sums_[i].total / sums_[i].weight);
+  }
+
+ private:
+  struct WeightedSum {
+    double total = 0;
+    double weight = 0;
+  };
+
+  std::vector<WeightedSum> sums_;
+};
+
+}  // namespace
+
+Evaluation evaluate(Net& net, std::optional<int> batches, const BatchObserver& observer) {
+  const BatchCursor& cursor = net.cursor();
+  if (!batches && cursor.position % cursor.epoch != 0)
+    net.seek(round_up(cursor.position, cursor.epoch));
+  const Index count = batches ? *batches : divide_up(cursor.epoch, cursor.batch);
+
+  Evaluation result;
+  std::vector<RunningMean> means(net.outline().outputs.size());
+  RunningMean loss;
+  for (int batch = 0; batch < count; ++batch) {
+    const Index samples = cursor.next_size();
+    const auto program =
+        net.compile({.samples = samples < cursor.batch ? std::optional(samples) : std::nullopt});
+    net.run(*program);
+    const std::vector<float> report = net.read_report();
+    net.raise_faults(report);
+    const std::vector<Output> outputs = program->outputs(report);
+    if (observer) observer(batch, outputs);
+    if (batch == 0) result.outputs = outputs;
+    for (std::size_t i = 0; i < outputs.size(); ++i) means[i].add(outputs[i].value.values, samples);
+    loss.add({&report[report::kLoss], 1}, samples);
+  }
+
+  for (std::size_t i = 0; i < means.size(); ++i) {
+    std::vector<float>& values = result.outputs[i].value.values;
+    for (std::size_t k = 0; k < values.size(); ++k) values[k] = means[i][k];
+  }
+  result.loss = loss[0];
+  return result;
+}
+
+}  // namespace lockstep

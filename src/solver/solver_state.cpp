@@ -1,0 +1,172 @@
+// How a solver starts, afresh or from a snapshot, and what it saves.
+#include <glog/logging.h>
+
+#include <filesystem>
+#include <random>
+
+#include "formats/file.h"
+#include "formats/snapshot_files.h"
+#include "solver/log_lines.h"
+#include "solver/solver.h"
+
+namespace lockstep {
+namespace {
+
+std::optional<proto::SolverState> state_to_resume(const SolverOptions& options) {
+  if (options.snapshot.empty()) return std::nullopt;
+  if (!options.weights.empty()) {
+    fail("give --snapshot to resume a run or --weights to start from a model, but not both.");
+  }
+  return read_solverstate(options.snapshot);
+}
+
+// The file beside the state comes first, so that a snapshot can be moved.
+std::string weights_of(const proto::SolverState& state, const std::filesystem::path& state_path) {
+  const std::filesystem::path recorded = state.learned_net();
+  const std::filesystem::path beside = state_path.parent_path() / recorded.filename();
+  return std::filesystem::exists(beside) ? beside : recorded;
+}
+
+std::vector<std::string> listed_weights(const proto::SolverParameter& config) {
+  std::vector<std::string> paths;
+  for (const std::string& list : config.weights()) {
+    std::istringstream stream(list);
+    for (std::string path; std::getline(stream >> std::ws, path, ',');) paths.push_back(path);
+  }
+  return paths;
+}
+
+}  // namespace
+
+Precision precision_for(const proto::SolverParameter& config, const Device& device) {
+  const bool allows_tf32 = !config.has_precision() || config.precision() == proto::TF32;
+  return allows_tf32 && device.is_gpu() ? Precision::Tf32 : Precision::Fp32;
+}
+
+Solver::TestNet::TestNet(TestPlan plan, Solver& solver)
+    : net(std::move(plan.net), solver.net_settings(false, !plan.iterations), solver.executor_,
+          solver.world_, &solver.net_),
+      iterations(plan.iterations) {}
+
+Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
+    : config_(std::move(config)),
+      options_(std::move(options)),
+      world_(rank.world),
+      schedule_(config_),
+      update_settings_(update_settings(config_)),
+      resumed_(state_to_resume(options_)),
+      seed_(choose_seed()),
+      executor_(*rank.device, rank.collectives.get(),
+                precision_for(config_.fields(), *rank.device)),
+      net_(config_.training_net(options_.train_state), net_settings(true, false), executor_,
+           world_),
+      optimizer_(update_settings_, net_, executor_),
+      reports_(net_, executor_),
+      progress_(world_.is_root()) {
+  log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
+  for (TestPlan& plan : config_.test_plans()) {
+    const TestNet& test = test_nets_.emplace_back(std::move(plan), *this);
+    log_test_setup(static_cast<int>(test_nets_.size()) - 1, test.net, test.iterations);
+    if (test.iterations || test.net.epoch_size()) continue;
+    LOG(WARNING) << "Not testing: a net without a data set needs test_iter.";
+    test_nets_.pop_back();
+  }
+  if (world_.is_root() && (config_->snapshot() > 0 || config_->snapshot_after_train())) {
+    at(config_.place("snapshot_prefix") + ": snapshot_prefix", [&] {
+      prepare_to_write(
+          fmt::format("{}_iter_{}.solverstate", config_.snapshot_prefix(), config_->max_iter()));
+    });
+  }
+
+  if (const auto state = std::exchange(resumed_, std::nullopt)) {
+    restore(*state);
+  } else {
+    const auto& given = options_.weights;
+    for (const std::string& path : given.empty() ? listed_weights(config_.fields()) : given)
+      load(path);
+  }
+  // Fillers agree everywhere, but for the last bit of a logarithm on another processor.
+  net_.broadcast_weights();
+  program_ = net_.compile({.work = Work::Update});
+}
+
+std::uint64_t Solver::choose_seed() {
+  std::int64_t seed = config_->random_seed();
+  const bool resumes = resumed_ && resumed_->has_random_seed();
+  if (seed < 0) seed = resumes ? resumed_->random_seed() : std::random_device()();
+  world_.broadcast(std::as_writable_bytes(std::span(&seed, 1)));
+  LOG(INFO) << "Random seed: " << seed;
+  LOG_IF(WARNING, resumes && seed != resumed_->random_seed())
+      << "The snapshot's seed was " << resumed_->random_seed()
+      << ", so the run goes on differently.";
+  return seed;
+}
+
+NetSettings Solver::net_settings(bool training, bool whole_epochs) const {
+  NetSettings settings = options_.net;
+  settings.key = {seed_};
+  settings.sync_batch_norm = config_->sync_batch_norm();
+  settings.accumulates = training && config_->iter_size() > 1;
+  settings.whole_epochs = whole_epochs;
+  if (!config_->has_global_batch_size()) return settings;
+  config_.require(config_->global_batch_size() >= world_.size(), "global_batch_size",
+                  fmt::format("must be at least {}, a sample for each rank. Raise it, or start "
+                              "fewer ranks.",
+                              world_.size()));
+  if (training) settings.global_batch = config_->global_batch_size();
+  settings.splits_batch_size = true;
+  return settings;
+}
+
+void Solver::load(const std::string& weights) {
+  std::vector<Net*> nets{&net_};
+  for (TestNet& test : test_nets_) nets.push_back(&test.net);
+  log_loaded_layers(weights, load_weights(weights, nets));
+}
+
+void Solver::restore(const proto::SolverState& state) {
+  at(options_.snapshot, [&] {
+    const auto is_negative = [](Index number) { return number < 0; };
+    if (state.iter() < 0 || state.current_step() < 0 || state.position() < 0 ||
+        std::ranges::any_of(state.test_position(), is_negative)) {
+      fail("the file is damaged. Resume from an earlier snapshot.");
+    }
+    std::vector<StoredBlob> history;
+    for (const proto::BlobProto& blob : state.history()) history.push_back(from_proto(blob));
+    optimizer_.set_history(history);
+    load(weights_of(state, options_.snapshot));
+  });
+  iteration_ = state.iter();
+  schedule_.current_step = state.current_step();
+  net_.seek(state.position());
+  for (int i = 0; TestNet & test : test_nets_) {
+    if (i < state.test_position_size()) test.net.seek(state.test_position(i++));
+  }
+  LOG(INFO) << fmt::format("Resuming from {} at iteration {}, sample {}", options_.snapshot,
+                           iteration_, state.position());
+}
+
+std::string Solver::snapshot() {
+  take_all_reports();
+  const std::string stem = fmt::format("{}_iter_{}", config_.snapshot_prefix(), iteration_);
+  std::string path = stem + ".solverstate";
+  if (!world_.is_root()) return path;
+
+  proto::SolverState state;
+  state.set_iter(iteration_);
+  state.set_learned_net(stem + ".caffemodel");
+  state.set_current_step(schedule_.current_step);
+  state.set_position(net_.cursor().position);
+  state.set_random_seed(static_cast<std::int64_t>(seed_));
+  for (const TestNet& test : test_nets_) state.add_test_position(test.net.cursor().position);
+  for (const Tensor& blob : optimizer_.history()) *state.add_history() = to_proto(blob);
+
+  // The state goes last, so that one that exists has its weights.
+  LOG(INFO) << "Snapshotting to binary proto file " << state.learned_net();
+  save_weights(state.learned_net(), net_, config_->snapshot_diff());
+  LOG(INFO) << "Snapshotting solver state to binary proto file " << path;
+  write_message(path, state);
+  return path;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+add_library(lockstep_program OBJECT program.cpp)
+target_include_directories(lockstep_program PUBLIC .)
+target_compile_definitions(lockstep_program PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(lockstep_program PUBLIC lockstep system::gflags)
+
+function(add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE lockstep_program)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${LOCKSTEP_BIN_DIR}")
+endfunction()
+
+file(GLOB trainer_sources CONFIGURE_DEPENDS trainer/*.cpp)
+add_program(trainer ${trainer_sources})
+add_program(convert_mnist_data convert_mnist_data.cpp)
+target_link_libraries(convert_mnist_data PRIVATE system::lmdb ZLIB::ZLIB)

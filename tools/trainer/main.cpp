@@ -1,0 +1,31 @@
+// trainer: trains a net on one rank or, under mpirun, on many.
+#include <map>
+
+#include "core/error.h"
+#include "program.h"
+#include "trainer/commands.h"
+
+namespace {
+
+constexpr const char* kUsage = R"(usage: [mpirun -np N] trainer [COMMAND] FLAGS
+
+  train          train a net: --solver F [--weights F,F | --snapshot F] (the default))";
+
+void dispatch(const lockstep::Invocation& call) {
+  using namespace lockstep;
+  const std::map<std::string, void (*)(Communicator&)> commands{{"train", train_command}};
+  if (call.arguments.size() > 1) {
+    fail("\"{}\" belongs to no flag. Put a value with spaces in quotes.", call.arguments[1]);
+  }
+  const std::string name = call.arguments.empty() ? "train" : call.arguments[0];
+  if (!commands.contains(name)) {
+    std::vector<std::string> known;
+    for (const auto& [other, command] : commands) known.push_back(other);
+    fail("there is no command \"{}\".{} --help shows the usage.", name, suggestion(name, known));
+  }
+  commands.at(name)(call.world);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return lockstep::run_program(argc, argv, kUsage, dispatch); }
