@@ -111,13 +111,17 @@ Rank take_device(Communicator& world, const DeviceRequest& request) {
   const Survey found = survey(world, request.mode != DeviceRequest::Mode::Cpu);
   Rank rank = uses_gpus(request, found) ? take_gpu(world, request, found.sites)
                                         : take_cpu(world, found.sites);
-  LOG(INFO) << counted(world.size(), "rank")
-            << (rank.collectives ? ", connected by " + rank.collectives->description() : "");
-  const auto devices = world.all_gather(rank.device->description());
-  for (int i = 0; i < world.size(); ++i) {
-    LOG(INFO) << fmt::format("    Rank {}: {}, {}", i, found.sites[i].host, devices[i]);
-  }
+  for (const std::string& line : rank_table(rank)) LOG(INFO) << line;
   return rank;
+}
+
+std::vector<std::string> rank_table(const Rank& rank) {
+  std::vector<std::string> lines = rank.world.all_gather(fmt::format(
+      "    Rank {}: {}, {}", rank.world.rank(), host_name(), rank.device->description()));
+  lines.insert(lines.begin(),
+               counted(rank.world.size(), "rank") +
+                   (rank.collectives ? ", connected by " + rank.collectives->description() : ""));
+  return lines;
 }
 
 }  // namespace lockstep

@@ -25,7 +25,9 @@ struct Rank {
   std::unique_ptr<Collectives> collectives;  // Null for one rank.
 };
 
-// All ranks call this together. Logs who took what.
+// All ranks call these together. The first logs the table.
 Rank take_device(Communicator& world, const DeviceRequest& request);
+// Lines that say who took what.
+std::vector<std::string> rank_table(const Rank& rank);
 
 }  // namespace lockstep

@@ -1,9 +1,5 @@
 #include "comm/mpi_collectives.h"
 
-#if __has_include(<mpi-ext.h>)
-#include <mpi-ext.h>
-#endif
-
 #include "comm/mpi_handle.h"
 
 namespace lockstep {
@@ -88,14 +84,6 @@ class MpiCollectives final : public Collectives {
 };
 
 }  // namespace
-
-bool mpi_is_cuda_aware() {
-#ifdef MPIX_CUDA_AWARE_SUPPORT
-  return MPIX_Query_cuda_support() == 1;
-#else
-  return false;
-#endif
-}
 
 std::unique_ptr<Collectives> make_mpi_collectives(MPI_Comm parent, Device& device, MpiRoute route) {
   return std::make_unique<MpiCollectives>(parent, device, route);

@@ -15,9 +15,6 @@ enum class MpiRoute {
   DevicePointers,  // For a CUDA-aware MPI, whose non-blocking collectives do not take them.
 };
 
-// What MPI says at run time. Its headers can claim support that is switched off.
-bool mpi_is_cuda_aware();
-
 std::unique_ptr<Collectives> make_mpi_collectives(MPI_Comm parent, Device& device, MpiRoute route);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 
 #include "comm/mpi_collectives.h"
 #include "comm/mpi_handle.h"
+#include "comm/mpi_library.h"
 
 namespace lockstep {
 namespace {

@@ -7,18 +7,10 @@
 #include "core/error.h"
 
 namespace lockstep {
-namespace {
-
-std::filesystem::path library_folder() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&library_folder), &library);
-  return std::filesystem::path(library.dli_fname).parent_path();
-}
-
-}  // namespace
 
 const GpuBackend& load_gpu_backend() {
-  const std::filesystem::path path = library_folder() / "liblockstep_cuda.so";
+  const auto path =
+      std::filesystem::path(library_path(load_gpu_backend)).replace_filename("liblockstep_cuda.so");
   if (!std::filesystem::exists(path)) {
     fail("this build has no CUDA back end. Install the CUDA toolkit, cuDNN and NCCL, and rebuild.");
   }

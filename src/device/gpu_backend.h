@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/library.h"
 #include "device/device.h"
 
 namespace lockstep {
@@ -24,12 +25,6 @@ struct GpuHealth {
   std::string problem;    // Why it cannot be used, with the remedy. Empty if it can.
 };
 
-struct GpuLibrary {
-  std::string name;
-  std::string version;  // This and the path are empty for a driver that is not installed.
-  std::string path;
-};
-
 // Names and values.
 using GpuProperties = std::vector<std::pair<std::string, std::string>>;
 
@@ -41,7 +36,7 @@ class GpuBackend : public Interface {
   virtual std::unique_ptr<Device> open(int id) const = 0;
 
   // The driver and NVIDIA's libraries, as this process loaded them. Needs no GPU or driver.
-  virtual std::vector<GpuLibrary> libraries() const = 0;
+  virtual std::vector<Library> libraries() const = 0;
   virtual GpuHealth health(int id) const = 0;
   // The lines of Caffe's device_query, in its order.
   virtual GpuProperties properties(int id) const = 0;

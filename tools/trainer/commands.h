@@ -7,6 +7,8 @@
 namespace lockstep {
 
 void train_command(Communicator& world);
+void doctor_command(Communicator& world);
+void device_query_command(Communicator& world);
 
 // `request` with --gpu or --cpu laid over it.
 DeviceRequest with_device_flags(DeviceRequest request);

@@ -155,6 +155,12 @@ class ProductRoutine final : public HostRoutine {
 
 }  // namespace
 
+Library onednn_library() {
+  const dnnl_version_t& version = *dnnl_version();
+  return {"oneDNN", fmt::format("{}.{}.{}", version.major, version.minor, version.patch),
+          library_path(dnnl_version)};
+}
+
 OneDnn::OneDnn(int threads) : context_(std::make_shared<Context>()) { context_->threads = threads; }
 
 std::unique_ptr<Routine> OneDnn::plan(const ConvolutionProblem& problem,

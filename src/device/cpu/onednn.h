@@ -3,10 +3,13 @@
 
 #include <memory>
 
+#include "core/library.h"
 #include "device/problems.h"
 #include "device/stream.h"
 
 namespace lockstep::cpu {
+
+Library onednn_library();
 
 class OneDnn {
  public:

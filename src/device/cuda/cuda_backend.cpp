@@ -10,7 +10,7 @@ class CudaBackend final : public GpuBackend {
  public:
   std::vector<GpuInfo> inventory() const override { return list_gpus(); }
   std::unique_ptr<Device> open(int id) const override { return open_device(id); }
-  std::vector<GpuLibrary> libraries() const override { return loaded_libraries(); }
+  std::vector<Library> libraries() const override { return loaded_libraries(); }
   GpuHealth health(int id) const override { return examine_device(id); }
   GpuProperties properties(int id) const override { return caffe_properties(id); }
 };

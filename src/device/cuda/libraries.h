@@ -8,7 +8,7 @@
 
 namespace lockstep::cuda {
 
-std::vector<GpuLibrary> loaded_libraries();
+std::vector<Library> loaded_libraries();
 
 // "2.28.9".
 std::string nccl_version();

@@ -1,0 +1,30 @@
+// What `trainer doctor` finds out about a host and a job.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cluster/rank.h"
+#include "device/gpu_backend.h"
+
+namespace lockstep {
+
+// Lines of a report. One that starts with "PROBLEM: " goes on with the remedy.
+using Findings = std::vector<std::string>;
+
+// `load` throws Error if there is no back end.
+Findings check_gpus(const std::function<const GpuBackend&()>& load);
+Findings check_shared_memory(Index free_bytes);
+// Those two, and the libraries.
+Findings check_host();
+
+struct AllReduceSpeed {
+  double seconds_for_one_float;
+  double bytes_per_second;  // The size of a large array, over the time that it takes.
+};
+
+// Sums known values on both channels of several ranks. Throws Error if a sum is wrong.
+AllReduceSpeed check_all_reduce(const Rank& rank);
+
+}  // namespace lockstep

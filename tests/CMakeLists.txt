@@ -1,0 +1,61 @@
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS unit_test_framework)
+find_package(nlohmann_json REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+set(LOCKSTEP_TEST_DATA "${CMAKE_CURRENT_SOURCE_DIR}/data")
+add_custom_target(tests)
+
+# Test programs find their data in the folder `data` beside them.
+set(data "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/data")
+file(GLOB net_scripts CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/benchmarks/*.py")
+file(MAKE_DIRECTORY "${data}")
+add_custom_command(OUTPUT "${data}/unpacked"
+  COMMAND "${CMAKE_COMMAND}" -E tar xf "${LOCKSTEP_TEST_DATA}/golden.tar.xz"
+  COMMAND Python3::Interpreter -B "${PROJECT_SOURCE_DIR}/benchmarks/make_nets.py" benchmarks
+  COMMAND "${CMAKE_COMMAND}" -E touch unpacked
+  DEPENDS "${LOCKSTEP_TEST_DATA}/golden.tar.xz" ${net_scripts}
+  WORKING_DIRECTORY "${data}" VERBATIM)
+add_custom_target(test_data DEPENDS "${data}/unpacked")
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support OBJECT ${support_sources})
+add_dependencies(test_support test_data)
+target_include_directories(test_support PUBLIC .)
+target_compile_options(test_support PUBLIC -O0)
+target_link_libraries(test_support
+  PUBLIC lockstep Boost::unit_test_framework nlohmann_json::nlohmann_json system::lmdb)
+target_precompile_headers(test_support PRIVATE <boost/test/unit_test.hpp>
+  <boost/test/data/test_case.hpp> <filesystem> <fmt/format.h> <proto/solver.pb.h>)
+
+function(add_test_program name)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE test_support)
+  target_precompile_headers(${name} REUSE_FROM test_support)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE -fPIC)
+  add_dependencies(tests ${name})
+endfunction()
+
+add_test_program(unit_tests core device cluster graph runtime formats data layers net solver)
+add_test_program(rank_tests ranks)
+add_test_program(program_tests tools)
+add_dependencies(program_tests trainer convert_mnist_data)
+
+add_test(NAME unit COMMAND unit_tests)
+add_test(NAME ranks COMMAND "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests>)
+add_test(NAME programs COMMAND program_tests)
+add_test(NAME benchmarks
+  COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks/test_nets.py")
+set(environment
+  BOOST_TEST_REPORT_LEVEL=short BOOST_TEST_COLOR_OUTPUT=0 "LOCKSTEP_BIN=${LOCKSTEP_BIN_DIR}" "MPIRUN=${MPIEXEC_EXECUTABLE}"
+  "LOCKSTEP_SOURCE=${PROJECT_SOURCE_DIR}"
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+set_tests_properties(unit ranks programs PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/device/cuda/CMakeLists.txt")
+  add_subdirectory(device/cuda)
+endif()

@@ -1,0 +1,36 @@
+#include "device/cpu/cpu_device.h"
+#include "support/expect.h"
+#include "support/nets.h"
+
+namespace lockstep::test {
+BOOST_AUTO_TEST_SUITE(cpu_device)
+
+// 29 channels take every width of pack, and 2100 outputs take several strips.
+BOOST_AUTO_TEST_CASE(instruction_sets_and_threads_agree) {
+  const std::string net = R"(
+    layer { name: "x" type: "DummyData" top: "x"
+            dummy_data_param { shape { dim: [6, 29, 9, 7] } data_filler { type: "gaussian" } } }
+    layer { name: "bn" type: "BN" bottom: "x" top: "x" bn_param { slope_filler { value: 1 } } }
+    layer { name: "pool" type: "Pooling" bottom: "x" top: "pool"
+            pooling_param { pool: AVE kernel_size: 3 stride: 2 } }
+    layer { name: "fc" type: "InnerProduct" bottom: "pool" top: "fc"
+            inner_product_param { num_output: 2100 weight_filler { type: "xavier" } } }
+    layer { name: "softmax" type: "Softmax" bottom: "fc" top: "p" }
+    layer { name: "loss" type: "EuclideanLoss" bottom: "p" bottom: "fc" loss_weight: 0.01 })";
+  const auto run = [&](int threads, InstructionSet instructions) {
+    return TestNet(parse_net(net), {solo(), make_cpu_device(threads, instructions), nullptr})
+        .backward();
+  };
+  const Tensors expected = run(1, InstructionSet::Baseline);
+  BOOST_TEST(expected.size() == 6U);
+  for (const InstructionSet instructions : supported_instruction_sets()) {
+    for (const int threads : {1, 2, 5}) {
+      for (const auto& [name, values] : run(threads, instructions)) {
+        expect_close(values, expected.at(name), 1e-5, name);
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace lockstep::test

@@ -1,0 +1,111 @@
+// The rank count does not change the run.
+#include "formats/file.h"
+#include "ranks/groups.h"
+#include "support/expect.h"
+#include "support/golden.h"
+#include "support/nets.h"
+#include "support/training.h"
+
+namespace lockstep::test {
+namespace {
+
+// Small enough that the smooth net has several buckets.
+const SolverOptions kSmallBuckets{.net = {.bucket_floats = 128}};
+
+void expect_same_run(const Run& run, const Run& alone, double tolerance, Communicator& ranks) {
+  BOOST_TEST_MESSAGE("distance on " << ranks.size() << " ranks: " << distance(run, alone));
+  BOOST_TEST(distance(run, alone) <= tolerance);
+  const auto weights = ranks.all_gather(
+      {reinterpret_cast<const char*>(run.weights.data()), run.weights.size() * sizeof(float)});
+  BOOST_TEST(std::ranges::count(weights, weights[0]) == ranks.size(), "the ranks' weights differ");
+}
+
+void expect_invariant(const SolverConfig& config, const std::string& device, double tolerance) {
+  const Run alone = train(config, make_rank(device));
+  for (const int count : {2, 3}) {
+    on_ranks(count, [&](Communicator& ranks) {
+      expect_same_run(train(config, make_rank(device, ranks), kSmallBuckets), alone, tolerance,
+                      ranks);
+    });
+  }
+}
+
+const std::vector<int> kSeeds{1, 2, 3, 4, 5};
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(invariance)
+
+BOOST_AUTO_TEST_CASE(there_are_several_ranks) { BOOST_TEST(world().size() > 1); }
+
+BOOST_DATA_TEST_CASE(twelve_samples_split_evenly,
+                     boost::unit_test::data::make(available_devices()) * kSeeds, device, seed) {
+  const std::string changes = fmt::format("random_seed: {}", seed);
+  const Run alone = train(SmoothProject().config(changes), make_rank(device));
+  for (const int count : {2, 3}) {
+    const SmoothProject project;
+    project.replace("batch_size: 12", fmt::format("batch_size: {}", 12 / count));
+    on_ranks(count, [&](Communicator& ranks) {
+      expect_same_run(train(project.config(changes), make_rank(device, ranks), kSmallBuckets),
+                      alone, 1e-5, ranks);
+    });
+  }
+}
+
+// The test's last batch is one sample, so it leaves ranks without any.
+BOOST_DATA_TEST_CASE(thirteen_samples_split_unevenly,
+                     boost::unit_test::data::make(available_devices()) * kSeeds, device, seed) {
+  expect_invariant(SmoothProject().config(fmt::format(
+                       "random_seed: {} global_batch_size: 13 test_interval: 10", seed)),
+                   device, 1e-5);
+}
+
+BOOST_DATA_TEST_CASE(one_sample_a_rank_with_accumulation_and_clipping, available_devices(),
+                     device) {
+  const SmoothProject project;
+  project.replace("type: \"BN\"", "type: \"SyncBN\"");
+  project.replace("top: \"loss\"", "top: \"loss\" loss_param { ignore_label: 1 }");
+  expect_invariant(
+      project.config("global_batch_size: 3 iter_size: 3 clip_gradients: 1 type: 'Nesterov' "
+                     "test_interval: 10 test_iter: 2"),
+      device, 1e-5);
+}
+
+BOOST_DATA_TEST_CASE(a_loss_that_feeds_a_layer_counts_once, available_devices(), device) {
+  const SmoothProject project;
+  project.replace("top: \"loss\" }", R"(top: "loss" }
+      layer { name: "twice" type: "Eltwise" bottom: ["loss", "loss"] top: "twice" loss_weight: 0.1
+              eltwise_param { operation: PROD } }
+      layer { name: "plain" type: "TanH" bottom: "fc" top: "plain" loss_weight: 0.01 }
+      layer { name: "sink" type: "EuclideanLoss" bottom: ["plain", "fc"] })");
+  expect_invariant(project.config("global_batch_size: 13"), device, 1e-5);
+}
+
+BOOST_DATA_TEST_CASE(resnet20_agrees_for_one_step, available_devices(), device) {
+  const WorkingDirectory in_data(data_folder());
+  expect_invariant(SolverConfig("benchmarks/resnet20_solver.prototxt",
+                                "global_batch_size: 13 max_iter: 1 display: 0 precision: FP32"),
+                   device, 1e-4);
+}
+
+BOOST_DATA_TEST_CASE(a_snapshot_resumes_on_another_number_of_ranks, available_devices(), device) {
+  const SmoothProject project;
+  const Run alone = train(project.config("global_batch_size: 13 snapshot: 7"), make_rank(device));
+  on_ranks(2, [&](Communicator& ranks) {
+    const Run rest = train(project.config("global_batch_size: 13"), make_rank(device, ranks),
+                           {.snapshot = "solver_iter_7.solverstate"});
+    expect_close(rest.weights, alone.weights, 1e-5);
+  });
+}
+
+BOOST_DATA_TEST_CASE(two_ranks_are_those_of_the_mpi_fork, available_devices(), device) {
+  on_ranks(2, [&](Communicator& ranks) {
+    const Rank rank = make_rank(device, ranks);
+    expect_golden_solver("fork_2ranks", rank);
+    expect_golden_solver("fork_2ranks_iter_size_clip", rank);
+    expect_golden_solver("fork_2ranks_bn", rank, "sync_batch_norm: false");
+  });
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace lockstep::test

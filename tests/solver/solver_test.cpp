@@ -1,0 +1,102 @@
+#include "formats/file.h"
+#include "support/devices.h"
+#include "support/expect.h"
+#include "support/golden.h"
+#include "support/training.h"
+
+namespace lockstep::test {
+namespace {
+
+// clang-format off
+const std::vector<std::string> kSolverCases{
+    "average_loss", "batchnorm_test", "clip_gradients", "clip_iter_size", "decay_l1", "decay_l2",
+    "fork_bn", "fork_bn_frozen", "fork_lr_exp10", "fork_sgd", "iter_size", "lr_exp", "lr_inv",
+    "lr_mult_decay_mult", "lr_multistep", "lr_poly", "lr_sigmoid", "lr_step", "nesterov", "sgd",
+    "sgd_plain", "shared_params", "snapshot_diff", "wraparound"};
+// clang-format on
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(solver)
+
+BOOST_DATA_TEST_CASE(runs_are_those_of_caffe,
+                     boost::unit_test::data::make(available_devices()) * kSolverCases, device,
+                     name) {
+  expect_golden_solver(name, make_rank(device));
+}
+
+BOOST_DATA_TEST_CASE(a_resumed_run_is_the_uninterrupted_one, available_devices(), device) {
+  const SmoothProject project;
+  const Rank rank = make_rank(device);
+  write_file("solver.prototxt",
+             "net: 'net.prototxt' base_lr: 0.01 momentum: 0.9 max_iter: 20 "
+             "lr_policy: 'multistep' gamma: 0.5 stepvalue: [5, 12] test_interval: 5 test_iter: 1 "
+             "snapshot: 7 snapshot_prefix: 'first/run' precision: FP32");
+  const Run whole = train(project.config(), rank);
+  fs::rename("first", "moved");
+  const Run rest = train(project.config(), rank, {.snapshot = "moved/run_iter_7.solverstate"});
+  const double tolerance = rank.device->is_gpu() ? 1e-5 : 0;  // cuDNN may sum in any order.
+  expect_close(rest.weights, whole.weights, tolerance);
+  expect_close(rest.losses, {whole.losses.begin() + 7, whole.losses.end()}, tolerance);
+  expect_close(rest.tests, {whole.tests.begin() + 2, whole.tests.end()}, tolerance);
+}
+
+BOOST_DATA_TEST_CASE(a_test_without_test_iter_takes_each_sample_once, available_devices(), device) {
+  const SmoothProject project;
+  const Run in_fives = train(project.config("test_interval: 10"), make_rank(device));
+  project.replace("batch_size: 5", "batch_size: 16");
+  const Run at_once = train(project.config("test_interval: 10 test_iter: 1"), make_rank(device));
+  BOOST_TEST(in_fives.tests.size() == 3U);
+  expect_close(in_fives.tests, at_once.tests, 1e-5);
+}
+
+BOOST_DATA_TEST_CASE(a_run_that_diverges_stops_and_saves_nothing_broken, available_devices(),
+                     device) {
+  const SmoothProject project;
+  expect_error([&] { train(project.config("base_lr: 1e30 snapshot: 5"), make_rank(device)); },
+               {"the loss is NaN in iteration ", "base_lr"});
+  BOOST_TEST(!fs::exists("solver_iter_5.caffemodel"));
+}
+
+BOOST_AUTO_TEST_CASE(the_seed_decides_the_run) {
+  const SmoothProject project;
+  const Rank rank = make_rank("cpu");
+  const Run first = train(project.config(), rank);
+  BOOST_TEST(distance(train(project.config(), rank), first) == 0);
+  BOOST_TEST(distance(train(project.config("random_seed: 2"), rank), first) > 0.1);
+}
+
+BOOST_AUTO_TEST_CASE(a_change_replaces_a_list) {
+  const SmoothProject project;
+  write_file("solver.prototxt", "net: 'net.prototxt' device_id: [0, 1, 2] max_iter: 3");
+  const SolverConfig config = project.config("device_id: 5");
+  BOOST_TEST(config.device_request().ids == std::vector{5});
+  BOOST_TEST(config->max_iter() == 3);
+}
+
+BOOST_AUTO_TEST_CASE(a_wrong_setting_is_named_with_its_place) {
+  const SmoothProject project;
+  const std::map<std::string, std::string> mistakes{
+      {"lr_policy: 'stpe'", "--set: lr_policy \"stpe\" is unknown. Did you mean \"step\"?"},
+      {"lr_policy: 'step'", "needs a stepsize"},
+      {"type: 'Nestrov'", "\"Nesterov\"?"},
+      {"iter_size: 0", "iter_size must be at least 1"},
+      {"global_batch_size: 0", "a sample for each rank"},
+      {"train_net: 'net.prototxt'", "exactly one of"},
+      {"test_interval: 1 test_iter: 1 test_state {} test_state {}", "once for each test net"},
+      {"snapshot: 1 snapshot_prefix: 'net.prototxt/run'",
+       "snapshot_prefix: cannot write net.prototxt/run"}};
+  for (const auto& mistake : mistakes) {
+    expect_error([&] { Solver(project.config(mistake.first), make_rank("cpu")); },
+                 {mistake.second});
+  }
+  expect_error([] { SolverConfig("net.prototxt"); }, {"describes a net, not a solver"});
+}
+
+BOOST_AUTO_TEST_CASE(progress_gives_the_speed_and_the_time_left) {
+  BOOST_TEST(progress_text(5, 90, 5130.4, 57) == "Iteration 5 of 90, 5130 images/s, 0:57 left");
+  BOOST_TEST(progress_text(5, 90, 8.14, 3725) == "Iteration 5 of 90, 8.1 images/s, 1:02:05 left");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace lockstep::test

@@ -1,0 +1,75 @@
+#include "support/devices.h"
+
+#include <cstdlib>
+
+#include "core/error.h"
+#include "device/cpu/cpu_device.h"
+#include "device/gpu_backend.h"
+#include "support/shuffled_device.h"
+
+namespace lockstep::test {
+namespace {
+
+std::string reason_for_no_gpu() {
+  try {
+    load_gpu_backend().inventory();
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+Rank connect_as_separate_hosts(Communicator& ranks) {
+  setenv("NCCL_HOSTID", fmt::format("host{}", world().rank()).c_str(), 1);
+  setenv("NCCL_NET", "Socket", 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  Rank rank{ranks, load_gpu_backend().open(0), nullptr};
+  if (ranks.size() == 1) return rank;
+  rank.collectives = rank.device->connect(
+      {ranks.rank(), ranks.size(), [&](std::span<std::byte> bytes) { ranks.broadcast(bytes); }});
+  return rank;
+}
+
+}  // namespace
+
+std::vector<std::string> available_devices() {
+  if (const char* only = std::getenv("LOCKSTEP_TEST_DEVICE")) return {only};
+  static const bool kHasGpu = reason_for_no_gpu().empty();
+  if (kHasGpu) return {"cpu", "shuffled", "gpu"};
+  return {"cpu", "shuffled"};
+}
+
+void announce_devices() {
+  if (std::getenv("LOCKSTEP_TEST_DEVICE") != nullptr) return;
+  if (const std::string reason = reason_for_no_gpu(); !reason.empty()) {
+    fmt::print("SKIPPED on the GPU: every test, since {}\n", reason);
+  }
+}
+
+Communicator& solo() {
+  static const auto kSolo = make_solo_communicator();
+  return *kSolo;
+}
+
+Rank make_rank(const std::string& device, Communicator& ranks) {
+  if (device == "nccl") return connect_as_separate_hosts(ranks);
+  if (device == "gpu") {
+    const auto gpus = load_gpu_backend().inventory().size();
+    DeviceRequest request{.mode = DeviceRequest::Mode::Gpu, .origin = "The test"};
+    for (int i = 0; i < ranks.size(); ++i) request.ids.push_back(static_cast<int>(i % gpus));
+    return take_device(ranks, request);
+  }
+  static unsigned seed = 0;
+  Rank rank{ranks, nullptr, nullptr};
+  if (device == "shuffled") {
+    rank.device = make_shuffled_device({.seed = ++seed + world().rank()});
+  } else if (device == "cpu") {
+    rank.device = make_cpu_device(world().size() > 1 ? 1 : 2);
+  } else {
+    fail("there is no test device \"{}\".", device);
+  }
+  rank.collectives = ranks.collectives(*rank.device);
+  return rank;
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,22 @@
+// The devices that numerical tests take as their parameter.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cluster/rank.h"
+
+namespace lockstep::test {
+
+// "cpu", "shuffled" (see shuffled_device.h), and "gpu" where there is one. LOCKSTEP_TEST_DEVICE
+// names one alone, which may also be "nccl": ranks on one GPU that pass for separate hosts.
+std::vector<std::string> available_devices();
+void announce_devices();
+
+// The ranks that this program was started with.
+Communicator& world();
+Communicator& solo();
+
+Rank make_rank(const std::string& device, Communicator& ranks = solo());
+
+}  // namespace lockstep::test

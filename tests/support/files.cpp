@@ -1,0 +1,68 @@
+#include "support/files.h"
+
+#include <cstring>
+#include <random>
+
+#include "core/error.h"
+#include "formats/blob.h"
+#include "formats/file.h"
+#include "formats/lmdb.h"
+
+namespace lockstep::test {
+namespace {
+
+fs::path new_folder() {
+  std::string pattern = fs::temp_directory_path() / "lockstep-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) fail("cannot make {}.", pattern);
+  return pattern;
+}
+
+}  // namespace
+
+fs::path data_folder() { return fs::read_symlink("/proc/self/exe").parent_path() / "data"; }
+
+std::vector<std::string> entries_of(const fs::path& folder) {
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator(data_folder() / folder)) {
+    names.push_back(entry.path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string read_text(const fs::path& path) {
+  return read_file(path, "test file", kLargestMessage);
+}
+
+Tensor read_npy(const fs::path& path) {
+  const std::string bytes = read_text(path);
+  std::istringstream header(bytes.substr(bytes.find('(') + 1));
+  std::vector<Index> extents;
+  for (Index extent = 0; header >> extent; header.ignore()) extents.push_back(extent);
+  Tensor tensor{Shape(extents)};
+  const std::size_t size = tensor.values.size() * sizeof(float);
+  std::memcpy(tensor.values.data(), bytes.data() + bytes.size() - size, size);
+  return tensor;
+}
+
+Scratch::Scratch() : path_(new_folder()), inside_(path_) {}
+
+void write_images(const fs::path& folder, int count, const Shape& shape, int classes) {
+  std::mt19937 random(count);
+  LmdbWriter database(folder);
+  proto::Datum datum;
+  datum.set_channels(static_cast<int>(shape[0]));
+  datum.set_height(static_cast<int>(shape[1]));
+  datum.set_width(static_cast<int>(shape[2]));
+  for (int i = 0; i < count; ++i) {
+    datum.set_label(i % classes);
+    std::string pixels(shape.count(), '\0');
+    for (char& pixel : pixels)
+      pixel = static_cast<char>(random() % 128 + 127 * datum.label() / classes);
+    datum.set_data(pixels);
+    database.put(fmt::format("{:08}", i), datum.SerializeAsString());
+  }
+  database.finish();
+}
+
+}  // namespace lockstep::test

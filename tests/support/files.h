@@ -1,0 +1,50 @@
+// Where tests find their data, and make their own.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "lockstep/tensor.h"
+
+namespace lockstep::test {
+
+namespace fs = std::filesystem;
+
+fs::path data_folder();
+// The names in a folder of data_folder(), sorted.
+std::vector<std::string> entries_of(const fs::path& folder);
+
+std::string read_text(const fs::path& path);
+Tensor read_npy(const fs::path& path);
+
+class WorkingDirectory {
+ public:
+  explicit WorkingDirectory(const fs::path& folder) { fs::current_path(folder); }
+  WorkingDirectory(const WorkingDirectory&) = delete;
+  WorkingDirectory& operator=(const WorkingDirectory&) = delete;
+  ~WorkingDirectory() { fs::current_path(before_); }
+
+ private:
+  fs::path before_ = fs::current_path();
+};
+
+// An empty folder, which is the working directory for as long as it exists.
+class Scratch {
+ public:
+  Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { fs::remove_all(path_); }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+  WorkingDirectory inside_;
+};
+
+// An LMDB of noise whose brightness depends on the label. Record i has the label i % classes.
+void write_images(const fs::path& folder, int count, const Shape& shape, int classes);
+
+}  // namespace lockstep::test

@@ -1,0 +1,30 @@
+// A CPU device whose calls a test can intercept.
+#pragma once
+
+#include "device/cpu/cpu_device.h"
+
+namespace lockstep::test {
+
+class ForwardingDevice : public Device {
+ public:
+  std::string description() const override { return cpu_->description(); }
+  bool is_gpu() const override { return false; }
+  Buffer allocate(Index bytes, Memory memory) override { return cpu_->allocate(bytes, memory); }
+  std::unique_ptr<Stream> make_stream(Urgency urgency) override {
+    return cpu_->make_stream(urgency);
+  }
+  std::unique_ptr<Event> make_event() override { return cpu_->make_event(); }
+  std::unique_ptr<Routine> plan(const KernelCall& call) override { return cpu_->plan(call); }
+  std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
+    return cpu_->plan(product);
+  }
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
+                                const ConvolutionArrays& arrays) override {
+    return cpu_->plan(problem, arrays);
+  }
+
+ private:
+  std::unique_ptr<Device> cpu_ = make_cpu_device(1);
+};
+
+}  // namespace lockstep::test

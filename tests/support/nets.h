@@ -1,0 +1,47 @@
+// Running a net that a test writes out, and checking its gradients.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "net/net.h"
+#include "support/devices.h"
+
+namespace lockstep::test {
+
+using Tensors = std::map<std::string, Tensor>;
+
+NetDescription parse_net(const std::string& text, proto::Phase phase = proto::TRAIN);
+// An Input layer with one top.
+std::string input(const std::string& name, const Shape& shape);
+
+// A net on a device of its own, in FP32.
+struct TestNet {
+  TestNet(NetDescription description, Rank own_rank, const NetSettings& settings = {});
+  TestNet(const std::string& text, const std::string& device, const NetSettings& settings = {})
+      : TestNet(parse_net(text), make_rank(device), settings) {}
+
+  // Both start at the beginning of the stream, so they draw the same random numbers each time.
+  Tensors forward(const Tensors& inputs = {});
+  // Returns the outputs, and under "d <name>" and "d <layer> <i>" the gradients of the inputs and
+  // the parameters.
+  Tensors backward(const Tensors& inputs = {}, const Tensors& output_gradients = {});
+
+  Rank rank;
+  Executor executor;
+  Net net;
+  float loss = 0;  // Of the last pass.
+
+ private:
+  Tensors run(CompiledNet& program, const Tensors& inputs);
+};
+
+// Distinct values in (-1, 1), well apart from one another and from 0.
+Tensor spread_values(const Shape& shape, unsigned seed);
+
+// Compares the gradient of every parameter, and of every input that is not `fixed`, with central
+// differences.
+void expect_true_gradients(const std::string& text, const std::string& device,
+                           const Tensors& fixed = {});
+
+}  // namespace lockstep::test

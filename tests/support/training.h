@@ -1,0 +1,39 @@
+// Whole training runs, and the small smooth net on which they can be compared over many steps.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "solver/solver.h"
+#include "support/files.h"
+
+namespace lockstep::test {
+
+struct Run {
+  std::vector<float> losses;
+  std::vector<float> tests;    // Every element of every test's outputs.
+  std::vector<float> weights;  // With the running statistics.
+};
+
+Run train(const SolverConfig& config, const Rank& rank, SolverOptions options = {});
+
+// The largest distance between any of their numbers.
+double distance(const Run& actual, const Run& expected);
+
+// Makes `solver.prototxt`, its net and its data in a scratch folder. Unchanged, it takes 20 steps
+// of 12 samples. It has no ReLU or maximum that rounding could flip.
+class SmoothProject {
+ public:
+  SmoothProject();
+
+  SolverConfig config(const std::string& changes = "") const {
+    return SolverConfig("solver.prototxt", changes);
+  }
+  // Rewrites the net.
+  void replace(const std::string& text, const std::string& with) const;
+
+ private:
+  Scratch scratch_;
+};
+
+}  // namespace lockstep::test
