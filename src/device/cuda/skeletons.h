@@ -19,6 +19,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   for (Index row = rows.first; row < domain.rows; row += rows.step) {
     const auto function = kernel(row);
     Index column = packs.first * kLanes;
+#pragma unroll 1  // Unrolling would divide to count the rounds, and there is usually one.
     for (; column + kLanes <= domain.columns; column += packs.step * kLanes) {
       function(Lanes<kLanes>{column});
     }

@@ -1,0 +1,131 @@
+#include "kernel_examples.h"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr Index kRows = 301;
+constexpr PassScalars kPass{.position = 1000, .rate = 0.5F};
+
+// A matrix, a repeated row and a transposed matrix.
+KernelCall elementwise(ExampleArrays& arrays, Index columns, Function function) {
+  const Index count = kRows * columns;
+  Elementwise kernel{
+      .function = function,
+      .operands = {arrays.floats(count), arrays.floats(columns), arrays.floats(count)},
+      .result = arrays.floats(count),
+      .rows = {.axes = 1, .column_strides = {1, 1, kRows, 1}}};
+  kernel.rows.strides[0] = {columns, 0, 1, columns};
+  return {kernel, {kRows, columns}};
+}
+
+// The groups are interleaved in memory.
+template <Skeleton Over, class Combination>
+KernelCall reduce(ExampleArrays& arrays, Index columns) {
+  constexpr Index kGroups = 3;
+  const Index results = Over == Skeleton::ReduceRows ? columns : 1;
+  Reduce<Over, Combination> kernel{.operand = arrays.floats(kRows * kGroups * columns),
+                                   .result = arrays.floats(kGroups * results),
+                                   .rows = {.axes = 2, .extents = {Divisor(kRows)}},
+                                   .results_per_group = results};
+  kernel.rows.strides[0] = {kGroups * columns};
+  kernel.rows.strides[1] = {columns};
+  return {kernel, {kRows, columns, kGroups}};
+}
+
+void add_batch_norm(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels) {
+  const Domain domain{kRows, channels};
+  const auto matrix = [&] { return arrays.floats(kRows * channels); };
+  const auto row = [&] { return arrays.floats(channels); };
+  const Normalization norm{matrix(), row(), row(), row(), row(), channels, true};
+  double* moments = arrays.doubles(2 * channels + 1);
+  float* means = arrays.floats(2 * channels);
+  calls.push_back({ChannelMoments{{}, norm.x, moments, kRows, channels}, domain});
+  calls.push_back({BatchStatistics{{},
+                                   moments,
+                                   row(),
+                                   row(),
+                                   row(),
+                                   row(),
+                                   arrays.floats(1),
+                                   channels,
+                                   1e-5F,
+                                   0.9F,
+                                   0.1F,
+                                   false,
+                                   true},
+                   {1, channels}});
+  calls.push_back({Normalize{{}, norm, matrix(), matrix()}, domain});
+  calls.push_back(
+      {NormalizeSums{{}, norm, matrix(), moments + 2 * channels, row(), row(), means}, domain});
+  calls.push_back({NormalizeGradient{{}, norm, matrix(), means, matrix()}, domain});
+}
+
+// Two samples, and windows of 3 with stride 2 and padding 1, of which the last hangs over.
+template <int Axes>
+void add_pooling(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels) {
+  PoolingGeometry<Axes> geometry{.channels = channels};
+  geometry.axes.fill({Divisor(6), Divisor(4), Divisor(2), 3, 1});
+  const Index inputs = 2 * (Axes == 2 ? 6 * 6 : 6 * 6 * 6);
+  const Index outputs = 2 * (Axes == 2 ? 4 * 4 : 4 * 4 * 4);
+  const auto x = [&] { return arrays.floats(inputs * channels); };
+  const auto y = [&] { return arrays.floats(outputs * channels); };
+  for (float* winners : {y(), static_cast<float*>(nullptr)}) {
+    calls.push_back({Pool<Axes>{{}, geometry, x(), y(), winners}, {outputs, channels}});
+    calls.push_back({PoolGradient<Axes>{{}, geometry, y(), winners, x()}, {inputs, channels}});
+  }
+}
+
+KernelCall random_fill(ExampleArrays& arrays, Index columns) {
+  return {RandomFill{.result = arrays.floats(kRows * columns),
+                     .pass = &kPass,
+                     .key = {7},
+                     .distribution = Distribution::gaussian(0, 1),
+                     .first_sample = 5,
+                     .sample_size = columns},
+          {kRows, columns}};
+}
+
+// Only the label 2 is out of range, so it does not matter which thread records it.
+KernelCall check_indices(ExampleArrays& arrays) {
+  return {CheckIndices{.labels = arrays.floats(kRows),
+                       .indices = arrays.floats(kRows),
+                       .raised = arrays.floats(1),
+                       .fault = arrays.floats(2),
+                       .site = 3,
+                       .limit = 2,
+                       .ignored = 0},
+          {1, kRows}};
+}
+
+KernelCall update_weights(ExampleArrays& arrays, Index blocks) {
+  const auto arena = [&] { return arrays.floats(blocks * kParameterBlock); };
+  return {UpdateWeights{.settings = {.momentum = 0.9F, .weight_decay = 0.1F, .clip_norm = 0.25F},
+                        .weights = arena(),
+                        .gradients = arena(),
+                        .history = arena(),
+                        .multipliers = arrays.floats(2 * blocks),
+                        .squared_norm = arrays.floats(1),
+                        .pass = &kPass},
+          {blocks, kParameterBlock}};
+}
+
+}  // namespace
+
+std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
+  std::vector calls{elementwise(arrays, channels, Function::Sigmoid),
+                    elementwise(arrays, channels, Function::Divide),
+                    elementwise(arrays, channels, Function::Where),
+                    reduce<Skeleton::ReduceRows, Sum>(arrays, channels),
+                    reduce<Skeleton::ReduceRows, Largest>(arrays, channels),
+                    reduce<Skeleton::ReduceColumns, Sum>(arrays, channels),
+                    reduce<Skeleton::ReduceColumns, Largest>(arrays, channels),
+                    random_fill(arrays, channels),
+                    check_indices(arrays),
+                    update_weights(arrays, channels)};
+  add_batch_norm(calls, arrays, channels);
+  add_pooling<2>(calls, arrays, channels);
+  add_pooling<3>(calls, arrays, channels);
+  return calls;
+}
+
+}  // namespace lockstep::cuda
