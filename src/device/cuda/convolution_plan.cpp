@@ -19,11 +19,13 @@ void check(frontend::error_t status) {
   if (status.is_bad()) throw Error(status.get_message());
 }
 
-Tensor_attributes& describe(Tensor_attributes& tensor, ArrayId id, const Shape& shape) {
-  return tensor.set_uid(id)
-      .set_dim(shape.extents())
-      .set_stride(strides(shape, Layout::ChannelsLast))
-      .set_alignment(kConvolutionAlignment);
+ConvolutionStrides channels_last_strides(const ConvolutionProblem& problem) {
+  const auto of = [](const Shape& shape) { return strides(shape, Layout::ChannelsLast); };
+  return {of(problem.input), of(problem.weights), of(problem.output)};
+}
+
+const auto& member(const auto& arrays, ArrayId id) {
+  return id == kInput ? arrays.input : id == kWeights ? arrays.weights : arrays.output;
 }
 
 template <class Attributes>
@@ -36,17 +38,21 @@ Attributes window_of(const ConvolutionProblem& problem) {
 }
 
 // cuDNN infers the groups from the channels of the input and the weights.
-void add_convolution(Graph& graph, const ConvolutionProblem& problem) {
+void add_convolution(Graph& graph, const ConvolutionProblem& problem,
+                     const ConvolutionStrides& strides) {
   using namespace frontend::graph;
-  const auto shape_of = [&](ArrayId id) {
-    return id == kInput ? problem.input : id == kWeights ? problem.weights : problem.output;
+  const auto describe = [&](Tensor_attributes& tensor, ArrayId id) -> Tensor_attributes& {
+    return tensor.set_uid(id)
+        .set_dim(member(problem, id).extents())
+        .set_stride(member(strides, id))
+        .set_alignment(kConvolutionAlignment);
   };
   const auto read = [&](ArrayId id) {
     Tensor_attributes tensor;
-    return graph.tensor(describe(tensor, id, shape_of(id)));
+    return graph.tensor(describe(tensor, id));
   };
   const auto write = [&](ArrayId id, const std::shared_ptr<Tensor_attributes>& result) {
-    describe(*result, id, shape_of(id)).set_output(true);
+    describe(*result, id).set_output(true);
   };
   switch (problem.pass) {
     case ConvolutionPass::Forward:
@@ -88,12 +94,16 @@ const char* name_of(ConvolutionPass pass) {
 }  // namespace
 
 ConvolutionPlan::ConvolutionPlan(const ConvolutionProblem& problem, const CudnnTarget& target)
+    : ConvolutionPlan(problem, channels_last_strides(problem), target) {}
+
+ConvolutionPlan::ConvolutionPlan(const ConvolutionProblem& problem,
+                                 const ConvolutionStrides& strides, const CudnnTarget& target)
     : graph_(std::make_shared<Graph>()) {
   try {
     graph_->set_io_data_type(frontend::DataType_t::FLOAT)
         .set_compute_data_type(frontend::DataType_t::FLOAT);
     aim_at(*graph_, target);
-    add_convolution(*graph_, problem);
+    add_convolution(*graph_, problem, strides);
     check(graph_->validate());
     check(graph_->build_operation_graph(target.handle));
     choose_engine(*graph_, problem.precision, target.workspace_limit);
@@ -111,6 +121,15 @@ std::string ConvolutionPlan::engine() const {
   std::string name;
   check(graph_->get_plan_name(name));
   return name;
+}
+
+ConvolutionStrides ConvolutionPlan::strides() const {
+  const auto of = [this](ArrayId id) {
+    Tensor_attributes tensor;
+    check(graph_->query_tensor_attributes_of_uid(id, tensor));
+    return tensor.get_stride();
+  };
+  return {of(kInput), of(kWeights), of(kOutput)};
 }
 
 void ConvolutionPlan::enqueue(cudnnHandle_t handle, const ConvolutionArrays& arrays,

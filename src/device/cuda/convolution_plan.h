@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "device/problems.h"
 
@@ -31,15 +32,29 @@ struct CudnnTarget {
   Index workspace_limit = 0;
 };
 
+// In elements, along Caffe's axes.
+struct ConvolutionStrides {
+  std::vector<Index> input;
+  std::vector<Index> weights;
+  std::vector<Index> output;
+
+  bool operator==(const ConvolutionStrides&) const = default;
+};
+
 // Copies share one plan.
 class ConvolutionPlan {
  public:
   // Throws Error if cuDNN rejects the problem or has no engine for it.
   ConvolutionPlan(const ConvolutionProblem& problem, const CudnnTarget& target);
+  // For arrays that need not be channels-last.
+  ConvolutionPlan(const ConvolutionProblem& problem, const ConvolutionStrides& strides,
+                  const CudnnTarget& target);
 
   Index workspace_bytes() const;
   // cuDNN's name for the engine and its settings.
   std::string engine() const;
+  // As the planned graph holds them.
+  ConvolutionStrides strides() const;
 
   // Runs on the handle's stream.
   void enqueue(cudnnHandle_t handle, const ConvolutionArrays& arrays, void* workspace) const;

@@ -64,12 +64,33 @@ BOOST_AUTO_TEST_CASE(a_plan_keeps_to_the_workspace_limit) {
   BOOST_TEST(ConvolutionPlan(problem, target).workspace_bytes() == 0);
 }
 
-BOOST_AUTO_TEST_CASE(a_planted_wrong_stride_is_caught) {
+BOOST_AUTO_TEST_CASE(a_planted_wrong_window_stride_is_caught) {
   for (const ConvolutionPass pass : kPasses) {
     ConvolutionProblem problem = plain();
     problem.pass = pass;
     problem.stride = {1, 2};
     BOOST_CHECK_THROW(ConvolutionPlan(problem, h100()), Error);
+  }
+}
+
+// cuDNN accepts all of these, so it is the comparison in planning_fault() that must catch them.
+BOOST_AUTO_TEST_CASE(a_planted_wrong_memory_stride_is_caught) {
+  using Strides = ConvolutionStrides;
+  const Strides right{{200704, 1, 3584, 64}, {576, 1, 192, 64}, {401408, 1, 7168, 128}};
+  const std::map<std::string, Strides> planted{
+      {"channels-first input", {{200704, 3136, 56, 1}, right.weights, right.output}},
+      {"transposed window", {right.input, {576, 1, 64, 192}, right.output}},
+      {"channels-first weights", {right.input, {576, 9, 3, 1}, right.output}},
+      {"gap between samples", {right.input, right.weights, {401536, 1, 7168, 128}}}};
+  for (const ConvolutionPass pass : kPasses) {
+    ConvolutionProblem problem = plain();
+    problem.pass = pass;
+    BOOST_TEST(stride_fault(ConvolutionPlan(problem, right, h100()), problem) == "");
+    for (const auto& [kind, strides] : planted) {
+      BOOST_TEST_CONTEXT(kind) {
+        BOOST_TEST(stride_fault(ConvolutionPlan(problem, strides, h100()), problem) != "");
+      }
+    }
   }
 }
 

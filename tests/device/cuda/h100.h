@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "device/cuda/convolution_plan.h"
 #include "lockstep/error.h"
@@ -19,7 +20,24 @@ inline CudnnTarget h100() {
           .workspace_limit = convolution_workspace_limit(Index{80} << 30)};
 }
 
-// Why this convolution cannot be planned in some pass or precision. Empty if it can in all.
+// Written out for each rank, so that it owes nothing to core/layout.h.
+inline ConvolutionStrides expected_strides(const ConvolutionProblem& problem) {
+  const auto of = [](const Shape& shape) -> std::vector<Index> {
+    const Index channels = shape[1];
+    if (shape.rank() == 4)
+      return {shape[2] * shape[3] * channels, 1, shape[3] * channels, channels};
+    const Index plane = shape[3] * shape[4] * channels;
+    return {shape[2] * plane, 1, plane, shape[4] * channels, channels};
+  };
+  return {of(problem.input), of(problem.weights), of(problem.output)};
+}
+
+// cuDNN plans for many layouts, and cannot know which one the arrays have.
+inline std::string stride_fault(const ConvolutionPlan& plan, const ConvolutionProblem& problem) {
+  return plan.strides() == expected_strides(problem) ? "" : "the plan is not channels-last";
+}
+
+// Why this convolution is not planned rightly in some pass or precision. Empty if it is in all.
 inline std::string planning_fault(ConvolutionProblem problem) {
   static const CudnnTarget target = h100();
   try {
@@ -27,7 +45,8 @@ inline std::string planning_fault(ConvolutionProblem problem) {
       for (const Precision precision : {Precision::Fp32, Precision::Tf32}) {
         problem.pass = pass;
         problem.precision = precision;
-        const ConvolutionPlan plan(problem, target);
+        const std::string fault = stride_fault(ConvolutionPlan(problem, target), problem);
+        if (!fault.empty()) return fault;
       }
     }
   } catch (const Error& error) {
