@@ -52,6 +52,8 @@ Convolutions::Convolutions(const GpuInfo& gpu) {
 
 std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
                                             const ConvolutionArrays& arrays) {
+  // The handle remembers the last stream that it ran on, which may be gone.
+  check(cudnnSetStream(handle_.get(), nullptr), "change its stream");
   if (plans_.size() >= kMostCachedPlans) plans_.clear();
   const ConvolutionPlan& plan = plans_.try_emplace(problem, problem, target_).first->second;
   return std::make_unique<ConvolutionRoutine>(handle_.get(), plan, arrays);
