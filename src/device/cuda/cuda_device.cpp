@@ -71,6 +71,16 @@ void require_code(const Gpu& gpu, const GpuInfo& info) {
   check(status, "load the kernels");
 }
 
+// A context lasts as long as its process, and an exclusive GPU admits only one. The rank that
+// examines all GPUs would so lock the other ranks out of theirs.
+void release_if_exclusive(int id) {
+  int mode = cudaComputeModeDefault;
+  cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, id);
+  if (mode == cudaComputeModeExclusiveProcess && cudaSetDevice(id) == cudaSuccess)
+    cudaDeviceReset();
+  cudaGetLastError();  // The examination has reported what is wrong with the GPU.
+}
+
 }  // namespace
 
 std::unique_ptr<Device> open_device(int id) {
@@ -91,6 +101,7 @@ GpuHealth examine_device(int id) {
   } catch (const Error& error) {
     health.problem = error.what();
   }
+  release_if_exclusive(id);
   return health;
 }
 
