@@ -38,5 +38,10 @@ test: packages all
 lint:
 	@scripts/lint "$(BUILD_DIR)/lint" $(OPTIONS)
 
+bundle: packages all
+	@scripts/install-packages patchelf
+	@$(BUILD) --target unit_tests rank_tests program_tests
+	@PATH="$(if $(MPI_DIR),$(MPI_DIR)/bin:)$$PATH" scripts/bundle "$(BUILD_DIR)" "$(BIN_DIR)"
+
 clean:
 	rm -rf "$(BUILD_DIR)" "$(BIN_DIR)"
