@@ -13,7 +13,7 @@ target_precompile_headers(lockstep_engine PRIVATE
   <algorithm> <functional> <map> <memory> <string> <unordered_map> <variant> <vector> <fmt/format.h>)
 
 add_folders(lockstep_frontend formats data layers net solver)
-target_link_libraries(lockstep_frontend PRIVATE lockstep_proto system::lmdb ZLIB::ZLIB)
+target_link_libraries(lockstep_frontend PRIVATE lockstep_proto HDF5::HDF5 system::leveldb system::lmdb ZLIB::ZLIB)
 target_precompile_headers(lockstep_frontend PRIVATE
   <filesystem> <functional> <map> <optional> <variant> <fmt/format.h> <proto/solver.pb.h>)
 

@@ -42,7 +42,7 @@ endfunction()
 add_test_program(unit_tests core device cluster graph runtime formats data layers net solver)
 add_test_program(rank_tests ranks)
 add_test_program(program_tests tools)
-add_dependencies(program_tests trainer convert_mnist_data)
+add_dependencies(program_tests trainer convert_mnist_data extract_features)
 
 add_test(NAME unit COMMAND unit_tests)
 add_test(NAME ranks COMMAND "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests>)
@@ -56,6 +56,4 @@ set(environment
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 set_tests_properties(unit ranks programs PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/device/cuda/CMakeLists.txt")
-  add_subdirectory(device/cuda)
-endif()
+add_subdirectory(device/cuda)

@@ -3,12 +3,12 @@
 #include <glog/logging.h>
 
 #include "core/error.h"
+#include "formats/database_writer.h"
 #include "formats/idx.h"
-#include "formats/lmdb.h"
 #include "program.h"
 #include "proto/blob.pb.h"
 
-DEFINE_string(backend, "lmdb", "the kind of database: lmdb");
+DEFINE_string(backend, "lmdb", "the kind of database: lmdb or leveldb");
 
 namespace lockstep {
 namespace {
@@ -19,7 +19,7 @@ IMAGES and LABELS are IDX files, gzipped or not. DATABASE is a folder that does 
 
 void convert(const Invocation& call) {
   if (call.arguments.size() != 3) fail("give the images, the labels and the database to make.");
-  if (FLAGS_backend != "lmdb") fail("--backend {} is not supported. Use lmdb.", FLAGS_backend);
+
   if (!call.world.is_root()) return;
   IdxReader images(call.arguments[0]);
   IdxReader labels(call.arguments[1]);
@@ -31,7 +31,7 @@ void convert(const Invocation& call) {
   datum.set_channels(1);
   datum.set_height(static_cast<int>(images.shape()[1]));
   datum.set_width(static_cast<int>(images.shape()[2]));
-  LmdbWriter database(call.arguments[2]);
+  DatabaseWriter database(call.arguments[2], FLAGS_backend);
   for (Index i = 0; i < images.shape()[0]; ++i) {
     datum.set_data(images.next());
     datum.set_label(static_cast<unsigned char>(labels.next()[0]));

@@ -2,6 +2,7 @@
 // its own gradient and kernels. Shapes that do not fit throw Error.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "lockstep/shape.h"
@@ -49,6 +50,7 @@ Value operator/(Operand a, Operand b);
 Value operator-(Value x);
 Value square(Value x);
 Value sqrt(Value x);
+Value pow(Value x, double exponent);
 Value exp(Value x);
 Value log(Value x);
 Value tanh(Value x);
@@ -65,7 +67,14 @@ Value constant(Value beside, Tensor contents);
 // x, through which no gradient flows.
 Value stop_gradient(Value x);
 
+// y, whose gradient goes to x alone, as `rule` makes it from that of y.
+Value with_gradient(Value y, Value x, std::function<Value(Value)> rule);
+
 Value reshape(Value x, const Shape& shape);
+// Axis i of the result is axis order[i] of x.
+Value transpose(Value x, const std::vector<int>& order);
+// The slices at these indices, whose axes replace `axis`. An index out of range gives zeros.
+Value take(Value x, int axis, Value indices);
 Value broadcast(Value x, const Shape& shape);
 Value concat(const Values& parts, int axis);
 Values split(Value x, int axis, const std::vector<Index>& sizes);
@@ -97,6 +106,9 @@ struct Window {
 
 // The weights are outputs x inputs of a group x the window's size.
 Value convolution(Value x, Value weights, const Window& window);
+
+// The transpose of a convolution with these weights.
+Value transposed_convolution(Value x, Value weights, const Window& window, Index groups = 1);
 
 enum class Rounding { Up, Down };  // Of the number of windows.
 

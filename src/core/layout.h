@@ -12,6 +12,9 @@ enum class DataType { Float32, Float64 };
 
 constexpr Index size_of(DataType type) { return type == DataType::Float64 ? 8 : 4; }
 
+// Indices travel as floats, which count exactly up to here.
+inline constexpr Index kExactInFloat = Index{1} << 24;
+
 enum class Layout {
   Plain,         // Caffe's order.
   ChannelsLast,  // The same, but with axis 1 innermost.

@@ -37,6 +37,7 @@ class GpuBackend : public Interface {
 
   // The driver and NVIDIA's libraries, as this process loaded them. Needs no GPU or driver.
   virtual std::vector<Library> libraries() const = 0;
+  // This process must not have the GPU open.
   virtual GpuHealth health(int id) const = 0;
   // The lines of Caffe's device_query, in its order.
   virtual GpuProperties properties(int id) const = 0;

@@ -1,12 +1,52 @@
 #include "formats/blob.h"
 
+#include <cmath>
+#include <cstring>
+
 #include "core/error.h"
 #include "formats/file.h"
 #include "formats/mix_up.h"
 
 namespace lockstep {
 
+namespace {
+
+float from_half(std::uint16_t bits) {
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  const float infinite = fraction == 0 ? INFINITY : NAN;
+  const float size =
+      exponent == 31
+          ? infinite
+          : std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : fraction + 1024),
+                       exponent - 25);
+  return bits >> 15 != 0 ? -size : size;
+}
+
+template <class Stored>
+std::vector<float> unpacked(const std::string& bytes, const auto& convert) {
+  std::vector<float> values(bytes.size() / sizeof(Stored));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Stored value;
+    std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
+    values[i] = static_cast<float>(convert(value));
+  }
+  return values;
+}
+
+std::vector<float> raw_values(const proto::BlobProto& blob) {
+  switch (blob.raw_data_type()) {
+    case proto::DOUBLE: return unpacked<double>(blob.raw_data(), std::identity());
+    case proto::FLOAT: return unpacked<float>(blob.raw_data(), std::identity());
+    default: return unpacked<std::uint16_t>(blob.raw_data(), from_half);
+  }
+}
+
+}  // namespace
+
 bool StoredBlob::fits(const Shape& shape) const {
+  // Forks store a batch norm's row of channels as 1 x C or as 1 x C x 1 x 1.
+  if (shape.rank() == 2 && shape[0] == 1 && tensor.shape == shape.joined({1, 1})) return true;
   if (!four_axes || shape.rank() > 4) return tensor.shape == shape;
   return tensor.shape == Shape(std::vector<Index>(4 - shape.rank(), 1)).joined(shape);
 }
@@ -21,7 +61,9 @@ StoredBlob from_proto(const proto::BlobProto& blob) {
   auto& [shape, values] = stored.tensor;
   shape = stored.four_axes ? Shape{blob.num(), blob.channels(), blob.height(), blob.width()}
                            : to_shape(blob.shape());
-  if (blob.double_data_size() > 0) {
+  if (blob.has_raw_data()) {
+    values = raw_values(blob);
+  } else if (blob.double_data_size() > 0) {
     values.assign(blob.double_data().begin(), blob.double_data().end());
   } else {
     values.assign(blob.data().begin(), blob.data().end());
@@ -45,7 +87,8 @@ Tensor read_blob_file(const std::string& path) {
   constexpr std::string_view kRole = ".binaryproto file";
   const std::string bytes = read_file(path, kRole, kLargestMessage);
   proto::BlobProto blob;
-  if (!blob.ParseFromString(bytes) || blob.data_size() + blob.double_data_size() == 0) {
+  if (!blob.ParseFromString(bytes) ||
+      blob.data_size() + blob.double_data_size() + blob.raw_data().size() == 0) {
     fail_mixed_up(path, kRole, bytes);
   }
   return at(path, [&] { return from_proto(blob).tensor; });

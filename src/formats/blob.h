@@ -14,6 +14,7 @@ struct StoredBlob {
 
   Tensor tensor;
   bool four_axes = false;
+  bool absent = false;  // Caffe's HDF5 files hold a shared blob only for its first user.
 };
 
 Shape to_shape(const proto::BlobShape& shape);

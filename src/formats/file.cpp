@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/handle.h"
+#include "formats/mix_up.h"
 
 namespace lockstep {
 namespace {
@@ -50,6 +51,16 @@ std::string read_file(const fs::path& path, std::string_view role, Index most_by
     fail("cannot read the {} {}: {}. {}", role, path.string(), reason, path_remedy(path));
   }
   return contents;
+}
+
+std::string read_text_file(const std::string& path, std::string_view role) {
+  constexpr Index kLargestText = 32 << 20;
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string text = read_file(path, role, kLargestText);
+  if (text.empty() || !is_text(text) || is_lfs_pointer(text)) fail_mixed_up(path, role, text);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
 }
 
 void write_file(const fs::path& path, std::string_view contents) {

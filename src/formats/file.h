@@ -12,6 +12,9 @@ namespace lockstep {
 // `role` is what the file should be, such as "solver file". Refuses one past `most_bytes`.
 std::string read_file(const std::filesystem::path& path, std::string_view role, Index most_bytes);
 
+// Without a byte-order mark. Refuses a file that is not text, and says what it is.
+std::string read_text_file(const std::string& path, std::string_view role);
+
 // Either the whole of the new contents reaches the disk, or the old file stays as it was.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 

@@ -1,12 +1,11 @@
 #include "formats/lmdb.h"
 
-#include <unistd.h>
+#include <climits>
 
 #include "core/error.h"
 #include "formats/file.h"
 
 namespace lockstep {
-namespace {
 
 void check_lmdb(int status, const std::filesystem::path& folder) {
   if (status != MDB_SUCCESS) {
@@ -14,12 +13,6 @@ void check_lmdb(int status, const std::filesystem::path& folder) {
          folder.string(), mdb_strerror(status));
   }
 }
-
-MDB_val as_lmdb_value(std::string_view bytes) {
-  return {bytes.size(), const_cast<char*>(bytes.data())};
-}
-
-}  // namespace
 
 LmdbReader::LmdbReader(const std::filesystem::path& folder) {
   std::error_code error;
@@ -30,6 +23,12 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
   }
   const auto check = [&](int status) { check_lmdb(status, folder); };
   check(bytes == 0 ? MDB_INVALID : mdb_env_create(Into(environment_)));
+  // Without this, the library aborts on a damaged page.
+  check(mdb_env_set_assert(environment_.get(), [](MDB_env* environment, const char* /*text*/) {
+    const char* path = "";
+    mdb_env_get_path(environment, &path);
+    check_lmdb(MDB_CORRUPTED, path);
+  }));
   check(mdb_env_set_mapsize(environment_.get(), bytes));
   check(mdb_env_open(environment_.get(), folder.c_str(), MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS, 0));
 
@@ -51,51 +50,12 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
   MDB_val value;
   int status = MDB_SUCCESS;
   while ((status = mdb_cursor_get(cursor.get(), &key, &value, MDB_NEXT)) == MDB_SUCCESS) {
+    if (records_.size() == pages.ms_entries ||
+        value.mv_size > std::min<std::size_t>(bytes, INT_MAX))
+      break;
     records_.emplace_back(static_cast<const char*>(value.mv_data), value.mv_size);
   }
-  if (status != MDB_NOTFOUND) check(status);
-}
-
-LmdbWriter::LmdbWriter(const std::filesystem::path& folder)
-    : folder_(folder.has_filename() ? folder : folder.parent_path()),
-      partial_(fmt::format("{}.{}.partial", folder_.string(), getpid())) {
-  if (std::filesystem::exists(folder_)) {
-    fail("{} exists already. Remove it, or choose another name.", folder_.string());
-  }
-  prepare_to_write(partial_ / "data.mdb");
-  constexpr std::size_t kAddressSpace = std::size_t{1} << 40;
-  check_lmdb(mdb_env_create(Into(environment_)), folder_);
-  check_lmdb(mdb_env_set_mapsize(environment_.get(), kAddressSpace), folder_);
-  check_lmdb(mdb_env_open(environment_.get(), partial_.c_str(), MDB_NOLOCK | MDB_NOSYNC, 0664),
-             folder_);
-}
-
-LmdbWriter::~LmdbWriter() {
-  std::error_code ignored;
-  std::filesystem::remove_all(partial_, ignored);
-}
-
-void LmdbWriter::put(std::string_view key, std::string_view value) {
-  if (!transaction_) {
-    check_lmdb(mdb_txn_begin(environment_.get(), nullptr, 0, Into(transaction_)), folder_);
-    check_lmdb(mdb_dbi_open(transaction_.get(), nullptr, 0, &database_), folder_);
-  }
-  MDB_val stored_key = as_lmdb_value(key);
-  MDB_val stored_value = as_lmdb_value(value);
-  check_lmdb(mdb_put(transaction_.get(), database_, &stored_key, &stored_value, 0), folder_);
-  constexpr Index kRecordsPerCommit = 1000;
-  if (++records_ % kRecordsPerCommit == 0) commit();
-}
-
-void LmdbWriter::commit() {
-  if (transaction_) check_lmdb(mdb_txn_commit(transaction_.release()), folder_);
-}
-
-void LmdbWriter::finish() {
-  commit();
-  check_lmdb(mdb_env_sync(environment_.get(), 1), folder_);
-  environment_.reset();
-  std::filesystem::rename(partial_, folder_);
+  if (status != MDB_NOTFOUND || records_.size() != pages.ms_entries) check(MDB_CORRUPTED);
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// LMDB databases: reading records by number, and writing new ones.
+// LMDB databases, whose records are read by number.
 #pragma once
 
 #include <lmdb.h>
@@ -15,6 +15,8 @@ namespace lockstep {
 using LmdbEnvironment = Handle<MDB_env*, mdb_env_close>;
 using LmdbTransaction = Handle<MDB_txn*, mdb_txn_abort>;
 
+void check_lmdb(int status, const std::filesystem::path& folder);
+
 // Takes no lock and writes nothing, so any number of ranks can read a read-only folder.
 class LmdbReader {
  public:
@@ -28,29 +30,6 @@ class LmdbReader {
   LmdbEnvironment environment_;
   LmdbTransaction transaction_;
   std::vector<std::string_view> records_;  // Into the memory map.
-};
-
-// The database gets its name only when it is complete.
-class LmdbWriter {
- public:
-  // Throws Error if the folder exists.
-  explicit LmdbWriter(const std::filesystem::path& folder);
-  LmdbWriter(const LmdbWriter&) = delete;
-  LmdbWriter& operator=(const LmdbWriter&) = delete;
-  ~LmdbWriter();
-
-  void put(std::string_view key, std::string_view value);
-  void finish();
-
- private:
-  void commit();
-
-  std::filesystem::path folder_;
-  std::filesystem::path partial_;
-  LmdbEnvironment environment_;
-  LmdbTransaction transaction_;
-  MDB_dbi database_ = 0;
-  Index records_ = 0;
 };
 
 }  // namespace lockstep

@@ -20,7 +20,8 @@ std::string_view diagnosis(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
     return "it is UTF-16 text. Save it as UTF-8.";
   }
-  if (bytes.starts_with("\x89HDF")) return "it is an HDF5 file. Use the binary Protobuf form.";
+  if (bytes.starts_with("\x89HDF"))
+    return "it is an HDF5 file. Such snapshots go to --weights or --snapshot.";
   if (bytes.starts_with("\x1F\x8B") || bytes.starts_with("PK")) {
     return "it is an archive. Unpack it first.";
   }

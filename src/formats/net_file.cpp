@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "formats/old_nets.h"
 
 namespace lockstep {
 namespace {
 
 // The net's own `input` fields act as a leading Input layer.
-proto::LayerParameter input_layer(const proto::NetParameter& net) {
+proto::LayerParameter leading_input_layer(const proto::NetParameter& net) {
   proto::LayerParameter layer;
   layer.set_name("input");
   layer.set_type("Input");
@@ -44,17 +45,18 @@ std::string LayerDescription::place() const {
 
 NetDescription describe_net(proto::NetParameter net, const Locations& locations) {
   NetDescription description{.file = locations.file()};
-  if (net.layers_size() > 0) {
-    fail("{}: the old `layers` form is not supported. Write `layer`, with the type as a string.",
-         locations.of("layers"));
+  if (net.layers_size() > 0 && net.layer_size() > 0) {
+    fail("{}: the net mixes the old `layers` with `layer`. Use one form.", locations.of("layers"));
   }
   if (net.input_size() > 0) {
     const std::string line = locations.of("input");
-    description.layers.push_back({at(line, [&] { return input_layer(net); }), line});
+    description.layers.push_back({at(line, [&] { return leading_input_layer(net); }), line});
   }
   for (int i = 0; i < net.layer_size(); ++i) {
     description.layers.push_back({std::move(*net.mutable_layer(i)), locations.of("layer", i)});
   }
+  std::ranges::move(upgrade_layers(net, locations), std::back_inserter(description.layers));
+  net.clear_layers();
   net.clear_layer();
   net.clear_input();
   net.clear_input_dim();

@@ -8,14 +8,12 @@
 
 #include "core/error.h"
 #include "formats/file.h"
-#include "formats/mix_up.h"
 
 namespace lockstep {
 namespace {
 
 namespace protobuf = google::protobuf;
 
-constexpr Index kLargestPrototxt = 32 << 20;
 constexpr int kDeepestNesting = 32;
 constexpr std::size_t kMostComplaints = 20;
 
@@ -43,6 +41,8 @@ class Complaints final : public protobuf::io::ErrorCollector {
   }
 
   void AddWarning(int line, int /*column*/, const std::string& message) override {
+    if (message.starts_with("Ignoring extension"))
+      add(line, fmt::format("there is no field [{}].", quoted_part(message, 0)));
     if (message.find("has no field named") == std::string::npos) return;
     const auto* pool = protobuf::DescriptorPool::generated_pool();
     const std::string typed = quoted_part(message, 1);
@@ -98,7 +98,6 @@ Locations Locations::inside(const std::string& field, int index) const {
 
 Locations parse_prototxt(std::string_view text, const std::string& name,
                          protobuf::Message& message) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   const auto tree = std::make_shared<Locations::Tree>();
   Complaints complaints(text, name);
   protobuf::TextFormat::Parser parser;
@@ -114,16 +113,21 @@ Locations parse_prototxt(std::string_view text, const std::string& name,
 
 Locations read_prototxt(const std::string& path, std::string_view role,
                         protobuf::Message& message) {
-  const std::string text = read_file(path, role, kLargestPrototxt);
-  if (text.empty() || !is_text(text) || is_lfs_pointer(text)) fail_mixed_up(path, role, text);
-  return parse_prototxt(text, path, message);
+  return parse_prototxt(read_text_file(path, role), path, message);
 }
 
 void overlay(protobuf::Message& base, const protobuf::Message& changes) {
   std::vector<const protobuf::FieldDescriptor*> fields;
   changes.GetReflection()->ListFields(changes, &fields);
-  for (const auto* field : fields) base.GetReflection()->ClearField(&base, field);
-  base.MergeFrom(changes);
+  const std::unique_ptr<protobuf::Message> rest(changes.New());
+  rest->CopyFrom(changes);
+  for (const auto* field : fields) {
+    const auto& access = *base.GetReflection();
+    const bool is_block = !field->is_repeated() && field->message_type() != nullptr;
+    if (is_block) overlay(*access.MutableMessage(&base, field), access.GetMessage(changes, field));
+    access.ClearField(is_block ? rest.get() : &base, field);
+  }
+  base.MergeFrom(*rest);
 }
 
 void refuse_fields(const protobuf::Message& message, std::initializer_list<const char*> fields) {

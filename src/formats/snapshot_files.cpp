@@ -2,12 +2,27 @@
 
 #include "core/error.h"
 #include "formats/file.h"
+#include "formats/hdf5.h"
+#include "formats/hdf5_snapshots.h"
 #include "formats/mix_up.h"
 #include "proto/stored.pb.h"
 
 namespace lockstep {
 
+namespace {
+
+void write_message(const std::string& path, const auto& message) {
+  if (path.ends_with(".h5")) return write_hdf5(path, message);
+  if (static_cast<Index>(message.ByteSizeLong()) > kLargestMessage) {
+    fail("{} would pass Protobuf's limit of 2 GiB. Use snapshot_format: HDF5.", path);
+  }
+  write_file(path, message.SerializeAsString());
+}
+
+}  // namespace
+
 std::vector<StoredLayer> read_caffemodel(const std::string& path) {
+  if (is_hdf5_file(path)) return read_hdf5_weights(path);
   constexpr std::string_view kRole = "weights file";
   proto::StoredNet net;
   if (const std::string bytes = read_file(path, kRole, kLargestMessage);
@@ -29,6 +44,7 @@ std::vector<StoredLayer> read_caffemodel(const std::string& path) {
 }
 
 proto::SolverState read_solverstate(const std::string& path) {
+  if (is_hdf5_file(path)) return read_hdf5_state(path);
   constexpr std::string_view kRole = "solver snapshot";
   const std::string bytes = read_file(path, kRole, kLargestMessage);
   proto::SolverState state;
@@ -38,11 +54,12 @@ proto::SolverState read_solverstate(const std::string& path) {
   return state;
 }
 
-void write_message(const std::string& path, const google::protobuf::Message& message) {
-  if (static_cast<Index>(message.ByteSizeLong()) > kLargestMessage) {
-    fail("{} would pass Protobuf's limit of 2 GiB. Use a smaller net.", path);
-  }
-  write_file(path, message.SerializeAsString());
+void write_snapshot_file(const std::string& path, const proto::NetParameter& model) {
+  write_message(path, model);
+}
+
+void write_snapshot_file(const std::string& path, const proto::SolverState& state) {
+  write_message(path, state);
 }
 
 }  // namespace lockstep

@@ -12,6 +12,7 @@ namespace lockstep {
 struct StoredLayer {
   std::string name;
   std::vector<StoredBlob> blobs;
+  bool may_end_early = false;  // Its last blobs may be absent.
 };
 
 // The layers that have blobs, from a file of any Caffe or fork of it.
@@ -19,6 +20,8 @@ std::vector<StoredLayer> read_caffemodel(const std::string& path);
 
 proto::SolverState read_solverstate(const std::string& path);
 
-void write_message(const std::string& path, const google::protobuf::Message& message);
+// As HDF5 if the path ends in ".h5".
+void write_snapshot_file(const std::string& path, const proto::NetParameter& model);
+void write_snapshot_file(const std::string& path, const proto::SolverState& state);
 
 }  // namespace lockstep

@@ -25,6 +25,13 @@ Value Graph::declare(ValueInfo info) {
   return value(value_count() - 1);
 }
 
+Value Graph::external(float* address, Shape shape, Layout layout) {
+  return declare({.shape = std::move(shape),
+                  .layout = layout,
+                  .storage = Storage::External,
+                  .address = address});
+}
+
 Value Graph::constant(Tensor contents) {
   return declare({.shape = std::move(contents.shape),
                   .storage = Storage::Lasting,
@@ -41,7 +48,7 @@ Value Graph::filled(const Shape& shape, float number) { return broadcast(scalar(
 
 Values Graph::add(std::shared_ptr<const Op> op, const Values& inputs,
                   std::vector<ValueInfo> outputs) {
-  Node node{.op = std::move(op), .layer = current_layer};
+  Node node{.op = std::move(op), .origin = origin};
   for (const Value input : inputs) node.inputs.push_back(input.id());
   const bool per_rank = std::ranges::any_of(inputs, [](Value x) { return info(x).per_rank; });
   for (ValueInfo& output : outputs) {

@@ -41,11 +41,16 @@ enum class Cadence { EveryPass, FirstPass, LastPass };
 // The stream of a node.
 enum class Lane { Compute, Background };
 
+struct Origin {
+  int layer = -1;  // -1 for a node of the net or the solver.
+  bool backward = false;
+};
+
 struct Node {
   std::shared_ptr<const Op> op;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  int layer = -1;  // The one that it belongs to, if any.
+  Origin origin;
   Cadence cadence = Cadence::EveryPass;
   Lane lane = Lane::Compute;
 
@@ -75,6 +80,7 @@ class Graph {
 
   // Values that no node computes.
   Value declare(ValueInfo info);
+  Value external(float* address, Shape shape, Layout layout = Layout::Plain);
   Value constant(Tensor contents);
   Value scalar(float number);
   Value filled(const Shape& shape, float number);
@@ -84,7 +90,7 @@ class Graph {
   Value add(std::shared_ptr<const Op> op, const Values& inputs, Shape output);
 
   std::vector<Node> nodes;  // In the order in which they run.
-  int current_layer = -1;   // For the nodes that are added next.
+  Origin origin;            // Of the nodes that are added next.
 
  private:
   int ranks_;

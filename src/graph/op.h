@@ -10,6 +10,7 @@
 namespace lockstep {
 
 class Lowering;
+struct Node;
 
 // A node, as its gradient rule sees it.
 struct Backward {
@@ -26,6 +27,9 @@ class Op : public Interface {
 
   // Plans the kernels and library calls that compute it.
   virtual void lower(Lowering& node) const = 0;
+
+  // For the count of FLOPs, in which only convolutions and matrix products figure.
+  virtual double multiply_adds(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
 
   // The layout of all its inputs and outputs. Without one, it takes them as they lie.
   virtual std::optional<Layout> layout() const { return std::nullopt; }

@@ -23,6 +23,7 @@ enum class Function {
   Subtract,
   Multiply,
   Divide,
+  Power,
   Greater,
   Equal,
   // Of three.
@@ -38,13 +39,15 @@ LOCKSTEP_HOST_DEVICE Floats evaluate(Function function, Load load) {
     case Function::Relu: return rectified(a);
     case Function::Exp: return Floats::each([](float x) { return expf(x); }, a);
     case Function::Log: return Floats::each([](float x) { return logf(x); }, a);
-    case Function::Sqrt: return Floats::each([](float x) { return sqrtf(x); }, a);
+    case Function::Sqrt: return root(a);
     case Function::Tanh: return Floats::each([](float x) { return tanhf(x); }, a);
     case Function::Sigmoid: return 1 / (1 + Floats::each([](float x) { return expf(-x); }, a));
     case Function::Add: return a + load(1);
     case Function::Subtract: return a - load(1);
     case Function::Multiply: return a * load(1);
     case Function::Divide: return a / load(1);
+    case Function::Power:
+      return Floats::each([](float x, float y) { return powf(x, y); }, a, load(1));
     case Function::Greater: return if_greater(a, load(1), 1, 0);
     case Function::Equal: return if_equal(a, load(1), 1, 0);
     case Function::Where: return if_greater(a, 0, load(1), load(2));

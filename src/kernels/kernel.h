@@ -9,6 +9,8 @@
 #include "kernels/pooling.h"
 #include "kernels/random_fill.h"
 #include "kernels/reduce.h"
+#include "kernels/roi_pooling.h"
+#include "kernels/take.h"
 #include "kernels/update.h"
 
 namespace lockstep {
@@ -21,8 +23,10 @@ using Kernel = std::variant<
     ChannelMoments, BatchStatistics, Normalize, NormalizeSums, NormalizeGradient,
     Pool<2>, Pool<3>, PoolGradient<2>, PoolGradient<3>,
     RandomFill,
+    Take, AddPicks,
+    RoiPool, RoiPoolGradient,
     CheckIndices,
-    UpdateWeights>;
+    UpdateWeights, AverageWeights>;
 // clang-format on
 
 struct KernelCall {

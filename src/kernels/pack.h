@@ -1,7 +1,7 @@
 // N adjacent floats handled as one: a SIMD register on the CPU, a 16-byte access on the GPU.
 #pragma once
 
-#include <cstring>
+#include <cmath>
 #include <type_traits>
 
 #include "core/portable.h"
@@ -107,6 +107,9 @@ struct Pack : PackStorage<N> {
   }
   LOCKSTEP_HOST_DEVICE friend Pack if_equal(Pack a, Pack b, Pack then, Pack otherwise) {
     return of([](auto x, auto y, auto p, auto q) { return x == y ? p : q; }, a, b, then, otherwise);
+  }
+  LOCKSTEP_HOST_DEVICE friend Pack root(Pack x) {
+    return each([](float lane) { return sqrtf(lane); }, x);
   }
   // Lets a NaN through, so that it reaches the loss and is reported.
   LOCKSTEP_HOST_DEVICE friend Pack rectified(Pack x) { return if_greater(0, x, 0, x); }

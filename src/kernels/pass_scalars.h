@@ -9,6 +9,8 @@ namespace lockstep {
 struct PassScalars {
   Index position = 0;  // Of the global batch, in the stream of samples.
   float rate = 0;
+  float bias_correction = 1;  // Adam's.
+  float average_decay = 0;
 };
 
 }  // namespace lockstep

@@ -11,16 +11,25 @@ namespace lockstep {
 // Parameters start at multiples of this many floats, which also aligns them for the libraries.
 inline constexpr Index kParameterBlock = 64;
 
-enum class UpdateRule { Sgd, Nesterov };
+enum class UpdateRule { Sgd, Nesterov, AdaGrad, RmsProp, AdaDelta, Adam, AdamW };
+
+// What LARC does with a blob's own rate.
+enum class LocalRate { None, Scale, Clip };
 
 struct UpdateSettings {
+  int histories() const { return rule >= UpdateRule::AdaDelta ? 2 : 1; }
+
   UpdateRule rule = UpdateRule::Sgd;
   float momentum = 0;
+  float square_momentum = 0;  // rms_decay, or Adam's momentum2.
+  float delta = 0;
   float weight_decay = 0;
   bool l1_decay = false;
   float gradient_scale = 1;  // Applied after clipping.
   float clip_norm = -1;      // Negative for none.
-  bool keep_step = false;    // Leaves each step in place of its gradient, as Caffe does.
+  LocalRate local_rate = LocalRate::None;
+  float trust = 0;         // larc_eta.
+  bool keep_step = false;  // Leaves each step in place of its gradient, as Caffe does.
 };
 
 // A row is a block of kParameterBlock weights.
@@ -28,37 +37,92 @@ struct UpdateWeights : MapKernel {
   UpdateSettings settings;
   float* weights;
   float* gradients;
-  float* history;             // Includes the rate, as Caffe's snapshots do.
+  float* history;             // SGD's includes the rate, as Caffe's snapshots do.
+  float* second_history;      // For the rules that have one.
   const float* multipliers;   // Each block's lr_mult and decay_mult.
-  const float* squared_norm;  // Of all gradients. Null without clipping.
+  const float* squared_norm;  // Of all gradients, if they are clipped.
+  const float*
+      norm_ratios;  // With a local rate: |weights| / |gradient| of each block's blob, or 0.
   const PassScalars* pass;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index block) const {
-    const float rate = pass->rate * multipliers[2 * block];
-    const float decay = settings.weight_decay * multipliers[2 * block + 1];
     const float scale = settings.gradient_scale * clipping();
+    const float rate = rate_of(block, scale) * multipliers[2 * block];
+    const float decay = settings.weight_decay * multipliers[2 * block + 1];
     return [=, this, start = block * kParameterBlock](auto lanes) {
       const auto weight = lanes.load(weights + start);
-      const auto gradient = scale * lanes.load(gradients + start) + decay * penalty(weight);
-      const auto before = lanes.load(history + start);
-      const auto after = settings.momentum * before + rate * gradient;
-      const auto step =
-          settings.rule == UpdateRule::Sgd ? after : after + settings.momentum * (after - before);
-      lanes.store(history + start, after);
+      const auto gradient = scale * lanes.load(gradients + start);
+      const auto shrinkage = decay * penalty(weight);
+      const auto step = settings.rule == UpdateRule::AdamW
+                            ? advance(gradient, rate, start, lanes) + rate * shrinkage
+                            : advance(gradient + shrinkage, rate, start, lanes);
       lanes.store(weights + start, weight - step);
       if (settings.keep_step) lanes.store(gradients + start, step);
     };
   }
 
   LOCKSTEP_HOST_DEVICE float clipping() const {
-    if (squared_norm == nullptr) return 1;
+    if (settings.clip_norm < 0) return 1;
     const float norm = sqrtf(*squared_norm);
     return norm > settings.clip_norm ? settings.clip_norm / norm : 1;
+  }
+
+  LOCKSTEP_HOST_DEVICE float rate_of(Index block, float gradient_scale) const {
+    if (settings.local_rate == LocalRate::None || norm_ratios[block] == 0) return pass->rate;
+    const float local = settings.trust * norm_ratios[block] / gradient_scale;
+    return settings.local_rate == LocalRate::Scale || local < pass->rate
+               ? local * (settings.local_rate == LocalRate::Scale ? pass->rate : 1)
+               : pass->rate;
   }
 
   template <int N>
   LOCKSTEP_HOST_DEVICE Pack<N> penalty(const Pack<N>& weight) const {
     return settings.l1_decay ? if_greater(weight, 0, 1, if_greater(0, weight, -1, 0)) : weight;
+  }
+
+  // Updates the histories, and returns the step.
+  template <int N>
+  LOCKSTEP_HOST_DEVICE Pack<N> advance(const Pack<N>& g, float rate, Index start,
+                                       Lanes<N> lanes) const {
+    const float momentum = settings.momentum;
+    const float delta = settings.delta;
+    const auto blend = [&](float* arena, float kept, const Pack<N>& added) {
+      const Pack<N> result = kept * lanes.load(arena + start) + added;
+      lanes.store(arena + start, result);
+      return result;
+    };
+    const auto mean_square = [&](float* arena, float kept) {
+      return blend(arena, kept, (1 - kept) * g * g);
+    };
+    switch (settings.rule) {
+      case UpdateRule::Sgd: return blend(history, momentum, rate * g);
+      case UpdateRule::Nesterov: return momentum * blend(history, momentum, rate * g) + rate * g;
+      case UpdateRule::AdaGrad: return rate * g / (root(blend(history, 1, g * g)) + delta);
+      case UpdateRule::RmsProp:
+        return rate * g / (root(mean_square(history, settings.square_momentum)) + delta);
+      case UpdateRule::AdaDelta: {
+        const Pack<N> move = g * root((lanes.load(second_history + start) + delta) /
+                                      (mean_square(history, momentum) + delta));
+        blend(second_history, momentum, (1 - momentum) * move * move);
+        return rate * move;
+      }
+      default:
+        return rate * pass->bias_correction * blend(history, momentum, (1 - momentum) * g) /
+               (root(mean_square(second_history, settings.square_momentum)) + delta);
+    }
+  }
+};
+
+struct AverageWeights : MapKernel {
+  const float* weights;
+  float* average;
+  const PassScalars* pass;
+
+  LOCKSTEP_HOST_DEVICE auto operator()(Index /*row*/) const {
+    return [this, gain = 1 - pass->average_decay](auto lanes) {
+      const auto before = lanes.load(average);
+      lanes.store(average, before + gain * (lanes.load(weights) - before));
+    };
   }
 };
 

@@ -1,4 +1,6 @@
-// The layers that are a function of each element.
+// The activation functions, and Dropout.
+#include "layers/compositions.h"
+#include "layers/filler.h"
 #include "layers/layer.h"
 
 namespace lockstep {
@@ -17,22 +19,47 @@ Values relu6_layer(Layer& layer) {
   return {where(greater(y, 6), 6, y)};
 }
 
+Values prelu_layer(Layer& layer) {
+  const proto::PReLUParameter& config = layer.config().prelu_param();
+  const Value x = layer.bottom(0);
+  const Shape channels{x.shape()[1]};
+  const Value slope = layer.parameter({config.channel_shared() ? Shape() : channels,
+                                       config.has_filler() ? config.filler() : constant_filler(0.25)});
+  return {where(x, x, along(1, x, slope) * x)};
+}
+
+Values elu_layer(Layer& layer) {
+  const Value x = layer.bottom(0);
+  return {relu(x) + layer.config().elu_param().alpha() * (exp(where(x, 0, x)) - 1)};
+}
+
+Values swish_layer(Layer& layer) {
+  const Value x = layer.bottom(0);
+  return {x * sigmoid(layer.config().swish_param().beta() * x)};
+}
+
 Values sigmoid_layer(Layer& layer) { return {sigmoid(layer.bottom(0))}; }
 
 Values tanh_layer(Layer& layer) { return {tanh(layer.bottom(0))}; }
 
+Values bnll_layer(Layer& layer) { return {softplus(layer.bottom(0))}; }
+
+// Without scale_train, as in Faster R-CNN's Caffe, the test is scaled down instead.
 Values dropout_layer(Layer& layer) {
+  const proto::DropoutParameter& config = layer.config().dropout_param();
   const Value x = layer.bottom(0);
-  const float ratio = layer.config().dropout_param().dropout_ratio();
-  if (!(ratio >= 0 && ratio < 1))
-    fail("dropout_ratio is {}, but must be from 0 to below 1.", ratio);
-  if (!layer.training() || ratio == 0) return {x};
-  return {x * layer.random(x.shape(), Distribution::bernoulli(1 - ratio, 1 / (1 - ratio)))};
+  const float kept = 1 - config.dropout_ratio();
+  if (!(kept > 0 && kept <= 1)) {
+    fail("dropout_ratio is {}, but must be from 0 to below 1.", config.dropout_ratio());
+  }
+  if (!layer.training() || kept == 1) return {config.scale_train() ? x : x * kept};
+  return {x * layer.random_like(x, Distribution::bernoulli(kept, config.scale_train() ? 1 / kept : 1))};
 }
 
 const Registration kActivationLayers{
-    {"ReLU", relu_layer}, {"ReLU6", relu6_layer},     {"Sigmoid", sigmoid_layer},
-    {"TanH", tanh_layer}, {"Dropout", dropout_layer},
+    {"ReLU", relu_layer},   {"ReLU6", relu6_layer},     {"PReLU", prelu_layer},
+    {"ELU", elu_layer},     {"Swish", swish_layer},     {"Sigmoid", sigmoid_layer},
+    {"TanH", tanh_layer},   {"BNLL", bnll_layer},       {"Dropout", dropout_layer},
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // BVLC Caffe's BatchNorm, and the MPI fork's BN and SyncBN.
 #include "graph/ops/batch_norm.h"
-#include "layers/axes.h"
+#include "layers/compositions.h"
 #include "layers/filler.h"
 #include "layers/layer.h"
 
@@ -19,7 +19,7 @@ void check_averaging(const char* name, float decay, float epsilon) {
   if (!(epsilon >= 0)) fail("eps must not be negative.");
 }
 
-// Its blobs are sums of means and of variances, and the weight of those sums.
+// Its blobs are sums of means and of variances, the weight of those sums and, as in NVCaffe, optionally a scale and a bias.
 Values batch_norm_layer(Layer& layer) {
   const proto::BatchNormParameter& config = layer.config().batch_norm_param();
   check_averaging("moving_average_fraction", config.moving_average_fraction(), config.eps());
@@ -37,6 +37,11 @@ Values batch_norm_layer(Layer& layer) {
     y = fixed_norm(x, running.mean * factor, running.variance * factor, config.eps());
   } else {
     y = batch_norm(x, {config.eps(), false, layer.synchronizes_batch_norm()}, running);
+  }
+  if (config.scale_bias() || config.has_scale_filler() || config.has_bias_filler()) {
+    const auto filler = config.has_scale_filler() ? config.scale_filler() : constant_filler(1);
+    y = y * along(1, x, layer.parameter({channels, filler}));
+    y = y + along(1, x, layer.parameter({channels, config.bias_filler()}));
   }
   return {reshape(y, layer.bottom(0).shape())};
 }

@@ -1,8 +1,8 @@
 #include "layers/classes.h"
 
-#include <numeric>
 
-#include "layers/axes.h"
+
+#include "layers/compositions.h"
 
 namespace lockstep {
 
@@ -11,8 +11,7 @@ Value log_softmax(Value x, int axis) {
   return shifted - log(sum(exp(shifted), {axis}));
 }
 
-Labels::Labels(Layer& layer, int class_axis, std::optional<int> ignored) {
-  const Value scores = layer.bottom(0);
+Labels::Labels(Layer& layer, Value scores, int class_axis, std::optional<int> ignored) {
   const Value labels = layer.bottom(1);
   axis = scores.shape().axis(class_axis);
   const Shape one_each = scores.shape().with(axis, 1);
@@ -21,10 +20,8 @@ Labels::Labels(Layer& layer, int class_axis, std::optional<int> ignored) {
          scores.shape(), counted(one_each.count(), "label"), layer.config().bottom(1),
          labels.shape());
   }
-  Tensor classes(Shape{scores.shape()[axis]});
-  std::iota(classes.values.begin(), classes.values.end(), 0.0F);
-  const Value indices = reshape(layer.indices(labels, classes.shape[0], ignored), one_each);
-  one_hot = equal(indices, along(axis, scores, constant(scores, std::move(classes))));
+  indices = reshape(layer.indices(labels, scores.shape()[axis], ignored), one_each);
+  one_hot = equal(indices, positions_along(axis, scores));
   valid = greater(indices, -1);
 }
 

@@ -9,16 +9,17 @@ namespace lockstep {
 
 Value log_softmax(Value x, int axis);
 
-// The second bottom's labels, lined up with the first bottom's scores.
+// The second bottom's labels, lined up with the scores.
 struct Labels {
-  Labels(Layer& layer, int class_axis, std::optional<int> ignored);
+  Labels(Layer& layer, Value scores, int class_axis, std::optional<int> ignored);
 
   // The scores of the labelled classes, or 0 where a label is ignored.
   Value pick(Value scores) const { return sum(where(one_hot, scores, 0), {axis}); }
 
   int axis;
   Value one_hot;  // In the scores' shape.
-  Value valid;    // 1 where a label is not ignored; in that shape with one class.
+  Value indices;  // In that shape with one class. -1 where a label is ignored.
+  Value valid;    // 1 where it is not.
 };
 
 template <class Config>

@@ -1,47 +1,84 @@
-// Convolution.
-#include "layers/axes.h"
+// Convolution and its kin.
+#include "graph/ops/window.h"
+#include "layers/compositions.h"
 #include "layers/layer.h"
 #include "layers/window_fields.h"
 
 namespace lockstep {
 namespace {
 
-Values convolution_layer(Layer& layer) {
-  const proto::ConvolutionParameter& config = layer.config().convolution_param();
-  const Shape& shape = layer.bottom(0).shape();
-  const int axis = shape.axis(config.axis());
-  const int spatial_axes = shape.rank() - axis - 1;
-  const Window window{.size = per_axis(config, "kernel_size", "kernel", spatial_axes, -1),
-                      .stride = per_axis(config, "stride", "stride", spatial_axes, 1),
-                      .pad = per_axis(config, "pad", "pad", spatial_axes, 0),
-                      .dilation = per_axis(config, "dilation", "dilation", spatial_axes, 1)};
-
-  const Index outputs = config.num_output();
-  const Index groups = config.group();
-  if (outputs == 0) fail("convolution_param needs a num_output above 0.");
-  if (groups == 0 || shape[axis] % groups != 0 || outputs % groups != 0) {
-    fail("group is {}, but must divide both the bottom's {} and num_output, {}.", groups,
-         counted(shape[axis], "channel"), outputs);
+// The axes before the channels act as one batch axis.
+struct ConvolutionSetup {
+  explicit ConvolutionSetup(const Layer& layer)
+      : config(layer.config().convolution_param()), shape(layer.bottom(0).shape()), axis(shape.axis(config.axis())) {
+    const int axes = shape.rank() - axis - 1;
+    window = {.size = per_axis(config, "kernel_size", "kernel", axes, -1),
+              .stride = per_axis(config, "stride", "stride", axes, 1),
+              .pad = per_axis(config, "pad", "pad", axes, 0),
+              .dilation = per_axis(config, "dilation", "dilation", axes, 1)};
+    check_window(batched(layer.bottom(0)).shape(), window);
   }
-  const Value weights =
-      layer.parameter({Shape{outputs, shape[axis] / groups}.joined(Shape(window.size)),
-                       config.weight_filler(), Layout::ChannelsLast});
-  const Value bias =
-      config.bias_term() ? layer.parameter({{outputs}, config.bias_filler()}) : Value();
+
+  Value batched(Value x) const {
+    if (x.shape() != shape) fail("the bottoms are {} and {}, but must be alike.", shape, x.shape());
+    return reshape(x, Shape{shape.count(0, axis)}.joined(shape.slice(axis, shape.rank())));
+  }
+
+  Value unbatched(Value y) const {
+    return reshape(y, shape.slice(0, axis).joined(y.shape().slice(1, y.shape().rank())));
+  }
+
+  const proto::ConvolutionParameter& config;
+  Shape shape;
+  int axis;
+  Window window;
+};
+
+enum class ConvolutionKind { Plain, Depthwise, Transposed };
+
+template <ConvolutionKind Kind>
+Values convolution_layer(Layer& layer) {
+  const ConvolutionSetup setup(layer);
+  const proto::ConvolutionParameter& config = setup.config;
+  const Index inputs = setup.shape[setup.axis];
+  const bool is_depthwise = Kind == ConvolutionKind::Depthwise;
+  const Index outputs = is_depthwise && !config.has_num_output() ? inputs : config.num_output();
+  const Index groups = is_depthwise ? inputs : config.group();
+  if (outputs == 0) fail("convolution_param needs a num_output above 0.");
+  if (groups == 0 || inputs % groups != 0 || outputs % groups != 0) {
+    fail("group is {}, but must divide both the bottom's {} and num_output, {}.", groups,
+         counted(inputs, "channel"), outputs);
+  }
+  const bool is_transposed = Kind == ConvolutionKind::Transposed;
+  const Shape channels = is_transposed ? Shape{inputs, outputs / groups} : Shape{outputs, inputs / groups};
+  const Value weights = layer.parameter(
+      {channels.joined(Shape(setup.window.size)), config.weight_filler(), Layout::ChannelsLast});
+  const Value bias = config.bias_term() ? layer.parameter({{outputs}, config.bias_filler()}) : Value();
 
   Values tops;
-  for (const Value x : layer.bottoms()) {
-    if (x.shape() != shape) fail("the bottoms are {} and {}, but must be alike.", shape, x.shape());
-    const Shape batched = Shape{shape.count(0, axis)}.joined(shape.slice(axis, shape.rank()));
-    Value y = convolution(reshape(x, batched), weights, window);
-    if (bias) y = y + along(1, y, bias);
-    tops.push_back(reshape(y, shape.slice(0, axis).joined(y.shape().slice(1, y.shape().rank()))));
+  for (const Value bottom : layer.bottoms()) {
+    const Value x = setup.batched(bottom);
+    const Value y = is_transposed ? transposed_convolution(x, weights, setup.window, groups)
+                                  : convolution(x, weights, setup.window);
+    tops.push_back(setup.unbatched(bias ? y + along(1, y, bias) : y));
   }
   return tops;
 }
 
+Values im2col_layer(Layer& layer) {
+  const ConvolutionSetup setup(layer);
+  const Value x = setup.batched(layer.bottom(0));
+  const Shape outputs = convolved_extents(x.shape(), setup.window);
+  const Value windows = windows_of(x, setup.window, outputs);
+  return {setup.unbatched(reshape(windows, Shape{x.shape()[0], windows.shape().count(1, 3)}.joined(outputs)))};
+}
+
+const Arity kOneOrMore{1, Arity::kMany};
 const Registration kConvolutionLayers{
-    {"Convolution", convolution_layer, {1, Arity::kMany}, {1, Arity::kMany}},
+    {"Convolution", convolution_layer<ConvolutionKind::Plain>, kOneOrMore, kOneOrMore},
+    {"ConvolutionDepthwise", convolution_layer<ConvolutionKind::Depthwise>},
+    {"Deconvolution", convolution_layer<ConvolutionKind::Transposed>, kOneOrMore, kOneOrMore},
+    {"Im2col", im2col_layer},
 };
 
 }  // namespace

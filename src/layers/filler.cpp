@@ -27,11 +27,9 @@ Tensor drawn(const Distribution& distribution, const Shape& shape, RandomKey key
   return tensor;
 }
 
-// Each input keeps `sparse` of its outputs, on average.
 Tensor sparse_gaussian(const proto::FillerParameter& filler, const Shape& shape, RandomKey key) {
   Tensor tensor = drawn(Distribution::gaussian(filler.mean(), filler.std()), shape, key);
-  const float kept = static_cast<float>(filler.sparse()) / static_cast<float>(shape[0]);
-  const Tensor mask = drawn(Distribution::bernoulli(kept, 1), shape, key.with("mask"));
+  const Tensor mask = drawn(sparsity_mask(filler, shape), shape, key.with("mask"));
   std::ranges::transform(tensor.values, mask.values, tensor.values.begin(), std::multiplies());
   return tensor;
 }
@@ -93,6 +91,11 @@ std::optional<Distribution> distribution_of(const proto::FillerParameter& filler
   if (type != "xavier") return std::nullopt;
   const float bound = std::sqrt(3 / fan(filler, shape));
   return Distribution::uniform(-bound, bound);
+}
+
+Distribution sparsity_mask(const proto::FillerParameter& filler, const Shape& shape) {
+  return Distribution::bernoulli(static_cast<float>(filler.sparse()) / static_cast<float>(shape[0]),
+                                 1);
 }
 
 Tensor fill(const proto::FillerParameter& filler, const Shape& shape, RandomKey key) {

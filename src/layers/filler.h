@@ -18,6 +18,9 @@ void check_filler(const proto::FillerParameter& filler, const Shape& shape);
 std::optional<Distribution> distribution_of(const proto::FillerParameter& filler,
                                             const Shape& shape);
 
+// For a sparse gaussian: each input keeps `sparse` of its outputs, on average.
+Distribution sparsity_mask(const proto::FillerParameter& filler, const Shape& shape);
+
 Tensor fill(const proto::FillerParameter& filler, const Shape& shape, RandomKey key);
 
 }  // namespace lockstep

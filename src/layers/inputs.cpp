@@ -1,5 +1,8 @@
-// Input, DummyData and Data: where a net's blobs come from.
+// The layers that a net's blobs come from.
+#include <filesystem>
+
 #include "data/datum_source.h"
+#include "data/hdf5_source.h"
 #include "formats/blob.h"
 #include "layers/filler.h"
 #include "layers/layer.h"
@@ -33,6 +36,26 @@ Shape dummy_shape(const Layer& layer, int top) {
       for_top(config.height(), "height", top, layer), for_top(config.width(), "width", top, layer)};
 }
 
+// The filler's formulas take the shape as it is written, not this rank's.
+Value dummy_top(Layer& layer, const proto::FillerParameter& filler, const Shape& written,
+                const Shape& shape) {
+  check_filler(filler, written);
+  if (const auto distribution = distribution_of(filler, written))
+    return layer.random(shape, *distribution);
+  if (filler.type() == "gaussian") {
+    const Value dense = layer.random(shape, Distribution::gaussian(filler.mean(), filler.std()));
+    return dense * layer.random(shape, sparsity_mask(filler, written));
+  }
+  if (filler.type() == "positive_unitball") {
+    const Value x = layer.random(shape, Distribution::uniform(0x1p-24F, 1));
+    return x / sum(x, axes_from(1, x));
+  }
+  const Shape repeated = filler.type() == "bilinear" ? shape.slice(2, 4) : Shape();
+  const Tensor pattern =
+      fill(filler, repeated.rank() > 0 ? Shape{1, 1}.joined(repeated) : repeated, {});
+  return broadcast(layer.fixed_data(pattern), shape);
+}
+
 Values dummy_data_layer(Layer& layer) {
   const auto& fillers = layer.config().dummy_data_param().data_filler();
   Values tops;
@@ -41,16 +64,7 @@ Values dummy_data_layer(Layer& layer) {
     const Shape shape = written.rank() > 0 ? written.with(0, layer.samples(written[0])) : written;
     const auto filler =
         fillers.empty() ? constant_filler(0) : for_top(fillers, "data_filler", top, layer);
-    check_filler(filler, written);
-    if (const auto distribution = distribution_of(filler, written)) {
-      tops.push_back(layer.random(shape, *distribution));
-    } else {
-      // One sample serves for all, so that they do not depend on their rank.
-      const Shape sample = shape.rank() > 0 ? shape.with(0, 1) : shape;
-      const Shape distinct = filler.type() == "constant" ? Shape() : sample;
-      tops.push_back(
-          broadcast(layer.fixed_data(fill(filler, distinct, layer.random_key())), shape));
-    }
+    tops.push_back(dummy_top(layer, filler, written, shape));
   }
   return tops;
 }
@@ -70,7 +84,10 @@ proto::TransformationParameter transform_of(const proto::LayerParameter& layer) 
 Values data_layer(Layer& layer) {
   const proto::DataParameter& config = layer.config().data_param();
   if (config.source().empty()) fail("data_param needs a source.");
-  if (config.has_backend() && config.backend() != proto::DataParameter::LMDB) {
+  const bool is_leveldb = config.has_backend()
+                              ? config.backend() == proto::DataParameter::LEVELDB
+                              : std::filesystem::exists(config.source() + "/CURRENT");
+  if (is_leveldb) {
     fail("LevelDB is not supported. Convert {} to LMDB.", config.source());
   }
   return layer.read({config.batch_size(), config.shuffle(), config.rand_skip(), [&] {
@@ -79,7 +96,18 @@ Values data_layer(Layer& layer) {
                      }});
 }
 
+Values hdf5_data_layer(Layer& layer) {
+  const proto::HDF5DataParameter& config = layer.config().hdf5_data_param();
+  if (config.source().empty()) fail("hdf5_data_param needs a source.");
+  if (layer.config().has_transform_param()) fail("HDF5Data takes no transform_param. Remove it.");
+  const auto& tops = layer.config().top();
+  return layer.read({config.batch_size(), config.shuffle(), 0, [&] {
+                       return open_hdf5_source(config.source(), {tops.begin(), tops.end()});
+                     }});
+}
+
 const Registration kInputLayers{
+    {.name = "HDF5Data", .build = hdf5_data_layer, .bottoms = 0, .tops = {1, Arity::kMany}},
     {.name = "Input", .build = input_layer, .bottoms = 0, .tops = {1, Arity::kMany}},
     {.name = "DummyData", .build = dummy_data_layer, .bottoms = 0, .tops = {1, Arity::kMany}},
     {.name = "Data", .build = data_layer, .bottoms = 0, .tops = {1, 2}},

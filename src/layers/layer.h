@@ -34,6 +34,9 @@ struct SourceRequest {
   std::function<std::unique_ptr<Source>()> open;  // Called once for a net.
 };
 
+// Makes what is shown of an output from its numbers, after a test has averaged those.
+using Summary = Tensor (*)(const Tensor&);
+
 class Layer : public LayerContext, public Interface {
  public:
   using LayerContext::parameter;
@@ -43,14 +46,28 @@ class Layer : public LayerContext, public Interface {
 
   virtual Value parameter(const ParameterRequest& request) = 0;
   virtual Value random(const Shape& shape, const Distribution& distribution) = 0;
+  // In the shape of x, and the same on all ranks if x is.
+  virtual Value random_like(Value x, const Distribution& distribution) = 0;
   // One number for the whole global batch.
   virtual Value random_for_batch(const Distribution& distribution) = 0;
-  virtual RandomKey random_key() = 0;
+
   // Data that is the same on every pass.
   virtual Value fixed_data(const Tensor& contents) = 0;
 
   // Labels as indices below `limit`, with -1 for ignored ones. Any other label stops the run.
   virtual Value indices(Value labels, Index limit, std::optional<int> ignored) = 0;
+
+  // Marks a result of mean_over_ranks as a top that is only for showing.
+  virtual Value summarized(Value share, Summary summary) = 0;
+
+  // The samples of all ranks, on each of them, and this rank's part of such a value.
+  virtual Value gather(Value x) = 0;
+  virtual Value scatter(Value x) = 0;
+
+  // Numbers that start at 0 and last from one pass to the next. Snapshots do not hold them.
+  // The backward pass must not need their old values.
+  virtual Value state(const Shape& shape) = 0;
+  virtual void set_state(Value state, Value next) = 0;
 
   // A top that the caller fills, in this shape unless the caller asks for another.
   virtual Value input(int top, const Shape& shape) = 0;

@@ -1,13 +1,22 @@
 // Layers that measure a net, and have no gradient.
+#include <cmath>
+
 #include "layers/classes.h"
+#include "layers/compositions.h"
 
 namespace lockstep {
 namespace {
 
+Value per_class(Value x, int axis) {
+  Axes others = axes_from(0, x);
+  others.erase(others.begin() + axis);
+  return reshape(sum(x, others), {x.shape()[axis]});
+}
+
 Values accuracy_layer(Layer& layer) {
   const proto::AccuracyParameter& config = layer.config().accuracy_param();
   const Value scores = layer.bottom(0);
-  const Labels labels(layer, config.axis(), ignored_label(config));
+  const Labels labels(layer, scores, config.axis(), ignored_label(config));
   const Index classes = scores.shape()[labels.axis];
   if (config.top_k() < 1 || config.top_k() > classes) {
     fail("top_k is {}, but must be from 1 to the {} classes.", config.top_k(), classes);
@@ -15,18 +24,48 @@ Values accuracy_layer(Layer& layer) {
   // A class that ties with the labelled one counts against it.
   const Value beaten = sum(greater(labels.pick(scores), scores), {labels.axis});
   const Value correct = labels.valid * greater(beaten, classes - config.top_k() - 1);
-  Values tops{layer.mean_over_ranks(sum(correct), sum(labels.valid))};
-  if (layer.top_count() > 1) {
-    Axes others = axes_from(0, scores);
-    others.erase(others.begin() + labels.axis);
-    const auto per_class = [&](Value x) { return reshape(sum(x, others), {classes}); };
-    tops.push_back(
-        layer.mean_over_ranks(per_class(labels.one_hot * correct), per_class(labels.one_hot)));
-  }
-  return tops;
+  return {layer.mean_over_ranks(sum(correct), sum(labels.valid)),
+          layer.mean_over_ranks(per_class(labels.one_hot * correct, labels.axis), per_class(labels.one_hot, labels.axis))};
 }
 
-const Registration kMetricLayers{{"Accuracy", accuracy_layer, 2, {1, 2}}};
+// From the intersections and then the unions. NaN for a class that is neither present nor predicted.
+Tensor class_ious(const Tensor& counts) {
+  Tensor ious(Shape{counts.shape[0] / 2});
+  for (std::size_t i = 0; i < ious.values.size(); ++i) {
+    const float either = counts.values[ious.values.size() + i];
+    ious.values[i] = either > 0 ? counts.values[i] / either : NAN;
+  }
+  return ious;
+}
+
+Tensor mean_iou(const Tensor& counts) {
+  std::vector<float> ious = class_ious(counts).values;
+  std::erase_if(ious, [](float iou) { return std::isnan(iou); });
+  Tensor result(Shape{});
+  for (const float iou : ious) result.values[0] += iou / static_cast<float>(ious.size());
+  return result;
+}
+
+// The counts are a confusion matrix's diagonal and margins. They are divided only once they have
+// been summed over the ranks and over a test's batches.
+Values mean_iou_layer(Layer& layer) {
+  const proto::AccuracyParameter& config = layer.config().accuracy_param();
+  const Value scores = stop_gradient(layer.bottom(0));
+  const Labels labels(layer, scores, config.axis(), ignored_label(config));
+  const Value best = top_k(scores, labels.axis, 1).positions;
+  const Value predicted = labels.valid * equal(positions_along(labels.axis, scores), best);
+  const Value both = per_class(predicted * labels.one_hot, labels.axis);
+  const Value counts = concat({both, per_class(predicted + labels.one_hot, labels.axis) - both}, 0);
+  const auto top = [&](Summary summary) {
+    return layer.summarized(layer.mean_over_ranks(counts, scores.shape()[0]), summary);
+  };
+  return {top(mean_iou), top(class_ious)};
+}
+
+const Registration kMetricLayers{
+    {"Accuracy", accuracy_layer, 2, {1, 2}},
+    {"MeanIoU", mean_iou_layer, 2, {1, 2}},
+};
 
 }  // namespace
 }  // namespace lockstep

@@ -1,13 +1,24 @@
-// Pooling.
+// Pooling over windows, pyramids and regions.
+#include <cfloat>
+
+#include "core/portable.h"
+#include "graph/ops/roi_pooling.h"
+#include "layers/compositions.h"
 #include "layers/layer.h"
 #include "layers/window_fields.h"
 
 namespace lockstep {
 namespace {
 
-Window pooling_window(const proto::PoolingParameter& config, const Shape& shape) {
+using Pooling = proto::PoolingParameter;
+
+int spatial_axes(const Shape& shape) {
   if (shape.rank() < 3) fail("the bottom is {}, which has no spatial axes to pool.", shape);
-  const int axes = shape.rank() - 2;
+  return shape.rank() - 2;
+}
+
+Window pooling_window(const Pooling& config, const Shape& shape) {
+  const int axes = spatial_axes(shape);
   Window window{.stride = per_axis(config, "stride", "stride", axes, 1),
                 .pad = per_axis(config, "pad", "pad", axes, 0)};
   if (!config.global_pooling()) {
@@ -22,23 +33,75 @@ Window pooling_window(const proto::PoolingParameter& config, const Shape& shape)
   return window;
 }
 
-Values pooling_layer(Layer& layer) {
-  const proto::PoolingParameter& config = layer.config().pooling_param();
-  const Value x = layer.bottom(0);
-  const Window window = pooling_window(config, x.shape());
-  const Rounding rounding =
-      config.round_mode() == proto::PoolingParameter::CEIL ? Rounding::Up : Rounding::Down;
-  if (config.pool() == proto::PoolingParameter::MAX) {
-    const Maxima maxima = max_pool(x, window, rounding);
-    return {maxima.values, maxima.positions};
-  }
-  if (config.pool() != proto::PoolingParameter::AVE) {
-    fail("STOCHASTIC pooling is not supported. Use MAX or AVE.");
-  }
-  return {config.global_pooling() ? mean(x, axes_from(2, x)) : average_pool(x, window, rounding)};
+// Training picks an element with a chance in proportion to its value; a test takes the expectation.
+Value stochastic_pool(Layer& layer, Value x, const Window& window, Rounding rounding) {
+  const Shape pooled = average_pool(x, window, rounding).shape();
+  const Value windows = windows_of(x, window, pooled.slice(2, pooled.rank()));
+  if (!layer.training()) return reshape(sum(square(windows), {2}) / (sum(windows, {2}) + FLT_MIN), pooled);
+  // Of exponential clocks with these rates, each rings first with that chance.
+  const Value clocks = -log(1 - layer.random_like(windows, Distribution::uniform(0, 1)));
+  const Value first = top_k(stop_gradient(windows) / (clocks + FLT_MIN), 2, 1).positions;
+  return reshape(sum(where(equal(positions_along(2, windows), first), windows, 0), {2}), pooled);
 }
 
-const Registration kPoolingLayers{{.name = "Pooling", .build = pooling_layer, .tops = {1, 2}}};
+Values pool_by(Pooling::PoolMethod method, Layer& layer, const Window& window, Rounding rounding) {
+  const Value x = layer.bottom(0);
+  if (method == Pooling::STOCHASTIC) return {stochastic_pool(layer, x, window, rounding)};
+  if (method == Pooling::AVE) return {average_pool(x, window, rounding)};
+  const Maxima maxima = max_pool(x, window, rounding);
+  return {maxima.values, maxima.positions};
+}
+
+Values pooling_layer(Layer& layer) {
+  const Pooling& config = layer.config().pooling_param();
+  const Value x = layer.bottom(0);
+  const Window window = pooling_window(config, x.shape());
+  if (config.global_pooling() && config.pool() == Pooling::AVE) return {mean(x, axes_from(2, x))};
+  const bool rounds_up = config.round_mode() == Pooling::CEIL && config.ceil_mode();
+  return pool_by(config.pool(), layer, window, rounds_up ? Rounding::Up : Rounding::Down);
+}
+
+// Level i cuts each spatial axis into 2^i bins.
+Values spp_layer(Layer& layer) {
+  const proto::SPPParameter& config = layer.config().spp_param();
+  const Shape& shape = layer.bottom(0).shape();
+  constexpr unsigned kHighest = 16;
+  if (config.pyramid_height() < 1 || config.pyramid_height() > kHighest) {
+    fail("pyramid_height must be from 1 to {}.", kHighest);
+  }
+  Values levels;
+  for (Index bins = 1; levels.size() < config.pyramid_height(); bins *= 2) {
+    Window window;
+    for (int axis = 0; axis < spatial_axes(shape); ++axis) {
+      const Index size = divide_up(shape[2 + axis], bins);
+      window.size.push_back(size);
+      window.stride.push_back(size);
+      window.pad.push_back((size * bins - shape[2 + axis] + 1) / 2);
+    }
+    const Value y = pool_by(static_cast<Pooling::PoolMethod>(config.pool()), layer, window, Rounding::Up)[0];
+    levels.push_back(config.pyramid_height() == 1 ? y : reshape(y, {shape[0], y.shape().count(1)}));
+  }
+  return {concat(levels, 1)};
+}
+
+Values roi_pooling_layer(Layer& layer) {
+  const proto::ROIPoolingParameter& config = layer.config().roi_pooling_param();
+  if (config.pooled_h() == 0 || config.pooled_w() == 0) fail("give pooled_h and pooled_w.");
+  const Value x = layer.bottom(0);
+  const Shape& listed = layer.bottom(1).shape();
+  if (listed.rank() < 2 || listed.count(1) != 5) {
+    fail("the regions are {}, but each must be an image's number, x1, y1, x2 and y2.", listed);
+  }
+  const Values regions = split(reshape(layer.bottom(1), {listed[0], 5}), 1, {1, 4});
+  return {roi_pool(x, layer.indices(regions[0], x.shape()[0], std::nullopt), regions[1],
+                   {config.pooled_h(), config.pooled_w(), config.spatial_scale()})};
+}
+
+const Registration kPoolingLayers{
+    {.name = "Pooling", .build = pooling_layer, .tops = {1, 2}},
+    {"SPP", spp_layer},
+    {"ROIPooling", roi_pooling_layer, 2},
+};
 
 }  // namespace
 }  // namespace lockstep

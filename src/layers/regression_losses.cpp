@@ -1,26 +1,73 @@
-// Losses on the difference of two blobs.
-#include "layers/layer.h"
+// Losses that compare two blobs element by element.
+#include "layers/classes.h"
+#include "layers/compositions.h"
 
 namespace lockstep {
 namespace {
 
-Value difference_of_bottoms(Layer& layer) {
-  const Value a = layer.bottom(0);
-  const Value b = layer.bottom(1);
-  if (a.shape()[0] != b.shape()[0] || a.shape().count() != b.shape().count()) {
+// In the shape of the first.
+Value matching_bottom(Layer& layer, int index) {
+  const Shape& first = layer.bottom(0).shape();
+  const Shape& other = layer.bottom(index).shape();
+  if (first[0] != other[0] || first.count() != other.count()) {
     fail("bottom \"{}\" is {}, but \"{}\" is {}. They need the same samples and size.",
-         layer.config().bottom(0), a.shape(), layer.config().bottom(1), b.shape());
+         layer.config().bottom(0), first, layer.config().bottom(index), other);
   }
-  return a - reshape(b, a.shape());
+  return reshape(layer.bottom(index), first);
 }
+
+Value difference_of_bottoms(Layer& layer) { return layer.bottom(0) - matching_bottom(layer, 1); }
 
 Values euclidean_loss_layer(Layer& layer) {
   const Value error = difference_of_bottoms(layer);
   return {layer.mean_over_ranks(sum(square(error)) / 2, error.shape()[0])};
 }
 
+// A third bottom weights the errors, and Faster R-CNN's fourth the losses.
+Values smooth_l1_loss_layer(Layer& layer) {
+  const auto weights = [&](int index) { return stop_gradient(matching_bottom(layer, index)); };
+  const std::size_t bottoms = layer.bottoms().size();
+  Value error = difference_of_bottoms(layer);
+  if (bottoms == 3) {  // The MPI fork leaves these weights out of the gradient.
+    error = with_gradient(error * weights(2), error, [](Value gradient) { return gradient; });
+  }
+  if (bottoms == 4) error = error * weights(2);
+  const float sigma = layer.config().smooth_l1_loss_param().sigma();
+  const double bend = 1.0 / (sigma * sigma);
+  const Value size = abs(error);
+  const Value losses = where(greater(bend, size), square(error) / (2 * bend), size - bend / 2);
+  return {layer.mean_over_ranks(sum(bottoms == 4 ? losses * weights(3) : losses), error.shape()[0])};
+}
+
+Values contrastive_loss_layer(Layer& layer) {
+  const proto::ContrastiveLossParameter& config = layer.config().contrastive_loss_param();
+  const Value error = difference_of_bottoms(layer);
+  const Index pairs = error.shape()[0];
+  if (layer.bottom(2).shape().count() != pairs) fail("the third bottom needs one label for each pair.");
+  const Value similar = greater(abs(reshape(layer.bottom(2), {pairs})), 0);
+  const Value squared = reshape(sum(square(error), axes_from(1, error)), {pairs});
+  // Caffe's 1e-4 keeps the gradient of an identical pair finite.
+  const Value root = sqrt(squared);
+  const Value distance = with_gradient(root, squared, [=](Value gradient) { return gradient / (2 * (root + 1e-4)); });
+  const Value apart =
+      config.legacy_version() ? relu(config.margin() - squared) : square(relu(config.margin() - distance));
+  return {layer.mean_over_ranks(sum(where(similar, squared, apart)) / 2, pairs)};
+}
+
+Values sigmoid_cross_entropy_loss_layer(Layer& layer) {
+  const Value x = layer.bottom(0);
+  const Value target = stop_gradient(matching_bottom(layer, 1));
+  const auto ignored = ignored_label(layer.config().loss_param());
+  const Value valid = 1 - equal(target, ignored ? static_cast<double>(*ignored) : NAN);
+  return {normalized_loss(layer, sum(where(valid, softplus(x) - x * target, 0)), valid, 1,
+                          proto::LossParameter::BATCH_SIZE)};
+}
+
 const Registration kRegressionLosses{
     {.name = "EuclideanLoss", .build = euclidean_loss_layer, .bottoms = 2, .is_loss = true},
+    {.name = "SmoothL1Loss", .build = smooth_l1_loss_layer, .bottoms = {2, 4}, .is_loss = true},
+    {.name = "ContrastiveLoss", .build = contrastive_loss_layer, .bottoms = 3, .is_loss = true},
+    {.name = "SigmoidCrossEntropyLoss", .build = sigmoid_cross_entropy_loss_layer, .bottoms = 2, .is_loss = true},
 };
 
 }  // namespace

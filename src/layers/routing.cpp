@@ -1,4 +1,5 @@
-// The layers that join blobs, or hand one to several readers.
+// The layers that join, cut and hand on blobs, within a rank and between ranks.
+#include "layers/compositions.h"
 #include "layers/layer.h"
 
 namespace lockstep {
@@ -11,11 +12,54 @@ Values concat_layer(Layer& layer) {
   return {concat(layer.bottoms(), axis)};
 }
 
+Values slice_layer(Layer& layer) {
+  const proto::SliceParameter& config = layer.config().slice_param();
+  if (config.has_axis() && config.has_slice_dim()) fail("use axis or slice_dim, not both.");
+  const int axis = config.has_slice_dim() ? static_cast<int>(config.slice_dim()) : config.axis();
+  const Value x = layer.bottom(0);
+  const Index extent = x.shape()[axis];
+  const int tops = layer.top_count();
+  if (config.slice_point().empty()) {
+    if (extent % tops != 0) fail("axis {} of {} has no {} equal parts. Give slice_point.", axis, x.shape(), tops);
+    return split(x, axis, std::vector(tops, extent / tops));
+  }
+  if (config.slice_point_size() != tops - 1) fail("give one slice_point fewer than there are tops.");
+  std::vector<Index> sizes;
+  Index start = 0;
+  for (const Index point : config.slice_point()) sizes.push_back(point - std::exchange(start, point));
+  sizes.push_back(extent - start);
+  if (std::ranges::min(sizes) < 1) fail("the slice points must rise, and lie between 0 and {}.", extent);
+  return split(x, axis, sizes);
+}
+
 Values split_layer(Layer& layer) { return Values(layer.top_count(), layer.bottom(0)); }
 
+Values silence_layer(Layer& /*layer*/) { return {}; }
+
+Values batch_reindex_layer(Layer& layer) {
+  const Value x = layer.bottom(0);
+  const Value order = layer.bottom(1);
+  if (order.shape().rank() != 1) fail("the indices are {}, but must have one axis.", order.shape());
+  return {take(x, 0, layer.indices(order, x.shape()[0], std::nullopt))};
+}
+
+// Applies one of the layer's exchanges to each bottom.
+template <Value (Layer::*Exchange)(Value)>
+Values exchange_layer(Layer& layer) {
+  Values tops;
+  for (const Value x : layer.bottoms()) tops.push_back((layer.*Exchange)(x));
+  return tops;
+}
+
+const Arity kAny{1, Arity::kMany};
 const Registration kRoutingLayers{
-    {"Concat", concat_layer, {1, Arity::kMany}},
-    {.name = "Split", .build = split_layer, .tops = {1, Arity::kMany}},
+    {"Concat", concat_layer, kAny},
+    {"Slice", slice_layer, 1, kAny},
+    {"Split", split_layer, 1, kAny},
+    {"Silence", silence_layer, kAny, 0},
+    {"BatchReindex", batch_reindex_layer, 2},
+    {"Gather", exchange_layer<&Layer::gather>, kAny, kAny},
+    {"Scatter", exchange_layer<&Layer::scatter>, kAny, kAny},
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Scale: a product with an array that covers some of the bottom's axes.
-#include "layers/axes.h"
+// Scale, Bias and Axpy: arithmetic with an array that covers some of the bottom's axes.
+#include "layers/compositions.h"
 #include "layers/filler.h"
 #include "layers/layer.h"
 
@@ -39,7 +39,29 @@ Values scale_layer(Layer& layer) {
   return {y + along(axis, x, layer.parameter({scale.shape(), config.bias_filler()}))};
 }
 
-const Registration kScaleLayers{{"Scale", scale_layer, {1, 2}}};
+Values bias_layer(Layer& layer) {
+  const proto::BiasParameter& config = layer.config().bias_param();
+  const Value x = layer.bottom(0);
+  const int axis = first_axis(layer, config.axis());
+  return {x + along(axis, x, factor_of(layer, axis, config.num_axes(), config.filler()))};
+}
+
+// a * x + y, with a number in a for each sample and channel.
+Values axpy_layer(Layer& layer) {
+  const Shape& a = layer.bottom(0).shape();
+  const Value x = layer.bottom(1);
+  const Value y = layer.bottom(2);
+  if (x.shape() != y.shape() || a.slice(0, 2) != x.shape().slice(0, 2) || a.count(2) != 1) {
+    fail("the bottoms are {}, {} and {}, but must be N x C x 1 x 1 and two of N x C x H x W.", a, x.shape(), y.shape());
+  }
+  return {x * along(0, x, reshape(layer.bottom(0), a.slice(0, 2))) + y};
+}
+
+const Registration kScaleLayers{
+    {"Scale", scale_layer, {1, 2}},
+    {"Bias", bias_layer, {1, 2}},
+    {"Axpy", axpy_layer, 3},
+};
 
 }  // namespace
 }  // namespace lockstep

@@ -28,6 +28,8 @@ CompiledNet::CompiledNet(NetParts& net, const Request& request, const UpdateBuil
     if (source_.parameters[i]) info(source_.parameters[i]).address = parameters.all()[i].weights;
   }
   for (const std::string& name : request.kept) kept_[name] = keep(source_.blob(name));
+  for (std::size_t i = 0; request.keeps_all && i < source_.tops.size(); ++i)
+    kept_[top_key(i)] = keep(source_.tops[i].value);
   const Values report_entries = add_report(request);
 
   // Fusion must leave the blobs whose gradients are fed or read, so they are kept.
@@ -42,25 +44,20 @@ CompiledNet::CompiledNet(NetParts& net, const Request& request, const UpdateBuil
     add_backward(request, report_entries);
   } else if (net.ranks > 1) {
     float* const report = parameters.gradients() + parameters.learned_floats();
-    schedule_buckets(graph, {{external(report, {report_size(source_)}), report_entries}});
+    schedule_buckets(graph, {{graph.external(report, {report_size(source_)}), report_entries}});
   }
   if (request.work == Work::Update) {
-    const Shape learned{parameters.learned_floats()};
-    update(external(parameters.weights(), learned), external(parameters.gradients(), learned));
+    const std::size_t first = graph.nodes.size();
+    update(graph);
+    for (Node& node : std::span(graph.nodes).subspan(first)) node.cadence = Cadence::LastPass;
   }
   prune(graph);
   choose_layouts(graph, net.settings.propagate_layouts);
   const MemoryPlan plan = plan_memory(graph, net.settings.reuse_memory);
   activation_bytes_ = plan.bytes;
+  if (request.plans_only) return;
   program_.emplace(graph, plan, executor,
                    [&](int layer) { return net.description.layers[layer].place(); });
-}
-
-Value CompiledNet::external(float* address, Shape shape, Layout layout) {
-  return source_.graph.declare({.shape = std::move(shape),
-                                .layout = layout,
-                                .storage = Storage::External,
-                                .address = address});
 }
 
 Values CompiledNet::add_report(const Request& request) {
@@ -73,17 +70,17 @@ Values CompiledNet::add_report(const Request& request) {
   const bool accumulates = net_.settings.accumulates && request.work != Work::Forward;
   if (accumulates) {
     const Index floats = parameters.learned_floats() + report_size(source_);
-    store(graph.scalar(0), external(parameters.gradients(), {floats}));
+    store(graph.scalar(0), graph.external(parameters.gradients(), {floats}));
     graph.nodes.back().cadence = Cadence::FirstPass;
     std::rotate(graph.nodes.begin(), graph.nodes.end() - 1, graph.nodes.end());
   }
 
-  Values entries{source_.faults.raised, external(start + report::kLoss, {})};
+  Values entries{source_.faults.raised, graph.external(start + report::kLoss, {})};
   store(source_.loss, entries.back(), accumulates ? StoreMode::Accumulate : StoreMode::Assign);
   float* next = start + report::kOutputs;
   for (const Blob& output : source_.outputs) {
     if (output.is_share) {
-      entries.push_back(external(next, output.value.shape()));
+      entries.push_back(graph.external(next, output.value.shape()));
       store(output.value, entries.back());
       next += output.value.shape().count();
     } else if (!kept_.contains(output.name)) {
@@ -109,6 +106,11 @@ void CompiledNet::add_backward(const Request& request, const Values& report_entr
     wanted.push_back({blob, kept_gradients_[name] = lasting_like(blob)});
   }
 
+  for (std::size_t i = 0; request.keeps_all && i < source_.tops.size(); ++i) {
+    const Value top = source_.tops[i].value;
+    wanted.push_back({top, kept_gradients_[top_key(i)] = lasting_like(top)});
+  }
+
   const Parameters& parameters = net_.parameters;
   const Index bucket_floats =
       net_.settings.bucket_floats.value_or(default_bucket_floats(parameters.learned_floats()));
@@ -116,7 +118,7 @@ void CompiledNet::add_backward(const Request& request, const Values& report_entr
   Values members;
   Index start = 0;
   const auto close_bucket = [&](Index end) {
-    buckets.push_back({external(parameters.gradients() + start, {end - start}), members});
+    buckets.push_back({graph.external(parameters.gradients() + start, {end - start}), members});
     members.clear();
     start = end;
   };
@@ -124,8 +126,8 @@ void CompiledNet::add_backward(const Request& request, const Values& report_entr
     const Parameter& parameter = parameters.all()[i];
     if (!parameter.learned) continue;
     if (parameter.offset - start >= bucket_floats) close_bucket(parameter.offset);
-    members.push_back(external(parameters.gradients() + parameter.offset, parameter.request.shape,
-                               parameter.request.layout));
+    members.push_back(graph.external(parameters.gradients() + parameter.offset,
+                                     parameter.request.shape, parameter.request.layout));
     wanted.push_back({source_.parameters[i], members.back(),
                       net_.settings.accumulates ? StoreMode::Accumulate : StoreMode::Assign});
   }
@@ -173,7 +175,7 @@ std::vector<Output> CompiledNet::outputs(std::span<const float> report) const {
     const auto first = std::exchange(next, next + (output.is_share ? shape.count() : 0));
     outputs.push_back(
         {output.name, output.is_share ? Tensor(shape, std::vector(first, next)) : blob(output.name),
-         output.loss_weight});
+         output.loss_weight, output.summary});
   }
   return outputs;
 }

@@ -13,13 +13,19 @@
 
 namespace lockstep {
 
-// Appends the weight update, given the learned part of the two arenas.
-using UpdateBuilder = std::function<void(Value weights, Value gradients)>;
+// Appends the weight update.
+using UpdateBuilder = std::function<void(Graph&)>;
+
+// Names an entry of NetGraph::tops, whose own names repeat where a layer works in place.
+inline std::string top_key(std::size_t index) { return fmt::format("top #{}", index); }
 
 struct Output {
+  Tensor shown() const { return summary != nullptr ? summary(value) : value; }
+
   std::string name;
   Tensor value;  // A loss or a metric is that of all ranks; anything else is this rank's.
   float loss_weight;
+  Summary summary;
 };
 
 // The number of floats in this net's report.
@@ -44,7 +50,6 @@ class CompiledNet {
  private:
   using Named = std::map<std::string, Value>;
 
-  Value external(float* address, Shape shape, Layout layout = Layout::Plain);
   Values add_report(const Request& request);
   void add_backward(const Request& request, const Values& report_entries);
   void write(const Named& values, const std::string& name, const Tensor& contents);

@@ -1,6 +1,7 @@
 #include "net/layer_scope.h"
 
 #include "graph/ops/collective.h"
+#include "graph/ops/store.h"
 
 namespace lockstep {
 
@@ -50,19 +51,71 @@ RandomKey LayerScope::random_key() {
 
 Value LayerScope::uniform(const Shape& shape) { return random(shape, Distribution::uniform(0, 1)); }
 
+BatchPart LayerScope::batch() const {
+  return result_.batch.value_or(BatchPart{net_.rank, 1, net_.ranks});
+}
+
 Value LayerScope::random(const Shape& shape, const Distribution& distribution) {
-  const BatchPart batch = result_.batch.value_or(BatchPart{net_.rank, 1, net_.ranks});
-  return lockstep::random(result_.graph, shape, distribution, random_key(), batch);
+  const Value result = lockstep::random(result_.graph, shape, distribution, random_key(), batch());
+  info(result).per_rank = true;
+  return result;
+}
+
+Value LayerScope::shared_random(const Shape& shape, const Distribution& distribution,
+                                Index samples) {
+  return lockstep::random(result_.graph, shape, distribution, random_key(), {0, samples, samples});
+}
+
+Value LayerScope::random_like(Value x, const Distribution& distribution) {
+  return info(x).per_rank ? random(x.shape(), distribution)
+                          : shared_random(x.shape(), distribution, batch().global);
 }
 
 Value LayerScope::random_for_batch(const Distribution& distribution) {
-  return lockstep::random(result_.graph, {}, distribution, random_key(), {});
+  return shared_random({}, distribution, 1);
 }
 
-Value LayerScope::as_share(Value value) {
-  shares_.push_back(value.id());
-  return value;
+Blob LayerScope::as_blob(Value top) const {
+  const auto share = shares_.find(top.id());
+  if (share == shares_.end()) return {.value = top};
+  return {.value = top, .is_share = true, .summary = share->second};
 }
+
+Value LayerScope::as_share(Value value) { return summarized(value, nullptr); }
+
+Value LayerScope::summarized(Value share, Summary summary) {
+  shares_[share.id()] = summary;
+  return share;
+}
+
+// Each rank puts its part among zeros, and the sum of those is the whole.
+Value LayerScope::gather(Value x) {
+  if (net_.ranks == 1 || !info(x).per_rank) return x;
+  const auto [first, count, global] = batch();
+  if (global < net_.ranks)
+    fail("a batch of {} leaves a rank without samples. Set test_iter, or a larger batch.", global);
+  const Shape& shape = x.shape();
+  if (shape[0] % count != 0)
+    fail("axis 0 of {} is no multiple of this rank's {}.", shape, counted(count, "sample"));
+  const auto zeros = [&](Index samples) {
+    return result_.graph.filled(shape.with(0, samples * (shape[0] / count)), 0);
+  };
+  return all_reduce(concat({zeros(first), x, zeros(global - first - count)}, 0));
+}
+
+Value LayerScope::scatter(Value x) {
+  if (net_.ranks == 1) return x;
+  if (info(x).per_rank) fail("its bottom differs between the ranks. Put a Gather before it.");
+  const Index rows = x.shape()[0];
+  const Index each = rows > 0 && rows % batch().global == 0 ? rows / batch().global : 1;
+  const Part part(rows / each, net_.rank, net_.ranks);
+  const Value own =
+      split(x, 0, {part.first * each, (part.end - part.first) * each, rows - part.end * each})[1];
+  info(own).per_rank = true;
+  return own;
+}
+
+void LayerScope::set_state(Value state, Value next) { store(next, state); }
 
 Value LayerScope::mean_over_ranks(Value total, Operand count) {
   const Value own = count.value ? stop_gradient(count.value) : result_.graph.scalar(count.number);
@@ -109,7 +162,7 @@ Index LayerScope::global_batch(Index batch_size) const {
   const NetSettings& settings = net_.settings;
   if (settings.global_batch) return *settings.global_batch;
   if (batch_size < 1)
-    fail("batch_size is missing or 0. Set it, or the solver's global_batch_size.");
+    fail("batch_size is missing or 0. Set it: only training can take global_batch_size instead.");
   return settings.splits_batch_size ? batch_size : batch_size * net_.ranks;
 }
 

@@ -18,7 +18,7 @@ class LayerScope final : public Layer {
         top_count_(top_count) {}
 
   int parameter_count() const { return parameter_count_; }
-  bool is_share(Value top) const { return std::ranges::count(shares_, top.id()) > 0; }
+  Blob as_blob(Value top) const;
 
   bool training() const override;
   const Values& bottoms() const override { return bottoms_; }
@@ -30,14 +30,20 @@ class LayerScope final : public Layer {
   Value parameter(const Shape& shape, const std::string& filler) override;
   Value parameter(const ParameterRequest& request) override;
 
-  RandomKey random_key() override;
   Value uniform(const Shape& shape) override;
   Value random(const Shape& shape, const Distribution& distribution) override;
+  Value random_like(Value x, const Distribution& distribution) override;
   Value random_for_batch(const Distribution& distribution) override;
 
   Value mean_over_ranks(Value total, Operand count) override;
   Value sum_over_ranks(Value total) override;
   Value indices(Value labels, Index limit, std::optional<int> ignored) override;
+
+  Value summarized(Value share, Summary summary) override;
+  Value gather(Value x) override;
+  Value scatter(Value x) override;
+  Value state(const Shape& shape) override { return lasting_data(shape); }
+  void set_state(Value state, Value next) override;
 
   Value fixed_data(const Tensor& contents) override;
   Value input(int top, const Shape& shape) override;
@@ -47,7 +53,10 @@ class LayerScope final : public Layer {
  private:
   Index global_batch(Index batch_size) const;
   Value lasting_data(Shape shape);
+  RandomKey random_key();
   Value as_share(Value value);
+  BatchPart batch() const;
+  Value shared_random(const Shape& shape, const Distribution& distribution, Index samples);
 
   NetParts& net_;
   const Request& request_;
@@ -58,7 +67,7 @@ class LayerScope final : public Layer {
   int top_count_;
   int parameter_count_ = 0;
   int draws_ = 0;
-  std::vector<ValueId> shares_;
+  std::map<ValueId, Summary> shares_;
 };
 
 }  // namespace lockstep

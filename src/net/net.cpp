@@ -1,5 +1,7 @@
 #include "net/net.h"
 
+#include <fmt/ranges.h>
+
 #include "net/report.h"
 
 namespace lockstep {
@@ -13,11 +15,44 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
       outline_(parts_, {}),
       cursor_{.batch = outline_.batch ? std::max<Index>(outline_.batch->global, 1) : world.size(),
               .epoch = settings.whole_epochs ? epoch_size().value_or(0) : 0} {
-  at(parts_.description.file, [&] {
+  check_ranks_agree();
+  try {
     parameters().allocate(parts_.description.options.force_backward(),
                           report_floats() + report::kDetailFloats);
-  });
+  } catch (const Error& error) {
+    fail("{}: its weights are the net's largest, and {}",
+         parts_.description.layers[parameters().largest_layer()].place(), error.what());
+  }
   parameters().fill();
+  for (int i = 0; const LayerDescription& layer : parts_.description.layers) {
+    at(layer.place(), [&] { parameters().take_inline(i++, layer.config); });
+  }
+}
+
+// Otherwise the ranks would add up arenas of different layouts.
+void Net::check_ranks_agree() {
+  const std::vector<LayerDescription>& layers = description().layers;
+  std::vector<std::string> shapes(layers.size());
+  for (int i = 0; i < std::ssize(layers); ++i) {
+    for (const ParameterUse& use : parameters().of_layer(i))
+      shapes[i] += to_string(use.shape) + ' ';
+  }
+  for (const Blob& top : outline_.tops) {
+    if (top.is_share) shapes[top.layer] += to_string(top.value.shape()) + ' ';
+  }
+  const std::string own = fmt::format("{}", fmt::join(shapes, "\n"));
+  std::string roots = own;
+  roots.resize(all_gather(world_, own.size())[0]);
+  world_.broadcast(std::as_writable_bytes(std::span(roots)));
+  const auto differs = std::ranges::mismatch(own, roots).in1;
+  const Index layer = own == roots ? std::ssize(layers) : std::count(own.begin(), differs, '\n');
+  if (const Index first = std::ranges::min(all_gather(world_, layer)); first < std::ssize(layers)) {
+    fail(
+        "{}: its blobs differ between the ranks. If they follow the batch axis, give every rank "
+        "the "
+        "same number of samples; otherwise check that all hosts have the same files.",
+        layers[first].place());
+  }
 }
 
 std::shared_ptr<CompiledNet> Net::compile(const Request& request) {

@@ -35,6 +35,8 @@ class Net {
   // The most recently used programs are cached.
   std::shared_ptr<CompiledNet> compile(const Request& request);
 
+  void forget_programs() { programs_.clear(); }
+
   // Enqueues a pass over the next batch. All ranks call this together.
   void run(const CompiledNet& program, Pass pass = {});
 
@@ -56,6 +58,7 @@ class Net {
   std::optional<Index> epoch_size() const;
 
  private:
+  void check_ranks_agree();
   void start_feeds();
 
   Executor& executor_;

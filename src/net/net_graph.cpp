@@ -8,6 +8,9 @@
 namespace lockstep {
 namespace {
 
+constexpr std::array kUnsupportedTypes{"Filter", "HDF5Output", "ImageData", "MemoryData",
+                                       "Python", "SegData",    "VideoData", "WindowData"};
+
 std::vector<std::string> names_of(const std::map<std::string, Blob>& blobs) {
   std::vector<std::string> names;
   for (const auto& [name, blob] : blobs) names.push_back(name);
@@ -19,9 +22,12 @@ void check_types(const NetDescription& net) {
   for (const LayerDescription& layer : net.layers) {
     const std::string& type = layer.config.type();
     if (find_layer_type(type) != nullptr || problems.contains(type)) continue;
-    const std::string remedy = suggestion(type, layer_type_names());
-    problems[type] = fmt::format("{}: there is no such layer type.{}", layer.place(),
-                                 remedy.empty() ? " docs/layers.md lists them." : remedy);
+    const bool is_caffes = std::ranges::count(kUnsupportedTypes, type) > 0;
+    const std::string remedy = is_caffes ? "" : suggestion(type, layer_type_names());
+    problems[type] = fmt::format(
+        "{}: {}{}", layer.place(),
+        is_caffes ? "this layer type is not supported." : "there is no such layer type.",
+        remedy.empty() ? " docs/layers.md lists those that are there." : remedy);
   }
   std::vector<std::string> lines;
   for (const auto& [type, problem] : problems) lines.push_back(problem);
@@ -52,7 +58,7 @@ class Wiring {
       fail("give one loss_weight for each top, or none.");
     }
 
-    result_.graph.current_layer = index;
+    result_.graph.origin = {index};
     const RandomKey key = net_.settings.key.with(config.name()).with(namesakes_[config.name()]++);
     LayerScope layer(net_, request_, result_, index, key, take_bottoms(config), top_count);
     const Values tops = type.build(layer);
@@ -67,9 +73,9 @@ class Wiring {
 
     for (int i = 0; i < top_count; ++i) {
       const float by_default = type.is_loss && i == 0 ? 1 : 0;
-      Blob top{.value = tops[i],
-               .loss_weight = config.loss_weight_size() > 0 ? config.loss_weight(i) : by_default,
-               .is_share = layer.is_share(tops[i])};
+      Blob top = layer.as_blob(tops[i]);
+      top.layer = index;
+      top.loss_weight = config.loss_weight_size() > 0 ? config.loss_weight(i) : by_default;
       if (top.loss_weight != 0) {
         const Value total = top.is_share ? sum(top.value) : layer.sum_over_ranks(sum(top.value));
         const Value term = top.loss_weight == 1 ? total : top.loss_weight * total;
@@ -80,7 +86,7 @@ class Wiring {
   }
 
   void finish() {
-    result_.graph.current_layer = -1;
+    result_.graph.origin = {};
     if (!result_.loss) result_.loss = result_.graph.scalar(0);
     for (const auto& [name, alias] : unread_) outputs_.emplace(name, result_.blobs.at(name));
     for (auto& [name, blob] : outputs_) {
@@ -105,6 +111,8 @@ class Wiring {
              remedy.empty() ? " Check the name, and the include rules of its layer." : remedy);
       }
       const Blob& blob = found->second;
+      if (blob.summary != nullptr && config.type() != "Silence")
+        fail("\"{}\" is only for showing. No layer can read it.", name);
       if (const auto top = unread_.extract(name); top && blob.loss_weight != 0) {
         outputs_.emplace(top.mapped(), blob);
       }
@@ -122,7 +130,8 @@ class Wiring {
       fail("an earlier layer has a top \"{}\" too. Rename one, or give each an include rule.",
            name);
     }
-    result_.blobs[name] = std::move(top);
+    top.name = name;
+    result_.blobs[name] = result_.tops.emplace_back(std::move(top));
     // Caffe still reports a loss that a later layer reads, as the top of the Split that it inserts.
     unread_[name] = fmt::format("{}_{}_{}_split_0", name, config.name(), i);
   }

@@ -36,6 +36,8 @@ struct Blob {
   Value value;
   float loss_weight = 0;
   bool is_share = false;  // Whether the true value is the sum of this over the ranks.
+  Summary summary = nullptr;
+  int layer = -1;
 };
 
 // A place where labels are checked. They are numbered from 1.
@@ -52,6 +54,7 @@ struct NetGraph {
 
   Graph graph;
   std::map<std::string, Blob> blobs;
+  std::vector<Blob> tops;  // Of all layers, in order.
   std::map<std::string, Value> inputs;
   std::vector<Blob> outputs;  // The tops that no layer reads, by name.
   Value loss;                 // This rank's share.

@@ -1,5 +1,6 @@
 #include "net/parameters.h"
 
+#include "formats/blob.h"
 #include "kernels/update.h"
 #include "layers/filler.h"
 
@@ -95,11 +96,32 @@ void Parameters::allocate(bool force_backward, Index extra_floats) {
   }
 }
 
+int Parameters::largest_layer() const {
+  std::pair<Index, int> largest;
+  for (const auto& [layer, uses] : uses_) {
+    for (const ParameterUse& use : uses) largest = std::max(largest, {use.shape.count(), layer});
+  }
+  return largest.second;
+}
+
 void Parameters::fill() {
   for (int i = 0; i < std::ssize(parameters_); ++i) {
     const auto& [shape, filler, layout, role] = parameters_[i].request;
     if (!parameters_[i].borrowed)
       write({i, shape}, lockstep::fill(filler, shape, parameters_[i].key));
+  }
+}
+
+void Parameters::take_inline(int layer, const proto::LayerParameter& config) {
+  const std::vector<ParameterUse>& uses = of_layer(layer);
+  if (config.blobs().empty()) return;
+  if (config.blobs_size() != std::ssize(uses))
+    fail("give blobs for all of its {}, or none.", counted(std::ssize(uses), "parameter"));
+  for (int i = 0; i < config.blobs_size(); ++i) {
+    const StoredBlob blob = from_proto(config.blobs(i));
+    if (!blob.fits(uses[i].shape))
+      fail("its blob {} is {}, but must be {}.", i, blob.tensor.shape, uses[i].shape);
+    if (!parameters_[uses[i].parameter].borrowed) write(uses[i], blob.tensor);
   }
 }
 

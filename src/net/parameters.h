@@ -44,12 +44,17 @@ class Parameters {
   // Ends the adding. The gradient arena gets `extra_floats` more, after the gradients.
   void allocate(bool force_backward, Index extra_floats);
   void fill();
+  // Takes the values that a layer's description holds, if it holds any.
+  void take_inline(int layer, const proto::LayerParameter& config);
 
   // In the order of first use, which is that of a snapshot's history.
   const std::vector<Parameter>& all() const { return parameters_; }
   const std::vector<ParameterUse>& of_layer(int layer) const;
   // The layers that have blobs.
   const std::map<LayerKey, int>& layers() const { return layers_; }
+
+  // The one with the largest blob, or 0.
+  int largest_layer() const;
 
   // Learned parameters come first.
   float* weights() const { return elements<float>(weights_); }

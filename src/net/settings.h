@@ -45,6 +45,8 @@ struct Request {
   std::set<std::string> kept;            // Blobs to read afterwards, besides the outputs.
   std::set<std::string> kept_gradients;  // Blobs whose gradients are read afterwards.
   std::set<std::string> fed_gradients;   // Blobs whose gradients the caller adds to.
+  bool keeps_all = false;                // Every top and its gradient, under top_key().
+  bool plans_only = false;               // Takes no memory, and gives no program to run.
 
   auto operator<=>(const Request&) const = default;
 };

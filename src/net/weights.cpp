@@ -17,14 +17,22 @@ struct Match {
 
 void check_fit(const Match& match, const std::string& path) {
   const std::vector<StoredBlob>& blobs = match.stored.blobs;
-  if (blobs.size() != match.uses.size()) {
+  const auto is_shared = [&](std::size_t i) {
+    return !match.parameters.all()[match.uses[i].parameter].spec.name().empty();
+  };
+  bool is_whole = match.stored.may_end_early ? blobs.size() <= match.uses.size()
+                                             : blobs.size() == match.uses.size();
+  for (std::size_t i = 0; i < match.uses.size(); ++i) {
+    if (i >= blobs.size() || blobs[i].absent) is_whole &= is_shared(i);
+  }
+  if (!is_whole) {
     fail(
         "{} holds {} for it, but the layer needs {}. Check bias_term, or rename the layer to train "
         "it from scratch.",
         path, counted(std::ssize(blobs), "blob"), match.uses.size());
   }
   for (std::size_t i = 0; i < blobs.size(); ++i) {
-    if (blobs[i].fits(match.uses[i].shape)) continue;
+    if (blobs[i].absent || blobs[i].fits(match.uses[i].shape)) continue;
     fail(
         "{} holds weights of {}, but the layer needs {}. Rename the layer to train it from "
         "scratch.",
@@ -68,8 +76,9 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
         first_few(result.missing));
   }
   for (const Match& match : matches) {
-    for (std::size_t i = 0; i < match.uses.size(); ++i) {
-      match.parameters.write(match.uses[i], match.stored.blobs[i].tensor);
+    for (std::size_t i = 0; const StoredBlob& blob : match.stored.blobs) {
+      if (!blob.absent) match.parameters.write(match.uses[i], blob.tensor);
+      ++i;
     }
   }
   return result;
@@ -97,7 +106,7 @@ void save_weights(const std::string& path, const Net& net, bool with_gradients) 
       blob.mutable_diff()->Add(gradient.begin(), gradient.end());
     }
   }
-  write_message(path, model);
+  write_snapshot_file(path, model);
 }
 
 }  // namespace lockstep

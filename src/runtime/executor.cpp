@@ -1,12 +1,20 @@
 #include "runtime/executor.h"
 
-#include <exception>
+#include <chrono>
 
 #include "graph/lowering.h"
 #include "runtime/program.h"
 
 namespace lockstep {
 namespace {
+
+double seconds_of(const auto& enqueue, Stream& stream) {
+  stream.synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  enqueue();
+  stream.synchronize();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
 
 bool is_due(Cadence cadence, const Pass& pass) {
   return cadence == Cadence::EveryPass || (cadence == Cadence::FirstPass ? pass.first : pass.last);
@@ -50,9 +58,14 @@ void Executor::run(const Program& program, const Pass& pass) {
     Stream& stream = *streams_[static_cast<int>(step.lane)];
     // A step that is not due still keeps its place in the order, which others rely on.
     if (step.waits_for >= 0) stream.wait(*steps[step.waits_for].done);
-    if (is_due(step.cadence, pass)) {
+    const auto enqueue = [&] {
       for (const auto& routine : step.routines)
         routine->enqueue(stream, program.workspace(step.lane));
+    };
+    if (!pass.step_seconds.empty()) {
+      pass.step_seconds[&step - steps.data()] += seconds_of(enqueue, stream);
+    } else if (is_due(step.cadence, pass)) {
+      enqueue();
     }
     if (step.done) stream.record(*step.done);
   }

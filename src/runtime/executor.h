@@ -20,6 +20,8 @@ struct Pass {
   PassScalars scalars;
   bool first = true;
   bool last = true;
+  // If given, each step runs alone, and its time is added to its entry.
+  std::span<double> step_seconds;
 };
 
 // Everything that touches a program's memory from outside goes through the compute stream.

@@ -12,8 +12,8 @@ Program::Program(const Graph& graph, const MemoryPlan& plan, Executor& executor,
     : executor_(executor), arena_(executor.device().allocate(plan.bytes, Memory::Device)) {
   place_values(graph, plan);
   for (const Node& node : graph.nodes) {
-    if (node.layer >= 0 && place_of) {
-      at(place_of(node.layer), [&] { add_step(graph, node); });
+    if (node.origin.layer >= 0 && place_of) {
+      at(place_of(node.origin.layer), [&] { add_step(graph, node); });
     } else {
       add_step(graph, node);
     }
@@ -48,7 +48,10 @@ void Program::add_step(const Graph& graph, const Node& node) {
   const Target target = executor_.target();
   Lowering lowering(target, graph, node, addresses_);
   node.op->lower(lowering);
-  Step step{.routines = lowering.take_routines(), .lane = node.lane, .cadence = node.cadence};
+  Step step{.routines = lowering.take_routines(),
+            .lane = node.lane,
+            .cadence = node.cadence,
+            .origin = node.origin};
   if (step.routines.empty()) return;
   const auto touch = [&](ValueId id, bool writes) {
     step.accesses.push_back({static_cast<std::byte*>(addresses_[id]), graph[id].bytes(), writes});

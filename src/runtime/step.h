@@ -23,6 +23,7 @@ struct Step {
   std::vector<Access> accesses;
   Lane lane = Lane::Compute;
   Cadence cadence = Cadence::EveryPass;
+  Origin origin;
   int waits_for = -1;           // An earlier step on the other lane.
   std::unique_ptr<Event> done;  // If another step waits for this one.
 };

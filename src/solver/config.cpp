@@ -7,14 +7,6 @@
 namespace lockstep {
 namespace {
 
-NetDescription in_state(NetDescription net, proto::Phase phase, const proto::NetState& of_solver) {
-  proto::NetState state;
-  state.set_phase(phase);
-  state.MergeFrom(net.options.state());
-  state.MergeFrom(of_solver);
-  return select_layers(std::move(net), state);
-}
-
 // Its fields would otherwise be reported as unknown, one by one.
 bool describes_a_net(const std::string& path) {
   try {
@@ -26,7 +18,9 @@ bool describes_a_net(const std::string& path) {
 
 }  // namespace
 
-SolverConfig::SolverConfig(const std::string& path, const std::string& changes) {
+SolverConfig::SolverConfig(const std::string& path, const std::string& changes,
+                           const std::string& layer_changes)
+    : layer_changes_(layer_changes) {
   try {
     in_file_ = read_prototxt(path, "solver file", fields_);
   } catch (const Error&) {
@@ -39,6 +33,10 @@ SolverConfig::SolverConfig(const std::string& path, const std::string& changes) 
   if (changes_.has_solver_type()) fields_.clear_type();
   overlay(fields_, changes_);
   check();
+  if (layer_changes_.empty()) return;
+  std::vector<NetDescription> nets = listed_test_nets();
+  nets.push_back(whole_training_net());
+  layer_changes_.check_against(nets);
 }
 
 const Locations& SolverConfig::locations_of(const std::string& field) const {
@@ -71,9 +69,6 @@ void SolverConfig::check() const {
   require(f.test_interval() >= 0, "test_interval", "must not be negative.");
   require(f.test_iter().empty() || std::ranges::min(f.test_iter()) >= 1, "test_iter",
           "must be at least 1. Leave it out to test on each sample once.");
-  require(!f.debug_info(), "debug_info", "is not supported. Remove it.");
-  require(f.snapshot_format() == proto::SolverParameter::BINARYPROTO, "snapshot_format",
-          "HDF5 is not supported. Use BINARYPROTO.");
 }
 
 NetDescription SolverConfig::net_in_file(const std::string& field, const std::string& path,
@@ -92,25 +87,41 @@ NetDescription SolverConfig::shared_net() const {
                            : net_inline("net_param", fields_.net_param());
 }
 
+NetDescription SolverConfig::whole_training_net() const {
+  if (fields_.has_train_net()) return net_in_file("train_net", fields_.train_net());
+  if (fields_.has_train_net_param())
+    return net_inline("train_net_param", fields_.train_net_param());
+  return shared_net();
+}
+
+std::vector<NetDescription> SolverConfig::listed_test_nets() const {
+  std::vector<NetDescription> nets;
+  for (int i = 0; const auto& net : fields_.test_net_param())
+    nets.push_back(net_inline("test_net_param", net, i++));
+  for (int i = 0; const auto& path : fields_.test_net())
+    nets.push_back(net_in_file("test_net", path, i++));
+  return nets;
+}
+
+NetDescription SolverConfig::in_state(NetDescription net, proto::Phase phase,
+                                      const proto::NetState& state) const {
+  proto::NetState merged;
+  merged.set_phase(phase);
+  merged.MergeFrom(net.options.state());
+  merged.MergeFrom(state);
+  return select_layers(layer_changes_.applied_to(std::move(net)), merged);
+}
+
 NetDescription SolverConfig::training_net(const proto::NetState& extra) const {
   proto::NetState state = fields_.train_state();
   state.MergeFrom(extra);
-  return in_state(fields_.has_train_net() ? net_in_file("train_net", fields_.train_net())
-                  : fields_.has_train_net_param()
-                      ? net_inline("train_net_param", fields_.train_net_param())
-                      : shared_net(),
-                  proto::TRAIN, state);
+  return in_state(whole_training_net(), proto::TRAIN, state);
 }
 
 std::vector<TestPlan> SolverConfig::test_plans() const {
   const proto::SolverParameter& f = fields_;
   if (f.test_interval() == 0) return {};
-  std::vector<NetDescription> nets;
-  for (int i = 0; i < f.test_net_param_size(); ++i) {
-    nets.push_back(net_inline("test_net_param", f.test_net_param(i), i));
-  }
-  for (int i = 0; i < f.test_net_size(); ++i)
-    nets.push_back(net_in_file("test_net", f.test_net(i), i));
+  std::vector<NetDescription> nets = listed_test_nets();
   const bool is_implied = nets.empty() && f.test_iter().empty();
   if (f.has_net() || f.has_net_param()) {
     const int wanted = is_implied ? std::max(1, f.test_state_size()) : f.test_iter_size();
@@ -133,6 +144,32 @@ std::vector<TestPlan> SolverConfig::test_plans() const {
       plans.push_back(std::move(plan));
   }
   return plans;
+}
+
+NetSettings SolverConfig::net_settings(int ranks, bool training, NetSettings settings) const {
+  settings.sync_batch_norm = fields_.sync_batch_norm();
+  settings.accumulates = training && fields_.iter_size() > 1;
+  if (!fields_.has_global_batch_size()) return settings;
+  require(
+      fields_.global_batch_size() >= ranks, "global_batch_size",
+      fmt::format("must be at least {}, a sample for each rank. Raise it, or start fewer ranks.",
+                  ranks));
+  if (training) settings.global_batch = fields_.global_batch_size();
+  settings.splits_batch_size = true;
+  return settings;
+}
+
+Precision precision_for(const proto::SolverParameter& solver, const NetDescription& net,
+                        const Device& device) {
+  const proto::NetParameter& options = net.options;
+  const std::array types{options.default_forward_type(), options.default_backward_type(),
+                         options.default_forward_math(), options.default_backward_math()};
+  const bool names_math = options.has_default_forward_math() || options.has_default_backward_math();
+  // TF32 has the mantissa of FLOAT16.
+  const bool net_allows = std::ranges::count(types, proto::FLOAT16) > 0 ||
+                          (!names_math && std::ranges::count(types, proto::DOUBLE) == 0);
+  const bool allows_tf32 = solver.has_precision() ? solver.precision() == proto::TF32 : net_allows;
+  return allows_tf32 && device.is_gpu() ? Precision::Tf32 : Precision::Fp32;
 }
 
 DeviceRequest SolverConfig::device_request() const {

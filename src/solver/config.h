@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "cluster/rank.h"
-#include "formats/net_file.h"
+#include "formats/layer_changes.h"
+#include "net/settings.h"
 #include "proto/solver.pb.h"
 
 namespace lockstep {
@@ -19,7 +20,8 @@ struct TestPlan {
 class SolverConfig {
  public:
   // `changes` is prototxt, whose fields replace those of the file.
-  explicit SolverConfig(const std::string& path, const std::string& changes = "");
+  explicit SolverConfig(const std::string& path, const std::string& changes = "",
+                        const std::string& layer_changes = "");
 
   const proto::SolverParameter& fields() const { return fields_; }
   const proto::SolverParameter* operator->() const { return &fields_; }
@@ -33,6 +35,8 @@ class SolverConfig {
   NetDescription training_net(const proto::NetState& extra = {}) const;
   std::vector<TestPlan> test_plans() const;
 
+  // `settings` with the batch and batch norm that the solver asks for.
+  NetSettings net_settings(int ranks, bool training, NetSettings settings = {}) const;
   DeviceRequest device_request() const;
   std::string snapshot_prefix() const;
 
@@ -43,12 +47,21 @@ class SolverConfig {
   NetDescription net_inline(const std::string& field, const proto::NetParameter& net,
                             int index = 0) const;
   NetDescription shared_net() const;
+  NetDescription whole_training_net() const;
+  std::vector<NetDescription> listed_test_nets() const;
+  NetDescription in_state(NetDescription net, proto::Phase phase,
+                          const proto::NetState& state) const;
   void check() const;
 
   proto::SolverParameter fields_;
   proto::SolverParameter changes_;
   Locations in_file_;
   Locations in_changes_;
+  LayerChanges layer_changes_;
 };
+
+// The solver's `precision`, or else what NVCaffe's fields in the net come closest to.
+Precision precision_for(const proto::SolverParameter& solver, const NetDescription& net,
+                        const Device& device);
 
 }  // namespace lockstep

@@ -8,6 +8,14 @@
 namespace lockstep {
 namespace {
 
+void log_local_outputs(const Net& net) {
+  const Graph& graph = net.outline().graph;
+  for (const Blob& output : net.outline().outputs) {
+    LOG_IF(INFO, graph.ranks() > 1 && !output.is_share && graph[output.value.id()].per_rank)
+        << fmt::format("The output \"{}\" is shown for the samples of rank 0", output.name);
+  }
+}
+
 std::string batch_norm_summary(const Graph& graph) {
   int synchronized = 0;
   int local = 0;
@@ -22,19 +30,27 @@ std::string batch_norm_summary(const Graph& graph) {
 
 }  // namespace
 
-std::string weighted_suffix(float value, float loss_weight) {
-  if (loss_weight == 0) return "";
-  return fmt::format(" (* {:g} = {:g} loss)", loss_weight, loss_weight * value);
+void for_each_number(const std::vector<Output>& outputs,
+                     const std::function<void(const Output&, float)>& visit) {
+  for (const Output& output : outputs) {
+    const Tensor shown = output.shown();
+    for (const float value : shown.values) visit(output, value);
+  }
+}
+
+std::string output_text(const Output& output, float value) {
+  const float weight = output.loss_weight;
+  return fmt::format(
+      "{} = {:g}{}", output.name, value,
+      weight != 0 ? fmt::format(" (* {:g} = {:g} loss)", weight, weight * value) : "");
 }
 
 void log_outputs(std::string_view phase, const std::vector<Output>& outputs) {
   int number = 0;
-  for (const Output& output : outputs) {
-    for (const float value : output.value.values) {
-      LOG(INFO) << fmt::format("    {} net output #{}: {} = {:g}{}", phase, number++, output.name,
-                               value, weighted_suffix(value, output.loss_weight));
-    }
-  }
+  for_each_number(outputs, [&](const Output& output, float value) {
+    LOG(INFO) << fmt::format("    {} net output #{}: {}", phase, number++,
+                             output_text(output, value));
+  });
 }
 
 void log_loaded_layers(const std::string& path, const LoadedLayers& layers) {
@@ -58,10 +74,26 @@ void log_training_setup(const Net& net, int ranks, int iter_size, int max_iter) 
     LOG(INFO) << fmt::format("max_iter {} is {:.2f} epochs of {}", max_iter, epochs,
                              counted(*samples, "sample"));
   }
+  log_local_outputs(net);
   LOG(INFO) << "Batch norms: " << batch_norm_summary(net.outline().graph);
 }
 
+void log_likely_mistakes(const SolverConfig& config, const Net& net) {
+  const auto warn_if = [&](bool holds, const char* field, const char* message) {
+    LOG_IF(WARNING, holds) << config.place(field) << ": " << message;
+  };
+  const std::string& policy = config->lr_policy();
+  warn_if(!config->has_base_lr(), "base_lr", "there is no base_lr, so nothing is learned.");
+  warn_if(!config->has_gamma() && (policy == "step" || policy == "multistep" || policy == "exp"),
+          "lr_policy", "there is no gamma, so the rate drops to 0.");
+  warn_if(config->test_interval() == 0 && config->test_iter_size() + config->test_net_size() > 0,
+          "test_iter", "there is no test_interval, so nothing is tested.");
+  LOG_IF(WARNING, net.outline().graph[net.outline().loss.id()].storage != Storage::Transient)
+      << net.description().file << ": the net has no loss, so nothing is learned.";
+}
+
 void log_test_setup(int number, const Net& net, std::optional<int> iterations) {
+  log_local_outputs(net);
   const auto samples = net.epoch_size();
   if (!samples) return;
   const Index read = iterations ? *iterations * net.cursor().batch : *samples;

@@ -7,11 +7,15 @@
 
 #include "net/net.h"
 #include "net/weights.h"
+#include "solver/config.h"
 
 namespace lockstep {
 
-// " (* 0.3 = 0.21 loss)", or nothing for an output without a weight.
-std::string weighted_suffix(float value, float loss_weight);
+void for_each_number(const std::vector<Output>& outputs,
+                     const std::function<void(const Output&, float)>& visit);
+
+// "loss = 0.7 (* 0.3 = 0.21 loss)", or without the parenthesis if the output has no weight.
+std::string output_text(const Output& output, float value);
 
 // "    Train net output #0: loss = 0.7 (* 1 = 0.7 loss)", for each element.
 void log_outputs(std::string_view phase, const std::vector<Output>& outputs);
@@ -20,6 +24,9 @@ void log_loaded_layers(const std::string& path, const LoadedLayers& layers);
 
 // The effective batch, the epochs and the batch norms.
 void log_training_setup(const Net& net, int ranks, int iter_size, int max_iter);
+
+// Warns of what Caffe allows, but what is likely to waste a run.
+void log_likely_mistakes(const SolverConfig& config, const Net& net);
 
 // Says so if a test is not one pass over its set.
 void log_test_setup(int number, const Net& net, std::optional<int> iterations);

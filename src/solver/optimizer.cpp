@@ -1,90 +1,184 @@
 #include "solver/optimizer.h"
 
+#include <cmath>
+
+#include "formats/blob.h"
 #include "graph/ops/update.h"
 
 namespace lockstep {
 namespace {
 
+constexpr const char* kResumeRemedy =
+    "Resume with the net and solver type that wrote it, or start from its .caffemodel with "
+    "--weights.";
+
 UpdateRule rule_of(const SolverConfig& config) {
-  // In the order of the old enum.
-  const std::vector<std::string> names{"SGD", "Nesterov"};
   config.require(!config->has_type() || !config->has_solver_type(), "solver_type",
                  "and type are both set. Keep type.");
-  const bool is_old = config->has_solver_type();
-  const Index index = is_old ? Index{config->solver_type()}
-                             : std::ranges::find(names, config->type()) - names.begin();
-  const std::string given =
-      is_old ? proto::SolverParameter::SolverType_Name(config->solver_type()) : config->type();
-  config.require(index < std::ssize(names), is_old ? "solver_type" : "type",
-                 fmt::format("\"{}\" is not supported.{}", given, suggestion(given, names)));
-  return static_cast<UpdateRule>(index);
+  // The old enum and these names are in the order of UpdateRule.
+  if (config->has_solver_type()) return static_cast<UpdateRule>(config->solver_type());
+  const std::vector<std::string> names{"SGD",      "Nesterov", "AdaGrad", "RMSProp",
+                                       "AdaDelta", "Adam",     "AdamW"};
+  const auto found = std::ranges::find(names, config->type());
+  config.require(
+      found != names.end(), "type",
+      fmt::format("\"{}\" is unknown.{}", config->type(), suggestion(config->type(), names)));
+  return static_cast<UpdateRule>(found - names.begin());
 }
 
-Tensor block_multipliers(const Parameters& parameters) {
-  Tensor table(Shape{parameters.learned_floats() / kParameterBlock, 2});
+LocalRate local_rate_of(const SolverConfig& config) {
+  const std::string& policy = config->larc_policy();
+  config.require(policy == "scale" || policy == "clip", "larc_policy",
+                 R"(must be "scale" or "clip".)");
+  if (!config->larc()) return LocalRate::None;
+  return policy == "scale" ? LocalRate::Scale : LocalRate::Clip;
+}
+
+BlockTable block_table(Graph& graph, const Parameters& parameters) {
+  const Index blocks = parameters.learned_floats() / kParameterBlock;
+  Tensor multipliers(Shape{blocks, 2});
+  Tensor blobs(Shape{blocks});
+  Index count = 0;
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.learned) continue;
     for (Index i = 0; i < parameter.padded_count(); i += kParameterBlock) {
       const Index block = (parameter.offset + i) / kParameterBlock;
-      table.values[2 * block] = parameter.spec.lr_mult();
-      table.values[2 * block + 1] = parameter.spec.decay_mult();
+      multipliers.values[2 * block] = parameter.spec.lr_mult();
+      multipliers.values[2 * block + 1] = parameter.spec.decay_mult();
+      blobs.values[block] = static_cast<float>(count);
     }
+    ++count;
   }
-  return table;
+  return {graph.constant(std::move(multipliers)), graph.constant(std::move(blobs)), count};
 }
 
 }  // namespace
 
-UpdateSettings update_settings(const SolverConfig& config) {
+OptimizerSettings::OptimizerSettings(const SolverConfig& config)
+    : average_decay(config->ema_decay()) {
   const std::string& decay = config->regularization_type();
   config.require(decay == "L1" || decay == "L2", "regularization_type", R"(must be "L1" or "L2".)");
-  return {.rule = rule_of(config),
-          .momentum = config->momentum(),
-          .weight_decay = config->weight_decay(),
-          .l1_decay = decay == "L1",
-          .gradient_scale = 1 / static_cast<float>(config->iter_size()),
-          .clip_norm = config->clip_gradients(),
-          .keep_step = config->snapshot_diff()};
+  const UpdateRule rule = rule_of(config);
+  const auto require_fraction = [&](float value, const char* field) {
+    config.require(value >= 0 && value < 1, field, "must be from 0 to below 1.");
+  };
+  require_fraction(config->momentum2(), "momentum2");
+  require_fraction(config->rms_decay(), "rms_decay");
+  require_fraction(average_decay, "ema_decay");
+  if (rule >= UpdateRule::AdaDelta) require_fraction(config->momentum(), "momentum");
+  if (rule == UpdateRule::AdaGrad || rule == UpdateRule::RmsProp) {
+    config.require(config->momentum() == 0, "momentum",
+                   "has no part in this solver type. Remove it.");
+  }
+  config.require(config->delta() > 0, "delta", "must be above 0.");
+  update = {
+      .rule = rule,
+      .momentum = config->momentum(),
+      .square_momentum = rule == UpdateRule::RmsProp ? config->rms_decay() : config->momentum2(),
+      .delta = config->delta(),
+      .weight_decay = config->weight_decay(),
+      .l1_decay = decay == "L1",
+      .gradient_scale = 1 / static_cast<float>(config->iter_size()),
+      .clip_norm = config->clip_gradients(),
+      .local_rate = local_rate_of(config),
+      .trust = config->larc_eta(),
+      .keep_step = config->snapshot_diff()};
 }
 
-Optimizer::Optimizer(const UpdateSettings& settings, Net& net, Executor& executor)
-    : parameters_(net.parameters()),
-      history_(executor.allocate_zeros(parameters_.learned_floats() * size_of(DataType::Float32))) {
-  net.set_update(
-      [settings, history = history_, &parameters = parameters_](Value weights, Value gradients) {
-        Graph& graph = weights.graph();
-        const Value state = graph.declare(
-            {.shape = weights.shape(), .storage = Storage::External, .address = history.get()});
-        update_weights({weights, gradients, state}, graph.constant(block_multipliers(parameters)),
-                       settings);
-      });
+Optimizer::Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor)
+    : settings_(settings), parameters_(net.parameters()), executor_(executor) {
+  constexpr Index kFloat = sizeof(float);
+  histories_ =
+      executor.allocate_zeros(settings.update.histories() * parameters_.learned_floats() * kFloat);
+  if (settings.average_decay > 0) average_ = executor.allocate_zeros(parameters_.floats() * kFloat);
+  net.set_update([this](Graph& graph) { add_update(graph); });
 }
 
-std::vector<Tensor> Optimizer::history() const {
-  std::vector<Tensor> blobs;
+float* Optimizer::history(int which) const {
+  return elements<float>(histories_) + which * parameters_.learned_floats();
+}
+
+void Optimizer::add_update(Graph& graph) const {
+  const auto learned = [&](float* arena) {
+    return graph.external(arena, {parameters_.learned_floats()});
+  };
+  update_weights({learned(parameters_.weights()), learned(parameters_.gradients()),
+                  learned(history(0)), learned(history(settings_.update.histories() - 1))},
+                 block_table(graph, parameters_), settings_.update);
+  if (!averages()) return;
+  const Shape all{parameters_.floats()};
+  average_weights(graph.external(parameters_.weights(), all),
+                  graph.external(elements<float>(average_), all));
+}
+
+PassScalars Optimizer::scalars(int iteration, float rate) const {
+  const double updates = iteration + 1.0;
+  const UpdateSettings& update = settings_.update;
+  const double correction = std::sqrt(1 - std::pow(update.square_momentum, updates)) /
+                            (1 - std::pow(update.momentum, updates));
+  // The average starts out short, so that it soon forgets the fillers.
+  const double decay = std::min<double>(settings_.average_decay, updates / (updates + 9));
+  return {.rate = rate,
+          .bias_correction = static_cast<float>(correction),
+          .average_decay = static_cast<float>(decay)};
+}
+
+void Optimizer::restart_average() {
+  if (averages())
+    executor_.upload(average_.get(),
+                     executor_.download(parameters_.weights(), parameters_.floats()));
+}
+
+void Optimizer::with_average(const std::function<void()>& body) {
+  if (!averages()) return body();
+  const std::vector<float> own = executor_.download(parameters_.weights(), parameters_.floats());
+  executor_.upload(parameters_.weights(), executor_.download(average_.get(), parameters_.floats()));
+  try {
+    body();
+  } catch (const Error&) {
+    executor_.upload(parameters_.weights(), own);
+    throw;
+  }
+  executor_.upload(parameters_.weights(), own);
+}
+
+void Optimizer::append_blobs(Blobs& blobs, const float* arena) const {
   for (int i = 0; const Parameter& parameter : parameters_.all()) {
-    blobs.push_back(parameters_.read({i++, parameter.request.shape}, elements<float>(history_)));
+    *blobs.Add() = to_proto(parameters_.read({i++, parameter.request.shape}, arena));
   }
-  return blobs;
 }
 
-void Optimizer::set_history(const std::vector<StoredBlob>& blobs) {
-  const std::vector<Parameter>& all = parameters_.all();
-  constexpr auto kRemedy =
-      "Resume with the net and solver type that wrote it, or start from its "
-      ".caffemodel with --weights.";
-  if (blobs.size() != all.size()) {
-    fail("it holds {}, but this solver keeps {}. {}", counted(std::ssize(blobs), "history blob"),
-         all.size(), kRemedy);
+void Optimizer::take_blobs(const Blobs& blobs, int first, float* arena) {
+  for (int i = 0; const Parameter& parameter : parameters_.all()) {
+    const Shape& shape = parameter.request.shape;
+    const StoredBlob blob = from_proto(blobs[first + i]);
+    if (!blob.fits(shape))
+      fail("its blob {} is {}, but the net's is {}. {}", first + i, blob.tensor.shape, shape,
+           kResumeRemedy);
+    parameters_.write({i++, shape}, blob.tensor, arena);
   }
-  for (int i = 0; i < std::ssize(all); ++i) {
-    const Shape& shape = all[i].request.shape;
-    if (!blobs[i].fits(shape)) {
-      fail("its history blob {} is {}, but the net's is {}. {}", i, blobs[i].tensor.shape, shape,
-           kRemedy);
-    }
-    parameters_.write({i, shape}, blobs[i].tensor, elements<float>(history_));
+}
+
+void Optimizer::save(proto::SolverState& state) {
+  for (int i = 0; i < settings_.update.histories(); ++i)
+    append_blobs(*state.mutable_history(), history(i));
+  if (averages()) with_average([&] { append_blobs(*state.mutable_average(), nullptr); });
+}
+
+void Optimizer::restore(const proto::SolverState& state) {
+  const int each = static_cast<int>(parameters_.all().size());
+  const int histories = settings_.update.histories();
+  if (state.history_size() != histories * each) {
+    fail("it holds {}, but this solver keeps {}. {}", counted(state.history_size(), "history blob"),
+         histories * each, kResumeRemedy);
   }
+  for (int i = 0; i < histories; ++i) take_blobs(state.history(), i * each, history(i));
+  restart_average();
+  if (!averages() || state.average_size() != each) return;
+  with_average([&] {
+    take_blobs(state.average(), 0, nullptr);
+    restart_average();
+  });
 }
 
 }  // namespace lockstep

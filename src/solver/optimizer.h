@@ -1,31 +1,54 @@
 // The update rule, and the state that it keeps for each weight.
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "formats/blob.h"
 #include "kernels/update.h"
 #include "net/net.h"
 #include "solver/config.h"
 
 namespace lockstep {
 
-// Throws Error for an unknown rule, or settings that do not suit it.
-UpdateSettings update_settings(const SolverConfig& config);
+struct OptimizerSettings {
+  // Throws Error for an unknown rule, or settings that do not suit it.
+  explicit OptimizerSettings(const SolverConfig& config);
+
+  UpdateSettings update;
+  float average_decay;  // 0 for no moving average of the weights.
+};
 
 class Optimizer {
  public:
   // Becomes the net's update.
-  Optimizer(const UpdateSettings& settings, Net& net, Executor& executor);
+  Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor);
 
-  // As in a .solverstate: a blob for each parameter, learned or not.
-  std::vector<Tensor> history() const;
-  // Throws Error unless the blobs are those of this net.
-  void set_history(const std::vector<StoredBlob>& blobs);
+  PassScalars scalars(int iteration, float rate) const;
+
+  bool averages() const { return average_ != nullptr; }
+  // Starts the average from the net's weights.
+  void restart_average();
+  // Runs `body` with the average, if there is one, in place of the net's weights.
+  void with_average(const std::function<void()>& body);
+
+  void save(proto::SolverState& state);
+  // Follows the loading of the weights. Throws Error unless the state is of this net and rule.
+  void restore(const proto::SolverState& state);
 
  private:
+  using Blobs = google::protobuf::RepeatedPtrField<proto::BlobProto>;
+
+  void add_update(Graph& graph) const;
+  float* history(int which) const;
+  // A blob for each parameter, learned or not. Without an arena, these are the weights.
+  void append_blobs(Blobs& blobs, const float* arena) const;
+  void take_blobs(const Blobs& blobs, int first, float* arena);
+
+  OptimizerSettings settings_;
   Parameters& parameters_;
-  Buffer history_;
+  Executor& executor_;
+  Buffer histories_;
+  Buffer average_;  // Of the whole weight arena, with the running statistics.
 };
 
 }  // namespace lockstep

@@ -16,7 +16,8 @@ struct Policy {
 };
 
 // clang-format off
-const std::array<Policy, 8> kPolicies{{
+const std::array<Policy, 9> kPolicies{{
+    {"cosine", [](const Fields& f, int i, int&) { return (1 + std::cos(M_PI * i / f.max_iter())) / 2; }},
     {"fixed", [](const Fields&, int, int&) { return 1.0; }},
     {"step", [](const Fields& f, int i, int& step) {
        step = i / f.stepsize();
@@ -54,7 +55,14 @@ Schedule::Schedule(const SolverConfig& config) : config_(config.fields()) {
 }
 
 float Schedule::rate(int iteration) {
-  return static_cast<float>(config_.base_lr() * factor_(config_, iteration, current_step));
+  double rate = std::max<double>(config_.base_lr() * factor_(config_, iteration, current_step),
+                                 config_.min_lr());
+  if (iteration < config_.rampup_interval()) {
+    const double done = 1.0 * iteration / config_.rampup_interval();
+    rate = config_.rampup_lr() + (config_.base_lr() - config_.rampup_lr()) * done * done;
+  }
+  if (iteration < config_.warmup_iter()) rate *= (iteration + 1.0) / config_.warmup_iter();
+  return static_cast<float>(rate);
 }
 
 }  // namespace lockstep

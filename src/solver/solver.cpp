@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "net/report.h"
+#include "net/survey.h"
 #include "solver/log_lines.h"
 
 namespace lockstep {
@@ -19,6 +20,8 @@ void Solver::solve() {
   const bool just_saved = remaining > 0 && is_due(config_->snapshot());
   if (config_->snapshot_after_train() && !just_saved) snapshot();
   if (is_due(config_->display())) {
+    program_.reset();  // Makes room: a job may only just fit.
+    net_.forget_programs();
     net_.run(*net_.compile({}));
     record_loss(iteration_, net_.read_report(), 1);
     LOG(INFO) << fmt::format("Iteration {}, loss = {:g}", iteration_, smoothed_loss_);
@@ -28,6 +31,7 @@ void Solver::solve() {
 }
 
 void Solver::step(int iterations) {
+  program_ = net_.compile({.work = Work::Update, .keeps_all = debugs()});
   reported_ = displayed_iteration_ = iteration_;
   displayed_at_ = std::chrono::steady_clock::now();
   for (int i = 0; i < iterations; ++i) iterate();
@@ -41,8 +45,9 @@ void Solver::iterate() {
   const float rate = schedule_.rate(iteration_);
   const int passes = config_->iter_size();
   for (int pass = 0; pass < passes; ++pass) {
-    net_.run(*program_,
-             {.scalars = {.rate = rate}, .first = pass == 0, .last = pass == passes - 1});
+    net_.run(*program_, {.scalars = optimizer_.scalars(iteration_, rate),
+                         .first = pass == 0,
+                         .last = pass == passes - 1});
   }
   reports_.push();
   if (reports_.size() == ReportQueue::kCapacity) take_report();
@@ -84,6 +89,9 @@ void Solver::record_loss(int iteration, std::span<const float> report, int passe
 void Solver::display(std::span<const float> report, float rate) {
   if (!world_.is_root()) return;
   progress_.erase();
+  if (debugs()) {
+    for (const std::string& line : debug_lines(net_, *program_)) LOG(INFO) << line;
+  }
   const auto now = std::chrono::steady_clock::now();
   const double seconds =
       std::chrono::duration<double>(now - std::exchange(displayed_at_, now)).count();
@@ -99,7 +107,8 @@ void Solver::test_all() {
   if (!config_->sync_batch_norm() && !test_nets_.empty()) net_.broadcast_weights();
   for (int number = 0; TestNet & test : test_nets_) {
     LOG(INFO) << fmt::format("Iteration {}, Testing net (#{})", iteration_, number);
-    const Evaluation result = evaluate(test.net, test.iterations);
+    Evaluation result;
+    optimizer_.with_average([&] { result = evaluate(test.net, test.iterations); });
     LOG_IF(INFO, config_->test_compute_loss()) << fmt::format("Test loss: {:g}", result.loss);
     log_outputs("Test", result.outputs);
     if (options_.on_test) options_.on_test(iteration_, number, result);

@@ -28,8 +28,6 @@ struct SolverOptions {
   std::function<void(int iteration, int net, const Evaluation&)> on_test;
 };
 
-Precision precision_for(const proto::SolverParameter& config, const Device& device);
-
 class Solver {
  public:
   Solver(SolverConfig config, const Rank& rank, SolverOptions options = {});
@@ -43,7 +41,6 @@ class Solver {
 
   int iteration() const { return iteration_; }
   Net& net() { return net_; }
-  const Optimizer& optimizer() const { return optimizer_; }
 
  private:
   struct TestNet {
@@ -65,12 +62,13 @@ class Solver {
   void record_loss(int iteration, std::span<const float> report, int passes);
   void display(std::span<const float> report, float rate);
   void test_all();
+  bool debugs() const { return config_->debug_info() || net_.description().options.debug_info(); }
 
   SolverConfig config_;
   SolverOptions options_;
   Communicator& world_;
   Schedule schedule_;
-  UpdateSettings update_settings_;
+  OptimizerSettings optimizer_settings_;
   std::optional<proto::SolverState> resumed_;
   std::uint64_t seed_;
   Executor executor_;

@@ -38,11 +38,6 @@ std::vector<std::string> listed_weights(const proto::SolverParameter& config) {
 
 }  // namespace
 
-Precision precision_for(const proto::SolverParameter& config, const Device& device) {
-  const bool allows_tf32 = !config.has_precision() || config.precision() == proto::TF32;
-  return allows_tf32 && device.is_gpu() ? Precision::Tf32 : Precision::Fp32;
-}
-
 Solver::TestNet::TestNet(TestPlan plan, Solver& solver)
     : net(std::move(plan.net), solver.net_settings(false, !plan.iterations), solver.executor_,
           solver.world_, &solver.net_),
@@ -53,17 +48,18 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
       options_(std::move(options)),
       world_(rank.world),
       schedule_(config_),
-      update_settings_(update_settings(config_)),
+      optimizer_settings_(config_),
       resumed_(state_to_resume(options_)),
       seed_(choose_seed()),
       executor_(*rank.device, rank.collectives.get(),
-                precision_for(config_.fields(), *rank.device)),
+                precision_for(config_.fields(), config_.training_net(), *rank.device)),
       net_(config_.training_net(options_.train_state), net_settings(true, false), executor_,
            world_),
-      optimizer_(update_settings_, net_, executor_),
+      optimizer_(optimizer_settings_, net_, executor_),
       reports_(net_, executor_),
       progress_(world_.is_root()) {
   log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
+  log_likely_mistakes(config_, net_);
   for (TestPlan& plan : config_.test_plans()) {
     const TestNet& test = test_nets_.emplace_back(std::move(plan), *this);
     log_test_setup(static_cast<int>(test_nets_.size()) - 1, test.net, test.iterations);
@@ -84,10 +80,10 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
     const auto& given = options_.weights;
     for (const std::string& path : given.empty() ? listed_weights(config_.fields()) : given)
       load(path);
+    // Fillers agree everywhere, but for the last bit of a logarithm on another processor.
+    net_.broadcast_weights();
+    optimizer_.restart_average();
   }
-  // Fillers agree everywhere, but for the last bit of a logarithm on another processor.
-  net_.broadcast_weights();
-  program_ = net_.compile({.work = Work::Update});
 }
 
 std::uint64_t Solver::choose_seed() {
@@ -103,18 +99,9 @@ std::uint64_t Solver::choose_seed() {
 }
 
 NetSettings Solver::net_settings(bool training, bool whole_epochs) const {
-  NetSettings settings = options_.net;
+  NetSettings settings = config_.net_settings(world_.size(), training, options_.net);
   settings.key = {seed_};
-  settings.sync_batch_norm = config_->sync_batch_norm();
-  settings.accumulates = training && config_->iter_size() > 1;
   settings.whole_epochs = whole_epochs;
-  if (!config_->has_global_batch_size()) return settings;
-  config_.require(config_->global_batch_size() >= world_.size(), "global_batch_size",
-                  fmt::format("must be at least {}, a sample for each rank. Raise it, or start "
-                              "fewer ranks.",
-                              world_.size()));
-  if (training) settings.global_batch = config_->global_batch_size();
-  settings.splits_batch_size = true;
   return settings;
 }
 
@@ -131,10 +118,8 @@ void Solver::restore(const proto::SolverState& state) {
         std::ranges::any_of(state.test_position(), is_negative)) {
       fail("the file is damaged. Resume from an earlier snapshot.");
     }
-    std::vector<StoredBlob> history;
-    for (const proto::BlobProto& blob : state.history()) history.push_back(from_proto(blob));
-    optimizer_.set_history(history);
     load(weights_of(state, options_.snapshot));
+    optimizer_.restore(state);
   });
   iteration_ = state.iter();
   schedule_.current_step = state.current_step();
@@ -149,23 +134,31 @@ void Solver::restore(const proto::SolverState& state) {
 std::string Solver::snapshot() {
   take_all_reports();
   const std::string stem = fmt::format("{}_iter_{}", config_.snapshot_prefix(), iteration_);
-  std::string path = stem + ".solverstate";
+  const bool is_hdf5 = config_->snapshot_format() == proto::SolverParameter::HDF5;
+  const char* const ending = is_hdf5 ? ".h5" : "";
+  const char* const form = is_hdf5 ? "HDF5" : "binary proto";
+  std::string path = stem + ".solverstate" + ending;
   if (!world_.is_root()) return path;
 
   proto::SolverState state;
   state.set_iter(iteration_);
-  state.set_learned_net(stem + ".caffemodel");
+  state.set_learned_net(stem + ".caffemodel" + ending);
   state.set_current_step(schedule_.current_step);
   state.set_position(net_.cursor().position);
   state.set_random_seed(static_cast<std::int64_t>(seed_));
   for (const TestNet& test : test_nets_) state.add_test_position(test.net.cursor().position);
-  for (const Tensor& blob : optimizer_.history()) *state.add_history() = to_proto(blob);
+  optimizer_.save(state);
 
   // The state goes last, so that one that exists has its weights.
-  LOG(INFO) << "Snapshotting to binary proto file " << state.learned_net();
+  LOG(INFO) << fmt::format("Snapshotting to {} file {}", form, state.learned_net());
   save_weights(state.learned_net(), net_, config_->snapshot_diff());
-  LOG(INFO) << "Snapshotting solver state to binary proto file " << path;
-  write_message(path, state);
+  if (optimizer_.averages()) {
+    const std::string averaged = stem + "_ema.caffemodel" + ending;
+    LOG(INFO) << "Saving the averaged weights to " << averaged;
+    optimizer_.with_average([&] { save_weights(averaged, net_); });
+  }
+  LOG(INFO) << fmt::format("Snapshotting solver state to {} file {}", form, path);
+  write_snapshot_file(path, state);
   return path;
 }
 

@@ -17,8 +17,8 @@ std::vector<Index> epoch_of(const SampleOrder& order, Index epoch) {
   return samples;
 }
 
-const std::vector<std::string> kGoldenReads{"float_lmdb", "gray_resized_lmdb", "mean_file_crop",
-                                            "mean_values", "raw_lmdb"};
+const std::vector<std::string> kGoldenReads{"float_lmdb",     "gray_resized_lmdb", "hdf5",
+                                            "mean_file_crop", "mean_values",       "raw_lmdb"};
 
 }  // namespace
 

@@ -1,4 +1,5 @@
 #include "support/files.h"
+#include "formats/database_writer.h"
 #include "formats/file.h"
 #include "formats/lmdb.h"
 #include "formats/net_file.h"
@@ -16,6 +17,8 @@ BOOST_AUTO_TEST_CASE(a_prototxt_reads_alike_however_it_was_saved) {
              "{\r\n\tname:\t'a'\r\n}\r\nlayer{top:['b']}");
   const NetDescription clean = read_net("clean");
   const NetDescription typed = read_net("typed");
+  write_file("returns", "# A comment.\rname: 'net'\r");
+  BOOST_TEST(read_net("returns").options.name() == "net");
   BOOST_TEST(typed.options.name() == "net");
   BOOST_TEST_REQUIRE(typed.layers.size() == 2U);
   BOOST_TEST(typed.layers[0].config.DebugString() == clean.layers[0].config.DebugString());
@@ -32,6 +35,7 @@ BOOST_AUTO_TEST_CASE(every_unknown_field_is_named_with_its_line) {
 
 BOOST_AUTO_TEST_CASE(bad_syntax_is_named_with_its_line) {
   expect_error([] { parse_net("name: 'a'\nlayer { name: 3 }"); }, {"net.prototxt:2:"});
+  expect_error([] { parse_net("[a.b]: 3"); }, {"net.prototxt:1:", "a.b"});
   std::string deep;
   for (int i = 0; i < 10000; ++i) deep += "x {";
   expect_error([&] { parse_net(deep); }, {"too deep"});
@@ -78,15 +82,21 @@ BOOST_AUTO_TEST_CASE(old_weights_files_are_read) {
 }
 
 BOOST_AUTO_TEST_CASE(an_unfinished_database_leaves_nothing) {
-  LmdbWriter("database").put("key", "value");
+  DatabaseWriter("database").put("key", "value");
   BOOST_TEST(fs::is_empty(path()));
 }
 
 BOOST_AUTO_TEST_CASE(a_damaged_database_is_refused) {
   write_images("database", 100, {3, 20, 20}, 2);
-  expect_error([] { LmdbWriter("database"); }, {"exists already"});
+  expect_error([] { DatabaseWriter("database"); }, {"exists already"});
   fs::resize_file("database/data.mdb", fs::file_size("database/data.mdb") / 2);
   expect_error([] { LmdbReader("database"); }, {"cut short"});
+  write_images("holed", 100, {3, 4, 4}, 2);
+  const std::string whole = read_text("holed/data.mdb");
+  for (std::size_t page = 2 * 4096; page < whole.size(); page += 4096) {
+    write_file("holed/data.mdb", std::string(whole).replace(page, 4096, 4096, '\0'));
+    expect_error([] { LmdbReader("holed"); }, {"database", "again"});
+  }
   write_file("database/data.mdb", std::string(20000, 'x'));
   expect_error([] { LmdbReader("database"); }, {"not an LMDB file"});
 }

@@ -9,13 +9,13 @@
 namespace lockstep::test {
 namespace {
 
-// Those whose layers exist, but for the one where the fork and BVLC Caffe disagree.
+// All but Filter's, and those where the MPI fork and BVLC Caffe disagree.
 std::vector<std::string> layer_cases() {
   std::vector<std::string> names = entries_of("golden/layers");
-  std::erase_if(names, [](const std::string& name) {
-    return find_layer_type(name.substr(0, name.find('-'))) == nullptr ||
-           name == "Accuracy-fork_ties";
-  });
+  for (const char* name : {"Filter-two_blobs", "Accuracy-fork_ties", "Exp-fork_natural_shift",
+                           "InfogainLoss-fork_probabilities"}) {
+    std::erase(names, name);
+  }
   return names;
 }
 
@@ -35,7 +35,7 @@ Tensors arrays_of(const std::string& kind) {
 
 BOOST_AUTO_TEST_SUITE(golden_layers)
 
-BOOST_AUTO_TEST_CASE(no_case_drops_out_unnoticed) { BOOST_TEST(layer_cases().size() == 103U); }
+BOOST_AUTO_TEST_CASE(no_case_drops_out_unnoticed) { BOOST_TEST(layer_cases().size() == 210U); }
 
 BOOST_DATA_TEST_CASE(results_are_those_of_caffe,
                      boost::unit_test::data::make(available_devices()) * layer_cases(), device,
@@ -45,11 +45,15 @@ BOOST_DATA_TEST_CASE(results_are_those_of_caffe,
   const proto::Phase phase = about["phase"] == "TRAIN" ? proto::TRAIN : proto::TEST;
   TestNet test(parse_net(read_text("net.prototxt"), phase), make_rank(device));
   if (fs::exists("weights.caffemodel")) load_weights("weights.caffemodel", {&test.net});
+  // Some cases also record a blob that a loss reads.
+  test.kept = about["outputs"].get<std::set<std::string>>();
+  for (const Blob& output : test.net.outline().outputs)
+    BOOST_TEST(test.kept.erase(output.name) == 1U);
   const double tolerance = test.rank.device->is_gpu() ? 1e-4 : 2e-5;
 
   const Tensors results = about["backward"] ? test.backward(arrays_of("in"), arrays_of("out_diff"))
                                             : test.forward(arrays_of("in"));
-  BOOST_TEST(test.net.outline().outputs.size() == about["outputs"].size());
+
   for (const auto& [blob, values] : arrays_of("out"))
     expect_close(results.at(blob), values, tolerance, blob);
   for (const char* kind : {"in_diff", "param_diff"}) {

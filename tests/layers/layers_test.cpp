@@ -106,6 +106,16 @@ BOOST_DATA_TEST_CASE(dummy_data_follows_its_fillers, available_devices(), device
   BOOST_TEST(std::abs(mean - 3) < 0.06);
   BOOST_TEST(std::abs(deviation - 2) < 0.06);
   expect_close(tops["b"], Tensor({10, 3, 21, 21}, 7), 0);
+
+  tops =
+      TestNet(
+          R"(layer { type: "DummyData" top: ["a", "b"] dummy_data_param { shape { dim: [1000, 2] }
+      data_filler { type: "positive_unitball" } data_filler { type: "gaussian" sparse: 250 } } })",
+          device)
+          .forward();
+  expect_close({tops["a"].values[2] + tops["a"].values[3]}, {1}, 1e-6);
+  BOOST_TEST(tops["a"].values[0] != tops["a"].values[2]);
+  BOOST_TEST(std::abs(std::ranges::count(tops["b"].values, 0) - 1500) < 80);
 }
 
 BOOST_AUTO_TEST_CASE(fillers_have_the_spread_of_their_formulas) {

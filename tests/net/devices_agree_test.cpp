@@ -26,9 +26,11 @@ constexpr double kWholeLossTolerance = 1e-4;
 const std::vector<WholeNet> kWholeNets{
     {"lenet", 8, 0.03}, {"resnet20", 8, 0.03}, {"resnet50", 2, 0.15}, {"mobilenet_v2", 2, 0.15}};
 
-Tensors one_pass(const WholeNet& net, const std::string& device) {
+Tensors one_pass(const WholeNet& net, const std::string& device,
+                 Precision precision = Precision::Fp32) {
   const std::string text = read_text(data_folder() / "benchmarks" / (net.name + ".prototxt"));
-  return TestNet(text, device, {.global_batch = net.batch}).backward();
+  return TestNet(parse_net(text), make_rank(device), {.global_batch = net.batch}, precision)
+      .backward();
 }
 
 double length_of(const Tensor& tensor) {
@@ -83,6 +85,16 @@ BOOST_DATA_TEST_CASE(a_pass_gives_the_loss_and_gradients_of_the_cpu, kWholeNets,
       expect_close(actual.at("loss"), expected.at("loss"), kWholeLossTolerance, "the losses");
       expect_same_gradients(actual, expected, net.gradient_tolerance);
     }
+  }
+}
+
+// TF32 is a GPU's default. It rounds each factor by up to 5e-4, which flips some ReLUs.
+BOOST_DATA_TEST_CASE(tf32_stays_near_the_cpu, available_devices(), device) {
+  for (const WholeNet& net : {kWholeNets[0], kWholeNets[1]}) {
+    const Tensors expected = one_pass(net, "cpu");
+    const Tensors actual = one_pass(net, device, Precision::Tf32);
+    expect_close(actual.at("loss"), expected.at("loss"), 5e-3, "the losses");
+    expect_same_gradients(actual, expected, 0.25);
   }
 }
 

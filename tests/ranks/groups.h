@@ -1,6 +1,8 @@
 // Jobs of several sizes within one mpirun.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <functional>
 
 #include "support/devices.h"

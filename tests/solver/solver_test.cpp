@@ -7,20 +7,23 @@
 namespace lockstep::test {
 namespace {
 
-// clang-format off
-const std::vector<std::string> kSolverCases{
-    "average_loss", "batchnorm_test", "clip_gradients", "clip_iter_size", "decay_l1", "decay_l2",
-    "fork_bn", "fork_bn_frozen", "fork_lr_exp10", "fork_sgd", "iter_size", "lr_exp", "lr_inv",
-    "lr_mult_decay_mult", "lr_multistep", "lr_poly", "lr_sigmoid", "lr_step", "nesterov", "sgd",
-    "sgd_plain", "shared_params", "snapshot_diff", "wraparound"};
-// clang-format on
+// All but those of two ranks, and the one where the MPI fork and BVLC Caffe disagree.
+std::vector<std::string> solver_cases() {
+  std::vector<std::string> names = entries_of("golden/solvers");
+  std::erase_if(names, [](const std::string& name) {
+    return name.starts_with("fork_2ranks") || name == "fork_shared_params";
+  });
+  return names;
+}
 
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(solver)
 
+BOOST_AUTO_TEST_CASE(no_case_drops_out_unnoticed) { BOOST_TEST(solver_cases().size() == 32U); }
+
 BOOST_DATA_TEST_CASE(runs_are_those_of_caffe,
-                     boost::unit_test::data::make(available_devices()) * kSolverCases, device,
+                     boost::unit_test::data::make(available_devices()) * solver_cases(), device,
                      name) {
   expect_golden_solver(name, make_rank(device));
 }

@@ -5,8 +5,8 @@
 
 #include "core/error.h"
 #include "formats/blob.h"
+#include "formats/database_writer.h"
 #include "formats/file.h"
-#include "formats/lmdb.h"
 
 namespace lockstep::test {
 namespace {
@@ -20,6 +20,18 @@ fs::path new_folder() {
 }  // namespace
 
 fs::path data_folder() { return fs::read_symlink("/proc/self/exe").parent_path() / "data"; }
+
+fs::path source_folder() {
+  const char* folder = std::getenv("LOCKSTEP_SOURCE");
+  return folder != nullptr ? folder : "";
+}
+
+boost::test_tools::assertion_result has_source(boost::unit_test::test_unit_id test) {
+  if (!source_folder().empty()) return true;
+  fmt::print("SKIPPED: {}, since LOCKSTEP_SOURCE is not set\n",
+             boost::unit_test::framework::get(test, boost::unit_test::TUT_ANY).full_name());
+  return false;
+}
 
 std::vector<std::string> entries_of(const fs::path& folder) {
   std::vector<std::string> names;
@@ -49,7 +61,7 @@ Scratch::Scratch() : path_(new_folder()), inside_(path_) {}
 
 void write_images(const fs::path& folder, int count, const Shape& shape, int classes) {
   std::mt19937 random(count);
-  LmdbWriter database(folder);
+  DatabaseWriter database(folder);
   proto::Datum datum;
   datum.set_channels(static_cast<int>(shape[0]));
   datum.set_height(static_cast<int>(shape[1]));

@@ -1,6 +1,7 @@
 // Where tests find their data, and make their own.
 #pragma once
 
+#include <boost/test/unit_test.hpp>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -12,6 +13,10 @@ namespace lockstep::test {
 namespace fs = std::filesystem;
 
 fs::path data_folder();
+// The checkout, which LOCKSTEP_SOURCE names. Without it, the tests that need it say that they skip.
+fs::path source_folder();
+boost::test_tools::assertion_result has_source(boost::unit_test::test_unit_id test);
+
 // The names in a folder of data_folder(), sorted.
 std::vector<std::string> entries_of(const fs::path& folder);
 

@@ -28,11 +28,11 @@ Message decoded(const std::string& path) {
   return message;
 }
 
-void expect_same_snapshot(const std::string& prefix, int iteration) {
+void expect_same_snapshot(const std::string& prefix, int iteration, const std::string& ending) {
   const std::string ours = fmt::format("{}_iter_{}", prefix, iteration);
   const std::string theirs = fmt::format("expected_iter_{}", iteration);
-  const auto actual = read_caffemodel(ours + ".caffemodel");
-  const auto expected = read_caffemodel(theirs + ".caffemodel");
+  const auto actual = read_caffemodel(ours + ".caffemodel" + ending);
+  const auto expected = read_caffemodel(theirs + ".caffemodel" + ending);
   BOOST_TEST_REQUIRE(actual.size() == expected.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
     BOOST_TEST(actual[i].name == expected[i].name);
@@ -43,8 +43,8 @@ void expect_same_snapshot(const std::string& prefix, int iteration) {
     }
   }
 
-  const proto::SolverState state = read_solverstate(ours + ".solverstate");
-  const proto::SolverState wanted = read_solverstate(theirs + ".solverstate");
+  const proto::SolverState state = read_solverstate(ours + ".solverstate" + ending);
+  const proto::SolverState wanted = read_solverstate(theirs + ".solverstate" + ending);
   BOOST_TEST(state.iter() == wanted.iter());
   BOOST_TEST(state.current_step() == wanted.current_step());
   BOOST_TEST_REQUIRE(state.history_size() == wanted.history_size());
@@ -73,6 +73,7 @@ void expect_golden_solver(const std::string& name, const Rank& rank, const std::
   const SolverConfig config(
       "solver.prototxt", fmt::format("snapshot_prefix: '{}' precision: FP32 {}", prefix, changes));
   const int middle = config->snapshot();
+  const std::string ending = config->snapshot_format() == proto::SolverParameter::HDF5 ? ".h5" : "";
 
   Run run = train(config, rank, {.weights = {"init.caffemodel"}});
   run.losses.pop_back();  // The files leave out the one after the last update.
@@ -83,8 +84,8 @@ void expect_golden_solver(const std::string& name, const Rank& rank, const std::
     BOOST_TEST(schedule.rate(i++) == rate, boost::test_tools::tolerance(1e-4F));
   }
   if (rank.world.is_root()) {
-    expect_same_snapshot(prefix, middle);
-    expect_same_snapshot(prefix, config->max_iter());
+    expect_same_snapshot(prefix, middle, ending);
+    expect_same_snapshot(prefix, config->max_iter(), ending);
   }
   if (config->snapshot_diff()) {
     expect_close(stored_steps(fmt::format("{}_iter_{}.caffemodel", prefix, middle)),
@@ -92,8 +93,8 @@ void expect_golden_solver(const std::string& name, const Rank& rank, const std::
                  "steps");
   }
 
-  Run resumed =
-      train(config, rank, {.snapshot = fmt::format("expected_iter_{}.solverstate", middle)});
+  Run resumed = train(config, rank,
+                      {.snapshot = fmt::format("expected_iter_{}.solverstate{}", middle, ending)});
   resumed.losses.pop_back();
   expect_close(
       resumed.losses,

@@ -24,9 +24,16 @@ std::string input(const std::string& name, const Shape& shape) {
       name, fmt::join(shape.extents(), ","));
 }
 
-TestNet::TestNet(NetDescription description, Rank own_rank, const NetSettings& settings)
+std::vector<std::string> built_in_types() {
+  std::vector<std::string> types = layer_type_names();
+  std::erase(types, "Formula");
+  return types;
+}
+
+TestNet::TestNet(NetDescription description, Rank own_rank, const NetSettings& settings,
+                 Precision precision)
     : rank(std::move(own_rank)),
-      executor(*rank.device, rank.collectives.get(), Precision::Fp32),
+      executor(*rank.device, rank.collectives.get(), precision),
       net(std::move(description), settings, executor, rank.world) {}
 
 Tensors TestNet::run(CompiledNet& program, const Tensors& inputs) {
@@ -38,17 +45,18 @@ Tensors TestNet::run(CompiledNet& program, const Tensors& inputs) {
   loss = report[report::kLoss];
   Tensors results;
   for (const Output& output : program.outputs(report)) results[output.name] = output.value;
+  for (const std::string& name : kept) results[name] = program.blob(name);
   return results;
 }
 
 Tensors TestNet::forward(const Tensors& inputs) {
-  Request request;
+  Request request{.kept = kept};
   for (const auto& [name, values] : inputs) request.input_shapes[name] = values.shape;
   return run(*net.compile(request), inputs);
 }
 
 Tensors TestNet::backward(const Tensors& inputs, const Tensors& output_gradients) {
-  Request request{.work = Work::Backward};
+  Request request{.work = Work::Backward, .kept = kept};
   for (const auto& [name, values] : inputs) request.input_shapes[name] = values.shape;
   for (const auto& [name, values] : inputs) request.kept_gradients.insert(name);
   for (const auto& [name, values] : output_gradients) request.fed_gradients.insert(name);

@@ -15,9 +15,13 @@ NetDescription parse_net(const std::string& text, proto::Phase phase = proto::TR
 // An Input layer with one top.
 std::string input(const std::string& name, const Shape& shape);
 
-// A net on a device of its own, in FP32.
+// Sorted, and without those that tests register.
+std::vector<std::string> built_in_types();
+
+// A net on a device of its own.
 struct TestNet {
-  TestNet(NetDescription description, Rank own_rank, const NetSettings& settings = {});
+  TestNet(NetDescription description, Rank own_rank, const NetSettings& settings = {},
+          Precision precision = Precision::Fp32);
   TestNet(const std::string& text, const std::string& device, const NetSettings& settings = {})
       : TestNet(parse_net(text), make_rank(device), settings) {}
 
@@ -30,7 +34,8 @@ struct TestNet {
   Rank rank;
   Executor executor;
   Net net;
-  float loss = 0;  // Of the last pass.
+  std::set<std::string> kept;  // Blobs that are returned with the outputs.
+  float loss = 0;              // Of the last pass.
 
  private:
   Tensors run(CompiledNet& program, const Tensors& inputs);

@@ -1,5 +1,6 @@
 #include <regex>
 
+#include "formats/database_writer.h"
 #include "formats/file.h"
 #include "formats/lmdb.h"
 #include "support/expect.h"
@@ -66,7 +67,7 @@ BOOST_DATA_TEST_CASE(a_mistake_gives_one_message_and_status_1,
 BOOST_AUTO_TEST_CASE(a_fault_in_one_loader_ends_all_ranks) {
   const SmoothProject project;
   const LmdbReader good("train");
-  LmdbWriter bad("bad");
+  DatabaseWriter bad("bad");
   for (int i = 0; i < 50; ++i) bad.put(fmt::format("{:02}", i), i == 40 ? "\xFF" : good.record(i));
   bad.finish();
   project.replace("\"train\" backend: LMDB batch_size: 12 shuffle: true", "\"bad\" batch_size: 12");

@@ -1,19 +1,47 @@
-// The commands of `trainer`, and the flags that they share.
+// The commands of `trainer`, and what they make of the flags that they share.
 #pragma once
 
+#include <optional>
+
 #include "cluster/rank.h"
-#include "proto/net.pb.h"
+#include "net/net.h"
+#include "solver/config.h"
 
 namespace lockstep {
 
 void train_command(Communicator& world);
+void test_command(Communicator& world);
+void time_command(Communicator& world);
+void check_command(Communicator& world);
 void doctor_command(Communicator& world);
 void device_query_command(Communicator& world);
 
 // `request` with --gpu or --cpu laid over it.
 DeviceRequest with_device_flags(DeviceRequest request);
 
+// --solver, with --set and --set_layer.
+SolverConfig solver_from_flags();
 // --level and --stage.
 proto::NetState state_from_flags();
+std::vector<std::string> weights_from_flags();
+int iterations_from_flags();
+
+// The net of --model, or the training net of --solver, with --weights. As in Caffe, that of --model
+// runs on the CPU unless there is --gpu.
+class FlagNet {
+ public:
+  FlagNet(Communicator& world, proto::Phase default_phase, bool needs_device);
+
+  const std::optional<SolverConfig>& solver() const { return solver_; }
+  Executor& executor() { return executor_; }
+  Net& net() { return net_; }
+
+ private:
+  std::optional<SolverConfig> solver_;
+  NetDescription description_;
+  Rank rank_;
+  Executor executor_;
+  Net net_;
+};
 
 }  // namespace lockstep

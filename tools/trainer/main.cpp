@@ -10,13 +10,17 @@ namespace {
 constexpr const char* kUsage = R"(usage: [mpirun -np N] trainer [COMMAND] FLAGS
 
   train          train a net: --solver F [--weights F,F | --snapshot F] (the default)
+  test           score a net: --model F --weights F [--iterations N]
+  time           time each layer: --model F | --solver F
+  check          show shapes, parameters, FLOPs and memory: --model F | --solver F [--dot F]
   doctor         check the driver, libraries, GPUs, MPI and an all-reduce
   device_query   describe the GPUs: [--gpu 0,1])";
 
 void dispatch(const lockstep::Invocation& call) {
   using namespace lockstep;
   const std::map<std::string, void (*)(Communicator&)> commands{
-      {"train", train_command}, {"doctor", doctor_command}, {"device_query", device_query_command}};
+      {"train", train_command}, {"test", test_command},     {"time", time_command},
+      {"check", check_command}, {"doctor", doctor_command}, {"device_query", device_query_command}};
   if (call.arguments.size() > 1) {
     fail("\"{}\" belongs to no flag. Put a value with spaces in quotes.", call.arguments[1]);
   }

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -65,9 +66,12 @@ class CpuDevice final : public Device {
     constexpr Index kHugePage = 2 << 20;
     const Index alignment = bytes >= kHugePage ? kHugePage : kAlignment;
     const Index rounded = round_up(std::max<Index>(bytes, 1), alignment);
-    void* memory = std::aligned_alloc(alignment, rounded);
+    // The system may promise more than it has, and kill us when we use it.
+    const bool fits = rounded / sysconf(_SC_PAGESIZE) < sysconf(_SC_PHYS_PAGES);
+    void* memory = fits ? std::aligned_alloc(alignment, rounded) : nullptr;
     if (memory == nullptr) {
-      fail("this machine cannot provide {} MiB of memory. Use a smaller batch.", bytes >> 20);
+      fail("this machine cannot provide {} MiB of memory. Use a smaller batch or net.",
+           bytes >> 20);
     }
     if (alignment == kHugePage) madvise(memory, rounded, MADV_HUGEPAGE);
     return {static_cast<std::byte*>(memory), std::free};

@@ -13,7 +13,7 @@ namespace {
 // A net whose shapes change at every step would otherwise fill the host's memory with plans.
 constexpr std::size_t kMostCachedPlans = 4096;
 
-void check(cudnnStatus_t status, const char* action) {
+void check_cudnn(cudnnStatus_t status, const char* action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   fail("cuDNN could not {} ({}). See with `trainer doctor` that it suits this GPU and driver.",
        action, cudnnGetErrorString(status));
@@ -31,7 +31,7 @@ class ConvolutionRoutine final : public Routine {
   Index workspace_bytes() const override { return plan_.workspace_bytes(); }
 
   void enqueue(Stream& stream, void* workspace) override {
-    check(cudnnSetStream(handle_, select(stream)), "change its stream");
+    check_cudnn(cudnnSetStream(handle_, select(stream)), "change its stream");
     plan_.enqueue(handle_, arrays_, workspace);
   }
 
@@ -44,7 +44,7 @@ class ConvolutionRoutine final : public Routine {
 }  // namespace
 
 Convolutions::Convolutions(const GpuInfo& gpu) {
-  check(cudnnCreate(Into(handle_)), "start");
+  check_cudnn(cudnnCreate(Into(handle_)), "start");
   target_ = {.handle = handle_.get(),
              .capability = gpu.capability,
              .workspace_limit = convolution_workspace_limit(gpu.memory_bytes)};
@@ -53,7 +53,7 @@ Convolutions::Convolutions(const GpuInfo& gpu) {
 std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
                                             const ConvolutionArrays& arrays) {
   // The handle remembers the last stream that it ran on, which may be gone.
-  check(cudnnSetStream(handle_.get(), nullptr), "change its stream");
+  check_cudnn(cudnnSetStream(handle_.get(), nullptr), "change its stream");
   if (plans_.size() >= kMostCachedPlans) plans_.clear();
   const ConvolutionPlan& plan = plans_.try_emplace(problem, problem, target_).first->second;
   return std::make_unique<ConvolutionRoutine>(handle_.get(), plan, arrays);

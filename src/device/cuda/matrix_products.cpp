@@ -17,7 +17,7 @@ using Preference = Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDe
 
 constexpr std::uint64_t kWorkspaceLimit = 32 << 20;  // What NVIDIA recommends for Hopper.
 
-void check(cublasStatus_t status, const char* action) {
+void check_cublas(cublasStatus_t status, const char* action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   fail("cuBLASLt could not {} ({}). Set CUBLASLT_LOG_LEVEL=1 to see why.", action,
        cublasLtGetStatusString(status));
@@ -27,11 +27,12 @@ Operation operation_of(const MatrixProduct& product) {
   const cublasComputeType_t arithmetic =
       product.precision == Precision::Tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   Operation operation;
-  check(cublasLtMatmulDescCreate(Into(operation), arithmetic, CUDA_R_32F), "describe a product");
+  check_cublas(cublasLtMatmulDescCreate(Into(operation), arithmetic, CUDA_R_32F),
+               "describe a product");
   const auto transpose = [&](cublasLtMatmulDescAttributes_t operand, bool transposed) {
     const std::int32_t value = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check(cublasLtMatmulDescSetAttribute(operation.get(), operand, &value, sizeof value),
-          "transpose a matrix");
+    check_cublas(cublasLtMatmulDescSetAttribute(operation.get(), operand, &value, sizeof value),
+                 "transpose a matrix");
   };
   transpose(CUBLASLT_MATMUL_DESC_TRANSA, product.right_transposed);
   transpose(CUBLASLT_MATMUL_DESC_TRANSB, product.left_transposed);
@@ -42,8 +43,8 @@ MatrixLayout layout_of(Index rows, Index columns, bool transposed) {
   const Index inner = transposed ? rows : columns;
   const Index outer = transposed ? columns : rows;
   MatrixLayout layout;
-  check(cublasLtMatrixLayoutCreate(Into(layout), CUDA_R_32F, inner, outer, inner),
-        "describe a matrix");
+  check_cublas(cublasLtMatrixLayoutCreate(Into(layout), CUDA_R_32F, inner, outer, inner),
+               "describe a matrix");
   return layout;
 }
 
@@ -54,10 +55,11 @@ std::uint32_t alignment_of(const float* matrix) {
 
 Preference preference_for(const MatrixProduct& product) {
   Preference preference;
-  check(cublasLtMatmulPreferenceCreate(Into(preference)), "start a search");
+  check_cublas(cublasLtMatmulPreferenceCreate(Into(preference)), "start a search");
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    check(cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value),
-          "narrow a search");
+    check_cublas(
+        cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value),
+        "narrow a search");
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceLimit);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.right));
@@ -80,10 +82,11 @@ class ProductRoutine final : public Routine {
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         handle, operation_.get(), right_.get(), left_.get(), result_.get(), result_.get(),
         preference_for(product).get(), 1, &choice_, &found);
-    check(status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status,
-          fmt::format("plan the product of {0}x{1} and {1}x{2}", product.rows, product.depth,
-                      product.columns)
-              .c_str());
+    check_cublas(
+        status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status,
+        fmt::format("plan the product of {0}x{1} and {1}x{2}", product.rows, product.depth,
+                    product.columns)
+            .c_str());
   }
 
   Index workspace_bytes() const override { return static_cast<Index>(choice_.workspaceSize); }
@@ -91,11 +94,11 @@ class ProductRoutine final : public Routine {
   void enqueue(Stream& stream, void* workspace) override {
     const float one = 1;
     const float zero = 0;
-    check(cublasLtMatmul(handle_, operation_.get(), &one, product_.right, right_.get(),
-                         product_.left, left_.get(), &zero, product_.result, result_.get(),
-                         product_.result, result_.get(), &choice_.algo, workspace,
-                         choice_.workspaceSize, select(stream)),
-          "multiply two matrices");
+    check_cublas(cublasLtMatmul(handle_, operation_.get(), &one, product_.right, right_.get(),
+                                product_.left, left_.get(), &zero, product_.result, result_.get(),
+                                product_.result, result_.get(), &choice_.algo, workspace,
+                                choice_.workspaceSize, select(stream)),
+                 "multiply two matrices");
   }
 
  private:
@@ -110,7 +113,7 @@ class ProductRoutine final : public Routine {
 
 }  // namespace
 
-MatrixProducts::MatrixProducts() { check(cublasLtCreate(Into(handle_)), "start"); }
+MatrixProducts::MatrixProducts() { check_cublas(cublasLtCreate(Into(handle_)), "start"); }
 
 std::unique_ptr<Routine> MatrixProducts::plan(const MatrixProduct& product) {
   return std::make_unique<ProductRoutine>(handle_.get(), product);

@@ -103,6 +103,7 @@ class NormalizeGradientOp final : public ChannelsLastOp {
 Value normalize(Value x, Value mean, Value inverse_deviation, Value moments, Form form) {
   Graph& graph = x.graph();
   const Shape channels{x.shape()[1]};
+  if (channels[0] > kExactInFloat) fail("{} has too many channels for a batch norm.", x.shape());
   const Value ones = graph.constant(Tensor(channels, 1));
   const Value zeros = graph.constant(Tensor(channels, 0));
   return graph.add(std::make_shared<NormalizeOp>(form),
@@ -146,7 +147,8 @@ Value batch_norm(Value x, const BatchNormSettings& settings, const RunningStatis
   const Index channels = x.shape()[1];
   const ValueInfo sums{.shape = {2 * channels + 1}, .type = DataType::Float64};
   Value moments = graph.add(std::make_shared<MomentsOp>(), {x}, std::vector{sums})[0];
-  if (settings.synchronized) moments = all_reduce(moments);
+  const bool synchronized = settings.synchronized && info(x).per_rank;  // Not after a Gather.
+  if (synchronized) moments = all_reduce(moments);
 
   Values inputs{moments, running.mean, running.variance};
   if (running.weight) inputs.push_back(running.weight);
@@ -160,7 +162,7 @@ Value batch_norm(Value x, const BatchNormSettings& settings, const RunningStatis
                                       std::vector(2, ValueInfo{.shape = {channels}}));
   return normalize(
       x, statistics[0], statistics[1], moments,
-      {.from_batch = true, .unbiased = settings.unbiased, .synchronized = settings.synchronized});
+      {.from_batch = true, .unbiased = settings.unbiased, .synchronized = synchronized});
 }
 
 Value fixed_norm(Value x, Value mean, Value variance, float epsilon) {

@@ -46,6 +46,7 @@ Value all_reduce(Value x) {
 Node background_all_reduce(Value bucket) {
   return {.op = std::make_shared<BucketOp>(),
           .inputs = {bucket.id()},
+          .origin = {.backward = true},
           .cadence = Cadence::LastPass,
           .lane = Lane::Background};
 }

@@ -31,6 +31,12 @@ class ConvolutionOp final : public ChannelsLastOp {
     return gradients;
   }
 
+  double multiply_adds(const Graph& graph, const Node& node) const override {
+    const Triple<ValueId> ids = triple(node.inputs[0], node.inputs[1], node.outputs[0]);
+    return static_cast<double>(graph[ids[kOutput]].shape.count()) *
+           static_cast<double>(graph[ids[kWeights]].shape.count(1));
+  }
+
   void lower(Lowering& node) const override {
     const auto [input, weights, output] = triple(node.input(0), node.input(1), node.output());
     if (input.shape().count() == 0 || output.shape().count() == 0) {
@@ -71,30 +77,42 @@ Value convolve(Role computed, const Triple<Value>& arrays, const Shape& shape,
                                  shape);
 }
 
+Window checked(Window window, const Shape& input, const Shape& weights) {
+  if (window.dilation.empty()) window.dilation.assign(window.size.size(), 1);
+  check_window(input, window);
+  if (weights.count() == 0 || weights.slice(2, weights.rank()).extents() != window.size) {
+    fail("weights of {} do not fit a window of {}.", weights, fmt::join(window.size, "x"));
+  }
+  return window;
+}
+
 }  // namespace
 
 Value convolution(Value x, Value weights, const Window& given) {
   const Shape& input = x.shape();
   const Shape& filter = weights.shape();
-  Window window = given;
-  if (window.dilation.empty()) window.dilation.assign(window.size.size(), 1);
-  check_window(input, window);
-  if (filter.rank() != input.rank() || filter.slice(2, filter.rank()).extents() != window.size ||
-      filter.count() == 0 || input[1] == 0 || input[1] % filter[1] != 0 ||
-      filter[0] % (input[1] / filter[1]) != 0) {
+  const Window window = checked(given, input, filter);
+  if (input[1] == 0 || input[1] % filter[1] != 0 || filter[0] % (input[1] / filter[1]) != 0) {
     fail("weights of {} do not fit a bottom of {}.", filter, input);
   }
-  std::vector<Index> output{input[0], filter[0]};
+  return convolve(kOutput, {x, weights, {}},
+                  Shape{input[0], filter[0]}.joined(convolved_extents(input, window)), window);
+}
+
+Value transposed_convolution(Value x, Value weights, const Window& given, Index groups) {
+  const Shape& input = x.shape();
+  const Shape& filter = weights.shape();
+  const Window window = checked(given, input, filter);
+  if (input[1] != filter[0] || groups < 1 || input[1] % groups != 0) {
+    fail("weights of {} do not fit a bottom of {}.", filter, input);
+  }
+  std::vector<Index> extents{input[0], filter[1] * groups};
   for (int i = 0; i < std::ssize(window.size); ++i) {
     const Index reach = window.dilation[i] * (window.size[i] - 1) + 1;
-    const Index room = input[2 + i] + 2 * window.pad[i] - reach;
-    if (room < 0) {
-      fail("the kernel of {} reaches past the bottom of {}. Add padding, or use larger images.",
-           fmt::join(window.size, "x"), input);
-    }
-    output.push_back(room / window.stride[i] + 1);
+    extents.push_back(window.stride[i] * (input[2 + i] - 1) + reach - 2 * window.pad[i]);
+    if (extents.back() < 1) fail("the pad leaves nothing of the top. Use a smaller one.");
   }
-  return convolve(kOutput, {x, weights, {}}, Shape(std::move(output)), window);
+  return convolve(kInput, {Value(), weights, x}, Shape(std::move(extents)), window);
 }
 
 }  // namespace lockstep

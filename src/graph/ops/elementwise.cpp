@@ -57,6 +57,7 @@ Values operand_gradients(Function function, const Values& x, Value y, Value dy) 
     case Function::Subtract: return {dy, -dy};
     case Function::Multiply: return {dy * x[1], dy * x[0]};
     case Function::Divide: return {dy / x[1], -dy * y / x[1]};
+    case Function::Power: return {dy * x[1] * apply(Function::Power, {x[0], x[1] - 1})};
     case Function::Where: return {Value(), where(x[0], dy, 0), where(x[0], 0, dy)};
     case Function::Greater:
     case Function::Equal: break;
@@ -95,6 +96,17 @@ Value sigmoid(Value x) { return apply(Function::Sigmoid, {x}); }
 Value relu(Value x) { return apply(Function::Relu, {x}); }
 Value greater(Operand a, Operand b) { return apply(Function::Greater, {a, b}); }
 Value equal(Operand a, Operand b) { return apply(Function::Equal, {a, b}); }
+
+Value pow(Value x, double exponent) {
+  if (exponent == 0) return where(x, 1, 1);
+  if (exponent == 1) return x;
+  if (exponent == 2) return square(x);
+  if (exponent == -0.75) {  // The usual one of LRN. Square roots are far cheaper than powers.
+    const Value root = sqrt(x);
+    return 1 / (root * sqrt(root));
+  }
+  return apply(Function::Power, {x, exponent});
+}
 
 Value where(Value condition, Operand then, Operand otherwise) {
   return apply(Function::Where, {condition, then, otherwise});

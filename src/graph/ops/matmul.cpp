@@ -17,6 +17,11 @@ class MatmulOp final : public Op {
             right ? matmul(dy, a, {true, left}) : matmul(a, dy, {!left, false})};
   }
 
+  double multiply_adds(const Graph& graph, const Node& node) const override {
+    const Index depth = graph[node.inputs[0]].shape[transposes_.left ? 0 : 1];
+    return static_cast<double>(graph[node.outputs[0]].shape.count()) * static_cast<double>(depth);
+  }
+
   std::optional<Layout> layout() const override { return Layout::Plain; }
 
   void lower(Lowering& node) const override {

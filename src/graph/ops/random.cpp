@@ -32,9 +32,7 @@ class RandomOp final : public ChannelsLastOp {
 
 Value random(Graph& graph, const Shape& shape, const Distribution& distribution, RandomKey key,
              const BatchPart& batch) {
-  const Value result = graph.add(std::make_shared<RandomOp>(distribution, key, batch), {}, shape);
-  info(result).per_rank = true;
-  return result;
+  return graph.add(std::make_shared<RandomOp>(distribution, key, batch), {}, shape);
 }
 
 }  // namespace lockstep

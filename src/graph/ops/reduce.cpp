@@ -93,8 +93,8 @@ Value largest(Value x, const Axes& axes) {
   return stop_gradient(reduce(Reduction::Largest, x, axes));
 }
 
-Value sum_of_squares(Value x) {
-  return reshape(stop_gradient(reduce(Reduction::SumOfSquares, x, axes_from(0, x))), {});
+Value sum_of_squares(Value x, const Axes& axes) {
+  return stop_gradient(reduce(Reduction::SumOfSquares, x, axes));
 }
 
 }  // namespace lockstep

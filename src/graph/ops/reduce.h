@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// Of all elements, without storing the squares. Has no gradient.
-Value sum_of_squares(Value x);
+// Does not store the squares. Has no gradient.
+Value sum_of_squares(Value x, const Axes& axes);
 
 }  // namespace lockstep

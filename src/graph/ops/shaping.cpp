@@ -1,4 +1,6 @@
 // Ops that move elements, or only rename them.
+#include <fmt/ranges.h>
+
 #include <numeric>
 
 #include "graph/ops/strided.h"
@@ -23,6 +25,44 @@ class ReshapeOp final : public ViewOp {
 class StopGradientOp final : public ViewOp {
  public:
   bool keeps_layout() const override { return true; }
+};
+
+class CustomGradientOp final : public ViewOp {
+ public:
+  explicit CustomGradientOp(std::function<Value(Value)> rule) : rule_(std::move(rule)) {}
+
+  Values gradient(const Backward& node) const override {
+    const Value gradient = rule_(node.gradients[0]);
+    if (gradient.shape() != node.inputs[1].shape()) {
+      fail("a gradient rule gave {} for a value of {}.", gradient.shape(), node.inputs[1].shape());
+    }
+    return {Value(), gradient};
+  }
+  bool keeps_layout() const override { return true; }
+
+ private:
+  std::function<Value(Value)> rule_;
+};
+
+class TransposeOp final : public Op {
+ public:
+  explicit TransposeOp(std::vector<int> order) : order_(std::move(order)) {}
+
+  Values gradient(const Backward& node) const override {
+    std::vector<int> inverse(order_.size());
+    for (int i = 0; i < std::ssize(order_); ++i) inverse[order_[i]] = i;
+    return {transpose(node.gradients[0], inverse)};
+  }
+
+  void lower(Lowering& node) const override {
+    const View straight(node.input(0));
+    View turned = straight;
+    for (std::size_t i = 0; i < order_.size(); ++i) turned.strides[i] = straight.strides[order_[i]];
+    launch_elementwise(node, Function::Copy, node.output().shape(), {turned}, View(node.output()));
+  }
+
+ private:
+  std::vector<int> order_;
 };
 
 class ConcatOp final : public Op {
@@ -90,6 +130,20 @@ Value reshape(Value x, const Shape& shape) {
 
 Value stop_gradient(Value x) {
   return x.graph().add(std::make_shared<StopGradientOp>(), {x}, x.shape());
+}
+
+Value with_gradient(Value y, Value x, std::function<Value(Value)> rule) {
+  return y.graph().add(std::make_shared<CustomGradientOp>(std::move(rule)), {y, x}, y.shape());
+}
+
+Value transpose(Value x, const std::vector<int>& order) {
+  if (!std::ranges::is_permutation(order, axes_from(0, x))) {
+    fail("the order {} does not name each axis of {} once.", fmt::join(order, ", "), x.shape());
+  }
+  if (std::ranges::is_sorted(order)) return x;
+  std::vector<Index> extents(order.size());
+  for (std::size_t i = 0; i < order.size(); ++i) extents[i] = x.shape()[order[i]];
+  return x.graph().add(std::make_shared<TransposeOp>(order), {x}, Shape(std::move(extents)));
 }
 
 Value concat(const Values& parts, int axis) {

@@ -2,26 +2,36 @@
 
 #include "graph/lowering.h"
 #include "graph/ops/reduce.h"
+#include "graph/ops/take.h"
 
 namespace lockstep {
 namespace {
 
 class UpdateOp final : public Op {
  public:
-  enum Input { kWeights, kGradients, kHistory, kMultipliers, kSquaredNorm };
+  enum Input {
+    kWeights,
+    kGradients,
+    kHistory,
+    kSecondHistory,
+    kMultipliers,
+    kSquaredNorm,
+    kNormRatios
+  };
 
   explicit UpdateOp(const UpdateSettings& settings) : settings_(settings) {}
 
   bool modifies(int input) const override { return input < kMultipliers; }
 
   void lower(Lowering& node) const override {
-    const bool clips = node.input_count() > kSquaredNorm;
     node.launch(UpdateWeights{.settings = settings_,
                               .weights = node.input(kWeights).floats(),
                               .gradients = node.input(kGradients).floats(),
                               .history = node.input(kHistory).floats(),
+                              .second_history = node.input(kSecondHistory).floats(),
                               .multipliers = node.input(kMultipliers).floats(),
-                              .squared_norm = clips ? node.input(kSquaredNorm).floats() : nullptr,
+                              .squared_norm = node.input(kSquaredNorm).floats(),
+                              .norm_ratios = node.input(kNormRatios).floats(),
                               .pass = node.target().pass},
                 {node.input(kWeights).shape().count() / kParameterBlock, kParameterBlock});
   }
@@ -30,15 +40,47 @@ class UpdateOp final : public Op {
   UpdateSettings settings_;
 };
 
+class AverageOp final : public Op {
+ public:
+  bool modifies(int input) const override { return input == 1; }
+
+  void lower(Lowering& node) const override {
+    node.launch(
+        AverageWeights{{}, node.input(0).floats(), node.input(1).floats(), node.target().pass},
+        {1, node.input(0).shape().count()});
+  }
+};
+
+Value norm_ratios(const UpdateArenas& arenas, const BlockTable& blocks) {
+  const auto squared_norms = [&](Value arena) {
+    const Value by_block =
+        sum_of_squares(reshape(arena, {blocks.blobs.shape()[0], kParameterBlock}), {1});
+    return add_by_index(by_block, 0, blocks.blobs, blocks.blob_count);
+  };
+  const Value of_gradients = squared_norms(arenas.gradients);
+  return take(where(of_gradients, sqrt(squared_norms(arenas.weights) / of_gradients), 0), 0,
+              blocks.blobs);
+}
+
 }  // namespace
 
-void update_weights(const UpdateArenas& arenas, Value multipliers, const UpdateSettings& settings) {
+void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
+                    const UpdateSettings& settings) {
   Graph& graph = arenas.weights.graph();
-  const std::size_t first = graph.nodes.size();
-  Values inputs{arenas.weights, arenas.gradients, arenas.history, multipliers};
-  if (settings.clip_norm >= 0) inputs.push_back(sum_of_squares(arenas.gradients));
+  const Value unread = graph.scalar(0);
+  const Values inputs{
+      arenas.weights,
+      arenas.gradients,
+      arenas.history,
+      arenas.second_history,
+      blocks.multipliers,
+      settings.clip_norm >= 0 ? sum_of_squares(arenas.gradients, {0}) : unread,
+      settings.local_rate != LocalRate::None ? norm_ratios(arenas, blocks) : unread};
   graph.add(std::make_shared<UpdateOp>(settings), inputs, std::vector<ValueInfo>());
-  for (Node& node : std::span(graph.nodes).subspan(first)) node.cadence = Cadence::LastPass;
+}
+
+void average_weights(Value weights, Value average) {
+  weights.graph().add(std::make_shared<AverageOp>(), {weights, average}, std::vector<ValueInfo>());
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// The weight update, as the last step of an iteration's last pass.
+// The weight update, as the last steps of an iteration's last pass.
 #pragma once
 
 #include "kernels/update.h"
@@ -11,9 +11,20 @@ struct UpdateArenas {
   Value weights;
   Value gradients;
   Value history;
+  Value second_history;  // Not touched by a rule that has one history.
 };
 
-// `multipliers` holds lr_mult and decay_mult for each block.
-void update_weights(const UpdateArenas& arenas, Value multipliers, const UpdateSettings& settings);
+// For each block.
+struct BlockTable {
+  Value multipliers;  // Its lr_mult and decay_mult.
+  Value blobs;        // The number of its parameter.
+  Index blob_count;
+};
+
+void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
+                    const UpdateSettings& settings);
+
+// Moves the average toward the weights, by the pass's average_decay.
+void average_weights(Value weights, Value average);
 
 }  // namespace lockstep

@@ -26,6 +26,20 @@ void check_window(const Shape& input, const Window& window) {
   if (!window.dilation.empty()) check("dilation", window.dilation, 1);
 }
 
+Shape convolved_extents(const Shape& input, const Window& window) {
+  std::vector<Index> extents;
+  for (int i = 0; i < std::ssize(window.size); ++i) {
+    const Index reach = window.dilation[i] * (window.size[i] - 1) + 1;
+    const Index room = input[2 + i] + 2 * window.pad[i] - reach;
+    if (room < 0) {
+      fail("the kernel of {} reaches past the bottom of {}. Add padding, or use larger images.",
+           fmt::join(window.size, "x"), input);
+    }
+    extents.push_back(room / window.stride[i] + 1);
+  }
+  return Shape(std::move(extents));
+}
+
 Shape at_least_2d(const Shape& shape) {
   return shape.rank() == 3 ? Shape{shape[0], shape[1], 1, shape[2]} : shape;
 }

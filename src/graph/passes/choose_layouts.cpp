@@ -27,7 +27,7 @@ void choose_layouts(Graph& graph, bool propagate) {
     if (graph[id].lies_as(layout)) return id;
     const auto [copy, is_new] = copies.try_emplace(id);
     if (is_new) {
-      graph.current_layer = reader.layer;
+      graph.origin = reader.origin;
       const auto op = std::make_shared<ElementwiseOp>(Function::Copy);
       copy->second = graph.add(op, {graph.value(id)}, graph[id].shape).id();
       graph[copy->second].layout = layout;
@@ -52,7 +52,7 @@ void choose_layouts(Graph& graph, bool propagate) {
     }
     graph.nodes.push_back(std::move(node));
   }
-  graph.current_layer = -1;
+  graph.origin = {};
 }
 
 }  // namespace lockstep

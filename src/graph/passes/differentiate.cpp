@@ -33,7 +33,7 @@ void differentiate(Graph& graph, const std::vector<Seed>& seeds,
     if (readers_left[id] == 0) complete(id);
   }
   for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
-    graph.current_layer = node->layer;
+    graph.origin = {node->origin.layer, true};
     Backward view{graph.values(node->inputs), graph.values(node->outputs), {}};
     for (const ValueId output : node->outputs) view.gradients.push_back(gradients[output]);
     if (std::ranges::any_of(view.gradients, &Value::operator bool)) {
@@ -46,7 +46,7 @@ void differentiate(Graph& graph, const std::vector<Seed>& seeds,
       if (--readers_left[input] == 0) complete(input);
     }
   }
-  graph.current_layer = -1;
+  graph.origin = {};
 }
 
 }  // namespace lockstep

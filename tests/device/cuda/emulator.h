@@ -10,6 +10,7 @@
 #include "device/cuda/geometry.h"
 
 // The part of CUDA C++ that the skeletons use.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #define __global__
 #define __device__
 #define __forceinline__ inline
@@ -18,6 +19,7 @@
 #define __shared__ static
 inline lockstep::cuda::Extents threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 #include "device/cuda/launches.h"
 

@@ -97,6 +97,23 @@ KernelCall check_indices(ExampleArrays& arrays) {
           {1, kRows}};
 }
 
+// The arrays' values serve as indices and boxes too: some are out of range, and many repeat.
+void add_indexing(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns) {
+  const TakeGeometry picks{arrays.floats(kRows), Divisor(kRows), 2, columns};
+  const auto table = [&] { return arrays.floats(3 * 2 * columns); };
+  const auto picked = [&] { return arrays.floats(3 * kRows * columns); };
+  calls.push_back({Take{{}, picks, table(), picked()}, {3 * kRows, columns}});
+  calls.push_back({AddPicks{{}, picks, picked(), table(), 4}, {3 * 4, columns}});
+
+  constexpr Index kRegions = 9;
+  const RoiGeometry rois{arrays.floats(kRegions), arrays.floats(4 * kRegions), 2, kRegions, 5, 4, columns, 2, 3};
+  const auto maps = [&] { return arrays.floats(3 * 5 * 4 * columns); };
+  const auto bins = [&] { return arrays.floats(kRegions * 2 * 3 * columns); };
+  float* winners = bins();
+  calls.push_back({RoiPool{{}, rois, maps(), bins(), winners}, {kRegions * 2 * 3, columns}});
+  calls.push_back({RoiPoolGradient{{}, rois, bins(), winners, maps()}, {3, columns}});
+}
+
 KernelCall update_weights(ExampleArrays& arrays, Index blocks) {
   const auto arena = [&] { return arrays.floats(blocks * kParameterBlock); };
   return {UpdateWeights{.settings = {.momentum = 0.9F, .weight_decay = 0.1F, .clip_norm = 0.25F},
@@ -122,6 +139,8 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
                     random_fill(arrays, channels),
                     check_indices(arrays),
                     update_weights(arrays, channels)};
+  calls.push_back({AverageWeights{{}, arrays.floats(channels), arrays.floats(channels), &kPass}, {1, channels}});
+  add_indexing(calls, arrays, channels);
   add_batch_norm(calls, arrays, channels);
   add_pooling<2>(calls, arrays, channels);
   add_pooling<3>(calls, arrays, channels);

@@ -61,7 +61,7 @@ BOOST_AUTO_TEST_CASE(the_benchmark_nets_have_plans) {
 BOOST_AUTO_TEST_CASE(the_golden_convolutions_have_plans) {
   int cases = 0;
   for (const std::string& name : test::entries_of("golden/layers")) {
-    if (!name.starts_with("Convolution-")) continue;
+    if (!name.starts_with("Convolution-") && !name.starts_with("Deconvolution-")) continue;
     expect_plans_for(test::data_folder() / "golden/layers" / name / "net.prototxt");
     ++cases;
   }

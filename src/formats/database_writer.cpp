@@ -1,0 +1,112 @@
+#include "formats/database_writer.h"
+
+#include <leveldb/db.h>
+#include <leveldb/write_batch.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "formats/file.h"
+#include "formats/lmdb.h"
+
+namespace lockstep {
+namespace {
+
+class LmdbEngine final : public DatabaseWriter::Engine {
+ public:
+  explicit LmdbEngine(std::filesystem::path folder) : folder_(std::move(folder)) {
+    constexpr std::size_t kAddressSpace = std::size_t{1} << 40;
+    check_lmdb(mdb_env_create(Into(environment_)), folder_);
+    check_lmdb(mdb_env_set_mapsize(environment_.get(), kAddressSpace), folder_);
+    check_lmdb(mdb_env_open(environment_.get(), folder_.c_str(), MDB_NOLOCK | MDB_NOSYNC, 0664),
+               folder_);
+  }
+
+  void put(std::string_view key, std::string_view value) override {
+    if (!transaction_) {
+      check_lmdb(mdb_txn_begin(environment_.get(), nullptr, 0, Into(transaction_)), folder_);
+      check_lmdb(mdb_dbi_open(transaction_.get(), nullptr, 0, &database_), folder_);
+    }
+    MDB_val stored_key{key.size(), const_cast<char*>(key.data())};
+    MDB_val stored_value{value.size(), const_cast<char*>(value.data())};
+    check_lmdb(mdb_put(transaction_.get(), database_, &stored_key, &stored_value, 0), folder_);
+    constexpr Index kRecordsPerCommit = 1000;
+    if (++records_ % kRecordsPerCommit == 0) commit();
+  }
+
+  void flush() override {
+    commit();
+    check_lmdb(mdb_env_sync(environment_.get(), 1), folder_);
+  }
+
+ private:
+  void commit() {
+    if (transaction_) check_lmdb(mdb_txn_commit(transaction_.release()), folder_);
+  }
+
+  std::filesystem::path folder_;
+  LmdbEnvironment environment_;
+  LmdbTransaction transaction_;
+  MDB_dbi database_ = 0;
+  Index records_ = 0;
+};
+
+class LevelDbEngine final : public DatabaseWriter::Engine {
+ public:
+  explicit LevelDbEngine(const std::filesystem::path& folder) {
+    leveldb::Options options;
+    options.create_if_missing = true;
+    check(leveldb::DB::Open(options, folder, Into(database_)));
+  }
+
+  void put(std::string_view key, std::string_view value) override {
+    check(database_->Put({}, {key.data(), key.size()}, {value.data(), value.size()}));
+  }
+
+  void flush() override {
+    leveldb::WriteOptions options;
+    options.sync = true;
+    leveldb::WriteBatch nothing;
+    check(database_->Write(options, &nothing));
+  }
+
+ private:
+  static void check(const leveldb::Status& status) {
+    if (!status.ok()) fail("cannot write the database: {}. Check the disk.", status.ToString());
+  }
+
+  std::unique_ptr<leveldb::DB> database_;
+};
+
+}  // namespace
+
+DatabaseWriter::DatabaseWriter(const std::filesystem::path& folder, const std::string& backend)
+    : folder_(folder.has_filename() ? folder : folder.parent_path()),
+      partial_(fmt::format("{}.{}.partial", folder_.string(), getpid())) {
+  if (backend != "lmdb" && backend != "leveldb")
+    fail("a database is lmdb or leveldb, not \"{}\".", backend);
+  if (std::filesystem::exists(folder_) || std::filesystem::exists(partial_)) {
+    fail("{} exists already. Remove it, or choose another name.", folder_.string());
+  }
+  prepare_to_write(partial_ / "data");
+  try {
+    if (backend == "lmdb") engine_ = std::make_unique<LmdbEngine>(partial_);
+    if (backend == "leveldb") engine_ = std::make_unique<LevelDbEngine>(partial_);
+  } catch (const Error&) {
+    discard();
+    throw;
+  }
+}
+
+void DatabaseWriter::discard() noexcept {
+  engine_.reset();
+  std::error_code ignored;
+  std::filesystem::remove_all(partial_, ignored);
+}
+
+void DatabaseWriter::finish() {
+  engine_->flush();
+  engine_.reset();
+  std::filesystem::rename(partial_, folder_);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,195 @@
+#include "formats/hdf5.h"
+
+#include <hdf5.h>
+
+#include <array>
+#include <atomic>
+#include <fstream>
+#include <mutex>
+
+#include "core/error.h"
+#include "formats/blob.h"
+#include "formats/file.h"
+
+namespace lockstep {
+namespace {
+
+// Most builds of the library are not safe for threads. It also prints its errors unless told not
+// to.
+std::unique_lock<std::recursive_mutex> enter_hdf5() {
+  static std::recursive_mutex mutex;
+  std::unique_lock lock(mutex);
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  return lock;
+}
+
+}  // namespace
+
+class Hdf5File::Id {
+ public:
+  explicit Id(hid_t id) : id_(id) {}
+  Id(const Id&) = delete;
+  Id& operator=(const Id&) = delete;
+  ~Id() {
+    if (id_ > 0) H5Idec_ref(id_);
+  }
+
+  operator hid_t() const { return id_; }
+  hid_t release() { return std::exchange(id_, 0); }
+
+ private:
+  hid_t id_;
+};
+
+// Also checks a status, whose success is 0.
+Hdf5File::Id Hdf5File::own(hid_t id, const std::string& action) const {
+  if (id < 0)
+    fail("{}: HDF5 cannot {}. Check that the file is whole, and holds numbers.", path_, action);
+  return Id(id);
+}
+
+bool is_hdf5_file(const std::string& path) {
+  const auto lock = enter_hdf5();
+  return std::filesystem::is_regular_file(path) && H5Fis_hdf5(path.c_str()) > 0;
+}
+
+Hdf5File::Hdf5File(const std::string& path) : path_(path) {
+  const auto lock = enter_hdf5();
+  if (!std::filesystem::exists(path)) fail("there is no HDF5 file {}. {}", path, path_remedy(path));
+  const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
+  constexpr std::size_t kChunkCacheBytes = 64 << 20;
+  H5Pset_cache(access, 0, 10007, kChunkCacheBytes, 0.75);
+  file_ = own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it").release();
+}
+
+Hdf5File::Hdf5File() {
+  const auto lock = enter_hdf5();
+  static std::atomic<int> made = 0;
+  path_ = fmt::format("(new HDF5 file {})", ++made);
+  const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
+  H5Pset_fapl_core(access, 1 << 20, false);
+  file_ = own(H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), "create it").release();
+}
+
+Hdf5File::~Hdf5File() {
+  const auto lock = enter_hdf5();
+  for (const auto& [name, id] : open_datasets_) H5Dclose(id);
+  H5Fclose(file_);
+}
+
+std::vector<std::string> Hdf5File::datasets() const {
+  const auto lock = enter_hdf5();
+  std::vector<std::string> names;
+  const auto visit = [](hid_t group, const char* name, const H5L_info_t* /*link*/, void* list) {
+    if (const Id opened(H5Dopen2(group, name, H5P_DEFAULT)); opened > 0) {
+      static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    }
+    return 0;
+  };
+  own(H5Lvisit(file_, H5_INDEX_NAME, H5_ITER_INC, visit, &names), "list its datasets");
+  return names;
+}
+
+hid_t Hdf5File::dataset(const std::string& name) const {
+  for (const auto& [known, id] : open_datasets_) {
+    if (known == name) return id;
+  }
+  const hid_t id = H5Dopen2(file_, name.c_str(), H5P_DEFAULT);
+  if (id < 0) fail("{} has no dataset \"{}\".{}", path_, name, suggestion(name, datasets()));
+  return open_datasets_.emplace_back(name, id).second;
+}
+
+Shape Hdf5File::shape(const std::string& name) const {
+  const auto lock = enter_hdf5();
+  const Id space = own(H5Dget_space(dataset(name)), "describe " + name);
+  std::array<hsize_t, H5S_MAX_RANK> extents{};
+  const int rank = std::max(H5Sget_simple_extent_dims(space, extents.data(), nullptr), 0);
+  return at(path_,
+            [&] { return Shape(std::vector<Index>(extents.begin(), extents.begin() + rank)); });
+}
+
+Tensor Hdf5File::read(const std::string& name) const {
+  const auto lock = enter_hdf5();
+  if (shape(name).count() > kLargestMessage)
+    fail("{}: {} claims to be {}.", path_, name, shape(name));
+  Tensor tensor(shape(name));
+  own(H5Dread(dataset(name), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.values.data()),
+      "read " + name);
+  return tensor;
+}
+
+void Hdf5File::read_row(const std::string& name, Index row, float* values) const {
+  const auto lock = enter_hdf5();
+  const Shape one = shape(name).with(0, 1);
+  const std::vector<hsize_t> count(one.extents().begin(), one.extents().end());
+  std::vector<hsize_t> start(count.size());
+  start[0] = row;
+  const Id stored = own(H5Dget_space(dataset(name)), "describe " + name);
+  const Id wanted = own(H5Screate_simple(one.rank(), count.data(), nullptr), "describe " + name);
+  own(H5Sselect_hyperslab(stored, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
+      "select in " + name);
+  own(H5Dread(dataset(name), H5T_NATIVE_FLOAT, wanted, stored, H5P_DEFAULT, values),
+      "read " + name);
+}
+
+std::vector<Index> Hdf5File::read_integers(const std::string& name) const {
+  const auto lock = enter_hdf5();
+  std::vector<Index> values(read(name).values.size());
+  own(H5Dread(dataset(name), H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()),
+      "read " + name);
+  return values;
+}
+
+std::string Hdf5File::read_text(const std::string& name) const {
+  const auto lock = enter_hdf5();
+  std::array<char, 4097> text{};
+  const Id type = own(H5Tcopy(H5T_C_S1), "start");
+  H5Tset_size(type, text.size());
+  own(shape(name).count() == 1
+          ? H5Dread(dataset(name), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, text.data())
+          : -1,
+      "read " + name);
+  return text.data();
+}
+
+void Hdf5File::create(const std::string& name, hid_t type, const Shape& shape, const void* values) {
+  const std::vector<hsize_t> extents(shape.extents().begin(), shape.extents().end());
+  const Id space = own(H5Screate_simple(shape.rank(), extents.data(), nullptr), "describe " + name);
+  const Id links = own(H5Pcreate(H5P_LINK_CREATE), "start");
+  H5Pset_create_intermediate_group(links, 1);
+  const Id made(H5Dcreate2(file_, name.c_str(), type, space, links, H5P_DEFAULT, H5P_DEFAULT));
+  if (made < 0) fail("HDF5 cannot hold \"{}\". Give each layer a name of its own.", name);
+  own(H5Dwrite(made, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values), "write " + name);
+}
+
+void Hdf5File::write(const std::string& name, const Tensor& tensor) {
+  const auto lock = enter_hdf5();
+  create(name, H5T_NATIVE_FLOAT, tensor.shape, tensor.values.data());
+}
+
+void Hdf5File::write_integers(const std::string& name, const std::vector<Index>& values) {
+  const auto lock = enter_hdf5();
+  create(name, H5T_NATIVE_INT64, {std::ssize(values)}, values.data());
+}
+
+void Hdf5File::write_text(const std::string& name, const std::string& text) {
+  const auto lock = enter_hdf5();
+  const Id type = own(H5Tcopy(H5T_C_S1), "start");
+  H5Tset_size(type, text.size() + 1);
+  create(name, type, {}, text.c_str());
+}
+
+void Hdf5File::add_group(const std::string& name) {
+  const auto lock = enter_hdf5();
+  own(H5Gcreate2(file_, name.c_str(), H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT), "make " + name);
+}
+
+void Hdf5File::save(const std::string& path) const {
+  const auto lock = enter_hdf5();
+  own(H5Fflush(file_, H5F_SCOPE_GLOBAL), "finish it");
+  std::string image(std::max<ssize_t>(H5Fget_file_image(file_, nullptr, 0), 0), '\0');
+  own(H5Fget_file_image(file_, image.data(), image.size()) > 0 ? 0 : -1, "finish it");
+  write_file(path, image);
+}
+
+}  // namespace lockstep

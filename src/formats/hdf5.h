@@ -1,0 +1,54 @@
+// HDF5 files of numeric datasets. Each call is safe from any thread.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lockstep/tensor.h"
+
+namespace lockstep {
+
+bool is_hdf5_file(const std::string& path);
+
+class Hdf5File {
+ public:
+  // For reading.
+  explicit Hdf5File(const std::string& path);
+  // A new one in memory, until it is saved.
+  Hdf5File();
+  Hdf5File(const Hdf5File&) = delete;
+  Hdf5File& operator=(const Hdf5File&) = delete;
+  ~Hdf5File();
+
+  // The paths of all its datasets, without the leading slash.
+  std::vector<std::string> datasets() const;
+
+  Shape shape(const std::string& name) const;
+  Tensor read(const std::string& name) const;
+  // One slice along axis 0.
+  void read_row(const std::string& name, Index row, float* values) const;
+  std::vector<Index> read_integers(const std::string& name) const;
+  std::string read_text(const std::string& name) const;
+
+  void write(const std::string& name, const Tensor& tensor);
+  void write_integers(const std::string& name, const std::vector<Index>& values);
+  void write_text(const std::string& name, const std::string& text);
+  void add_group(const std::string& name);
+  void save(const std::string& path) const;
+
+ private:
+  class Id;
+
+  Id own(std::int64_t id, const std::string& action) const;
+  std::int64_t dataset(const std::string& name) const;
+  void create(const std::string& name, std::int64_t type, const Shape& shape, const void* values);
+
+  std::string path_;
+  std::int64_t file_ = -1;
+  // Open ones keep their cache of decompressed chunks.
+  mutable std::vector<std::pair<std::string, std::int64_t>> open_datasets_;
+};
+
+}  // namespace lockstep

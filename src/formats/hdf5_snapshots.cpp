@@ -1,0 +1,97 @@
+#include "formats/hdf5_snapshots.h"
+
+#include <charconv>
+#include <map>
+#include <set>
+
+#include "core/error.h"
+#include "formats/hdf5.h"
+
+namespace lockstep {
+
+// They lie under data/<layer>/<number>.
+std::vector<StoredLayer> read_hdf5_weights(const std::string& path) {
+  constexpr std::string_view kGroup = "data/";
+  constexpr std::size_t kMostBlobs = 1000;
+  const Hdf5File file(path);
+  std::map<std::string, std::vector<StoredBlob>> layers;
+  for (const std::string& name : file.datasets()) {
+    if (name == "learned_net") fail("{} is a snapshot of a solver. Pass it to --snapshot.", path);
+    const std::size_t slash = name.rfind('/');
+    std::size_t number = kMostBlobs;
+    std::from_chars(name.data() + slash + 1, name.data() + name.size(), number);
+    if (!name.starts_with(kGroup) || slash < kGroup.size() || number >= kMostBlobs) continue;
+    std::vector<StoredBlob>& blobs = layers[name.substr(kGroup.size(), slash - kGroup.size())];
+    blobs.resize(std::max(blobs.size(), number + 1), {.absent = true});
+    blobs[number] = {file.read(name)};
+  }
+  std::vector<StoredLayer> result;
+  for (auto& [name, blobs] : layers) result.push_back({name, std::move(blobs), true});
+  return result;
+}
+
+proto::SolverState read_hdf5_state(const std::string& path) {
+  const Hdf5File file(path);
+  const std::vector<std::string> listed = file.datasets();
+  const std::set names(listed.begin(), listed.end());
+  if (!names.contains("learned_net"))
+    fail("{} is not a solver snapshot. Pass weights to --weights.", path);
+  const auto number = [&](const std::string& name) {
+    const std::vector<Index> values = file.read_integers(name);
+    if (values.size() != 1)
+      fail("{}: {} is not one number. Resume from an earlier snapshot.", path, name);
+    return values[0];
+  };
+  proto::SolverState state;
+  state.set_learned_net(file.read_text("learned_net"));
+  state.set_iter(static_cast<int>(number("iter")));
+  state.set_current_step(static_cast<int>(number("current_step")));
+  if (names.contains("position")) {
+    state.set_position(number("position"));
+    state.set_random_seed(number("random_seed"));
+    for (const Index position : file.read_integers("test_position"))
+      state.add_test_position(position);
+  }
+  for (auto [group, blobs] :
+       {std::pair{"history", state.mutable_history()}, {"average", state.mutable_average()}}) {
+    for (std::string name; names.contains(name = fmt::format("{}/{}", group, blobs->size()));) {
+      *blobs->Add() = to_proto(file.read(name));
+    }
+  }
+  return state;
+}
+
+void write_hdf5(const std::string& path, const proto::NetParameter& model) {
+  Hdf5File file;
+  file.add_group("data");
+  for (const proto::LayerParameter& layer : model.layer()) {
+    for (int i = 0; const proto::BlobProto& blob : layer.blobs()) {
+      const std::string name = fmt::format("{}/{}", layer.name(), i++);
+      file.write("data/" + name, from_proto(blob).tensor);
+      if (blob.diff().empty()) continue;
+      file.write("diff/" + name,
+                 {to_shape(blob.shape()), std::vector(blob.diff().begin(), blob.diff().end())});
+    }
+  }
+  file.save(path);
+}
+
+void write_hdf5(const std::string& path, const proto::SolverState& state) {
+  Hdf5File file;
+  file.write_text("learned_net", state.learned_net());
+  file.write_integers("iter", {state.iter()});
+  file.write_integers("current_step", {state.current_step()});
+  file.write_integers("position", {state.position()});
+  file.write_integers("random_seed", {state.random_seed()});
+  file.write_integers("test_position",
+                      {state.test_position().begin(), state.test_position().end()});
+  for (auto [group, blobs] :
+       {std::pair{"history", &state.history()}, {"average", &state.average()}}) {
+    file.add_group(group);
+    for (int i = 0; i < blobs->size(); ++i)
+      file.write(fmt::format("{}/{}", group, i), from_proto((*blobs)[i]).tensor);
+  }
+  file.save(path);
+}
+
+}  // namespace lockstep

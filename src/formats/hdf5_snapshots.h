@@ -1,0 +1,14 @@
+// Snapshots in Caffe's HDF5 form.
+#pragma once
+
+#include "formats/snapshot_files.h"
+
+namespace lockstep {
+
+std::vector<StoredLayer> read_hdf5_weights(const std::string& path);
+proto::SolverState read_hdf5_state(const std::string& path);
+
+void write_hdf5(const std::string& path, const proto::NetParameter& model);
+void write_hdf5(const std::string& path, const proto::SolverState& state);
+
+}  // namespace lockstep

@@ -1,0 +1,66 @@
+#include "formats/layer_changes.h"
+
+#include <set>
+
+#include "core/error.h"
+
+namespace lockstep {
+
+LayerChanges::LayerChanges(std::string_view text) {
+  // A semicolon in quotes or braces belongs to the prototxt.
+  char quote = 0;
+  int depth = 0;
+  std::size_t start = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (quote != 0) {
+      if (letter == '\\') ++i;
+      if (letter == quote) quote = 0;
+    } else if (letter == '"' || letter == '\'') {
+      quote = letter;
+    } else if (letter == '{' || letter == '}') {
+      depth += letter == '{' ? 1 : -1;
+    } else if (letter == ';' && depth == 0) {
+      add(text.substr(start, i - start));
+      start = i + 1;
+    }
+  }
+  add(text.substr(start));
+}
+
+void LayerChanges::add(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  if (text.empty()) return;
+  const std::size_t colon = text.find(':');
+  if (colon == std::string_view::npos)
+    fail("--set_layer takes `NAME: FIELDS`, but has \"{}\".", text);
+  const std::string_view selector = text.substr(0, colon);
+  Change& change = changes_.emplace_back();
+  change.selector = selector.substr(0, selector.find_last_not_of(kSpace) + 1);
+  parse_prototxt(text.substr(colon + 1), "--set_layer", change.fields);
+}
+
+NetDescription LayerChanges::applied_to(NetDescription net) const {
+  for (const Change& change : changes_) {
+    for (LayerDescription& layer : net.layers) {
+      if (change.is_for(layer)) overlay(layer.config, change.fields);
+    }
+  }
+  return net;
+}
+
+void LayerChanges::check_against(const std::vector<NetDescription>& nets) const {
+  std::set<std::string> known;
+  for (const NetDescription& net : nets) {
+    for (const LayerDescription& layer : net.layers)
+      known.insert({layer.config.name(), layer.config.type()});
+  }
+  for (const Change& change : changes_) {
+    if (known.contains(change.selector)) continue;
+    fail("--set_layer: no layer has the name or type \"{}\".{}", change.selector,
+         suggestion(change.selector, {known.begin(), known.end()}));
+  }
+}
+
+}  // namespace lockstep

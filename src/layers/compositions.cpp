@@ -1,0 +1,74 @@
+#include "layers/compositions.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/layout.h"
+
+namespace lockstep {
+
+Value along(int axis, Value whole, Value part) {
+  const int after = whole.shape().rank() - axis - part.shape().rank();
+  return reshape(part, part.shape().joined(Shape(std::vector<Index>(after, 1))));
+}
+
+Value positions_along(int axis, Value whole) {
+  const Index count = whole.shape()[axis];
+  if (count > kExactInFloat) fail("axis {} of {} is too long to index with floats.", axis, whole.shape());
+  Tensor positions(Shape{count});
+  std::iota(positions.values.begin(), positions.values.end(), 0.0F);
+  return along(axis, whole, constant(whole, std::move(positions)));
+}
+
+Value sign(Value x) { return greater(x, 0) - greater(0, x); }
+
+Value abs(Value x) { return x * sign(x); }
+
+Value softplus(Value x) { return relu(x) + log(1 + exp(where(x, -x, x))); }
+
+Value slice(Value x, int axis, Index first, Index count) {
+  const Index rest = x.shape()[axis] - first - count;
+  return first == 0 && rest == 0 ? x : split(x, axis, {first, count, rest})[1];
+}
+
+Ranked top_k(Value x, int axis, Index k) {
+  constexpr Index kMost = 4096;  // Each takes a round of ops.
+  if (k < 1 || k > std::min(x.shape()[axis], kMost)) {
+    fail("cannot take the {} largest of {}. Ask for 1 to {}.", k, x.shape()[axis], std::min(x.shape()[axis], kMost));
+  }
+  const Value positions = positions_along(axis, x);
+  Value left = broadcast(positions, x.shape());  // -1 once taken.
+  Values values;
+  Values places;
+  for (Index i = 0; i < k; ++i) {
+    const Value most = largest(where(left + 1, x, -INFINITY), {axis});
+    places.push_back(largest(where(equal(x, most), left, -1), {axis}));
+    const Value chosen = equal(positions, places.back());
+    values.push_back(sum(where(chosen, x, 0), {axis}));
+    left = where(chosen, -1, left);
+  }
+  return {concat(values, axis), concat(places, axis)};
+}
+
+Value windows_of(Value x, const Window& window, const Shape& outputs) {
+  const int axes = outputs.rank();
+  const int first = x.shape().rank() - axes;
+  const Shape leading = x.shape().slice(0, first);
+  std::vector<int> order(first + 2 * axes);
+  std::iota(order.begin(), order.end(), 0);
+  for (int i = 0; i < axes; ++i) {
+    Tensor inputs(Shape{window.size[i], outputs[i]});
+    if (inputs.shape.count() > kExactInFloat) fail("windows of {} are too many.", inputs.shape);
+    const Index dilation = window.dilation.empty() ? 1 : window.dilation[i];
+    for (Index k = 0; k < inputs.shape.count(); ++k) {
+      inputs.values[k] = static_cast<float>(k / outputs[i] * dilation + k % outputs[i] * window.stride[i] - window.pad[i]);
+    }
+    x = take(x, first + 2 * i, constant(x, std::move(inputs)));
+    order[first + i] = first + 2 * i;
+    order[first + axes + i] = first + 2 * i + 1;
+  }
+  return reshape(transpose(x, order), leading.joined({Shape(window.size).count()}).joined(outputs));
+}
+
+}  // namespace lockstep

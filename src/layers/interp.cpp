@@ -1,0 +1,48 @@
+// Interp: bilinear resizing with the corners aligned, as in PSPNet.
+#include "layers/compositions.h"
+#include "layers/layer.h"
+
+namespace lockstep {
+namespace {
+
+Value resized(Value x, int axis, Index size) {
+  const Index before = x.shape()[axis];
+  if (size == before) return x;
+  if (size < 1 || size > kExactInFloat) fail("cannot resize {} to a side of {}.", x.shape(), size);
+  Tensor lower(Shape{size});
+  Tensor weight(Shape{size});
+  const Index steps = std::max<Index>(size - 1, 1);
+  for (Index i = 0; i < size; ++i) {
+    const Index whole = i * (before - 1) / steps;
+    lower.values[i] = static_cast<float>(whole);
+    weight.values[i] = static_cast<float>(i * (before - 1) % steps) / static_cast<float>(steps);
+  }
+  const Value index = constant(x, std::move(lower));
+  const Value low = take(x, axis, index);
+  return low + along(axis, low, constant(x, std::move(weight))) * (take(x, axis, index + 1) - low);
+}
+
+Index interp_size(const Layer& layer, int axis) {
+  const proto::InterpParameter& config = layer.config().interp_param();
+  if (layer.bottoms().size() > 1) return layer.bottom(1).shape()[axis];
+  if (!config.has_zoom_factor() && !config.has_shrink_factor()) {
+    if (!config.has_height() || !config.has_width()) {
+      fail("give height and width, zoom_factor, shrink_factor or a second bottom.");
+    }
+    return axis == 2 ? config.height() : config.width();
+  }
+  if (config.zoom_factor() < 1 || config.shrink_factor() < 1) fail("the factors must be at least 1.");
+  const Index gaps = std::min(layer.bottom(0).shape()[axis] - 1, kExactInFloat);
+  return gaps / config.shrink_factor() * config.zoom_factor() + 1;
+}
+
+Values interp_layer(Layer& layer) {
+  const Value x = layer.bottom(0);
+  if (x.shape().rank() != 4) fail("the bottom is {}, but needs four axes.", x.shape());
+  return {resized(resized(x, 3, interp_size(layer, 3)), 2, interp_size(layer, 2))};
+}
+
+const Registration kInterpLayers{{"Interp", interp_layer, {1, 2}}};
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+// A net's shapes, sizes and costs, as text and as a drawing.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "net/net.h"
+
+namespace lockstep {
+
+// A line for each top, then the totals and the memory that this work is planned to take.
+std::vector<std::string> survey_lines(Net& net, Work work, int histories);
+
+// For Graphviz.
+std::string to_dot(const Net& net);
+
+// The lines of Caffe's debug_info, from a program that was compiled with keeps_all and has run.
+std::vector<std::string> debug_lines(const Net& net, const CompiledNet& program);
+
+}  // namespace lockstep

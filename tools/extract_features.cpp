@@ -1,0 +1,95 @@
+// extract_features: runs a net over its data, and writes some of its blobs to databases.
+#include <glog/logging.h>
+
+#include <charconv>
+#include <list>
+
+#include "cluster/rank.h"
+#include "formats/database_writer.h"
+#include "program.h"
+#include "solver/config.h"
+#include "solver/log_lines.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kUsage =
+    R"(usage: extract_features WEIGHTS NET BLOB,BLOB DATABASE,DATABASE BATCHES lmdb|leveldb [CPU|GPU] [DEVICE]
+
+Each sample of a blob becomes a Datum of floats. The databases must not exist yet.)";
+
+int whole_number(const std::string& text, const char* what) {
+  int number = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number).ptr != end || number < 0) {
+    fail("{} must be a whole number, but is \"{}\".", what, text);
+  }
+  return number;
+}
+
+DeviceRequest device_of(const std::vector<std::string>& words) {
+  if (words.size() < 7 || words[6] == "CPU") return {.mode = DeviceRequest::Mode::Cpu};
+  if (words[6] != "GPU") fail("the device is CPU or GPU, not \"{}\".", words[6]);
+  return {DeviceRequest::Mode::Gpu,
+          {words.size() > 7 ? whole_number(words[7], "DEVICE") : 0},
+          "the command"};
+}
+
+void append_samples(DatabaseWriter& database, const Tensor& blob, Index& written) {
+  const Shape& shape = blob.shape;
+  const auto extent = [&](int axis) {
+    return static_cast<int>(axis < shape.rank() ? shape[axis] : 1);
+  };
+  proto::Datum datum;
+  datum.set_channels(extent(1));
+  datum.set_height(extent(2));
+  datum.set_width(static_cast<int>(shape.count(3)));
+  for (auto sample = blob.values.begin(); sample != blob.values.end(); sample += shape.count(1)) {
+    datum.mutable_float_data()->Assign(sample, sample + shape.count(1));
+    database.put(fmt::format("{:010}", written++), datum.SerializeAsString());
+  }
+}
+
+void extract(const Invocation& call) {
+  const std::vector<std::string>& words = call.arguments;
+  if (words.size() < 6 || words.size() > 8) fail("give six to eight arguments. --help shows them.");
+  if (call.world.size() > 1) fail("extract_features runs on one rank. Start it without mpirun.");
+  const std::vector<std::string> blobs = comma_list(words[2]);
+  const std::vector<std::string> folders = comma_list(words[3]);
+  if (blobs.size() != folders.size()) fail("give one database for each blob.");
+  const int batches = whole_number(words[4], "BATCHES");
+
+  const NetDescription whole = read_net(words[1]);
+  proto::NetState state = whole.options.state();
+  state.set_phase(proto::TEST);
+  const Rank rank = take_device(call.world, device_of(words));
+  Executor executor(*rank.device, nullptr, precision_for({}, whole, *rank.device));
+  Net net(select_layers(whole, state), {}, executor, call.world);
+  log_loaded_layers(words[0], load_weights(words[0], {&net}));
+  const auto program = net.compile({.kept = {blobs.begin(), blobs.end()}});
+
+  std::list<DatabaseWriter> databases;
+  for (const std::string& folder : folders) databases.emplace_back(folder, words[5]);
+  std::vector<Index> written(blobs.size());
+  for (int batch = 0; batch < batches; ++batch) {
+    net.run(*program);
+    net.raise_faults(net.read_report());
+    for (std::size_t i = 0; DatabaseWriter & database : databases) {
+      append_samples(database, program->blob(blobs[i]), written[i]);
+      ++i;
+    }
+  }
+  for (DatabaseWriter& database : databases) database.finish();
+  for (std::size_t i = 0; i < blobs.size(); ++i) {
+    LOG(INFO) << fmt::format("Extracted features of {} query images for feature blob {}",
+                             written[i], blobs[i]);
+  }
+  LOG(INFO) << "Successfully extracted the features!";
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  return lockstep::run_program(argc, argv, lockstep::kUsage, lockstep::extract);
+}

@@ -1,0 +1,101 @@
+#include <gflags/gflags.h>
+
+#include <charconv>
+
+#include "program.h"
+#include "solver/log_lines.h"
+#include "trainer/commands.h"
+
+DEFINE_string(solver, "", "the solver's prototxt");
+DEFINE_string(model, "", "the net's prototxt");
+DEFINE_string(weights, "", "the .caffemodel files to load, such as a.caffemodel,b.caffemodel");
+DEFINE_string(set, "", "fields that replace the solver's, such as 'max_iter: 9 base_lr: .1'");
+DEFINE_string(set_layer, "",
+              "the same for layers, by name or type: 'BN: bn_param { frozen: true }; ...'");
+DEFINE_string(gpu, "", "the GPUs of the ranks, such as 0,1, or all; replaces device_id");
+DEFINE_bool(cpu, false, "run on the CPU, whatever the solver says");
+DEFINE_string(phase, "", "TRAIN or TEST, for --model");
+DEFINE_int32(level, 0, "the level that selects layers");
+DEFINE_string(stage, "", "the stages that select layers, such as a,b");
+DEFINE_int32(iterations, 50, "how many batches to test or time");
+
+namespace lockstep {
+namespace {
+
+std::optional<SolverConfig> optional_solver() {
+  if (FLAGS_solver.empty() == FLAGS_model.empty()) fail("give either --model or --solver.");
+  if (!FLAGS_model.empty() && !FLAGS_set.empty())
+    fail("--set changes a solver. For a net, use --set_layer.");
+  return FLAGS_model.empty() ? std::optional(solver_from_flags()) : std::nullopt;
+}
+
+NetDescription model_from_flags(proto::Phase phase) {
+  if (!FLAGS_phase.empty() && !proto::Phase_Parse(FLAGS_phase, &phase)) {
+    fail("--phase is TRAIN or TEST, not \"{}\".", FLAGS_phase);
+  }
+  const LayerChanges changes(FLAGS_set_layer);
+  NetDescription net = read_net(FLAGS_model);
+  changes.check_against({net});
+  proto::NetState state = net.options.state();
+  state.MergeFrom(state_from_flags());
+  state.set_phase(phase);
+  return select_layers(changes.applied_to(std::move(net)), state);
+}
+
+DeviceRequest device_for(const std::optional<SolverConfig>& solver, bool needs_device) {
+  const DeviceRequest cpu{.mode = DeviceRequest::Mode::Cpu};
+  return needs_device ? with_device_flags(solver ? solver->device_request() : cpu) : cpu;
+}
+
+}  // namespace
+
+DeviceRequest with_device_flags(DeviceRequest request) {
+  if (FLAGS_cpu && !FLAGS_gpu.empty()) fail("give --cpu or --gpu, not both.");
+  if (FLAGS_cpu) return {.mode = DeviceRequest::Mode::Cpu};
+  if (FLAGS_gpu.empty()) return request;
+  request = {.mode = DeviceRequest::Mode::Gpu, .origin = "--gpu", .all = FLAGS_gpu == "all"};
+  if (request.all) return request;
+  for (const std::string& text : comma_list(FLAGS_gpu)) {
+    const char* end = text.data() + text.size();
+    const auto parsed = std::from_chars(text.data(), end, request.ids.emplace_back());
+    if (parsed.ec != std::errc() || parsed.ptr != end) {
+      fail("--gpu takes numbers such as 0,1, or all, but is \"{}\".", FLAGS_gpu);
+    }
+  }
+  return request;
+}
+
+SolverConfig solver_from_flags() {
+  if (FLAGS_solver.empty()) fail("give --solver the solver's prototxt. --help shows the usage.");
+  return SolverConfig(FLAGS_solver, FLAGS_set, FLAGS_set_layer);
+}
+
+proto::NetState state_from_flags() {
+  proto::NetState state;
+  if (flag_is_given("level")) state.set_level(FLAGS_level);
+  for (const std::string& stage : comma_list(FLAGS_stage)) state.add_stage(stage);
+  return state;
+}
+
+std::vector<std::string> weights_from_flags() { return comma_list(FLAGS_weights); }
+
+int iterations_from_flags() {
+  if (FLAGS_iterations < 1) fail("--iterations must be at least 1.");
+  return FLAGS_iterations;
+}
+
+FlagNet::FlagNet(Communicator& world, proto::Phase default_phase, bool needs_device)
+    : solver_(optional_solver()),
+      description_(solver_ ? solver_->training_net(state_from_flags())
+                           : model_from_flags(default_phase)),
+      rank_(take_device(world, device_for(solver_, needs_device))),
+      executor_(*rank_.device, rank_.collectives.get(),
+                precision_for(solver_ ? solver_->fields() : proto::SolverParameter(), description_,
+                              *rank_.device)),
+      net_(description_, solver_ ? solver_->net_settings(world.size(), true) : NetSettings(),
+           executor_, world) {
+  for (const std::string& path : weights_from_flags())
+    log_loaded_layers(path, load_weights(path, {&net_}));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,76 @@
+// The commands that look at a net: check and time.
+#include <fmt/ranges.h>
+#include <gflags/gflags.h>
+#include <glog/logging.h>
+
+#include "formats/file.h"
+#include "net/survey.h"
+#include "solver/optimizer.h"
+#include "solver/schedule.h"
+#include "trainer/commands.h"
+
+DEFINE_string(dot, "", "a file in which check draws the net for Graphviz");
+
+namespace lockstep {
+
+void check_command(Communicator& world) {
+  FLAGS_minloglevel = std::max(FLAGS_minloglevel, int{google::GLOG_WARNING});
+  FlagNet model(world, proto::TEST, false);
+  Net& net = model.net();
+  int histories = 1;
+  if (const auto& solver = model.solver()) {
+    const Schedule checked(*solver);
+    histories = OptimizerSettings(*solver).update.histories();
+    for (TestPlan& plan : solver->test_plans()) {
+      const Net test(std::move(plan.net), solver->net_settings(world.size(), false),
+                     model.executor(), world, &net);
+    }
+  }
+  const bool trains = net.description().options.state().phase() == proto::TRAIN;
+  const auto lines = survey_lines(net, trains ? Work::Backward : Work::Forward, histories);
+  if (!world.is_root()) return;
+  fmt::print("{}\n", fmt::join(lines, "\n"));
+  if (!FLAGS_dot.empty()) write_file(FLAGS_dot, to_dot(net));
+}
+
+void time_command(Communicator& world) {
+  const int iterations = iterations_from_flags();
+  FlagNet model(world, proto::TRAIN, true);
+  Net& net = model.net();
+  Request request{.work = Work::Backward};
+  // A net without a loss would have nothing to do backward.
+  for (const Blob& output : net.outline().outputs) {
+    if (!output.is_share && output.loss_weight == 0) request.fed_gradients.insert(output.name);
+  }
+  const auto program = net.compile(request);
+  net.run(*program);
+  net.raise_faults(net.read_report());
+
+  LOG(INFO) << "*** Benchmark begins ***";
+  LOG(INFO) << "Testing for " << iterations << " iterations.";
+  const std::vector<Step>& steps = program->program().steps();
+  std::vector<double> seconds(steps.size());
+  for (int i = 0; i < iterations; ++i) net.run(*program, {.step_seconds = seconds});
+
+  const std::vector<LayerDescription>& layers = net.description().layers;
+  std::vector<std::array<double, 2>> by_layer(layers.size());
+  std::array<double, 2> all{};
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const auto [layer, backward] = steps[i].origin;
+    const double milliseconds = seconds[i] * 1000 / iterations;
+    all[backward ? 1 : 0] += milliseconds;
+    if (layer >= 0) by_layer[layer][backward ? 1 : 0] += milliseconds;
+  }
+  LOG(INFO) << "Average time per layer: ";
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    LOG(INFO) << fmt::format("{:>10}\tforward: {:g} ms.", layers[i].config.name(), by_layer[i][0]);
+    LOG(INFO) << fmt::format("{:>10}\tbackward: {:g} ms.", layers[i].config.name(), by_layer[i][1]);
+  }
+  LOG(INFO) << fmt::format("Average Forward pass: {:g} ms.", all[0]);
+  LOG(INFO) << fmt::format("Average Backward pass: {:g} ms.", all[1]);
+  LOG(INFO) << fmt::format("Average Forward-Backward: {:g} ms.", all[0] + all[1]);
+  LOG(INFO) << fmt::format("Total Time: {:g} ms.", (all[0] + all[1]) * iterations);
+  LOG(INFO) << "*** Benchmark ends ***";
+}
+
+}  // namespace lockstep
