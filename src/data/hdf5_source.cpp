@@ -53,12 +53,16 @@ class Hdf5Source final : public Source {
   }
 
   const Hdf5File& opened(const std::string& path) {
-    constexpr std::size_t kMostOpen = 16;
+    constexpr std::size_t kMostOpen = 256;
+    constexpr Index kCacheBytes = 1 << 30;  // For all of them.
     for (const auto& [known, file] : open_) {
       if (known == path) return file;
     }
     if (open_.size() == kMostOpen) open_.pop_back();
-    return open_.emplace_front(path, path).second;
+    const Index cache =
+        kCacheBytes / static_cast<Index>(std::min(paths_.size(), kMostOpen) * tops_.size());
+    return open_.emplace_front(std::piecewise_construct, std::tuple(path), std::tuple(path, cache))
+        .second;
   }
 
   std::vector<std::string> tops_;

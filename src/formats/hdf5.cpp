@@ -53,12 +53,11 @@ bool is_hdf5_file(const std::string& path) {
   return std::filesystem::is_regular_file(path) && H5Fis_hdf5(path.c_str()) > 0;
 }
 
-Hdf5File::Hdf5File(const std::string& path) : path_(path) {
+Hdf5File::Hdf5File(const std::string& path, Index cache_bytes) : path_(path) {
   const auto lock = enter_hdf5();
   if (!std::filesystem::exists(path)) fail("there is no HDF5 file {}. {}", path, path_remedy(path));
   const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
-  constexpr std::size_t kChunkCacheBytes = 64 << 20;
-  H5Pset_cache(access, 0, 10007, kChunkCacheBytes, 0.75);
+  H5Pset_cache(access, 0, 2003, cache_bytes, 0.75);
   file_ = own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it").release();
 }
 

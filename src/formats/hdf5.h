@@ -14,8 +14,8 @@ bool is_hdf5_file(const std::string& path);
 
 class Hdf5File {
  public:
-  // For reading.
-  explicit Hdf5File(const std::string& path);
+  // For reading. Each dataset may keep `cache_bytes` of decompressed chunks.
+  explicit Hdf5File(const std::string& path, Index cache_bytes = 1 << 20);
   // A new one in memory, until it is saved.
   Hdf5File();
   Hdf5File(const Hdf5File&) = delete;

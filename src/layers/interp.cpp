@@ -22,7 +22,7 @@ Value resized(Value x, int axis, Index size) {
   return low + along(axis, low, constant(x, std::move(weight))) * (take(x, axis, index + 1) - low);
 }
 
-Index interp_size(const Layer& layer, int axis) {
+Index interp_size(const Layer& layer, int axis, Index before) {
   const proto::InterpParameter& config = layer.config().interp_param();
   if (layer.bottoms().size() > 1) return layer.bottom(1).shape()[axis];
   if (!config.has_zoom_factor() && !config.has_shrink_factor()) {
@@ -31,15 +31,26 @@ Index interp_size(const Layer& layer, int axis) {
     }
     return axis == 2 ? config.height() : config.width();
   }
-  if (config.zoom_factor() < 1 || config.shrink_factor() < 1) fail("the factors must be at least 1.");
-  const Index gaps = std::min(layer.bottom(0).shape()[axis] - 1, kExactInFloat);
+  if (config.zoom_factor() < 1 || config.shrink_factor() < 1)
+    fail("the factors must be at least 1.");
+  const Index gaps = std::min(before - 1, kExactInFloat);
   return gaps / config.shrink_factor() * config.zoom_factor() + 1;
 }
 
 Values interp_layer(Layer& layer) {
-  const Value x = layer.bottom(0);
+  const proto::InterpParameter& config = layer.config().interp_param();
+  Value x = layer.bottom(0);
   if (x.shape().rank() != 4) fail("the bottom is {}, but needs four axes.", x.shape());
-  return {resized(resized(x, 3, interp_size(layer, 3)), 2, interp_size(layer, 2))};
+  for (const int axis : {3, 2}) {
+    const Index kept = x.shape()[axis] + config.pad_beg() + config.pad_end();
+    if (config.pad_beg() > 0 || config.pad_end() > 0 || kept < 1) {
+      fail("pad_beg and pad_end must be at most 0, and leave something of {}.",
+           layer.bottom(0).shape());
+    }
+    x = resized(slice(x, axis, -Index{config.pad_beg()}, kept), axis,
+                interp_size(layer, axis, kept));
+  }
+  return {x};
 }
 
 const Registration kInterpLayers{{"Interp", interp_layer, {1, 2}}};

@@ -1,4 +1,7 @@
 // RNN and LSTM, unrolled over time. Their bottoms are time x streams x anything.
+#include <glog/logging.h>
+
+#include "graph/graph.h"
 #include "layers/layer.h"
 
 namespace lockstep {
@@ -21,7 +24,8 @@ Values lstm_unit_layer(Layer& layer) {
   const Value continues = stop_gradient(layer.bottom(2));
   const Shape& shape = cell.shape();
   if (shape.rank() != 3 || layer.bottom(1).shape() != shape.with(2, 4 * shape[2])) {
-    fail("the cells are {} and the gates {}, but must be 1 x N x D and 1 x N x 4D.", shape, layer.bottom(1).shape());
+    fail("the cells are {} and the gates {}, but must be 1 x N x D and 1 x N x 4D.", shape,
+         layer.bottom(1).shape());
   }
   const LstmState next = lstm_step(cell, layer.bottom(1), reshape(continues, shape.with(2, 1)));
   return {next.cell, next.hidden};
@@ -36,37 +40,50 @@ class Unrolling {
     const Shape& shape = layer.bottom(0).shape();
     if (width_ == 0) fail("recurrent_param needs a num_output above 0.");
     if (shape.rank() < 2 || layer.bottom(1).shape() != shape.slice(0, 2)) {
-      fail("the bottoms are {} and {}, but must be T x N x ... and T x N.", shape, layer.bottom(1).shape());
+      fail("the bottoms are {} and {}, but must be T x N x ... and T x N.", shape,
+           layer.bottom(1).shape());
+    }
+    if (layer.bottom(0).graph().ranks() > 1 && info(layer.bottom(0)).per_rank) {
+      LOG_FIRST_N(WARNING, 1)
+          << "Layer \"" << layer.config().name()
+          << "\" runs over each rank's own rows. A sequence must not go on from one batch to the "
+             "next, and global_batch_size must not split its time axis.";
     }
     steps_ = shape[0];
     streams_ = shape[1];
     constexpr Index kMostSteps = 20000;
-    if (steps_ < 1 || steps_ > kMostSteps) fail("there are {} time steps, but may be 1 to {}.", steps_, kMostSteps);
+    if (steps_ < 1 || steps_ > kMostSteps)
+      fail("there are {} time steps, but may be 1 to {}.", steps_, kMostSteps);
     const int exposed = config_.expose_hidden() ? state_count : 0;
     const int own = static_cast<int>(layer.bottoms().size()) - exposed;
     if (own != 2 && own != 3) fail("the layer takes {} or {} bottoms.", 2 + exposed, 3 + exposed);
     has_static_ = own == 3;
     for (int i = 0; i < state_count; ++i) {
       const Shape each{streams_, width_};
-      first_states.push_back(exposed > 0 ? reshape(stop_gradient(layer.bottom(own + i)), each) : layer.state(each));
+      first_states.push_back(exposed > 0 ? reshape(stop_gradient(layer.bottom(own + i)), each)
+                                         : layer.state(each));
     }
     continues = by_step(reshape(stop_gradient(layer.bottom(1)), {steps_ * streams_, 1}));
   }
 
   Index width() const { return width_; }
-  Value weights(Index outputs, Index inputs) { return layer_.parameter({{outputs, inputs}, config_.weight_filler()}); }
+  Value weights(Index outputs, Index inputs) {
+    return layer_.parameter({{outputs, inputs}, config_.weight_filler()});
+  }
   Value bias(Index outputs) { return layer_.parameter({{outputs}, config_.bias_filler()}); }
   static Value times(Value x, Value weights) { return matmul(x, weights, {.right = true}); }
 
   // The inputs' part of every step, in one product.
   Values projected_inputs(Index outputs) {
     const Index features = layer_.bottom(0).shape().count(2);
-    Value y = times(reshape(layer_.bottom(0), {steps_ * streams_, features}), weights(outputs, features));
+    Value y =
+        times(reshape(layer_.bottom(0), {steps_ * streams_, features}), weights(outputs, features));
     y = y + bias(outputs);
     if (has_static_) {
       const Value fixed = layer_.bottom(2);
       const Index size = fixed.shape().count(1);
-      y = reshape(y, {steps_, streams_, outputs}) + times(reshape(fixed, {streams_, size}), weights(outputs, size));
+      y = reshape(y, {steps_, streams_, outputs}) +
+          times(reshape(fixed, {streams_, size}), weights(outputs, size));
     }
     return by_step(reshape(y, {steps_ * streams_, outputs}));
   }
@@ -121,7 +138,8 @@ Values rnn_layer(Layer& layer) {
     hidden = tanh(inputs[t] + Unrolling::times(time.continues[t] * hidden, recurrent));
     history.push_back(hidden);
   }
-  const Value projected = Unrolling::times(concat(history, 0), time.weights(time.width(), time.width()));
+  const Value projected =
+      Unrolling::times(concat(history, 0), time.weights(time.width(), time.width()));
   return time.tops(tanh(projected + time.bias(time.width())), {hidden});
 }
 

@@ -92,13 +92,22 @@ Value LayerScope::summarized(Value share, Summary summary) {
 Value LayerScope::gather(Value x) {
   if (net_.ranks == 1 || !info(x).per_rank) return x;
   const auto [first, count, global] = batch();
-  if (global < net_.ranks)
-    fail("a batch of {} leaves a rank without samples. Set test_iter, or a larger batch.", global);
   const Shape& shape = x.shape();
-  if (shape[0] % count != 0)
-    fail("axis 0 of {} is no multiple of this rank's {}.", shape, counted(count, "sample"));
+  // Rows are in proportion to samples. A rank that has none in a short batch recalls the
+  // proportion.
+  const std::pair now{shape[0], count};
+  const auto at_first = net_.gathered.try_emplace({index_, gathers_++}, now).first->second;
+  const std::pair<Index, Index> ratio = count > 0 ? now : at_first;
+  if (ratio.second == 0)
+    fail("a batch of {} leaves a rank without samples. Use a larger one.", global);
   const auto zeros = [&](Index samples) {
-    return result_.graph.filled(shape.with(0, samples * (shape[0] / count)), 0);
+    if (samples * ratio.first % ratio.second != 0) {
+      fail(
+          "the ranks' parts of a batch of {} do not give whole rows of {}. Use a batch that splits "
+          "evenly.",
+          batch().global, shape);
+    }
+    return result_.graph.filled(shape.with(0, samples * ratio.first / ratio.second), 0);
   };
   return all_reduce(concat({zeros(first), x, zeros(global - first - count)}, 0));
 }

@@ -67,6 +67,7 @@ class LayerScope final : public Layer {
   int top_count_;
   int parameter_count_ = 0;
   int draws_ = 0;
+  int gathers_ = 0;
   std::map<ValueId, Summary> shares_;
 };
 

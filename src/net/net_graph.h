@@ -29,6 +29,8 @@ struct NetParts {
   int ranks;
   Parameters parameters;
   std::map<int, OpenSource> sources;  // By layer.
+  // For each layer's n-th gather: the rows and the samples that this rank had at first.
+  std::map<std::pair<int, int>, std::pair<Index, Index>> gathered;
 };
 
 struct Blob {

@@ -96,6 +96,12 @@ void Parameters::allocate(bool force_backward, Index extra_floats) {
   }
 }
 
+std::vector<ParameterUse> Parameters::all_uses() const {
+  std::vector<ParameterUse> all;
+  for (const auto& [layer, uses] : uses_) all.insert(all.end(), uses.begin(), uses.end());
+  return all;
+}
+
 int Parameters::largest_layer() const {
   std::pair<Index, int> largest;
   for (const auto& [layer, uses] : uses_) {

@@ -50,6 +50,7 @@ class Parameters {
   // In the order of first use, which is that of a snapshot's history.
   const std::vector<Parameter>& all() const { return parameters_; }
   const std::vector<ParameterUse>& of_layer(int layer) const;
+  std::vector<ParameterUse> all_uses() const;
   // The layers that have blobs.
   const std::map<LayerKey, int>& layers() const { return layers_; }
 

@@ -65,8 +65,15 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
     matches.push_back({parameters, parameters.of_layer(layer), stored});
     at((*owner)->description().layers[layer].place(), [&] { check_fit(matches.back(), path); });
   }
+  std::set<int> set;  // The first net's parameters that get values, perhaps through another layer.
+  for (const Match& match : matches) {
+    if (&match.parameters != &nets.front()->parameters()) continue;
+    for (const ParameterUse& use : match.uses) set.insert(use.parameter);
+  }
   for (const auto& [key, layer] : nets.front()->parameters().layers()) {
-    if (key.second >= namesakes[key.first]) result.missing.push_back(key.first);
+    const auto is_unset = [&](const ParameterUse& use) { return !set.contains(use.parameter); };
+    if (std::ranges::any_of(nets.front()->parameters().of_layer(layer), is_unset))
+      result.missing.push_back(key.first);
   }
   if (matches.empty() && !(result.missing.empty() && result.unused.empty())) {
     fail(

@@ -38,18 +38,41 @@ BlockTable block_table(Graph& graph, const Parameters& parameters) {
   const Index blocks = parameters.learned_floats() / kParameterBlock;
   Tensor multipliers(Shape{blocks, 2});
   Tensor blobs(Shape{blocks});
-  Index count = 0;
+  BlockTable table;
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.learned) continue;
     for (Index i = 0; i < parameter.padded_count(); i += kParameterBlock) {
       const Index block = (parameter.offset + i) / kParameterBlock;
       multipliers.values[2 * block] = parameter.spec.lr_mult();
       multipliers.values[2 * block + 1] = parameter.spec.decay_mult();
-      blobs.values[block] = static_cast<float>(count);
+      blobs.values[block] = static_cast<float>(table.blob_weights.size());
     }
-    ++count;
+    const Shape flat{parameter.padded_count()};
+    table.blob_weights.push_back(graph.external(parameter.weights, flat));
+    table.blob_gradients.push_back(graph.external(parameters.gradients() + parameter.offset, flat));
   }
-  return {graph.constant(std::move(multipliers)), graph.constant(std::move(blobs)), count};
+  table.multipliers = graph.constant(std::move(multipliers));
+  table.blobs = graph.constant(std::move(blobs));
+  return table;
+}
+
+// The MPI fork keeps a momentum for each use of a shared parameter, and steps by their sum.
+auto merged_by_parameter(const google::protobuf::RepeatedPtrField<proto::BlobProto>& blobs,
+                         const std::vector<ParameterUse>& uses) {
+  google::protobuf::RepeatedPtrField<proto::BlobProto> merged;
+  for (int i = 0; const ParameterUse& use : uses) {
+    Tensor part = from_proto(blobs[i++]).tensor;
+    if (use.parameter == merged.size()) {
+      *merged.Add() = blobs[i - 1];
+      continue;
+    }
+    Tensor total = from_proto(merged[use.parameter]).tensor;
+    if (part.values.size() != total.values.size())
+      fail("its history is of another net. {}", kResumeRemedy);
+    std::ranges::transform(total.values, part.values, total.values.begin(), std::plus());
+    merged[use.parameter] = to_proto(total);
+  }
+  return merged;
 }
 
 }  // namespace
@@ -62,15 +85,15 @@ OptimizerSettings::OptimizerSettings(const SolverConfig& config)
   const auto require_fraction = [&](float value, const char* field) {
     config.require(value >= 0 && value < 1, field, "must be from 0 to below 1.");
   };
-  require_fraction(config->momentum2(), "momentum2");
-  require_fraction(config->rms_decay(), "rms_decay");
+  if (rule >= UpdateRule::Adam) require_fraction(config->momentum2(), "momentum2");
+  if (rule == UpdateRule::RmsProp) require_fraction(config->rms_decay(), "rms_decay");
   require_fraction(average_decay, "ema_decay");
   if (rule >= UpdateRule::AdaDelta) require_fraction(config->momentum(), "momentum");
   if (rule == UpdateRule::AdaGrad || rule == UpdateRule::RmsProp) {
     config.require(config->momentum() == 0, "momentum",
                    "has no part in this solver type. Remove it.");
   }
-  config.require(config->delta() > 0, "delta", "must be above 0.");
+  config.require(rule < UpdateRule::AdaGrad || config->delta() > 0, "delta", "must be above 0.");
   update = {
       .rule = rule,
       .momentum = config->momentum(),
@@ -168,11 +191,16 @@ void Optimizer::save(proto::SolverState& state) {
 void Optimizer::restore(const proto::SolverState& state) {
   const int each = static_cast<int>(parameters_.all().size());
   const int histories = settings_.update.histories();
-  if (state.history_size() != histories * each) {
+  const std::vector<ParameterUse> uses = parameters_.all_uses();
+  const bool is_by_use = state.history_size() != each && state.history_size() == std::ssize(uses) &&
+                         settings_.update.rule <= UpdateRule::Nesterov;
+  const Blobs merged = is_by_use ? merged_by_parameter(state.history(), uses) : Blobs();
+  const Blobs& blobs = is_by_use ? merged : state.history();
+  if (blobs.size() != histories * each) {
     fail("it holds {}, but this solver keeps {}. {}", counted(state.history_size(), "history blob"),
          histories * each, kResumeRemedy);
   }
-  for (int i = 0; i < histories; ++i) take_blobs(state.history(), i * each, history(i));
+  for (int i = 0; i < histories; ++i) take_blobs(blobs, i * each, history(i));
   restart_average();
   if (!averages() || state.average_size() != each) return;
   with_average([&] {

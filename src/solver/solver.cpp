@@ -49,6 +49,11 @@ void Solver::iterate() {
                          .first = pass == 0,
                          .last = pass == passes - 1});
   }
+  // Before the report is checked, since these lines are how one finds the source of a NaN.
+  if (debugs() && is_due(config_->display()) && world_.is_root()) {
+    progress_.erase();
+    for (const std::string& line : debug_lines(net_, *program_)) LOG(INFO) << line;
+  }
   reports_.push();
   if (reports_.size() == ReportQueue::kCapacity) take_report();
   if (is_due(config_->display())) display(take_report(), rate);
@@ -89,9 +94,7 @@ void Solver::record_loss(int iteration, std::span<const float> report, int passe
 void Solver::display(std::span<const float> report, float rate) {
   if (!world_.is_root()) return;
   progress_.erase();
-  if (debugs()) {
-    for (const std::string& line : debug_lines(net_, *program_)) LOG(INFO) << line;
-  }
+
   const auto now = std::chrono::steady_clock::now();
   const double seconds =
       std::chrono::duration<double>(now - std::exchange(displayed_at_, now)).count();

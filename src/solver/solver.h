@@ -52,7 +52,9 @@ class Solver {
 
   std::uint64_t choose_seed();
   NetSettings net_settings(bool training, bool whole_epochs) const;
-  void load(const std::string& weights);
+  void check_snapshots_can_be_written() const;
+  // Returns the training net's layers that the file lacks.
+  std::vector<std::string> load(const std::string& weights);
   void restore(const proto::SolverState& state);
   bool is_due(int interval) const { return interval > 0 && iteration_ % interval == 0; }
 

@@ -68,10 +68,7 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
     test_nets_.pop_back();
   }
   if (world_.is_root() && (config_->snapshot() > 0 || config_->snapshot_after_train())) {
-    at(config_.place("snapshot_prefix") + ": snapshot_prefix", [&] {
-      prepare_to_write(
-          fmt::format("{}_iter_{}.solverstate", config_.snapshot_prefix(), config_->max_iter()));
-    });
+    check_snapshots_can_be_written();
   }
 
   if (const auto state = std::exchange(resumed_, std::nullopt)) {
@@ -105,10 +102,29 @@ NetSettings Solver::net_settings(bool training, bool whole_epochs) const {
   return settings;
 }
 
-void Solver::load(const std::string& weights) {
+void Solver::check_snapshots_can_be_written() const {
+  at(config_.place("snapshot_prefix") + ": snapshot_prefix", [&] {
+    prepare_to_write(
+        fmt::format("{}_iter_{}.solverstate", config_.snapshot_prefix(), config_->max_iter()));
+  });
+  if (config_->snapshot_format() != proto::SolverParameter::HDF5) return;
+  for (const auto& [key, layer] : net_.parameters().layers()) {
+    // HDF5 takes a name as a path, and would tidy it.
+    const std::string path = "/" + key.first + "/";
+    if (key.second == 0 && path.find("//") == std::string::npos &&
+        path.find("/./") == std::string::npos)
+      continue;
+    fail("{}: an HDF5 snapshot cannot hold it under this name. Give it a plain name of its own.",
+         net_.description().layers[layer].place());
+  }
+}
+
+std::vector<std::string> Solver::load(const std::string& weights) {
   std::vector<Net*> nets{&net_};
   for (TestNet& test : test_nets_) nets.push_back(&test.net);
-  log_loaded_layers(weights, load_weights(weights, nets));
+  const LoadedLayers layers = load_weights(weights, nets);
+  log_loaded_layers(weights, layers);
+  return layers.missing;
 }
 
 void Solver::restore(const proto::SolverState& state) {
@@ -118,7 +134,12 @@ void Solver::restore(const proto::SolverState& state) {
         std::ranges::any_of(state.test_position(), is_negative)) {
       fail("the file is damaged. Resume from an earlier snapshot.");
     }
-    load(weights_of(state, options_.snapshot));
+    if (const auto missing = load(weights_of(state, options_.snapshot)); !missing.empty()) {
+      fail(
+          "it has no weights for the layer \"{}\". Resume with the net that wrote it, or start "
+          "from its .caffemodel with --weights.",
+          missing[0]);
+    }
     optimizer_.restore(state);
   });
   iteration_ = state.iter();

@@ -54,6 +54,7 @@ const std::vector<Example> kExamples{
     {"type: 'Interp' interp_param { zoom_factor: 2 }", {counting({1, 1, 2, 2})},
      {{1, 1, 3, 3}, {1, 1.5, 2, 2, 2.5, 3, 3, 3.5, 4}}},
     {"type: 'Interp' interp_param { shrink_factor: 2 }", {counting({1, 1, 3, 3})}, {{1, 1, 2, 2}, {1, 3, 7, 9}}},
+    {"type: 'Interp' interp_param { zoom_factor: 2 pad_beg: -1 }", {counting({1, 1, 2, 3})}, {{1, 1, 1, 3}, {5, 5.5, 6}}},
     {"type: 'Interp'", {counting({1, 1, 1, 2}), Tensor({1, 1, 2, 4})},
      {{1, 1, 2, 4}, {1, 4 / 3.0F, 5 / 3.0F, 2, 1, 4 / 3.0F, 5 / 3.0F, 2}}},
     {"type: 'Axpy'", {{{1, 2, 1, 1}, {2, -1}}, counting({1, 2, 1, 2}), Tensor({1, 2, 1, 2}, 10)},

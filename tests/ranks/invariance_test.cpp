@@ -81,6 +81,15 @@ BOOST_DATA_TEST_CASE(a_loss_that_feeds_a_layer_counts_once, available_devices(),
   expect_invariant(project.config("global_batch_size: 13"), device, 1e-5);
 }
 
+BOOST_DATA_TEST_CASE(a_gather_takes_a_test_batch_that_leaves_ranks_empty, available_devices(),
+                     device) {
+  const SmoothProject project;
+  project.replace(R"(layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label")",
+                  R"(layer { type: "Gather" bottom: ["fc", "label"] top: ["fcs", "labels"] }
+                     layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fcs" bottom: "labels")");
+  expect_invariant(project.config("global_batch_size: 13 test_interval: 10"), device, 1e-5);
+}
+
 BOOST_DATA_TEST_CASE(resnet20_agrees_for_one_step, available_devices(), device) {
   const WorkingDirectory in_data(data_folder());
   expect_invariant(SolverConfig("benchmarks/resnet20_solver.prototxt",

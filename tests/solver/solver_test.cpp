@@ -61,6 +61,27 @@ BOOST_DATA_TEST_CASE(a_run_that_diverges_stops_and_saves_nothing_broken, availab
   BOOST_TEST(!fs::exists("solver_iter_5.caffemodel"));
 }
 
+// The fork decays such a parameter once for each use, which is all that differs in the next step.
+BOOST_AUTO_TEST_CASE(a_state_of_the_fork_with_shared_parameters_resumes) {
+  const WorkingDirectory in_case(data_folder() / "golden/solvers/fork_shared_params");
+  const Run run = train(SolverConfig("solver.prototxt", "snapshot: 0 snapshot_after_train: false"),
+                        make_rank("cpu"), {.snapshot = "expected_iter_6.solverstate"});
+  const std::string log = read_text("losses.txt");
+  expect_close({run.losses[0]}, {std::stof(log.substr(log.find("\n6 ") + 3))}, 1e-4);
+  expect_close({run.losses[1]}, {std::stof(log.substr(log.find("\n7 ") + 3))}, 5e-4);
+}
+
+BOOST_AUTO_TEST_CASE(a_resumed_layer_never_falls_back_to_its_filler) {
+  const SmoothProject project;
+  const Rank rank = make_rank("cpu");
+  train(project.config("snapshot: 20"), rank);
+  project.replace("name: \"conv2\"", "");
+  expect_error([&] { train(project.config(), rank, {.snapshot = "solver_iter_20.solverstate"}); },
+               {"no weights for the layer"});
+  expect_error([&] { Solver(project.config("snapshot: 20 snapshot_format: HDF5"), rank); },
+               {"net.prototxt:14", "name of its own"});
+}
+
 BOOST_AUTO_TEST_CASE(the_seed_decides_the_run) {
   const SmoothProject project;
   const Rank rank = make_rank("cpu");

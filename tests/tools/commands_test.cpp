@@ -86,6 +86,13 @@ BOOST_AUTO_TEST_CASE(debug_info_shows_each_blob_and_changes_no_loss) {
                {number_after(read_text("losses.txt"), "\n2 ")}, 1e-4);
 }
 
+BOOST_AUTO_TEST_CASE(debug_info_shows_where_a_nan_starts) {
+  const Outcome run = run_command(
+      R"(trainer --solver solver.prototxt --weights init.caffemodel --set 'debug_info: true
+      test_interval: 0' --set_layer 'relu: type: "Log"')");
+  expect_mentions(run.output, {"Layer relu, top blob conv data: nan", "NaN in iteration 0"});
+}
+
 BOOST_AUTO_TEST_CASE(extract_features_writes_a_record_for_each_sample) {
   const std::string command = "extract_features init.caffemodel net.prototxt data,fc ";
   BOOST_TEST(run_command(command + "images,scores 2 lmdb").status == 0);

@@ -1,9 +1,12 @@
-#include "graph/ops/take.h"
+// Picking slices by index.
 
 #include "graph/ops/strided.h"
 
 namespace lockstep {
 namespace {
+
+// An array of `slices` along the axis, each the sum of the slices of x whose index names it.
+Value add_by_index(Value x, int axis, Value indices, Index slices);
 
 // Its inputs are an array and flat indices. Each direction is the other's gradient.
 class TakeOp final : public Op {
@@ -13,7 +16,8 @@ class TakeOp final : public Op {
   Values gradient(const Backward& node) const override {
     const Value dy = node.gradients[0];
     const Value indices = node.inputs[1];
-    return {adds_ ? take(dy, axis_, indices) : add_by_index(dy, axis_, indices, node.inputs[0].shape()[axis_])};
+    return {adds_ ? take(dy, axis_, indices)
+                  : add_by_index(dy, axis_, indices, node.inputs[0].shape()[axis_])};
   }
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
@@ -26,13 +30,15 @@ class TakeOp final : public Op {
     const TakeGeometry geometry{node.input(1).floats(), Divisor(picks), table.shape()[axis_],
                                 table.shape().count(axis_ + 1)};
     if (!adds_) {
-      return node.launch(Take{{}, geometry, table.floats(), picked.floats()}, {outer * picks, geometry.columns});
+      return node.launch(Take{{}, geometry, table.floats(), picked.floats()},
+                         {outer * picks, geometry.columns});
     }
     launch_clear(node, table);
     if (picks == 0) return;
     constexpr Index kEnoughRows = 64;
     const Index owners = outer >= kEnoughRows ? 1 : kEnoughRows;
-    node.launch(AddPicks{{}, geometry, picked.floats(), table.floats(), owners}, {outer * owners, geometry.columns});
+    node.launch(AddPicks{{}, geometry, picked.floats(), table.floats(), owners},
+                {outer * owners, geometry.columns});
   }
 
  private:
@@ -40,20 +46,24 @@ class TakeOp final : public Op {
   bool adds_;
 };
 
+Value add_by_index(Value x, int axis, Value indices, Index slices) {
+  return x.graph().add(std::make_shared<TakeOp>(axis, true), {x, indices},
+                       x.shape().with(axis, slices));
+}
+
 }  // namespace
 
 Value take(Value x, int axis, Value indices) {
   const Shape& shape = x.shape();
   axis = shape.axis(axis);
-  if (shape[axis] > kExactInFloat) fail("axis {} of {} is too long to index with floats.", axis, shape);
+  if (shape[axis] > kExactInFloat)
+    fail("axis {} of {} is too long to index with floats.", axis, shape);
   const Index picks = indices.shape().count();
-  const Value flat = x.graph().add(std::make_shared<TakeOp>(axis, false), {x, reshape(indices, {picks})},
-                                   shape.with(axis, picks));
-  return reshape(flat, shape.slice(0, axis).joined(indices.shape()).joined(shape.slice(axis + 1, shape.rank())));
-}
-
-Value add_by_index(Value x, int axis, Value indices, Index slices) {
-  return x.graph().add(std::make_shared<TakeOp>(axis, true), {x, indices}, x.shape().with(axis, slices));
+  const Value flat = x.graph().add(std::make_shared<TakeOp>(axis, false),
+                                   {x, reshape(indices, {picks})}, shape.with(axis, picks));
+  return reshape(
+      flat,
+      shape.slice(0, axis).joined(indices.shape()).joined(shape.slice(axis + 1, shape.rank())));
 }
 
 }  // namespace lockstep

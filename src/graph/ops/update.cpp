@@ -2,7 +2,6 @@
 
 #include "graph/lowering.h"
 #include "graph/ops/reduce.h"
-#include "graph/ops/take.h"
 
 namespace lockstep {
 namespace {
@@ -51,14 +50,13 @@ class AverageOp final : public Op {
   }
 };
 
-Value norm_ratios(const UpdateArenas& arenas, const BlockTable& blocks) {
-  const auto squared_norms = [&](Value arena) {
-    const Value by_block =
-        sum_of_squares(reshape(arena, {blocks.blobs.shape()[0], kParameterBlock}), {1});
-    return add_by_index(by_block, 0, blocks.blobs, blocks.blob_count);
+Value norm_ratios(const BlockTable& blocks) {
+  const auto squared_norms = [](Values blobs) {
+    for (Value& blob : blobs) blob = sum_of_squares(blob, {0});
+    return concat(blobs, 0);
   };
-  const Value of_gradients = squared_norms(arenas.gradients);
-  return take(where(of_gradients, sqrt(squared_norms(arenas.weights) / of_gradients), 0), 0,
+  const Value of_gradients = squared_norms(blocks.blob_gradients);
+  return take(where(of_gradients, sqrt(squared_norms(blocks.blob_weights) / of_gradients), 0), 0,
               blocks.blobs);
 }
 
@@ -67,15 +65,15 @@ Value norm_ratios(const UpdateArenas& arenas, const BlockTable& blocks) {
 void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
                     const UpdateSettings& settings) {
   Graph& graph = arenas.weights.graph();
+  if (blocks.blob_weights.empty()) return;
   const Value unread = graph.scalar(0);
-  const Values inputs{
-      arenas.weights,
-      arenas.gradients,
-      arenas.history,
-      arenas.second_history,
-      blocks.multipliers,
-      settings.clip_norm >= 0 ? sum_of_squares(arenas.gradients, {0}) : unread,
-      settings.local_rate != LocalRate::None ? norm_ratios(arenas, blocks) : unread};
+  const Values inputs{arenas.weights,
+                      arenas.gradients,
+                      arenas.history,
+                      arenas.second_history,
+                      blocks.multipliers,
+                      settings.clip_norm >= 0 ? sum_of_squares(arenas.gradients, {0}) : unread,
+                      settings.local_rate != LocalRate::None ? norm_ratios(blocks) : unread};
   graph.add(std::make_shared<UpdateOp>(settings), inputs, std::vector<ValueInfo>());
 }
 

@@ -14,11 +14,11 @@ struct UpdateArenas {
   Value second_history;  // Not touched by a rule that has one history.
 };
 
-// For each block.
 struct BlockTable {
-  Value multipliers;  // Its lr_mult and decay_mult.
-  Value blobs;        // The number of its parameter.
-  Index blob_count;
+  Value multipliers;  // For each block, its lr_mult and decay_mult.
+  Value blobs;        // For each block, its place in the next two.
+  Values blob_weights;
+  Values blob_gradients;
 };
 
 void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
