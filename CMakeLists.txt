@@ -4,6 +4,7 @@ project(Lockstep VERSION 0.1.0 LANGUAGES C CXX)
 option(LOCKSTEP_CPU_ONLY "Leave the CUDA back end out, even if the toolkit is there" OFF)
 option(LOCKSTEP_TESTS "Offer the target `tests`" ON)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+set(LOCKSTEP_SANITIZE "" CACHE STRING "The sanitizers to build with, as -fsanitize takes them")
 set(LOCKSTEP_BIN_DIR "${PROJECT_BINARY_DIR}/bin" CACHE PATH "Where the programs go")
 
 include(cmake/Compiler.cmake)

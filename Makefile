@@ -8,7 +8,7 @@ JOBS ?= $(shell nproc)
 switch = $(if $(filter-out 0,$(1)),$(2),$(3))
 OPTIONS := -DLOCKSTEP_BIN_DIR="$(abspath $(BIN_DIR))" \
 	-DCMAKE_BUILD_TYPE=$(call switch,$(DEBUG),Debug,Release) \
-	-DLOCKSTEP_CPU_ONLY=$(call switch,$(CPU_ONLY),ON,OFF) \
+	-DLOCKSTEP_CPU_ONLY=$(call switch,$(CPU_ONLY),ON,OFF) -DLOCKSTEP_SANITIZE="$(SANITIZE)" \
 	-DCUDA_DIR="$(CUDA_DIR)" -DCUDA_ARCH="$(CUDA_ARCH)" \
 	-DCUDNN_DIR="$(CUDNN_DIR)" -DNCCL_DIR="$(NCCL_DIR)" -DMPI_HOME="$(MPI_DIR)" $(CMAKE_FLAGS)
 BUILD := MAKEFLAGS= cmake --build "$(BUILD_DIR)" --parallel $(JOBS)
