@@ -1,10 +1,23 @@
 #include "net/parameters.h"
 
+#include <climits>
+
 #include "formats/blob.h"
 #include "kernels/update.h"
 #include "layers/filler.h"
 
 namespace lockstep {
+namespace {
+
+// Found without counting up, since all layers of a net may have one name, or none.
+LayerKey next_key(const std::map<LayerKey, int>& layers, const std::string& name) {
+  const auto after = layers.upper_bound({name, INT_MAX});
+  if (after == layers.begin()) return {name, 0};
+  const LayerKey& last = std::prev(after)->first;
+  return {name, last.first == name ? last.second + 1 : 0};
+}
+
+}  // namespace
 
 Index Parameter::padded_count() const { return round_up(request.shape.count(), kParameterBlock); }
 
@@ -20,11 +33,7 @@ const ParameterUse& Parameters::use(int layer, const proto::LayerParameter& conf
   if (weights_) fail("the layer asks for more parameters than it did at first.");
   if (request.shape.count() == 0) fail("a parameter of {} would be empty.", request.shape);
   check_filler(request.filler, request.shape);
-  for (int same_name = 0; !keys_.contains(layer); ++same_name) {
-    if (layers_.try_emplace({config.name(), same_name}, layer).second) {
-      keys_[layer] = {config.name(), same_name};
-    }
-  }
+  if (!keys_.contains(layer)) layers_[keys_[layer] = next_key(layers_, config.name())] = layer;
 
   const auto& spec = blob < config.param_size() ? config.param(blob) : proto::ParamSpec();
   const Parameter* original = lent(layer, blob, request.shape);
@@ -88,9 +97,11 @@ void Parameters::allocate(bool force_backward, Index extra_floats) {
     }
     if (learned) learned_floats_ = floats_;
   }
-  weights_ = executor_.allocate_zeros(floats_ * size_of(DataType::Float32));
-  gradients_ =
-      executor_.allocate_zeros((learned_floats_ + extra_floats) * size_of(DataType::Float32));
+  // In one piece, so that a net of which only half fits is refused before any memory is touched.
+  const Index weight_bytes = round_up(floats_ * size_of(DataType::Float32), kAlignment);
+  const Index gradient_bytes = (learned_floats_ + extra_floats) * size_of(DataType::Float32);
+  weights_ = executor_.allocate_zeros(weight_bytes + gradient_bytes);
+  gradients_ = Buffer(weights_, weights_.get() + weight_bytes);
   for (Parameter& parameter : parameters_) {
     if (!parameter.borrowed) parameter.weights = weights() + parameter.offset;
   }
