@@ -55,11 +55,13 @@ Value windows_of(Value x, const Window& window, const Shape& outputs) {
   const int axes = outputs.rank();
   const int first = x.shape().rank() - axes;
   const Shape leading = x.shape().slice(0, first);
+  const Shape result = leading.joined({Shape(window.size).count()}).joined(outputs);
   std::vector<int> order(first + 2 * axes);
   std::iota(order.begin(), order.end(), 0);
   for (int i = 0; i < axes; ++i) {
-    Tensor inputs(Shape{window.size[i], outputs[i]});
-    if (inputs.shape.count() > kExactInFloat) fail("windows of {} are too many.", inputs.shape);
+    const Shape table{window.size[i], outputs[i]};
+    if (table.count() > kExactInFloat) fail("windows of {} are too many.", table);
+    Tensor inputs(table);
     const Index dilation = window.dilation.empty() ? 1 : window.dilation[i];
     for (Index k = 0; k < inputs.shape.count(); ++k) {
       inputs.values[k] = static_cast<float>(k / outputs[i] * dilation + k % outputs[i] * window.stride[i] - window.pad[i]);
@@ -68,7 +70,7 @@ Value windows_of(Value x, const Window& window, const Shape& outputs) {
     order[first + i] = first + 2 * i;
     order[first + axes + i] = first + 2 * i + 1;
   }
-  return reshape(transpose(x, order), leading.joined({Shape(window.size).count()}).joined(outputs));
+  return reshape(transpose(x, order), result);
 }
 
 }  // namespace lockstep

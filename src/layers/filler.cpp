@@ -78,6 +78,11 @@ void check_filler(const proto::FillerParameter& filler, const Shape& shape) {
   if (type == "bilinear" && (shape.rank() != 4 || shape[2] != shape[3])) {
     fail("the bilinear filler needs square 2-D kernels, but the blob is {}.", shape);
   }
+  constexpr Index kWidestBilinear = 4096;
+  if (type == "bilinear" && shape[3] > kWidestBilinear) {
+    fail("the bilinear filler takes sides of at most {}, but the blob is {}.", kWidestBilinear,
+         shape);
+  }
 }
 
 std::optional<Distribution> distribution_of(const proto::FillerParameter& filler,

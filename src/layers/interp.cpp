@@ -47,10 +47,11 @@ Values interp_layer(Layer& layer) {
       fail("pad_beg and pad_end must be at most 0, and leave something of {}.",
            layer.bottom(0).shape());
     }
-    x = resized(slice(x, axis, -Index{config.pad_beg()}, kept), axis,
-                interp_size(layer, axis, kept));
+    x = slice(x, axis, -Index{config.pad_beg()}, kept);
   }
-  return {x};
+  // An absurd top is refused here, before the tables for its sides are made.
+  const Shape top = x.shape().slice(0, 2).joined({interp_size(layer, 2, x.shape()[2]), interp_size(layer, 3, x.shape()[3])});
+  return {resized(resized(x, 3, top[3]), 2, top[2])};
 }
 
 const Registration kInterpLayers{{"Interp", interp_layer, {1, 2}}};

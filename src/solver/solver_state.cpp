@@ -129,9 +129,13 @@ std::vector<std::string> Solver::load(const std::string& weights) {
 
 void Solver::restore(const proto::SolverState& state) {
   at(options_.snapshot, [&] {
-    const auto is_negative = [](Index number) { return number < 0; };
-    if (state.iter() < 0 || state.current_step() < 0 || state.position() < 0 ||
-        std::ranges::any_of(state.test_position(), is_negative)) {
+    // No run gets this far, and counting on from here cannot overflow.
+    constexpr Index kLastPosition = Index{1} << 56;
+    const auto is_unreachable = [](Index position) {
+      return position < 0 || position > kLastPosition;
+    };
+    if (state.iter() < 0 || state.current_step() < 0 || is_unreachable(state.position()) ||
+        std::ranges::any_of(state.test_position(), is_unreachable)) {
       fail("the file is damaged. Resume from an earlier snapshot.");
     }
     if (const auto missing = load(weights_of(state, options_.snapshot)); !missing.empty()) {
