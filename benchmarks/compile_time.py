@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import resource
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -46,9 +46,11 @@ def write_solver(directory: Path, depth: int, named: bool) -> Path:
 
 
 def seconds(command: list[str]) -> float:
-    start = time.perf_counter()
+    """Returns processor time, which other work on the machine disturbs less than the clock's."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     run(command, threads=1)
-    return time.perf_counter() - start
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def least_seconds(command: list[str], depth: int, named: bool, repeats: int) -> float:
