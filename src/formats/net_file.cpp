@@ -1,5 +1,7 @@
 #include "formats/net_file.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 
 #include "core/error.h"
@@ -7,6 +9,16 @@
 
 namespace lockstep {
 namespace {
+
+// Nets written for OpenCV may leave the shapes of their inputs to the caller.
+void assume_input_shapes(proto::NetParameter& net, const std::string& line) {
+  if (net.input_shape_size() > 0 || net.input_dim_size() > 0) return;
+  LOG(WARNING) << line << ": the inputs have no shape, so they are taken to be 1x3x224x224. "
+               << "Give each an input_shape.";
+  for (int i = 0; i < net.input_size(); ++i) {
+    for (const int extent : {1, 3, 224, 224}) net.add_input_dim(extent);
+  }
+}
 
 // The net's own `input` fields act as a leading Input layer.
 proto::LayerParameter leading_input_layer(const proto::NetParameter& net) {
@@ -50,6 +62,7 @@ NetDescription describe_net(proto::NetParameter net, const Locations& locations)
   }
   if (net.input_size() > 0) {
     const std::string line = locations.of("input");
+    assume_input_shapes(net, line);
     description.layers.push_back({at(line, [&] { return leading_input_layer(net); }), line});
   }
   for (int i = 0; i < net.layer_size(); ++i) {

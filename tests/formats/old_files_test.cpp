@@ -35,6 +35,12 @@ BOOST_AUTO_TEST_CASE(v1_lists_become_param_blocks) {
   expect_error([] { parse_net("layers {} layer {}"); }, {"mixes"});
 }
 
+BOOST_AUTO_TEST_CASE(inputs_without_any_shape_are_taken_for_images) {
+  BOOST_TEST(layers_of(parse_net("input: 'x'")) ==
+             layers_of(parse_net("input: 'x' input_dim: [1, 3, 224, 224]")));
+  expect_error([] { parse_net("input: ['x', 'y'] input_dim: [1, 3, 8, 8]"); }, {"four input_dim"});
+}
+
 BOOST_AUTO_TEST_CASE(v0_fields_find_their_blocks) {
   BOOST_TEST(layers_of(parse_net(R"(
     layers { layer { name: "d" type: "data" source: "s" batchsize: 2 cropsize: 3 mirror: true } top: "x" }
