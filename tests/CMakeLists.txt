@@ -1,6 +1,8 @@
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS unit_test_framework)
 find_package(nlohmann_json REQUIRED)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
+set(LOCKSTEP_OPENCV_PYTHON "${Python3_EXECUTABLE}" CACHE FILEPATH
+  "A Python that has cv2, for the comparisons with OpenCV")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 set(LOCKSTEP_TEST_DATA "${CMAKE_CURRENT_SOURCE_DIR}/data")
@@ -41,12 +43,16 @@ endfunction()
 
 add_test_program(unit_tests core device cluster graph runtime formats data layers net solver)
 add_test_program(rank_tests ranks)
+add_test_program(corpus_tests corpus)
 add_test_program(program_tests tools)
 add_dependencies(program_tests trainer convert_mnist_data extract_features)
 
 add_test(NAME unit COMMAND unit_tests)
 add_test(NAME ranks COMMAND "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests>)
 add_test(NAME programs COMMAND program_tests)
+add_test(NAME corpus COMMAND corpus_tests)
+add_test(NAME opencv
+  COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/opencv/test_opencv.py" -v)
 add_test(NAME benchmarks
   COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks/test_nets.py")
 set(environment
@@ -54,6 +60,7 @@ set(environment
   "LOCKSTEP_SOURCE=${PROJECT_SOURCE_DIR}"
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
-set_tests_properties(unit ranks programs PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
+set_tests_properties(unit ranks programs corpus opencv
+  PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 
 add_subdirectory(device/cuda)
