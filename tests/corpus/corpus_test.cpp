@@ -66,6 +66,16 @@ void make_up_weights(Parameters& parameters) {
   }
 }
 
+// They take seconds, and make_up_weights replaces what they draw.
+void drop_weight_fillers(NetDescription& net) {
+  for (LayerDescription& layer : net.layers) {
+    proto::LayerParameter& config = layer.config;
+    if (config.has_convolution_param()) config.mutable_convolution_param()->clear_weight_filler();
+    if (config.has_inner_product_param())
+      config.mutable_inner_product_param()->clear_weight_filler();
+  }
+}
+
 // Noise for images. Words, regions and labels stay 0.
 Tensors made_up_inputs(const Net& net) {
   Tensors inputs;
@@ -159,6 +169,9 @@ BOOST_AUTO_TEST_CASE(training_nets_parse) {
 }
 
 BOOST_AUTO_TEST_CASE(training_nets_run_backward_from_made_up_data) {
+  if (!runs_whole_corpus()) {
+    fmt::print("SKIPPED: the heavy training nets, since LOCKSTEP_WHOLE_CORPUS is not set\n");
+  }
   for_each_file("train", [](const CorpusFile& file) {
     const StandIn& stand_in = stand_in_for(file);
     if (!stand_in.is_quick && !runs_whole_corpus()) return;
@@ -183,7 +196,8 @@ BOOST_AUTO_TEST_CASE(training_nets_run_backward_from_made_up_data) {
 BOOST_AUTO_TEST_CASE(deploy_nets_are_surveyed_and_run_forward) {
   int only_surveyed = 0;
   for_each_file("deploy", [&](const CorpusFile& file) {
-    const NetDescription net = net_in_phase(file.path(), proto::TEST);
+    NetDescription net = net_in_phase(file.path(), proto::TEST);
+    if (!runs_whole_corpus()) drop_weight_fillers(net);
     if (has_python_layer(net)) {
       expect_error([&] { TestNet(net, make_rank("cpu")); }, {"Python", "not supported"});
       return;
