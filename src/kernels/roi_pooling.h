@@ -21,14 +21,16 @@ struct RoiGeometry {
   Index bin_columns;
 
   // The positions of one of `bins` bins along the box's axis 0 (x) or 1 (y).
-  LOCKSTEP_HOST_DEVICE Span span(Index region, int axis, Index bin, Index bins, Index extent) const {
+  LOCKSTEP_HOST_DEVICE Span span(Index region, int axis, Index bin, Index bins,
+                                 Index extent) const {
     const auto edge = [&](int i) { return roundf(boxes[4 * region + i] * scale); };
     const float start = edge(axis);
     const float each = fmaxf(edge(axis + 2) - start + 1, 1) / static_cast<float>(bins);
     const auto clipped = [&](float offset) {
       return static_cast<Index>(fminf(fmaxf(start + offset, 0), static_cast<float>(extent)));
     };
-    return {clipped(floorf(static_cast<float>(bin) * each)), clipped(ceilf(static_cast<float>(bin + 1) * each))};
+    return {clipped(floorf(static_cast<float>(bin) * each)),
+            clipped(ceilf(static_cast<float>(bin + 1) * each))};
   }
 };
 

@@ -28,7 +28,8 @@ struct Take : MapKernel {
     const Index slice = geometry.slice_of(geometry.picks.split(outer));
     return [=, this](auto lanes) {
       FloatsOf<decltype(lanes)> values = 0;
-      if (slice >= 0) values = lanes.load(table + (outer * geometry.slices + slice) * geometry.columns);
+      if (slice >= 0)
+        values = lanes.load(table + (outer * geometry.slices + slice) * geometry.columns);
       lanes.store(picked + row * geometry.columns, values);
     };
   }
@@ -49,7 +50,8 @@ struct AddPicks : MapKernel {
         const Index slice = geometry.slice_of(pick);
         if (slice < 0 || (slice & (owners - 1)) != owner) continue;
         float* total = table + (outer * geometry.slices + slice) * geometry.columns;
-        lanes.store(total, lanes.load(total) + lanes.load(picked + (outer * picks + pick) * geometry.columns));
+        lanes.store(total, lanes.load(total) +
+                               lanes.load(picked + (outer * picks + pick) * geometry.columns));
       }
     };
   }

@@ -23,8 +23,9 @@ Values prelu_layer(Layer& layer) {
   const proto::PReLUParameter& config = layer.config().prelu_param();
   const Value x = layer.bottom(0);
   const Shape channels{x.shape()[1]};
-  const Value slope = layer.parameter({config.channel_shared() ? Shape() : channels,
-                                       config.has_filler() ? config.filler() : constant_filler(0.25)});
+  const Value slope =
+      layer.parameter({config.channel_shared() ? Shape() : channels,
+                       config.has_filler() ? config.filler() : constant_filler(0.25)});
   return {where(x, x, along(1, x, slope) * x)};
 }
 
@@ -53,13 +54,14 @@ Values dropout_layer(Layer& layer) {
     fail("dropout_ratio is {}, but must be from 0 to below 1.", config.dropout_ratio());
   }
   if (!layer.training() || kept == 1) return {config.scale_train() ? x : x * kept};
-  return {x * layer.random_like(x, Distribution::bernoulli(kept, config.scale_train() ? 1 / kept : 1))};
+  return {x *
+          layer.random_like(x, Distribution::bernoulli(kept, config.scale_train() ? 1 / kept : 1))};
 }
 
 const Registration kActivationLayers{
-    {"ReLU", relu_layer},   {"ReLU6", relu6_layer},     {"PReLU", prelu_layer},
-    {"ELU", elu_layer},     {"Swish", swish_layer},     {"Sigmoid", sigmoid_layer},
-    {"TanH", tanh_layer},   {"BNLL", bnll_layer},       {"Dropout", dropout_layer},
+    {"ReLU", relu_layer}, {"ReLU6", relu6_layer}, {"PReLU", prelu_layer},
+    {"ELU", elu_layer},   {"Swish", swish_layer}, {"Sigmoid", sigmoid_layer},
+    {"TanH", tanh_layer}, {"BNLL", bnll_layer},   {"Dropout", dropout_layer},
 };
 
 }  // namespace

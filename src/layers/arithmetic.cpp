@@ -46,12 +46,17 @@ Values clip_layer(Layer& layer) {
     fail("clip_param needs a min, and a max that is not below it.");
   }
   const Value x = layer.bottom(0);
-  return {where(greater(x, config.max()), config.max(), where(greater(config.min(), x), config.min(), x))};
+  return {where(greater(x, config.max()), config.max(),
+                where(greater(config.min(), x), config.min(), x))};
 }
 
 const Registration kArithmeticLayers{
-    {"Power", power_layer},    {"Exp", exp_layer},             {"Log", log_layer},
-    {"AbsVal", abs_val_layer}, {"Threshold", threshold_layer}, {"Clip", clip_layer},
+    {"Power", power_layer},
+    {"Exp", exp_layer},
+    {"Log", log_layer},
+    {"AbsVal", abs_val_layer},
+    {"Threshold", threshold_layer},
+    {"Clip", clip_layer},
 };
 
 }  // namespace

@@ -19,7 +19,8 @@ void check_averaging(const char* name, float decay, float epsilon) {
   if (!(epsilon >= 0)) fail("eps must not be negative.");
 }
 
-// Its blobs are sums of means and of variances, the weight of those sums and, as in NVCaffe, optionally a scale and a bias.
+// Its blobs are sums of means and of variances, the weight of those sums and, as in NVCaffe,
+// optionally a scale and a bias.
 Values batch_norm_layer(Layer& layer) {
   const proto::BatchNormParameter& config = layer.config().batch_norm_param();
   check_averaging("moving_average_fraction", config.moving_average_fraction(), config.eps());

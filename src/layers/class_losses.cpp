@@ -19,7 +19,8 @@ Value softmax(Value x, int axis) {
 
 // Caffe bounds a probability from below in a loss, but not in its gradient.
 Value at_least(double least, Value x) {
-  return with_gradient(where(greater(least, x), least, x), x, [](Value gradient) { return gradient; });
+  return with_gradient(where(greater(least, x), least, x), x,
+                       [](Value gradient) { return gradient; });
 }
 
 // For the losses that take everything after axis 0 as the classes.
@@ -28,7 +29,9 @@ Value flat_scores(const Layer& layer) {
   return reshape(layer.bottom(0), {shape[0], shape.count(1)});
 }
 
-Values softmax_layer(Layer& layer) { return {softmax(layer.bottom(0), layer.config().softmax_param().axis())}; }
+Values softmax_layer(Layer& layer) {
+  return {softmax(layer.bottom(0), layer.config().softmax_param().axis())};
+}
 
 Values softmax_with_loss_layer(Layer& layer) {
   const proto::LossParameter& config = layer.config().loss_param();
@@ -39,7 +42,8 @@ Values softmax_with_loss_layer(Layer& layer) {
   const float smoothing = config.label_smoothing();
   if (!(smoothing >= 0 && smoothing <= 1)) fail("label_smoothing must be from 0 to 1.");
   if (smoothing > 0) {
-    likelihood = (1 - smoothing) * likelihood + smoothing * where(labels.valid, mean(logs, {labels.axis}), 0);
+    likelihood = (1 - smoothing) * likelihood +
+                 smoothing * where(labels.valid, mean(logs, {labels.axis}), 0);
   }
   return {normalized_loss(layer, -sum(likelihood), labels.valid, labels.axis, kByValidLabels),
           softmax(scores, labels.axis)};
@@ -48,7 +52,8 @@ Values softmax_with_loss_layer(Layer& layer) {
 Values multinomial_logistic_loss_layer(Layer& layer) {
   const Value probabilities = flat_scores(layer);
   const Value picked = Labels(layer, probabilities, 1, std::nullopt).pick(probabilities);
-  return {layer.mean_over_ranks(-sum(log(at_least(kLeastProbability, picked))), probabilities.shape()[0])};
+  return {layer.mean_over_ranks(-sum(log(at_least(kLeastProbability, picked))),
+                                probabilities.shape()[0])};
 }
 
 // Row `label` of a matrix weights the logarithms of all classes' probabilities.
@@ -56,21 +61,26 @@ Values infogain_loss_layer(Layer& layer) {
   const proto::InfogainLossParameter& config = layer.config().infogain_loss_param();
   const Value scores = layer.bottom(0);
   const Labels labels(layer, scores, config.axis(), ignored_label(layer.config().loss_param()));
-  if (layer.bottoms().size() < 3 && !config.has_source()) fail("give the matrix as a source or a third bottom.");
-  const Value matrix =
-      layer.bottoms().size() > 2 ? stop_gradient(layer.bottom(2)) : constant(scores, read_blob_file(config.source()));
+  if (layer.bottoms().size() < 3 && !config.has_source())
+    fail("give the matrix as a source or a third bottom.");
+  const Value matrix = layer.bottoms().size() > 2
+                           ? stop_gradient(layer.bottom(2))
+                           : constant(scores, read_blob_file(config.source()));
   const Shape& shape = scores.shape();
   const Index classes = shape[labels.axis];
   const Shape positions{shape.count(0, labels.axis), shape.count(labels.axis + 1)};
-  const Value rows = take(reshape(matrix, {classes, classes}), 0, reshape(labels.indices, positions));
+  const Value rows =
+      take(reshape(matrix, {classes, classes}), 0, reshape(labels.indices, positions));
   const Value logs = at_least(std::log(kLeastProbability), log_softmax(scores, labels.axis));
   const Value total = -sum(reshape(transpose(rows, {0, 2, 1}), shape) * logs);
-  return {normalized_loss(layer, total, labels.valid, labels.axis, kByValidLabels), softmax(scores, labels.axis)};
+  return {normalized_loss(layer, total, labels.valid, labels.axis, kByValidLabels),
+          softmax(scores, labels.axis)};
 }
 
 Values hinge_loss_layer(Layer& layer) {
   const Value scores = flat_scores(layer);
-  const Value margins = relu(1 + where(Labels(layer, scores, 1, std::nullopt).one_hot, -scores, scores));
+  const Value margins =
+      relu(1 + where(Labels(layer, scores, 1, std::nullopt).one_hot, -scores, scores));
   const bool squares = layer.config().hinge_loss_param().norm() == proto::HingeLossParameter::L2;
   return {layer.mean_over_ranks(sum(squares ? square(margins) : margins), scores.shape()[0])};
 }

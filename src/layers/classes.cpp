@@ -1,7 +1,5 @@
 #include "layers/classes.h"
 
-
-
 #include "layers/compositions.h"
 
 namespace lockstep {

@@ -15,7 +15,8 @@ Value along(int axis, Value whole, Value part) {
 
 Value positions_along(int axis, Value whole) {
   const Index count = whole.shape()[axis];
-  if (count > kExactInFloat) fail("axis {} of {} is too long to index with floats.", axis, whole.shape());
+  if (count > kExactInFloat)
+    fail("axis {} of {} is too long to index with floats.", axis, whole.shape());
   Tensor positions(Shape{count});
   std::iota(positions.values.begin(), positions.values.end(), 0.0F);
   return along(axis, whole, constant(whole, std::move(positions)));
@@ -35,7 +36,8 @@ Value slice(Value x, int axis, Index first, Index count) {
 Ranked top_k(Value x, int axis, Index k) {
   constexpr Index kMost = 4096;  // Each takes a round of ops.
   if (k < 1 || k > std::min(x.shape()[axis], kMost)) {
-    fail("cannot take the {} largest of {}. Ask for 1 to {}.", k, x.shape()[axis], std::min(x.shape()[axis], kMost));
+    fail("cannot take the {} largest of {}. Ask for 1 to {}.", k, x.shape()[axis],
+         std::min(x.shape()[axis], kMost));
   }
   const Value positions = positions_along(axis, x);
   Value left = broadcast(positions, x.shape());  // -1 once taken.
@@ -64,7 +66,8 @@ Value windows_of(Value x, const Window& window, const Shape& outputs) {
     Tensor inputs(table);
     const Index dilation = window.dilation.empty() ? 1 : window.dilation[i];
     for (Index k = 0; k < inputs.shape.count(); ++k) {
-      inputs.values[k] = static_cast<float>(k / outputs[i] * dilation + k % outputs[i] * window.stride[i] - window.pad[i]);
+      inputs.values[k] = static_cast<float>(k / outputs[i] * dilation +
+                                            k % outputs[i] * window.stride[i] - window.pad[i]);
     }
     x = take(x, first + 2 * i, constant(x, std::move(inputs)));
     order[first + i] = first + 2 * i;

@@ -10,7 +10,9 @@ namespace {
 // The axes before the channels act as one batch axis.
 struct ConvolutionSetup {
   explicit ConvolutionSetup(const Layer& layer)
-      : config(layer.config().convolution_param()), shape(layer.bottom(0).shape()), axis(shape.axis(config.axis())) {
+      : config(layer.config().convolution_param()),
+        shape(layer.bottom(0).shape()),
+        axis(shape.axis(config.axis())) {
     const int axes = shape.rank() - axis - 1;
     window = {.size = per_axis(config, "kernel_size", "kernel", axes, -1),
               .stride = per_axis(config, "stride", "stride", axes, 1),
@@ -50,10 +52,12 @@ Values convolution_layer(Layer& layer) {
          counted(inputs, "channel"), outputs);
   }
   const bool is_transposed = Kind == ConvolutionKind::Transposed;
-  const Shape channels = is_transposed ? Shape{inputs, outputs / groups} : Shape{outputs, inputs / groups};
+  const Shape channels =
+      is_transposed ? Shape{inputs, outputs / groups} : Shape{outputs, inputs / groups};
   const Value weights = layer.parameter(
       {channels.joined(Shape(setup.window.size)), config.weight_filler(), Layout::ChannelsLast});
-  const Value bias = config.bias_term() ? layer.parameter({{outputs}, config.bias_filler()}) : Value();
+  const Value bias =
+      config.bias_term() ? layer.parameter({{outputs}, config.bias_filler()}) : Value();
 
   Values tops;
   for (const Value bottom : layer.bottoms()) {
@@ -70,7 +74,8 @@ Values im2col_layer(Layer& layer) {
   const Value x = setup.batched(layer.bottom(0));
   const Shape outputs = convolved_extents(x.shape(), setup.window);
   const Value windows = windows_of(x, setup.window, outputs);
-  return {setup.unbatched(reshape(windows, Shape{x.shape()[0], windows.shape().count(1, 3)}.joined(outputs)))};
+  return {setup.unbatched(
+      reshape(windows, Shape{x.shape()[0], windows.shape().count(1, 3)}.joined(outputs)))};
 }
 
 const Arity kOneOrMore{1, Arity::kMany};

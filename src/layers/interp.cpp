@@ -50,7 +50,8 @@ Values interp_layer(Layer& layer) {
     x = slice(x, axis, -Index{config.pad_beg()}, kept);
   }
   // An absurd top is refused here, before the tables for its sides are made.
-  const Shape top = x.shape().slice(0, 2).joined({interp_size(layer, 2, x.shape()[2]), interp_size(layer, 3, x.shape()[3])});
+  const Shape top = x.shape().slice(0, 2).joined(
+      {interp_size(layer, 2, x.shape()[2]), interp_size(layer, 3, x.shape()[3])});
   return {resized(resized(x, 3, top[3]), 2, top[2])};
 }
 

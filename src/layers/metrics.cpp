@@ -25,10 +25,12 @@ Values accuracy_layer(Layer& layer) {
   const Value beaten = sum(greater(labels.pick(scores), scores), {labels.axis});
   const Value correct = labels.valid * greater(beaten, classes - config.top_k() - 1);
   return {layer.mean_over_ranks(sum(correct), sum(labels.valid)),
-          layer.mean_over_ranks(per_class(labels.one_hot * correct, labels.axis), per_class(labels.one_hot, labels.axis))};
+          layer.mean_over_ranks(per_class(labels.one_hot * correct, labels.axis),
+                                per_class(labels.one_hot, labels.axis))};
 }
 
-// From the intersections and then the unions. NaN for a class that is neither present nor predicted.
+// From the intersections and then the unions. NaN for a class that is neither present nor
+// predicted.
 Tensor class_ious(const Tensor& counts) {
   Tensor ious(Shape{counts.shape[0] / 2});
   for (std::size_t i = 0; i < ious.values.size(); ++i) {

@@ -37,7 +37,8 @@ Window pooling_window(const Pooling& config, const Shape& shape) {
 Value stochastic_pool(Layer& layer, Value x, const Window& window, Rounding rounding) {
   const Shape pooled = average_pool(x, window, rounding).shape();
   const Value windows = windows_of(x, window, pooled.slice(2, pooled.rank()));
-  if (!layer.training()) return reshape(sum(square(windows), {2}) / (sum(windows, {2}) + FLT_MIN), pooled);
+  if (!layer.training())
+    return reshape(sum(square(windows), {2}) / (sum(windows, {2}) + FLT_MIN), pooled);
   // Of exponential clocks with these rates, each rings first with that chance.
   const Value clocks = -log(1 - layer.random_like(windows, Distribution::uniform(0, 1)));
   const Value first = top_k(stop_gradient(windows) / (clocks + FLT_MIN), 2, 1).positions;
@@ -78,7 +79,8 @@ Values spp_layer(Layer& layer) {
       window.stride.push_back(size);
       window.pad.push_back((size * bins - shape[2 + axis] + 1) / 2);
     }
-    const Value y = pool_by(static_cast<Pooling::PoolMethod>(config.pool()), layer, window, Rounding::Up)[0];
+    const Value y =
+        pool_by(static_cast<Pooling::PoolMethod>(config.pool()), layer, window, Rounding::Up)[0];
     levels.push_back(config.pyramid_height() == 1 ? y : reshape(y, {shape[0], y.shape().count(1)}));
   }
   return {concat(levels, 1)};

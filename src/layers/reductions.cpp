@@ -14,7 +14,8 @@ Value terms_of(Value x, const Reduction& config) {
 }
 
 Value reduced(Value x, const Axes& axes, const Reduction& config) {
-  if (config.operation() == Reduction::TOPK) return mean(top_k(x, axes[0], config.k()).values, axes);
+  if (config.operation() == Reduction::TOPK)
+    return mean(top_k(x, axes[0], config.k()).values, axes);
   return config.operation() == Reduction::MEAN ? mean(x, axes) : sum(terms_of(x, config), axes);
 }
 
@@ -23,7 +24,9 @@ Values reduction_layer(Layer& layer) {
   if (config.operation() == Reduction::TOPK) fail("TOPK belongs to BatchReduction.");
   const Value x = layer.bottom(0);
   const int axis = x.shape().axis(config.axis());
-  if (axis > 0) return {config.coeff() * reshape(reduced(x, axes_from(axis, x), config), x.shape().slice(0, axis))};
+  if (axis > 0)
+    return {config.coeff() *
+            reshape(reduced(x, axes_from(axis, x), config), x.shape().slice(0, axis))};
   // The samples of all ranks are reduced, as a loss's are.
   const Value total = config.coeff() * sum(terms_of(x, config));
   return {config.operation() == Reduction::MEAN ? layer.mean_over_ranks(total, x.shape().count())
@@ -34,8 +37,10 @@ Values reduction_layer(Layer& layer) {
 Value diagonal(Value x, int axis) {
   const Shape& shape = x.shape();
   const Index size = shape[axis];
-  if (shape[axis + 1] != size) fail("pos needs axes {} and {} of {} to be equal.", axis, axis + 1, shape);
-  const Value merged = reshape(x, shape.slice(0, axis).joined({size * size}).joined(shape.slice(axis + 2, shape.rank())));
+  if (shape[axis + 1] != size)
+    fail("pos needs axes {} and {} of {} to be equal.", axis, axis + 1, shape);
+  const Value merged = reshape(
+      x, shape.slice(0, axis).joined({size * size}).joined(shape.slice(axis + 2, shape.rank())));
   return take(merged, axis, reshape(positions_along(axis, x), {size}) * (size + 1));
 }
 
@@ -46,7 +51,8 @@ Values batch_reduction_layer(Layer& layer) {
   const Value x = config.pos() ? diagonal(layer.bottom(0), axis) : layer.bottom(0);
   const Shape& shape = x.shape();
   if (config.level().empty() || (config.level_size() == 1 && config.level(0) == 1)) {
-    return {reshape(reduced(x, {axis}, how), shape.slice(0, axis).joined(shape.slice(axis + 1, shape.rank())))};
+    return {reshape(reduced(x, {axis}, how),
+                    shape.slice(0, axis).joined(shape.slice(axis + 1, shape.rank())))};
   }
   std::vector<Index> runs;
   for (const Index level : config.level()) runs.push_back(level * level);
@@ -65,7 +71,8 @@ Values arg_max_layer(Layer& layer) {
   }
   const Ranked best = top_k(reshape(x, {shape[0], 1, shape.count(1)}), 2, config.top_k());
   const Value y = config.out_max_val() ? concat({best.positions, best.values}, 1) : best.positions;
-  return {reshape(y, y.shape().joined(Shape(std::vector<Index>(std::max(shape.rank() - 3, 0), 1))))};
+  return {
+      reshape(y, y.shape().joined(Shape(std::vector<Index>(std::max(shape.rank() - 3, 0), 1))))};
 }
 
 const Registration kReductionLayers{

@@ -36,21 +36,24 @@ Values smooth_l1_loss_layer(Layer& layer) {
   const double bend = 1.0 / (sigma * sigma);
   const Value size = abs(error);
   const Value losses = where(greater(bend, size), square(error) / (2 * bend), size - bend / 2);
-  return {layer.mean_over_ranks(sum(bottoms == 4 ? losses * weights(3) : losses), error.shape()[0])};
+  return {
+      layer.mean_over_ranks(sum(bottoms == 4 ? losses * weights(3) : losses), error.shape()[0])};
 }
 
 Values contrastive_loss_layer(Layer& layer) {
   const proto::ContrastiveLossParameter& config = layer.config().contrastive_loss_param();
   const Value error = difference_of_bottoms(layer);
   const Index pairs = error.shape()[0];
-  if (layer.bottom(2).shape().count() != pairs) fail("the third bottom needs one label for each pair.");
+  if (layer.bottom(2).shape().count() != pairs)
+    fail("the third bottom needs one label for each pair.");
   const Value similar = greater(abs(reshape(layer.bottom(2), {pairs})), 0);
   const Value squared = reshape(sum(square(error), axes_from(1, error)), {pairs});
   // Caffe's 1e-4 keeps the gradient of an identical pair finite.
   const Value root = sqrt(squared);
-  const Value distance = with_gradient(root, squared, [=](Value gradient) { return gradient / (2 * (root + 1e-4)); });
-  const Value apart =
-      config.legacy_version() ? relu(config.margin() - squared) : square(relu(config.margin() - distance));
+  const Value distance =
+      with_gradient(root, squared, [=](Value gradient) { return gradient / (2 * (root + 1e-4)); });
+  const Value apart = config.legacy_version() ? relu(config.margin() - squared)
+                                              : square(relu(config.margin() - distance));
   return {layer.mean_over_ranks(sum(where(similar, squared, apart)) / 2, pairs)};
 }
 
@@ -67,7 +70,10 @@ const Registration kRegressionLosses{
     {.name = "EuclideanLoss", .build = euclidean_loss_layer, .bottoms = 2, .is_loss = true},
     {.name = "SmoothL1Loss", .build = smooth_l1_loss_layer, .bottoms = {2, 4}, .is_loss = true},
     {.name = "ContrastiveLoss", .build = contrastive_loss_layer, .bottoms = 3, .is_loss = true},
-    {.name = "SigmoidCrossEntropyLoss", .build = sigmoid_cross_entropy_loss_layer, .bottoms = 2, .is_loss = true},
+    {.name = "SigmoidCrossEntropyLoss",
+     .build = sigmoid_cross_entropy_loss_layer,
+     .bottoms = 2,
+     .is_loss = true},
 };
 
 }  // namespace

@@ -17,7 +17,8 @@ Values flatten_layer(Layer& layer) {
   const int first = shape.axis(config.axis());
   const int end = shape.axis(config.end_axis()) + 1;
   if (end <= first) fail("end_axis comes before axis.");
-  return {reshape(layer.bottom(0), with_axes_replaced(shape, first, end, {shape.count(first, end)}))};
+  return {
+      reshape(layer.bottom(0), with_axes_replaced(shape, first, end, {shape.count(first, end)}))};
 }
 
 // A dim of 0 copies the bottom's, and one of -1 takes what is left.
@@ -45,10 +46,11 @@ Values reshape_layer(Layer& layer) {
     given[i] = i < replaced.rank() ? 1 : std::max<Index>(extents[i], 1);
   }
   if (inferred != extents.end()) {
-    *inferred = uncopied.count(static_cast<int>(first), static_cast<int>(end)) / Shape(given).count();
+    *inferred =
+        uncopied.count(static_cast<int>(first), static_cast<int>(end)) / Shape(given).count();
   }
-  return {reshape(layer.bottom(0),
-                  with_axes_replaced(shape, static_cast<int>(first), static_cast<int>(end), Shape(extents)))};
+  return {reshape(layer.bottom(0), with_axes_replaced(shape, static_cast<int>(first),
+                                                      static_cast<int>(end), Shape(extents)))};
 }
 
 // The axes that are not named follow in their order.
@@ -77,13 +79,16 @@ Values crop_layer(Layer& layer) {
   Value x = layer.bottom(0);
   const Shape& wanted = layer.bottom(1).shape();
   const int first = x.shape().axis(config.axis());
-  if (wanted.rank() != x.shape().rank()) fail("the bottoms {} and {} differ in their axes.", x.shape(), wanted);
+  if (wanted.rank() != x.shape().rank())
+    fail("the bottoms {} and {} differ in their axes.", x.shape(), wanted);
   const int offsets = config.offset_size();
-  if (offsets > 1 && offsets != wanted.rank() - first) fail("give one offset, or one for each cropped axis.");
+  if (offsets > 1 && offsets != wanted.rank() - first)
+    fail("give one offset, or one for each cropped axis.");
   for (int axis = first; axis < wanted.rank(); ++axis) {
     const Index offset = offsets == 0 ? 0 : config.offset(offsets == 1 ? 0 : axis - first);
     if (offset + wanted[axis] > x.shape()[axis]) {
-      fail("{} at offset {} does not fit into {} on axis {}.", wanted, offset, layer.bottom(0).shape(), axis);
+      fail("{} at offset {} does not fit into {} on axis {}.", wanted, offset,
+           layer.bottom(0).shape(), axis);
     }
     x = slice(x, axis, offset, wanted[axis]);
   }

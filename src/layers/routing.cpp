@@ -20,15 +20,19 @@ Values slice_layer(Layer& layer) {
   const Index extent = x.shape()[axis];
   const int tops = layer.top_count();
   if (config.slice_point().empty()) {
-    if (extent % tops != 0) fail("axis {} of {} has no {} equal parts. Give slice_point.", axis, x.shape(), tops);
+    if (extent % tops != 0)
+      fail("axis {} of {} has no {} equal parts. Give slice_point.", axis, x.shape(), tops);
     return split(x, axis, std::vector(tops, extent / tops));
   }
-  if (config.slice_point_size() != tops - 1) fail("give one slice_point fewer than there are tops.");
+  if (config.slice_point_size() != tops - 1)
+    fail("give one slice_point fewer than there are tops.");
   std::vector<Index> sizes;
   Index start = 0;
-  for (const Index point : config.slice_point()) sizes.push_back(point - std::exchange(start, point));
+  for (const Index point : config.slice_point())
+    sizes.push_back(point - std::exchange(start, point));
   sizes.push_back(extent - start);
-  if (std::ranges::min(sizes) < 1) fail("the slice points must rise, and lie between 0 and {}.", extent);
+  if (std::ranges::min(sizes) < 1)
+    fail("the slice points must rise, and lie between 0 and {}.", extent);
   return split(x, axis, sizes);
 }
 

@@ -52,7 +52,8 @@ Values axpy_layer(Layer& layer) {
   const Value x = layer.bottom(1);
   const Value y = layer.bottom(2);
   if (x.shape() != y.shape() || a.slice(0, 2) != x.shape().slice(0, 2) || a.count(2) != 1) {
-    fail("the bottoms are {}, {} and {}, but must be N x C x 1 x 1 and two of N x C x H x W.", a, x.shape(), y.shape());
+    fail("the bottoms are {}, {} and {}, but must be N x C x 1 x 1 and two of N x C x H x W.", a,
+         x.shape(), y.shape());
   }
   return {x * along(0, x, reshape(layer.bottom(0), a.slice(0, 2))) + y};
 }

@@ -98,7 +98,7 @@ Values pool(Value x, const Window& window, Rounding rounding, int outputs) {
 
 Maxima max_pool(Value x, const Window& window, Rounding rounding) {
   const Values results = pool(x, window, rounding, 2);
-  
+
   if (x.shape().count(2) > kExactInFloat) {
     fail("max pooling takes maps of at most {} positions, but the bottom is {}.", kExactInFloat,
          x.shape());

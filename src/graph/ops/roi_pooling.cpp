@@ -25,8 +25,11 @@ class RoiGradientOp final : public ChannelsLastOp {
   void lower(Lowering& node) const override {
     const Array dx = node.output();
     launch_clear(node, dx);
-    node.launch(RoiPoolGradient{{}, roi_geometry(node, dx.shape(), bins_), node.input(2).floats(),
-                                node.input(3).floats(), dx.floats()},
+    node.launch(RoiPoolGradient{{},
+                                roi_geometry(node, dx.shape(), bins_),
+                                node.input(2).floats(),
+                                node.input(3).floats(),
+                                dx.floats()},
                 {dx.shape()[0], dx.shape()[1]});
   }
 
@@ -41,13 +44,16 @@ class RoiOp final : public ChannelsLastOp {
   Values gradient(const Backward& node) const override {
     const Value x = node.inputs[2];
     const Values inputs{node.inputs[0], node.inputs[1], node.gradients[0], node.outputs[1]};
-    return {Value(), Value(), x.graph().add(std::make_shared<RoiGradientOp>(bins_), inputs, x.shape())};
+    return {Value(), Value(),
+            x.graph().add(std::make_shared<RoiGradientOp>(bins_), inputs, x.shape())};
   }
 
   void lower(Lowering& node) const override {
     const RoiGeometry geometry = roi_geometry(node, node.input(2).shape(), bins_);
-    node.launch(RoiPool{{}, geometry, node.input(2).floats(), node.output(0).floats(), node.output(1).floats()},
-                {geometry.regions * bins_.rows * bins_.columns, geometry.channels});
+    node.launch(
+        RoiPool{
+            {}, geometry, node.input(2).floats(), node.output(0).floats(), node.output(1).floats()},
+        {geometry.regions * bins_.rows * bins_.columns, geometry.channels});
   }
 
  private:
@@ -58,10 +64,12 @@ class RoiOp final : public ChannelsLastOp {
 
 Value roi_pool(Value x, Value images, Value boxes, const RoiBins& bins) {
   if (x.shape().rank() != 4 || x.shape().count(2) > kExactInFloat) {
-    fail("the first bottom is {}, but must be maps of at most {} positions.", x.shape(), kExactInFloat);
+    fail("the first bottom is {}, but must be maps of at most {} positions.", x.shape(),
+         kExactInFloat);
   }
   const ValueInfo pooled{.shape = {images.shape().count(), x.shape()[1], bins.rows, bins.columns}};
-  return x.graph().add(std::make_shared<RoiOp>(bins), {images, boxes, x}, std::vector(2, pooled))[0];
+  return x.graph().add(std::make_shared<RoiOp>(bins), {images, boxes, x},
+                       std::vector(2, pooled))[0];
 }
 
 }  // namespace lockstep

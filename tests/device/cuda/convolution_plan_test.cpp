@@ -8,8 +8,8 @@ namespace lockstep::cuda {
 namespace {
 
 // The same stride, padding and dilation along every axis.
-ConvolutionProblem convolution(Shape input, const Shape& weights, const Shape& output, Index stride, Index pad,
-                               Index dilation = 1) {
+ConvolutionProblem convolution(Shape input, const Shape& weights, const Shape& output, Index stride,
+                               Index pad, Index dilation = 1) {
   const auto all = [&](Index value) { return std::vector(input.rank() - 2, value); };
   return {ConvolutionPass::Forward, input, weights, output, all(stride), all(pad), all(dilation),
           Precision::Tf32};

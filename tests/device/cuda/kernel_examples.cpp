@@ -106,7 +106,8 @@ void add_indexing(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index c
   calls.push_back({AddPicks{{}, picks, picked(), table(), 4}, {3 * 4, columns}});
 
   constexpr Index kRegions = 9;
-  const RoiGeometry rois{arrays.floats(kRegions), arrays.floats(4 * kRegions), 2, kRegions, 5, 4, columns, 2, 3};
+  const RoiGeometry rois{
+      arrays.floats(kRegions), arrays.floats(4 * kRegions), 2, kRegions, 5, 4, columns, 2, 3};
   const auto maps = [&] { return arrays.floats(3 * 5 * 4 * columns); };
   const auto bins = [&] { return arrays.floats(kRegions * 2 * 3 * columns); };
   float* winners = bins();
@@ -139,7 +140,8 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
                     random_fill(arrays, channels),
                     check_indices(arrays),
                     update_weights(arrays, channels)};
-  calls.push_back({AverageWeights{{}, arrays.floats(channels), arrays.floats(channels), &kPass}, {1, channels}});
+  calls.push_back({AverageWeights{{}, arrays.floats(channels), arrays.floats(channels), &kPass},
+                   {1, channels}});
   add_indexing(calls, arrays, channels);
   add_batch_norm(calls, arrays, channels);
   add_pooling<2>(calls, arrays, channels);
