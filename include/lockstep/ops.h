@@ -96,7 +96,7 @@ struct Transposes {
 };
 Value matmul(Value left, Value right, Transposes transposes = {});
 
-// One entry for each spatial axis, of which there are one to three after batch and channels.
+// One entry for each spatial axis, which follow batch and channels. Pooling takes one to three.
 struct Window {
   std::vector<Index> size;
   std::vector<Index> stride;

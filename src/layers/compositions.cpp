@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/layout.h"
+#include "graph/ops/window.h"
 
 namespace lockstep {
 
@@ -61,15 +62,7 @@ Value windows_of(Value x, const Window& window, const Shape& outputs) {
   std::vector<int> order(first + 2 * axes);
   std::iota(order.begin(), order.end(), 0);
   for (int i = 0; i < axes; ++i) {
-    const Shape table{window.size[i], outputs[i]};
-    if (table.count() > kExactInFloat) fail("windows of {} are too many.", table);
-    Tensor inputs(table);
-    const Index dilation = window.dilation.empty() ? 1 : window.dilation[i];
-    for (Index k = 0; k < inputs.shape.count(); ++k) {
-      inputs.values[k] = static_cast<float>(k / outputs[i] * dilation +
-                                            k % outputs[i] * window.stride[i] - window.pad[i]);
-    }
-    x = take(x, first + 2 * i, constant(x, std::move(inputs)));
+    x = take(x, first + 2 * i, constant(x, window_positions(window, i, outputs[i])));
     order[first + i] = first + 2 * i;
     order[first + axes + i] = first + 2 * i + 1;
   }

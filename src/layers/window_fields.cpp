@@ -23,7 +23,7 @@ std::vector<Index> per_axis(const google::protobuf::Message& config, const std::
     }
     return {access.GetUInt32(config, height), access.GetUInt32(config, width)};
   }
-  if (listed.empty() && fallback < 0) fail("{} is missing.", field);
+  if (listed.empty() && fallback < 0 && axes > 0) fail("{} is missing.", field);
   if (listed.size() <= 1)
     return std::vector<Index>(axes, listed.empty() ? fallback : listed.Get(0));
   if (listed.size() != axes) {

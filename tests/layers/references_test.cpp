@@ -60,6 +60,14 @@ const std::vector<Example> kExamples{
     {"type: 'Axpy'", {{{1, 2, 1, 1}, {2, -1}}, counting({1, 2, 1, 2}), Tensor({1, 2, 1, 2}, 10)},
      {{1, 2, 1, 2}, {12, 14, 7, 6}}},
     {"type: 'Permute' permute_param { order: [2, 0] }", {counting({1, 2, 3})}, {{3, 1, 2}, {1, 4, 2, 5, 3, 6}}},
+    {"type: 'Convolution' convolution_param { num_output: 1 bias_term: false } blobs { shape { dim: [1, 2] } data: [1, 2] }",
+     {counting({2, 2})}, {{2, 1}, {5, 11}}},
+    {"type: 'Convolution' convolution_param { num_output: 2 group: 2 kernel_size: [2, 1, 1, 2] pad: [1, 0, 0, 0]"
+     " stride: 2 bias_term: false } blobs { shape { dim: [2, 1, 2, 1, 1, 2] } data: [1, 2, 3, 4, 0, 1, -1, 0] }",
+     {counting({1, 2, 2, 1, 1, 2})}, {{1, 2, 2, 1, 1, 1}, {11, 11, -5, 8}}},
+    {"type: 'Deconvolution' convolution_param { num_output: 1 kernel_size: [2, 1, 1, 2] bias_term: false }"
+     " blobs { shape { dim: [1, 1, 2, 1, 1, 2] } data: [1, 2, 3, 4] }",
+     {counting({2, 1, 2, 1, 1, 1})}, {{2, 1, 3, 1, 1, 2}, {1, 2, 5, 8, 6, 8, 3, 6, 13, 20, 12, 16}}},
     {"type: 'ReLU6'", {{{3}, {-1, 2, 7}}}, {{3}, {0, 2, 6}}},
     {"type: 'ConvolutionDepthwise' convolution_param { num_output: 2 kernel_h: 1 kernel_w: 2 bias_term: false }"
      " blobs { shape { dim: [2, 1, 1, 2] } data: [1, 1, 2, -1] }",

@@ -34,7 +34,7 @@ Pieces cut(const std::string& text, const char* separators) {
   return pieces;
 }
 
-std::string joined(const Pieces& pieces) {
+std::string spliced(const Pieces& pieces) {
   std::string text;
   for (const std::string& piece : pieces) text += piece;
   return text;
@@ -56,7 +56,7 @@ std::string rearranged(Pieces pieces, Random& random) {
     case 1: piece += piece; break;
     default: piece.swap(pieces[random() % pieces.size()]);
   }
-  return joined(pieces);
+  return spliced(pieces);
 }
 
 // Replaces a suitable token, and sometimes its like too, so that sizes which must agree still do.
@@ -75,7 +75,7 @@ std::string with_token(const std::string& text, const auto& is_suitable, const s
     const bool is_alike = word_of(tokens[i]) == word_of(tokens[chosen]);
     if (i == chosen || (everywhere && is_alike)) result[i] = token + '\n';
   }
-  return joined(result);
+  return spliced(result);
 }
 
 // Adds a field to one of the blocks such as `pooling_param {`.
@@ -95,7 +95,7 @@ std::string with_field(const std::string& text, const std::string& number, Rando
   const bool is_choice = field->type() == field->TYPE_BOOL || field->type() == field->TYPE_ENUM;
   tokens[place].insert(
       1, fmt::format(" {}: {} ", field->name(), is_choice ? std::to_string(random() % 2) : number));
-  return joined(tokens);
+  return spliced(tokens);
 }
 
 std::string mutated_text(const std::string& text, Random& random) {
@@ -164,7 +164,7 @@ std::string narrowed(const std::string& text) {
     const int number = std::atoi(tokens[i].c_str());
     if (number > 0 && number % 16 == 0) tokens[i] = fmt::format("{}\n", number / 16);
   }
-  return joined(tokens);
+  return spliced(tokens);
 }
 
 int setting(const char* name, int fallback) {

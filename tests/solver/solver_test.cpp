@@ -2,6 +2,8 @@
 #include "support/devices.h"
 #include "support/expect.h"
 #include "support/golden.h"
+#include "support/nets.h"
+#include "support/shuffled_device.h"
 #include "support/training.h"
 
 namespace lockstep::test {
@@ -115,6 +117,19 @@ BOOST_AUTO_TEST_CASE(a_wrong_setting_is_named_with_its_place) {
                  {mistake.second});
   }
   expect_error([] { SolverConfig("net.prototxt"); }, {"describes a net, not a solver"});
+}
+
+BOOST_AUTO_TEST_CASE(the_solver_or_else_the_types_of_nvcaffe_choose_the_precision) {
+  const auto gpu = make_shuffled_device({.guards_memory = true});
+  const auto is_tf32 = [&](const std::string& in_solver, const std::string& in_net) {
+    proto::SolverParameter fields;
+    parse_prototxt(in_solver, "solver", fields);
+    return precision_for(fields, parse_net(in_net), *gpu) == Precision::Tf32;
+  };
+  BOOST_TEST(is_tf32("", ""));
+  BOOST_TEST(is_tf32("", "default_forward_type: FLOAT16 default_forward_math: FLOAT"));
+  BOOST_TEST(!is_tf32("", "default_forward_math: FLOAT"));
+  BOOST_TEST(!is_tf32("precision: FP32", "default_forward_type: FLOAT16"));
 }
 
 BOOST_AUTO_TEST_CASE(progress_gives_the_speed_and_the_time_left) {

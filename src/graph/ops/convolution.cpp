@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/ops/strided.h"
+#include "graph/ops/take.h"
 #include "graph/ops/window.h"
 
 namespace lockstep {
@@ -86,6 +87,58 @@ Window checked(Window window, const Shape& input, const Shape& weights) {
   return window;
 }
 
+// The libraries stop at three spatial axes. Beyond that, the first one is folded away: its outputs
+// join the batch, and the places of its window join the channels.
+constexpr int kLibraryRank = 5;
+
+Window without_first_axis(Window window) {
+  for (auto* numbers : {&window.size, &window.stride, &window.pad, &window.dilation})
+    numbers->erase(numbers->begin());
+  return window;
+}
+
+// Replaces the first `count` axes.
+Value with_leading(Value x, int count, const Shape& leading) {
+  return reshape(x, leading.joined(x.shape().slice(count, x.shape().rank())));
+}
+
+// From N x C x D x rest to (N D) x C x rest, and back.
+Value into_batch(Value x) {
+  Axes order = axes_from(0, x);
+  std::swap(order[1], order[2]);
+  return with_leading(transpose(x, order), 2, {x.shape()[0] * x.shape()[2]});
+}
+
+Value out_of_batch(Value x, Index samples, Index depth) {
+  const Value unfolded = with_leading(x, 1, {samples, depth});
+  Axes order = axes_from(0, unfolded);
+  std::swap(order[1], order[2]);
+  return transpose(unfolded, order);
+}
+
+Value folded_weights(Value weights) {
+  return with_leading(weights, 3, {weights.shape()[0], weights.shape().count(1, 3)});
+}
+
+Value folded_convolution(Value x, Value weights, const Window& window, const Shape& output) {
+  const Value taps = take(x, 2, constant(x, window_positions(window, 0, output[2])));
+  const Value stacked = into_batch(with_leading(taps, 3, {output[0], taps.shape().count(1, 3)}));
+  return out_of_batch(convolution(stacked, folded_weights(weights), without_first_axis(window)),
+                      output[0], output[2]);
+}
+
+Value folded_transposed_convolution(Value x, Value weights, const Window& window, Index groups,
+                                    const Shape& output) {
+  const Index depth = x.shape()[2];
+  const Value stacked = transposed_convolution(into_batch(x), folded_weights(weights),
+                                               without_first_axis(window), groups);
+  const Index picks = window.size[0] * depth;
+  const Value taps =
+      with_leading(out_of_batch(stacked, output[0], depth), 3, {output[0], output[1], picks});
+  return add_by_index(taps, 2, reshape(constant(x, window_positions(window, 0, depth)), {picks}),
+                      output[2]);
+}
+
 }  // namespace
 
 Value convolution(Value x, Value weights, const Window& given) {
@@ -95,8 +148,9 @@ Value convolution(Value x, Value weights, const Window& given) {
   if (input[1] == 0 || input[1] % filter[1] != 0 || filter[0] % (input[1] / filter[1]) != 0) {
     fail("weights of {} do not fit a bottom of {}.", filter, input);
   }
-  return convolve(kOutput, {x, weights, {}},
-                  Shape{input[0], filter[0]}.joined(convolved_extents(input, window)), window);
+  const Shape output = Shape{input[0], filter[0]}.joined(convolved_extents(input, window));
+  if (input.rank() > kLibraryRank) return folded_convolution(x, weights, window, output);
+  return convolve(kOutput, {x, weights, {}}, output, window);
 }
 
 Value transposed_convolution(Value x, Value weights, const Window& given, Index groups) {
@@ -112,7 +166,10 @@ Value transposed_convolution(Value x, Value weights, const Window& given, Index 
     extents.push_back(window.stride[i] * (input[2 + i] - 1) + reach - 2 * window.pad[i]);
     if (extents.back() < 1) fail("the pad leaves nothing of the top. Use a smaller one.");
   }
-  return convolve(kInput, {Value(), weights, x}, Shape(std::move(extents)), window);
+  const Shape output(std::move(extents));
+  if (input.rank() > kLibraryRank)
+    return folded_transposed_convolution(x, weights, window, groups, output);
+  return convolve(kInput, {Value(), weights, x}, output, window);
 }
 
 }  // namespace lockstep

@@ -73,6 +73,9 @@ class PoolOp final : public ChannelsLastOp {
 
 Values pool(Value x, const Window& window, Rounding rounding, int outputs) {
   const Shape& input = x.shape();
+  if (input.rank() < 3 || input.rank() > 5) {
+    fail("the bottom is {}, but needs a batch axis, a channel axis and one to three more.", input);
+  }
   check_window(input, window);
   const bool padded = std::ranges::max(window.pad) > 0;
   std::vector<Index> extents{input[0], input[1]};

@@ -1,12 +1,9 @@
-// Picking slices by index.
+#include "graph/ops/take.h"
 
 #include "graph/ops/strided.h"
 
 namespace lockstep {
 namespace {
-
-// An array of `slices` along the axis, each the sum of the slices of x whose index names it.
-Value add_by_index(Value x, int axis, Value indices, Index slices);
 
 // Its inputs are an array and flat indices. Each direction is the other's gradient.
 class TakeOp final : public Op {
@@ -46,12 +43,12 @@ class TakeOp final : public Op {
   bool adds_;
 };
 
+}  // namespace
+
 Value add_by_index(Value x, int axis, Value indices, Index slices) {
   return x.graph().add(std::make_shared<TakeOp>(axis, true), {x, indices},
                        x.shape().with(axis, slices));
 }
-
-}  // namespace
 
 Value take(Value x, int axis, Value indices) {
   const Shape& shape = x.shape();

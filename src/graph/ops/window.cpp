@@ -5,18 +5,18 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/layout.h"
 
 namespace lockstep {
 
 void check_window(const Shape& input, const Window& window) {
   const int axes = input.rank() - 2;
-  if (axes < 1 || axes > 3) {
-    fail("the bottom is {}, but needs a batch axis, a channel axis and one to three more.", input);
-  }
+  if (axes < 0) fail("the bottom is {}, but needs a batch axis and a channel axis.", input);
   const auto check = [&](const char* name, const std::vector<Index>& numbers, Index least) {
     constexpr Index kMost = 1 << 24;
     if (std::ssize(numbers) != axes) fail("the {} needs {}.", name, counted(axes, "number"));
-    if (std::ranges::min(numbers) < least || std::ranges::max(numbers) > kMost) {
+    if (std::ranges::any_of(numbers,
+                            [&](Index number) { return number < least || number > kMost; })) {
       fail("the {} is {}, but must be from {} to {}.", name, fmt::join(numbers, "x"), least, kMost);
     }
   };
@@ -40,16 +40,30 @@ Shape convolved_extents(const Shape& input, const Window& window) {
   return Shape(std::move(extents));
 }
 
+Tensor window_positions(const Window& window, int axis, Index outputs) {
+  const Shape table{window.size[axis], outputs};
+  if (table.count() > kExactInFloat) fail("windows of {} are too many.", table);
+  Tensor positions(table);
+  const Index dilation = window.dilation.empty() ? 1 : window.dilation[axis];
+  for (Index k = 0; k < table.count(); ++k) {
+    const Index position =
+        k / outputs * dilation + k % outputs * window.stride[axis] - window.pad[axis];
+    positions.values[k] = static_cast<float>(position);
+  }
+  return positions;
+}
+
 Shape at_least_2d(const Shape& shape) {
-  return shape.rank() == 3 ? Shape{shape[0], shape[1], 1, shape[2]} : shape;
+  if (shape.rank() >= 4) return shape;
+  return {shape[0], shape[1], 1, shape.count(2)};
 }
 
 Window at_least_2d(Window window) {
-  if (window.size.size() > 1) return window;
+  const std::size_t missing = 2 - std::min<std::size_t>(window.size.size(), 2);
   for (auto* numbers : {&window.size, &window.stride, &window.dilation}) {
-    numbers->insert(numbers->begin(), 1);
+    numbers->insert(numbers->begin(), missing, 1);
   }
-  window.pad.insert(window.pad.begin(), 0);
+  window.pad.insert(window.pad.begin(), missing, 0);
   return window;
 }
 

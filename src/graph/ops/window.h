@@ -11,7 +11,11 @@ void check_window(const Shape& input, const Window& window);
 // The spatial extents of a convolution's result.
 Shape convolved_extents(const Shape& input, const Window& window);
 
-// Kernels and libraries take two or three spatial axes, so one gets an axis of size 1 before it.
+// Along one spatial axis, the input under each place of the window (rows) for each output
+// (columns).
+Tensor window_positions(const Window& window, int axis, Index outputs);
+
+// Kernels and libraries take two or three spatial axes, so fewer get axes of size 1 before them.
 Shape at_least_2d(const Shape& shape);
 Window at_least_2d(Window window);
 
