@@ -13,7 +13,7 @@ target_link_libraries(lockstep_engine PRIVATE system::dnnl MPI::MPI_CXX OpenMP::
 target_precompile_headers(lockstep_engine PRIVATE
   <algorithm> <functional> <map> <memory> <string> <unordered_map> <variant> <vector> <fmt/format.h>)
 
-add_folders(lockstep_frontend formats data data/sources layers net solver)
+add_folders(lockstep_frontend formats data data/sources layers net solver inference)
 target_link_libraries(lockstep_frontend PRIVATE lockstep_proto HDF5::HDF5 system::archive
   system::leveldb system::lmdb ZLIB::ZLIB nlohmann_json::nlohmann_json)
 target_precompile_headers(lockstep_frontend PRIVATE
@@ -34,8 +34,8 @@ if(LOCKSTEP_SANITIZE)
 endif()
 function(add_cpu_kernels width)
   set(name lockstep_kernels_${width})
-  file(GLOB convolutions CONFIGURE_DEPENDS device/cpu/convolution/simd/*.cpp)
-  add_library(${name} OBJECT device/cpu/skeletons.cpp ${convolutions})
+  file(GLOB methods CONFIGURE_DEPENDS device/cpu/simd/*.cpp)
+  add_library(${name} OBJECT device/cpu/skeletons.cpp ${methods})
   target_compile_definitions(${name} PRIVATE LOCKSTEP_SIMD_WIDTH=${width})
   target_compile_options(${name} PRIVATE -O3 -fno-math-errno ${ARGN})
   target_link_libraries(${name} PRIVATE lockstep_settings OpenMP::OpenMP_CXX)

@@ -56,6 +56,8 @@ Value log(Value x);
 Value tanh(Value x);
 Value sigmoid(Value x);
 Value relu(Value x);
+enum class GeluForm { Exact, Tanh };
+Value gelu(Value x, GeluForm form = GeluForm::Exact);
 // These give 1 or 0, and have no gradient.
 Value greater(Operand a, Operand b);
 Value equal(Operand a, Operand b);
@@ -89,12 +91,24 @@ Value largest(Value x, const Axes& axes);
 // Of all elements: a scalar.
 Value sum(Value x);
 
-// Of matrices.
+Value softmax(Value x, int axis);
+// Standardises x over the last axes, which are those of the scale and the shift, and applies both.
+Value layer_norm(Value x, Value scale, Value shift, float epsilon);
+
+// Of the matrices in the last two axes. Any axes before those are the same in both, or else the
+// right factor is one matrix.
 struct Transposes {
   bool left = false;
   bool right = false;
 };
 Value matmul(Value left, Value right, Transposes transposes = {});
+
+// Scaled dot-product attention of samples x tokens x features, which the heads divide.
+struct AttentionSettings {
+  Index heads = 1;
+  bool causal = false;  // A token sees only itself and earlier ones.
+};
+Value attention(Value query, Value key, Value value, AttentionSettings settings);
 
 // One entry for each spatial axis, which follow batch and channels. Pooling takes one to three.
 struct Window {

@@ -1,6 +1,8 @@
 // An array of floats in host memory, in Caffe's axis order.
 #pragma once
 
+#include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,5 +20,8 @@ struct Tensor {
   Shape shape{0};
   std::vector<float> values;  // The last axis varies fastest.
 };
+
+// By the names of blobs.
+using Tensors = std::map<std::string, Tensor>;
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// All that a back end provides: memory, streams, events, kernels, and two library calls.
+// All that a back end provides: memory, streams, events, kernels, and a few library calls.
 #pragma once
 
 #include <cstddef>
@@ -50,6 +50,13 @@ class Device : public Interface {
   virtual std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                         const ConvolutionArrays& arrays) = 0;
   virtual std::unique_ptr<Routine> plan(const MatrixProduct& product) = 0;
+
+  // Whether it has a routine for this. If not, attention is composed of other ops.
+  virtual bool attends(const AttentionProblem& /*problem*/) { return false; }
+  virtual std::unique_ptr<Routine> plan_attention(const AttentionProblem& /*problem*/,
+                                                  const AttentionArrays& /*arrays*/) {
+    return nullptr;
+  }
 
   // The device's own collective library, or null if it has none. All ranks call this together.
   virtual std::unique_ptr<Collectives> connect(const Peers& /*peers*/) { return nullptr; }

@@ -1,19 +1,15 @@
-// The two jobs that a back end gives to a library: convolution and the matrix product.
+// The jobs that a back end may give to a library: convolution, the matrix product and attention.
 #pragma once
 
 #include <vector>
 
 #include "core/layout.h"
+#include "kernels/epilogue.h"
+#include "lockstep/precision.h"
 
 namespace lockstep {
 
-enum class Precision {
-  Fp32,
-  Tf32,  // Lets a GPU's tensor cores round the factors to 10 bits of mantissa.
-  // These two store activations and their gradients in 16 bits, and sum products in 32.
-  Bf16,
-  Fp16,
-};
+class PackedWeights;
 
 constexpr DataType storage_of(Precision precision) {
   if (precision == Precision::Bf16) return DataType::BFloat16;
@@ -48,9 +44,13 @@ struct ConvolutionProblem {
 
 // A pass writes one of these, or its gradient, and reads the other two.
 struct ConvolutionArrays {
-  float* input;
-  float* weights;
-  float* output;
+  void* input;
+  void* weights;
+  void* output;
+
+  // These two are for the forward pass.
+  Epilogue epilogue;
+  PackedWeights* packed = nullptr;  // Given if the weights are in place, and never change.
 };
 
 // result = left * right, of row-major matrices that may be stored transposed.
@@ -58,12 +58,46 @@ struct MatrixProduct {
   Index rows;
   Index columns;
   Index depth;
-  const void* left;
+  void* left;
   bool left_transposed;
-  const void* right;
+  void* right;
   bool right_transposed;
   void* result;
   Precision precision;  // Also gives the matrices' type.
+  Index batch = 1;      // All three arrays hold this many matrices, one after another.
+  Epilogue epilogue;
+  PackedWeights* packed = nullptr;  // Given if the right factor is in place, and never changes.
+};
+
+// For each head, softmax(scale * query * key') * value.
+struct AttentionProblem {
+  float scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
+  auto operator<=>(const AttentionProblem&) const = default;
+
+  Index batch;
+  Index heads;
+  Index queries;
+  Index keys;
+  Index head_size;
+  bool causal;  // Query i sees the keys up to i. There are then as many queries as keys.
+  Precision precision;
+  bool deterministic = false;
+  bool backward = false;
+};
+
+// All but log_sums are batch x tokens x heads x head_size, and have the precision's type.
+struct AttentionArrays {
+  void* query;
+  void* key;
+  void* value;
+  void* output;
+  float* log_sums;  // Of the softmax's powers: batch x heads x queries.
+
+  // The backward pass reads those above and the first of these, and writes the rest.
+  void* output_gradient = nullptr;
+  void* query_gradient = nullptr;
+  void* key_gradient = nullptr;
+  void* value_gradient = nullptr;
 };
 
 }  // namespace lockstep

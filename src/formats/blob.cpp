@@ -1,44 +1,19 @@
 #include "formats/blob.h"
 
-#include <cmath>
-#include <cstring>
-
 #include "core/error.h"
 #include "formats/file.h"
 #include "formats/mix_up.h"
+#include "kernels/numbers.h"
 
 namespace lockstep {
 
 namespace {
 
-float from_half(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  const float infinite = fraction == 0 ? INFINITY : NAN;
-  const float size =
-      exponent == 31
-          ? infinite
-          : std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : fraction + 1024),
-                       exponent - 25);
-  return bits >> 15 != 0 ? -size : size;
-}
-
-template <class Stored>
-std::vector<float> unpacked(const std::string& bytes, const auto& convert) {
-  std::vector<float> values(bytes.size() / sizeof(Stored));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    Stored value;
-    std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
-    values[i] = static_cast<float>(convert(value));
-  }
-  return values;
-}
-
 std::vector<float> raw_values(const proto::BlobProto& blob) {
   switch (blob.raw_data_type()) {
     case proto::DOUBLE: return unpacked<double>(blob.raw_data(), std::identity());
     case proto::FLOAT: return unpacked<float>(blob.raw_data(), std::identity());
-    default: return unpacked<std::uint16_t>(blob.raw_data(), from_half);
+    default: return unpacked<std::uint16_t>(blob.raw_data(), Float16::widen);
   }
 }
 

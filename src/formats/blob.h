@@ -1,6 +1,7 @@
 // Arrays as Caffe stores them.
 #pragma once
 
+#include <cstring>
 #include <string>
 
 #include "lockstep/tensor.h"
@@ -25,6 +26,18 @@ proto::BlobProto to_proto(const Tensor& tensor);
 
 // A .binaryproto, such as a mean image.
 Tensor read_blob_file(const std::string& path);
+
+// The numbers that lie in these bytes.
+template <class Stored>
+std::vector<float> unpacked(const std::string& bytes, const auto& convert) {
+  std::vector<float> values(bytes.size() / sizeof(Stored));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Stored value;
+    std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
+    values[i] = static_cast<float>(convert(value));
+  }
+  return values;
+}
 
 // Protobuf's limit.
 inline constexpr Index kLargestMessage = (Index{1} << 31) - 1;

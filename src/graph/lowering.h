@@ -19,6 +19,7 @@ struct Target {
   bool deterministic;
   const PassScalars* pass;  // In device memory.
   Tuning tuning = Tuning::Heuristic;
+  PackedWeights* packed = nullptr;  // Given if the weights never change.
 };
 
 // An array in device memory.
@@ -51,6 +52,11 @@ class Lowering {
     const bool is_as_wanted = array.info.type == storage_of(target_.precision);
     return is_as_wanted ? target_.precision : Precision::Fp32;
   }
+  // Null unless the array is such weights.
+  PackedWeights* packed_copies_of(const Array& array) const {
+    return array.info.storage == Storage::External ? target_.packed : nullptr;
+  }
+
   int input_count() const { return static_cast<int>(node_.inputs.size()); }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
   Array input(int i) const { return array(node_.inputs[i]); }

@@ -37,8 +37,10 @@ class Op : public Interface {
   // Without a layout: whether its output must lie as its first input does.
   virtual bool keeps_layout() const { return false; }
 
-  // These three are for choose_precision. A product takes and gives narrow arrays.
-  virtual bool is_product() const { return false; }
+  // These four are for choose_precision. A product's factors are narrow, and so are this many of
+  // its outputs.
+  virtual bool is_factor(int /*input*/) const { return false; }
+  virtual int product_count() const { return 1; }
   // Whether its first output may be narrow if this input is.
   virtual bool passes_type(int /*input*/) const { return false; }
   // If not, a narrow input is widened for it.

@@ -43,11 +43,11 @@ LOCKSTEP_HOST_DEVICE Floats evaluate(Function function, Load load) {
   switch (function) {
     case Function::Copy: return a;
     case Function::Relu: return rectified(a);
-    case Function::Exp: return Floats::each([](float x) { return expf(x); }, a);
+    case Function::Exp: return exponential(a);
     case Function::Log: return Floats::each([](float x) { return logf(x); }, a);
     case Function::Sqrt: return root(a);
     case Function::Tanh: return Floats::each([](float x) { return tanhf(x); }, a);
-    case Function::Sigmoid: return 1 / (1 + Floats::each([](float x) { return expf(-x); }, a));
+    case Function::Sigmoid: return 1 / (1 + exponential(0 - a));
     case Function::Add: return a + b;
     case Function::Subtract: return a - b;
     case Function::Multiply: return a * b;

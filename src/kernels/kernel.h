@@ -3,9 +3,12 @@
 
 #include <variant>
 
+#include "kernels/activations.h"
 #include "kernels/batch_norm.h"
 #include "kernels/check_indices.h"
 #include "kernels/elementwise.h"
+#include "kernels/layer_norm.h"
+#include "kernels/likelihood.h"
 #include "kernels/pooling.h"
 #include "kernels/random_fill.h"
 #include "kernels/reduce.h"
@@ -22,6 +25,8 @@ using Kernel = std::variant<
     Reduce<Skeleton::ReduceRows, Sum>, Reduce<Skeleton::ReduceRows, Largest>,
     Reduce<Skeleton::ReduceColumns, Sum>, Reduce<Skeleton::ReduceColumns, Largest>,
     ChannelMoments, BatchStatistics, Normalize, NormalizeSums, NormalizeGradient,
+    ApplyEpilogue, Gelu, MakeMask, ApplyMask,
+    RowStatistics, NormalizeRows, LogLikelihood, LogLikelihoodGradient,
     Pool<2>, Pool<3>, PoolGradient<2>, PoolGradient<3>,
     RandomFill, UnpackImages,
     Take, AddPicks,

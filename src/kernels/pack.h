@@ -63,6 +63,10 @@ struct PackStorage {
     for (int lane = 0; lane < N; ++lane) floats.lanes[lane] = function(operands[lane]...);
   }
 
+  LOCKSTEP_HOST_DEVICE void exponentiate() {
+    for (int lane = 0; lane < N; ++lane) floats.lanes[lane] = expf(floats.lanes[lane]);
+  }
+
   Elements<float, N> floats;
 };
 
@@ -83,6 +87,23 @@ struct Elements {
 
   Element lanes[N];
 };
+
+// e^x = 2^n * e^r, with a whole n and a small r. It is within two ulps, and 0 below 3e-38.
+template <class Vector>
+Vector vector_exponential(Vector exponents) {
+  constexpr float kRounder = 0x1.8p23F;  // A sum with it has a whole number in its low bits.
+  auto vanishes = exponents < -86.5F;
+  const Vector x = vanishes ? Vector{} : exponents > 89 ? Vector{} + 89 : exponents;
+  const Vector rounded = x * 1.44269504F + kRounder;
+  const Vector n = rounded - kRounder;
+  const Vector r = x - n * 0.693359375F + n * 2.12194440e-4F;
+  // Twice the series, for half the power, since 2^128 is no float.
+  Vector series = r * (2.0F / 5040) + 2.0F / 720;
+  for (const float factor : {2.0F / 120, 2.0F / 24, 2.0F / 6, 1.0F, 2.0F, 2.0F})
+    series = series * r + factor;
+  const auto half_power = ((reinterpret_cast<decltype(vanishes)>(rounded) + 126) & 255) << 23;
+  return vanishes ? Vector{} : series * reinterpret_cast<Vector>(half_power);
+}
 
 template <int N>
 struct PackStorage {
@@ -127,6 +148,10 @@ struct PackStorage {
   template <class Function, class... Operands>
   void assign(Function function, const Operands&... operands) {
     lanes = function(operands.lanes...) - Vector{};  // The subtraction broadcasts a scalar.
+  }
+
+  void exponentiate() {
+    assign([](auto x) { return vector_exponential(x); }, *this);
   }
 
   Vector lanes;
@@ -177,6 +202,10 @@ struct Pack : PackStorage<N> {
   }
   LOCKSTEP_HOST_DEVICE friend Pack root(Pack x) {
     return each([](float lane) { return sqrtf(lane); }, x);
+  }
+  LOCKSTEP_HOST_DEVICE friend Pack exponential(Pack x) {
+    x.exponentiate();
+    return x;
   }
   // Lets a NaN through, so that it reaches the loss and is reported.
   LOCKSTEP_HOST_DEVICE friend Pack rectified(Pack x) { return if_greater(0, x, 0, x); }

@@ -20,7 +20,7 @@ struct TakeGeometry {
 // A row is a pick.
 struct Take : MapKernel {
   TakeGeometry geometry;
-  const float* table;
+  Numbers table;
   float* picked;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {

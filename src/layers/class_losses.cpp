@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/blob.h"
+#include "graph/ops/softmax.h"
 #include "layers/classes.h"
 #include "layers/compositions.h"
 
@@ -11,11 +12,6 @@ namespace {
 
 constexpr auto kByValidLabels = proto::LossParameter::VALID;
 constexpr double kLeastProbability = 1e-20;  // In all losses but SoftmaxWithLoss.
-
-Value softmax(Value x, int axis) {
-  const Value powers = exp(x - largest(x, {axis}));
-  return powers / sum(powers, {axis});
-}
 
 // Caffe bounds a probability from below in a loss, but not in its gradient.
 Value at_least(double least, Value x) {
@@ -41,7 +37,8 @@ Values softmax_with_loss_layer(Layer& layer) {
   const float smoothing = config.label_smoothing();
   if (!(smoothing >= 0 && smoothing <= 1)) fail("label_smoothing must be from 0 to 1.");
   const auto likelihood_of = [&](const Labels& targets) {
-    const Value picked = at_least(std::log(FLT_MIN), targets.pick(logs));
+    const Value picked =
+        at_least(std::log(FLT_MIN), log_likelihood(scores, targets.indices, labels.axis));
     if (smoothing == 0) return picked;
     return (1 - smoothing) * picked +
            smoothing * where(targets.valid, mean(logs, {labels.axis}), 0);

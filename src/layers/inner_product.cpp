@@ -14,7 +14,8 @@ Values inner_product_layer(Layer& layer) {
 
   const Shape stored = config.transpose() ? Shape{inputs, outputs} : Shape{outputs, inputs};
   const Value weights = layer.parameter({stored, config.weight_filler()});
-  const Value x = reshape(layer.bottom(0), {shape.count(0, axis), inputs});
+  const Value x =
+      reshape(layer.bottom(0), (axis > 0 ? shape.slice(0, axis) : Shape{1}).joined({inputs}));
   Value y = matmul(x, weights, {.right = !config.transpose()});
   if (config.bias_term()) y = y + layer.parameter({{outputs}, config.bias_filler()});
   return {reshape(y, shape.slice(0, axis).joined({outputs}))};

@@ -26,8 +26,12 @@ CompiledNet::CompiledNet(NetParts& net, const Request& request, const Updater* u
   const Parameters& parameters = net.parameters;
   for (std::size_t i = 0; i < source_.parameters.size(); ++i) {
     if (!source_.parameters[i]) continue;
-    info(source_.parameters[i]).address = parameters.all()[i].weights;
-    info(source_.parameters[i]).narrow_address = parameters.all()[i].narrow_weights;
+    ValueInfo& value = info(source_.parameters[i]);
+    value.address = parameters.all()[i].weights;
+    value.narrow_address = parameters.all()[i].narrow_weights;
+    if (value.address != nullptr) continue;
+    value.address = std::exchange(value.narrow_address, nullptr);
+    value.type = storage_of(executor.precision());
   }
   for (const std::string& name : request.kept) kept_[name] = keep(source_.blob(name));
   for (std::size_t i = 0; request.keeps_all && i < source_.tops.size(); ++i)
@@ -48,8 +52,12 @@ CompiledNet::CompiledNet(NetParts& net, const Request& request, const Updater* u
 void CompiledNet::run_passes(const Values& report_entries) {
   Graph& graph = source_.graph;
   const NetSettings& settings = net_.settings;
+  const DataType type = storage_of(executor_.precision());
+  const bool is_narrow = type != DataType::Float32;
   prune(graph);
-  if (settings.fuse) fuse(graph);
+  compose_attention(graph, [this](AttentionProblem problem) { return fuses_attention(problem); });
+  if (settings.fuse) fuse(graph, is_narrow);
+  if (settings.fuse) fold_norms(graph);
   std::vector<Bucket> buckets;
   if (request_.work != Work::Forward) {
     buckets = add_backward(report_entries);
@@ -58,8 +66,9 @@ void CompiledNet::run_passes(const Values& report_entries) {
     buckets = {{report, report_entries, "the outputs"}};
   }
   prune(graph);
-  if (const DataType type = storage_of(executor_.precision()); type != DataType::Float32)
-    choose_precision(graph, type, executor_.device().multiplies(type));
+  if (settings.fuse && graph.ranks() > 1) merge_collectives(graph);
+  if (settings.fuse) mask_relus(graph);
+  if (is_narrow) choose_precision(graph, type, executor_.device().multiplies(type));
   if (settings.fuse) pair_elementwise(graph);
   if (settings.recompute) recompute(graph);
   schedule_buckets(graph, buckets);
@@ -74,8 +83,19 @@ void CompiledNet::run_passes(const Values& report_entries) {
   choose_layouts(graph, settings.propagate_layouts);
 }
 
+bool CompiledNet::fuses_attention(AttentionProblem problem) const {
+  Device& device = executor_.device();
+  if (device.multiplies(storage_of(executor_.precision())))
+    problem.precision = executor_.precision();
+  problem.deterministic = target().deterministic;
+  if (!net_.settings.fuse || !device.attends(problem)) return false;
+  problem.backward = true;
+  return request_.work == Work::Forward || device.attends(problem);
+}
+
 Target CompiledNet::target() const {
   Target target = executor_.target();
+  target.packed = net_.settings.packed;
   if (net_.settings.tunes && !target.deterministic && !net_.shapes_vary())
     target.tuning = Tuning::Timed;
   return target;

@@ -43,6 +43,9 @@ class CompiledNet {
   // Asks the libraries, which takes about as long as compiling.
   std::array<Index, kLanes> workspace_bytes() const;
 
+  // Of a blob that was requested.
+  Value kept(const std::string& name) const { return kept_.at(name); }
+
   // All of these take or give Caffe's order, and wait for the device.
   void set_input(const std::string& name, const Tensor& values);
   void set_gradient(const std::string& name, const Tensor& values);
@@ -56,6 +59,7 @@ class CompiledNet {
   Values add_report(const Request& request);
   std::vector<Bucket> add_backward(const Values& report_entries);
   void run_passes(const Values& report_entries);
+  bool fuses_attention(AttentionProblem problem) const;
   Target target() const;
   Program::NamesOf layer_names() const;
   void write(const Named& values, const std::string& name, const Tensor& contents);

@@ -21,13 +21,15 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
   check_ranks_agree();
   if (training != nullptr) check_same_classes(*training);
   try {
-    parameters().allocate(parts_.description.options.force_backward(),
+    parameters().allocate(settings.is_frozen                            ? Learning::None
+                          : parts_.description.options.force_backward() ? Learning::Forced
+                                                                        : Learning::AsSpecified,
                           report_floats() + report::kDetailFloats);
   } catch (const Error& error) {
     fail("{}: its weights are the net's largest, and {}",
          parts_.description.layers[parameters().largest_layer()].place(), error.what());
   }
-  parameters().fill();
+  if (!settings.is_frozen) parameters().fill();
   for (int i = 0; const LayerDescription& layer : parts_.description.layers) {
     at(layer.place(), [&] { parameters().take_inline(i++, layer.config); });
   }
@@ -68,7 +70,7 @@ std::shared_ptr<CompiledNet> Net::compile(const Request& request) {
     if (programs_.size() == kMostPrograms) programs_.pop_back();
     programs_.push_front(std::make_shared<CompiledNet>(parts_, request, updater_, executor_));
     // A caller may have filled the inputs of others, but nobody holds on to shapes that vary.
-    if (data_.shapes_vary())
+    if (data_.shapes_vary() || parts_.settings.is_frozen)
       std::erase_if(programs_, [](const auto& other) { return other->program().is_outgrown(); });
   }
   return programs_.front();

@@ -87,15 +87,25 @@ const Parameter* Parameters::lent(int layer, int blob, const Shape& shape) const
   return &lender_->parameters_[uses[blob].parameter];
 }
 
-void Parameters::allocate(bool force_backward, Index extra_floats) {
+void Parameters::allocate(Learning learning, Index extra_floats) {
+  const bool is_frozen = learning == Learning::None;
+  const bool is_narrow = narrow_weights().is_narrow();
+  // Biases and scales are few, and keep their 32 bits.
+  const auto is_narrow_alone = [&](const Parameter& parameter) {
+    const Shape& shape = parameter.request.shape;
+    return is_frozen && is_narrow && shape.rank() > 1 &&
+           shape.count() > std::ranges::max(shape.extents());
+  };
   for (Parameter& parameter : parameters_) {
-    parameter.learned = !parameter.borrowed && parameter.request.role == ParameterRole::Learned &&
-                        (parameter.spec.lr_mult() != 0 || force_backward);
+    parameter.learned = !is_frozen && !parameter.borrowed &&
+                        parameter.request.role == ParameterRole::Learned &&
+                        (parameter.spec.lr_mult() != 0 || learning == Learning::Forced);
   }
   for (const bool learned : {true, false}) {
     for (auto parameter = parameters_.rbegin(); parameter != parameters_.rend(); ++parameter) {
       if (parameter->borrowed || parameter->learned != learned) continue;
-      parameter->offset = std::exchange(floats_, floats_ + parameter->padded_count());
+      Index& end = is_narrow_alone(*parameter) ? narrow_count_ : floats_;
+      parameter->offset = std::exchange(end, end + parameter->padded_count());
     }
     if (learned) learned_floats_ = floats_;
   }
@@ -104,18 +114,20 @@ void Parameters::allocate(bool force_backward, Index extra_floats) {
   const Index gradient_bytes = (learned_floats_ + extra_floats) * size_of(DataType::Float32);
   weights_ = executor_.allocate_zeros(weight_bytes + gradient_bytes);
   gradients_ = Buffer(weights_, weights_.get() + weight_bytes);
-  if (narrow_weights().is_narrow())
-    narrow_ = executor_.allocate_zeros(floats_ * size_of(narrow_weights().type));
+  if (is_narrow && !is_frozen) narrow_count_ = floats_;
+  if (is_narrow) narrow_ = executor_.allocate_zeros(narrow_count_ * size_of(narrow_weights().type));
   for (Parameter& parameter : parameters_) {
     if (parameter.borrowed) continue;
-    parameter.weights = weights() + parameter.offset;
+    if (!is_narrow_alone(parameter)) parameter.weights = weights() + parameter.offset;
     // Layers write their statistics in 32 bits alone.
-    if (narrow_ && parameter.request.role != ParameterRole::Statistic)
+    const bool has_both =
+        is_narrow && !is_frozen && parameter.request.role != ParameterRole::Statistic;
+    if (has_both || is_narrow_alone(parameter))
       parameter.narrow_weights = (narrow_weights() + parameter.offset).address;
   }
 }
 
-Index Parameters::weight_bytes() const { return floats_ * (narrow_ ? 4 + 2 : 4); }
+Index Parameters::weight_bytes() const { return 4 * floats_ + 2 * narrow_count_; }
 
 Values Parameters::slices(Graph& graph, Index first, Index end) const {
   Values result{graph.external(weights() + first, {end - first})};
@@ -159,16 +171,24 @@ void Parameters::fill() {
   }
 }
 
-void Parameters::take_inline(int layer, const proto::LayerParameter& config) {
+std::vector<StoredBlob> Parameters::inline_blobs(int layer,
+                                                 const proto::LayerParameter& config) const {
   const std::vector<ParameterUse>& uses = of_layer(layer);
-  if (config.blobs().empty()) return;
-  if (config.blobs_size() != std::ssize(uses))
+  std::vector<StoredBlob> blobs;
+  if (!config.blobs().empty() && config.blobs_size() != std::ssize(uses))
     fail("give blobs for all of its {}, or none.", counted(std::ssize(uses), "parameter"));
   for (int i = 0; i < config.blobs_size(); ++i) {
-    const StoredBlob blob = from_proto(config.blobs(i));
+    const StoredBlob& blob = blobs.emplace_back(from_proto(config.blobs(i)));
     if (!blob.fits(uses[i].shape))
       fail("its blob {} is {}, but must be {}.", i, blob.tensor.shape, uses[i].shape);
-    if (!parameters_[uses[i].parameter].borrowed) write(uses[i], blob.tensor);
+  }
+  return blobs;
+}
+
+void Parameters::take_inline(int layer, const proto::LayerParameter& config) {
+  for (auto use = of_layer(layer).begin(); const StoredBlob& blob : inline_blobs(layer, config)) {
+    if (!parameters_[use->parameter].borrowed) write(*use, blob.tensor);
+    ++use;
   }
 }
 
@@ -191,11 +211,14 @@ void Parameters::write(const ParameterUse& use, const Tensor& values, float* are
   const Parameter& parameter = parameters_[use.parameter];
   if (arena != nullptr && !parameter.learned) return;
   const ParameterRequest& stored = parameter.request;
-  executor_.upload(arena != nullptr ? arena + parameter.offset : parameter.weights,
-                   to_layout({stored.shape, values.values}, stored.layout));
+  float* wide = arena != nullptr ? arena + parameter.offset : parameter.weights;
+  Buffer passing;
+  if (wide == nullptr)
+    wide = elements<float>(
+        passing = executor_.allocate_zeros(stored.shape.count() * Index{sizeof(float)}));
+  executor_.upload(wide, to_layout({stored.shape, values.values}, stored.layout));
   if (arena != nullptr || parameter.narrow_weights == nullptr) return;
-  executor_.convert({parameter.narrow_weights, narrow_weights().type}, parameter.weights,
-                    stored.shape.count());
+  executor_.convert({parameter.narrow_weights, narrow_weights().type}, wide, stored.shape.count());
 }
 
 }  // namespace lockstep

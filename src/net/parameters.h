@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/blob.h"
 #include "layers/layer.h"
 #include "runtime/executor.h"
 
@@ -16,10 +17,10 @@ struct Parameter {
   ParameterRequest request;
   proto::ParamSpec spec;
   RandomKey key;
-  bool learned = false;   // If not, it has no gradient and no history.
-  bool borrowed = false;  // From the training net.
-  Index offset = 0;       // In every arena.
-  float* weights = nullptr;
+  bool learned = false;            // If not, it has no gradient and no history.
+  bool borrowed = false;           // From the training net.
+  Index offset = 0;                // In every arena.
+  float* weights = nullptr;        // Null for a matrix of a frozen net in a narrow precision.
   void* narrow_weights = nullptr;  // In a narrow precision.
 };
 
@@ -32,6 +33,12 @@ struct ParameterUse {
 // Layers are matched by name, and those of one name by their order.
 using LayerKey = std::pair<std::string, int>;
 
+enum class Learning {
+  AsSpecified,
+  Forced,  // Whatever the lr_mult.
+  None,
+};
+
 class Parameters {
  public:
   Parameters(Executor& executor, const Parameters* lender) : executor_(executor), lender_(lender) {}
@@ -43,9 +50,10 @@ class Parameters {
                           const ParameterRequest& request, RandomKey key);
 
   // Ends the adding. The gradient arena gets `extra_floats` more, after the gradients.
-  void allocate(bool force_backward, Index extra_floats);
+  void allocate(Learning learning, Index extra_floats);
   void fill();
-  // Takes the values that a layer's description holds, if it holds any.
+  // The values that a layer's description holds, if it holds any.
+  std::vector<StoredBlob> inline_blobs(int layer, const proto::LayerParameter& config) const;
   void take_inline(int layer, const proto::LayerParameter& config);
 
   // In the order of first use, which is that of a snapshot's history.
@@ -55,6 +63,7 @@ class Parameters {
   // The layers that have blobs.
   const std::map<LayerKey, int>& layers() const { return layers_; }
 
+  const LayerKey& key_of(int layer) const { return keys_.at(layer); }
   // The one with the largest blob, or 0.
   int largest_layer() const;
 
@@ -96,6 +105,7 @@ class Parameters {
   Buffer narrow_;
   Index learned_floats_ = 0;
   Index floats_ = 0;
+  Index narrow_count_ = 0;
 };
 
 }  // namespace lockstep

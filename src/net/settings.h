@@ -11,6 +11,8 @@
 
 namespace lockstep {
 
+class PackedWeights;
+
 struct NetSettings {
   RandomKey key;
 
@@ -29,6 +31,10 @@ struct NetSettings {
   bool audits_data = false;
 
   DataType exchanged_type = DataType::Float32;  // Of all gradient buckets but the last.
+
+  // For inference: no gradients, and weights that are neither filled in nor kept in two widths.
+  bool is_frozen = false;
+  PackedWeights* packed = nullptr;  // For weights that never change.
 
   // The optimising passes. Results do not depend on them, but for rounding.
   bool tunes = false;  // Whether convolutions may be chosen by timing them.

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "comm/agreement.h"
-#include "formats/file.h"
-#include "formats/snapshot_files.h"
+#include "core/error.h"
+#include "net/weight_file.h"
 
 namespace lockstep {
 namespace {
@@ -14,33 +14,8 @@ namespace {
 struct Match {
   Parameters& parameters;
   const std::vector<ParameterUse>& uses;
-  const StoredLayer& stored;
+  std::vector<StoredBlob> blobs;
 };
-
-void check_fit(const Match& match, const std::string& path) {
-  const std::vector<StoredBlob>& blobs = match.stored.blobs;
-  const auto is_shared = [&](std::size_t i) {
-    return !match.parameters.all()[match.uses[i].parameter].spec.name().empty();
-  };
-  bool is_whole = match.stored.may_end_early ? blobs.size() <= match.uses.size()
-                                             : blobs.size() == match.uses.size();
-  for (std::size_t i = 0; i < match.uses.size(); ++i) {
-    if (i >= blobs.size() || blobs[i].absent) is_whole &= is_shared(i);
-  }
-  if (!is_whole) {
-    fail(
-        "{} holds {} for it, but the layer needs {}. Check bias_term, or rename the layer to train "
-        "it from scratch.",
-        path, counted(std::ssize(blobs), "blob"), match.uses.size());
-  }
-  for (std::size_t i = 0; i < blobs.size(); ++i) {
-    if (blobs[i].absent || blobs[i].fits(match.uses[i].shape)) continue;
-    fail(
-        "{} holds weights of {}, but the layer needs {}. Rename the layer to train it from "
-        "scratch.",
-        path, blobs[i].tensor.shape, match.uses[i].shape);
-  }
-}
 
 std::string first_few(const std::vector<std::string>& names) {
   constexpr std::size_t kFew = 4;
@@ -52,21 +27,22 @@ std::string first_few(const std::vector<std::string>& names) {
 }  // namespace
 
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets) {
-  const std::vector<StoredLayer> layers = read_caffemodel(path);
+  WeightFile file(path);
   LoadedLayers result;
   std::vector<Match> matches;
-  std::map<std::string, int> namesakes;
-  for (const StoredLayer& stored : layers) {
-    const LayerKey key{stored.name, namesakes[stored.name]++};
-    const auto owner = std::ranges::find_if(
-        nets, [&](Net* net) { return net->parameters().layers().contains(key); });
-    (owner != nets.end() ? result.loaded : result.unused).push_back(stored.name);
-    if (owner == nets.end()) continue;
-    Parameters& parameters = (*owner)->parameters();
-    const int layer = parameters.layers().at(key);
-    matches.push_back({parameters, parameters.of_layer(layer), stored});
-    at((*owner)->description().layers[layer].place(), [&] { check_fit(matches.back(), path); });
+  std::set<LayerKey> taken;
+  for (Net* net : nets) {
+    Parameters& parameters = net->parameters();
+    for (int i = 0; i < std::ssize(net->description().layers); ++i) {
+      if (parameters.of_layer(i).empty() || !taken.insert(parameters.key_of(i)).second) continue;
+      auto blobs = file.read(parameters.key_of(i), net->description().layers[i], parameters);
+      if (!blobs) continue;
+      matches.push_back({parameters, parameters.of_layer(i), std::move(*blobs)});
+      result.loaded.push_back(parameters.key_of(i).first);
+    }
   }
+  result.unused = file.unread();
+
   std::set<int> set;  // The first net's parameters that get values, perhaps through another layer.
   for (const Match& match : matches) {
     if (&match.parameters != &nets.front()->parameters()) continue;
@@ -85,7 +61,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
         first_few(result.missing));
   }
   for (const Match& match : matches) {
-    for (std::size_t i = 0; const StoredBlob& blob : match.stored.blobs) {
+    for (std::size_t i = 0; const StoredBlob& blob : match.blobs) {
       if (!blob.absent) match.parameters.write(match.uses[i], blob.tensor);
       ++i;
     }
@@ -95,8 +71,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
 
 void require_same_weights(Communicator& world, const std::string& path) {
   if (world.size() == 1) return;
-  require_agreement(
-      world, {{path, fmt::format("the checksum {:08x}", file_checksum(path, "weights file"))}});
+  require_agreement(world, {{path, fmt::format("the checksum {:08x}", weights_checksum(path))}});
 }
 
 proto::NetParameter capture_weights(const Net& net, bool with_gradients) {

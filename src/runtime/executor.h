@@ -57,6 +57,7 @@ class Executor {
   // Programs run one after another, so they share the memory that no pass leaves anything in. If
   // that has to grow, older programs keep the old scratch memory.
   Buffer scratch(Index bytes);
+  const Buffer& scratch() const { return scratch_.buffer; }
   void reserve_workspaces(const std::array<Index, kLanes>& bytes);
 
   // These wait for the device.

@@ -31,7 +31,7 @@ class Program {
 
   const std::vector<Step>& steps() const { return steps_; }
   // Whether it keeps scratch memory alive that the executor has outgrown.
-  bool is_outgrown() const { return scratch_ != executor_.scratch(0); }
+  bool is_outgrown() const { return scratch_ != executor_.scratch(); }
   // Of a lasting or external value.
   float* address(ValueId id) const { return static_cast<float*>(addresses_[id]); }
 

@@ -113,8 +113,8 @@ std::vector<float> run_pass(cpu::Convolutions& convolutions, ConvolutionProblem 
                             Algorithm algorithm, ConvolutionData data, int written) {
   std::memset(data[written].data(), 0xff, data[written].size() * sizeof(float));
   problem.pass = kConvolutionPasses[written];
-  const auto routine =
-      convolutions.plan(problem, {data[0].data(), data[1].data(), data[2].data()}, algorithm);
+  const auto routine = convolutions.plan(problem, {data[0].data(), data[1].data(), data[2].data()},
+                                         algorithm, convolutions.threads());
   const auto device = make_cpu_device(1);
   const Buffer workspace = device->allocate(routine->workspace_bytes(), Memory::Device);
   std::memset(workspace.get(), 0xff, routine->workspace_bytes());

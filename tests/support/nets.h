@@ -9,8 +9,6 @@
 
 namespace lockstep::test {
 
-using Tensors = std::map<std::string, Tensor>;
-
 NetDescription parse_net(const std::string& text, proto::Phase phase = proto::TRAIN);
 // An Input layer with one top.
 std::string input(const std::string& name, const Shape& shape);

@@ -9,7 +9,9 @@
 #include "core/error.h"
 #include "device/cpu/convolution/convolutions.h"
 #include "device/cpu/cpu_streams.h"
+#include "device/cpu/method_routine.h"
 #include "device/cpu/onednn.h"
+#include "device/cpu/simd/methods.h"
 #include "device/cpu/skeletons.h"
 
 namespace lockstep {
@@ -57,7 +59,7 @@ class CpuDevice final : public Device {
   CpuDevice(int threads, InstructionSet instructions)
       : threads_(threads),
         kernels_(compiled_for(instructions)),
-        onednn_(threads),
+        multiplies_bf16_(instructions == InstructionSet::Avx512 && cpu::onednn_has_bf16()),
         convolutions_(threads, instructions) {}
 
   std::string description() const override {
@@ -65,6 +67,9 @@ class CpuDevice final : public Device {
   }
 
   bool is_gpu() const override { return false; }
+  bool multiplies(DataType type) const override {
+    return type == DataType::Float32 || (type == DataType::BFloat16 && multiplies_bf16_);
+  }
 
   // Caches give way, so all of the machine's memory counts.
   Index free_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
@@ -96,18 +101,35 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
-    return convolutions_.plan(problem, arrays);
+    return convolutions_.plan(problem, arrays, *this);
   }
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
-    return onednn_.plan(product);
+    return convolutions_.plan(product, *this);
+  }
+
+  bool attends(const AttentionProblem& problem) override {
+    return storage_of(problem.precision) == DataType::Float32 &&
+           attention_method(problem) != nullptr;
+  }
+  std::unique_ptr<Routine> plan_attention(const AttentionProblem& problem,
+                                          const AttentionArrays& arrays) override {
+    return std::make_unique<AttentionRoutine>(attention_method(problem), problem, arrays, threads_);
   }
 
  private:
+  using AttentionRoutine = cpu::MethodRoutine<AttentionProblem, AttentionArrays>;
+
+  AttentionRoutine::Method* attention_method(const AttentionProblem& problem) const {
+    return cpu::with_width(
+        std::min({problem.head_size, problem.keys, Index{convolutions_.width()}}),
+        []<int Width>() -> AttentionRoutine::Method* { return cpu::attend<Width>; });
+  }
   int threads_;
   CompiledKernels kernels_;
+  bool multiplies_bf16_;
   cpu::Streams streams_;
-  cpu::OneDnn onednn_;
+
   cpu::Convolutions convolutions_;
 };
 

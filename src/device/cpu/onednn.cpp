@@ -24,11 +24,14 @@ struct OneDnn::Context {
 namespace {
 
 using Description = dnnl::memory::desc;
-constexpr auto kFloat = dnnl::memory::data_type::f32;
+dnnl::memory::data_type type_of(Precision precision) {
+  using Type = dnnl::memory::data_type;
+  return precision == Precision::Bf16 ? Type::bf16 : Type::f32;
+}
 
-Description channels_last(const Shape& shape) {
+Description channels_last(const Shape& shape, Precision precision) {
   using Tag = dnnl::memory::format_tag;
-  return {shape.extents(), kFloat, shape.rank() == 4 ? Tag::nhwc : Tag::ndhwc};
+  return {shape.extents(), type_of(precision), shape.rank() == 4 ? Tag::nhwc : Tag::ndhwc};
 }
 
 // oneDNN gives groups an axis of their own.
@@ -41,8 +44,8 @@ struct WeightDescriptions {
       steps.insert(steps.begin(), steps[0] * extents[0]);
       extents.insert(extents.begin(), groups);
     }
-    stored = {extents, kFloat, steps};
-    any = {extents, kFloat, dnnl::memory::format_tag::any};
+    stored = {extents, type_of(problem.precision), steps};
+    any = {extents, type_of(problem.precision), dnnl::memory::format_tag::any};
   }
 
   Description stored;
@@ -69,9 +72,9 @@ dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProbl
   std::vector<Index> gaps = problem.dilation;
   for (Index& gap : gaps) --gap;
   const std::tuple operation{dnnl::algorithm::convolution_direct,
-                             channels_last(problem.input),
+                             channels_last(problem.input, problem.precision),
                              WeightDescriptions(problem).any,
-                             channels_last(problem.output),
+                             channels_last(problem.output, problem.precision),
                              problem.stride,
                              gaps,
                              problem.pad,
@@ -100,10 +103,10 @@ class ConvolutionRoutine final : public HostRoutine {
     reorder_ = writes_weights_ ? dnnl::reorder(packed_, stored_) : dnnl::reorder(stored_, packed_);
     scratchpad_offset_ = round_up(static_cast<Index>(packed_.get_desc().get_size()), kAlignment);
     arguments_ = {{problem.pass == ConvolutionPass::DataGradient ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
-                   {channels_last(problem.input), engine, arrays.input}},
+                   {channels_last(problem.input, problem.precision), engine, arrays.input}},
                   {writes_weights_ ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, packed_},
                   {problem.pass == ConvolutionPass::Forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
-                   {channels_last(problem.output), engine, arrays.output}},
+                   {channels_last(problem.output, problem.precision), engine, arrays.output}},
                   {DNNL_ARG_SCRATCHPAD, scratchpad_}};
   }
 
@@ -130,6 +133,45 @@ class ConvolutionRoutine final : public HostRoutine {
   dnnl::memory packed_;
   dnnl::memory scratchpad_;
   Index scratchpad_offset_;
+  std::unordered_map<int, dnnl::memory> arguments_;
+};
+
+// For BF16, and for many matrices at once.
+class MatmulRoutine final : public HostRoutine {
+ public:
+  MatmulRoutine(OneDnn::Context& context, const MatrixProduct& product) : context_(context) {
+    const auto matrices = [&](Index rows, Index columns, bool transposed) {
+      using Tag = dnnl::memory::format_tag;
+      return Description({product.batch, rows, columns}, type_of(product.precision),
+                         transposed ? Tag::acb : Tag::abc);
+    };
+    const Description left = matrices(product.rows, product.depth, product.left_transposed);
+    const Description right = matrices(product.depth, product.columns, product.right_transposed);
+    const Description result = matrices(product.rows, product.columns, false);
+    const auto plan = describe<dnnl::matmul>(context.engine, std::tuple{left, right, result});
+    matmul_ = dnnl::matmul(plan);
+    scratchpad_ = {plan.scratchpad_desc(), context.engine, nullptr};
+    arguments_ = {{DNNL_ARG_SRC, {left, context.engine, product.left}},
+                  {DNNL_ARG_WEIGHTS, {right, context.engine, product.right}},
+                  {DNNL_ARG_DST, {result, context.engine, product.result}},
+                  {DNNL_ARG_SCRATCHPAD, scratchpad_}};
+  }
+
+  Index workspace_bytes() const override {
+    return static_cast<Index>(scratchpad_.get_desc().get_size());
+  }
+
+  void start() override {
+    context_.set_threads();
+    scratchpad_.set_data_handle(workspace());
+    matmul_.execute(context_.stream, arguments_);
+    context_.stream.wait();
+  }
+
+ private:
+  OneDnn::Context& context_;
+  dnnl::matmul matmul_;
+  dnnl::memory scratchpad_;
   std::unordered_map<int, dnnl::memory> arguments_;
 };
 
@@ -162,6 +204,12 @@ Library onednn_library() {
           library_path(dnnl_version)};
 }
 
+// The number of an instruction set has the bits of all that it includes.
+bool onednn_has_bf16() {
+  constexpr unsigned kWanted = dnnl_cpu_isa_avx512_core_bf16;
+  return (dnnl_get_effective_cpu_isa() & kWanted) == kWanted;
+}
+
 OneDnn::OneDnn(int threads) : context_(std::make_shared<Context>()) { context_->threads = threads; }
 
 std::unique_ptr<Routine> OneDnn::plan(const ConvolutionProblem& problem,
@@ -176,7 +224,10 @@ std::unique_ptr<Routine> OneDnn::plan(const ConvolutionProblem& problem,
 }
 
 std::unique_ptr<Routine> OneDnn::plan(const MatrixProduct& product) {
-  return std::make_unique<ProductRoutine>(*context_, product);
+  if (product.batch == 1 && product.precision != Precision::Bf16)
+    return std::make_unique<ProductRoutine>(*context_, product);
+  context_->set_threads();
+  return std::make_unique<MatmulRoutine>(*context_, product);
 }
 
 }  // namespace lockstep::cpu

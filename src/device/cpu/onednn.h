@@ -10,6 +10,8 @@
 namespace lockstep::cpu {
 
 Library onednn_library();
+// Whether it finds instructions that multiply BF16 numbers.
+bool onednn_has_bf16();
 
 class OneDnn {
  public:

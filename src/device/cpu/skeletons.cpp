@@ -27,14 +27,17 @@ void for_each_pack(Span columns, const Visit& visit) {
   }
 }
 
-// A thread's part of a tile: some of its rows or, if those are few, some of its strips.
-Tile share_of(Tile tile, Teammate thread) {
+// A thread's part of a tile: some of its rows or, if those are few, some of its strips. Rows are
+// dealt out in runs of `run`.
+Tile share_of(Tile tile, Teammate thread, Index run = 1) {
   const Index rows = tile.rows.end - tile.rows.first;
   const Index columns = tile.columns.end - tile.columns.first;
   const Index strips = divide_up(columns, kStrip);
   if (rows >= std::min(strips, Index{8} * thread.count)) {
-    const Part part(rows, thread.number, thread.count);
-    return {{tile.rows.first + part.first, tile.rows.first + part.end}, tile.columns};
+    const Part part(divide_up(rows, run), thread.number, thread.count);
+    return {{tile.rows.first + std::min(part.first * run, rows),
+             tile.rows.first + std::min(part.end * run, rows)},
+            tile.columns};
   }
   const Part part(strips, thread.number, thread.count);
   return {tile.rows,
@@ -102,7 +105,8 @@ void reduce(const Kernel& kernel, Domain domain, Teammate thread) {
     const Index results = kOverRows ? std::min(kStrip, domain.columns - first) : 1;
     Tile tile{{group * domain.rows, (group + 1) * domain.rows},
               {first, kOverRows ? first + results : domain.columns}};
-    if (together) tile = share_of(tile, thread);
+    // Any number of threads then sums the same floats, and only the order of doubles differs.
+    if (together) tile = share_of(tile, thread, kOverRows ? kFloatRun : 1);
 
     for (Index i = 0; i < results; ++i) totals[i] = empty_totals<Kernel>();
     if constexpr (kOverRows) {

@@ -23,7 +23,7 @@ class ConvolutionRoutine final : public Routine {
  public:
   ConvolutionRoutine(cudnnHandle_t handle, ConvolutionPlan plan, const ConvolutionArrays& arrays)
       : handle_(handle), plan_(std::move(plan)), arrays_(arrays) {
-    for (const float* array : {arrays.input, arrays.weights, arrays.output}) {
+    for (const void* array : {arrays.input, arrays.weights, arrays.output}) {
       CHECK_EQ(reinterpret_cast<std::uintptr_t>(array) % kConvolutionAlignment, 0U);
     }
   }

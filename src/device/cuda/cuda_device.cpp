@@ -8,6 +8,7 @@
 #include "device/cuda/matrix_products.h"
 #include "device/cuda/memory.h"
 #include "device/cuda/nccl_collectives.h"
+#include "device/epilogue.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -48,12 +49,12 @@ class CudaDevice final : public Device {
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
     gpu_.select();
-    return convolutions_.plan(problem, arrays);
+    return with_epilogue(*this, convolutions_.plan(problem, arrays), problem, arrays);
   }
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
     gpu_.select();
-    return products_.plan(product);
+    return with_epilogue(*this, products_.plan(product), product);
   }
 
   std::unique_ptr<Collectives> connect(const Peers& peers) override {

@@ -39,7 +39,8 @@ Operation operation_of(const MatrixProduct& product) {
   return operation;
 }
 
-MatrixLayout layout_of(Index rows, Index columns, bool transposed, Precision precision) {
+MatrixLayout layout_of(Index rows, Index columns, bool transposed, const MatrixProduct& product) {
+  const Precision precision = product.precision;
   const cudaDataType_t type = precision == Precision::Bf16   ? CUDA_R_16BF
                               : precision == Precision::Fp16 ? CUDA_R_16F
                                                              : CUDA_R_32F;
@@ -48,6 +49,12 @@ MatrixLayout layout_of(Index rows, Index columns, bool transposed, Precision pre
   MatrixLayout layout;
   check_cublas(cublasLtMatrixLayoutCreate(Into(layout), type, inner, outer, inner),
                "describe a matrix");
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    check_cublas(cublasLtMatrixLayoutSetAttribute(layout.get(), attribute, &value, sizeof value),
+                 "describe a batch of matrices");
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(product.batch));
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, std::int64_t{rows * columns});
   return layout;
 }
 
@@ -83,10 +90,9 @@ class ProductRoutine final : public Routine {
       : handle_(handle),
         product_(product),
         operation_(operation_of(product)),
-        left_(layout_of(product.rows, product.depth, product.left_transposed, product.precision)),
-        right_(
-            layout_of(product.depth, product.columns, product.right_transposed, product.precision)),
-        result_(layout_of(product.rows, product.columns, false, product.precision)) {
+        left_(layout_of(product.rows, product.depth, product.left_transposed, product)),
+        right_(layout_of(product.depth, product.columns, product.right_transposed, product)),
+        result_(layout_of(product.rows, product.columns, false, product)) {
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         handle, operation_.get(), right_.get(), left_.get(), result_.get(), result_.get(),

@@ -1,6 +1,6 @@
 #include "graph/ops/collective.h"
 
-#include "graph/lowering.h"
+#include "graph/ops/strided.h"
 
 namespace lockstep {
 namespace {
@@ -23,6 +23,29 @@ class AllReduceOp final : public Op {
 
   void lower(Lowering& node) const override {
     launch_all_reduce(node, node.output(), Channel::Inline);
+  }
+};
+
+// Its last output is where all the others travel, end to end.
+class JointAllReduceOp final : public Op {
+ public:
+  bool is_collective() const override { return true; }
+  std::optional<Layout> layout() const override { return Layout::Plain; }
+
+  void lower(Lowering& node) const override {
+    const Array joint = node.output(node.input_count());
+    const auto copy_all = [&](bool outward) {
+      auto* place = static_cast<std::byte*>(joint.address);
+      for (int i = 0; i < node.input_count(); place += node.input(i++).info.bytes()) {
+        outward ? launch_copy(node, node.output(i).address, place, node.input(i).info.bytes())
+                : launch_copy(node, place, node.input(i).address, node.input(i).info.bytes());
+      }
+    };
+    copy_all(false);
+    node.all_reduce(
+        {joint.address, joint.address, joint.shape().count(), joint.info.type, Channel::Inline},
+        "");
+    copy_all(true);
   }
 };
 
@@ -50,6 +73,16 @@ Value all_reduce(Value x) {
   const Value total = graph.add(std::make_shared<AllReduceOp>(), {x}, std::vector{result})[0];
   info(total).per_rank = false;
   return total;
+}
+
+void all_reduce_together(const Values& operands, const Values& totals) {
+  Graph& graph = totals[0].graph();
+  Index count = 0;
+  for (const Value total : totals) count += total.shape().count();
+  graph.add(std::make_shared<JointAllReduceOp>(), operands,
+            std::vector{ValueInfo{.shape = {count}, .type = info(totals[0]).type}});
+  std::vector<ValueId>& outputs = graph.nodes.back().outputs;
+  for (const Value total : totals) outputs.insert(outputs.end() - 1, total.id());
 }
 
 void all_reduce_in_place(Value bucket, const std::string& name) {

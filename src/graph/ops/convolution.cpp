@@ -2,6 +2,7 @@
 // So the gradients of any pass are the two other passes.
 #include <fmt/ranges.h>
 
+#include "graph/ops/product.h"
 #include "graph/ops/strided.h"
 #include "graph/ops/take.h"
 #include "graph/ops/window.h"
@@ -18,7 +19,7 @@ using Triple = std::array<T, kRoles>;
 Value convolve(Role computed, const Triple<Value>& arrays, const Shape& shape,
                const Window& window);
 
-class ConvolutionOp final : public ChannelsLastOp {
+class ConvolutionOp final : public ProductOp {
  public:
   ConvolutionOp(Role computed, Window window) : computed_(computed), window_(std::move(window)) {}
 
@@ -32,7 +33,10 @@ class ConvolutionOp final : public ChannelsLastOp {
     return gradients;
   }
 
-  bool is_product() const override { return true; }
+  std::optional<Layout> layout() const override { return Layout::ChannelsLast; }
+  std::optional<int> bias_axis() const override {
+    return computed_ == kOutput ? std::optional(1) : std::nullopt;
+  }
 
   double multiply_adds(const Graph& graph, const Node& node) const override {
     const Triple<ValueId> ids = triple(node.inputs[0], node.inputs[1], node.outputs[0]);
@@ -40,7 +44,7 @@ class ConvolutionOp final : public ChannelsLastOp {
            static_cast<double>(graph[ids[kWeights]].shape.count(1));
   }
 
-  void lower(Lowering& node) const override {
+  void lower_with(Lowering& node, const Epilogue& epilogue) const override {
     const auto [input, weights, output] = triple(node.input(0), node.input(1), node.output());
     if (input.shape().count() == 0 || output.shape().count() == 0) {
       return launch_clear(node, node.output());
@@ -58,8 +62,9 @@ class ConvolutionOp final : public ChannelsLastOp {
                                      .precision = node.precision_of(input),
                                      .deterministic = node.target().deterministic,
                                      .tuning = node.target().tuning};
-    node.call(
-        node.target().device.plan(problem, {input.floats(), weights.floats(), output.floats()}));
+    PackedWeights* const packed = computed_ == kOutput ? node.packed_copies_of(weights) : nullptr;
+    node.call(node.target().device.plan(
+        problem, {input.address, weights.address, output.address, epilogue, packed}));
   }
 
  private:

@@ -1,10 +1,16 @@
 // The matrix product.
+#include "graph/ops/product.h"
 #include "graph/ops/strided.h"
 
 namespace lockstep {
 namespace {
 
-class MatmulOp final : public Op {
+// All rows of all its matrices, as one matrix.
+Value stacked_rows(Value x) {
+  return reshape(x, {x.shape().count(0, x.shape().rank() - 1), x.shape()[-1]});
+}
+
+class MatmulOp final : public ProductOp {
  public:
   explicit MatmulOp(Transposes transposes) : transposes_(transposes) {}
 
@@ -13,36 +19,43 @@ class MatmulOp final : public Op {
     const Value b = node.inputs[1];
     const Value dy = node.gradients[0];
     const auto [left, right] = transposes_;
+    const auto like_b = [&](Value x) { return b.shape().rank() == 2 ? stacked_rows(x) : x; };
     return {left ? matmul(b, dy, {right, true}) : matmul(dy, b, {false, !right}),
-            right ? matmul(dy, a, {true, left}) : matmul(a, dy, {!left, false})};
+            right ? matmul(like_b(dy), like_b(a), {true, left})
+                  : matmul(like_b(a), like_b(dy), {!left, false})};
   }
 
-  bool is_product() const override { return true; }
-
   double multiply_adds(const Graph& graph, const Node& node) const override {
-    const Index depth = graph[node.inputs[0]].shape[transposes_.left ? 0 : 1];
-    return static_cast<double>(graph[node.outputs[0]].shape.count()) * static_cast<double>(depth);
+    return static_cast<double>(graph[node.outputs[0]].shape.count()) *
+           static_cast<double>(depth(graph[node.inputs[0]].shape));
   }
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
+  std::optional<int> bias_axis() const override { return -1; }
 
-  void lower(Lowering& node) const override {
-    const Shape& result = node.output().shape();
-    const Index depth = node.input(0).shape()[transposes_.left ? 0 : 1];
-    if (result.count() == 0 || depth == 0) return launch_clear(node, node.output());
+  void lower_with(Lowering& node, const Epilogue& epilogue) const override {
+    const Array left = node.input(0), right = node.input(1), result = node.output();
+    if (result.shape().count() == 0 || depth(left.shape()) == 0) return launch_clear(node, result);
+    const Index batch = right.shape().count(0, right.shape().rank() - 2);
+    const Index columns = result.shape()[-1];
     node.call(
-        node.target().device.plan(MatrixProduct{.rows = result[0],
-                                                .columns = result[1],
-                                                .depth = depth,
-                                                .left = node.input(0).address,
+        node.target().device.plan(MatrixProduct{.rows = result.shape().count() / (batch * columns),
+                                                .columns = columns,
+                                                .depth = depth(left.shape()),
+                                                .left = left.address,
                                                 .left_transposed = transposes_.left,
-                                                .right = node.input(1).address,
+                                                .right = right.address,
                                                 .right_transposed = transposes_.right,
-                                                .result = node.output().address,
-                                                .precision = node.precision_of(node.output())}));
+                                                .result = result.address,
+                                                .precision = node.precision_of(result),
+                                                .batch = batch,
+                                                .epilogue = epilogue,
+                                                .packed = node.packed_copies_of(right)}));
   }
 
  private:
+  Index depth(const Shape& left) const { return left[transposes_.left ? -2 : -1]; }
+
   Transposes transposes_;
 };
 
@@ -51,13 +64,15 @@ class MatmulOp final : public Op {
 Value matmul(Value left, Value right, Transposes transposes) {
   const Shape& a = left.shape();
   const Shape& b = right.shape();
-  const int a_depth = transposes.left ? 0 : 1;
-  const int b_depth = transposes.right ? 1 : 0;
-  if (a.rank() != 2 || b.rank() != 2 || a[a_depth] != b[b_depth]) {
+  const auto leading = [](const Shape& shape) { return shape.slice(0, shape.rank() - 2); };
+  if (a.rank() < 2 || b.rank() < 2 || (b.rank() > 2 && leading(a) != leading(b)) ||
+      a[transposes.left ? -2 : -1] != b[transposes.right ? -1 : -2]) {
     fail("matrices of {} and {} cannot be multiplied.", a, b);
   }
-  return left.graph().add(std::make_shared<MatmulOp>(transposes), {left, right},
-                          Shape{a[1 - a_depth], b[1 - b_depth]});
+  if (transposes.left && a.rank() > b.rank()) right = broadcast(right, leading(a).joined(b));
+  return left.graph().add(
+      std::make_shared<MatmulOp>(transposes), {left, right},
+      leading(a).joined({a[transposes.left ? -1 : -2], b[transposes.right ? -2 : -1]}));
 }
 
 }  // namespace lockstep

@@ -3,14 +3,14 @@
 namespace lockstep {
 namespace {
 
-class ClearRoutine final : public Routine {
+// For what a stream can do by itself.
+class StreamRoutine final : public Routine {
  public:
-  ClearRoutine(void* address, Index bytes) : address_(address), bytes_(bytes) {}
-  void enqueue(Stream& stream, void* /*workspace*/) override { stream.clear(address_, bytes_); }
+  explicit StreamRoutine(std::function<void(Stream&)> work) : work_(std::move(work)) {}
+  void enqueue(Stream& stream, void* /*workspace*/) override { work_(stream); }
 
  private:
-  void* address_;
-  Index bytes_;
+  std::function<void(Stream&)> work_;
 };
 
 // `place_of` gives an operand's place in the kernel.
@@ -69,7 +69,13 @@ void launch_elementwise_pair(Lowering& node, ElementwisePair kernel, const Shape
 }
 
 void launch_clear(Lowering& node, const Array& array) {
-  node.call(std::make_unique<ClearRoutine>(array.address, array.info.bytes()));
+  node.call(std::make_unique<StreamRoutine>([address = array.address, bytes = array.info.bytes()](
+                                                Stream& stream) { stream.clear(address, bytes); }));
+}
+
+void launch_copy(Lowering& node, void* destination, const void* source, Index bytes) {
+  node.call(std::make_unique<StreamRoutine>(
+      [=](Stream& stream) { stream.copy(destination, source, bytes); }));
 }
 
 }  // namespace lockstep

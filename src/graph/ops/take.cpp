@@ -19,6 +19,8 @@ class TakeOp final : public Op {
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
 
+  bool takes_narrow(int input) const override { return input == 0 && !adds_; }
+
   void lower(Lowering& node) const override {
     const Array table = adds_ ? node.output() : node.input(0);
     const Array picked = adds_ ? node.input(0) : node.output();
@@ -27,7 +29,7 @@ class TakeOp final : public Op {
     const TakeGeometry geometry{node.input(1).floats(), Divisor(picks), table.shape()[axis_],
                                 table.shape().count(axis_ + 1)};
     if (!adds_) {
-      return node.launch(Take{{}, geometry, table.floats(), picked.floats()},
+      return node.launch(Take{{}, geometry, table.numbers(), picked.floats()},
                          {outer * picks, geometry.columns});
     }
     launch_clear(node, table);

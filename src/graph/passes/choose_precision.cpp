@@ -13,7 +13,7 @@ class Narrowing {
 
   void add(Node node) {
     graph_.origin = node.origin;
-    if (node.op->is_product() && !node.origin.is_precise) return add_product(std::move(node));
+    if (node.op->is_factor(0) && !node.origin.is_precise) return add_product(std::move(node));
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (!node.op->takes_narrow(i)) node.inputs[i] = widened(node.inputs[i]);
     }
@@ -51,13 +51,22 @@ class Narrowing {
 
   // A device that cannot multiply narrow numbers gets the same numbers, widened.
   void add_product(Node node) {
-    for (ValueId& input : node.inputs)
-      input = is_native_ ? narrowed(input) : widened(narrowed(input));
-    const ValueId result = node.outputs[0];
-    if (!is_native_) node.outputs[0] = graph_.declare(graph_[result]).id();
-    graph_[result].type = narrow_;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      ValueId& input = node.inputs[i];
+      const bool is_factor = node.op->is_factor(i);
+      if (is_factor) input = narrowed(input);
+      if (!is_native_ || !(is_factor || node.op->takes_narrow(i))) input = widened(input);
+    }
+    const std::size_t place = graph_.nodes.size();
     graph_.nodes.push_back(node);
-    if (!is_native_) graph_.nodes.push_back({copy_, node.outputs, {result}, node.origin});
+    for (int i = 0; i < node.op->product_count(); ++i) {
+      const ValueId result = node.outputs[i];
+      if (!is_native_) {
+        const ValueId wide = graph_.nodes[place].outputs[i] = graph_.declare(graph_[result]).id();
+        graph_.nodes.push_back({copy_, {wide}, {result}, node.origin});
+      }
+      graph_[result].type = narrow_;
+    }
   }
 
   ValueId narrowed(ValueId id) {

@@ -2,88 +2,64 @@
 // gives the fused backward pass.
 #include "graph/ops/batch_norm.h"
 #include "graph/ops/elementwise.h"
+#include "graph/ops/product.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int kNone = -1;
-constexpr int kSeveral = -2;
-
-// For each value, the node that reads it.
-std::vector<int> sole_readers(const Graph& graph) {
-  std::vector<int> readers(graph.value_count(), kNone);
-  for (int i = 0; i < std::ssize(graph.nodes); ++i) {
-    for (const ValueId input : graph.nodes[i].inputs) {
-      readers[input] = readers[input] == kNone ? i : kSeveral;
-    }
-  }
-  return readers;
-}
-
-// These two ask where a value comes from, and not just for its shape: in a batch of one the shapes
-// can agree, and all ranks must fuse alike.
-bool is_per_channel(const ValueInfo& operand, const Shape& whole) {
-  const int axis = operand.shape.rank() - whole.rank() + 1;
-  return !operand.per_rank && axis >= 0 && operand.shape[axis] == whole[1] &&
-         operand.shape.count() == whole[1];
-}
-
-bool is_residual(const ValueInfo& operand, const Shape& whole) {
-  return operand.per_rank && operand.shape == whole;
-}
-
-// A normalisation that swallows the nodes after it, and ends up in the place of the last.
+// A node that swallows the nodes after it, and ends up in the place of the last.
 class Chain {
  public:
   Chain(Graph& graph, const std::vector<int>& readers, int place)
       : graph_(graph), readers_(readers), place_(place) {}
 
-  void fuse() {
-    absorb(Function::Multiply, is_per_channel, NormalizeOp::kScale);
-    absorb(Function::Add, is_per_channel, NormalizeOp::kShift);
-    absorb(Function::Add, is_residual, NormalizeOp::kAddend);
-    if (next(Function::Relu) == nullptr) return;
-    NormalizeOp::Form form = head().as<NormalizeOp>()->form();
-    form.relu = true;
-    advance();
-    if (const Node* cap = next(Function::AtMost);
-        cap != nullptr && head().inputs.size() <= NormalizeOp::kAddend) {
-      form.ceiling = graph_[cap->inputs[1]].contents[0];
-      advance();
-    }
-    head().op = std::make_shared<NormalizeOp>(form);
+  Node& head() { return graph_.nodes[place_]; }
+
+  // These give the other operand of the node that they take in. They ask where it comes from, and
+  // not just for its shape: in a batch of one the shapes can agree, and all ranks must fuse alike.
+  std::optional<ValueId> take_along(int axis, Function function) {
+    const Shape& whole = result().shape;
+    return take(function, [&](const ValueInfo& operand) {
+      const int own = operand.shape.rank() - whole.rank() + whole.axis(axis);
+      return !operand.per_rank && own >= 0 && operand.shape[own] == whole[axis] &&
+             operand.shape.count() == whole[axis];
+    });
+  }
+
+  std::optional<ValueId> take_residual() {
+    return take(Function::Add, [&](const ValueInfo& operand) {
+      return operand.per_rank && operand.shape == result().shape;
+    });
+  }
+
+  bool take_relu() { return take(Function::Relu, any).has_value(); }
+
+  float take_ceiling() {
+    const std::optional<ValueId> ceiling = take(Function::AtMost, any);
+    return ceiling ? graph_[*ceiling].contents[0] : INFINITY;
   }
 
  private:
-  Node& head() { return graph_.nodes[place_]; }
+  static bool any(const ValueInfo& /*operand*/) { return true; }
+  const ValueInfo& result() { return graph_[head().outputs[0]]; }
 
-  const Node* next(Function function) {
-    const int reader = readers_[head().outputs[0]];
-    if (reader < 0) return nullptr;
-    const Node& node = graph_.nodes[reader];
-    const auto* op = node.as<ElementwiseOp>();
-    const bool fits = op != nullptr && op->function() == function &&
-                      graph_[node.outputs[0]].shape == graph_[head().outputs[0]].shape;
-    return fits ? &node : nullptr;
-  }
-
-  void absorb(Function function, bool accepts(const ValueInfo&, const Shape&), std::size_t input) {
-    const Node* node = next(function);
-    if (node == nullptr) return;
-    const ValueId result = head().outputs[0];
-    const ValueId operand = node->inputs[node->inputs[0] == result ? 1 : 0];
-    if (!accepts(graph_[operand], graph_[result].shape)) return;
-    if (head().inputs.size() == input) head().inputs.emplace_back();
-    head().inputs[input] = operand;
-    advance();
-  }
-
-  void advance() {
-    Node fused = std::exchange(head(), {});
-    place_ = readers_[fused.outputs[0]];
-    fused.outputs = head().outputs;
-    head() = std::move(fused);
+  std::optional<ValueId> take(Function function, const auto& accepts) {
+    const ValueId own = head().outputs[0];
+    if (readers_[own] < 0) return std::nullopt;
+    Node& next = graph_.nodes[readers_[own]];
+    const auto* op = next.as<ElementwiseOp>();
+    if (op == nullptr || op->function() != function ||
+        next.origin.is_precise != head().origin.is_precise)
+      return std::nullopt;
+    const ValueId operand = next.inputs[0] == own ? next.inputs.back() : next.inputs[0];
+    if (graph_[next.outputs[0]].shape != result().shape || !accepts(graph_[operand]))
+      return std::nullopt;
+    head().outputs = next.outputs;
+    next = std::exchange(head(), {});
+    place_ = readers_[own];
+    return operand;
   }
 
   Graph& graph_;
@@ -91,15 +67,53 @@ class Chain {
   int place_;
 };
 
+void fuse_norm(Chain chain) {
+  NormalizeOp::Form form = chain.head().as<NormalizeOp>()->form();
+  if (const auto scale = chain.take_along(1, Function::Multiply))
+    chain.head().inputs[NormalizeOp::kScale] = *scale;
+  if (const auto shift = chain.take_along(1, Function::Add))
+    chain.head().inputs[NormalizeOp::kShift] = *shift;
+  const auto addend = chain.take_residual();
+  if (addend) chain.head().inputs.push_back(*addend);
+  form.relu = chain.take_relu();
+  if (form.relu && !addend) form.ceiling = chain.take_ceiling();
+  chain.head().op = std::make_shared<NormalizeOp>(form);
+}
+
+void fuse_product(Chain chain, bool is_narrow) {
+  const auto product = std::static_pointer_cast<const ProductOp>(chain.head().op);
+  if (!product->bias_axis()) return;
+  const auto bias = chain.take_along(*product->bias_axis(), Function::Add);
+  // A transformer's sum of all its blocks keeps 32 bits.
+  const bool may_add = !is_narrow || product->bias_axis() == 1;
+  const auto addend = may_add ? chain.take_residual() : std::nullopt;
+  FusedProductOp::Form form{
+      .bias = bias.has_value(), .addend = addend.has_value(), .relu = chain.take_relu()};
+  if (form.relu) form.ceiling = chain.take_ceiling();
+  if (bias) chain.head().inputs.push_back(*bias);
+  if (addend) chain.head().inputs.push_back(*addend);
+  if (bias || addend || form.relu)
+    chain.head().op = std::make_shared<FusedProductOp>(product, form);
+}
+
+template <class Kind>
+std::vector<int> places_of(const Graph& graph) {
+  std::vector<int> places;
+  for (int i = 0; i < std::ssize(graph.nodes); ++i) {
+    if (graph.nodes[i].as<Kind>() != nullptr) places.push_back(i);
+  }
+  return places;
+}
+
 }  // namespace
 
-void fuse(Graph& graph) {
+void fuse(Graph& graph, bool is_narrow) {
   const std::vector<int> readers = sole_readers(graph);
-  std::vector<int> norms;
-  for (int i = 0; i < std::ssize(graph.nodes); ++i) {
-    if (graph.nodes[i].as<NormalizeOp>() != nullptr) norms.push_back(i);
+  for (const int place : places_of<NormalizeOp>(graph)) fuse_norm({graph, readers, place});
+  for (const int place : places_of<ProductOp>(graph)) {
+    if (graph[graph.nodes[place].inputs[1]].shape.count() > 0)
+      fuse_product({graph, readers, place}, is_narrow);
   }
-  for (const int place : norms) Chain(graph, readers, place).fuse();
   std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
 }
 

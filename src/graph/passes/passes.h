@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "device/problems.h"
 #include "graph/graph.h"
 #include "graph/ops/store.h"
 
@@ -11,8 +12,15 @@ namespace lockstep {
 // Drops the nodes that no effect depends on.
 void prune(Graph& graph);
 
-// Moves the scale, shift, residual sum and ReLU that follow a batch norm into it. Optional.
-void fuse(Graph& graph);
+// Writes attention out in other ops, wherever the device has no routine for it.
+void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>& has_routine);
+
+// Moves the scale, bias, residual sum and ReLU that follow a batch norm or a product into it.
+// `is_narrow` says whether the precision will be. Optional.
+void fuse(Graph& graph, bool is_narrow);
+
+// Moves a batch norm with fixed statistics into the convolution before it. Optional.
+void fold_norms(Graph& graph);
 
 struct Seed {
   Value value;
@@ -28,6 +36,12 @@ struct GradientStore {
 // Appends the backward pass. Each wanted gradient is stored as soon as it is complete.
 void differentiate(Graph& graph, const std::vector<Seed>& seeds,
                    const std::vector<GradientStore>& wanted);
+
+// Has all-reduces that do not depend on one another go as one. Optional.
+void merge_collectives(Graph& graph);
+
+// Keeps a bit for each element of a ReLU's result, where backward needs no more of it. Optional.
+void mask_relus(Graph& graph);
 
 // Gives products narrow operands and results, and lets the ops between them keep that type.
 // `is_native` says whether the device can multiply such arrays.

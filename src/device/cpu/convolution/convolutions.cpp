@@ -10,7 +10,10 @@
 
 #include "core/error.h"
 #include "core/portable.h"
-#include "device/cpu/convolution/methods.h"
+#include "device/cpu/method_routine.h"
+#include "device/cpu/simd/methods.h"
+#include "device/epilogue.h"
+#include "device/packed_weights.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -42,7 +45,7 @@ Convolution as_numbers(const ConvolutionProblem& problem) {
 
 // The fewest floats that an algorithm would put into vectors, or 0 if it cannot take the problem.
 Index vector_span(const ConvolutionProblem& problem, Algorithm algorithm) {
-  if (problem.input.rank() != 4) return 0;
+  if (problem.input.rank() != 4 || storage_of(problem.precision) != DataType::Float32) return 0;
   const auto [pass, batch, inputs, outputs, y, x] = as_numbers(problem);
   const bool square = y.window == x.window && y.stride == x.stride && y.dilation * x.dilation == 1;
   if (algorithm == Algorithm::Depthwise) {
@@ -60,37 +63,33 @@ Index vector_span(const ConvolutionProblem& problem, Algorithm algorithm) {
   return x.dilation == 1 ? x.window * inputs : inputs;
 }
 
-template <int Width>
-ConvolutionMethod* method_of_width(Algorithm algorithm) {
-  if (algorithm == Algorithm::Direct) return convolve_directly<Width>;
-  return algorithm == Algorithm::Winograd ? convolve_winograd<Width> : convolve_depthwise<Width>;
-}
-
 // With the widest vectors that the problem fills, or null.
 ConvolutionMethod* find_method(const ConvolutionProblem& problem, Algorithm algorithm, int width) {
-  const Index span = std::min<Index>(vector_span(problem, algorithm), width);
-#ifdef __x86_64__
-  if (span >= 16) return method_of_width<16>(algorithm);
-  if (span >= 8) return method_of_width<8>(algorithm);
-#endif
-  return span >= 4 ? method_of_width<4>(algorithm) : nullptr;
+  return with_width(std::min<Index>(vector_span(problem, algorithm), width),
+                    [&]<int Width>() -> ConvolutionMethod* {
+                      if (algorithm == Algorithm::Direct) return convolve_directly<Width>;
+                      return algorithm == Algorithm::Winograd ? convolve_winograd<Width>
+                                                              : convolve_depthwise<Width>;
+                    });
 }
 
-class MethodRoutine final : public HostRoutine {
- public:
-  MethodRoutine(ConvolutionMethod* method, const ConvolutionProblem& problem,
-                const ConvolutionArrays& arrays, int threads)
-      : method_(method), problem_(as_numbers(problem)), arrays_(arrays), threads_(threads) {}
+using ConvolutionMethodRoutine = MethodRoutine<Convolution, Arrays>;
 
-  Index workspace_bytes() const override { return method_(problem_, arrays_, threads_, nullptr); }
-  void start() override { method_(problem_, arrays_, threads_, workspace()); }
-
- private:
-  ConvolutionMethod* method_;
-  Convolution problem_;
-  ConvolutionArrays arrays_;
-  int threads_;
-};
+// Points the arrays to a packed copy of their weights. The span chooses the width.
+void use_packed(Arrays& arrays, PackedWeights& cache, const Convolution& problem, Packing packing,
+                Index span) {
+  PackingMethod* pack = with_width(span, [&]<int Width>() -> PackingMethod* {
+    return packing == Packing::Winograd ? pack_for_winograd<Width> : pack_for_direct<Width>;
+  });
+  const std::string form =
+      fmt::format("{} of {}x{}x{} for {}", static_cast<int>(packing), problem.outputs,
+                  problem.inputs, problem.x.window, std::bit_floor(std::size_t(span)));
+  const Index bytes = pack(problem, packing, nullptr, nullptr) * Index{sizeof(float)};
+  arrays.weights = static_cast<float*>(cache.find(arrays.weights, form, bytes, [&](void* copy) {
+    pack(problem, packing, arrays.weights, static_cast<float*>(copy));
+  }));
+  arrays.are_packed = true;
+}
 
 // Whether Winograd's tiles, with their transforms, cost clearly less than the plain products.
 bool winograd_pays(const Convolution& problem) {
@@ -200,7 +199,7 @@ Algorithm Convolutions::fastest(ConvolutionProblem problem,
   for (const Algorithm algorithm : algorithms) {
     routines.push_back(
         plan(problem, {elements<float>(input), elements<float>(weights), elements<float>(output)},
-             algorithm));
+             algorithm, threads_));
     workspace_bytes = std::max(workspace_bytes, routines.back()->workspace_bytes());
   }
   const Buffer workspace = device->allocate(workspace_bytes, Memory::Device);
@@ -224,20 +223,53 @@ Algorithm Convolutions::fastest(ConvolutionProblem problem,
 }
 
 std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
-                                            const ConvolutionArrays& arrays, Algorithm algorithm) {
-  if (algorithm == Algorithm::Library) return library_.plan(problem, arrays);
-  return std::make_unique<MethodRoutine>(find_method(problem, algorithm, width_), problem, arrays,
-                                         threads_);
+                                            const ConvolutionArrays& given, Algorithm algorithm,
+                                            int threads) {
+  if (algorithm == Algorithm::Library) return library_.plan(problem, given);
+  Arrays arrays{static_cast<float*>(given.input), static_cast<float*>(given.weights),
+                static_cast<float*>(given.output), given.epilogue};
+  if (given.packed != nullptr && algorithm != Algorithm::Depthwise) {
+    use_packed(arrays, *given.packed, as_numbers(problem),
+               algorithm == Algorithm::Winograd ? Packing::Winograd : Packing::OutputsFirst,
+               std::min<Index>(vector_span(problem, algorithm), width_));
+  }
+  return std::make_unique<ConvolutionMethodRoutine>(find_method(problem, algorithm, width_),
+                                                    as_numbers(problem), arrays, threads);
 }
 
 std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
-                                            const ConvolutionArrays& arrays) {
+                                            const ConvolutionArrays& arrays, Device& device) {
   const Algorithm algorithm = choose(problem);
-  if (algorithm == Algorithm::Library || multiply_adds(problem) >= kLeastWorkForThreads) {
-    return plan(problem, arrays, algorithm);
+  const int threads = multiply_adds(problem) >= kLeastWorkForThreads ? threads_ : 1;
+  const bool has_epilogue = algorithm == Algorithm::Depthwise ? !arrays.epilogue.addend.is_given()
+                                                              : algorithm != Algorithm::Library;
+  if (has_epilogue) return plan(problem, arrays, algorithm, threads);
+  return with_epilogue(
+      device, plan(problem, {arrays.input, arrays.weights, arrays.output}, algorithm, threads),
+      problem, arrays);
+}
+
+// With a packed right factor, it is a convolution of as many images of one pixel as it has rows.
+std::unique_ptr<Routine> Convolutions::plan(const MatrixProduct& product, Device& device) {
+  const Index span = std::min<Index>(product.columns, width_);
+  ConvolutionMethod* method =
+      with_width(span, []<int Width>() -> ConvolutionMethod* { return convolve_directly<Width>; });
+  if (product.packed == nullptr || product.left_transposed || product.batch > 1 ||
+      storage_of(product.precision) != DataType::Float32 || method == nullptr) {
+    return with_epilogue(device, library_.plan(product), product);
   }
-  return std::make_unique<MethodRoutine>(find_method(problem, algorithm, width_), problem, arrays,
-                                         1);
+  constexpr ConvolutionAxis kPixel{1, 1, 1, 1, 0, 1};
+  const Convolution problem{ConvolutionPass::Forward, product.rows, product.depth,
+                            product.columns,          kPixel,       kPixel};
+  Arrays arrays{static_cast<float*>(product.left), static_cast<float*>(product.right),
+                static_cast<float*>(product.result), product.epilogue};
+  use_packed(arrays, *product.packed, problem,
+             product.right_transposed ? Packing::OutputsFirst : Packing::InputsFirst, span);
+  const bool is_large =
+      static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth) >=
+      kLeastWorkForThreads;
+  return std::make_unique<ConvolutionMethodRoutine>(method, problem, arrays,
+                                                    is_large ? threads_ : 1);
 }
 
 }  // namespace lockstep::cpu

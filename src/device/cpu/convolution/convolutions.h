@@ -1,4 +1,4 @@
-// Chooses between our own convolutions and oneDNN's.
+// Chooses between our own convolutions and matrix products, and oneDNN's.
 #pragma once
 
 #include <memory>
@@ -21,9 +21,17 @@ class Convolutions {
   // As the problem's `tuning` asks.
   Algorithm choose(const ConvolutionProblem& problem);
 
+  // The library takes no epilogue, and has its own count of threads.
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem, const ConvolutionArrays& given,
+                                Algorithm algorithm, int threads);
+
+  // The device runs an epilogue that the chosen algorithm cannot.
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem, const ConvolutionArrays& arrays,
-                                Algorithm algorithm);
-  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem, const ConvolutionArrays& arrays);
+                                Device& device);
+  std::unique_ptr<Routine> plan(const MatrixProduct& product, Device& device);
+
+  int threads() const { return threads_; }
+  int width() const { return width_; }
 
  private:
   Algorithm fastest(ConvolutionProblem problem, const std::vector<Algorithm>& algorithms);

@@ -1,7 +1,7 @@
-// The matrix product under the direct and Winograd convolutions.
+// The matrix product under the direct and Winograd convolutions, and under attention.
 #pragma once
 
-#include "device/cpu/convolution/simd/lookahead.h"
+#include "device/cpu/simd/lookahead.h"
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 
@@ -10,6 +10,9 @@ inline constexpr int kTileVectors = kWidth == 16 ? 24 : 12;
 inline constexpr int kPanelVectors = kWidth == 16 ? 4 : 3;
 
 inline constexpr Index kBlockDepth = 256;
+
+// Ranges of columns that are cut at multiples of this have the panels that the whole has.
+inline constexpr Index kPanelColumns = kPanelVectors * kWidth;
 
 // A right factor is packed as panels of adjacent columns, each a row-major matrix that starts at
 // `depth` times its first column.
@@ -52,7 +55,15 @@ struct Product {
   float* result;
   const Index* result_rows;
   bool adds = false;  // To what the result holds. Only then may its rows overlap.
+  Epilogue epilogue;
 };
+
+// For a part of the result that starts at this column of the row at this offset.
+inline Epilogue part_of(Epilogue epilogue, Index row_offset, Index column) {
+  if (epilogue.bias != nullptr) epilogue.bias += column;
+  if (epilogue.addend.is_given()) epilogue.addend = epilogue.addend.floats() + row_offset + column;
+  return epilogue;
+}
 
 void multiply(const Product& product, Lookahead& lookahead);
 

@@ -1,8 +1,8 @@
 // Rectangles of pixels that may hang over the edge of an image.
 #pragma once
 
-#include "device/cpu/convolution/methods.h"
-#include "device/cpu/convolution/simd/vectors.h"
+#include "device/cpu/simd/methods.h"
+#include "device/cpu/simd/vectors.h"
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 
@@ -14,12 +14,20 @@ struct Images {
   Index channels;
 };
 
-inline Images input_of(const Convolution& problem, const ConvolutionArrays& arrays) {
+inline Images input_of(const Convolution& problem, const Arrays& arrays) {
   return {arrays.input, problem.batch, problem.y.input, problem.x.input, problem.inputs};
 }
 
-inline Images output_of(const Convolution& problem, const ConvolutionArrays& arrays) {
+inline Images output_of(const Convolution& problem, const Arrays& arrays) {
   return {arrays.output, problem.batch, problem.y.output, problem.x.output, problem.outputs};
+}
+
+// The end of an epilogue.
+[[gnu::always_inline]] inline Vector activated(const Epilogue& epilogue, Vector value) {
+  if (!epilogue.relu) return value;
+  const Vector ceiling = epilogue.ceiling - Vector{};
+  value = value < 0 ? Vector{} : value;
+  return value > ceiling ? ceiling : value;
 }
 
 template <int Height, int Width>

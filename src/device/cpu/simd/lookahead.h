@@ -2,8 +2,8 @@
 // processor's own prefetcher does not see past the block.
 #pragma once
 
-#include "device/cpu/convolution/simd/patch.h"
-#include "device/cpu/convolution/simd/team.h"
+#include "device/cpu/simd/patch.h"
+#include "device/cpu/simd/team.h"
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 

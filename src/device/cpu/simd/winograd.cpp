@@ -4,9 +4,11 @@
 //
 //   tile = collect(weigh(evaluate(window)) * expand(patch))
 //   window's gradient = collect(weigh(evaluate(tile's gradient) * expand(patch)))
-#include "device/cpu/convolution/methods.h"
-#include "device/cpu/convolution/simd/patch.h"
-#include "device/cpu/convolution/simd/product.h"
+#include <memory>
+
+#include "device/cpu/simd/methods.h"
+#include "device/cpu/simd/patch.h"
+#include "device/cpu/simd/product.h"
 
 namespace lockstep::cpu {
 namespace LOCKSTEP_SIMD {
@@ -162,15 +164,22 @@ struct Tiling {
   }
 
   [[gnu::noinline, gnu::flatten]] void collect(Range tiles, Range columns, Spectrum from,
-                                               Index row_step, float* discarded) const {
+                                               Index row_step, const Epilogue epilogue,
+                                               float* discarded) const {
     for_each(tiles, [&](Index tile, Index image, Index top, Index left) {
       const Patch<Tile, Tile> patch(result, image, top, left, discarded);
       for_each_vector(columns.count, [&](Index column) {
         const Spectrum place = from + (tile * row_step + column);
         const Index channel = columns.first + column;
+        const Vector bias = epilogue.bias != nullptr ? load(epilogue.bias + channel) : Vector{};
         transform<Collect<Tile>>(
             [&](int i, int j) { return load(place.at(i, j)); },
-            [&](int i, int j, Vector value) { store(patch.pixels[i][j] + channel, value); });
+            [&](int i, int j, Vector value) {
+              float* const pixel = patch.pixels[i][j];
+              if (epilogue.addend.is_given() && pixel != discarded)
+                value += load(epilogue.addend.floats() + (pixel - result.data) + channel);
+              store(pixel + channel, activated(epilogue, value + bias));
+            });
       });
     });
   }
@@ -216,9 +225,22 @@ template <int Window>
   }
 }
 
+// The same from the weights of a panel's outputs, as they are stored.
+template <int Window>
+void evaluate_outputs(const float* weights, Index depth, const Panel& panel, float* transposed,
+                      Spectrum to) {
+  const Index size = Window * Window * depth;
+  transpose(weights, panel.count, size, size, transposed, panel.step());
+  evaluate_weights<Window>(transposed, depth * panel.step(), depth, panel.step(), panel, to);
+}
+
+Spectrum packed_spectrum(const Convolution& problem, float* packed) {
+  return {packed, spread(packed_size(problem.inputs, problem.outputs))};
+}
+
 // The data gradient is a convolution of the output's with the window turned around.
 template <int Window>
-void winograd_maps(const Convolution& problem, const ConvolutionArrays& arrays, Team& team) {
+void winograd_maps(const Convolution& problem, const Arrays& arrays, Team& team) {
   using Tiles = Tiling<kSide + 1 - Window>;
   constexpr Index kTaps = Window * Window;
   const bool forward = problem.pass == ConvolutionPass::Forward;
@@ -228,11 +250,13 @@ void winograd_maps(const Convolution& problem, const ConvolutionArrays& arrays, 
               : Tiles(output, input, Window - 1 - problem.y.pad, Window - 1 - problem.x.pad);
   const Index depth = tiling.source.channels;
   const Grid grid(team.threads(), problem.batch * tiling.down * tiling.across, 1,
-                  tiling.result.channels, kPoints * depth);
+                  tiling.result.channels, kPoints * depth,
+                  arrays.are_packed ? kPanelColumns : Grid::kUsualUnit);
   const Index block = kTilesOfMaps;
   const Index patch_step = round_up(depth, kWidth);
   const Index tile_step = round_up(grid.most_columns(), kWidth);
-  const Spectra weights(team, team.threads(), packed_size(depth, grid.most_columns()));
+  const Spectra own_weights(team, arrays.are_packed ? 0 : team.threads(),
+                            packed_size(depth, grid.most_columns()));
   const Spectra patches(team, team.threads(), block * patch_step);
   const Spectra results(team, team.threads(), block * tile_step);
   const auto transposed = team.reserve_each(kTaps * depth * kPanelVectors * kWidth);
@@ -241,17 +265,17 @@ void winograd_maps(const Convolution& problem, const ConvolutionArrays& arrays, 
   const auto tables = team.reserve_each<Index>(2 * block + depth);
   for (Index round = 0; round < grid.rounds(); ++round) {
     grid.run(team, round, [&](int thread, const Grid::Cell& cell) {
-      for_each_panel(cell.columns.count, [&](const Panel& panel) {
+      const Spectrum weights =
+          arrays.are_packed ? packed_spectrum(problem, arrays.weights) + cell.columns.first * depth
+                            : own_weights[thread];
+      for_each_panel(arrays.are_packed ? 0 : cell.columns.count, [&](const Panel& panel) {
         const Index first = cell.columns.first + panel.first;
         if (forward) {
-          transpose(arrays.weights + first * kTaps * depth, panel.count, kTaps * depth,
-                    kTaps * depth, transposed[thread], panel.step());
-          evaluate_weights<Window>(transposed[thread], depth * panel.step(), depth, panel.step(),
-                                   panel, weights[thread]);
+          evaluate_outputs<Window>(arrays.weights + first * kTaps * depth, depth, panel,
+                                   transposed[thread], weights);
         } else {
           evaluate_weights<Window>(arrays.weights + (kTaps - 1) * problem.inputs + first,
-                                   -problem.inputs, depth, kTaps * problem.inputs, panel,
-                                   weights[thread]);
+                                   -problem.inputs, depth, kTaps * problem.inputs, panel, weights);
         }
       });
       clear(zeros[thread], depth);
@@ -271,11 +295,12 @@ void winograd_maps(const Convolution& problem, const ConvolutionArrays& arrays, 
           lookahead.add(tiling.result, tiles, kSide - 2);
         for (int point = 0; point < kPoints; ++point) {
           product.left = patches[thread][point];
-          product.right = weights[thread][point];
+          product.right = weights[point];
           product.result = results[thread][point];
           multiply(product, lookahead);
         }
-        tiling.collect(tiles, cell.columns, results[thread], tile_step, discarded[thread]);
+        tiling.collect(tiles, cell.columns, results[thread], tile_step, arrays.epilogue,
+                       discarded[thread]);
       }
     });
   }
@@ -302,8 +327,7 @@ template <int Window>
 }
 
 template <int Window>
-void winograd_weight_gradient(const Convolution& problem, const ConvolutionArrays& arrays,
-                              Team& team) {
+void winograd_weight_gradient(const Convolution& problem, const Arrays& arrays, Team& team) {
   constexpr Index kTaps = Window * Window;
   const Tiling<kSide + 1 - Window> tiling(input_of(problem, arrays), output_of(problem, arrays),
                                           problem.y.pad, problem.x.pad);
@@ -367,9 +391,8 @@ void winograd_weight_gradient(const Convolution& problem, const ConvolutionArray
 }  // namespace LOCKSTEP_SIMD
 
 template <>
-Index convolve_winograd<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem,
-                                             const ConvolutionArrays& arrays, int threads,
-                                             void* workspace) {
+Index convolve_winograd<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem, const Arrays& arrays,
+                                             int threads, void* workspace) {
   using namespace LOCKSTEP_SIMD;
   Team team(threads, workspace);
   const bool small = problem.x.window == 3;
@@ -379,6 +402,21 @@ Index convolve_winograd<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem,
     (small ? winograd_maps<3> : winograd_maps<5>)(problem, arrays, team);
   }
   return team.reserved_bytes();
+}
+
+template <>
+Index pack_for_winograd<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem, Packing /*packing*/,
+                                             const float* weights, float* copy) {
+  using namespace LOCKSTEP_SIMD;
+  const Spectrum spectrum = packed_spectrum(problem, copy);
+  if (copy == nullptr) return kPoints * spectrum.step;
+  const Index size = problem.y.window * problem.x.window * problem.inputs;
+  const auto transposed = std::make_unique_for_overwrite<float[]>(size * kPanelColumns);
+  const auto evaluate = problem.x.window == 3 ? evaluate_outputs<3> : evaluate_outputs<5>;
+  for_each_panel(problem.outputs, [&](const Panel& panel) {
+    evaluate(weights + panel.first * size, problem.inputs, panel, transposed.get(), spectrum);
+  });
+  return kPoints * spectrum.step;
 }
 
 }  // namespace lockstep::cpu

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "device/cpu/convolution/simd/vectors.h"
+#include "device/cpu/simd/vectors.h"
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 
@@ -84,15 +84,19 @@ class Grid {
     Range columns;
   };
 
-  Grid(int threads, Index rows, Index pixels_per_row, Index columns, Index weights_per_column)
-      : rows_(rows), columns_(columns) {
+  static constexpr Index kUsualUnit = 32;
+
+  // Columns are cut at multiples of `unit`.
+  Grid(int threads, Index rows, Index pixels_per_row, Index columns, Index weights_per_column,
+       Index unit = kUsualUnit)
+      : rows_(rows), columns_(columns), unit_(unit) {
     constexpr Index kWeightsPerThread = 1 << 20;
-    const Index units = std::max<Index>(columns / kUnit, 1);
+    const Index units = std::max<Index>(columns / unit_, 1);
     double least_cost = 0;
     for (Index parts = 1; parts <= std::min<Index>(threads, units); ++parts) {
       const Index row_parts = std::min(threads / parts, rows);
       const double cost = static_cast<double>(divide_up(rows, row_parts) * pixels_per_row + 32) *
-                          static_cast<double>(divide_up(units, parts) * kUnit + 16);
+                          static_cast<double>(divide_up(units, parts) * unit_ + 16);
       if (parts > 1 && cost >= least_cost) continue;
       least_cost = cost;
       row_parts_ = row_parts;
@@ -100,14 +104,14 @@ class Grid {
     }
     rounds_ = std::clamp<Index>(columns * weights_per_column / (kWeightsPerThread * column_parts_),
                                 1, std::max<Index>(units / (2 * column_parts_), 1));
-    most_columns_ = divide_up(units, rounds_ * column_parts_) * kUnit + columns % kUnit;
+    most_columns_ = divide_up(units, rounds_ * column_parts_) * unit_ + columns % unit_;
   }
 
   Index rounds() const { return rounds_; }
   Index row_parts() const { return row_parts_; }
   Index most_columns() const { return most_columns_; }
   Index most_columns_of_round() const { return std::min(most_columns_ * column_parts_, columns_); }
-  Range columns_of(Index round) const { return Range{0, columns_}.part(round, rounds_, kUnit); }
+  Range columns_of(Index round) const { return Range{0, columns_}.part(round, rounds_, unit_); }
 
   // Calls `body` with each thread that has work in the round, and its cell.
   template <class Body>
@@ -116,15 +120,14 @@ class Grid {
       const Index row_part = thread / column_parts_;
       if (row_part >= row_parts_) return;
       body(thread, Cell{row_part, Range{0, rows_}.part(row_part, row_parts_),
-                        columns_of(round).part(thread % column_parts_, column_parts_, kUnit)});
+                        columns_of(round).part(thread % column_parts_, column_parts_, unit_)});
     });
   }
 
  private:
-  static constexpr Index kUnit = 32;
-
   Index rows_;
   Index columns_;
+  Index unit_;
   Index row_parts_ = 1;
   Index column_parts_ = 1;
   Index rounds_;

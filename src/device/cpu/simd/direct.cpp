@@ -1,7 +1,7 @@
 // Convolution as a product of the weights with the windows, which tables of offsets find in the
 // input. The rows of all images are numbered through, and taken a block at a time.
-#include "device/cpu/convolution/methods.h"
-#include "device/cpu/convolution/simd/product.h"
+#include "device/cpu/simd/methods.h"
+#include "device/cpu/simd/product.h"
 
 namespace lockstep::cpu {
 namespace LOCKSTEP_SIMD {
@@ -18,7 +18,7 @@ Index rows_per_block(const Convolution& problem) {
 }
 
 // For the block after `rows`, of which `rows_per_image` make an image.
-Lookahead next_block(const Convolution& problem, const ConvolutionArrays& arrays, Range rows,
+Lookahead next_block(const Convolution& problem, const Arrays& arrays, Range rows,
                      Index rows_per_image, Index steps, bool all_outputs) {
   Lookahead lookahead(rows_per_image, steps);
   const Index overlap = problem.y.window - problem.y.stride;
@@ -117,33 +117,41 @@ class Windows {
   Scratch<Index> elements_;
 };
 
-void direct_forward(const Convolution& problem, const ConvolutionArrays& arrays, Team& team) {
+void direct_forward(const Convolution& problem, const Arrays& arrays, Team& team) {
   const Index width = problem.x.output;
   const Index block_rows = rows_per_block(problem);
   const Windows windows(problem, problem.y.pad > 0 || problem.x.pad > 0, team);
   const Index depth = windows.size();
-  const Grid grid(team.threads(), problem.batch * problem.y.output, width, problem.outputs, depth);
-  const auto weights = team.reserve_each(packed_size(depth, grid.most_columns()));
+  const Grid grid(team.threads(), problem.batch * problem.y.output, width, problem.outputs, depth,
+                  arrays.are_packed ? kPanelColumns : Grid::kUsualUnit);
+  const auto own_weights =
+      team.reserve_each(arrays.are_packed ? 0 : packed_size(depth, grid.most_columns()));
   const auto pixels = team.reserve_each<Index>(block_rows * width);
   for (Index round = 0; round < grid.rounds(); ++round) {
     grid.run(team, round, [&](int thread, const Grid::Cell& cell) {
       const Range columns = cell.columns;
-      pack(arrays.weights + columns.first * depth, depth, 1, columns.count, depth, weights[thread]);
+      const float* weights = arrays.weights + columns.first * depth;
+      if (!arrays.are_packed) {
+        pack(weights, depth, 1, columns.count, depth, own_weights[thread]);
+        weights = own_weights[thread];
+      }
       const Index* elements = windows.elements(thread);
       multiples(problem.outputs, block_rows * width, pixels[thread]);
       cell.rows.for_each_block(block_rows, [&](Range rows) {
         Lookahead lookahead = next_block(problem, arrays, rows, problem.y.output,
                                          product_steps(rows.count * width, columns.count, depth),
                                          columns.count == problem.outputs);
+        const Index offset = rows.first * width * problem.outputs;
         multiply({.rows = rows.count * width,
                   .columns = columns.count,
                   .depth = depth,
                   .left = windows.gather(thread, rows, arrays.input),
                   .left_rows = windows.origins(thread, rows),
                   .left_depths = elements,
-                  .right = weights[thread],
-                  .result = arrays.output + rows.first * width * problem.outputs + columns.first,
-                  .result_rows = pixels[thread]},
+                  .right = weights,
+                  .result = arrays.output + offset + columns.first,
+                  .result_rows = pixels[thread],
+                  .epilogue = part_of(arrays.epilogue, offset, columns.first)},
                  lookahead);
       });
     });
@@ -151,8 +159,7 @@ void direct_forward(const Convolution& problem, const ConvolutionArrays& arrays,
 }
 
 // Each part of the rows sums its own transposed gradient.
-void direct_weight_gradient(const Convolution& problem, const ConvolutionArrays& arrays,
-                            Team& team) {
+void direct_weight_gradient(const Convolution& problem, const Arrays& arrays, Team& team) {
   const Index width = problem.x.output;
   const Index block_rows = rows_per_block(problem);
   const Windows windows(problem, true, team);
@@ -204,7 +211,7 @@ void direct_weight_gradient(const Convolution& problem, const ConvolutionArrays&
 
 // Each output adds to a segment of its window at a time, so strides and pads waste no arithmetic. A
 // thread owns rows of the input, and takes the outputs that reach them.
-void direct_data_gradient(const Convolution& problem, const ConvolutionArrays& arrays, Team& team) {
+void direct_data_gradient(const Convolution& problem, const Arrays& arrays, Team& team) {
   const ConvolutionAxis y = problem.y, x = problem.x;
   const Index inputs = problem.inputs, outputs = problem.outputs;
   // A segment is a run of the window whose pixels are adjacent.
@@ -274,9 +281,8 @@ void direct_data_gradient(const Convolution& problem, const ConvolutionArrays& a
 }  // namespace LOCKSTEP_SIMD
 
 template <>
-Index convolve_directly<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem,
-                                             const ConvolutionArrays& arrays, int threads,
-                                             void* workspace) {
+Index convolve_directly<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem, const Arrays& arrays,
+                                             int threads, void* workspace) {
   using namespace LOCKSTEP_SIMD;
   Team team(threads, workspace);
   switch (problem.pass) {
@@ -285,6 +291,17 @@ Index convolve_directly<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem,
     case ConvolutionPass::WeightGradient: direct_weight_gradient(problem, arrays, team); break;
   }
   return team.reserved_bytes();
+}
+
+template <>
+Index pack_for_direct<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem, Packing packing,
+                                           const float* weights, float* copy) {
+  using namespace LOCKSTEP_SIMD;
+  const Index depth = problem.y.window * problem.x.window * problem.inputs;
+  const bool by_rows = packing == Packing::InputsFirst;
+  if (copy != nullptr)
+    pack(weights, depth, by_rows ? problem.outputs : 1, problem.outputs, by_rows ? 1 : depth, copy);
+  return packed_size(depth, problem.outputs);
 }
 
 }  // namespace lockstep::cpu

@@ -1,8 +1,8 @@
 // Convolution of each channel with its own 3x3 window. Memory bounds it, so every pass goes through
 // the maps once and in order, a strip of pixels at a time.
-#include "device/cpu/convolution/methods.h"
-#include "device/cpu/convolution/simd/patch.h"
-#include "device/cpu/convolution/simd/product.h"
+#include "device/cpu/simd/methods.h"
+#include "device/cpu/simd/patch.h"
+#include "device/cpu/simd/product.h"
 
 namespace lockstep::cpu {
 namespace LOCKSTEP_SIMD {
@@ -15,8 +15,7 @@ constexpr int kStripPixels = 4;
 template <int Stride>
 using Footprint = Patch<3, (kStripPixels - 1) * Stride + 3>;
 
-Lookahead next_row(const Convolution& problem, const ConvolutionArrays& arrays, Index image,
-                   Index y) {
+Lookahead next_row(const Convolution& problem, const Arrays& arrays, Index image, Index y) {
   Lookahead lookahead(problem.y.output, divide_up(problem.x.output, kStripPixels) *
                                             divide_up(problem.inputs, kWidth));
   const Range row{image * problem.y.output + y + 1, 1};
@@ -31,11 +30,14 @@ Lookahead next_row(const Convolution& problem, const ConvolutionArrays& arrays, 
 template <int Height, int Width, int FromHeight, int FromWidth, class Tap>
 [[gnu::always_inline]] inline void filter(const Patch<FromHeight, FromWidth>& from,
                                           const Patch<Height, Width>& to, const float* weights,
-                                          Index channels, Lookahead& lookahead, const Tap& tap) {
+                                          Index channels, Lookahead& lookahead,
+                                          const Epilogue epilogue, const Tap& tap) {
   for_each_vector(channels, [&](Index channel) {
     lookahead.step();
+    const Vector bias = epilogue.bias != nullptr ? load(epilogue.bias + channel) : Vector{};
     LOCKSTEP_UNROLLED for (int y = 0; y < Height; ++y) {
-      Vector sums[Width] = {};
+      Vector sums[Width];
+      LOCKSTEP_UNROLLED for (int x = 0; x < Width; ++x) sums[x] = bias;
       LOCKSTEP_UNROLLED for (int from_y = 0; from_y < FromHeight; ++from_y) {
         const int i = tap(from_y, y);
         if (i < 0 || i >= 3) continue;
@@ -48,30 +50,31 @@ template <int Height, int Width, int FromHeight, int FromWidth, class Tap>
           }
         }
       }
-      LOCKSTEP_UNROLLED for (int x = 0; x < Width; ++x) store(to.pixels[y][x] + channel, sums[x]);
+      LOCKSTEP_UNROLLED for (int x = 0; x < Width; ++x)
+          store(to.pixels[y][x] + channel, activated(epilogue, sums[x]));
     }
   });
 }
 
 template <int Stride>
-[[gnu::noinline, gnu::flatten]] void forward_row(const Convolution& problem,
-                                                 const ConvolutionArrays& arrays, Index image,
-                                                 Index y, float* zeros, float* discarded) {
+[[gnu::noinline, gnu::flatten]] void forward_row(const Convolution& problem, const Arrays& arrays,
+                                                 Index image, Index y, float* zeros,
+                                                 float* discarded) {
   Lookahead lookahead = next_row(problem, arrays, image, y);
   for (Index x = 0; x < problem.x.output; x += kStripPixels) {
     filter(Footprint<Stride>(input_of(problem, arrays), image, y * Stride - problem.y.pad,
                              x * Stride - problem.x.pad, zeros),
            Patch<1, kStripPixels>(output_of(problem, arrays), image, y, x, discarded),
-           arrays.weights, problem.inputs, lookahead,
+           arrays.weights, problem.inputs, lookahead, arrays.epilogue,
            [](int from, int to) { return from - to * Stride; });
   }
 }
 
 // Computes the `Stride` rows of the padded input from y * Stride.
 template <int Stride>
-[[gnu::noinline, gnu::flatten]] void backward_rows(const Convolution& problem,
-                                                   const ConvolutionArrays& arrays, Index image,
-                                                   Index y, float* zeros, float* discarded) {
+[[gnu::noinline, gnu::flatten]] void backward_rows(const Convolution& problem, const Arrays& arrays,
+                                                   Index image, Index y, float* zeros,
+                                                   float* discarded) {
   Lookahead lookahead = next_row(problem, arrays, image, y);
   constexpr int kBefore = 2 / Stride;
   for (Index x = problem.x.pad / Stride; x * Stride < problem.x.pad + problem.x.input;
@@ -81,16 +84,16 @@ template <int Stride>
            Patch<Stride, kStripPixels * Stride>(input_of(problem, arrays), image,
                                                 y * Stride - problem.y.pad,
                                                 x * Stride - problem.x.pad, discarded),
-           arrays.weights, problem.inputs, lookahead,
+           arrays.weights, problem.inputs, lookahead, {},
            [](int from, int to) { return to + 2 - from * Stride; });
   }
 }
 
 // Adds a row of the output to `sums`, which has all taps of one vector of channels after another.
 template <int Stride>
-[[gnu::noinline, gnu::flatten]] void correlate_row(const Convolution& problem,
-                                                   const ConvolutionArrays& arrays, Index image,
-                                                   Index y, float* zeros, float* sums) {
+[[gnu::noinline, gnu::flatten]] void correlate_row(const Convolution& problem, const Arrays& arrays,
+                                                   Index image, Index y, float* zeros,
+                                                   float* sums) {
   Lookahead lookahead = next_row(problem, arrays, image, y);
   for (Index x = 0; x < problem.x.output; x += kStripPixels) {
     const Footprint<Stride> input(input_of(problem, arrays), image, y * Stride - problem.y.pad,
@@ -116,7 +119,7 @@ template <int Stride>
 }
 
 template <int Stride>
-void depthwise_maps(const Convolution& problem, const ConvolutionArrays& arrays, Team& team) {
+void depthwise_maps(const Convolution& problem, const Arrays& arrays, Team& team) {
   const bool forward = problem.pass == ConvolutionPass::Forward;
   const Index channels = problem.inputs;
   const auto compute = forward ? forward_row<Stride> : backward_rows<Stride>;
@@ -131,16 +134,15 @@ void depthwise_maps(const Convolution& problem, const ConvolutionArrays& arrays,
     clear(zeros[thread], channels);
     const Range rows = Range{0, problem.batch * height}.part(thread, team.threads());
     for (Index row = rows.first; row < rows.end(); ++row) {
-      compute(problem, {arrays.input, weights[thread], arrays.output}, row / height,
-              first + row % height, zeros[thread], discarded[thread]);
+      compute(problem, {arrays.input, weights[thread], arrays.output, arrays.epilogue},
+              row / height, first + row % height, zeros[thread], discarded[thread]);
     }
   });
 }
 
 // Short sums in floats are added up in doubles.
 template <int Stride>
-void depthwise_weight_gradient(const Convolution& problem, const ConvolutionArrays& arrays,
-                               Team& team) {
+void depthwise_weight_gradient(const Convolution& problem, const Arrays& arrays, Team& team) {
   const Index channels = problem.inputs;
   const Index height = problem.y.output;
   const Index size = kDepthwiseTaps * round_up(channels, kWidth);
@@ -181,9 +183,8 @@ void depthwise_weight_gradient(const Convolution& problem, const ConvolutionArra
 }  // namespace LOCKSTEP_SIMD
 
 template <>
-Index convolve_depthwise<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem,
-                                              const ConvolutionArrays& arrays, int threads,
-                                              void* workspace) {
+Index convolve_depthwise<LOCKSTEP_SIMD_WIDTH>(const Convolution& problem, const Arrays& arrays,
+                                              int threads, void* workspace) {
   using namespace LOCKSTEP_SIMD;
   Team team(threads, workspace);
   const bool dense = problem.x.stride == 1;

@@ -1,4 +1,4 @@
-#include "device/cpu/convolution/simd/product.h"
+#include "device/cpu/simd/product.h"
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 namespace {
@@ -19,12 +19,19 @@ template <int Rows, int Vectors>
   LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
     left[i] = product.left + product.left_rows[first_row + i];
     asm("" : "+r"(left[i]));  // Keeps the compiler from moving the sum into the loop.
-    LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] = Vector{};
+  }
+  LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) {
+    const float* bias = product.epilogue.bias;
+    const Vector start = bias != nullptr ? load(bias + column(j)) : Vector{};
+    LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) sums[i][j] = start;
   }
   if (product.depth >= 32) {
     LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
       const float* result = product.result + product.result_rows[first_row + i];
       for (int j = 0; j < Vectors * kWidth; j += kLine) __builtin_prefetch(result + j);
+      if (!product.epilogue.addend.is_given()) continue;
+      const float* addend = product.epilogue.addend.floats() + product.result_rows[first_row + i];
+      for (int j = 0; j < Vectors * kWidth; j += kLine) __builtin_prefetch(addend + j);
     }
   }
   const float* right = product.right;
@@ -43,6 +50,14 @@ template <int Rows, int Vectors>
     float* result = product.result + product.result_rows[first_row + i];
     if (product.adds) {
       LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] += load(result + column(j));
+    }
+    if (product.epilogue.addend.is_given()) {
+      const float* addend = product.epilogue.addend.floats() + (result - product.result);
+      LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] += load(addend + column(j));
+    }
+    if (product.epilogue.relu) {
+      LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] =
+          activated(product.epilogue, sums[i][j]);
     }
     LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) store(result + column(j), sums[i][j]);
   }
@@ -119,9 +134,11 @@ void multiply(const Product& product, Lookahead& lookahead) {
                                 ? product.depth
                                 : divide_up(product.depth, divide_up(product.depth, kBlockDepth));
   Product part = product;
+  part.epilogue = {};
   for (Index k = 0; k < product.depth; k += block_depth, part.adds = true) {
     part.depth = std::min(block_depth, product.depth - k);
     part.left_depths = product.left_depths + k;
+    const bool is_last = k + part.depth == product.depth && !product.epilogue.is_empty();
     for (Index first = 0, end = 0; first < product.columns; first = end) {
       for (Index row = 0; row < product.rows; row += band_rows) {
         const Range band{row, std::min(band_rows, product.rows - row)};
@@ -130,6 +147,7 @@ void multiply(const Product& product, Lookahead& lookahead) {
           part.columns = panel.count;
           part.right = product.right + panel.first * product.depth + k * panel.step();
           part.result = product.result + panel.first;
+          if (is_last) part.epilogue = part_of(product.epilogue, 0, panel.first);
           switch (panel.vectors) {
             case 1: multiply_panel<1>(part, band, lookahead); break;
             case 2: multiply_panel<2>(part, band, lookahead); break;

@@ -1,0 +1,67 @@
+// Our own convolutions and attention, which are compiled once for each SIMD width.
+#pragma once
+
+#include "device/problems.h"
+
+namespace lockstep::cpu {
+
+struct ConvolutionAxis {
+  Index input;
+  Index output;
+  Index window;
+  Index stride;
+  Index pad;
+  Index dilation;
+};
+
+// A problem with two spatial axes, as plain numbers.
+struct Convolution {
+  ConvolutionPass pass;
+  Index batch;
+  Index inputs;  // Channels, as are the outputs.
+  Index outputs;
+  ConvolutionAxis y;
+  ConvolutionAxis x;
+};
+
+struct Arrays {
+  float* input;
+  float* weights;
+  float* output;
+  Epilogue epilogue;        // With an addend of floats, which the depthwise method does not take.
+  bool are_packed = false;  // The weights, by the method's packing function.
+};
+
+// Runs a pass, and returns the bytes of workspace that it takes. Without a workspace, it only
+// counts. The channels that a method puts into vectors must fill one.
+using ConvolutionMethod = Index(const Convolution&, const Arrays&, int threads, void* workspace);
+
+// One group.
+template <int Width>
+Index convolve_directly(const Convolution&, const Arrays&, int threads, void* workspace);
+
+// One group, and a dense window of 3x3 or 5x5 with stride 1.
+template <int Width>
+Index convolve_winograd(const Convolution&, const Arrays&, int threads, void* workspace);
+
+// A group for each channel, and a dense window of 3x3 with stride 1 or 2.
+template <int Width>
+Index convolve_depthwise(const Convolution&, const Arrays&, int threads, void* workspace);
+
+// The first two are for the direct method, and say how the weights are stored.
+enum class Packing { OutputsFirst, InputsFirst, Winograd };
+
+// Prepares the weights of a forward pass, for any batch, map size and number of threads. Returns
+// the floats of the copy. Without one, it only counts.
+using PackingMethod = Index(const Convolution&, Packing, const float* weights, float* copy);
+
+template <int Width>
+Index pack_for_direct(const Convolution&, Packing, const float* weights, float* copy);
+template <int Width>
+Index pack_for_winograd(const Convolution&, Packing, const float* weights, float* copy);
+
+// Works as a ConvolutionMethod does. A head, and the keys, must each fill a vector.
+template <int Width>
+Index attend(const AttentionProblem&, const AttentionArrays&, int threads, void* workspace);
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,23 @@
+#include "device/packed_weights.h"
+
+namespace lockstep {
+
+void* PackedWeights::find(const void* weights, const std::string& form, Index bytes,
+                          const std::function<void(void*)>& pack) {
+  const std::scoped_lock lock(mutex_);
+  Buffer& known = copies_[{weights, form}];
+  if (!known) {
+    Buffer copy = device_.allocate(bytes, Memory::Device);
+    pack(copy.get());
+    known = std::move(copy);
+    bytes_ += bytes;
+  }
+  return known.get();
+}
+
+Index PackedWeights::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return bytes_;
+}
+
+}  // namespace lockstep

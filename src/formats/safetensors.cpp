@@ -1,0 +1,120 @@
+// A file is the length of a JSON header as 8 bytes, that header, and the arrays that it locates.
+#include "formats/safetensors.h"
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/error.h"
+#include "formats/blob.h"
+#include "kernels/numbers.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr Index kMostHeaderBytes = 100'000'000;  // The format's own limit.
+
+fs::path file_of_folder(const fs::path& folder) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (fs::exists(folder / name)) return folder / name;
+  }
+  fail(
+      "{} is a folder without model.safetensors or model.safetensors.index.json. Name the weights "
+      "file.",
+      folder.string());
+}
+
+std::set<std::string> shard_names(const fs::path& index) {
+  const std::string text = read_text_file(index, "index of safetensors files");
+  try {
+    std::set<std::string> names;
+    const auto json = nlohmann::json::parse(text);
+    for (const auto& name : json.at("weight_map")) names.insert(name.get<std::string>());
+    return names;
+  } catch (const nlohmann::json::exception& error) {
+    fail("{} is no index of safetensors files ({}). Fetch it again.", index.string(), error.what());
+  }
+}
+
+}  // namespace
+
+bool Safetensors::is_named_by(const fs::path& path) {
+  std::error_code unreadable;
+  return path.extension() == ".safetensors" || path.string().ends_with(".index.json") ||
+         fs::is_directory(path, unreadable);
+}
+
+Safetensors::Safetensors(const fs::path& path) {
+  const fs::path file = fs::is_directory(path) ? file_of_folder(path) : path;
+  if (file.extension() != ".json") {
+    add_file(file);
+    return;
+  }
+  for (const std::string& name : shard_names(file)) add_file(file.parent_path() / name);
+}
+
+void Safetensors::add_file(const fs::path& path) {
+  std::error_code problem;
+  const auto size = static_cast<Index>(fs::file_size(path, problem));
+  if (problem)
+    fail("cannot read the weights file {}: {}.{}", path.string(), problem.message(),
+         path_remedy(path));
+  const auto refuse = [&](std::string_view why) {
+    fail(
+        "{} is damaged, or no safetensors file: {}. Fetch it again, with Git LFS if it is from a "
+        "repository.",
+        path.string(), why);
+  };
+
+  Index header_bytes = -1;
+  constexpr Index kPrefix = sizeof header_bytes;
+  if (size >= kPrefix)
+    std::memcpy(&header_bytes, read_file_part(path, {0, kPrefix}).data(), kPrefix);
+  if (header_bytes < 0 || header_bytes > std::min(size - kPrefix, kMostHeaderBytes))
+    refuse("it has no whole header");
+  const Index start = kPrefix + header_bytes;
+  try {
+    const auto header = nlohmann::json::parse(read_file_part(path, {kPrefix, header_bytes}));
+    for (const auto& [name, fields] : header.items()) {
+      if (name == "__metadata__") continue;
+      const auto [first, end] = fields.at("data_offsets").get<std::array<Index, 2>>();
+      if (first < 0 || end < first || end > size - start)
+        refuse(fmt::format("it ends before \"{}\" does", name));
+      const auto extents = fields.at("shape").get<std::vector<Index>>();
+      entries_[name] = {files_.size(),
+                        fields.at("dtype").get<std::string>(),
+                        at(path.string(), [&] { return Shape(extents); }),
+                        {start + first, end - first}};
+    }
+  } catch (const nlohmann::json::exception& error) {
+    refuse(error.what());
+  }
+  files_.push_back(path);
+}
+
+std::vector<std::string> Safetensors::names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : entries_) names.push_back(name);
+  return names;
+}
+
+Tensor Safetensors::read(const std::string& name) const {
+  const Entry& entry = entries_.at(name);
+  const fs::path& path = files_[entry.file];
+  const auto as = [&]<class Stored>(Stored, const auto& convert) -> Tensor {
+    if (entry.place.bytes != entry.shape.count() * Index{sizeof(Stored)})
+      fail("{} is damaged: \"{}\" is {}, but has {}. Fetch it again.", path.string(), name,
+           entry.shape, counted(entry.place.bytes, "byte"));
+    return {entry.shape, unpacked<Stored>(read_file_part(path, entry.place), convert)};
+  };
+  if (entry.type == "F32") return as(float(), std::identity());
+  if (entry.type == "F64") return as(double(), std::identity());
+  if (entry.type == "F16") return as(std::uint16_t(), Float16::widen);
+  if (entry.type == "BF16") return as(std::uint16_t(), BFloat16::widen);
+  fail("{}: \"{}\" holds numbers of the type {}. Use weights of F32, F16 or BF16.", path.string(),
+       name, entry.type);
+}
+
+}  // namespace lockstep

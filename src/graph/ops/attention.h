@@ -1,0 +1,29 @@
+// Multi-head attention, as one op or as a composition.
+#pragma once
+
+#include "device/problems.h"
+#include "graph/graph.h"
+
+namespace lockstep {
+
+// Its inputs are the query, the key and the value. A second output serves its gradient.
+class AttentionOp final : public Op {
+ public:
+  explicit AttentionOp(AttentionSettings settings) : settings_(settings) {}
+
+  // For a query and a key of these shapes, in FP32 and going forward.
+  AttentionProblem problem(const Shape& query, const Shape& key) const;
+  // The same result from other ops.
+  Value composed(Value query, Value key, Value value) const;
+
+  Values gradient(const Backward& node) const override;
+  void lower(Lowering& node) const override;
+  double multiply_adds(const Graph& graph, const Node& node) const override;
+  std::optional<Layout> layout() const override { return Layout::Plain; }
+  bool is_factor(int /*input*/) const override { return true; }
+
+ private:
+  AttentionSettings settings_;
+};
+
+}  // namespace lockstep

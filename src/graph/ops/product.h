@@ -1,0 +1,54 @@
+// What convolutions and matrix products share: the ops that follow one can move into it.
+#pragma once
+
+#include <cmath>
+
+#include "graph/graph.h"
+#include "kernels/epilogue.h"
+
+namespace lockstep {
+
+// Its inputs are the two factors, of which the second may be weights.
+class ProductOp : public Op {
+ public:
+  bool is_factor(int /*input*/) const final { return true; }
+  void lower(Lowering& node) const final { lower_with(node, {}); }
+
+  // The axis of the result that a bias runs along. Without one, it takes no epilogue.
+  virtual std::optional<int> bias_axis() const = 0;
+  virtual void lower_with(Lowering& node, const Epilogue& epilogue) const = 0;
+};
+
+// A product with an epilogue. After the factors come the bias and the addend, if it has them.
+class FusedProductOp final : public Op {
+ public:
+  struct Form {
+    bool bias = false;
+    bool addend = false;
+    bool relu = false;
+    float ceiling = INFINITY;
+  };
+
+  static constexpr int kBias = 2;
+
+  FusedProductOp(std::shared_ptr<const ProductOp> product, Form form)
+      : product_(std::move(product)), form_(form) {}
+
+  const std::shared_ptr<const ProductOp>& product() const { return product_; }
+  Form form() const { return form_; }
+
+  Values gradient(const Backward& node) const override;
+  void lower(Lowering& node) const override;
+  double multiply_adds(const Graph& graph, const Node& node) const override {
+    return product_->multiply_adds(graph, node);
+  }
+  std::optional<Layout> layout() const override { return product_->layout(); }
+  bool is_factor(int input) const override { return input < kBias; }
+  bool takes_narrow(int input) const override { return input != kBias || !form_.bias; }
+
+ private:
+  std::shared_ptr<const ProductOp> product_;
+  Form form_;
+};
+
+}  // namespace lockstep

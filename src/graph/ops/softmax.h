@@ -1,0 +1,12 @@
+// A softmax with its loss, in one op.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace lockstep {
+
+// The logarithm of the softmax at each label, or 0 where that is -1. The labels and the result have
+// the scores' shape with one class.
+Value log_likelihood(Value scores, Value labels, int axis);
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#include "graph/passes/rewriting.h"
+
+#include <numeric>
+
+namespace lockstep {
+
+std::vector<int> sole_readers(const Graph& graph) {
+  constexpr int kNone = -1;
+  constexpr int kSeveral = -2;
+  std::vector<int> readers(graph.value_count(), kNone);
+  for (int i = 0; i < std::ssize(graph.nodes); ++i) {
+    for (const ValueId input : graph.nodes[i].inputs)
+      readers[input] = readers[input] == kNone ? i : kSeveral;
+  }
+  return readers;
+}
+
+std::vector<ValueId> viewed_values(const Graph& graph) {
+  std::vector<ValueId> viewed(graph.value_count());
+  std::iota(viewed.begin(), viewed.end(), 0);
+  for (const Node& node : graph.nodes) {
+    if (node.op->is_view()) viewed[node.outputs[0]] = viewed[node.inputs[0]];
+  }
+  return viewed;
+}
+
+void write_instead(Graph& graph, ValueId result) { graph.nodes.back().outputs[0] = result; }
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+// A net as it is served, before any of its weights is on a device: only the layers that its outputs
+// need, with each batch norm and scale folded into the layer before it.
+#pragma once
+
+#include <set>
+
+#include "lockstep/model.h"
+#include "net/net_graph.h"
+#include "net/weight_file.h"
+
+namespace lockstep {
+
+struct ServedLayer {
+  LayerDescription description;
+  int original;             // Its place in the net's description.
+  std::vector<int> folded;  // The places of the layers that it stands for as well.
+  Shapes tops;
+  double cost = 0;  // In multiply-adds, or what takes as long.
+  Index weights = 0;
+};
+
+// The file's layers of the TEST phase.
+NetDescription read_deploy_net(const std::string& path);
+
+class Blueprint {
+ public:
+  // `net` has been through select_layers. Without a weights file, its layers must hold their blobs.
+  // Without outputs, it takes the blobs that no layer reads.
+  Blueprint(NetDescription net, const std::string& weights_file,
+            const std::vector<std::string>& outputs);
+
+  const NetDescription& original() const { return parts_.description; }
+  const Shapes& inputs() const { return inputs_; }
+  const std::set<std::string>& outputs() const { return outputs_; }
+  // Without Input layers.
+  const std::vector<ServedLayer>& layers() const { return layers_; }
+
+  // Throws Error if the file lacks them.
+  std::vector<Tensor> read_weights(const ServedLayer& layer);
+
+ private:
+  void choose_layers(const NetGraph& outline);
+  void fold_layers();
+  bool is_affine(const ServedLayer& layer) const;
+  std::vector<Tensor> read_original(int layer);
+
+  // These two only serve to find shapes.
+  std::unique_ptr<Device> host_;
+  Executor executor_;
+  NetParts parts_;
+
+  std::string weights_path_;
+  std::optional<WeightFile> file_;
+  Shapes inputs_;
+  std::set<std::string> outputs_;
+  std::vector<ServedLayer> layers_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#include "core/error.h"
+#include "core/parallel.h"
+#include "device/cpu/cpu_device.h"
+#include "device/gpu_backend.h"
+#include "inference/folding.h"
+#include "inference/loaded_model.h"
+#include "solver/config.h"
+
+namespace lockstep {
+namespace {
+
+NetDescription description_of(const Blueprint& blueprint, const Stage& stage) {
+  NetDescription net{blueprint.original().file, blueprint.original().options};
+  if (!stage.inputs.empty()) net.layers.push_back(input_layer_for(stage.inputs, net.file));
+  for (const ServedLayer& layer : stage.layers) net.layers.push_back(layer.description);
+  return net;
+}
+
+Model load_whole(const std::string& net_file, const std::string& weights_file,
+                 const ModelOptions& options) {
+  Blueprint blueprint(read_deploy_net(net_file), weights_file, options.outputs);
+  return load_model(blueprint, whole_of(blueprint), opener_of(options.device), options.precision);
+}
+
+}  // namespace
+
+DeviceOpener opener_of(const DeviceChoice& choice) {
+  constexpr int kMostThreads = 4096;
+  if (choice.threads < 0 || choice.threads > kMostThreads)
+    fail("a device cannot have {} threads. Give 1 to {}, or 0 for all cores.", choice.threads,
+         kMostThreads);
+  if (!choice.gpu)
+    return [threads = choice.threads > 0 ? choice.threads : usable_cores()] {
+      return make_cpu_device(threads);
+    };
+  const GpuBackend& backend = load_gpu_backend();
+  if (const Index count = std::ssize(backend.inventory()); *choice.gpu < 0 || *choice.gpu >= count)
+    fail("there is no GPU {}: this process sees {}.", *choice.gpu, counted(count, "GPU"));
+  return [&backend, id = *choice.gpu] { return backend.open(id); };
+}
+
+LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, DeviceOpener opener,
+                         std::optional<Precision> precision)
+    : inputs(stage.inputs),
+      outputs(stage.outputs),
+      open_device(std::move(opener)),
+      device(open_device()),
+      executor(*device, nullptr,
+               precision.value_or(precision_for({}, blueprint.original(), *device))),
+      net(description_of(blueprint, stage), {.is_frozen = true}, executor, *alone),
+      packed(*device) {
+  Parameters& parameters = net.parameters();
+  for (int place = inputs.empty() ? 0 : 1; const ServedLayer& layer : stage.layers) {
+    const std::vector<ParameterUse>& uses = parameters.of_layer(place++);
+    for (auto use = uses.begin(); const Tensor& blob : blueprint.read_weights(layer))
+      parameters.write(*use++, blob);
+  }
+  executor.compute().synchronize();
+}
+
+Model load_model(Blueprint& blueprint, const Stage& stage, DeviceOpener opener,
+                 std::optional<Precision> precision) {
+  return Model(std::make_shared<LoadedModel>(blueprint, stage, std::move(opener), precision));
+}
+
+Model::Model(const std::string& net_file, const std::string& weights_file,
+             const ModelOptions& options)
+    : Model(load_whole(net_file, weights_file, options)) {}
+
+const Shapes& Model::inputs() const { return loaded_->inputs; }
+const Shapes& Model::outputs() const { return loaded_->outputs; }
+
+Index Model::weight_bytes() const {
+  return loaded_->net.parameters().weight_bytes() + loaded_->packed.bytes();
+}
+
+}  // namespace lockstep

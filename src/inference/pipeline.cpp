@@ -1,0 +1,194 @@
+#include "lockstep/pipeline.h"
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "core/error.h"
+#include "core/parallel.h"
+#include "inference/loaded_model.h"
+
+namespace lockstep {
+namespace {
+
+struct MicroBatch {
+  Tensors blobs;
+  std::exception_ptr
+      failure;  // It still passes the later stages, so that results keep their order.
+  std::promise<Tensors> result;
+};
+
+// The few micro-batches that wait for a stage. An empty entry ends the stage.
+class Inbox {
+ public:
+  void put(std::optional<MicroBatch> batch) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return waiting_.size() < kMostWaiting; });
+    waiting_.push_back(std::move(batch));
+    changed_.notify_all();
+  }
+
+  std::optional<MicroBatch> take() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return !waiting_.empty(); });
+    std::optional<MicroBatch> batch = std::move(waiting_.front());
+    waiting_.pop_front();
+    changed_.notify_all();
+    return batch;
+  }
+
+ private:
+  static constexpr std::size_t kMostWaiting = 2;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::optional<MicroBatch>> waiting_;
+};
+
+class StageWorker {
+ public:
+  // `next` is null for the last stage.
+  StageWorker(const Model& model, std::size_t number, StageWorker* next)
+      : session_(model),
+        name_(fmt::format("stage {}", number)),
+        next_(next),
+        thread_([this] { work(); }) {}
+  StageWorker(const StageWorker&) = delete;
+  StageWorker& operator=(const StageWorker&) = delete;
+  ~StageWorker() { inbox_.put(std::nullopt); }
+
+  void give(MicroBatch batch) { inbox_.put(std::move(batch)); }
+
+ private:
+  void work() {
+    while (std::optional<MicroBatch> batch = inbox_.take()) {
+      try {
+        if (!batch->failure) batch->blobs = at(name_, [&] { return session_.run(batch->blobs); });
+      } catch (...) {
+        batch->failure = std::current_exception();
+      }
+      if (next_ != nullptr) {
+        next_->give(std::move(*batch));
+      } else if (batch->failure) {
+        batch->result.set_exception(batch->failure);
+      } else {
+        batch->result.set_value(std::move(batch->blobs));
+      }
+    }
+  }
+
+  Session session_;
+  std::string name_;
+  StageWorker* next_;
+  Inbox inbox_;
+  std::jthread thread_;
+};
+
+std::vector<Model> load_stages(const std::string& net_file, const std::string& weights_file,
+                               const PipelineOptions& options) {
+  if (options.devices.empty()) fail("a pipeline needs a device for each stage.");
+  const int on_host =
+      static_cast<int>(std::ranges::count(options.devices, on_cpu().gpu, &DeviceChoice::gpu));
+  std::vector<DeviceOpener> openers;
+  Index least_bytes = std::numeric_limits<Index>::max();
+  for (DeviceChoice choice : options.devices) {
+    if (!choice.gpu && choice.threads == 0) choice.threads = std::max(usable_cores() / on_host, 1);
+    const Index sharers = std::ranges::count(options.devices, choice.gpu, &DeviceChoice::gpu);
+    least_bytes =
+        std::min(least_bytes, openers.emplace_back(opener_of(choice))()->free_bytes() / sharers);
+  }
+  Blueprint blueprint(read_deploy_net(net_file), weights_file, options.outputs);
+  std::vector<Model> models;
+  for (const Stage& stage : choose_stages(blueprint, static_cast<int>(openers.size()), options.cuts,
+                                          weights_within(least_bytes, options.precision)))
+    models.push_back(load_model(blueprint, stage, openers[models.size()], options.precision));
+  return models;
+}
+
+Index samples_of(const Tensors& inputs) {
+  if (inputs.empty()) fail("there are no inputs to cut into micro-batches.");
+  const Shape& first = inputs.begin()->second.shape;
+  for (const auto& [name, tensor] : inputs) {
+    if (tensor.shape.rank() == 0 || tensor.shape[0] != first[0] ||
+        std::ssize(tensor.values) != tensor.shape.count())
+      fail("the input \"{}\" of {} does not have the samples that the others have. Use submit().",
+           name, tensor.shape);
+  }
+  return first[0];
+}
+
+Tensors rows_of(const Tensors& all, Index first, Index count) {
+  Tensors part;
+  for (const auto& [name, tensor] : all) {
+    const auto start = tensor.values.begin() + first * tensor.shape.count(1);
+    part[name] = {tensor.shape.with(0, count),
+                  std::vector(start, start + count * tensor.shape.count(1))};
+  }
+  return part;
+}
+
+void append_rows(Tensors& all, const Tensors& part) {
+  for (const auto& [name, tensor] : part) {
+    Tensor& whole = all.at(name);
+    if (tensor.shape.rank() == 0 || tensor.shape.with(0, 0) != whole.shape.with(0, 0))
+      fail(
+          "the output \"{}\" of {} has no row for each sample, so micro-batches cannot be joined. "
+          "Use submit().",
+          name, tensor.shape);
+    whole.shape = whole.shape.with(0, whole.shape[0] + tensor.shape[0]);
+    whole.values.insert(whole.values.end(), tensor.values.begin(), tensor.values.end());
+  }
+}
+
+}  // namespace
+
+class Pipeline::State {
+ public:
+  explicit State(std::vector<Model> stages) : models(std::move(stages)) {
+    if (models.empty()) fail("a pipeline needs at least one stage.");
+    for (std::size_t number = models.size(); number > 0; --number)
+      workers.emplace_front(models[number - 1], number,
+                            workers.empty() ? nullptr : &workers.front());
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  // Each stage must outlast the one that feeds it.
+  ~State() {
+    while (!workers.empty()) workers.pop_front();
+  }
+
+  std::vector<Model> models;
+  std::deque<StageWorker> workers;
+};
+
+Pipeline::Pipeline(const std::string& net_file, const std::string& weights_file,
+                   const PipelineOptions& options)
+    : Pipeline(load_stages(net_file, weights_file, options)) {}
+Pipeline::Pipeline(std::vector<Model> stages)
+    : state_(std::make_unique<State>(std::move(stages))) {}
+Pipeline::Pipeline(Pipeline&&) noexcept = default;
+Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
+Pipeline::~Pipeline() = default;
+
+const std::vector<Model>& Pipeline::stages() const { return state_->models; }
+
+std::future<Tensors> Pipeline::submit(Tensors inputs) {
+  MicroBatch batch{std::move(inputs)};
+  std::future<Tensors> result = batch.result.get_future();
+  state_->workers.front().give(std::move(batch));
+  return result;
+}
+
+Tensors Pipeline::run(const Tensors& inputs, Index micro_batch) {
+  if (micro_batch < 1) fail("a micro-batch needs at least one sample.");
+  const Index samples = samples_of(inputs);
+  std::vector<std::future<Tensors>> results;
+  for (Index first = 0; first < samples || results.empty(); first += micro_batch)
+    results.push_back(submit(rows_of(inputs, first, std::min(micro_batch, samples - first))));
+  Tensors outputs = results.front().get();
+  for (std::future<Tensors>& result : std::span(results).subspan(1))
+    append_rows(outputs, result.get());
+  return outputs;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+// What happens to the result of a convolution or a matrix product before it is stored.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/numbers.h"
+
+namespace lockstep {
+
+// min(relu(result + bias + addend), ceiling), of which each part is optional.
+struct Epilogue {
+  bool is_empty() const { return bias == nullptr && !addend.is_given() && !relu; }
+
+  const float* bias = nullptr;  // One for each channel or column.
+  Numbers addend;               // Lies as the result does, but elsewhere.
+  bool relu = false;
+  float ceiling = INFINITY;  // Of the ReLU.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,60 @@
+// A softmax and the logarithm of its labelled class, without storing the probabilities. A row is a
+// position, a column a class.
+#pragma once
+
+#include "kernels/skeleton.h"
+
+namespace lockstep {
+
+struct LabelledScores {
+  LOCKSTEP_HOST_DEVICE auto powers(Index row) const {
+    return [start = scores + row * classes, largest = maxima[row]](auto lanes) {
+      return exponential(lanes.load(start) - largest);
+    };
+  }
+
+  Numbers scores;
+  const float* maxima;
+  const float* labels;  // -1 for an ignored one.
+  float* totals;        // Of the powers.
+  Index classes;
+};
+
+// Each row is a group.
+struct LogLikelihood : ReductionKernel<Skeleton::ReduceColumns> {
+  LabelledScores rows;
+  float* result;
+
+  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
+    return [powers = rows.powers(row)](auto lanes) { return std::array{powers(lanes)}; };
+  }
+
+  LOCKSTEP_HOST_DEVICE void finish(Index row, Index /*column*/, const Totals& totals) const {
+    const auto label = static_cast<Index>(rows.labels[row]);
+    const float total = rows.totals[row] = static_cast<float>(totals[0]);
+    result[row] =
+        label < 0 ? 0 : rows.scores[row * rows.classes + label] - rows.maxima[row] - logf(total);
+  }
+};
+
+struct LogLikelihoodGradient : MapKernel {
+  LabelledScores rows;
+  const float* gradient;
+  Numbers result;
+
+  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
+    const auto label = static_cast<Index>(rows.labels[row]);
+    return [=, this, powers = rows.powers(row), total = rows.totals[row],
+            weight = label < 0 ? 0 : gradient[row]](auto lanes) {
+      FloatsOf<decltype(lanes)> one_hot = 0;
+      if (label >= lanes.column && label < lanes.column + lanes.kCount) {
+        LOCKSTEP_ROLLED
+        for (int lane = 0; lane < lanes.kCount; ++lane)
+          one_hot[lane] = lanes.column + lane == label ? 1 : 0;
+      }
+      lanes.store(result + row * rows.classes, weight * (one_hot - powers(lanes) / total));
+    };
+  }
+};
+
+}  // namespace lockstep

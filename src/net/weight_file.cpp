@@ -1,0 +1,131 @@
+#include "net/weight_file.h"
+
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
+               const Parameters& parameters, const std::string& path) {
+  const std::vector<StoredBlob>& blobs = stored.blobs;
+  bool is_whole = stored.may_end_early ? blobs.size() <= uses.size() : blobs.size() == uses.size();
+  for (std::size_t i = 0; i < uses.size(); ++i) {
+    const bool is_shared = !parameters.all()[uses[i].parameter].spec.name().empty();
+    if (i >= blobs.size() || blobs[i].absent) is_whole &= is_shared;
+  }
+  if (!is_whole) {
+    fail(
+        "{} holds {} for it, but the layer needs {}. Check bias_term, or rename the layer to train "
+        "it from scratch.",
+        path, counted(std::ssize(blobs), "blob"), uses.size());
+  }
+  for (std::size_t i = 0; i < blobs.size(); ++i) {
+    if (blobs[i].absent || blobs[i].fits(uses[i].shape)) continue;
+    fail(
+        "{} holds weights of {}, but the layer needs {}. Rename the layer to train it from "
+        "scratch.",
+        path, blobs[i].tensor.shape, uses[i].shape);
+  }
+}
+
+// The names that a layer's blob may have, the first choice first.
+std::vector<std::string> tensor_names(const proto::LayerParameter& config, int blob) {
+  constexpr std::array kPyTorchNames{"weight", "bias", "running_mean", "running_var"};
+  std::vector<std::string> names;
+  if (blob < config.param_size() && !config.param(blob).name().empty())
+    names.push_back(config.param(blob).name());
+  // Caffe's BatchNorm has its statistics first.
+  if (blob < std::ssize(kPyTorchNames) && config.type() != "BatchNorm")
+    names.push_back(config.name() + '.' + kPyTorchNames[blob]);
+  names.push_back(fmt::format("{}.{}", config.name(), blob));
+  return names;
+}
+
+std::vector<Index> without_ones(const Shape& shape) {
+  std::vector<Index> extents = shape.extents();
+  std::erase(extents, 1);
+  return extents;
+}
+
+}  // namespace
+
+WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
+  if (Safetensors::is_named_by(path_)) {
+    tensors_.emplace(path_);
+    return;
+  }
+  layers_ = read_caffemodel(path_);
+  is_read_.resize(layers_.size());
+  std::map<std::string, int> namesakes;
+  for (std::size_t i = 0; i < layers_.size(); ++i)
+    places_[{layers_[i].name, namesakes[layers_[i].name]++}] = i;
+}
+
+std::optional<StoredLayer> WeightFile::tensors_of(const proto::LayerParameter& config,
+                                                  const std::vector<ParameterUse>& uses) {
+  StoredLayer stored;
+  std::vector<std::string> missing;
+  for (int i = 0; i < std::ssize(uses); ++i) {
+    const std::vector<std::string> names = tensor_names(config, i);
+    const auto name =
+        std::ranges::find_if(names, [&](const auto& own) { return tensors_->contains(own); });
+    if (name == names.end()) {
+      missing.push_back(names.front());
+      continue;
+    }
+    Tensor tensor = tensors_->read(*name);
+    if (without_ones(tensor.shape) == without_ones(uses[i].shape)) tensor.shape = uses[i].shape;
+    stored.blobs.push_back({std::move(tensor)});
+    read_tensors_.insert(*name);
+  }
+  if (stored.blobs.empty()) return std::nullopt;
+  if (!missing.empty()) {
+    fail(
+        "{} has some of its blobs, but not \"{}\". Check bias_term, or name each blob's tensor in "
+        "a param block.",
+        path_, fmt::join(missing, "\" and \""));
+  }
+  return stored;
+}
+
+std::optional<std::vector<StoredBlob>> WeightFile::read(const LayerKey& key,
+                                                        const LayerDescription& layer,
+                                                        const Parameters& parameters) {
+  return at(layer.place(), [&]() -> std::optional<std::vector<StoredBlob>> {
+    const std::vector<ParameterUse>& uses = parameters.of_layer(parameters.layers().at(key));
+    std::optional<StoredLayer> stored;
+    if (tensors_) {
+      stored = tensors_of(layer.config, uses);
+    } else if (const auto place = places_.find(key); place != places_.end()) {
+      stored = layers_[place->second];
+      is_read_[place->second] = true;
+    }
+    if (!stored) return std::nullopt;
+    check_fit(*stored, uses, parameters, path_);
+    stored->blobs.resize(uses.size(), {.absent = true});
+    return std::move(stored->blobs);
+  });
+}
+
+std::vector<std::string> WeightFile::unread() const {
+  std::vector<std::string> names = tensors_ ? tensors_->names() : std::vector<std::string>();
+  std::erase_if(names, [&](const std::string& name) { return read_tensors_.contains(name); });
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    if (!is_read_[i]) names.push_back(layers_[i].name);
+  }
+  return names;
+}
+
+std::uint32_t weights_checksum(const std::string& path) {
+  if (!Safetensors::is_named_by(path)) return file_checksum(path, "weights file");
+  std::uint32_t checksum = 0;
+  const Safetensors tensors(path);
+  for (const std::filesystem::path& file : tensors.files())
+    read_pieces(file, "weights file",
+                [&](std::string_view piece) { checksum = extend_checksum(checksum, piece); });
+  return checksum;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+// The blobs that a .caffemodel or safetensors files hold for the layers of a net.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "formats/net_file.h"
+#include "formats/safetensors.h"
+#include "formats/snapshot_files.h"
+#include "net/parameters.h"
+
+namespace lockstep {
+
+class WeightFile {
+ public:
+  explicit WeightFile(std::string path);
+
+  // Nothing if it has no such layer. Throws Error unless the blobs fit; a shared one may be absent.
+  std::optional<std::vector<StoredBlob>> read(const LayerKey& key, const LayerDescription& layer,
+                                              const Parameters& parameters);
+  // The layers or tensors that have not been read.
+  std::vector<std::string> unread() const;
+
+ private:
+  std::optional<StoredLayer> tensors_of(const proto::LayerParameter& config,
+                                        const std::vector<ParameterUse>& uses);
+
+  std::string path_;
+  std::vector<StoredLayer> layers_;
+  std::map<LayerKey, std::size_t> places_;  // In `layers_`.
+  std::vector<bool> is_read_;
+  std::optional<Safetensors> tensors_;
+  std::set<std::string> read_tensors_;
+};
+
+// Of all the files that the path stands for.
+std::uint32_t weights_checksum(const std::string& path);
+
+}  // namespace lockstep
