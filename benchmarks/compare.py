@@ -6,6 +6,7 @@ import argparse
 import math
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import machine
@@ -32,12 +33,21 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="measurements behind each median")
     parser.add_argument("--seconds", type=float, default=8, help="length of a measurement")
     parser.add_argument("--gpu", action="store_true", help="time GPU 0 instead of the CPU")
+    parser.add_argument(
+        "--bf16", action="store_true", help="time BF16, which needs hardware for it"
+    )
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--batch_size", type=int, help="in place of each net's own")
     parser.add_argument("--trainer", default=str(DEFAULT_TRAINER), help="Lockstep's trainer")
     parser.add_argument("--mpirun", default="mpirun", help="Open MPI's launcher")
     parser.add_argument("--json", type=Path, help="also write every measurement to this file")
     options = parser.parse_args()
     if options.rounds < 1 or not 0 < options.seconds < math.inf:
         parser.error("--rounds and --seconds must be positive and finite")
+    if options.batch_size is not None:
+        if options.batch_size < 1:
+            parser.error("--batch_size must be positive")
+        options.nets = [replace(net, batch_size=options.batch_size) for net in options.nets]
     if not shutil.which(options.trainer):
         parser.error(f"no trainer at {options.trainer}; run make, or name one with --trainer")
     if options.json and not options.json.parent.is_dir():
@@ -49,7 +59,9 @@ def measure(net: Net, sides: list[Side], options: argparse.Namespace) -> list[re
     """Interleaves the sides, so that a change in the machine's speed falls on both."""
     print(f"{net.name}: calibrating", file=sys.stderr)
     plan = []
-    for configuration in configurations(net, len(machine.usable_cores()), options.gpu):
+    for configuration in configurations(
+        net, len(machine.usable_cores()), options.gpu, options.bf16
+    ):
         for side in sides:
             steps = calibrate(side, net, configuration, options.seconds)
             series = report.Series(net.name, net.batch_size, side.name, configuration, steps)
@@ -68,7 +80,7 @@ def main() -> None:
     sides: list[Side] = [LockstepSide(options.trainer, options.mpirun)]
     version = torch_version()
     if version:
-        sides.append(TorchSide())
+        sides += [TorchSide(), TorchSide(compiled=True)] if options.compile else [TorchSide()]
     else:
         print(
             f"{sys.executable} cannot import torch, so only Lockstep is timed. "

@@ -38,14 +38,15 @@ class LockstepSide:
     trainer: str
     mpirun: str
     name: str = "Lockstep"
+    fields: str = ""  # Of the solver.
 
     def steps_per_second(self, net: Net, configuration: Configuration, steps: int) -> float:
-        precision = "TF32" if configuration.gpu else "FP32"
+        precision = "BF16" if configuration.bf16 else "TF32" if configuration.gpu else "FP32"
         with tempfile.TemporaryDirectory() as directory:
             command = [*self._launcher(configuration.ranks), self.trainer]
             command += ["--solver", prototxt.write_files(net, directory)]
             command += ["--gpu", "0"] if configuration.gpu else ["--cpu"]
-            command += ["--set", f"{timed_steps(steps)} precision: {precision}"]
+            command += ["--set", f"{timed_steps(steps)} precision: {precision} {self.fields}"]
             return logged_rate(run(command, configuration.threads).stderr)
 
     def _launcher(self, ranks: int) -> list[str]:

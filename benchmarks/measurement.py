@@ -23,6 +23,7 @@ class Configuration:
     ranks: int
     threads: int  # On each rank.
     gpu: bool = False
+    bf16: bool = False
 
     def __str__(self) -> str:
         if self.gpu:
@@ -39,10 +40,9 @@ class Side(Protocol):
         """Warms up in a fresh process, then times about this many training steps."""
 
 
-def configurations(net: Net, cores: int, gpu: bool) -> list[Configuration]:
-    threaded = Configuration(1, cores, gpu)
-    ranks = min(cores, net.batch_size)  # A rank needs a sample.
-    return [threaded] if gpu or ranks == 1 else [threaded, Configuration(ranks, cores // ranks)]
+def configurations(net: Net, cores: int, gpu: bool, bf16: bool) -> list[Configuration]:
+    ranks = 1 if gpu else min(cores, net.batch_size)  # A rank needs a sample.
+    return [Configuration(count, cores // count, gpu, bf16) for count in sorted({1, ranks})]
 
 
 def interval_steps(steps: int) -> int:

@@ -18,7 +18,8 @@ from nets import NETS
 from torch_module import make_module
 
 
-def make_step(net: Net, batch_size: int, device: str) -> Callable[[], None]:
+def make_step(net: Net, batch_size: int, options: argparse.Namespace) -> Callable[[], None]:
+    device = "cuda" if options.gpu else "cpu"
     layout = {"device": device, "memory_format": torch.channels_last}
     images = torch.empty(batch_size, *net.image_shape, **layout).uniform_(-1, 1)
     labels = torch.randint(net.classes, (batch_size,), device=device)
@@ -31,9 +32,15 @@ def make_step(net: Net, batch_size: int, device: str) -> Callable[[], None]:
         module.parameters(), LEARNING_RATE, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True
     )
 
+    def loss() -> torch.Tensor:
+        with torch.autocast(device, torch.bfloat16, enabled=options.bf16):
+            return nn.functional.cross_entropy(module(images), labels)
+
+    forward = torch.compile(loss) if options.compile else loss
+
     def step() -> None:
         optimizer.zero_grad(set_to_none=True)
-        nn.functional.cross_entropy(module(images), labels).backward()
+        forward().backward()
         optimizer.step()
 
     return step
@@ -67,8 +74,8 @@ def run_rank(rank: int, options: argparse.Namespace, rendezvous: str) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=options.ranks)
 
-    batch_size = len(range(rank, net.batch_size, options.ranks))
-    step = make_step(net, batch_size, "cuda:0" if options.gpu else "cpu")
+    batch_size = len(range(rank, options.batch_size or net.batch_size, options.ranks))
+    step = make_step(net, batch_size, options)
     seconds_for(step, options.warm_up, options.gpu)
     seconds = seconds_for(step, options.steps, options.gpu)
     if rank == 0:
@@ -82,7 +89,9 @@ def main() -> None:
     parser.add_argument("net", choices=NETS)
     for count in ("--ranks", "--threads", "--warm_up", "--steps"):
         parser.add_argument(count, type=int, required=True)
-    parser.add_argument("--gpu", action="store_true")
+    for switch in ("--gpu", "--bf16", "--compile"):
+        parser.add_argument(switch, action="store_true")
+    parser.add_argument("--batch_size", type=int, help="of all ranks")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:
         rendezvous = f"file://{Path(directory, 'rendezvous')}"

@@ -40,7 +40,7 @@ function(add_test_program name)
   add_dependencies(tests ${name})
 endfunction()
 
-add_test_program(unit_tests core device comm cluster graph runtime formats data data/images layers net solver)
+add_test_program(unit_tests core device comm cluster graph runtime formats data data/images layers net solver inference)
 target_link_libraries(unit_tests PRIVATE JPEG::JPEG ZLIB::ZLIB)
 add_test_program(rank_tests ranks)
 add_test_program(corpus_tests corpus)
@@ -68,7 +68,7 @@ add_test(NAME opencv_images
 set_tests_properties(opencv_images PROPERTIES TIMEOUT 600
   ENVIRONMENT "LOCKSTEP_IMAGE_PROBE=$<TARGET_FILE:image_probe>")
 add_test(NAME benchmarks
-  COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks/test_nets.py")
+  COMMAND Python3::Interpreter -B -m unittest discover -s "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks")
 add_test(NAME install
   COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_install.py")
 set(environment

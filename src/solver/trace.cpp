@@ -49,4 +49,26 @@ void write_trace(const std::string& path, const std::vector<Timeline::Interval>&
   LOG(INFO) << "Wrote a trace to " << path << ", which Perfetto opens";
 }
 
+void write_schedule(const std::string& path, const Program& program,
+                    const std::vector<Timeline::Interval>& intervals) {
+  const auto is_step = [](const Timeline::Interval& interval) {
+    return interval.kind == Timeline::Kind::Work || interval.kind == Timeline::Kind::Collective;
+  };
+  nlohmann::json steps;
+  auto interval = intervals.begin();
+  for (const Step& step : program.steps()) {
+    interval = std::find_if(interval, intervals.end(), is_step);
+    Index touched = 0;
+    for (const Access& access : step.accesses) touched += access.bytes;
+    steps.push_back({{"name", step.name},
+                     {"background", step.lane == Lane::Background},
+                     {"waits_for", step.waits_for},
+                     {"exchanged_bytes", step.is_collective ? step.accesses.back().bytes : 0},
+                     {"touched_bytes", touched},
+                     {"seconds", interval->end - interval->start}});
+    ++interval;
+  }
+  write_file(path, steps.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
+#include "runtime/program.h"
 #include "runtime/timeline.h"
 
 namespace lockstep {
@@ -12,5 +13,9 @@ namespace lockstep {
 // All ranks call this together, and rank 0 writes the file.
 void write_trace(const std::string& path, const std::vector<Timeline::Interval>& intervals,
                  Communicator& world);
+
+// The steps of one whole pass, with what each waits for, moves and took.
+void write_schedule(const std::string& path, const Program& program,
+                    const std::vector<Timeline::Interval>& intervals);
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "device/cpu/convolution/convolutions.h"
+#include "device/packed_weights.h"
 #include "support/files.h"
 
 namespace lockstep::test {
@@ -110,12 +111,16 @@ std::array<std::vector<double>, 3> by_plain_loops(const ConvolutionProblem& prob
 
 // The result and the workspace start out as NaNs.
 std::vector<float> run_pass(cpu::Convolutions& convolutions, ConvolutionProblem problem,
-                            Algorithm algorithm, ConvolutionData data, int written) {
+                            Algorithm algorithm, ConvolutionData data, int written,
+                            const Epilogue& epilogue = {}, bool packs = false) {
   std::memset(data[written].data(), 0xff, data[written].size() * sizeof(float));
   problem.pass = kConvolutionPasses[written];
-  const auto routine = convolutions.plan(problem, {data[0].data(), data[1].data(), data[2].data()},
-                                         algorithm, convolutions.threads());
   const auto device = make_cpu_device(1);
+  PackedWeights packed(*device);
+  const auto routine = convolutions.plan(
+      problem,
+      {data[0].data(), data[1].data(), data[2].data(), epilogue, packs ? &packed : nullptr},
+      algorithm, convolutions.threads());
   const Buffer workspace = device->allocate(routine->workspace_bytes(), Memory::Device);
   std::memset(workspace.get(), 0xff, routine->workspace_bytes());
   const auto stream = device->make_stream(Urgency::Normal);
@@ -137,6 +142,19 @@ double scaled_error(const std::vector<float>& actual, const std::vector<double>&
   return largest / std::sqrt(squares / static_cast<double>(expected.size()));
 }
 
+// Of the forward pass with packed weights and a whole epilogue. The data's output is the addend.
+double error_in_inference(cpu::Convolutions& convolutions, const ConvolutionProblem& problem,
+                          Algorithm algorithm, const ConvolutionData& data,
+                          std::vector<double> expected) {
+  const bool adds = algorithm != Algorithm::Depthwise;
+  const Epilogue epilogue{data[1].data(), adds ? Numbers(data[2].data()) : Numbers(), true, 6};
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    expected[i] = std::clamp(expected[i] + data[1][i % problem.output[1]] + (adds ? data[2][i] : 0),
+                             0.0, 6.0);
+  return scaled_error(run_pass(convolutions, problem, algorithm, data, 2, epilogue, true),
+                      expected);
+}
+
 // Returns how often each algorithm ran.
 std::map<Algorithm, int> check_all_ways(const std::vector<ConvolutionProblem>& problems) {
   std::mt19937 random(1);
@@ -152,6 +170,9 @@ std::map<Algorithm, int> check_all_ways(const std::vector<ConvolutionProblem>& p
           for (const Algorithm algorithm : convolutions.candidates(problem)) {
             if (algorithm == Algorithm::Library && threads > 1) continue;
             ++runs[algorithm];
+            if (written == 2 && algorithm != Algorithm::Library)
+              BOOST_TEST(error_in_inference(convolutions, problem, algorithm, data, expected[2]) <
+                         1e-4);
             const double error = scaled_error(
                 run_pass(convolutions, problem, algorithm, data, written), expected[written]);
             BOOST_TEST(error < 2e-5,

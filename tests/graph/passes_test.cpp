@@ -1,3 +1,7 @@
+#include <regex>
+
+#include "graph/ops/batch_norm.h"
+#include "graph/ops/product.h"
 #include "support/expect.h"
 #include "support/nets.h"
 
@@ -27,6 +31,31 @@ std::string residual_net() {
     layer { name: "fc" type: "InnerProduct" bottom: "join" top: "fc"
             inner_product_param { num_output: 3 weight_filler { type: "xavier" } } }
     layer { name: "loss" type: "SoftmaxWithLoss" bottom: ["fc", "label"] top: "loss" })";
+}
+
+// Its norms have statistics that stay as they are, and learned scales.
+std::string frozen_net() {
+  return std::regex_replace(residual_net(), std::regex("type: \"BatchNorm\""),
+                            R"($& batch_norm_param { use_global_stats: true }
+      blobs { shape { dim: 5 } data: [1, -2, 3, 0, 1] } blobs { shape { dim: 5 } data: [1, 2, 3, 4, 5] }
+      blobs { shape { dim: 1 } data: 2 })");
+}
+
+// Only the gradient of its ReLU needs that one's result.
+std::string pooled_net() {
+  return input("data", {4, 3, 16, 16}) + R"(
+    layer { name: "a" type: "Convolution" bottom: "data" top: "a" convolution_param { num_output: 24
+            kernel_size: 1 weight_filler { type: "msra" } bias_filler { type: "gaussian" } } }
+    layer { type: "ReLU" bottom: "a" top: "a" }
+    layer { type: "Pooling" bottom: "a" top: "b" pooling_param { pool: AVE kernel_size: 4 stride: 4 } }
+    layer { type: "Tile" bottom: "b" top: "c" tile_param { tiles: 16 } }
+    layer { type: "Reduction" bottom: "c" top: "loss" loss_weight: 0.01 reduction_param { operation: SUMSQ } })";
+}
+
+template <class Kind>
+Index count_ops(const CompiledNet& program) {
+  return std::ranges::count_if(program.source().graph.nodes,
+                               [](const Node& node) { return node.as<Kind>() != nullptr; });
 }
 
 std::shared_ptr<CompiledNet> backward_program(TestNet& test) {
@@ -73,6 +102,35 @@ BOOST_DATA_TEST_CASE(a_kept_blob_survives_fusion_and_reuse, available_devices(),
   expect_close(blob, plain_blob, 1e-5);
   expect_close(gradient, plain_gradient, 1e-5);
   BOOST_TEST(std::ranges::min(blob.values) < 0);
+}
+
+BOOST_DATA_TEST_CASE(frozen_norms_fold_into_their_convolutions, available_devices(), device) {
+  TestNet folded(frozen_net(), device);
+  const Tensors expected = TestNet(frozen_net(), device, {.fuse = false}).backward();
+  for (const auto& [name, values] : folded.backward())
+    expect_close(values, expected.at(name), 1e-5, name);
+  BOOST_TEST(count_ops<NormalizeOp>(*backward_program(folded)) == 0);
+  BOOST_TEST(count_ops<FusedProductOp>(*backward_program(folded)) == 4);
+}
+
+BOOST_DATA_TEST_CASE(a_relu_keeps_a_bit_for_each_element, available_devices(), device) {
+  const Tensors inputs{{"data", spread_values({4, 3, 16, 16}, 1)}};
+  TestNet masked(pooled_net(), device);
+  const Tensors expected = TestNet(pooled_net(), device, {.fuse = false}).backward(inputs);
+  for (const auto& [name, values] : masked.backward(inputs))
+    expect_close(values, expected.at(name), 1e-5, name);
+
+  const auto program = backward_program(masked);
+  const Graph& graph = program->source().graph;
+  const ValueId result = program->source().blob("a").id();
+  int masks = 0;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.origin.backward ? node.inputs : std::vector<ValueId>()) {
+      BOOST_TEST(input != result);
+      masks += graph[input].bytes() == graph[result].shape.count() / 8 ? 1 : 0;
+    }
+  }
+  BOOST_TEST(masks == 1);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -68,6 +68,20 @@ const std::vector<Example> kExamples{
     {"type: 'Deconvolution' convolution_param { num_output: 1 kernel_size: [2, 1, 1, 2] bias_term: false }"
      " blobs { shape { dim: [1, 1, 2, 1, 1, 2] } data: [1, 2, 3, 4] }",
      {counting({2, 1, 2, 1, 1, 1})}, {{2, 1, 3, 1, 1, 2}, {1, 2, 5, 8, 6, 8, 3, 6, 13, 20, 12, 16}}},
+    {"type: 'LayerNorm' layer_norm_param { eps: 3 } blobs { shape { dim: 2 } data: [2, 4] } blobs { shape { dim: 2 } data: [0, 1] }",
+     {{{2, 2}, {1, 3, 7, 7}}}, {{2, 2}, {-1, 3, 0, 1}}},
+    {"type: 'MatMul'", {counting({2, 1, 2}), counting({2, 2, 1})}, {{2, 1, 1}, {5, 25}}},
+    {"type: 'MatMul' matmul_param { transpose_right: true }", {counting({2, 1, 2}), counting({3, 2})},
+     {{2, 1, 3}, {5, 11, 17, 11, 25, 39}}},
+    {"type: 'MatMul' matmul_param { transpose_left: true }", {counting({2, 2, 1}), counting({2, 2})},
+     {{2, 1, 2}, {7, 10, 15, 22}}},
+    {"type: 'PositionEmbed' position_embed_param { num_positions: 3 class_token: true }"
+     " blobs { shape { dim: [3, 1] } data: [1, 2, 3] } blobs { shape { dim: 1 } data: 0.5 }",
+     {counting({2, 1, 1})}, {{2, 2, 1}, {1.5, 3, 1.5, 4}}},
+    {"type: 'SelectToken' select_token_param { index: -1 }", {counting({2, 2, 2})}, {{2, 2}, {3, 4, 7, 8}}},
+    {"type: 'SelectToken'", {counting({2, 3, 1}), {{2, 3}, {1, 9, 9, 5, 0, 0}}}, {{2, 1}, {2, 4}}, {1}},
+    {"type: 'SoftmaxWithLoss' softmax_param { axis: 2 }",
+     {{{1, 1, 2, 2}, {std::log(3.0F), 0, 0, 0}}, {{2}, {0, 1}}}, Tensor({}, -std::log(0.75F * 0.5F) / 2), {1}},
     {"type: 'ReLU6'", {{{3}, {-1, 2, 7}}}, {{3}, {0, 2, 6}}},
     {"type: 'ConvolutionDepthwise' convolution_param { num_output: 2 kernel_h: 1 kernel_w: 2 bias_term: false }"
      " blobs { shape { dim: [2, 1, 1, 2] } data: [1, 1, 2, -1] }",

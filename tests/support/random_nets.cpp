@@ -48,6 +48,11 @@ const std::vector<std::string> kPieces{
     "Gather X>T | BN T>U bn_param { eps: 0.01 slope_filler { value: 1 } } | Scatter U>Y",
     "Gather X>T | Dropout T>U | Scatter U>Y",
     "Split X>Y,T | Silence T>",
+    "GELU X>Y", "LayerNorm X>Y layer_norm_param { axis: 2 eps: 0.1 }",
+    "Softmax X>T softmax_param { axis: 3 } | MatMul T,X>Y matmul_param { transpose_right: true }",
+    "Flatten X>T flatten_param { axis: 2 } | Attention T,T,T>U attention_param { num_heads: 1 causal: true } | Reshape U>Y reshape_param { shape { dim: [0, 0, 1, -1] } }",
+    "Flatten X>T flatten_param { axis: 2 } | PositionEmbed T>U position_embed_param { num_positions: 40 class_token: true } | Reshape U>Y reshape_param { shape { dim: [0, 0, 1, -1] } }",
+    "Convolution X>T convolution_param { num_output: 8 kernel_size: 1 FILLER } | BN T>U bn_param { frozen: true slope_filler { value: 0.5 } } | ReLU U>Y",
 };
 
 #define SCORES "InnerProduct X>T inner_product_param { num_output: 2 FILLER } | "
@@ -61,6 +66,7 @@ const std::vector<std::string> kEndings{
     SCORES "TanH T>U | SmoothL1Loss T,U>Y",
     SCORES "Threshold T>U | SigmoidCrossEntropyLoss T,U>Y",
     "TanH X>T | EuclideanLoss X,T>Y",
+    "Flatten X>T flatten_param { axis: 2 } | SelectToken T>U | SoftmaxWithLoss U,L>Y",
     "Reduction X>Y loss_weight: 1 reduction_param { operation: MEAN }",
     "Gather X,L>T,U | InnerProduct T>V inner_product_param { num_output: 2 FILLER } | SoftmaxWithLoss V,U>Y",
 };

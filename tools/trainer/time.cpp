@@ -1,8 +1,13 @@
 // trainer time: where a step goes.
+#include <gflags/gflags.h>
 #include <glog/logging.h>
 
+#include "formats/file.h"
 #include "solver/optimizer.h"
+#include "solver/trace.h"
 #include "trainer/commands.h"
+
+DEFINE_string(schedule, "", "a file that gets the steps of the last timed iteration, as JSON");
 
 namespace lockstep {
 namespace {
@@ -86,6 +91,7 @@ void log_traffic(const Program& program) {
 
 void time_command(const Invocation& call) {
   const int iterations = iterations_from_flags();
+  if (!FLAGS_schedule.empty() && call.world.is_root()) prepare_to_write(FLAGS_schedule);
   FlagNet model(call.world, proto::TRAIN, true, {.tunes = true});
   Net& net = model.net();
   std::optional<Optimizer> optimizer;  // Its rate stays 0.
@@ -105,8 +111,12 @@ void time_command(const Invocation& call) {
   Timeline timeline(*model.rank().device, true);
   StepTimes times(net, iterations);
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    net.run(*net.compile_next(request), {.timeline = &timeline});
-    times.add(timeline.take());
+    const auto program = net.compile_next(request);
+    net.run(*program, {.timeline = &timeline});
+    const std::vector<Timeline::Interval> intervals = timeline.take();
+    times.add(intervals);
+    if (iteration + 1 == iterations && !FLAGS_schedule.empty() && call.world.is_root())
+      write_schedule(FLAGS_schedule, program->program(), intervals);
   }
   times.log();
   LOG(INFO) << "*** Benchmark ends ***";
