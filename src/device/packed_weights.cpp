@@ -15,6 +15,19 @@ void* PackedWeights::find(const void* weights, const std::string& form, Index by
   return known.get();
 }
 
+void PackedWeights::mark_expendable(const void* weights, Index bytes) {
+  const std::scoped_lock lock(mutex_);
+  expendable_[weights] = bytes;
+}
+
+Index PackedWeights::give_up(const void* weights) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = expendable_.extract(weights);
+  const Index bytes = entry ? entry.mapped() : 0;
+  bytes_ -= bytes;
+  return bytes;
+}
+
 Index PackedWeights::bytes() const {
   const std::scoped_lock lock(mutex_);
   return bytes_;

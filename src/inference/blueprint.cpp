@@ -34,6 +34,12 @@ NetDescription read_deploy_net(const std::string& path) {
   return select_layers(std::move(net), state);
 }
 
+std::vector<int> count_uses(const Parameters& parameters) {
+  std::vector<int> uses(parameters.all().size());
+  for (const ParameterUse& use : parameters.all_uses()) ++uses[use.parameter];
+  return uses;
+}
+
 Blueprint::Blueprint(NetDescription net, const std::string& weights_file,
                      const std::vector<std::string>& outputs)
     : host_(make_cpu_device(1)),
@@ -101,8 +107,7 @@ bool Blueprint::is_affine(const ServedLayer& layer) const {
 }
 
 void Blueprint::fold_layers() {
-  std::vector<int> uses(parts_.parameters.all().size());
-  for (const ParameterUse& use : parts_.parameters.all_uses()) ++uses[use.parameter];
+  const std::vector<int> uses = count_uses(parts_.parameters);
   const auto is_shared = [&](const ParameterUse& use) { return uses[use.parameter] > 1; };
 
   for (auto head = layers_.begin(); head != layers_.end(); ++head) {

@@ -22,6 +22,9 @@ struct ServedLayer {
 // The file's layers of the TEST phase.
 NetDescription read_deploy_net(const std::string& path);
 
+// For each parameter, how many blobs it is.
+std::vector<int> count_uses(const Parameters& parameters);
+
 class Blueprint {
  public:
   // `net` has been through select_layers. Without a weights file, its layers must hold their blobs.

@@ -56,6 +56,14 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, DeviceOpener 
       parameters.write(*use++, blob);
   }
   executor.compute().synchronize();
+  const std::vector<int> users = count_uses(parameters);
+  for (const auto& [key, layer] : parameters.layers()) {
+    const ParameterUse& use = parameters.of_layer(layer).front();
+    if (net.description().layers[layer].config.type() == "InnerProduct" &&
+        users[use.parameter] == 1)
+      packed.mark_expendable(parameters.all()[use.parameter].weights,
+                             use.shape.count() * Index{sizeof(float)});
+  }
 }
 
 Model load_model(Blueprint& blueprint, const Stage& stage, DeviceOpener opener,

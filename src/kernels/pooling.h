@@ -162,23 +162,8 @@ struct PoolGradient : MapKernel {
   Numbers x_gradient;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
-    const auto windows = geometry.template neighbours<false>(row);
-    // Where windows do not overlap, each pack of the row is spared the walk over them.
-    int count = 0;
-    Index only_start = 0;
-    float only_tap = 0;
-    windows.for_each([&](Index output, const auto& coordinates) {
-      ++count;
-      only_start = windows.sample_start + output * geometry.channels;
-      only_tap = static_cast<float>(geometry.tap(windows.own_coordinates, coordinates));
-    });
-    return [=, this](auto lanes) {
+    return [this, row, windows = geometry.template neighbours<false>(row)](auto lanes) {
       using Floats = FloatsOf<decltype(lanes)>;
-      if (count == 1 && winners.taps != nullptr) {
-        return lanes.store(x_gradient + row * geometry.channels,
-                           if_equal(lanes.load(winners.taps + only_start), only_tap,
-                                    lanes.load(y_gradient + only_start), 0));
-      }
       Floats sum = 0;
       windows.for_each([&](Index output, const auto& coordinates) {
         const Index start = windows.sample_start + output * geometry.channels;
@@ -194,6 +179,27 @@ struct PoolGradient : MapKernel {
         }
       });
       lanes.store(x_gradient + row * geometry.channels, sum);
+    };
+  }
+};
+
+// For maxima whose windows cover each input once. A row is then a window, which writes its inputs.
+struct TiledPoolGradient : MapKernel {
+  PoolingGeometry<2> geometry;
+  Numbers y_gradient;
+  const std::uint8_t* taps;
+  Numbers x_gradient;
+
+  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
+    return [this, start = row * geometry.channels,
+            window = geometry.neighbours<true>(row)](auto lanes) {
+      const auto winner = lanes.load(taps + start);
+      const auto gradient = lanes.load(y_gradient + start);
+      window.for_each([&](Index position, const auto& coordinates) {
+        const auto tap = static_cast<float>(geometry.tap(coordinates, window.own_coordinates));
+        lanes.store(x_gradient + (window.sample_start + position * geometry.channels),
+                    if_equal(winner, tap, gradient, 0));
+      });
     };
   }
 };

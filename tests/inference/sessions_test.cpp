@@ -125,6 +125,16 @@ BOOST_AUTO_TEST_CASE(four_sessions_at_once_share_one_copy_of_the_weights) {
   BOOST_TEST(gpu.allocated_bytes() == 0);
 }
 
+BOOST_AUTO_TEST_CASE(a_packed_inner_product_replaces_its_original) {
+  ServedNet net(served_transformer());
+  const Model model("net.prototxt", "net.caffemodel");
+  const Index loaded = model.weight_bytes();
+  for (const Index tokens : {1, 20, 3})
+    expect_same_blobs(Session(model).run(served_tokens(2, tokens)),
+                      net.expected(served_tokens(2, tokens)), 1e-5);
+  BOOST_TEST(model.weight_bytes() < loaded * 115 / 100);  // The shared table is there twice.
+}
+
 BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_devices) {
   ServedNet net(served_convolutions());
   FakeGpu first, second;

@@ -28,6 +28,11 @@ Winners winners_in(const Array& array) {
   return {.positions = array.floats()};
 }
 
+bool tiles_its_inputs(const PoolingAxis& axis) {
+  return axis.size == axis.stride.value() &&
+         axis.outputs.value() * axis.size >= axis.pad + axis.inputs.value();
+}
+
 // Its first array may be narrow, and its result then is.
 class PoolingOp : public ChannelsLastOp {
  public:
@@ -44,6 +49,12 @@ class PoolGradientOp final : public PoolingOp {
     const Array dy = node.input(0);
     const Winners winners = node.input_count() > 1 ? winners_in(node.input(1)) : Winners();
     with_geometry(dx.shape(), dy.shape(), window_, [&]<int Axes>(PoolingGeometry<Axes> geometry) {
+      if constexpr (Axes == 2) {
+        if (winners.taps != nullptr && std::ranges::all_of(geometry.axes, tiles_its_inputs))
+          return node.launch(
+              TiledPoolGradient{{}, geometry, dy.numbers(), winners.taps, dx.numbers()},
+              by_channel(dy.shape()));
+      }
       node.launch(PoolGradient<Axes>{{}, geometry, dy.numbers(), winners, dx.numbers()},
                   by_channel(dx.shape()));
     });

@@ -34,6 +34,9 @@ void launch_strided(Lowering& node, Map kernel, const Shape& shape,
   std::ranges::sort(loops, {}, [](const auto& loop) { return loop.strides[kResult]; });
   loops = coalesce(loops);
   if (loops.empty()) loops.push_back({1, {}});
+  // Rows as short as an image's three channels would cost more than their elements.
+  if (loops.size() > 1 && loops[0].extent < 4 && loops[1].extent >= 64)
+    std::swap(loops[0], loops[1]);
   kernel.arrays.rows.column_strides = loops.front().strides;
   const Index rows = add_row_axes<kResult + 1>(kernel.arrays.rows, std::span(loops).subspan(1));
   node.launch(kernel, {rows, loops.front().extent});

@@ -1,6 +1,8 @@
 #include "device/cpu/convolution/convolutions.h"
 
 #include <fmt/ranges.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -20,7 +22,7 @@ namespace {
 
 constexpr std::array kAlgorithmNames{"library", "direct", "winograd", "depthwise"};
 // Part of the cache's keys. A change to the speed of a method calls for the next number.
-constexpr int kMethodsVersion = 1;
+constexpr int kMethodsVersion = 2;
 
 constexpr Index kMostWorkspacePerThread = 64 << 20;
 
@@ -89,6 +91,13 @@ void use_packed(Arrays& arrays, PackedWeights& cache, const Convolution& problem
     pack(problem, packing, arrays.weights, static_cast<float*>(copy));
   }));
   arrays.are_packed = true;
+}
+
+// Gives the system the pages that lie wholly within a part of an allocation.
+void free_pages(void* start, std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, start, bytes) != nullptr)
+    madvise(start, bytes / page * page, MADV_DONTNEED);
 }
 
 // Whether Winograd's tiles, with their transforms, cost clearly less than the plain products.
@@ -265,6 +274,7 @@ std::unique_ptr<Routine> Convolutions::plan(const MatrixProduct& product, Device
                 static_cast<float*>(product.result), product.epilogue};
   use_packed(arrays, *product.packed, problem,
              product.right_transposed ? Packing::OutputsFirst : Packing::InputsFirst, span);
+  free_pages(product.right, product.packed->give_up(product.right));
   const bool is_large =
       static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth) >=
       kLeastWorkForThreads;

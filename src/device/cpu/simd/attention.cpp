@@ -199,12 +199,11 @@ Index attend<LOCKSTEP_SIMD_WIDTH>(const AttentionProblem& problem, const Attenti
   const Index heads = problem.batch * problem.heads;
   const Index parts = problem.backward ? 1 : divide_up(threads, heads);
   team.run([&](int thread) {
-    const Range mine = Range{0, heads * parts}.part(thread, threads);
-    for (Index job = mine.first; job < mine.end(); ++job) {
-      const Head head(problem, arrays, memory, thread, job / parts);
+    team.take_blocks(thread, {0, heads * parts}, 1, [&](Range job) {
+      const Head head(problem, arrays, memory, thread, job.first / parts);
       problem.backward ? head.backward()
-                       : head.forward(Range{0, problem.queries}.part(job % parts, parts));
-    }
+                       : head.forward(Range{0, problem.queries}.part(job.first % parts, parts));
+    });
   });
   return team.reserved_bytes();
 }

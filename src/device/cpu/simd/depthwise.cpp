@@ -132,11 +132,13 @@ void depthwise_maps(const Convolution& problem, const Arrays& arrays, Team& team
   team.run([&](int thread) {
     transpose(arrays.weights, channels, kDepthwiseTaps, kDepthwiseTaps, weights[thread], channels);
     clear(zeros[thread], channels);
-    const Range rows = Range{0, problem.batch * height}.part(thread, team.threads());
-    for (Index row = rows.first; row < rows.end(); ++row) {
-      compute(problem, {arrays.input, weights[thread], arrays.output, arrays.epilogue},
-              row / height, first + row % height, zeros[thread], discarded[thread]);
-    }
+    const Index block_rows = divide_up(16 << 10, problem.x.output * channels);
+    team.take_blocks(thread, {0, problem.batch * height}, block_rows, [&](Range rows) {
+      for (Index row = rows.first; row < rows.end(); ++row) {
+        compute(problem, {arrays.input, weights[thread], arrays.output, arrays.epilogue},
+                row / height, first + row % height, zeros[thread], discarded[thread]);
+      }
+    });
   });
 }
 

@@ -12,8 +12,7 @@ namespace {
 Index rows_per_block(const Convolution& problem) {
   const auto& [pass, batch, inputs, outputs, y, x] = problem;
   const bool cached = inputs * outputs * y.window * x.window <= (32 << 10);
-  const Index pixels =
-      cached ? std::clamp<Index>((8 << 10) / (inputs + outputs), 64, kBlockDepth) : 128;
+  const Index pixels = cached ? std::clamp<Index>((8 << 10) / (inputs + outputs), 64, 256) : 128;
   return std::max<Index>(pixels / x.output, 1);
 }
 
@@ -129,31 +128,30 @@ void direct_forward(const Convolution& problem, const Arrays& arrays, Team& team
   const auto pixels = team.reserve_each<Index>(block_rows * width);
   for (Index round = 0; round < grid.rounds(); ++round) {
     grid.run(team, round, [&](int thread, const Grid::Cell& cell) {
-      const Range columns = cell.columns;
-      const float* weights = arrays.weights + columns.first * depth;
-      if (!arrays.are_packed) {
-        pack(weights, depth, 1, columns.count, depth, own_weights[thread]);
-        weights = own_weights[thread];
-      }
+      const auto weights_of = [&](Range columns) { return arrays.weights + columns.first * depth; };
+      if (!arrays.are_packed)
+        pack(weights_of(cell.columns), depth, 1, cell.columns.count, depth, own_weights[thread]);
       const Index* elements = windows.elements(thread);
       multiples(problem.outputs, block_rows * width, pixels[thread]);
-      cell.rows.for_each_block(block_rows, [&](Range rows) {
-        Lookahead lookahead = next_block(problem, arrays, rows, problem.y.output,
-                                         product_steps(rows.count * width, columns.count, depth),
-                                         columns.count == problem.outputs);
-        const Index offset = rows.first * width * problem.outputs;
-        multiply({.rows = rows.count * width,
-                  .columns = columns.count,
-                  .depth = depth,
-                  .left = windows.gather(thread, rows, arrays.input),
-                  .left_rows = windows.origins(thread, rows),
-                  .left_depths = elements,
-                  .right = weights,
-                  .result = arrays.output + offset + columns.first,
-                  .result_rows = pixels[thread],
-                  .epilogue = part_of(arrays.epilogue, offset, columns.first)},
-                 lookahead);
-      });
+      grid.take_blocks(
+          team, thread, round, block_rows, arrays.are_packed, [&](Range rows, Range columns) {
+            Lookahead lookahead =
+                next_block(problem, arrays, rows, problem.y.output,
+                           product_steps(rows.count * width, columns.count, depth),
+                           columns.count == problem.outputs);
+            const Index offset = rows.first * width * problem.outputs;
+            multiply({.rows = rows.count * width,
+                      .columns = columns.count,
+                      .depth = depth,
+                      .left = windows.gather(thread, rows, arrays.input),
+                      .left_rows = windows.origins(thread, rows),
+                      .left_depths = elements,
+                      .right = arrays.are_packed ? weights_of(columns) : own_weights[thread],
+                      .result = arrays.output + offset + columns.first,
+                      .result_rows = pixels[thread],
+                      .epilogue = part_of(arrays.epilogue, offset, columns.first)},
+                     lookahead);
+          });
     });
   }
 }
@@ -237,8 +235,7 @@ void direct_data_gradient(const Convolution& problem, const Arrays& arrays, Team
   });
   team.run([&](int thread) {
     multiples(1, outputs, channels[thread]);
-    const Range mine = Range{0, problem.batch * y.input}.part(thread, team.threads());
-    mine.for_each_block(block_rows, [&](Range rows) {
+    team.take_blocks(thread, {0, problem.batch * y.input}, block_rows, [&](Range rows) {
       float* const gradient = arrays.input + rows.first * row_size;
       float* const sums = x.pad > 0 ? padded[thread] : gradient;
       Lookahead lookahead = next_block(

@@ -3,9 +3,10 @@
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 namespace {
 
-// A band of the left factor stays in the first cache, and a block of the right one in the second.
+// A band of the left factor is about the first cache, and a block of the right one stays in the
+// second.
 constexpr Index kBandRows = 12;
-constexpr Index kBlockFloats = 32 << 10;
+constexpr Index kBlockFloats = 48 << 10;
 
 // Computes `Rows` rows of a product that is one panel wide.
 template <int Rows, int Vectors>

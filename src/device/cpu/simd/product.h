@@ -9,7 +9,7 @@ namespace lockstep::cpu::LOCKSTEP_SIMD {
 inline constexpr int kTileVectors = kWidth == 16 ? 24 : 12;
 inline constexpr int kPanelVectors = kWidth == 16 ? 4 : 3;
 
-inline constexpr Index kBlockDepth = 256;
+inline constexpr Index kBlockDepth = 768;
 
 // Ranges of columns that are cut at multiples of this have the panels that the whole has.
 inline constexpr Index kPanelColumns = kPanelVectors * kWidth;

@@ -1,4 +1,5 @@
-// How the threads divide a pass and its workspace. Each has a fixed share, so sums have one order.
+// How the threads divide a pass and its workspace. Sums over threads have fixed shares, and so one
+// order.
 #pragma once
 
 #include <cstddef>
@@ -15,40 +16,6 @@ struct Scratch {
   std::byte* base;
   Index first;
   Index step;
-};
-
-class Team {
- public:
-  Team(int threads, void* workspace)
-      : threads_(threads), workspace_(static_cast<std::byte*>(workspace)) {}
-
-  int threads() const { return threads_; }
-  Index reserved_bytes() const { return reserved_bytes_; }
-
-  template <class T = float>
-  Scratch<T> reserve(Index arrays, Index count) {
-    const Index step = round_up(count * Index{sizeof(T)}, kLine * sizeof(float));
-    reserved_bytes_ += arrays * step;
-    return {workspace_, reserved_bytes_ - arrays * step, step};
-  }
-
-  template <class T = float>
-  Scratch<T> reserve_each(Index count) {
-    return reserve<T>(threads_, count);
-  }
-
-  // Calls `body` with the number of each thread, unless there is no workspace.
-  template <class Body>
-  void run(const Body& body) const {
-    if (workspace_ == nullptr) return;
-#pragma omp parallel for num_threads(threads_) schedule(static)
-    for (int thread = 0; thread < threads_; ++thread) body(thread);
-  }
-
- private:
-  int threads_;
-  std::byte* workspace_;
-  Index reserved_bytes_ = 0;
 };
 
 struct Range {
@@ -71,6 +38,71 @@ struct Range {
 
   Index first;
   Index count;
+};
+
+class Team {
+ public:
+  Team(int threads, void* workspace)
+      : threads_(threads),
+        workspace_(static_cast<std::byte*>(workspace)),
+        taken_(reserve_each<Index>(1)) {}
+
+  int threads() const { return threads_; }
+  Index reserved_bytes() const { return reserved_bytes_; }
+
+  template <class T = float>
+  Scratch<T> reserve(Index arrays, Index count) {
+    const Index step = round_up(count * Index{sizeof(T)}, kLine * sizeof(float));
+    reserved_bytes_ += arrays * step;
+    return {workspace_, reserved_bytes_ - arrays * step, step};
+  }
+
+  template <class T = float>
+  Scratch<T> reserve_each(Index count) {
+    return reserve<T>(threads_, count);
+  }
+
+  // Calls `body` with the number of each thread, unless there is no workspace.
+  template <class Body>
+  void run(const Body& body) const {
+    if (workspace_ == nullptr) return;
+    for (int thread = 0; thread < threads_; ++thread) *taken_[thread] = 0;
+#pragma omp parallel for num_threads(threads_) schedule(static)
+    for (int thread = 0; thread < threads_; ++thread) body(thread);
+  }
+
+  // Cores differ in speed from moment to moment. So, once within run(), a thread can take the
+  // blocks of its own range, and then those that a few others have left. These are every `step`-th
+  // of the first `owners`. It calls `visit(owner, block)`.
+  template <class RangeOf, class Visit>
+  void take_blocks(int thread, int owners, int step, Index most, const RangeOf& range_of,
+                   const Visit& visit) const {
+    constexpr int kMostHelped = 3;
+    for (int helped = 0; helped <= kMostHelped && helped * step < owners; ++helped) {
+      const int owner = (thread + helped * step) % owners;
+      const Range range = range_of(owner);
+      const Index blocks = divide_up(range.count, most);
+      for (Index block;
+           (block = __atomic_fetch_add(taken_[owner], 1, __ATOMIC_RELAXED)) < blocks;) {
+        const Index first = block * most;
+        visit(owner, Range{range.first + first, std::min(most, range.count - first)});
+      }
+    }
+  }
+
+  // The same for a range that all threads divide. It calls `visit(block)`.
+  template <class Visit>
+  void take_blocks(int thread, Range all, Index most, const Visit& visit) const {
+    take_blocks(
+        thread, threads_, 1, most, [&](int owner) { return all.part(owner, threads_); },
+        [&](int /*owner*/, Range block) { visit(block); });
+  }
+
+ private:
+  int threads_;
+  std::byte* workspace_;
+  Index reserved_bytes_ = 0;
+  Scratch<Index> taken_;  // How many of each thread's blocks.
 };
 
 // Divides the pixels and channels of a result. The channels are taken in rounds, whose weights fit
@@ -117,14 +149,27 @@ class Grid {
   template <class Body>
   void run(const Team& team, Index round, const Body& body) const {
     team.run([&](int thread) {
-      const Index row_part = thread / column_parts_;
-      if (row_part >= row_parts_) return;
-      body(thread, Cell{row_part, Range{0, rows_}.part(row_part, row_parts_),
-                        columns_of(round).part(thread % column_parts_, column_parts_, unit_)});
+      if (thread < row_parts_ * column_parts_) body(thread, cell(thread, round));
     });
   }
 
+  // Within run(), calls `visit(rows, columns)` for a thread's blocks and then for others', which
+  // have its own columns unless any will do.
+  template <class Visit>
+  void take_blocks(const Team& team, int thread, Index round, Index most_rows, bool any_columns,
+                   const Visit& visit) const {
+    team.take_blocks(
+        thread, row_parts_ * column_parts_, any_columns ? 1 : column_parts_, most_rows,
+        [&](int owner) { return cell(owner, round).rows; },
+        [&](int owner, Range rows) { visit(rows, cell(owner, round).columns); });
+  }
+
  private:
+  Cell cell(int thread, Index round) const {
+    const Index row_part = thread / column_parts_;
+    return {row_part, Range{0, rows_}.part(row_part, row_parts_),
+            columns_of(round).part(thread % column_parts_, column_parts_, unit_)};
+  }
   Index rows_;
   Index columns_;
   Index unit_;

@@ -265,43 +265,44 @@ void winograd_maps(const Convolution& problem, const Arrays& arrays, Team& team)
   const auto tables = team.reserve_each<Index>(2 * block + depth);
   for (Index round = 0; round < grid.rounds(); ++round) {
     grid.run(team, round, [&](int thread, const Grid::Cell& cell) {
-      const Spectrum weights =
-          arrays.are_packed ? packed_spectrum(problem, arrays.weights) + cell.columns.first * depth
-                            : own_weights[thread];
       for_each_panel(arrays.are_packed ? 0 : cell.columns.count, [&](const Panel& panel) {
         const Index first = cell.columns.first + panel.first;
         if (forward) {
           evaluate_outputs<Window>(arrays.weights + first * kTaps * depth, depth, panel,
-                                   transposed[thread], weights);
+                                   transposed[thread], own_weights[thread]);
         } else {
           evaluate_weights<Window>(arrays.weights + (kTaps - 1) * problem.inputs + first,
-                                   -problem.inputs, depth, kTaps * problem.inputs, panel, weights);
+                                   -problem.inputs, depth, kTaps * problem.inputs, panel,
+                                   own_weights[thread]);
         }
       });
       clear(zeros[thread], depth);
-      Product product{.columns = cell.columns.count,
-                      .depth = depth,
+      Product product{.depth = depth,
                       .left_rows = multiples(patch_step, block, tables[thread]),
                       .left_depths = multiples(1, depth, tables[thread] + 2 * block),
                       .result_rows = multiples(tile_step, block, tables[thread] + block)};
-      for (Index first = cell.rows.first; first < cell.rows.end(); first += block) {
-        const Range tiles{first, std::min(block, cell.rows.end() - first)};
-        tiling.expand(tiles, zeros[thread], patches[thread], patch_step);
-        product.rows = tiles.count;
-        Lookahead lookahead(tiling.down * tiling.across,
-                            kPoints * product_steps(product.rows, product.columns, depth));
-        lookahead.add(tiling.source, tiles.next(), kSide - 1);
-        if (cell.columns.count == tiling.result.channels)
-          lookahead.add(tiling.result, tiles, kSide - 2);
-        for (int point = 0; point < kPoints; ++point) {
-          product.left = patches[thread][point];
-          product.right = weights[point];
-          product.result = results[thread][point];
-          multiply(product, lookahead);
-        }
-        tiling.collect(tiles, cell.columns, results[thread], tile_step, arrays.epilogue,
-                       discarded[thread]);
-      }
+      grid.take_blocks(
+          team, thread, round, block, arrays.are_packed, [&](Range tiles, Range columns) {
+            const Spectrum weights =
+                arrays.are_packed ? packed_spectrum(problem, arrays.weights) + columns.first * depth
+                                  : own_weights[thread];
+            product.columns = columns.count;
+            tiling.expand(tiles, zeros[thread], patches[thread], patch_step);
+            product.rows = tiles.count;
+            Lookahead lookahead(tiling.down * tiling.across,
+                                kPoints * product_steps(product.rows, product.columns, depth));
+            lookahead.add(tiling.source, tiles.next(), kSide - 1);
+            if (columns.count == tiling.result.channels)
+              lookahead.add(tiling.result, tiles, kSide - 2);
+            for (int point = 0; point < kPoints; ++point) {
+              product.left = patches[thread][point];
+              product.right = weights[point];
+              product.result = results[thread][point];
+              multiply(product, lookahead);
+            }
+            tiling.collect(tiles, columns, results[thread], tile_step, arrays.epilogue,
+                           discarded[thread]);
+          });
     });
   }
 }
