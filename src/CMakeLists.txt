@@ -13,7 +13,8 @@ target_link_libraries(lockstep_engine PRIVATE system::dnnl MPI::MPI_CXX OpenMP::
 target_precompile_headers(lockstep_engine PRIVATE
   <algorithm> <functional> <map> <memory> <string> <unordered_map> <variant> <vector> <fmt/format.h>)
 
-add_folders(lockstep_frontend formats data data/sources layers net solver inference)
+add_folders(lockstep_frontend formats data data/sources layers net solver inference
+  inference/batch)
 target_link_libraries(lockstep_frontend PRIVATE lockstep_proto HDF5::HDF5 system::archive
   system::leveldb system::lmdb ZLIB::ZLIB nlohmann_json::nlohmann_json)
 target_precompile_headers(lockstep_frontend PRIVATE

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "cluster/checkup.h"
+#include "cluster/own_device.h"
 #include "cluster/placement.h"
 #include "cluster/this_host.h"
 #include "cluster/words.h"
@@ -73,12 +74,14 @@ bool uses_gpus(const DeviceRequest& request, const Survey& found) {
   return false;
 }
 
+int cpu_threads(const Communicator& world, const std::vector<Site>& sites) {
+  const char* wanted = std::getenv("OMP_NUM_THREADS");
+  if (wanted == nullptr) return thread_count(world.rank(), sites);
+  return static_cast<int>(std::clamp(std::strtol(wanted, nullptr, 10), 1L, 1024L));
+}
+
 Rank take_cpu(Communicator& world, const std::vector<Site>& sites) {
-  int threads = thread_count(world.rank(), sites);
-  if (const char* wanted = std::getenv("OMP_NUM_THREADS")) {
-    threads = static_cast<int>(std::clamp(std::strtol(wanted, nullptr, 10), 1L, 1024L));
-  }
-  Rank rank{world, make_cpu_device(threads), nullptr};
+  Rank rank{world, make_cpu_device(cpu_threads(world, sites)), nullptr};
   rank.collectives = world.collectives(*rank.device);
   return rank;
 }
@@ -98,7 +101,6 @@ GpuPlacement place_request(const DeviceRequest& request, const Words& chosen,
 }
 
 Rank take_gpu(Communicator& world, const GpuPlacement& placement, const GpuBackend& backend) {
-  LOG_IF(WARNING, !placement.warning.empty()) << placement.warning;
   Rank rank{world, backend.open(placement.ids[world.rank()]), nullptr};
   if (world.size() == 1 || placement.shared) {
     rank.collectives = world.collectives(*rank.device);
@@ -149,25 +151,51 @@ void warn_if_pinned(const Rank& rank, const std::vector<Site>& sites) {
          "To use them, give mpirun --bind-to none, or Slurm --cpus-per-task.";
 }
 
-}  // namespace
+struct Placement {
+  std::vector<Site> sites;
+  std::optional<GpuPlacement> gpus;
+};
 
-Rank take_device(Communicator& world, const DeviceRequest& request, const BackendLoader& load) {
+Placement place_ranks(Communicator& world, DeviceRequest wanted, const BackendLoader& load) {
   const Words chosen = split_at(variable_or_empty(kChosenGpus), ',');
-  DeviceRequest wanted = request;
   if (wanted.mode == DeviceRequest::Mode::Any && !chosen.empty() && chosen != Words{kAnyGpu}) {
     wanted.mode = DeviceRequest::Mode::Gpu;
     wanted.origin = "the launcher";
   }
   const Survey found = survey(world, wanted.mode != DeviceRequest::Mode::Cpu, load);
-  Rank rank = uses_gpus(wanted, found)
-                  ? take_gpu(world, place_request(wanted, chosen, found.sites), load())
-                  : take_cpu(world, found.sites);
-  test_collectives(rank);
+  if (!uses_gpus(wanted, found)) return {found.sites};
+  const GpuPlacement gpus = place_request(wanted, chosen, found.sites);
+  LOG_IF(WARNING, !gpus.warning.empty()) << gpus.warning;
+  return {found.sites, gpus};
+}
+
+void settle_in(Rank& rank, const std::vector<Site>& sites) {
   rank.memory_bytes = memory_share(rank);
-  rank.loader_threads = loader_threads_for(rank, found.sites);
-  warn_if_pinned(rank, found.sites);
+  rank.loader_threads = loader_threads_for(rank, sites);
+  warn_if_pinned(rank, sites);
   for (const std::string& line : rank_table(rank)) LOG(INFO) << line;
+}
+
+}  // namespace
+
+Rank take_device(Communicator& world, const DeviceRequest& request, const BackendLoader& load) {
+  const auto [sites, gpus] = place_ranks(world, request, load);
+  Rank rank = gpus ? take_gpu(world, *gpus, load()) : take_cpu(world, sites);
+  test_collectives(rank);
+  settle_in(rank, sites);
   return rank;
+}
+
+OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request,
+                            const BackendLoader& load) {
+  const auto [sites, gpus] = place_ranks(world, request, load);
+  OwnDevice own{.threads = cpu_threads(world, sites)};
+  if (gpus) own.gpu = gpus->ids[world.rank()];
+  Rank rank{world, own.gpu ? load().open(*own.gpu) : make_cpu_device(own.threads), nullptr};
+  settle_in(rank, sites);
+  own.loader_threads = rank.loader_threads;
+  own.memory_bytes = rank.memory_bytes;
+  return own;
 }
 
 std::vector<std::string> rank_table(const Rank& rank) {

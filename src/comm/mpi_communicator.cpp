@@ -14,6 +14,7 @@ class MpiCommunicator final : public Communicator {
  public:
   MpiCommunicator(MPI_Comm parent, int group) : handle_(parent, group) {}
 
+  MPI_Comm handle() const { return handle_; }
   int rank() const override { return handle_.rank(); }
   int size() const override { return handle_.size(); }
 
@@ -63,6 +64,10 @@ class MpiCommunicator final : public Communicator {
 
 std::unique_ptr<Communicator> make_mpi_communicator(MPI_Comm parent, int group) {
   return std::make_unique<MpiCommunicator>(parent, group);
+}
+
+MPI_Comm mpi_handle_of(const Communicator& communicator) {
+  return dynamic_cast<const MpiCommunicator&>(communicator).handle();
 }
 
 }  // namespace lockstep

@@ -42,7 +42,7 @@ ImageSet kind_of_image_set(const std::string& source) {
   std::error_code unknown;
   if (std::filesystem::is_directory(source, unknown)) return ImageSet::Folder;
   for (const char* ending : {".tar", ".tar.gz", ".tgz"}) {
-    if (source.ends_with(ending)) return ImageSet::Shards;
+    if (lower_case(source).ends_with(ending)) return ImageSet::Shards;
   }
   return ImageSet::List;
 }

@@ -24,6 +24,8 @@ class ImageFiles : public Interface {
   virtual ImageFile read(Index index) const = 0;
   virtual std::string place(Index index) const = 0;
   virtual std::string path(Index index) const = 0;
+  // The bytes of the .txt that a shard has for the image.
+  virtual std::optional<std::string> caption(Index /*index*/) const { return std::nullopt; }
   virtual void require_well_formed() const {}
   virtual std::vector<std::string> class_names() const { return {}; }
 };
@@ -37,6 +39,9 @@ std::unique_ptr<ImageFiles> open_image_files(const std::string& source, const st
                                              int threads);
 std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder);
 std::unique_ptr<ImageFiles> open_image_shards(const std::string& pattern, int threads);
+
+// The images anywhere below a folder, by their sorted paths within it.
+NameList find_images(const std::string& folder);
 
 // For "jpg" or "PNG".
 bool is_image_extension(const std::string& extension);

@@ -1,9 +1,10 @@
-// A folder with a folder of images for each class. Labels follow the order of their names.
+// Folders of images. If there is one for each class, labels follow the order of their names.
 #include <glog/logging.h>
 
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/vitals.h"
 #include "data/picture.h"
 #include "data/sources/image_files.h"
 
@@ -22,6 +23,37 @@ std::vector<std::filesystem::directory_entry> visible_entries(const std::filesys
   return entries;
 }
 
+[[noreturn]] void fail_to_list(const std::filesystem::filesystem_error& error) {
+  fail("cannot read {}: {}. Check its permissions and links.", error.path1().string(),
+       error.code().message());
+}
+
+// `above` has the real paths of the folders around this one, to which a link may lead back.
+void find_images_below(const std::filesystem::path& root, const std::string& prefix,
+                       std::vector<std::filesystem::path> above, NameList& found) {
+  const std::filesystem::path folder = root / prefix;
+  const std::filesystem::path real = std::filesystem::canonical(folder);
+  if (std::ranges::count(above, real) > 0) return;
+  above.push_back(real);
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const Wait wait(Awaited::File, folder.native());
+    const std::string name = entry.path().filename();
+    std::error_code is_broken_link;
+    if (is_hidden(name)) continue;
+    if (entry.is_directory(is_broken_link)) {
+      names.push_back(name + '/');
+    } else if (has_image_extension(name)) {
+      names.push_back(name);
+    }
+  }
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    name.ends_with('/') ? find_images_below(root, prefix + name, above, found)
+                        : found.push_back(prefix + name);
+  }
+}
+
 class ImageFolder final : public ImageFiles {
  public:
   explicit ImageFolder(const std::string& folder)
@@ -29,8 +61,7 @@ class ImageFolder final : public ImageFiles {
     try {
       for (const auto& entry : visible_entries(root_)) add_class(entry);
     } catch (const std::filesystem::filesystem_error& error) {
-      fail("cannot read {}: {}. Check its permissions and links.", error.path1().string(),
-           error.code().message());
+      fail_to_list(error);
     }
     if (size() == 0) {
       fail("{} has no JPEG, PNG, WebP or BMP files in folders. Give each class a folder there.",
@@ -86,6 +117,16 @@ class ImageFolder final : public ImageFiles {
 };
 
 }  // namespace
+
+NameList find_images(const std::string& folder) {
+  NameList found;
+  try {
+    find_images_below(folder, "", {}, found);
+  } catch (const std::filesystem::filesystem_error& error) {
+    fail_to_list(error);
+  }
+  return found;
+}
 
 std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder) {
   return std::make_unique<ImageFolder>(folder);

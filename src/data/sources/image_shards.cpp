@@ -14,11 +14,13 @@ struct Shard {
   struct Entry {
     std::optional<FilePart> image;
     std::optional<FilePart> label;
+    std::optional<FilePart> caption;
   };
 
   // Members of one key need not be adjacent, as they are not in what `tar` makes of a folder.
   void index() {
     std::unordered_map<std::string, std::size_t> known;
+    std::unordered_map<std::string, FilePart> captions;
     std::vector<std::string> own_names;
     for (const auto& [name, part] : list_tar(path)) {
       const std::size_t start = name.rfind('/') + 1;
@@ -26,6 +28,7 @@ struct Shard {
       if (name[start] == '.' || dot == std::string::npos || dot < start) continue;
       const std::string extension = name.substr(dot + 1);
       const bool is_image = is_image_extension(extension);
+      if (lower_case(extension) == "txt") captions[name.substr(0, dot)] = part;
       if (!is_image && extension != "cls") continue;
       const auto [entry, is_new] = known.try_emplace(name.substr(0, dot), entries.size());
       if (is_new) {
@@ -36,6 +39,9 @@ struct Shard {
       if (wanted) fail("{} has {} and another member of that key and kind. Keep one.", path, name);
       wanted = part;
       if (is_image) own_names[entry->second] = name;
+    }
+    for (const auto& [key, part] : captions) {
+      if (known.contains(key)) entries[known[key]].caption = part;
     }
     // 0042.depth.png is a further part of 0042, if there is that. cat.1.jpg is a sample.
     for (std::size_t i = 0; const Entry& entry : std::exchange(entries, {})) {
@@ -72,13 +78,19 @@ class ImageShards final : public ImageFiles {
 
   ImageFile read(Index index) const override {
     const auto [shard, entry] = find(index);
-    const auto [image, label] = shard.entries[entry];
+    const auto [image, label, text] = shard.entries[entry];
     ImageFile file{shard.names[entry]};
     if (!image) fail("{} has no image beside it.", file.name);
     file.bytes = read_file_part(shard.path, *image);
     if (label) file.label = to_integer(trimmed(read_file_part(shard.path, *label)));
     if (label && !file.label) fail("the .cls of {} does not hold a whole number.", file.name);
     return file;
+  }
+
+  std::optional<std::string> caption(Index index) const override {
+    const auto [shard, entry] = find(index);
+    const std::optional<FilePart> text = shard.entries[entry].caption;
+    return text ? std::optional(read_file_part(shard.path, *text)) : std::nullopt;
   }
 
  private:

@@ -1,0 +1,21 @@
+// The device of a rank that sums nothing with the others, and so opens it by itself.
+#pragma once
+
+#include <optional>
+
+#include "cluster/rank.h"
+
+namespace lockstep {
+
+struct OwnDevice {
+  std::optional<int> gpu;
+  int threads = 1;  // If it is the CPU.
+  int loader_threads = 1;
+  Index memory_bytes = 0;
+};
+
+// Chooses and logs as take_device does. All ranks call this together.
+OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request,
+                            const BackendLoader& load = load_gpu_backend);
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+// NumPy's .npy files, whose first axis counts rows.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/shape.h"
+
+namespace lockstep {
+
+// Reads a row at a time, from any thread.
+class NpyReader {
+ public:
+  // Throws Error unless it is a whole file of numbers in C order, with at least one axis.
+  explicit NpyReader(std::string path);
+
+  const Shape& shape() const { return shape_; }
+  // As NumPy spells it: "<f4".
+  const std::string& type() const { return type_; }
+
+  std::string row_bytes(Index row) const;
+  // Throws Error for a whole number that no float equals.
+  std::vector<float> row(Index row) const;
+
+ private:
+  std::string path_;
+  std::string type_;
+  Shape shape_;
+  Index start_ = 0;
+  Index element_bytes_ = 0;
+};
+
+// What comes before the elements. Its length does not depend on `rows`, so it can be written again
+// once they are counted.
+std::string npy_header(std::string_view type, Index rows, const Shape& row);
+
+}  // namespace lockstep

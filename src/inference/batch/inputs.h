@@ -1,0 +1,62 @@
+// What a batch job runs over. Each input gives a row of results, or a line among the failures.
+#pragma once
+
+#include "core/handle.h"
+#include "inference/batch/preparation.h"
+
+namespace lockstep::batch {
+
+struct InputOptions {
+  std::string path;
+  std::optional<std::string> root_folder;  // Of a list's paths.
+  ImageOptions image;
+  int segments = 0;                 // Of a clip. 0 stands for the net's.
+  proto::VideoDataParameter video;  // Laid over the net's.
+};
+
+// What the metadata tells of an input. Empty texts are left out.
+struct Facts {
+  std::string image_path;
+  std::string video_path;
+  std::string shard;
+  std::optional<std::string> caption;
+  std::optional<int> label;
+};
+
+// Any thread may call it.
+class Inputs : public Interface {
+ public:
+  virtual Index size() const = 0;
+  // How many samples an input has. Their results are averaged.
+  virtual Index views() const { return 1; }
+  // For messages: "val.txt:12".
+  virtual std::string place(Index index) const = 0;
+  // Those that are known without reading it.
+  virtual Facts facts(Index /*index*/) const { return {}; }
+
+  // These two throw Error for a bad input. The first adds the facts that it finds.
+  virtual std::vector<Sample> read(Index index, Facts& facts) const = 0;
+  virtual std::uint32_t checksum(Index index) const = 0;
+
+  // Null if a sample is just the array that the net takes.
+  virtual const Preparation* preparation() const = 0;
+  virtual Settings settings() const {
+    return preparation() != nullptr ? preparation()->settings() : Settings();
+  }
+};
+
+// Throws Error if there are none.
+std::unique_ptr<Inputs> open_inputs(const InputOptions& options, const ServedNet& net, int threads);
+
+// Those of a sample, which all others must share. Throws Error if no input seems to be readable.
+Fields sample_fields(const Inputs& inputs);
+// Of all names and listed labels.
+std::uint32_t names_checksum(const Inputs& inputs);
+
+// The kinds that open_inputs chooses from.
+std::unique_ptr<Inputs> open_images(const InputOptions& options, const ServedNet& net, int threads);
+std::unique_ptr<Inputs> open_videos(const InputOptions& options, const ServedNet& net);
+std::unique_ptr<Inputs> open_records(const InputOptions& options, const ServedNet& net);
+std::unique_ptr<Inputs> open_array(const InputOptions& options, const ServedNet& net);
+
+}  // namespace lockstep::batch

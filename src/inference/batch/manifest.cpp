@@ -1,0 +1,65 @@
+#include "inference/batch/manifest.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "formats/file.h"
+
+namespace lockstep::batch {
+namespace {
+
+const char* storage_name(Precision precision) {
+  if (precision == Precision::Bf16) return "bf16";
+  return precision == Precision::Fp16 ? "fp16" : "fp32";
+}
+
+}  // namespace
+
+std::string Manifest::text() const {
+  nlohmann::ordered_json json{{"format", kFolderFormat}};
+  json["inputs"] = {{"count", inputs}, {"names", checksum_text(names)}};
+  json["weights"] = checksum_text(weights);
+  json["net"] = checksum_text(net);
+  json["precision"] = storage_name(precision);
+  json["preprocessing"] = preprocessing;
+  json["sample"] = sample.extents();
+  for (const Column& column : format.columns()) {
+    json["blobs"].push_back(
+        {{"name", column.blob}, {"folder", column.folder}, {"shape", column.shape.extents()}});
+  }
+  json["normalize"] = format.options().normalize;
+  json["half"] = format.options().half;
+  json["top_k"] = format.top_k();
+  std::uint32_t labels = 0;
+  for (const std::string& name : format.class_names())
+    labels = extend_checksum(labels, name + '\n');
+  json["labels"] = checksum_text(labels);
+  json["part_size"] = part_size;
+  return json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
+}
+
+void Manifest::require_in(const std::string& file) const {
+  constexpr Index kLargestManifest = 1 << 24;
+  auto stored =
+      nlohmann::json::parse(read_file(file, "manifest", kLargestManifest), nullptr, false);
+  if (!stored.is_object() || !stored["format"].is_number_integer())
+    fail("{} is damaged, or is not predictor's. Choose another --output.", file);
+  if (stored["format"] > kFolderFormat) {
+    fail("{} has format {}, and this Lockstep knows only up to {}. Use a later one.", file,
+         stored["format"].dump(), kFolderFormat);
+  }
+  const auto own = nlohmann::ordered_json::parse(text());
+  for (auto entry = own.begin(); entry != own.end(); ++entry) {
+    const nlohmann::json wanted = nlohmann::json::parse(entry->dump());
+    if (stored[entry.key()] == wanted) continue;
+    fail(
+        "{}: the folder was made with other {}: {} there, and {} here. Repeat the first command, "
+        "or choose another --output.",
+        file,
+        entry.key() == "inputs" || entry.key() == "weights" ? entry.key()
+                                                            : "settings of " + entry.key(),
+        stored[entry.key()].dump(), wanted.dump());
+  }
+}
+
+}  // namespace lockstep::batch

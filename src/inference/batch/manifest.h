@@ -1,0 +1,28 @@
+// What an output folder was made from, so that only the same job adds to it.
+#pragma once
+
+#include "inference/batch/rows.h"
+
+namespace lockstep::batch {
+
+// Later releases must read and resume the folders of each format there has been.
+inline constexpr int kFolderFormat = 1;
+
+// The batch size, the devices and the ranks are not in it: they change only the rounding.
+struct Manifest {
+  std::string text() const;
+  // Throws Error unless the file has the same.
+  void require_in(const std::string& file) const;
+
+  Index inputs;
+  std::uint32_t names;
+  std::uint32_t net;
+  std::uint32_t weights;
+  Precision precision;
+  Shape sample;
+  Settings preprocessing;
+  const RowFormat& format;
+  Index part_size;
+};
+
+}  // namespace lockstep::batch

@@ -1,0 +1,201 @@
+#include "inference/batch/predict.h"
+
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include "comm/agreement.h"
+#include "core/error.h"
+#include "inference/batch/production.h"
+#include "inference/batch/sizing.h"
+
+namespace lockstep::batch {
+namespace {
+
+// Without their shapes.
+std::vector<Column> named_columns(const std::vector<std::string>& blobs) {
+  std::vector<Column> columns;
+  for (const std::string& text : blobs) {
+    const std::size_t equals = text.rfind('=');
+    columns.push_back({text.substr(0, equals), folder_for(text.substr(equals + 1))});
+  }
+  return columns;
+}
+
+// What the ranks of a pipeline learn from the first, which alone opens the inputs.
+struct Extents {
+  Index inputs = 0;
+  Index views = 0;
+  int rank = 0;
+  std::array<Index, Shape::kMaxRank> sample{};
+};
+
+std::string listed(const Settings& settings) {
+  std::vector<std::string> words;
+  for (const auto& [name, value] : settings) words.push_back(fmt::format("{} {}", name, value));
+  return fmt::format("{}", fmt::join(words, ", "));
+}
+
+class Prediction {
+ public:
+  Prediction(Communicator& world, const JobOptions& options)
+      : options_(options),
+        pipeline_(options.pipeline ? world : *alone_),
+        readers_(options.pipeline ? *alone_ : world),
+        columns_(named_columns(options.blobs)),
+        net_(read_deploy_net(options.model), blob_names()),
+        weights_(options.weights.empty() ? 0 : weights_checksum(options.weights)),
+        device_(choose_own_device(world, options.device)) {
+    if (columns_.empty()) {
+      for (const std::string& blob : net_.outputs()) columns_.push_back({blob, folder_for(blob)});
+    }
+    check_folders(columns_);
+    require_agreement(world, facts());
+  }
+
+  void run() {
+    if (pipeline_.is_root()) {
+      inputs_ = open_inputs(options_.input, net_, device_.loader_threads);
+      fields_ = sample_fields(*inputs_);
+    }
+    load_net();
+    if (!pipeline_.is_root()) return runner_->serve();
+    const RowFormat format(columns_, net_.last_output(), options_.rows);
+    const Manifest manifest{inputs_->size(),
+                            names_checksum(*inputs_),
+                            net_.checksum(),
+                            weights_,
+                            runner_->precision(),
+                            fields_[0].shape,
+                            inputs_->settings(),
+                            format,
+                            part_size_};
+    require_agreement(readers_, {{"the job", manifest.text()}});
+    LOG(INFO) << fmt::format("{} of {}, in batches of {}: {}", counted(inputs_->size(), "input"),
+                             manifest.sample, form_->samples, listed(manifest.preprocessing));
+    OutputFolder folder(options_.output, manifest);
+    fill(folder, format);
+    runner_->dismiss_others();
+    if (readers_.is_root()) report(folder, format);
+  }
+
+ private:
+  std::vector<std::string> blob_names() const {
+    std::vector<std::string> names;
+    for (const Column& column : columns_) names.push_back(column.blob);
+    return names;
+  }
+
+  std::vector<Fact> facts() const {
+    return {{options_.model, "the checksum " + checksum_text(net_.checksum())},
+            {options_.weights, "the checksum " + checksum_text(weights_)},
+            {"the command",
+             fmt::format("--pipeline={}\n--cuts={}\n--blobs={}\n--batch_size={}\n--part_size={}\n"
+                         "the precision {}",
+                         options_.pipeline, fmt::join(options_.cuts, ","),
+                         fmt::join(options_.blobs, ","), options_.batch_size.value_or(0),
+                         options_.part_size.value_or(0),
+                         options_.precision ? static_cast<int>(*options_.precision) : -1)}};
+  }
+
+  Extents extents() const {
+    Extents own;
+    if (inputs_) {
+      own = {inputs_->size(), inputs_->views(), fields_[0].shape.rank()};
+      std::ranges::copy(fields_[0].shape.extents(), own.sample.begin());
+    }
+    return all_gather(pipeline_, own).front();
+  }
+
+  void load_net() {
+    const auto [inputs, views, rank, extents_of_sample] = extents();
+    const Shape sample(std::vector(extents_of_sample.begin(), extents_of_sample.begin() + rank));
+    part_size_ = options_.part_size.value_or(usual_part_size(inputs));
+    try {
+      const NetSizes sizes(net_, sample);
+      for (Column& column : columns_) column.shape = sizes.rows().at(column.blob);
+      const Index usual = std::min(sizes.usual_batch(device_.gpu.has_value()),
+                                   std::min(inputs, part_size_) * views);
+      const Batching batching(options_.batch_size.value_or(usual), views);
+      const Index samples = options_.batch_size.value_or(batching.samples);
+      inputs_of_task_ = batching.inputs;
+      if (inputs_) {
+        const Preparation* const images = inputs_->preparation();
+        form_ = {samples, fields_, images ? &images->transform().normalization() : nullptr};
+      }
+      Blueprint blueprint = sizes.blueprint(samples, options_.weights);
+      runner_.emplace(pipeline_, blueprint, form_,
+                      RunnerOptions{device_, options_.precision, options_.cuts,
+                                    divide_up(inputs, inputs_of_task_)});
+    } catch (const Error& error) {
+      const std::optional<Shape>& declared = net_.declared();
+      if (declared && declared->slice(1, declared->rank()) == sample) throw;
+      fail(
+          "{} The net was given samples of {}: if it needs others, check --resize, --crop_size "
+          "and --gray, or the array's axes.",
+          error.what(), sample);
+    }
+  }
+
+  void fill(OutputFolder& folder, const RowFormat& format) {
+    std::vector<Index> parts;
+    Index inputs = 0;
+    if (readers_.is_root()) {
+      parts = folder.claim(*inputs_, options_.retry_failures, device_.loader_threads);
+      for (const Index part : parts) inputs += folder.range(part).second - folder.range(part).first;
+      LOG(INFO) << fmt::format("{} of {} to do, in {}", parts.size(),
+                               counted(folder.parts(), "part"), options_.output);
+    }
+    all_gather(readers_, 0);  // The others wait for the folder.
+    Dealer dealer(readers_, std::move(parts), inputs);
+    if (!readers_.is_root()) folder.join();
+    const Production production{*inputs_, *form_, inputs_of_task_, *runner_, format};
+    production.run(folder, dealer, thread_count());
+    dealer.finish();
+  }
+
+  // On a GPU, some read while others wait for it.
+  int thread_count() const {
+    return device_.gpu ? runner_->capacity() + device_.loader_threads
+                       : std::max(runner_->capacity(), device_.loader_threads);
+  }
+
+  void report(const OutputFolder& folder, const RowFormat& format) const {
+    const Tally total = folder.conclude();
+    LOG(INFO) << fmt::format("{} has {} in {}", options_.output, counted(total.rows, "row"),
+                             counted(folder.parts(), "part"));
+    LOG_IF(WARNING, total.failed > 0)
+        << fmt::format("{} could not be read. {} lists them.", counted(total.failed, "input"),
+                       folder.failures().string());
+    if (total.labelled == 0) return;
+    const auto log_accuracy = [&](Index k, Index right) {
+      LOG(INFO) << fmt::format(
+          "Top-{} accuracy of \"{}\" = {:.6g} ({} of {})", k, format.scores().blob,
+          static_cast<double>(right) / static_cast<double>(total.labelled), right, total.labelled);
+    };
+    log_accuracy(1, total.best_is_right);
+    if (format.near() < format.scores().shape.count())
+      log_accuracy(format.near(), total.near_is_right);
+  }
+
+  const JobOptions& options_;
+  std::unique_ptr<Communicator> alone_ = make_solo_communicator();
+  Communicator& pipeline_;  // The ranks that share a net.
+  Communicator& readers_;   // Those that share the inputs.
+  std::vector<Column> columns_;
+  ServedNet net_;
+  std::uint32_t weights_;
+  OwnDevice device_;
+
+  std::unique_ptr<Inputs> inputs_;
+  Fields fields_;
+  Index part_size_ = 0;
+  Index inputs_of_task_ = 0;
+  std::optional<BatchForm> form_;
+  std::optional<Runner> runner_;
+};
+
+}  // namespace
+
+void predict(Communicator& world, const JobOptions& options) { Prediction(world, options).run(); }
+
+}  // namespace lockstep::batch

@@ -1,0 +1,134 @@
+// Inputs that have numbers in place of names: the records of a database, and the rows of a .npy.
+#include "core/error.h"
+#include "data/datum.h"
+#include "formats/database.h"
+#include "formats/file.h"
+#include "formats/npy.h"
+#include "inference/batch/inputs.h"
+
+namespace lockstep::batch {
+namespace {
+
+class RecordInputs final : public Inputs {
+ public:
+  RecordInputs(const InputOptions& options, const ServedNet& net)
+      : folder_(options.path),
+        database_(open_database(folder_)),
+        preparation_(net, options.image) {}
+
+  Index size() const override { return database_->size(); }
+  Index views() const override { return preparation_.crops(); }
+  const Preparation* preparation() const override { return &preparation_; }
+
+  std::string place(Index index) const override {
+    return fmt::format("{}, record {}", folder_, index);
+  }
+
+  std::vector<Sample> read(Index index, Facts& facts) const override {
+    std::string room;
+    const proto::Datum datum = parse_datum(database_->record(index, room));
+    if (datum.has_label()) facts.label = datum.label();
+    if (holds_floats(datum)) return preparation_.apply(datum.float_data().data(), shape_of(datum));
+    return preparation_.apply(picture_of(datum, preparation_.colors()));
+  }
+
+  std::uint32_t checksum(Index index) const override {
+    std::string room;
+    return extend_checksum(0, database_->record(index, room));
+  }
+
+ private:
+  std::string folder_;
+  std::unique_ptr<Database> database_;
+  Preparation preparation_;
+};
+
+Shape without_axes_of_one(const Shape& shape) {
+  std::vector<Index> extents = shape.extents();
+  std::erase(extents, 1);
+  return Shape(std::move(extents));
+}
+
+// Grey images, for one, are often stored without an axis for their channel.
+Shape row_shape(const Shape& array, const ServedNet& net) {
+  Shape row = array.slice(1, array.rank());
+  if (!net.declared())
+    return row.rank() == 2 && net.source().type() != "HDF5Data" ? Shape{1}.joined(row) : row;
+  Shape wanted = net.declared()->slice(1, net.declared()->rank());
+  if (without_axes_of_one(row) == without_axes_of_one(wanted)) return wanted;
+  if (row.rank() != wanted.rank()) {
+    fail("it is {}, but the net's input is {}. The first axis of both counts the samples.", array,
+         *net.declared());
+  }
+  return row;
+}
+
+// Bytes are pixels, to which the net's transform_param applies. Other numbers are taken to be
+// ready for the net, unless flags say what to do to them.
+class ArrayInputs final : public Inputs {
+ public:
+  ArrayInputs(const InputOptions& options, const ServedNet& net)
+      : path_(options.path), array_(path_) {
+    if (array_.shape().count() == 0) fail("{} is empty: its shape is {}.", path_, array_.shape());
+    row_ = at(path_, [&] { return row_shape(array_.shape(), net); });
+    const bool has_pixels = array_.type().ends_with("u1") && row_.rank() == 3;
+    if (!options.image.are_given() && !(has_pixels && net.source().has_transform_param())) return;
+    if (row_.rank() != 3) {
+      fail(
+          "the rows of {} are {}, and not images of channels x height x width. Leave out the "
+          "flags for images.",
+          path_, row_);
+    }
+    preparation_.emplace(net, options.image);
+  }
+
+  Index size() const override { return array_.shape()[0]; }
+  std::string place(Index index) const override { return fmt::format("{}, row {}", path_, index); }
+  const Preparation* preparation() const override {
+    return preparation_ ? &*preparation_ : nullptr;
+  }
+
+  std::vector<Sample> read(Index index, Facts& /*facts*/) const override {
+    std::vector<float> values = array_.row(index);
+    if (!preparation_) {
+      std::vector<Sample> samples(1);
+      std::ranges::copy(values, samples[0].add({row_}));
+      return samples;
+    }
+    // The channels stay in their order, so this undoes what a transform does to blue and red.
+    const Index area = row_.count(1);
+    const bool swaps = preparation_->transform().config().rgb() && row_[0] % 3 == 0;
+    for (auto plane = values.begin(); swaps && plane != values.end(); plane += 3 * area)
+      std::swap_ranges(plane, plane + area, plane + 2 * area);
+    return preparation_->apply(values.data(), row_);
+  }
+
+  std::uint32_t checksum(Index index) const override {
+    return extend_checksum(0, array_.row_bytes(index));
+  }
+
+  Settings settings() const override {
+    Settings all = Inputs::settings();
+    all.erase("colors");
+    all["dtype"] = array_.type();
+    return all;
+  }
+
+ private:
+  std::string path_;
+  NpyReader array_;
+  Shape row_;
+  std::optional<Preparation> preparation_;
+};
+
+}  // namespace
+
+std::unique_ptr<Inputs> open_records(const InputOptions& options, const ServedNet& net) {
+  return std::make_unique<RecordInputs>(options, net);
+}
+
+std::unique_ptr<Inputs> open_array(const InputOptions& options, const ServedNet& net) {
+  return std::make_unique<ArrayInputs>(options, net);
+}
+
+}  // namespace lockstep::batch
