@@ -32,14 +32,20 @@ void DraftFile::append(std::string_view bytes) {
   bytes_ += std::ssize(bytes);
 }
 
-Index DraftFile::publish(std::string_view start) {
+Index DraftFile::close(std::string_view start) {
   const Wait wait(Awaited::File, path_.native());
   const Index size = bytes_;
   check(std::fseek(file_.get(), 0, SEEK_SET) == 0);
   append(start);
   check(std::fflush(file_.get()) == 0 && fsync(fileno(file_.get())) == 0 &&
-        std::fclose(file_.release()) == 0 && std::rename(draft_.c_str(), path_.c_str()) == 0);
+        std::fclose(file_.release()) == 0);
   return size;
+}
+
+void DraftFile::publish() {
+  if (file_) close();
+  const Wait wait(Awaited::File, path_.native());
+  check(std::rename(draft_.c_str(), path_.c_str()) == 0);
 }
 
 }  // namespace lockstep::batch

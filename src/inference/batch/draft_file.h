@@ -20,8 +20,10 @@ class DraftFile {
   ~DraftFile() { std::remove(draft_.c_str()); }
 
   void append(std::string_view bytes);
-  // Writes `start` over the first bytes, and returns the size.
-  Index publish(std::string_view start = {});
+  // Writes `start` over the first bytes, brings all to the disk, and returns the size.
+  Index close(std::string_view start = {});
+  // Closes it, if need be.
+  void publish();
 
  private:
   void check(bool has_worked) const;

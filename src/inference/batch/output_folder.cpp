@@ -18,6 +18,8 @@ using Path = std::filesystem::path;
 
 constexpr std::array kOwnNames{"metadata", "receipts", "manifest.json", "failures.jsonl"};
 
+bool is_empty_folder(const Path& path) { return is_directory(path) && is_empty(path); }
+
 // A line of totals, and then one for each failure.
 struct Receipt {
   std::string text() const {
@@ -104,7 +106,7 @@ void OutputFolder::require_unused() const {
   names.push_back(failures().filename());
   for (const std::string& name : names) {
     const Path taken = path_ / name;
-    if (!exists(taken) || (is_directory(taken) && is_empty(taken))) continue;
+    if (!exists(taken) || is_empty_folder(taken)) continue;
     fail("{} is there, but no manifest.json tells what it was made from. Choose another --output.",
          taken.string());
   }
@@ -136,12 +138,14 @@ std::vector<Index> OutputFolder::claim(const Inputs& inputs, bool retries_failur
     fail("{} Wait for that job, or choose another --output.", error.what());
   }
   std::vector<char> finished(parts());
-  if (exists(manifest_file())) {
+  // A job that failed before its first part leaves nothing to keep.
+  const bool is_blank = is_empty_folder(path_ / "receipts") && is_empty_folder(path_ / "metadata");
+  if (exists(manifest_file()) && !is_blank) {
     manifest_.require_in(manifest_file());
     parallel_for(parts(), threads,
                  [&](Index part) { finished[part] = is_finished(part, inputs, retries_failures); });
   } else {
-    require_unused();
+    if (!exists(manifest_file())) require_unused();
     write_file(manifest_file(), manifest_.text());
   }
 
@@ -212,11 +216,13 @@ void OutputFolder::PartWriter::publish() {
   Receipt receipt{receipt_.tally, {}, receipt_.checksums, receipt_.failures};
   for (auto array = files_.begin(); const Column& column : format.columns()) {
     receipt.file_sizes.push_back(
-        array++->publish(npy_header(format.type(), receipt.tally.rows, column.shape)));
+        array++->close(npy_header(format.type(), receipt.tally.rows, column.shape)));
   }
-  receipt.file_sizes.push_back(files_.back().publish());
+  receipt.file_sizes.push_back(files_.back().close());
   DraftFile last(folder_.receipt(part_), folder_.drafts());
   last.append(receipt.text());
+  last.close();
+  for (DraftFile& file : files_) file.publish();
   last.publish();
 }
 
