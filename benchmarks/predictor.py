@@ -30,16 +30,16 @@ try:
     from torch import nn
 
     import photos
-    from loader import measure
+    from loader import Measurement, measure
     from torch_module import make_module
     from torch_predictor import DEVIATION, MEAN, RESIZE, SIDE, TorchPredictor, Tuning, image_folders
 except ImportError as missing:
     sys.exit(f"{missing}. Install benchmarks/requirements.txt.")
 
 PHOTOS = 128
-MODES = ["eager", "TorchScript", "torch.compile"]
+MODES = ["eager", "torch.compile"]
 # The sides round pixels differently, which moves the scores by this share of their length at most.
-TOLERANCE = 0.05
+TOLERANCE = 0.01
 
 
 def write_images(folder: Path, count: int) -> None:
@@ -156,11 +156,11 @@ def compare(net: Net, options: argparse.Namespace, scratch: Path) -> str:
     write_model(net, module, scratch)
     script = TorchPredictor(module, scratch / "images", options.modes, options.gpu)
     tuning = tune(script, options, scratch / "torch.npy")
-    sides = {
+    sides: dict[str, Measurement] = {
         "Lockstep": partial(lockstep_rate, options, scratch),
         "PyTorch": partial(script.images_per_second, tuning, options.images, scratch / "torch.npy"),
     }
-    ours, theirs = measure(dict(sides), options.rounds).values()
+    ours, theirs = measure(sides, options.rounds).values()
     cells = [
         f"{statistics.median(x):,.1f} ({min(x):,.1f} to {max(x):,.1f})" for x in (ours, theirs)
     ]

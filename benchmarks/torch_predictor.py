@@ -58,12 +58,9 @@ def image_folders(folder: Path) -> dict[str, datasets.ImageFolder]:
 
 
 def optimized(module: nn.Module, mode: str, device: str) -> Forward:
-    """All modes fold batch norm, and keep maps channels-last."""
+    """Both modes fold batch norm, and keep maps channels-last."""
     folded = fuse(copy.deepcopy(module)).to(device, memory_format=torch.channels_last)
-    if mode == "TorchScript":
-        example = torch.zeros(1, 3, SIDE, SIDE, device=device)
-        folded = torch.jit.optimize_for_inference(torch.jit.trace(folded, example))
-    elif mode == "torch.compile":
+    if mode == "torch.compile":
         folded = torch.compile(folded, dynamic=False, options={"freezing": True})
     forward: Forward = folded
     return forward
