@@ -2,6 +2,8 @@
 #pragma once
 
 #include <exception>
+#include <functional>
+#include <memory>
 #include <string_view>
 
 #include "core/handle.h"
@@ -35,6 +37,16 @@ class HostTask : public Interface {
   virtual std::string_view name() const { return {}; }
 };
 
+class Stream;
+
+// A kernel, library call or collective with its arguments, planned once and enqueued many times.
+class Routine : public Interface {
+ public:
+  virtual Index workspace_bytes() const { return 0; }
+  // The workspace is scratch memory that the stream's routines share.
+  virtual void enqueue(Stream& stream, void* workspace) = 0;
+};
+
 class Stream : public Interface {
  public:
   // Either side may be device or host memory, and must stay valid until the copy has run.
@@ -46,6 +58,14 @@ class Stream : public Interface {
   virtual void wait(Event& event) = 0;
   // Blocks the host until the stream is empty.
   virtual void synchronize() = 0;
+
+  // Gathers what `enqueue` puts into this stream, and into others that branch off and rejoin it,
+  // into one routine without a workspace. None of it runs now. Null if the device cannot do that,
+  // or the work needs the host.
+  virtual std::unique_ptr<Routine> capture(const std::function<void()>& /*enqueue*/,
+                                           bool /*has_collectives*/) {
+    return nullptr;
+  }
 };
 
 // For destructors: waits for a stream's work, so that the memory it uses can be freed.
@@ -56,14 +76,6 @@ inline void settle(Stream& stream) noexcept {
     // A broken device has raised its error before, or will again.
   }
 }
-
-// A kernel, library call or collective with its arguments, planned once and enqueued many times.
-class Routine : public Interface {
- public:
-  virtual Index workspace_bytes() const { return 0; }
-  // The workspace is scratch memory that the stream's routines share.
-  virtual void enqueue(Stream& stream, void* workspace) = 0;
-};
 
 // A routine that the host runs.
 class HostRoutine : public Routine, public HostTask {

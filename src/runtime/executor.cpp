@@ -7,6 +7,9 @@
 namespace lockstep {
 namespace {
 
+// Libraries load and connect in the first pass, and a program that runs twice is not worth it.
+constexpr Index kPlainPasses = 2;
+
 bool is_due(Cadence cadence, const Pass& pass) {
   return cadence == Cadence::EveryPass || (cadence == Cadence::FirstPass ? pass.first : pass.last);
 }
@@ -45,6 +48,40 @@ void Executor::run(const Program& program, const Pass& pass) {
   std::optional<Wait> for_queue;
   if (device_.is_gpu()) for_queue.emplace(Awaited::Device, "");
   set_scalars(pass.scalars);
+  Routine* const replay = replay_of(program, pass);
+  replay != nullptr ? replay->enqueue(compute(), nullptr) : run_steps(program, pass);
+}
+
+Routine* Executor::replay_of(const Program& program, const Pass& pass) {
+  const bool is_joint = collectives_ != nullptr && program.has_collectives();
+  if (pass.timeline != nullptr || (is_joint && !pass.is_alike_on_all_ranks)) return nullptr;
+  Replay& replay = program.replay(pass);
+  const std::array<const std::byte*, kLanes> workspaces{workspaces_[0].buffer.get(),
+                                                        workspaces_[1].buffer.get()};
+  if (!is_joint && replay.workspaces != workspaces) replay = {.workspaces = workspaces};
+  if (replay.passes++ != kPlainPasses) return replay.routine.get();
+
+  replay.routine = compute().capture([&] { run_steps(program, pass); }, is_joint);
+  if (!is_joint || !device_.is_gpu()) return replay.routine.get();
+  if (holds_on_all_ranks(replay.routine != nullptr)) {
+    // Workspaces may move on one rank alone, which could not capture again without the others.
+    replay.kept_workspaces = {workspaces_[0].buffer, workspaces_[1].buffer};
+  } else {
+    replay.routine.reset();
+  }
+  return replay.routine.get();
+}
+
+bool Executor::holds_on_all_ranks(bool holds_here) {
+  const Buffer exceptions = device_.allocate(sizeof(float), Memory::Device);
+  upload(exceptions.get(), std::array{holds_here ? 0.0F : 1.0F});
+  const auto sum = collectives_->plan({exceptions.get(), exceptions.get(), 1, DataType::Float32,
+                                       Channel::Inline, "the agreement to replay a step"});
+  sum->enqueue(compute(), nullptr);
+  return download(exceptions.get(), 1)[0] == 0;
+}
+
+void Executor::run_steps(const Program& program, const Pass& pass) {
   Stream& background = *streams_[1];
   compute().record(*forked_);
   background.wait(*forked_);

@@ -23,6 +23,17 @@ struct Pass {
   bool first = true;
   bool last = true;
   Timeline* timeline = nullptr;
+  // Whether all ranks change programs in the same passes. Only then are collectives captured,
+  // which every rank must do or none.
+  bool is_alike_on_all_ranks = false;
+};
+
+// One kind of pass of a program, as a single routine.
+struct Replay {
+  Index passes = 0;
+  std::unique_ptr<Routine> routine;
+  std::array<const std::byte*, kLanes> workspaces{};  // That it was captured with.
+  std::array<Buffer, kLanes> kept_workspaces;
 };
 
 // Everything that touches a program's memory from outside goes through the compute stream.
@@ -42,7 +53,8 @@ class Executor {
   // In device memory.
   PassScalars* scalars() const { return elements<PassScalars>(scalars_); }
 
-  // Enqueues a pass and returns, unless the device is already two passes behind.
+  // Enqueues a pass and returns, unless the device is already two passes behind. Where the device
+  // can, the third pass of a kind is captured, and replayed from then on.
   void run(const Program& program, const Pass& pass);
 
   // Calls `enqueue`, as an interval of the pass's timeline if it has one.
@@ -81,6 +93,9 @@ class Executor {
 
   void grow(Growing& memory, Index bytes);
   void set_scalars(const PassScalars& scalars);
+  Routine* replay_of(const Program& program, const Pass& pass);
+  bool holds_on_all_ranks(bool holds_here);
+  void run_steps(const Program& program, const Pass& pass);
   void run_step(const Program& program, const Step& step, const Pass& pass);
 
   Device& device_;

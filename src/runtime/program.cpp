@@ -50,6 +50,7 @@ Program::Program(const Graph& graph, const MemoryPlan& plan, Executor& executor,
     make_room_for(step, workspaces);
     if (!step.routines.empty()) steps_.push_back(std::move(step));
   }
+  has_collectives_ = std::ranges::any_of(steps_, &Step::is_collective);
   order_across_lanes(steps_);
   for (const Step& step : steps_) {
     if (step.waits_for >= 0) steps_[step.waits_for].done = executor.device().make_event();

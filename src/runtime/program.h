@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <vector>
 
 #include "graph/passes/plan_memory.h"
@@ -30,6 +31,9 @@ class Program {
   ~Program() { executor_.settle(); }
 
   const std::vector<Step>& steps() const { return steps_; }
+  bool has_collectives() const { return has_collectives_; }
+  // The executor's, for passes with the same steps as this one.
+  Replay& replay(const Pass& pass) const { return replays_[{pass.first, pass.last}]; }
   // Whether it keeps scratch memory alive that the executor has outgrown.
   bool is_outgrown() const { return scratch_ != executor_.scratch(); }
   // Of a lasting or external value.
@@ -43,6 +47,8 @@ class Program {
   Buffer scratch_;
   std::vector<void*> addresses_;
   std::vector<Step> steps_;
+  bool has_collectives_ = false;
+  mutable std::map<std::pair<bool, bool>, Replay> replays_;
 };
 
 }  // namespace lockstep
