@@ -2,22 +2,28 @@
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
-# A library of its own, so that the tests plan with the very same object. The frontend only builds
+# A library of its own, so that the tests plan with the very same objects. The frontend only builds
 # descriptors, and optimising it would double the time that it takes to compile.
-add_library(lockstep_convolution_plan STATIC convolution_plan.cpp)
-target_compile_options(lockstep_convolution_plan PRIVATE -O0)
-target_compile_definitions(lockstep_convolution_plan PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
-target_include_directories(lockstep_convolution_plan SYSTEM PRIVATE "${CUDNN_FRONTEND_INCLUDE_DIR}")
-target_link_libraries(lockstep_convolution_plan
-  PUBLIC lockstep nvidia::cudnn CUDA::cudart PRIVATE nvidia::nvrtc)
+add_library(lockstep_cudnn_graphs OBJECT attention_graph.cpp convolution_graph.cpp frontend.cpp)
+set_target_properties(lockstep_cudnn_graphs PROPERTIES UNITY_BUILD ON)
+target_compile_options(lockstep_cudnn_graphs PRIVATE -O0)
+target_compile_definitions(lockstep_cudnn_graphs PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_include_directories(lockstep_cudnn_graphs SYSTEM PRIVATE "${CUDNN_FRONTEND_INCLUDE_DIR}")
+target_link_libraries(lockstep_cudnn_graphs PUBLIC lockstep nvidia::cudnn CUDA::cudart nvidia::nvrtc)
+add_library(lockstep_cudnn_plans STATIC attention_plans.cpp convolution_plan.cpp)
+target_link_libraries(lockstep_cudnn_plans PUBLIC lockstep_cudnn_graphs)
+
+# The tests link these against a fake of CUDA's runtime.
+add_library(lockstep_cuda_runtime OBJECT capture.cpp cuda_streams.cpp gpu.cpp memory.cpp)
+target_include_directories(lockstep_cuda_runtime SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(lockstep_cuda_runtime PUBLIC lockstep)
 
 add_library(lockstep_cuda MODULE
-  convolutions.cpp cuda_backend.cpp cuda_device.cpp cuda_streams.cpp geometry.cpp gpu.cpp
-  inventory.cpp kernel_routine.cu libraries.cpp matrix_products.cpp memory.cpp nccl_collectives.cpp
-  nccl_communicators.cpp)
+  convolutions.cpp cuda_backend.cpp cuda_device.cpp cudnn_library.cpp geometry.cpp inventory.cpp
+  kernel_routine.cu libraries.cpp matrix_products.cpp nccl_collectives.cpp nccl_communicators.cpp)
 target_compile_definitions(lockstep_cuda PRIVATE "LOCKSTEP_CUDA_ARCH=\"${LOCKSTEP_CUDA_ARCH}\"")
 target_link_libraries(lockstep_cuda
-  PRIVATE lockstep_convolution_plan CUDA::cublasLt nvidia::nccl ${CMAKE_DL_LIBS})
+  PRIVATE lockstep_cuda_runtime lockstep_cudnn_plans CUDA::cublasLt nvidia::nccl ${CMAKE_DL_LIBS})
 target_link_options(lockstep_cuda PRIVATE LINKER:--no-undefined)
 
 # Kernels call constexpr functions of the standard library, such as std::array's.

@@ -1,152 +1,137 @@
 #include "device/cuda/convolution_plan.h"
 
-#include <cudnn_frontend.h>
+#include <fmt/ranges.h>
+
+#include <mutex>
 
 #include "core/error.h"
-#include "core/layout.h"
 
 namespace lockstep::cuda {
 namespace {
 
-namespace frontend = cudnn_frontend;
-using frontend::graph::Graph;
-using frontend::graph::Tensor_attributes;
+using Candidates = std::vector<ConvolutionPlan>;
 
-// The arrays' ids. A plan takes their addresses in this order.
-enum ArrayId { kInput = 1, kWeights, kOutput };
-
-void check(frontend::error_t status) {
-  if (status.is_bad()) throw Error(status.get_message());
+[[noreturn]] void fail_for_lack_of_engine(const ConvolutionProblem& problem, const char* reason) {
+  const char* const pass = problem.pass == ConvolutionPass::Forward        ? "forward pass"
+                           : problem.pass == ConvolutionPass::DataGradient ? "data gradient"
+                                                                           : "weight gradient";
+  fail(
+      "cuDNN has no {} for a convolution of {} with weights of {} ({}). Try a smaller batch, or "
+      "set CUDNN_LOGLEVEL_DBG=2 to see its reasons.",
+      pass, problem.input, problem.weights, reason);
 }
 
-ConvolutionStrides channels_last_strides(const ConvolutionProblem& problem) {
+Candidates candidates_for(const ConvolutionProblem& problem, const EpilogueForm& epilogue,
+                          const CudnnTarget& target, bool only_tensor_cores) {
   const auto of = [](const Shape& shape) { return strides(shape, Layout::ChannelsLast); };
-  return {of(problem.input), of(problem.weights), of(problem.output)};
+  const ConvolutionStrides dense{of(problem.input), of(problem.weights), of(problem.output)};
+  Candidates candidates;
+  for (const CudnnPlan& engine :
+       convolution_engines(problem, epilogue, dense, target, only_tensor_cores))
+    candidates.push_back({engine, epilogue != EpilogueForm{}});
+  return candidates;
 }
 
-const auto& member(const auto& arrays, ArrayId id) {
-  return id == kInput ? arrays.input : id == kWeights ? arrays.weights : arrays.output;
-}
-
-template <class Attributes>
-Attributes window_of(const ConvolutionProblem& problem) {
-  return Attributes()
-      .set_convolution_mode(frontend::ConvolutionMode_t::CROSS_CORRELATION)
-      .set_padding(problem.pad)
-      .set_stride(problem.stride)
-      .set_dilation(problem.dilation);
-}
-
-// cuDNN infers the groups from the channels of the input and the weights.
-void add_convolution(Graph& graph, const ConvolutionProblem& problem,
-                     const ConvolutionStrides& strides) {
-  using namespace frontend::graph;
-  const auto describe = [&](Tensor_attributes& tensor, ArrayId id) -> Tensor_attributes& {
-    return tensor.set_uid(id)
-        .set_dim(member(problem, id).extents())
-        .set_stride(member(strides, id))
-        .set_alignment(kConvolutionAlignment);
-  };
-  const auto read = [&](ArrayId id) {
-    Tensor_attributes tensor;
-    return graph.tensor(describe(tensor, id));
-  };
-  const auto write = [&](ArrayId id, const std::shared_ptr<Tensor_attributes>& result) {
-    describe(*result, id).set_output(true);
-  };
-  switch (problem.pass) {
-    case ConvolutionPass::Forward:
-      return write(kOutput, graph.conv_fprop(read(kInput), read(kWeights),
-                                             window_of<Conv_fprop_attributes>(problem)));
-    case ConvolutionPass::DataGradient:
-      return write(kInput, graph.conv_dgrad(read(kOutput), read(kWeights),
-                                            window_of<Conv_dgrad_attributes>(problem)));
-    case ConvolutionPass::WeightGradient:
-      return write(kWeights, graph.conv_wgrad(read(kOutput), read(kInput),
-                                              window_of<Conv_wgrad_attributes>(problem)));
+Candidates without_epilogue(const ConvolutionProblem& problem, const CudnnTarget& target) {
+  try {
+    return candidates_for(problem, {}, target, false);
+  } catch (const std::runtime_error& error) {
+    fail_for_lack_of_engine(problem, error.what());
   }
 }
 
-frontend::DataType_t element_type(Precision precision) {
-  if (precision == Precision::Bf16) return frontend::DataType_t::BFLOAT16;
-  return precision == Precision::Fp16 ? frontend::DataType_t::HALF : frontend::DataType_t::FLOAT;
+Candidates with_the_epilogue(const ConvolutionProblem& problem, const EpilogueForm& epilogue,
+                             const CudnnTarget& target, bool only_tensor_cores) {
+  if (epilogue == EpilogueForm{}) return {};
+  try {
+    return candidates_for(problem, epilogue, target, only_tensor_cores);
+  } catch (const std::runtime_error&) {
+    return {};
+  }
 }
 
-void aim_at(Graph& graph, const CudnnTarget& target) {
-  graph.set_sm_version(target.capability);
-  if (target.handle != nullptr) return;
-  const auto properties = std::make_shared<frontend::DeviceProperties>();
-  check(properties->deserialize({target.description.begin(), target.description.end()}));
-  graph.set_device_properties(properties);
+// The first few that build. Each that is compiled takes a second or so, and counts for more.
+Candidates short_list(const Candidates& candidates) {
+  constexpr int kEffort = 10;
+  constexpr int kEffortOfCompiling = 3;
+  Candidates built;
+  for (int effort = 0; const ConvolutionPlan& plan : candidates) {
+    if (effort >= kEffort) break;
+    if (!plan.cudnn.build()) continue;
+    built.push_back(plan);
+    effort += plan.cudnn.is_compiled_at_run_time() ? kEffortOfCompiling : 1;
+  }
+  return built;
 }
 
-// Takes the first engine, in the order of cuDNN's heuristics, that is precise enough and builds.
-void choose_engine(Graph& graph, const ConvolutionProblem& problem, Index workspace_limit) {
-  using Note = frontend::NumericalNote_t;
-  check(graph.create_execution_plans({frontend::HeurMode_t::A, frontend::HeurMode_t::FALLBACK}));
-  graph.deselect_numeric_notes({Note::DOWN_CONVERT_INPUTS});
-  if (problem.precision == Precision::Fp32) graph.deselect_numeric_notes({Note::TENSOR_CORE});
-  if (problem.deterministic) graph.deselect_numeric_notes({Note::NONDETERMINISTIC});
-  graph.deselect_workspace_greater_than(workspace_limit);
-  check(graph.check_support());
-  check(graph.build_plans());
+std::optional<ConvolutionPlan> fastest(const std::array<Candidates, 2>& kinds,
+                                       const auto& seconds_of) {
+  constexpr double kMargin = 0.98;  // A later one must win by more than the noise.
+  std::optional<ConvolutionPlan> winner;
+  double least = INFINITY;
+  for (const Candidates& kind : kinds) {
+    for (const ConvolutionPlan& plan : short_list(kind)) {
+      try {
+        const double seconds = seconds_of(plan);
+        if (seconds >= kMargin * least) continue;
+        winner = plan;
+        least = seconds;
+      } catch (const Error&) {
+        // There may be no memory to try it in.
+      }
+    }
+  }
+  return winner;
 }
 
-const char* name_of(ConvolutionPass pass) {
-  if (pass == ConvolutionPass::Forward) return "forward pass";
-  return pass == ConvolutionPass::DataGradient ? "data gradient" : "weight gradient";
+std::string tuning_key(const ConvolutionProblem& problem, const EpilogueForm& epilogue,
+                       const CudnnTarget& target) {
+  return fmt::format(
+      "{}, cuDNN {}, {} bytes: pass {} of {} * {} = {}, {} {} {}, precision {}, epilogue {:d} {} "
+      "{:d} {}",
+      target.card, cudnnGetVersion(), target.workspace_limit, static_cast<int>(problem.pass),
+      problem.input, problem.weights, problem.output, problem.stride, problem.pad, problem.dilation,
+      static_cast<int>(problem.precision), epilogue.bias,
+      epilogue.addend ? static_cast<int>(*epilogue.addend) : -1, epilogue.relu, epilogue.ceiling);
 }
 
 }  // namespace
 
-ConvolutionPlan::ConvolutionPlan(const ConvolutionProblem& problem, const CudnnTarget& target)
-    : ConvolutionPlan(problem, channels_last_strides(problem), target) {}
-
-ConvolutionPlan::ConvolutionPlan(const ConvolutionProblem& problem,
-                                 const ConvolutionStrides& strides, const CudnnTarget& target)
-    : graph_(std::make_shared<Graph>()) {
-  try {
-    graph_->set_io_data_type(element_type(problem.precision))
-        .set_compute_data_type(frontend::DataType_t::FLOAT);
-    aim_at(*graph_, target);
-    add_convolution(*graph_, problem, strides);
-    check(graph_->validate());
-    check(graph_->build_operation_graph(target.handle));
-    choose_engine(*graph_, problem, target.workspace_limit);
-  } catch (const std::runtime_error& error) {
-    fail(
-        "cuDNN has no {} for a convolution of {} with weights of {} ({}). Try a smaller batch, or "
-        "set CUDNN_LOGLEVEL_DBG=2 to see its reasons.",
-        name_of(problem.pass), problem.input, problem.weights, error.what());
+ConvolutionPlan plan_by_heuristics(const ConvolutionProblem& problem, const EpilogueForm& epilogue,
+                                   const CudnnTarget& target) {
+  // For some epilogues cuDNN offers only a generic engine, which would cost more than fusing saves.
+  // Nor is there time to compile one, if shapes change at every step.
+  const EpilogueForm fused = problem.groups() == 1 ? epilogue : EpilogueForm{};
+  for (const ConvolutionPlan& plan : with_the_epilogue(problem, fused, target, true)) {
+    if (!plan.cudnn.is_compiled_at_run_time() && plan.cudnn.build()) return plan;
   }
-}
-
-Index ConvolutionPlan::workspace_bytes() const { return graph_->get_workspace_size(); }
-
-std::string ConvolutionPlan::engine() const {
-  std::string name;
-  check(graph_->get_plan_name(name));
-  return name;
-}
-
-ConvolutionStrides ConvolutionPlan::strides() const {
-  const auto of = [this](ArrayId id) {
-    Tensor_attributes tensor;
-    check(graph_->query_tensor_attributes_of_uid(id, tensor));
-    return tensor.get_stride();
-  };
-  return {of(kInput), of(kWeights), of(kOutput)};
-}
-
-void ConvolutionPlan::enqueue(cudnnHandle_t handle, const ConvolutionArrays& arrays,
-                              void* workspace) const {
-  void* addresses[] = {arrays.input, arrays.weights, arrays.output};
-  auto status = graph_->execute(handle, addresses, std::size(addresses), workspace);
-  if (status.is_bad()) {
-    fail(
-        "cuDNN could not run a convolution on engine {} ({}). Set CUDNN_LOGLEVEL_DBG=2 to see why.",
-        engine(), status.get_message());
+  for (const ConvolutionPlan& plan : without_epilogue(problem, target)) {
+    if (plan.cudnn.build()) return plan;
   }
+  fail_for_lack_of_engine(problem, "no engine is precise enough and fits the workspace");
+}
+
+ConvolutionPlan plan_convolution(const ConvolutionProblem& problem, const EpilogueForm& epilogue,
+                                 const CudnnTarget& target, TuningCache& cache,
+                                 const std::function<double(const ConvolutionPlan&)>& seconds_of) {
+  if (problem.tuning == Tuning::Heuristic || problem.deterministic)
+    return plan_by_heuristics(problem, epilogue, target);
+  const std::array kinds{with_the_epilogue(problem, epilogue, target, false),
+                         without_epilogue(problem, target)};
+  const std::string key = tuning_key(problem, epilogue, target);
+
+  // Sessions that start together would spoil each other's timings, and then repeat them.
+  static std::mutex turn;
+  const std::scoped_lock lock(turn);
+  const std::optional<std::string> remembered = cache.find(key);
+  for (const Candidates& kind : kinds) {
+    const auto known = std::ranges::find(kind, remembered.value_or(""), &ConvolutionPlan::name);
+    if (known != kind.end() && known->cudnn.build()) return *known;
+  }
+  const std::optional<ConvolutionPlan> winner = fastest(kinds, seconds_of);
+  if (!winner) return plan_by_heuristics(problem, epilogue, target);
+  cache.store(key, winner->name());
+  return *winner;
 }
 
 }  // namespace lockstep::cuda

@@ -1,11 +1,8 @@
 #include "device/cuda/convolutions.h"
 
-#include <glog/logging.h>
-
-#include <cstdint>
-
-#include "core/error.h"
-#include "device/cuda/cuda_streams.h"
+#include "device/cuda/library_bias.h"
+#include "device/cuda/stopwatch.h"
+#include "device/epilogue.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -13,50 +10,90 @@ namespace {
 // A net whose shapes change at every step would otherwise fill the host's memory with plans.
 constexpr std::size_t kMostCachedPlans = 4096;
 
-void check_cudnn(cudnnStatus_t status, const char* action) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  fail("cuDNN could not {} ({}). See with `trainer doctor` that it suits this GPU and driver.",
-       action, cudnnGetErrorString(status));
+// Empty for an epilogue whose arrays cuDNN cannot take.
+EpilogueForm fusable_form(const Epilogue& epilogue) {
+  if (!suits_cudnn(epilogue.bias) || !suits_cudnn(epilogue.addend.address)) return {};
+  return {epilogue.bias != nullptr,
+          epilogue.addend.is_given() ? std::optional(epilogue.addend.type) : std::nullopt,
+          epilogue.relu, epilogue.ceiling};
 }
 
-class ConvolutionRoutine final : public Routine {
+class FusedConvolution final : public Routine {
  public:
-  ConvolutionRoutine(cudnnHandle_t handle, ConvolutionPlan plan, const ConvolutionArrays& arrays)
-      : handle_(handle), plan_(std::move(plan)), arrays_(arrays) {
-    for (const void* array : {arrays.input, arrays.weights, arrays.output}) {
-      CHECK_EQ(reinterpret_cast<std::uintptr_t>(array) % kConvolutionAlignment, 0U);
-    }
+  FusedConvolution(std::unique_ptr<CudnnRoutine> routine, const LibraryBias& bias)
+      : routine_(std::move(routine)), bias_(bias) {}
+
+  Index workspace_bytes() const override {
+    return bias_.workspace_bytes() + routine_->workspace_bytes();
   }
 
-  Index workspace_bytes() const override { return plan_.workspace_bytes(); }
-
   void enqueue(Stream& stream, void* workspace) override {
-    check_cudnn(cudnnSetStream(handle_, select(stream)), "change its stream");
-    plan_.enqueue(handle_, arrays_, workspace);
+    routine_->set_address(convolution_array::kBias, bias_.enqueue(stream, workspace));
+    routine_->enqueue(stream, bias_.rest_of(workspace));
   }
 
  private:
-  cudnnHandle_t handle_;
-  ConvolutionPlan plan_;
-  ConvolutionArrays arrays_;
+  std::unique_ptr<CudnnRoutine> routine_;
+  LibraryBias bias_;
+};
+
+// Planning must not touch the program's arrays, which may not exist yet.
+struct TrialArrays {
+  TrialArrays(Device& device, Stream& stream, const ConvolutionProblem& problem,
+              const EpilogueForm& epilogue) {
+    const auto zeros = [&](Index count, DataType type) -> void* {
+      const Index bytes = count * size_of(type);
+      std::byte* const array = buffers.emplace_back(device.allocate(bytes, Memory::Device)).get();
+      stream.clear(array, bytes);
+      return array;
+    };
+    const DataType type = storage_of(problem.precision);
+    arrays = {zeros(problem.input.count(), type),
+              zeros(problem.weights.count(), type),
+              zeros(problem.output.count(), type),
+              {.relu = epilogue.relu, .ceiling = epilogue.ceiling}};
+    if (epilogue.bias)
+      arrays.epilogue.bias = static_cast<float*>(zeros(problem.output[1], DataType::Float32));
+    if (epilogue.addend)
+      arrays.epilogue.addend = {zeros(problem.output.count(), *epilogue.addend), *epilogue.addend};
+  }
+
+  std::vector<Buffer> buffers;
+  ConvolutionArrays arrays{};
 };
 
 }  // namespace
 
-Convolutions::Convolutions(const GpuInfo& gpu) {
-  check_cudnn(cudnnCreate(Into(handle_)), "start");
-  target_ = {.handle = handle_.get(),
-             .capability = gpu.capability,
-             .workspace_limit = convolution_workspace_limit(gpu.memory_bytes)};
-}
-
 std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
                                             const ConvolutionArrays& arrays) {
-  // The handle remembers the last stream that it ran on, which may be gone.
-  check_cudnn(cudnnSetStream(handle_.get(), nullptr), "change its stream");
   if (plans_.size() >= kMostCachedPlans) plans_.clear();
-  const ConvolutionPlan& plan = plans_.try_emplace(problem, problem, target_).first->second;
-  return std::make_unique<ConvolutionRoutine>(handle_.get(), plan, arrays);
+  const std::pair key{problem, fusable_form(arrays.epilogue)};
+  if (!plans_.contains(key)) plans_.emplace(key, choose(problem, key.second));
+  return routine(plans_.at(key), problem, arrays);
+}
+
+ConvolutionPlan Convolutions::choose(const ConvolutionProblem& problem,
+                                     const EpilogueForm& epilogue) {
+  std::optional<TrialArrays> trial;
+  const auto seconds_of = [&](const ConvolutionPlan& plan) {
+    if (!trial_stream_) trial_stream_ = device_.make_stream(Urgency::Normal);
+    if (!trial) trial.emplace(device_, *trial_stream_, problem, epilogue);
+    return least_seconds(device_, *trial_stream_, *routine(plan, problem, trial->arrays));
+  };
+  return plan_convolution(problem, epilogue, cudnn_.target(), winners_, seconds_of);
+}
+
+std::unique_ptr<Routine> Convolutions::routine(const ConvolutionPlan& plan,
+                                               const ConvolutionProblem& problem,
+                                               const ConvolutionArrays& arrays) {
+  using namespace convolution_array;
+  auto routine = cudnn_.routine(
+      plan.cudnn, {{kInput, arrays.input}, {kWeights, arrays.weights}, {kOutput, arrays.output}});
+  if (!plan.has_epilogue) return with_epilogue(device_, std::move(routine), problem, arrays);
+  routine->set_address(kAddend, arrays.epilogue.addend.address);
+  return std::make_unique<FusedConvolution>(
+      std::move(routine),
+      LibraryBias(device_, arrays.epilogue.bias, problem.output[1], problem.precision));
 }
 
 }  // namespace lockstep::cuda

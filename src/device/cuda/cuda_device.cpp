@@ -1,6 +1,7 @@
 #include "device/cuda/cuda_device.h"
 
 #include "core/error.h"
+#include "device/cuda/attention_plans.h"
 #include "device/cuda/convolutions.h"
 #include "device/cuda/cuda_streams.h"
 #include "device/cuda/inventory.h"
@@ -8,7 +9,6 @@
 #include "device/cuda/matrix_products.h"
 #include "device/cuda/memory.h"
 #include "device/cuda/nccl_collectives.h"
-#include "device/epilogue.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 class CudaDevice final : public Device {
  public:
   CudaDevice(int id, const GpuInfo& info)
-      : gpu_(id), name_(info.name), capability_(info.capability), convolutions_(info) {}
+      : gpu_(id), name_(info.name), capability_(info.capability), cudnn_(gpu_, info) {}
   ~CudaDevice() override { gpu_.select(); }
 
   std::string description() const override { return fmt::format("GPU {}, {}", gpu_.id(), name_); }
@@ -49,12 +49,24 @@ class CudaDevice final : public Device {
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
     gpu_.select();
-    return with_epilogue(*this, convolutions_.plan(problem, arrays), problem, arrays);
+    return convolutions_.plan(problem, arrays);
   }
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
     gpu_.select();
-    return with_epilogue(*this, products_.plan(product), product);
+    return products_.plan(product);
+  }
+
+  bool attends(const AttentionProblem& problem) override {
+    gpu_.select();
+    return attention_.find(problem, cudnn_.target()) != nullptr;
+  }
+
+  std::unique_ptr<Routine> plan_attention(const AttentionProblem& problem,
+                                          const AttentionArrays& arrays) override {
+    gpu_.select();
+    const CudnnPlan* const plan = attention_.find(problem, cudnn_.target());
+    return plan != nullptr ? cudnn_.routine(*plan, addresses_of(arrays)) : nullptr;
   }
 
   std::unique_ptr<Collectives> connect(const Peers& peers) override {
@@ -65,8 +77,10 @@ class CudaDevice final : public Device {
   Gpu gpu_;
   std::string name_;
   int capability_;
-  Convolutions convolutions_;
-  MatrixProducts products_;
+  CudnnLibrary cudnn_;
+  Convolutions convolutions_{*this, cudnn_};
+  AttentionPlans attention_;
+  MatrixProducts products_{*this};
 };
 
 // Comes before the libraries start, whose complaints about a card are harder to read.

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "device/cuda/capture.h"
+
 namespace lockstep::cuda {
 namespace {
 
@@ -100,7 +102,13 @@ class CudaStream final : public Stream {
   }
 
   void synchronize() override {
+    if (is_capturing(*this)) throw NeedsTheHost();
     gpu_.await([this] { return cudaStreamQuery(stream_.get()); });
+  }
+
+  std::unique_ptr<Routine> capture(const std::function<void()>& enqueue,
+                                   bool has_collectives) override {
+    return capture_graph(gpu_, *this, enqueue, has_collectives);
   }
 
  private:

@@ -8,6 +8,7 @@ namespace lockstep::cuda {
 
 inline constexpr int kBlockThreads = 256;  // At most.
 inline constexpr int kPackFloats = 4;
+inline constexpr int kWidePack = 8;  // For 16-bit arrays, and only where it divides the columns.
 
 // x runs along the columns, y along the rows and z along the groups.
 struct Extents {

@@ -8,6 +8,7 @@
 
 #include "core/handle.h"
 #include "core/vitals.h"
+#include "device/stream.h"
 
 namespace lockstep::cuda {
 
@@ -17,6 +18,8 @@ void check(cudaError_t status, const char* action);
 // Work on the GPU that waits for other ranks, and so may never end by itself.
 class RemoteWork : public Interface {
  public:
+  // Notes what the rank waits for until the stream reaches its present end.
+  virtual void mark(Awaited until_here, const std::string& name, Stream& stream) = 0;
   // Abandons the work and throws Error, if it has failed.
   virtual void check_health() = 0;
   // The first of it that has not ended, which stays valid until the next call. Null if none.
@@ -39,6 +42,10 @@ class Gpu {
   // Polls until `query` returns something other than cudaErrorNotReady. A blocking wait would
   // never learn that another rank has died.
   void await(const std::function<cudaError_t()>& query) const;
+
+  void mark(Awaited until_here, const std::string& name, Stream& stream) const {
+    if (!watched_.empty()) watched_[0]->mark(until_here, name, stream);
+  }
 
   void watch(RemoteWork& work) { watched_.push_back(&work); }
   void unwatch(RemoteWork& work) { std::erase(watched_, &work); }

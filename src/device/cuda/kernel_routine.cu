@@ -41,7 +41,7 @@ std::unique_ptr<Routine> plan_kernel(const KernelCall& call) {
 
 cudaError_t probe_kernels() {
   cudaFuncAttributes attributes{};
-  return cudaFuncGetAttributes(&attributes, map<Elementwise>);
+  return cudaFuncGetAttributes(&attributes, map<Elementwise, kPackFloats>);
 }
 
 }  // namespace lockstep::cuda

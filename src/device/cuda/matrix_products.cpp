@@ -3,10 +3,12 @@
 #include "device/cuda/matrix_products.h"
 
 #include <cstdint>
-#include <numeric>
 
 #include "core/error.h"
 #include "device/cuda/cuda_streams.h"
+#include "device/cuda/library_bias.h"
+#include "device/cuda/product_parts.h"
+#include "device/epilogue.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -23,19 +25,33 @@ void check_cublas(cublasStatus_t status, const char* action) {
        cublasLtGetStatusString(status));
 }
 
+template <class Value>
+void set(const Operation& operation, cublasLtMatmulDescAttributes_t attribute, Value value) {
+  check_cublas(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(Value)),
+               "describe a product");
+}
+
+// The bias runs along the rows of cuBLASLt's result, which are our columns.
+std::uint32_t code_of(const Epilogue& epilogue) {
+  if (epilogue.bias == nullptr)
+    return epilogue.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
+  return epilogue.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+}
+
 Operation operation_of(const MatrixProduct& product) {
   const cublasComputeType_t arithmetic =
       product.precision == Precision::Tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   Operation operation;
   check_cublas(cublasLtMatmulDescCreate(Into(operation), arithmetic, CUDA_R_32F),
                "describe a product");
-  const auto transpose = [&](cublasLtMatmulDescAttributes_t operand, bool transposed) {
-    const std::int32_t value = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check_cublas(cublasLtMatmulDescSetAttribute(operation.get(), operand, &value, sizeof value),
-                 "transpose a matrix");
+  const auto turn = [](bool transposed) -> std::int32_t {
+    return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   };
-  transpose(CUBLASLT_MATMUL_DESC_TRANSA, product.right_transposed);
-  transpose(CUBLASLT_MATMUL_DESC_TRANSB, product.left_transposed);
+  set(operation, CUBLASLT_MATMUL_DESC_TRANSA, turn(product.right_transposed));
+  set(operation, CUBLASLT_MATMUL_DESC_TRANSB, turn(product.left_transposed));
+  set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, code_of(product.epilogue));
+  // The search looks only at its alignment, which a narrow copy has too.
+  set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.epilogue.bias);
   return operation;
 }
 
@@ -49,18 +65,18 @@ MatrixLayout layout_of(Index rows, Index columns, bool transposed, const MatrixP
   MatrixLayout layout;
   check_cublas(cublasLtMatrixLayoutCreate(Into(layout), type, inner, outer, inner),
                "describe a matrix");
-  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+  const auto describe = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
     check_cublas(cublasLtMatrixLayoutSetAttribute(layout.get(), attribute, &value, sizeof value),
                  "describe a batch of matrices");
   };
-  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(product.batch));
-  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, std::int64_t{rows * columns});
+  describe(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(product.batch));
+  describe(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, std::int64_t{rows * columns});
   return layout;
 }
 
-// Unless it is told otherwise, cuBLASLt assumes that matrices start at multiples of 256 bytes.
-std::uint32_t alignment_of(const void* matrix) {
-  return static_cast<std::uint32_t>(std::gcd(reinterpret_cast<std::uintptr_t>(matrix), 256U));
+// cuBLASLt's C, which it does not read if there is no addend.
+void* addend_of(const MatrixProduct& product) {
+  return product.epilogue.addend.is_given() ? product.epilogue.addend.address : product.result;
 }
 
 Preference preference_for(const MatrixProduct& product) {
@@ -77,42 +93,48 @@ Preference preference_for(const MatrixProduct& product) {
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.right));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.left));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product.result));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.result));
+  // Unless it is told otherwise, cuBLASLt assumes that matrices start at multiples of 256 bytes.
+  const auto align = [&](auto attribute, const void* first, Index elements) {
+    prefer(attribute, alignment_of(first, elements, product));
+  };
+  const Index results = product.rows * product.columns;
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, product.right, product.depth * product.columns);
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, product.left, product.rows * product.depth);
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_of(product), results);
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, product.result, results);
   return preference;
 }
 
-class ProductRoutine final : public Routine {
+// One call of cuBLASLt, with the epilogue.
+class ProductCall {
  public:
-  ProductRoutine(cublasLtHandle_t handle, const MatrixProduct& product)
+  ProductCall(cublasLtHandle_t handle, const MatrixProduct& product)
       : handle_(handle),
         product_(product),
         operation_(operation_of(product)),
         left_(layout_of(product.rows, product.depth, product.left_transposed, product)),
         right_(layout_of(product.depth, product.columns, product.right_transposed, product)),
-        result_(layout_of(product.rows, product.columns, false, product)) {
+        result_(layout_of(product.rows, product.columns, false, product)) {}
+
+  cublasStatus_t choose_algorithm() {
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle, operation_.get(), right_.get(), left_.get(), result_.get(), result_.get(),
-        preference_for(product).get(), 1, &choice_, &found);
-    check_cublas(
-        status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status,
-        fmt::format("plan the product of {0}x{1} and {1}x{2}", product.rows, product.depth,
-                    product.columns)
-            .c_str());
+        handle_, operation_.get(), right_.get(), left_.get(), result_.get(), result_.get(),
+        preference_for(product_).get(), 1, &choice_, &found);
+    return status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status;
   }
 
-  Index workspace_bytes() const override { return static_cast<Index>(choice_.workspaceSize); }
+  Index workspace_bytes() const { return static_cast<Index>(choice_.workspaceSize); }
 
-  void enqueue(Stream& stream, void* workspace) override {
+  // `bias` has the result's type.
+  void enqueue(Stream& stream, const void* bias, void* workspace) {
     const float one = 1;
-    const float zero = 0;
+    const float of_addend = product_.epilogue.addend.is_given() ? 1 : 0;
+    if (bias != nullptr) set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     check_cublas(cublasLtMatmul(handle_, operation_.get(), &one, product_.right, right_.get(),
-                                product_.left, left_.get(), &zero, product_.result, result_.get(),
-                                product_.result, result_.get(), &choice_.algo, workspace,
-                                choice_.workspaceSize, select(stream)),
+                                product_.left, left_.get(), &of_addend, addend_of(product_),
+                                result_.get(), product_.result, result_.get(), &choice_.algo,
+                                workspace, choice_.workspaceSize, select(stream)),
                  "multiply two matrices");
   }
 
@@ -126,12 +148,54 @@ class ProductRoutine final : public Routine {
   cublasLtMatmulHeuristicResult_t choice_{};
 };
 
+class ProductRoutine final : public Routine {
+ public:
+  ProductRoutine(Device& device, const MatrixProduct& product)
+      : product_(product),
+        bias_(device, product.epilogue.bias, product.columns, product.precision) {}
+
+  cublasStatus_t plan(cublasLtHandle_t handle) {
+    for (const MatrixProduct& part : parts_of(product_)) {
+      const cublasStatus_t status = calls_.emplace_back(handle, part).choose_algorithm();
+      if (status != CUBLAS_STATUS_SUCCESS) return status;
+      calls_bytes_ = std::max(calls_bytes_, calls_.back().workspace_bytes());
+    }
+    return CUBLAS_STATUS_SUCCESS;
+  }
+
+  Index workspace_bytes() const override { return bias_.workspace_bytes() + calls_bytes_; }
+
+  void enqueue(Stream& stream, void* workspace) override {
+    const void* const bias = bias_.enqueue(stream, workspace);
+    for (ProductCall& call : calls_) call.enqueue(stream, bias, bias_.rest_of(workspace));
+  }
+
+ private:
+  MatrixProduct product_;
+  LibraryBias bias_;
+  std::vector<ProductCall> calls_;
+  Index calls_bytes_ = 0;
+};
+
 }  // namespace
 
-MatrixProducts::MatrixProducts() { check_cublas(cublasLtCreate(Into(handle_)), "start"); }
+MatrixProducts::MatrixProducts(Device& device) : device_(device) {
+  check_cublas(cublasLtCreate(Into(handle_)), "start");
+}
 
 std::unique_ptr<Routine> MatrixProducts::plan(const MatrixProduct& product) {
-  return std::make_unique<ProductRoutine>(handle_.get(), product);
+  if (can_fuse_epilogue(product)) {
+    auto fused = std::make_unique<ProductRoutine>(device_, product);
+    if (fused->plan(handle_.get()) == CUBLAS_STATUS_SUCCESS) return fused;
+  }
+  MatrixProduct bare = product;
+  bare.epilogue = {};
+  auto routine = std::make_unique<ProductRoutine>(device_, bare);
+  check_cublas(routine->plan(handle_.get()),
+               fmt::format("plan the product of {0}x{1} and {1}x{2}", product.rows, product.depth,
+                           product.columns)
+                   .c_str());
+  return with_epilogue(device_, std::move(routine), product);
 }
 
 }  // namespace lockstep::cuda

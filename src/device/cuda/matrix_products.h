@@ -5,19 +5,19 @@
 
 #include <memory>
 
-#include "device/problems.h"
-#include "device/stream.h"
+#include "device/device.h"
 
 namespace lockstep::cuda {
 
 // The GPU must be selected to make one, to plan and to destroy one.
 class MatrixProducts {
  public:
-  MatrixProducts();
+  explicit MatrixProducts(Device& device);
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product);
 
  private:
+  Device& device_;
   Handle<cublasLtHandle_t, cublasLtDestroy> handle_;
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "device/cuda/capture.h"
 #include "device/cuda/cuda_streams.h"
 
 namespace lockstep::cuda {
@@ -95,6 +96,7 @@ ncclComm_t NcclCommunicators::of(Channel channel) const {
 }
 
 void NcclCommunicators::mark(Awaited until_here, const std::string& name, Stream& stream) {
+  if (is_capturing(stream)) return;  // The graph is marked as a whole.
   if (spare_.empty()) first_unfinished();
   if (spare_.empty()) spare_.push_back({{}, make_event(gpu_, Timing::Off)});
   started_.splice(started_.end(), spare_, spare_.begin());

@@ -25,9 +25,7 @@ class NcclCommunicators final : public RemoteWork {
   // Both channels share one if NCCL cannot keep two in order.
   ncclComm_t of(Channel channel) const;
 
-  // Notes what the rank waits for until the stream reaches its present end.
-  void mark(Awaited until_here, const std::string& name, Stream& stream);
-
+  void mark(Awaited until_here, const std::string& name, Stream& stream) override;
   void check_health() override;
   const Activity* first_unfinished() override;
   void abandon() noexcept override;

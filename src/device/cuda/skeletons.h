@@ -1,5 +1,5 @@
 // The GPU's launch skeletons. There is no launch syntax here, so the emulator runs the same code.
-// They use no atomics: a sum's order depends on its domain alone.
+// They use no atomics: a sum's order depends on its domain and its packs alone.
 #pragma once
 
 #include "device/cuda/block.h"
@@ -10,20 +10,19 @@ template <class Kernel>
 inline constexpr int kLanesOf = kTakesPacks<Kernel> ? kPackFloats : 1;
 
 // Without __grid_constant__, a kernel that indexes its own arrays is copied to each thread's stack.
-template <class Kernel>
+template <class Kernel, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     map(const __grid_constant__ Kernel kernel, Domain domain) {
-  constexpr int kLanes = kLanesOf<Kernel>;
   const Walk rows = row_axis().walk();
   const Walk packs = column_axis().walk();
   for (Index row = rows.first; row < domain.rows; row += rows.step) {
     const auto function = kernel(row);
-    Index column = packs.first * kLanes;
+    Index column = packs.first * N;
 #pragma unroll 1  // Unrolling would divide to count the rounds, and there is usually one.
-    for (; column + kLanes <= domain.columns; column += packs.step * kLanes) {
-      function(Lanes<kLanes>{column});
+    for (; column + N <= domain.columns; column += packs.step * N) {
+      function(Lanes<N>{column});
     }
-    if constexpr (kLanes > 1) {
+    if constexpr (N == kPackFloats) {
 #pragma unroll 1
       for (; column < domain.columns; ++column) function(Lanes<1>{column});
     }
@@ -31,26 +30,31 @@ __global__ void __launch_bounds__(kBlockThreads)
 }
 
 // The terms of the pack at `column`. Lanes past the end of the row hold the identity.
-template <class Kernel, class Function>
-__device__ __forceinline__ auto terms_at(const Function& function, Index column, Index columns) {
-  if (column + kPackFloats <= columns) return function(Lanes<kPackFloats>{column});
-  Accumulator<Kernel, kPackFloats> tail;
-  for (int lane = 0; lane < kPackFloats - 1; ++lane) {
-    if (column + lane >= columns) continue;
-    const auto terms = function(Lanes<1>{column + lane});
-    for (int term = 0; term < Kernel::kTerms; ++term) tail.packs[term][lane] = terms[term][0];
+template <class Kernel, int N, class Function>
+__device__ __forceinline__ auto terms_at(const Function& function, Index column,
+                                         [[maybe_unused]] Index columns) {
+  if constexpr (N == kPackFloats) {
+    if (column + N > columns) {
+      Accumulator<Kernel, N> tail;
+      for (int lane = 0; lane < N - 1; ++lane) {
+        if (column + lane >= columns) continue;
+        const auto terms = function(Lanes<1>{column + lane});
+        for (int term = 0; term < Kernel::kTerms; ++term) tail.packs[term][lane] = terms[term][0];
+      }
+      return tail.packs;
+    }
   }
-  return tail.packs;
+  return function(Lanes<N>{column});
 }
 
 // A thread's totals: one for each lane of a pack or, if Count is 1, one for them all.
-template <class Kernel, int Count>
+template <class Kernel, int N, int Count>
 struct ThreadTotals {
   __device__ ThreadTotals() {
     for (auto& total : totals) total = empty_totals<Kernel>();
   }
 
-  __device__ void add(const std::array<Pack<kPackFloats>, Kernel::kTerms>& terms) {
+  __device__ void add(const std::array<Pack<N>, Kernel::kTerms>& terms) {
     run.add(terms);
     if (++run_length == kFloatRun) end_run();
   }
@@ -62,7 +66,7 @@ struct ThreadTotals {
   }
 
   typename Kernel::Totals totals[Count];
-  Accumulator<Kernel, kPackFloats> run;
+  Accumulator<Kernel, N> run;
   int run_length = 0;
 };
 
@@ -85,24 +89,24 @@ struct Parts {
   Domain domain;
 };
 
-template <class Kernel>
+template <class Kernel, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     reduce_rows(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
   const Walk rows = row_axis().walk();
   const Team team = column_team();
   group_axis().in_step(domain.groups, [&](Index group) {
-    column_axis().in_step(divide_up(domain.columns, kPackFloats), [&](Index pack) {
-      const Index column = pack * kPackFloats;
+    column_axis().in_step(divide_up(domain.columns, N), [&](Index pack) {
+      const Index column = pack * N;
       const bool inside = group < domain.groups && column < domain.columns;
-      ThreadTotals<Kernel, kPackFloats> own;
+      ThreadTotals<Kernel, N, N> own;
       for (Index row = rows.first; inside && row < domain.rows; row += rows.step) {
-        own.add(terms_at<Kernel>(kernel(group * domain.rows + row), column, domain.columns));
+        own.add(terms_at<Kernel, N>(kernel(group * domain.rows + row), column, domain.columns));
       }
       own.end_run();
       merge_team<Kernel>(team, own.totals);
       if (!inside || team.member != 0) return;
 #pragma unroll
-      for (int lane = 0; lane < kPackFloats; ++lane) {
+      for (int lane = 0; lane < N; ++lane) {
         if (column + lane >= domain.columns) break;
         parts.deliver(kernel, group, blockIdx.y, column + lane, own.totals[lane]);
       }
@@ -110,7 +114,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   });
 }
 
-template <class Kernel>
+template <class Kernel, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     reduce_columns(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
   const Walk rows = row_axis().walk();
@@ -118,11 +122,11 @@ __global__ void __launch_bounds__(kBlockThreads)
   const Team team = group_team();
   group_axis().in_step(domain.groups, [&](Index group) {
     const bool inside = group < domain.groups;
-    ThreadTotals<Kernel, 1> own;
+    ThreadTotals<Kernel, N, 1> own;
     for (Index row = rows.first; inside && row < domain.rows; row += rows.step) {
       const auto function = kernel(group * domain.rows + row);
-      for (Index pack = packs.first; pack * kPackFloats < domain.columns; pack += packs.step) {
-        own.add(terms_at<Kernel>(function, pack * kPackFloats, domain.columns));
+      for (Index pack = packs.first; pack * N < domain.columns; pack += packs.step) {
+        own.add(terms_at<Kernel, N>(function, pack * N, domain.columns));
       }
     }
     own.end_run();

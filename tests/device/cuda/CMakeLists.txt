@@ -27,15 +27,29 @@ foreach(name cuda_skeletons_test cuda_kernels_test)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# For gpu-check. On the CPU it only shows that it has every kernel.
+add_executable(kernel_bandwidth kernel_bandwidth.cpp)
+target_compile_options(kernel_bandwidth PRIVATE -O0)
+target_link_libraries(kernel_bandwidth PRIVATE lockstep)
+add_dependencies(tests kernel_bandwidth)
+add_test(NAME cuda_kernel_bandwidth COMMAND kernel_bandwidth --cpu)
+
 if(NOT LOCKSTEP_CUDA)
   return()
 endif()
 
 configure_file(h100-device-properties.json "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/data/" COPYONLY)
-add_executable(cuda_plans_test convolution_plan_test.cpp net_plans_test.cpp)
-target_link_libraries(cuda_plans_test PRIVATE test_support lockstep_convolution_plan)
+add_executable(cuda_plans_test attention_plan_test.cpp convolution_plan_test.cpp
+  net_plans_test.cpp product_parts_test.cpp tuning_test.cpp)
+target_link_libraries(cuda_plans_test PRIVATE test_support lockstep_cudnn_plans)
+set_target_properties(cuda_plans_test PROPERTIES UNITY_BUILD ON)
 add_dependencies(tests cuda_plans_test)
 add_test(NAME cuda_plans_test COMMAND cuda_plans_test)
+
+add_cuda_test_program(cuda_current_device_test current_device_test.cpp fake_runtime.cpp)
+target_compile_options(cuda_current_device_test PRIVATE -O0)
+target_link_libraries(cuda_current_device_test PRIVATE lockstep_cuda_runtime Threads::Threads)
+add_test(NAME cuda_current_device_test COMMAND cuda_current_device_test)
 
 # A process loads one driver, so each case runs alone, with the folder of its name searched first.
 add_library(cuda_old_driver MODULE old_driver.c)
@@ -50,6 +64,9 @@ if(stub)
   file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/stub_driver")
   file(CREATE_LINK "${stub}" "${CMAKE_CURRENT_BINARY_DIR}/stub_driver/libcuda.so.1" SYMBOLIC)
   list(APPEND drivers stub_driver)
+  add_test(NAME cuda_attention_test COMMAND cuda_plans_test --run_test=with_stub)
+  set_tests_properties(cuda_attention_test PROPERTIES ENVIRONMENT_MODIFICATION
+    "LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/stub_driver")
 endif()
 foreach(driver ${drivers})
   add_test(NAME cuda_${driver}_test COMMAND cuda_no_gpu_test --run_test=${driver})

@@ -19,6 +19,10 @@ ConvolutionProblem plain() {
   return convolution({32, 64, 56, 56}, {128, 64, 3, 3}, {32, 128, 56, 56}, 1, 1);
 }
 
+CudnnPlan usual_plan(const ConvolutionProblem& problem, const CudnnTarget& target = h100()) {
+  return plan_by_heuristics(problem, {}, target).cudnn;
+}
+
 }  // namespace
 
 BOOST_AUTO_TEST_CASE(every_kind_of_convolution_has_a_plan) {
@@ -49,9 +53,9 @@ BOOST_AUTO_TEST_CASE(fp32_passes_over_the_tensor_core_engine) {
   for (const ConvolutionPass pass : kPasses) {
     ConvolutionProblem problem = plain();
     problem.pass = pass;
-    const ConvolutionPlan tf32(problem, h100());
+    const CudnnPlan tf32 = usual_plan(problem);
     problem.precision = Precision::Fp32;
-    BOOST_TEST(ConvolutionPlan(problem, h100()).engine() != tf32.engine());
+    BOOST_TEST(usual_plan(problem).engine() != tf32.engine());
   }
 }
 
@@ -59,9 +63,28 @@ BOOST_AUTO_TEST_CASE(a_plan_keeps_to_the_workspace_limit) {
   ConvolutionProblem problem = plain();
   problem.precision = Precision::Fp32;
   CudnnTarget target = h100();
-  BOOST_TEST(ConvolutionPlan(problem, target).workspace_bytes() > 0);
+  BOOST_TEST(usual_plan(problem, target).workspace_bytes() > 0);
   target.workspace_limit = 0;
-  BOOST_TEST(ConvolutionPlan(problem, target).workspace_bytes() == 0);
+  BOOST_TEST(usual_plan(problem, target).workspace_bytes() == 0);
+}
+
+BOOST_AUTO_TEST_CASE(heuristics_fuse_an_epilogue_where_a_tensor_core_engine_is_ready) {
+  const auto fuses = [](ConvolutionProblem problem, Precision precision, const EpilogueForm& form) {
+    problem.precision = precision;
+    return plan_by_heuristics(problem, form, h100()).has_epilogue;
+  };
+  for (const Precision precision : {Precision::Tf32, Precision::Bf16, Precision::Fp16}) {
+    BOOST_TEST_INFO_SCOPE("precision " << static_cast<int>(precision));
+    BOOST_TEST(fuses(plain(), precision, {.bias = true}));
+    BOOST_TEST(fuses(plain(), precision, {.bias = true, .relu = true}));
+    BOOST_TEST(fuses(plain(), precision, {true, storage_of(precision), true}));
+    BOOST_TEST(!fuses(plain(), precision, {}));
+    BOOST_TEST(!fuses(plain(), precision, {.bias = true, .relu = true, .ceiling = 6}));
+  }
+  BOOST_TEST(!fuses(plain(), Precision::Fp32, {.bias = true}));
+  BOOST_TEST(!fuses(plain(), Precision::Bf16, {true, DataType::Float32, true}));
+  BOOST_TEST(!fuses(convolution({8, 144, 56, 56}, {144, 1, 3, 3}, {8, 144, 28, 28}, 2, 1),
+                    Precision::Bf16, {.bias = true}));
 }
 
 BOOST_AUTO_TEST_CASE(a_planted_wrong_window_stride_is_caught) {
@@ -69,7 +92,7 @@ BOOST_AUTO_TEST_CASE(a_planted_wrong_window_stride_is_caught) {
     ConvolutionProblem problem = plain();
     problem.pass = pass;
     problem.stride = {1, 2};
-    BOOST_CHECK_THROW(ConvolutionPlan(problem, h100()), Error);
+    BOOST_CHECK_THROW(usual_plan(problem), Error);
   }
 }
 
@@ -85,10 +108,11 @@ BOOST_AUTO_TEST_CASE(a_planted_wrong_memory_stride_is_caught) {
   for (const ConvolutionPass pass : kPasses) {
     ConvolutionProblem problem = plain();
     problem.pass = pass;
-    BOOST_TEST(stride_fault(ConvolutionPlan(problem, right, h100()), problem) == "");
+    BOOST_TEST(stride_fault(convolution_engines(problem, {}, right, h100()).at(0), problem) == "");
     for (const auto& [kind, strides] : planted) {
       BOOST_TEST_CONTEXT(kind) {
-        BOOST_TEST(stride_fault(ConvolutionPlan(problem, strides, h100()), problem) != "");
+        BOOST_TEST(stride_fault(convolution_engines(problem, {}, strides, h100()).at(0), problem) !=
+                   "");
       }
     }
   }

@@ -16,6 +16,7 @@ inline constexpr std::array kPasses{ConvolutionPass::Forward, ConvolutionPass::D
 
 inline CudnnTarget h100() {
   return {.description = test::read_text(test::data_folder() / "h100-device-properties.json"),
+          .card = "H100",
           .capability = 90,
           .workspace_limit = convolution_workspace_limit(Index{80} << 30)};
 }
@@ -33,8 +34,11 @@ inline ConvolutionStrides expected_strides(const ConvolutionProblem& problem) {
 }
 
 // cuDNN plans for many layouts, and cannot know which one the arrays have.
-inline std::string stride_fault(const ConvolutionPlan& plan, const ConvolutionProblem& problem) {
-  return plan.strides() == expected_strides(problem) ? "" : "the plan is not channels-last";
+inline std::string stride_fault(const CudnnPlan& plan, const ConvolutionProblem& problem) {
+  using namespace convolution_array;
+  const ConvolutionStrides own{plan.strides_of(kInput), plan.strides_of(kWeights),
+                               plan.strides_of(kOutput)};
+  return own == expected_strides(problem) ? "" : "the plan is not channels-last";
 }
 
 // Why this convolution is not planned rightly in some pass or precision. Empty if it is in all.
@@ -47,7 +51,7 @@ inline std::string planning_fault(ConvolutionProblem problem) {
         problem.pass = pass;
         problem.precision = precision;
         problem.deterministic = precision == Precision::Fp32;
-        std::string fault = stride_fault(ConvolutionPlan(problem, target), problem);
+        std::string fault = stride_fault(plan_by_heuristics(problem, {}, target).cudnn, problem);
         if (!fault.empty()) return fault;
       }
     }

@@ -18,18 +18,13 @@ KernelCall elementwise(ExampleArrays& arrays, Index columns, Function function) 
   return {kernel, {kRows, columns}};
 }
 
-// Half of such an array's numbers are 0, and the others are still small multiples of 1/16.
-Numbers narrow(ExampleArrays& arrays, Index count, DataType type) {
-  return {arrays.floats(divide_up(count, 2)), type};
-}
-
 // relu(a) + b, which is exact but for its last rounding.
 KernelCall narrow_pair(ExampleArrays& arrays, Index columns, DataType type) {
   const Index count = kRows * columns;
   ElementwisePair kernel{.first = Function::Relu, .second = Function::Add, .link = 0};
-  kernel.arrays.operands[0] = narrow(arrays, count, type);
+  kernel.arrays.operands[0] = arrays.numbers(count, type);
   kernel.arrays.operands[4] = arrays.floats(count);
-  kernel.arrays.result = narrow(arrays, count, type);
+  kernel.arrays.result = arrays.numbers(count, type);
   kernel.arrays.rows.axes = 1;
   kernel.arrays.rows.column_strides.fill(1);
   kernel.arrays.rows.strides[0].fill(columns);
@@ -50,9 +45,10 @@ KernelCall reduce(ExampleArrays& arrays, Index columns) {
   return {kernel, {kRows, columns, kGroups}};
 }
 
-void add_batch_norm(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels) {
+void add_batch_norm(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels,
+                    DataType type) {
   const Domain domain{kRows, channels};
-  const auto matrix = [&] { return arrays.floats(kRows * channels); };
+  const auto matrix = [&] { return arrays.numbers(kRows * channels, type); };
   const auto row = [&] { return arrays.floats(channels); };
   const Normalization norm{matrix(), row(), row(), row(), row(), channels, true};
   double* moments = arrays.doubles(2 * channels + 1);
@@ -75,25 +71,79 @@ void add_batch_norm(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index
   calls.push_back({Normalize{{}, norm, matrix(), matrix()}, domain});
   calls.push_back(
       {NormalizeSums{{}, norm, matrix(), moments + 2 * channels, row(), row(), means}, domain});
-  calls.push_back({NormalizeGradient{{}, norm, matrix(), means, matrix()}, domain});
+  calls.push_back(
+      {NormalizeGradient{{}, norm, matrix(), arrays.floats(2 * channels), matrix()}, domain});
 }
 
 // Two samples, and windows of 3 with stride 2 and padding 1, of which the last hangs over.
 template <int Axes>
-void add_pooling(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels) {
+void add_pooling(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels,
+                 DataType type) {
   PoolingGeometry<Axes> geometry{.channels = channels};
   geometry.axes.fill({Divisor(6), Divisor(4), Divisor(2), 3, 1});
   const Index inputs = 2 * (Axes == 2 ? 6 * 6 : 6 * 6 * 6);
   const Index outputs = 2 * (Axes == 2 ? 4 * 4 : 4 * 4 * 4);
-  const auto x = [&] { return arrays.floats(inputs * channels); };
-  const auto y = [&] { return arrays.floats(outputs * channels); };
-  // As floats, these bytes stay finite.
-  auto* const taps =
-      reinterpret_cast<std::uint8_t*>(arrays.floats(divide_up(outputs * channels, 4)));
-  for (const Winners winners : {Winners{.taps = taps}, Winners{.positions = y()}, Winners{}}) {
+  const auto x = [&] { return arrays.numbers(inputs * channels, type); };
+  const auto y = [&] { return arrays.numbers(outputs * channels, type); };
+  for (const Winners winners :
+       {Winners{.taps = arrays.bytes(outputs * channels)},
+        Winners{.positions = arrays.floats(outputs * channels)}, Winners{}}) {
     calls.push_back({Pool<Axes>{{}, geometry, x(), y(), winners}, {outputs, channels}});
     calls.push_back({PoolGradient<Axes>{{}, geometry, y(), winners, x()}, {inputs, channels}});
   }
+}
+
+void add_activations(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns,
+                     DataType type) {
+  constexpr Index kMaskRows = 37;
+  const Index count = kMaskRows * kMaskBits * columns;
+  const auto matrix = [&] { return arrays.numbers(count, type); };
+  const Domain domain{kMaskRows * kMaskBits, columns};
+
+  // The others get numbers of both signs from this.
+  const Numbers x = matrix();
+  Elementwise difference{.function = Function::Subtract, .arrays = {{matrix(), matrix()}, x}};
+  difference.arrays.rows.column_strides.fill(1);
+  calls.push_back({difference, {1, count}});
+
+  for (const Epilogue& epilogue :
+       {Epilogue{.bias = arrays.floats(columns)}, Epilogue{.addend = arrays.floats(count)},
+        Epilogue{arrays.floats(columns), x, true, 2.5F}})
+    calls.push_back({ApplyEpilogue{{}, epilogue, matrix(), columns}, domain});
+  for (const bool by_tanh : {false, true}) {
+    for (const bool gives_slope : {false, true})
+      calls.push_back({Gelu{{}, x, matrix(), by_tanh, gives_slope}, {1, count}});
+  }
+  std::uint8_t* const mask = arrays.bytes(kMaskRows * columns);
+  calls.push_back({MakeMask{{}, x, mask, columns}, {kMaskRows, columns}});
+  calls.push_back({ApplyMask{{}, mask, matrix(), matrix(), columns}, {kMaskRows, columns}});
+}
+
+// Each row is a group of the reductions.
+void add_row_kernels(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns,
+                     DataType type) {
+  const auto matrix = [&] { return arrays.numbers(kRows * columns, type); };
+  const auto column = [&] { return arrays.floats(kRows); };
+  const RowStatistics statistics{{}, matrix(), column(), column(), columns, 1e-5F};
+  calls.push_back({statistics, {1, columns, kRows}});
+  calls.push_back({NormalizeRows{{},
+                                 statistics.x,
+                                 statistics.mean,
+                                 statistics.inverse_deviation,
+                                 arrays.floats(columns),
+                                 arrays.floats(columns),
+                                 matrix(),
+                                 columns},
+                   {kRows, columns}});
+
+  float* const labels = column();
+  for (Index row = 0; row < kRows; ++row) labels[row] = static_cast<float>(row % (columns + 1) - 1);
+  const LabelledScores scores{matrix(), column(), labels, column(), columns};
+  calls.push_back({LogLikelihood{{}, scores, column()}, {1, columns, kRows}});
+  // A total's last bit depends on the order of its sum, and could tip the rounding to 16 bits.
+  LabelledScores fixed = scores;
+  fixed.totals = column();
+  calls.push_back({LogLikelihoodGradient{{}, fixed, column(), matrix()}, {kRows, columns}});
 }
 
 KernelCall random_fill(ExampleArrays& arrays, Index columns) {
@@ -124,6 +174,8 @@ void add_indexing(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index c
   const auto table = [&] { return arrays.floats(3 * 2 * columns); };
   const auto picked = [&] { return arrays.floats(3 * kRows * columns); };
   calls.push_back({Take{{}, picks, table(), picked()}, {3 * kRows, columns}});
+  const Numbers narrow_table = arrays.numbers(3 * 2 * columns, DataType::BFloat16);
+  calls.push_back({Take{{}, picks, narrow_table, picked()}, {3 * kRows, columns}});
   calls.push_back({AddPicks{{}, picks, picked(), table(), 4}, {3 * 4, columns}});
 
   constexpr Index kRegions = 9;
@@ -193,9 +245,13 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
   calls.push_back({AdjustLossScale{{}, arrays.floats(2), &kOverflow}, {1, 1}});
   add_indexing(calls, arrays, channels);
   add_unpacking(calls, arrays, channels);
-  add_batch_norm(calls, arrays, channels);
-  add_pooling<2>(calls, arrays, channels);
-  add_pooling<3>(calls, arrays, channels);
+  for (const DataType type : {DataType::Float32, DataType::BFloat16}) {
+    add_batch_norm(calls, arrays, channels, type);
+    add_activations(calls, arrays, channels, type);
+    add_row_kernels(calls, arrays, channels, type);
+    add_pooling<2>(calls, arrays, channels, type);
+  }
+  add_pooling<3>(calls, arrays, channels, DataType::Float32);
   return calls;
 }
 

@@ -32,11 +32,14 @@ void run_in_plain_loops(const Kernel& kernel, Domain domain) {
   }
 }
 
-bool agree(const auto& arrays, const auto& expected) {
-  const auto close = [](double a, double b) { return std::abs(a - b) <= 1e-5 * (1 + std::abs(b)); };
-  return std::ranges::equal(arrays, expected, [&](const auto& array, const auto& other) {
-    return std::ranges::equal(array, other, close);
-  });
+void expect_agreement(const auto& arrays, const auto& expected, double tolerance) {
+  const auto close = [=](double a, double b) {
+    return std::abs(a - b) <= tolerance * (1 + std::abs(b));
+  };
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    BOOST_TEST(std::ranges::equal(arrays[i], expected[i], close),
+               "array " << i << " of those with " << sizeof arrays[i][0] << " bytes an element");
+  }
 }
 
 }  // namespace
@@ -50,23 +53,37 @@ BOOST_AUTO_TEST_CASE(every_kernel_has_an_example) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(every_kernel_with_wide_packs_has_an_example_that_takes_them) {
+  ExampleArrays arrays;
+  std::set<std::size_t> able;
+  std::set<std::size_t> wide;
+  for (const KernelCall& call : kernel_examples(arrays, kWidePack)) {
+    const auto note = [&]<class Kernel>(const Kernel& kernel) {
+      if (HasWidePacks<Kernel>) able.insert(call.kernel.index());
+      if (lanes_for(kernel, call.domain) == kWidePack) wide.insert(call.kernel.index());
+    };
+    std::visit(note, call.kernel);
+  }
+  BOOST_TEST(!wide.empty());
+  BOOST_TEST(wide == able, boost::test_tools::per_element());
+}
+
+// The last count of channels takes the wide packs.
 BOOST_AUTO_TEST_CASE(every_kernel_gives_what_plain_loops_give) {
-  for (const Index channels : {1, 7, 36}) {
+  for (const Index channels : {1, 7, 36, 40}) {
+    ExampleArrays looped;
+    for (const KernelCall& call : kernel_examples(looped, channels))
+      std::visit([&](const auto& kernel) { run_in_plain_loops(kernel, call.domain); }, call.kernel);
     for (const Order order : kOrders) {
       ExampleArrays emulated;
-      ExampleArrays looped;
-      const std::vector<KernelCall> calls = kernel_examples(emulated, channels);
-      const std::vector<KernelCall> twins = kernel_examples(looped, channels);
-      for (std::size_t i = 0; i < calls.size(); ++i) {
-        const Domain domain = calls[i].domain;
-        std::visit([&](const auto& kernel) { Emulator{order}.run(kernel, domain); },
-                   calls[i].kernel);
-        std::visit([&](const auto& kernel) { run_in_plain_loops(kernel, domain); },
-                   twins[i].kernel);
-        BOOST_TEST_INFO_SCOPE("example " << i << ", " << channels << " channels, " << order);
-        BOOST_TEST_REQUIRE(agree(emulated.float_arrays, looped.float_arrays));
-        BOOST_TEST_REQUIRE(agree(emulated.double_arrays, looped.double_arrays));
-      }
+      for (const KernelCall& call : kernel_examples(emulated, channels))
+        std::visit([&](const auto& kernel) { Emulator{order}.run(kernel, call.domain); },
+                   call.kernel);
+      BOOST_TEST_INFO_SCOPE(channels << " channels, " << order);
+      expect_agreement(emulated.float_arrays, looped.float_arrays, 1e-5);
+      expect_agreement(emulated.double_arrays, looped.double_arrays, 1e-5);
+      expect_agreement(emulated.byte_arrays, looped.byte_arrays, 0);
+      expect_agreement(emulated.narrow_arrays, looped.narrow_arrays, 0);
     }
   }
 }

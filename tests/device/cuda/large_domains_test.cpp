@@ -116,4 +116,20 @@ BOOST_AUTO_TEST_CASE(large_domains_of_any_form_fill_a_gpu) {
   }
 }
 
+// A segmentation's softmax, and a transformer's layer norm.
+BOOST_AUTO_TEST_CASE(many_short_groups_take_one_launch_that_keeps_its_threads_busy) {
+  for (const auto& [domain, lanes] : {std::pair{Domain{1, 21, 1 << 20}, kPackFloats},
+                                      {Domain{1, 768, 6304}, kPackFloats},
+                                      {Domain{1, 768, 6304}, kWidePack}}) {
+    const Geometry geometry = plan_geometry(Skeleton::ReduceColumns, domain, lanes, {});
+    const auto [grid, block] = geometry.shape;
+    BOOST_TEST_INFO_SCOPE(domain.groups << " groups of " << domain.columns << ", by " << lanes);
+    BOOST_TEST(geometry.parts_shape.empty());
+    BOOST_TEST(count_of(block) >= 224);
+    BOOST_TEST(count_of(grid) >= 2 * 132);  // An H100 has that many multiprocessors.
+    BOOST_TEST(divide_up(domain.columns, lanes) % block.x == 0);
+    BOOST_TEST(Index{block.x} * lanes >= std::min<Index>(domain.columns, 32));
+  }
+}
+
 }  // namespace lockstep::cuda

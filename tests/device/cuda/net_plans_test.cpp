@@ -19,8 +19,8 @@ class RecordingDevice final : public test::ForwardingDevice {
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
-    for (const float* array : {arrays.input, arrays.weights, arrays.output}) {
-      BOOST_TEST(reinterpret_cast<std::uintptr_t>(array) % kConvolutionAlignment == 0);
+    for (const void* array : {arrays.input, arrays.weights, arrays.output}) {
+      BOOST_TEST(reinterpret_cast<std::uintptr_t>(array) % kCudnnAlignment == 0);
     }
     ConvolutionProblem forward = problem;
     forward.pass = ConvolutionPass::Forward;

@@ -1,0 +1,62 @@
+#include "device/cuda/attention_graph.h"
+
+#include "device/cuda/frontend.h"
+
+namespace lockstep::cuda {
+namespace {
+
+// cuDNN names the heads before the tokens, and ours lie the other way round.
+void add_attention(CudnnGraph& graph, const AttentionProblem& problem) {
+  using namespace frontend::graph;
+  using namespace attention_array;
+  const Index features = problem.heads * problem.head_size;
+  const auto form = [&](Id id, Index tokens) {
+    return CudnnArrayForm{id,
+                          {problem.batch, problem.heads, tokens, problem.head_size},
+                          {tokens * features, problem.head_size, features, 1},
+                          storage_of(problem.precision)};
+  };
+  const CudnnArrayForm log_sums{kLogSums,
+                                {problem.batch, problem.heads, problem.queries, 1},
+                                {problem.heads * problem.queries, problem.queries, 1, 1},
+                                DataType::Float32};
+  const CudnnArray query = add_input(graph, form(kQuery, problem.queries));
+  const CudnnArray key = add_input(graph, form(kKey, problem.keys));
+  const CudnnArray value = add_input(graph, form(kValue, problem.keys));
+  const auto settings = [&](auto attributes) {
+    return attributes.set_attn_scale(problem.scale()).set_causal_mask(problem.causal);
+  };
+  if (!problem.backward) {
+    const auto [output, statistics] =
+        graph.sdpa(query, key, value, settings(SDPA_attributes()).set_generate_stats(true));
+    set_output(output, form(kOutput, problem.queries));
+    return set_output(statistics, log_sums);
+  }
+  const auto [of_query, of_key, of_value] = graph.sdpa_backward(
+      query, key, value, add_input(graph, form(kOutput, problem.queries)),
+      add_input(graph, form(kOutputGradient, problem.queries)), add_input(graph, log_sums),
+      settings(SDPA_backward_attributes()).set_deterministic_algorithm(problem.deterministic));
+  set_output(of_query, form(kQueryGradient, problem.queries));
+  set_output(of_key, form(kKeyGradient, problem.keys));
+  set_output(of_value, form(kValueGradient, problem.keys));
+}
+
+}  // namespace
+
+std::vector<CudnnPlan> attention_engines(const AttentionProblem& problem,
+                                         const CudnnTarget& target) {
+  const DataType type = storage_of(problem.precision);
+  // NVIDIA documents it for 16 bits and fewer.
+  if (type == DataType::Float32 || problem.batch == 0 || problem.queries == 0) return {};
+  std::vector<Note> unwanted;
+  if (problem.deterministic) unwanted.push_back(Note::NONDETERMINISTIC);
+  try {
+    const auto graph = start_graph(type, target);
+    add_attention(*graph, problem);
+    return engines_of(graph, target, unwanted);
+  } catch (const std::runtime_error&) {
+    return {};
+  }
+}
+
+}  // namespace lockstep::cuda

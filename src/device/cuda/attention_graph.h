@@ -1,0 +1,27 @@
+// Fused attention, forward or backward, as a graph of cuDNN's.
+#pragma once
+
+#include "device/cuda/cudnn_plan.h"
+#include "device/problems.h"
+
+namespace lockstep::cuda {
+
+namespace attention_array {
+enum Id {
+  kQuery = 1,
+  kKey,
+  kValue,
+  kOutput,
+  kLogSums,
+  kOutputGradient,
+  kQueryGradient,
+  kKeyGradient,
+  kValueGradient,
+};
+}
+
+// Best first. None if cuDNN rejects the problem.
+std::vector<CudnnPlan> attention_engines(const AttentionProblem& problem,
+                                         const CudnnTarget& target);
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,25 @@
+// Which problems of attention cuDNN takes, and its plans for them.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "device/cuda/attention_graph.h"
+
+namespace lockstep::cuda {
+
+class AttentionPlans {
+ public:
+  // Each plan runs a compiler, so a net whose shapes keep changing is better off without.
+  static constexpr std::size_t kMostProblems = 64;
+
+  // Null if there is none. The answer for a problem never changes.
+  const CudnnPlan* find(const AttentionProblem& problem, const CudnnTarget& target);
+
+ private:
+  std::map<AttentionProblem, std::optional<CudnnPlan>> plans_;
+};
+
+CudnnAddresses addresses_of(const AttentionArrays& arrays);
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,21 @@
+// A stream's work as a CUDA graph.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "device/cuda/gpu.h"
+#include "device/stream.h"
+
+namespace lockstep::cuda {
+
+// What Stream::capture does. It is null also if LOCKSTEP_CUDA_GRAPHS is 0.
+std::unique_ptr<Routine> capture_graph(const Gpu& gpu, Stream& stream,
+                                       const std::function<void()>& enqueue, bool has_collectives);
+
+bool is_capturing(Stream& stream);
+
+// Ends a capture whose work turns out to wait for the stream.
+struct NeedsTheHost : std::exception {};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,57 @@
+// A graph of cuDNN's on one of its engines.
+#pragma once
+
+#include <cudnn.h>
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "lockstep/shape.h"
+
+namespace cudnn_frontend::graph {
+class Graph;
+}
+
+namespace lockstep::cuda {
+
+inline constexpr Index kCudnnAlignment = 16;  // Of each array, in bytes.
+
+// The GPU that a plan is for: a handle's or, where there is none, one that is only described.
+struct CudnnTarget {
+  cudnnHandle_t handle = nullptr;
+  std::string description;  // cuDNN's device properties, as JSON.
+  std::string card;
+  int capability = 0;
+  Index workspace_limit = 0;  // Of a convolution.
+};
+
+// By the arrays' ids. A plan ignores those that its graph lacks.
+using CudnnAddresses = std::unordered_map<Index, void*>;
+
+// Copies share one plan.
+class CudnnPlan {
+ public:
+  CudnnPlan(std::shared_ptr<cudnn_frontend::graph::Graph> graph, Index index)
+      : graph_(std::move(graph)), index_(index) {}
+
+  // cuDNN's name for the engine and its settings.
+  std::string engine() const;
+  // Whether building it runs a compiler.
+  bool is_compiled_at_run_time() const;
+  // In elements, as the graph holds them.
+  std::vector<Index> strides_of(Index array) const;
+
+  // False if the engine is ruled out, or refuses. The functions below need a plan that was built.
+  bool build() const;
+  Index workspace_bytes() const;
+  // Runs on the handle's stream.
+  void enqueue(cudnnHandle_t handle, CudnnAddresses& addresses, void* workspace) const;
+
+ private:
+  std::shared_ptr<cudnn_frontend::graph::Graph> graph_;
+  Index index_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,33 @@
+// The kernels that are compiled a second time, for packs of eight: 16 bytes of a 16-bit array. Each
+// function says whether a call's large arrays are such ones.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/kernel.h"
+
+namespace lockstep::cuda {
+
+template <int Operands>
+bool is_narrow(const StridedOperands<Operands>& arrays) {
+  return arrays.result.is_narrow() && std::ranges::any_of(arrays.operands, &Numbers::is_narrow);
+}
+
+inline bool wants_wide_packs(const Elementwise& kernel) { return is_narrow(kernel.arrays); }
+inline bool wants_wide_packs(const ElementwisePair& kernel) { return is_narrow(kernel.arrays); }
+inline bool wants_wide_packs(const ChannelMoments& kernel) { return kernel.x.is_narrow(); }
+inline bool wants_wide_packs(const Normalize& kernel) { return kernel.norm.x.is_narrow(); }
+inline bool wants_wide_packs(const NormalizeSums& kernel) { return kernel.norm.x.is_narrow(); }
+inline bool wants_wide_packs(const NormalizeGradient& kernel) { return kernel.norm.x.is_narrow(); }
+inline bool wants_wide_packs(const ApplyEpilogue& kernel) { return kernel.result.is_narrow(); }
+inline bool wants_wide_packs(const Gelu& kernel) { return kernel.x.is_narrow(); }
+inline bool wants_wide_packs(const MakeMask& kernel) { return kernel.x.is_narrow(); }
+inline bool wants_wide_packs(const ApplyMask& kernel) { return kernel.x.is_narrow(); }
+inline bool wants_wide_packs(const RowStatistics& kernel) { return kernel.x.is_narrow(); }
+inline bool wants_wide_packs(const NormalizeRows& kernel) { return kernel.x.is_narrow(); }
+inline bool wants_wide_packs(const Pool<2>& kernel) { return kernel.x.is_narrow(); }
+inline bool wants_wide_packs(const PoolGradient<2>& kernel) {
+  return kernel.x_gradient.is_narrow();
+}
+
+}  // namespace lockstep::cuda
