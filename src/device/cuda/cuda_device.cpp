@@ -66,7 +66,8 @@ class CudaDevice final : public Device {
                                           const AttentionArrays& arrays) override {
     gpu_.select();
     const CudnnPlan* const plan = attention_.find(problem, cudnn_.target());
-    return plan != nullptr ? cudnn_.routine(*plan, addresses_of(arrays)) : nullptr;
+    if (plan == nullptr) fail("cuDNN has no fused attention in this layer's precision. Use TF32.");
+    return cudnn_.routine(*plan, addresses_of(arrays));
   }
 
   std::unique_ptr<Collectives> connect(const Peers& peers) override {
