@@ -29,5 +29,8 @@ inline bool wants_wide_packs(const Pool<2>& kernel) { return kernel.x.is_narrow(
 inline bool wants_wide_packs(const PoolGradient<2>& kernel) {
   return kernel.x_gradient.is_narrow();
 }
+inline bool wants_wide_packs(const TiledPoolGradient& kernel) {
+  return kernel.x_gradient.is_narrow();
+}
 
 }  // namespace lockstep::cuda

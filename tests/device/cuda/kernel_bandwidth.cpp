@@ -210,6 +210,16 @@ struct Cases {
             {inputs, kChannels});
   }
 
+  void tiled_pooling() const {
+    PoolingGeometry<2> geometry{.channels = kChannels};
+    geometry.axes.fill({Divisor(kSide), Divisor(kSide / 2), Divisor(2), 2, 0});
+    const Index outputs = count() / 4;
+    measure(
+        "TiledPoolGradient",
+        TiledPoolGradient{{}, geometry, bench.numbers(outputs, type), bench.bytes(outputs), map()},
+        {positions() / 4, kChannels});
+  }
+
   // Each image has one region, which covers it.
   void regions() const {
     constexpr Index kBins = 7;
@@ -321,6 +331,7 @@ void measure_all(Bench& bench, Index batch) {
     cases.batch_norm();
     cases.row_by_row();
     cases.pooling<2>("Pool", "PoolGradient");
+    cases.tiled_pooling();
     cases.pooling<3>("Pool in 3D", "PoolGradient in 3D");
   }
   full.regions();

@@ -93,6 +93,20 @@ void add_pooling(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index ch
   }
 }
 
+// Two samples of 6x6, in windows of 2x2.
+KernelCall tiled_pool_gradient(ExampleArrays& arrays, Index channels, DataType type) {
+  constexpr Index kWindows = 2 * 3 * 3;
+  PoolingGeometry<2> geometry{.channels = channels};
+  geometry.axes.fill({Divisor(6), Divisor(3), Divisor(2), 2, 0});
+  const Index count = kWindows * channels;
+  return {TiledPoolGradient{{},
+                            geometry,
+                            arrays.numbers(count, type),
+                            arrays.bytes(count),
+                            arrays.numbers(4 * count, type)},
+          {kWindows, channels}};
+}
+
 void add_activations(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns,
                      DataType type) {
   constexpr Index kMaskRows = 37;
@@ -250,6 +264,7 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
     add_activations(calls, arrays, channels, type);
     add_row_kernels(calls, arrays, channels, type);
     add_pooling<2>(calls, arrays, channels, type);
+    calls.push_back(tiled_pool_gradient(arrays, channels, type));
   }
   add_pooling<3>(calls, arrays, channels, DataType::Float32);
   return calls;
