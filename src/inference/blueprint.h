@@ -37,12 +37,13 @@ class Blueprint {
 
   // Throws Error if the file lacks them.
   std::vector<Tensor> read_weights(const ServedLayer& layer);
+  // The same of a layer of the original net, with nothing folded in.
+  std::vector<Tensor> read_original(int layer);
 
  private:
   void choose_layers(const NetGraph& outline);
   void fold_layers();
   bool is_affine(const ServedLayer& layer) const;
-  std::vector<Tensor> read_original(int layer);
 
   // These two only serve to find shapes.
   std::unique_ptr<Device> host_;

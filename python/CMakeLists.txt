@@ -1,0 +1,37 @@
+# The Python package. PYTHONPATH=<build>/python imports it without installing.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  OPTIONAL_COMPONENTS Development.Embed)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package "${CMAKE_CURRENT_BINARY_DIR}/lockstep")
+file(MAKE_DIRECTORY "${package}")
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/lockstep" lockstep/*)
+list(REMOVE_ITEM entries __pycache__)
+foreach(entry IN LISTS entries)
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/lockstep/${entry}" "${package}/${entry}" SYMBOLIC)
+endforeach()
+file(CREATE_LINK "${LOCKSTEP_BIN_DIR}" "${package}/bin" SYMBOLIC)
+
+# Any release of Protobuf reads descriptors, whereas generated code suits only a few.
+file(GLOB schemas CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/proto/*.proto")
+add_custom_command(OUTPUT "${package}/schema.pb"
+  COMMAND protobuf::protoc --include_imports "--descriptor_set_out=${package}/schema.pb"
+    "-I${PROJECT_SOURCE_DIR}" ${schemas}
+  DEPENDS ${schemas} VERBATIM)
+add_custom_target(lockstep_python ALL DEPENDS "${package}/schema.pb")
+
+file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${bindings})
+target_link_libraries(_core PRIVATE lockstep system::gflags MPI::MPI_CXX ${CMAKE_DL_LIBS})
+target_compile_definitions(_core PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}"
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+  INSTALL_RPATH "$ORIGIN/lib" INSTALL_RPATH_USE_LINK_PATH ON)
+add_dependencies(lockstep_python _core)
+
+install(TARGETS _core LIBRARY DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES "${package}/schema.pb" DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY lockstep/ DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)

@@ -1,0 +1,20 @@
+// The parts of the module `lockstep._core`. The package wraps each of them.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace lockstep::python {
+
+namespace nb = nanobind;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_formats(nb::module_& module);
+void bind_inference(nb::module_& module);
+
+}  // namespace lockstep::python

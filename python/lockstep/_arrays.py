@@ -1,0 +1,47 @@
+"""What callers pass, as the core takes it."""
+
+import os
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._core import Error
+
+Array: TypeAlias = NDArray[np.float32]
+Shape: TypeAlias = tuple[int, ...]
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_DLPACK_HOST = (1, 3)  # Plain and pinned memory.
+
+
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST
+
+
+def host_floats(value: Any, name: str) -> Array:
+    """`value` as contiguous 32-bit floats, without a copy if it is that already."""
+    if is_on_gpu(value):
+        raise Error(f'"{name}" is on a GPU. Give an array in host memory here.')
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        value = np.from_dlpack(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise Error(f'"{name}" is not an array: {error}') from None
+    if array.dtype.kind not in "biuf":
+        raise Error(f'"{name}" holds {array.dtype}. Give it real numbers.')
+    return np.asarray(array, np.float32, order="C")
+
+
+def precision_named(name: str | None) -> _core.Precision | None:
+    known = _core.Precision.__members__
+    if name is not None and str(name).upper() not in known:
+        raise Error(f"precision is one of {', '.join(known)}, not {name!r}.")
+    return None if name is None else known[name.upper()]
+
+
+def name_list(names: Any) -> list[str]:
+    """None, one name or several."""
+    return [names] if isinstance(names, str) else list(names or ())
