@@ -12,14 +12,6 @@
 namespace lockstep {
 namespace {
 
-// As the launcher tells it, before MPI can. Nothing if no launcher started this process.
-std::optional<int> launched_rank() {
-  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"}) {
-    if (const char* value = std::getenv(name)) return to_integer(value).value_or(0);
-  }
-  return std::nullopt;
-}
-
 // Otherwise each task would train alone, and they would overwrite one another's snapshots.
 void refuse_unconnected_tasks() {
   const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
@@ -40,6 +32,13 @@ void abort_all_ranks(int status) {
 
 }  // namespace
 
+std::optional<int> launched_rank() {
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"}) {
+    if (const char* value = std::getenv(name)) return to_integer(value).value_or(0);
+  }
+  return std::nullopt;
+}
+
 Job::Job(Printer print_fault, double timeout)
     : print_fault_(std::move(print_fault)),
       world_(make_solo_communicator()),
@@ -55,13 +54,19 @@ void Job::start_mpi() {
   // It is set here, since the threads that start later read the environment.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   const Wait wait(Awaited::Ranks, "the start of MPI, which needs every rank,");
+  int is_started = 0;
+  check_mpi(MPI_Initialized(&is_started));
+  owns_mpi_ = is_started == 0;
   int threading = 0;
-  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading));
+  check_mpi(owns_mpi_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading)
+                      : MPI_Query_thread(&threading));
+  if (threading < MPI_THREAD_MULTIPLE && !owns_mpi_)
+    lockstep::fail("the program has started MPI without MPI_THREAD_MULTIPLE. Ask for that level.");
   if (threading < MPI_THREAD_MULTIPLE) {
     lockstep::fail("this MPI lacks MPI_THREAD_MULTIPLE. Use Open MPI 4 or later, or MPICH.");
   }
   uses_mpi_ = true;
-  check_mpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
+  if (owns_mpi_) check_mpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
   world_ = make_mpi_communicator(MPI_COMM_WORLD);
   if (world_->size() > 1) watchdog_->connect(MPI_COMM_WORLD, world_->all_gather(host_name()));
 }
@@ -72,7 +77,7 @@ Job::~Job() {
   watchdog_->disconnect();
   world_.reset();
   uses_mpi_ = false;
-  MPI_Finalize();
+  if (owns_mpi_) MPI_Finalize();
 }
 
 void Job::set_timeout(double seconds) { watchdog_->set_timeout(seconds); }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "comm/communicator.h"
@@ -13,13 +14,17 @@ namespace lockstep {
 
 class Watchdog;
 
+// As the launcher tells it, before MPI can. Nothing if no launcher started this process.
+std::optional<int> launched_rank();
+
 // If no rank makes progress for `timeout` seconds, the job prints why and ends the process.
 class Job {
  public:
   using Printer = std::function<void(const std::string& message)>;
   static constexpr double kDefaultTimeout = 600;
 
-  // Starts MPI if a launcher started this process. Otherwise the job is this one rank.
+  // Starts MPI, or joins the program's, if a launcher started this process. Otherwise the job is
+  // this one rank. It finalizes only an MPI that it has started.
   explicit Job(Printer print_fault, double timeout = kDefaultTimeout);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
@@ -27,6 +32,8 @@ class Job {
 
   Communicator& world() const { return *world_; }
   void set_timeout(double seconds);
+  // Leaves MPI_Finalize to the caller in any case.
+  void disown_mpi() { owns_mpi_ = false; }
 
   // Has the job's first fault printed, once, and returns the status to end with. With several
   // ranks, all of them end at once and this does not return.
@@ -43,6 +50,7 @@ class Job {
   std::mutex ending_;
   std::unique_ptr<Communicator> world_;
   std::atomic<bool> uses_mpi_ = false;
+  bool owns_mpi_ = false;
   std::unique_ptr<Watchdog> watchdog_;
 };
 
