@@ -1,0 +1,96 @@
+"""Converts between Caffe's files and ONNX."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+
+import lockstep
+
+
+def named_shape(text: str) -> tuple[str, list[int]]:
+    name, _, shape = text.rpartition("=")
+    if not name or not re.fullmatch(r" *[1-9][0-9]*( *[xX,] *[1-9][0-9]*)* *", shape):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a name and a shape, as data=1x3x224x224')
+    return name.strip(), [int(extent) for extent in re.split("[xX,]", shape)]
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m lockstep", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    export = command("export", "Writes a net and its weights as ONNX, with a free batch axis.")
+    export.add_argument(
+        "--model",
+        required=True,
+        metavar="FILE",
+        help="a deploy or training prototxt; data layers become inputs, and losses are left out",
+    )
+    export.add_argument(
+        "--weights", metavar="FILE", help="a .caffemodel, .caffemodel.h5 or .safetensors file"
+    )
+    export.add_argument("--output", required=True, metavar="FILE", help="the .onnx file to write")
+
+    import_ = command("import", "Writes an ONNX model as a prototxt and weights that can train.")
+    import_.add_argument("--model", required=True, metavar="FILE", help="the .onnx file")
+    import_.add_argument(
+        "--output", required=True, metavar="NAME", help="writes NAME.prototxt and NAME.caffemodel"
+    )
+
+    for each in (export, import_):
+        each.add_argument(
+            "--input_shape",
+            type=named_shape,
+            action="append",
+            default=[],
+            metavar="NAME=SHAPE",
+            help="an input's shape, as data=1x3x224x224; can be given for each input",
+        )
+        each.add_argument(
+            "--blobs",
+            type=names,
+            metavar="A,B",
+            help="the outputs, in place of the model's own; what they do not need is left out",
+        )
+    for each in (parser, export, import_):
+        each.add_argument("--version", action="version", version=f"Lockstep {lockstep.__version__}")
+    return parser
+
+
+def convert(options: argparse.Namespace) -> None:
+    # Imported here, so that --help needs no onnx.
+    from lockstep.onnx import export_model, import_model
+
+    choices = {"input_shapes": dict(options.input_shape), "outputs": options.blobs}
+    if options.command == "export":
+        export_model(options.model, options.weights, options.output, **choices)
+        print(f"Wrote {options.output}")
+    else:
+        print("Wrote {} and {}".format(*import_model(options.model, options.output, **choices)))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = make_parser().parse_args(arguments)
+    warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
+    try:
+        convert(options)
+    except lockstep.Error as error:
+        sys.exit(str(error))
+    except ModuleNotFoundError as error:
+        sys.exit(f"{error}. Install it: pip install onnx")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

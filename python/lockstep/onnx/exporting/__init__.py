@@ -1,0 +1,94 @@
+"""From a prototxt and its weights to an ONNX file."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+import lockstep
+from lockstep.onnx.common import Refusals, Shapes, UnsupportedError
+from lockstep.onnx.exporting import arithmetic, routing, sequences, windows
+from lockstep.onnx.exporting.deploy import DeployNet, make_deploy_net
+from lockstep.onnx.exporting.free_axes import find_free_axes
+from lockstep.onnx.exporting.graph import Graph, Layer, Value
+from lockstep.onnx.files import LARGEST_MESSAGE, PathLike, check_output, staged
+
+OPSET = 17
+IR_VERSION = 8  # That of the opset, so that runtimes of its age take the file.
+EXPORTERS = {**arithmetic.LAYERS, **routing.LAYERS, **sequences.LAYERS, **windows.LAYERS}
+
+
+def export_model(
+    model: PathLike,
+    weights: PathLike | None,
+    output: PathLike,
+    *,
+    input_shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+) -> None:
+    """Writes the TEST phase of a deploy or training net as ONNX, with a free batch axis.
+
+    `input_shapes` include the batch axis, and replace those of the file. `outputs` name blobs; by
+    default they are those that only losses and metrics read, or no layer.
+    Raises lockstep.Error, and then writes nothing.
+    """
+    path = Path(output)
+    check_output(path, [model, weights])
+    net = make_deploy_net(os.fspath(model), input_shapes or {}, outputs)
+    graph = _convert(net, os.fspath(weights or ""))
+    result = helper.make_model(
+        graph,
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="Lockstep",
+        producer_version=lockstep.__version__,
+    )
+    is_large = sum(4 * math.prod(t.dims) for t in graph.initializer) > LARGEST_MESSAGE
+    with staged(path) as stand_in:
+        onnx.save(
+            result,
+            stand_in,
+            "protobuf",
+            save_as_external_data=is_large,
+            location=path.name + ".data",
+        )
+
+
+def _convert(net: DeployNet, weights: str) -> onnx.GraphProto:
+    heading = f"{net.file}: these layers cannot be exported to ONNX."
+    refusals = Refusals()
+    places = [f'"{layer.config.name}" ({layer.line})' for layer in net.layers]
+    for layer, place in zip(net.layers, places):
+        if layer.config.type not in EXPORTERS:
+            refusals.add(layer.config.type, place)
+        elif arithmetic.is_random(layer.config):
+            refusals.add(f"{layer.config.type} that draws random numbers", place)
+    refusals.check(heading)
+
+    outline = net.outline(weights=weights)
+    input_shapes, top_shapes = find_free_axes(net, [shapes for shapes, _ in outline])
+    graph = Graph({*net.inputs, *(top for layer in net.layers for top in layer.config.top)})
+    blobs = {}
+    for name, source in net.inputs.items():
+        graph.scope = name + "_normalization"
+        x = graph.input(name, input_shapes[name], source.description)
+        blobs[name] = ((x - source.mean) * source.scale).shaped(x.shape)
+
+    for layer, place, shapes, (_, arrays) in zip(net.layers, places, top_shapes, outline):
+        config = layer.config
+        graph.scope = config.name or config.type
+        bottoms = [blobs[name] for name in config.bottom]
+        try:
+            made = EXPORTERS[config.type](Layer(graph, config, bottoms, arrays, shapes, layer.line))
+        except UnsupportedError as error:
+            refusals.add(f"{config.type} {error}", place)
+            made = [Value(graph, "")] * len(shapes)
+        for name, top, shape in zip(config.top, made if isinstance(made, list) else [made], shapes):
+            blobs[name] = top.shaped(shape)
+    refusals.check(heading)
+    return graph.finish(net.name, blobs, net.outputs)

@@ -1,0 +1,111 @@
+"""Exports the layers that work along time steps or tokens."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from lockstep.onnx.common import LOWEST, Array
+from lockstep.onnx.exporting.graph import Exporter, Layer, Value
+
+
+def _lstm_step(cell: Value, gate_inputs: Value, continues: Value) -> list[Value]:
+    """Gives the hidden state and the cell."""
+    *gates, candidate = cell.graph.ops("Split", 4, gate_inputs, axis=-1)
+    entering, staying, leaving = (gate.op("Sigmoid") for gate in gates)
+    cell = staying * (continues * cell) + entering * candidate.op("Tanh")
+    return [leaving * cell.op("Tanh"), cell]
+
+
+def lstm_unit(layer: Layer) -> list[Value]:
+    cell, gates, continues = layer.bottoms
+    return _lstm_step(cell, gates, continues.reshape([*cell.dims[:2], 1]))[::-1]
+
+
+def _scan(
+    layer: Layer, state_count: int, step: Callable[[Value, Value, list[Value]], list[Value]]
+) -> tuple[Value, list[Value], list[Array]]:
+    """Gives all hidden states, the last states, and the blobs after the recurrent weights.
+
+    ONNX's RNN and LSTM cannot start a new sequence in the middle, as the second bottom does.
+    """
+    config, graph = layer.config.recurrent_param, layer.graph
+    x, continues, *others = layer.bottoms
+    weights, bias, *blobs = layer.blobs
+    if config.expose_hidden:
+        states = [state.reshape([-1, config.num_output]) for state in others[-state_count:]]
+        others = others[:-state_count]
+    else:
+        states = [graph.op("Expand", 0, graph.dims([x.dims[1], config.num_output]))] * state_count
+    inputs = x.reshape([*x.dims[:2], weights.shape[1]]) @ weights.T + bias
+    for static in others:
+        inputs += static.op("Flatten") @ blobs.pop(0).T
+    recurrent = blobs.pop(0).T
+
+    def body(*values: Value) -> list[Value]:
+        *before, projected, goes_on = values
+        after = step(projected + (goes_on * before[0]) @ recurrent, goes_on, before)
+        return [*after, after[0]]
+
+    *last, history = graph.ops(
+        "Scan",
+        state_count + 1,
+        *states,
+        inputs,
+        continues.unsqueeze([2]),
+        body=graph.body(state_count + 2, body),
+        num_scan_inputs=2,
+    )
+    return history, [state.unsqueeze([0]) for state in last[: len(layer.tops) - 1]], blobs
+
+
+def lstm(layer: Layer) -> list[Value]:
+    history, last, _ = _scan(layer, 2, lambda x, goes_on, state: _lstm_step(state[1], x, goes_on))
+    return [history, *last]
+
+
+def rnn(layer: Layer) -> list[Value]:
+    history, last, (weights, bias) = _scan(layer, 1, lambda x, *_: [x.op("Tanh")])
+    return [(history @ weights.T + bias).op("Tanh"), *last]
+
+
+def attention(layer: Layer) -> Value:
+    config, parts = layer.config.attention_param, layer.bottoms
+    queries, keys = parts[0].extents[1], parts[-1].extents[1]
+    features = parts[0].extents[2] // (3 if len(parts) == 1 else 1)
+    if len(parts) == 1:
+        parts = layer.graph.ops("Split", 3, layer.x, axis=2)
+    query, key, value = (
+        part.reshape([0, 0, config.num_heads, -1]).op("Transpose", perm=order)
+        for part, order in zip(parts, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]))
+    )
+    scores = query @ key / math.sqrt(features // config.num_heads)
+    if config.causal:
+        scores += np.triu(np.full((queries, keys), LOWEST), 1)
+    return layer.as_top((scores.op("Softmax") @ value).op("Transpose", perm=[0, 2, 1, 3]))
+
+
+def position_embed(layer: Layer) -> Value:
+    x, graph = layer.x, layer.graph
+    if layer.config.position_embed_param.class_token:
+        token = graph.op("Expand", layer.blobs[1], graph.dims([x.dims[0], 1, x.extents[2]]))
+        x = graph.op("Concat", token, x, axis=1)
+    return x.op("Add", layer.blobs[0][: layer.tops[0].extents[1]])
+
+
+def select_token(layer: Layer) -> Value:
+    if len(layer.bottoms) == 1:
+        return layer.as_top(layer.x.op("Gather", [layer.config.select_token_param.index], axis=1))
+    return layer.x.op("GatherND", layer.bottoms[1].op("ArgMax", axis=1), batch_dims=1)
+
+
+LAYERS: dict[str, Exporter] = {
+    "RNN": rnn,
+    "LSTM": lstm,
+    "LSTMUnit": lstm_unit,
+    "Attention": attention,
+    "PositionEmbed": position_embed,
+    "SelectToken": select_token,
+}

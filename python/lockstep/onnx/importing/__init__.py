@@ -1,0 +1,74 @@
+"""From an ONNX file to a prototxt and its weights."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from lockstep import Error
+from lockstep._core import outline_net
+from lockstep.io import array_to_blobproto
+from lockstep.onnx.common import Array, Message, Shapes
+from lockstep.onnx.files import LARGEST_MESSAGE, PathLike, check_output, staged
+from lockstep.onnx.importing.model_file import ModelFile
+from lockstep.onnx.importing.translation import Translation
+from lockstep.proto import caffe_pb2
+
+
+def import_model(
+    model: PathLike,
+    output: PathLike,
+    *,
+    input_shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+) -> tuple[Path, Path]:
+    """Writes `output`.prototxt and `output`.caffemodel, and gives their paths.
+
+    `input_shapes` include the batch axis, and are needed where the file leaves another axis free.
+    `outputs` name tensors of the graph, in place of its own outputs.
+    Raises lockstep.Error, and then writes nothing.
+    """
+    net_path, weights_path = _paths_for(os.fspath(output))
+    for path in (net_path, weights_path):
+        check_output(path, [model])
+    file = ModelFile(os.fspath(model), input_shapes or {}, outputs)
+    translation = Translation(file)
+    net, arrays = translation.finish()
+    if sum(array.nbytes for own in arrays for array in own) > LARGEST_MESSAGE:
+        raise Error(f"{file.path}: the weights take more than the 2 GiB that a .caffemodel holds.")
+
+    with staged(net_path) as stand_in:
+        weights = stand_in.with_name(weights_path.name)
+        weights.write_bytes(_weights_of(net, arrays).SerializeToString())
+        stand_in.write_text(text_format.MessageToString(net, as_utf8=True), encoding="utf-8")
+        # A damaged model may have weights that do not fit its shapes.
+        outline_net(net.SerializeToString(), file.path, [file.path] * len(net.layer), str(weights))
+    if translation.net.guessed_batch:
+        warnings.warn(
+            f"{file.path} has a fixed batch of 1, and mixes it into other axes. Compare a larger "
+            "batch with single samples before you rely on it, or export with a free batch axis.",
+            stacklevel=2,
+        )
+    return net_path, weights_path
+
+
+def _paths_for(output: str) -> tuple[Path, Path]:
+    if os.path.basename(output) in ("", ".", ".."):
+        raise Error(f'"{output}" is a folder. Add a name, as in {Path(output, "net")}.')
+    stem, suffix = os.path.splitext(output)
+    if suffix.lower() == ".prototxt":
+        return Path(output), Path(stem + ".caffemodel")
+    if suffix.lower() == ".caffemodel":
+        return Path(stem + ".prototxt"), Path(output)
+    return Path(output + ".prototxt"), Path(output + ".caffemodel")
+
+
+def _weights_of(net: Message, arrays: list[list[Array]]) -> Message:
+    weights = caffe_pb2.NetParameter(name=net.name, layer=net.layer)
+    for layer, own in zip(weights.layer, arrays):
+        layer.blobs.extend(map(array_to_blobproto, own))
+    return weights
