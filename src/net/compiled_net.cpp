@@ -1,6 +1,8 @@
 #include "net/compiled_net.h"
 
+#include "data/audit.h"
 #include "graph/lowering.h"
+#include "graph/ops/collective.h"
 #include "net/report.h"
 
 namespace lockstep {
@@ -9,6 +11,10 @@ namespace {
 // Enough buckets that most of the exchange hides behind backward, each worth its latency.
 Index default_bucket_floats(Index learned_floats) {
   return std::clamp<Index>(learned_floats / 4, Index{1} << 14, Index{6} << 20);
+}
+
+Value lasting_like(Value x) {
+  return x.graph().declare({.shape = x.shape(), .storage = Storage::Lasting, .per_rank = true});
 }
 
 }  // namespace
@@ -36,7 +42,8 @@ CompiledNet::CompiledNet(NetParts& net, const Request& request, const Updater* u
   for (const std::string& name : request.kept) kept_[name] = keep(source_.blob(name));
   for (std::size_t i = 0; request.keeps_all && i < source_.tops.size(); ++i)
     kept_[top_key(i)] = keep(source_.tops[i].value);
-  const Values report_entries = add_report(request);
+  if (request.part) keep_for_part(*request.part);
+  const Values report_entries = request.part ? Values() : add_report(request);
 
   // Fusion must leave the blobs whose gradients are fed or read, so they are kept.
   for (const auto* names : {&request.fed_gradients, &request.kept_gradients}) {
@@ -59,7 +66,9 @@ void CompiledNet::run_passes(const Values& report_entries) {
   if (settings.fuse) fuse(graph, is_narrow);
   if (settings.fuse) fold_norms(graph);
   std::vector<Bucket> buckets;
-  if (request_.work != Work::Forward) {
+  if (request_.part) {
+    if (request_.work != Work::Forward) add_part_backward(*request_.part);
+  } else if (request_.work != Work::Forward) {
     buckets = add_backward(report_entries);
   } else {
     const Value report = graph.external(net_.parameters.report(), {report_size(source_)});
@@ -71,7 +80,7 @@ void CompiledNet::run_passes(const Values& report_entries) {
   if (is_narrow) choose_precision(graph, type, executor_.device().multiplies(type));
   if (settings.fuse) pair_elementwise(graph);
   if (settings.recompute) recompute(graph);
-  schedule_buckets(graph, buckets);
+  if (!buckets.empty()) schedule_buckets(graph, buckets);
   if (request_.work == Work::Update) {
     const std::size_t first = graph.nodes.size();
     if (!updater_->works_by_parts())
@@ -113,6 +122,53 @@ std::array<Index, kLanes> CompiledNet::workspace_bytes() const {
   return Program::workspace_bytes(source_.graph, executor_, target(), layer_names());
 }
 
+void CompiledNet::keep_for_part(const NetPart& part) {
+  info(source_.faults.raised).storage = info(source_.faults.detail).storage = Storage::Lasting;
+  for (const int place : part.kept) {
+    const Blob& top = source_.tops[place];
+    kept_[top_key(place)] = keep(top.is_share ? all_reduce(top.value) : top.value);
+  }
+  if (request_.work == Work::Forward) return;
+  // Pruning and fusion come before the backward pass, and must leave these.
+  keep(source_.loss);
+  for (const auto* places : {&part.fed_gradients, &part.kept_gradients}) {
+    for (const int place : *places) keep(source_.tops[place].value);
+  }
+}
+
+void CompiledNet::add_part_backward(const NetPart& part) {
+  Graph& graph = source_.graph;
+  std::vector<Seed> seeds{{source_.loss, graph.scalar(1)}};
+  for (const int place : part.fed_gradients) {
+    const Value top = source_.tops[place].value;
+    seeds.push_back({top, fed_gradients_[top_key(place)] = lasting_like(top)});
+  }
+  std::vector<GradientStore> wanted;
+  for (const int place : part.kept_gradients) {
+    const Value top = source_.tops[place].value;
+    wanted.push_back({top, kept_gradients_[top_key(place)] = lasting_like(top)});
+  }
+  for (std::size_t i = 0; part.learns && i < source_.parameters.size(); ++i) {
+    const Parameter& parameter = net_.parameters.all()[i];
+    if (!source_.parameters[i] || !parameter.learned) continue;
+    wanted.push_back({source_.parameters[i],
+                      graph.external(net_.parameters.gradients() + parameter.offset,
+                                     parameter.request.shape, parameter.request.layout),
+                      StoreMode::Accumulate});
+  }
+  differentiate(graph, seeds, wanted);
+}
+
+void CompiledNet::raise_own_faults() const {
+  float* const address = program_->address(source_.faults.detail.id());
+  const std::vector<float> detail = executor_.download(address, report::kDetailFloats);
+  if (detail[0] == 0) return;
+  executor_.upload(address, std::vector<float>(detail.size()));
+  const LabelSite& site = source_.label_sites[static_cast<std::size_t>(detail[0]) - 1];
+  fail("{}: {}", net_.description.layers[site.layer].place(),
+       bad_label_text(detail[1], site.limit));
+}
+
 Values CompiledNet::add_report(const Request& request) {
   Graph& graph = source_.graph;
   const Parameters& parameters = net_.parameters;
@@ -152,9 +208,6 @@ Values CompiledNet::add_report(const Request& request) {
 std::vector<Bucket> CompiledNet::add_backward(const Values& report_entries) {
   const Request& request = request_;
   Graph& graph = source_.graph;
-  const auto lasting_like = [&](Value x) {
-    return graph.declare({.shape = x.shape(), .storage = Storage::Lasting, .per_rank = true});
-  };
   std::vector<Seed> seeds{
       {source_.loss, request.work == Work::Update ? updater_->seed(graph) : graph.scalar(1)}};
   for (const std::string& name : request.fed_gradients) {

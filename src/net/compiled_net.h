@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -31,7 +32,7 @@ struct Output {
 // The number of floats in this net's report.
 Index report_size(const NetGraph& net);
 
-class CompiledNet {
+class CompiledNet : public std::enable_shared_from_this<CompiledNet> {
  public:
   CompiledNet(NetParts& net, const Request& request, const Updater* updater, Executor& executor);
 
@@ -45,6 +46,7 @@ class CompiledNet {
 
   // Of a blob that was requested.
   Value kept(const std::string& name) const { return kept_.at(name); }
+  Value kept_gradient(const std::string& name) const { return kept_gradients_.at(name); }
 
   // All of these take or give Caffe's order, and wait for the device.
   void set_input(const std::string& name, const Tensor& values);
@@ -52,10 +54,14 @@ class CompiledNet {
   Tensor blob(const std::string& name) const;
   Tensor gradient(const std::string& name) const;
   std::vector<Output> outputs(std::span<const float> report) const;
+  // For a part of a net. Waits for the device, and throws Error if this rank met a bad label.
+  void raise_own_faults() const;
 
  private:
   using Named = std::map<std::string, Value>;
 
+  void keep_for_part(const NetPart& part);
+  void add_part_backward(const NetPart& part);
   Values add_report(const Request& request);
   std::vector<Bucket> add_backward(const Values& report_entries);
   void run_passes(const Values& report_entries);

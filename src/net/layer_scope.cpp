@@ -169,11 +169,61 @@ Value LayerScope::input(int top, const Shape& shape) {
   const auto requested = request_.input_shapes.find(name);
   const Value value =
       lasting_data(requested != request_.input_shapes.end() ? requested->second : shape);
-  if (!result_.batch && value.shape().rank() > 0) {
-    const Index count = value.shape()[0];
-    result_.batch = {net_.rank * count, count, net_.ranks * count};
-  }
+  count_samples(value.shape());
   return result_.inputs[name] = value;
+}
+
+// For data that each rank brings itself.
+void LayerScope::count_samples(const Shape& shape) {
+  if (!result_.batch && shape.rank() > 0)
+    result_.batch = {net_.rank * shape[0], shape[0], net_.ranks * shape[0]};
+}
+
+HostStep& LayerScope::host_step(const HostLayerMaker& make) {
+  const bool is_new = !net_.hosts.contains(index_);
+  if (is_new) {
+    net_.hosts[index_] = std::make_shared<HostStep>(
+        HostStep{make({net_.description.layers[index_], training(), net_.rank, net_.ranks}),
+                 {config().loss_weight().begin(), config().loss_weight().end()},
+                 std::vector<bool>(bottoms_.size())});
+  }
+  HostStep& step = *net_.hosts.at(index_);
+  std::vector<Shape> shapes;
+  for (const Value bottom : bottoms_) shapes.push_back(bottom.shape());
+  const bool has_run = request_.given.contains(static_cast<int>(result_.tops.size()));
+  if (!has_run && step.bottom_shapes != shapes) {
+    step.top_shapes = step.layer->reshape(shapes);
+    step.bottom_shapes = shapes;
+  }
+  if (is_new) step.parameters = step.layer->parameters();
+  step.loss_weights.resize(top_count_);
+  return step;
+}
+
+Values LayerScope::host(const HostLayerMaker& make) {
+  HostStep& step = host_step(make);
+  Values parameters;
+  for (const Tensor& initial : step.parameters)
+    parameters.push_back(parameter(ParameterRequest{initial.shape}));
+  const bool per_rank =
+      bottoms_.empty() || std::ranges::any_of(bottoms_, [](Value x) { return info(x).per_rank; });
+  Values tops;
+  for (int top = static_cast<int>(result_.tops.size()); const Shape& shape : step.top_shapes) {
+    const auto given = request_.given.find(top);
+    tops.push_back(result_.give(
+        top++, {given != request_.given.end() ? given->second.shape : shape, per_rank}));
+    if (bottoms_.empty()) count_samples(tops.back().shape());
+  }
+  if (request_.work != Work::Forward) tops = with_host_gradient(step, tops, bottoms_, parameters);
+
+  // A loss is taken to be a mean over this rank's samples. That of none may be NaN.
+  const Index samples = batch().count;
+  for (int i = 0; i < top_count_ && net_.ranks > 1; ++i) {
+    if (step.loss_weights[i] == 0) continue;
+    tops[i] = mean_over_ranks(
+        samples > 0 ? tops[i] * samples : result_.graph.filled(tops[i].shape(), 0), samples);
+  }
+  return tops;
 }
 
 Index LayerScope::global_batch(Index batch_size) const {

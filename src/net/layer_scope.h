@@ -1,6 +1,7 @@
 // The net, as one layer's function sees it.
 #pragma once
 
+#include "net/host_layer.h"
 #include "net/net_graph.h"
 
 namespace lockstep {
@@ -54,7 +55,12 @@ class LayerScope final : public Layer {
   Value mixed(Value labels, const LabelMix& mix) override;
   std::optional<LabelMix> mix_of(int bottom) const override;
 
+  // The tops of a layer that runs on the host.
+  Values host(const HostLayerMaker& make);
+
  private:
+  HostStep& host_step(const HostLayerMaker& make);
+  void count_samples(const Shape& shape);
   OpenSource open(const SourceRequest& request);
   Index global_batch(Index batch_size) const;
   Value lasting_data(Shape shape);

@@ -4,7 +4,9 @@
 
 #include "comm/agreement.h"
 #include "data/audit.h"
+#include "net/host_layer.h"
 #include "net/report.h"
+#include "net/workbench.h"
 
 namespace lockstep {
 
@@ -29,10 +31,40 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
     fail("{}: its weights are the net's largest, and {}",
          parts_.description.layers[parameters().largest_layer()].place(), error.what());
   }
-  if (!settings.is_frozen) parameters().fill();
+  set_first_weights();
+  if (!parts_.hosts.empty()) workbench();
+}
+
+Net::~Net() { executor_.settle(); }
+
+void Net::set_first_weights() {
+  if (!parts_.settings.is_frozen) parameters().fill();
+  for (const auto& [layer, host] : parts_.hosts) {
+    for (auto use = parameters().of_layer(layer).begin(); const Tensor& values : host->parameters) {
+      if (!parameters().all()[use->parameter].borrowed) parameters().write(*use, values);
+      ++use;
+    }
+  }
   for (int i = 0; const LayerDescription& layer : parts_.description.layers) {
     at(layer.place(), [&] { parameters().take_inline(i++, layer.config); });
   }
+}
+
+Workbench& Net::workbench() {
+  if (!workbench_) workbench_ = std::make_unique<Workbench>(*this);
+  return *workbench_;
+}
+
+HostLayer* Net::host_layer(int layer) const {
+  return parts_.hosts.contains(layer) ? parts_.hosts.at(layer)->layer.get() : nullptr;
+}
+
+void Net::borrow_weights(const Net& lender) {
+  if (executor_.precision() != lender.executor_.precision() ||
+      executor_.device().description() != lender.executor_.device().description())
+    fail("nets that share weights need the same device and precision. Use copy_from.");
+  parameters().borrow(lender.parameters());
+  programs_.clear();
 }
 
 // Otherwise the ranks would train different nets, or add up arenas of different layouts.
@@ -63,14 +95,15 @@ void Net::check_ranks_agree() {
 
 std::shared_ptr<CompiledNet> Net::compile(const Request& request) {
   constexpr std::size_t kMostPrograms = 8;
+  const std::size_t room = kMostPrograms + 2 * parts_.hosts.size();  // Each cuts the net.
   const auto cached = std::ranges::find(programs_, request, &CompiledNet::request);
   if (cached != programs_.end()) {
     programs_.splice(programs_.begin(), programs_, cached);
   } else {
-    if (programs_.size() == kMostPrograms) programs_.pop_back();
+    if (programs_.size() == room) programs_.pop_back();
     programs_.push_front(std::make_shared<CompiledNet>(parts_, request, updater_, executor_));
     // A caller may have filled the inputs of others, but nobody holds on to shapes that vary.
-    if (data_.shapes_vary() || parts_.settings.is_frozen)
+    if (varies() || parts_.settings.is_frozen)
       std::erase_if(programs_, [](const auto& other) { return other->program().is_outgrown(); });
   }
   return programs_.front();
@@ -81,22 +114,34 @@ CompiledNet Net::plan(Request request) {
   return {parts_, request, updater_, executor_};
 }
 
-std::shared_ptr<CompiledNet> Net::compile_next(Request request) {
+Request Net::for_next_batch(Request request) {
   if (cursor_.next_size() < cursor_.batch) request.samples = cursor_.next_size();
   request.source_fields = data_.unusual_fields(cursor_);
-  if (request.source_fields.empty()) return compile(request);
+  return request;
+}
+
+std::shared_ptr<CompiledNet> Net::compile_next(Request request) {
+  request = for_next_batch(std::move(request));
+  if (workbench_) workbench_->prepare(request);
+  if (request.source_fields.empty() || !parts_.hosts.empty()) return compile(request);
   const auto& [layer, fields] = *request.source_fields.begin();
   return at(fmt::format("{} gives {}", data_.next_sample(layer), fields[0].shape),
             [&] { return compile(request); });
 }
 
 void Net::run(const CompiledNet& program, Pass pass) {
-  executor_.measured(pass, "data", Timeline::Kind::Data, Lane::Compute,
-                     [&] { data_.deliver(program, cursor_); });
-  pass.scalars.position = cursor_.position;
+  executor_.measured(pass, "data", Timeline::Kind::Data, Lane::Compute, [&] {
+    pass.scalars.position = workbench_ ? workbench_->load_whole(program) : take_batch(program);
+  });
   executor_.run(program.program(), pass);
   data_.write_out(program);
+}
+
+Index Net::take_batch(const CompiledNet& program) {
+  data_.deliver(program, cursor_);
+  const Index position = cursor_.position;
   cursor_.advance();
+  return position;
 }
 
 void Net::set_arrays(const std::string& layer, Tensor data, Tensor labels) {

@@ -12,6 +12,9 @@
 
 namespace lockstep {
 
+class HostLayer;
+class Workbench;
+
 class Net {
  public:
   // `description` has been through select_layers. A test net uses the weights of `training`'s
@@ -20,7 +23,7 @@ class Net {
       Communicator& world, const Net* training = nullptr);
   Net(const Net&) = delete;
   Net& operator=(const Net&) = delete;
-  ~Net() { executor_.settle(); }
+  ~Net();
 
   const NetDescription& description() const { return parts_.description; }
   const Parameters& parameters() const { return parts_.parameters; }
@@ -42,6 +45,15 @@ class Net {
 
   // Enqueues a pass over the next batch. All ranks call this together.
   void run(const CompiledNet& program, Pass pass = {});
+
+  // From its first use on, or if the net has host layers, it sees to the inputs of all passes.
+  Workbench& workbench();
+  // Whether each pass needs its own call of compile_next.
+  bool varies() const { return workbench_ || data_.shapes_vary(); }
+  // Null for any other kind of layer.
+  HostLayer* host_layer(int layer) const;
+  // From now on, uses the weights of `lender`'s layers of the same names, which must outlive it.
+  void borrow_weights(const Net& lender);
 
   NetData& data() { return data_; }
   // Gives a MemoryData layer the samples of all ranks, and starts at their first.
@@ -65,6 +77,12 @@ class Net {
   std::vector<std::string> class_names() const;
 
  private:
+  friend class Workbench;
+
+  Request for_next_batch(Request request);
+  // Returns the batch's position.
+  Index take_batch(const CompiledNet& program);
+  void set_first_weights();
   void check_ranks_agree();
   void check_same_classes(const Net& training) const;
   Executor& executor_;
@@ -75,6 +93,7 @@ class Net {
   const Updater* updater_ = nullptr;
   std::list<std::shared_ptr<CompiledNet>> programs_;
   NetData data_;
+  std::unique_ptr<Workbench> workbench_;
 };
 
 }  // namespace lockstep

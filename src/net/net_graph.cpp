@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array kUnsupportedTypes{"Filter", "Python"};
+constexpr std::array kUnsupportedTypes{"Filter"};
 constexpr std::array kReadersOfMixedLabels{"SoftmaxWithLoss", "Accuracy", "Silence"};
 
 std::vector<std::string> names_of(const std::map<std::string, Blob>& blobs) {
@@ -50,6 +50,14 @@ class Wiring {
 
   void add_layer(int index) {
     const proto::LayerParameter& config = net_.description.layers[index].config;
+    const RandomKey key = net_.settings.key.with(config.name()).with(namesakes_[config.name()]++);
+    const auto& part = request_.part;
+    const bool is_inside = !part || (index >= part->first && index < part->end);
+    if (!is_inside && config.bottom_size() > 0) {
+      for (int i = 0; i < config.top_size(); ++i)
+        name_top(config, i, {.value = as_given({}), .layer = index});
+      return;
+    }
     const LayerType& type = *find_layer_type(config.type());
     const int top_count = std::max(config.top_size(), type.is_loss ? 1 : 0);
     check_arity(config.bottom_size(), type.bottoms, "bottom");
@@ -59,7 +67,6 @@ class Wiring {
     }
 
     result_.graph.origin = {.layer = index, .is_precise = type.is_loss};
-    const RandomKey key = net_.settings.key.with(config.name()).with(namesakes_[config.name()]++);
     LayerScope layer(net_, request_, result_, index, key, take_bottoms(config), top_count);
     const Values tops = type.build(layer);
     if (std::ssize(tops) < top_count) {
@@ -75,8 +82,9 @@ class Wiring {
       const float by_default = type.is_loss && i == 0 ? 1 : 0;
       Blob top = layer.as_blob(tops[i]);
       top.layer = index;
+      if (i < config.top_size()) top.value = as_given(top.value, is_inside);
       top.loss_weight = config.loss_weight_size() > 0 ? config.loss_weight(i) : by_default;
-      if (top.loss_weight != 0) {
+      if (top.loss_weight != 0 && is_inside) {
         const Value total = top.is_share ? sum(top.value) : layer.sum_over_ranks(sum(top.value));
         const Value term = top.loss_weight == 1 ? total : top.loss_weight * total;
         result_.loss = result_.loss ? result_.loss + term : term;
@@ -96,6 +104,15 @@ class Wiring {
   }
 
  private:
+  // What the caller gives for the next top, if anything.
+  Value as_given(Value computed, bool passes_gradient = false) {
+    const int top = static_cast<int>(result_.tops.size());
+    if (!request_.given.contains(top) || result_.given.contains(top)) return computed;
+    const Value given = result_.give(top, request_.given.at(top));
+    if (!passes_gradient || computed.shape() != given.shape()) return given;
+    return with_gradient(given, computed, std::identity());
+  }
+
   Values take_bottoms(const proto::LayerParameter& config) {
     if (config.propagate_down_size() > 0 && config.propagate_down_size() != config.bottom_size()) {
       fail("give one propagate_down for each bottom, or none.");
@@ -167,6 +184,11 @@ NetGraph::NetGraph(NetParts& net, const Request& request)
     if (!inputs.contains(name))
       fail("{}: the net has no input \"{}\".", net.description.file, name);
   }
+}
+
+Value NetGraph::give(int top, const GivenTop& form) {
+  return given[top] = graph.declare(
+             {.shape = form.shape, .storage = Storage::Lasting, .per_rank = form.per_rank});
 }
 
 Value NetGraph::blob(const std::string& name) const {

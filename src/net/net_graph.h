@@ -16,6 +16,8 @@
 
 namespace lockstep {
 
+struct HostStep;
+
 struct OpenSource {
   std::shared_ptr<Source> source;
   ReadingPlan plan;  // Its cursor stands at the start of the run.
@@ -36,6 +38,7 @@ struct NetParts {
   std::map<int, OpenSource> sources;  // By layer.
   // For each layer's n-th gather: the shape and the samples that this rank had at first.
   std::map<std::pair<int, int>, std::pair<Shape, Index>> gathered;
+  std::map<int, std::shared_ptr<HostStep>> hosts;  // By layer.
 };
 
 struct Blob {
@@ -71,14 +74,17 @@ struct NetGraph {
 
   // The last top of this name. Throws Error if there is none.
   Value blob(const std::string& name) const;
+  // Declares the array that the caller fills for a top.
+  Value give(int top, const GivenTop& form);
 
   Graph graph;
   std::map<std::string, Blob> blobs;
   std::vector<Blob> tops;  // Of all layers, in order.
   std::map<std::string, Value> inputs;
-  std::vector<Blob> outputs;  // The tops that no layer reads, by name.
-  Value loss;                 // This rank's share.
-  Values parameters;          // As in Parameters::all(). Their addresses are not set.
+  std::map<int, Value> given;  // By top.
+  std::vector<Blob> outputs;   // The tops that no layer reads, by name.
+  Value loss;                  // This rank's share.
+  Values parameters;           // As in Parameters::all(). Their addresses are not set.
   std::map<int, Values> source_fields;
   std::vector<Sink> sinks;
   FaultRecord faults;

@@ -87,6 +87,25 @@ const Parameter* Parameters::lent(int layer, int blob, const Shape& shape) const
   return &lender_->parameters_[uses[blob].parameter];
 }
 
+void Parameters::borrow(const Parameters& lender) {
+  std::vector<std::pair<Parameter*, const Parameter*>> pairs;
+  for (const auto& [key, layer] : layers_) {
+    if (!lender.layers_.contains(key)) continue;
+    const std::vector<ParameterUse>& theirs = lender.of_layer(lender.layers_.at(key));
+    if (!std::ranges::equal(of_layer(layer), theirs, {}, &ParameterUse::shape,
+                            &ParameterUse::shape))
+      fail("the layer \"{}\" has other blobs in the two nets. Rename it in one.", key.first);
+    for (auto use = theirs.begin(); const ParameterUse& own : of_layer(layer))
+      pairs.emplace_back(&parameters_[own.parameter], &lender.parameters_[use++->parameter]);
+  }
+  for (const auto& [own, original] : pairs) {
+    own->request.shape = original->request.shape;
+    own->request.layout = original->request.layout;
+    own->weights = original->weights;
+    own->narrow_weights = original->narrow_weights;
+  }
+}
+
 void Parameters::allocate(Learning learning, Index extra_floats) {
   const bool is_frozen = learning == Learning::None;
   const bool is_narrow = narrow_weights().is_narrow();

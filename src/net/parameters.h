@@ -52,6 +52,8 @@ class Parameters {
   // Ends the adding. The gradient arena gets `extra_floats` more, after the gradients.
   void allocate(Learning learning, Index extra_floats);
   void fill();
+  // Takes the weights of the layers that `lender` has too, but keeps its own gradients.
+  void borrow(const Parameters& lender);
   // The values that a layer's description holds, if it holds any.
   std::vector<StoredBlob> inline_blobs(int layer, const proto::LayerParameter& config) const;
   void take_inline(int layer, const proto::LayerParameter& config);

@@ -53,6 +53,26 @@ enum class Work {
   Update,    // Backward too.
 };
 
+// The layers [first, end), run on their own. Tops go by their places in NetGraph::tops.
+struct NetPart {
+  int first = 0;
+  int end = 0;
+  std::set<int> kept;  // These three are found under top_key().
+  std::set<int> kept_gradients;
+  std::set<int> fed_gradients;
+  bool learns = false;  // Whether it adds this rank's part to its parameters' gradients.
+
+  auto operator<=>(const NetPart&) const = default;
+};
+
+// A top that the caller fills in place of its layer.
+struct GivenTop {
+  Shape shape;
+  bool per_rank;
+
+  auto operator<=>(const GivenTop&) const = default;
+};
+
 struct Request {
   Work work = Work::Forward;
   std::map<std::string, Shape> input_shapes;
@@ -63,6 +83,9 @@ struct Request {
   std::set<std::string> fed_gradients;   // Blobs whose gradients the caller adds to.
   bool keeps_all = false;                // Every top and its gradient, under top_key().
   bool plans_only = false;               // Takes no memory, and gives no program to run.
+  std::map<int, GivenTop> given;
+  // Such a program has all layers without bottoms, and leaves the net's report alone.
+  std::optional<NetPart> part;
 
   auto operator<=>(const Request&) const = default;
 };

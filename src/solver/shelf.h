@@ -41,6 +41,7 @@ class Shelf {
 
   // Checks that snapshots can be written, and keeps other jobs from writing them.
   void claim();
+  void release() { lock_.reset(); }
   // Passes over damaged ones with a warning.
   std::optional<StoredState> newest_complete() const;
   void warn_of_earlier_run() const;

@@ -9,6 +9,7 @@
 #include "core/vitals.h"
 #include "net/report.h"
 #include "net/survey.h"
+#include "net/workbench.h"
 #include "solver/log_lines.h"
 
 namespace lockstep {
@@ -57,13 +58,14 @@ void Solver::conclude() {
 }
 
 void Solver::step(int iterations) {
+  while (reports_.size() > 0) reports_.pop();  // Those of a step that an exception ended.
   reported_ = displayed_iteration_ = iteration_;
   displayed_at_ = Clock::now();
-  const int last = iteration_ + iterations;
-  monitor_.start(iteration_, last);
+  end_of_step_ = iteration_ + iterations;
+  monitor_.start(iteration_, end_of_step_);
   asked_ = {};
   exchange_requests();
-  while (iteration_ < last && !asked_.stop) iterate();
+  while (iteration_ < end_of_step_ && !asked_.stop) iterate();
   take_all_reports();
   monitor_.finish_trace();
   net_.data().report_skipped();
@@ -72,6 +74,7 @@ void Solver::step(int iterations) {
 }
 
 Solver::Asked Solver::own_requests() const {
+  if (options_.poll) options_.poll();
   const double minutes = minutes_between_snapshots();
   const std::chrono::duration<double, std::ratio<60>> elapsed = Clock::now() - saved_at_;
   const Requests* const requests = options_.requests;
@@ -121,12 +124,14 @@ void Solver::run_passes(float rate) {
   const Asked own = own_requests();
   pass.scalars.requests = {own.snapshot ? 1.0F : 0.0F, own.stop ? 1.0F : 0.0F};
   for (int i = 0; i < config_->iter_size(); ++i) {
-    if (!program_ || net_.data().shapes_vary()) {
+    if (!program_ || net_.varies()) {
       program_.reset();
       program_ = net_.compile_next({.work = Work::Update, .keeps_all = debugs()});
     }
     pass.first = i == 0;
     pass.last = i == config_->iter_size() - 1;
+    if (options_.recalls_blobs && pass.last && iteration_ + 1 == end_of_step_)
+      net_.workbench().keep_next_weights();
     net_.run(*program_, pass);
   }
 }

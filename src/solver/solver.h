@@ -30,10 +30,15 @@ struct SolverOptions {
   Requests* requests = nullptr;  // On all ranks or on none.
   std::string log_dir;           // Gets the curves.
   std::string trace;
+  // Whether the training net's workbench is to recall the blobs of a step's last pass as they were
+  // before its update. That takes a copy of the weights.
+  bool recalls_blobs = false;
 
   // The loss is smoothed over average_loss iterations, and may come an iteration late.
   std::function<void(int iteration, float loss)> on_loss;
   std::function<void(int iteration, int net, const Evaluation&)> on_test;
+  // Called before `requests` is read, for each iteration and each batch of a test.
+  std::function<void()> poll;
 };
 
 class Solver {
@@ -46,9 +51,18 @@ class Solver {
   void step(int iterations);
   // Returns the path of the .solverstate, once that is written.
   std::string snapshot();
+  // Goes on from a .solverstate.
+  void restore(const std::string& path);
+  // Lets another solver write under the snapshot prefix, until this one's next snapshot.
+  void release_prefix() { shelf_.release(); }
 
   int iteration() const { return iteration_; }
   Net& net() { return net_; }
+  std::vector<Net*> test_nets();
+  const SolverConfig& config() const { return config_; }
+  float smoothed_loss() const { return smoothed_loss_; }
+  // Whether a request ended the last step or solve.
+  bool was_stopped() const { return asked_.stop; }
 
  private:
   struct TestNet {
@@ -68,6 +82,7 @@ class Solver {
 
   // In solver_state.cpp.
   std::optional<StoredState> find_state_to_resume();
+  std::optional<StoredState> share_state(StoredState found);
   std::uint64_t choose_seed();
   NetSettings net_settings(bool training, bool whole_epochs) const;
   double minutes_between_snapshots() const;
@@ -110,6 +125,7 @@ class Solver {
   ProgressLine progress_;
 
   int iteration_ = 0;
+  int end_of_step_ = 0;
   int reported_ = 0;                  // The iteration of the oldest report in the queue.
   std::vector<float> recent_losses_;  // The oldest first.
   float smoothed_loss_ = 0;

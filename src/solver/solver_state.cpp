@@ -91,10 +91,14 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
   }
 }
 
+std::vector<Net*> Solver::test_nets() {
+  std::vector<Net*> nets;
+  for (TestNet& test : test_nets_) nets.push_back(&test.net);
+  return nets;
+}
+
 void Solver::plan_memory() {
-  std::vector<Net*> tests;
-  for (TestNet& test : test_nets_) tests.push_back(&test.net);
-  const MemoryBudget budget(net_, {.work = Work::Update, .keeps_all = debugs()}, tests,
+  const MemoryBudget budget(net_, {.work = Work::Update, .keeps_all = debugs()}, test_nets(),
                             optimizer_.bytes());
   budget.require_within(rank_.memory_bytes);
   LOG(INFO) << budget.summary();
@@ -131,6 +135,10 @@ std::optional<StoredState> Solver::find_state_to_resume() {
       shelf_.warn_of_earlier_run();
     }
   }
+  return share_state(std::move(found));
+}
+
+std::optional<StoredState> Solver::share_state(StoredState found) {
   found.path = world_.all_gather(found.path)[0];
   if (found.path.empty()) return std::nullopt;
   const std::string header = world_.all_gather(header_of(found.state))[0];
@@ -158,13 +166,24 @@ NetSettings Solver::net_settings(bool training, bool whole_epochs) const {
 }
 
 void Solver::load_given_weights() {
-  std::vector<Net*> nets{&net_};
-  for (TestNet& test : test_nets_) nets.push_back(&test.net);
+  std::vector<Net*> nets = test_nets();
+  nets.insert(nets.begin(), &net_);
   const auto listed = comma_list(fmt::format("{}", fmt::join(config_->weights(), ",")));
   for (const std::string& path : options_.weights.empty() ? listed : options_.weights) {
     log_loaded_layers(path, load_weights(path, nets));
     require_same_weights(world_, path);
   }
+}
+
+void Solver::restore(const std::string& path) {
+  if (path.empty()) fail("give the path of a .solverstate to restore.");
+  const StoredState stored =
+      *share_state(world_.is_root() ? StoredState{path, read_solverstate(path)} : StoredState());
+  const auto seed = static_cast<std::uint64_t>(stored.state.random_seed());
+  LOG_IF(WARNING, stored.state.has_random_seed() && seed != seed_)
+      << "The snapshot's seed was " << seed << ", so the run goes on differently. To keep it, give "
+      << "the snapshot as the solver is made.";
+  restore(stored);
 }
 
 void Solver::restore(const StoredState& stored) {
