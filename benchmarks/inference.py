@@ -68,7 +68,7 @@ class ModelFiles:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return path
 
-    def module(self) -> Any:
+    def module(self, attention: str = "sdpa") -> Any:
         import torch
 
         if self.name in NETS:
@@ -79,7 +79,11 @@ class ModelFiles:
             return module.eval()
         import transformers
 
-        module = transformers.ViTForImageClassification.from_pretrained(self.weights())
+        module = transformers.ViTForImageClassification.from_pretrained(
+            self.weights(), attn_implementation=attention
+        )
+        for parameter in module.parameters():  # Mapped from the file, they are not aligned.
+            parameter.data = parameter.data.clone()
         module.register_forward_hook(lambda _module, _inputs, output: output.logits)
         return module.eval()
 
@@ -88,7 +92,7 @@ class ModelFiles:
             import torch
 
             torch.onnx.export(
-                self.module(),
+                self.module("eager"),  # The export of sdpa adds passes that look for NaN.
                 (torch.zeros(2, *IMAGE_SHAPE),),
                 folder / "model.onnx",
                 input_names=["images"],
@@ -181,8 +185,11 @@ def torch_runner(files: ModelFiles, batch: int, threads: int, compiled: bool = F
         module = fuse(module).eval()
     module = module.to(memory_format=torch.channels_last)
     if compiled:
+        from torch._inductor import config
+
+        config.freezing = True
         torch.compiler.reset()
-        module = torch.compile(module, dynamic=False, options={"freezing": True})
+        module = torch.compile(module, dynamic=False)
 
     def run(images: Any) -> Any:
         with torch.inference_mode():

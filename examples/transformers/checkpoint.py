@@ -65,7 +65,7 @@ def folder_of(name: str) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=HUB_FILES))
     except (OSError, ValueError) as error:
-        raise CheckpointError(f"{name} is no folder, and the hub answers: {error}") from error
+        raise CheckpointError(f'"{name}" is no folder, and its download fails: {error}') from error
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -6,7 +6,7 @@ import re
 import lockstep
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from support import BIN, FIXTURES, MPIRUN, SOURCE, ScriptTest, expected
+from support import BIN, FIXTURES, MPIRUN, SOURCE, ScriptTest, expected, photos
 
 TOLERANCE = 2e-5
 
@@ -26,6 +26,19 @@ class InferenceTest(ScriptTest):
 
     def test_vit_classifier(self):
         self.check_fixture("vit_classifier", [], "pixel_values", "logits")
+
+    def test_predictor_prepares_images_as_the_checkpoint_says(self):
+        checkpoint, images = FIXTURES / "vit_classifier", self.folder / "images"
+        images.mkdir()
+        for number, photo in enumerate(photos()):
+            photo.save(images / f"{number}.png")
+        self.command(
+            *(BIN / "predictor", "--cpu", "--model", self.write_net(checkpoint)),
+            *("--weights", checkpoint, "--input", images, "--output", "out", "--resize", "12x12"),
+        )
+        (part,) = (self.folder / "out/logits").iterdir()
+        # Resizing may round a pixel the other way.
+        self.assert_close(np.load(part), expected("vit_classifier")["logits"], 0.01)
 
     def test_bare_vit_with_other_settings_and_bf16_weights(self):
         self.check_fixture("vit_bare", [], "pixel_values", "last_hidden_state", "pooler_output")

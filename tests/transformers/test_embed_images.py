@@ -6,7 +6,7 @@ from support import BIN, FIXTURES, MPIRUN, QUERY, ScriptTest, expected, photos
 
 CHECKPOINT = FIXTURES / "clip"
 EMBED, SEARCH = "embed_images/embed.py", "embed_images/search.py"
-# Two programs that resize round a pixel differently, and 12x12 of them do not average that out.
+# JPEG changes pixels by a level or two, which images of 12x12 do not average out.
 TOLERANCE = 0.01
 
 
@@ -39,6 +39,14 @@ class EmbedTest(ScriptTest):
         best = np.argsort(-wanted)[:4]
         self.assertEqual([path.split("/")[-1] for path in paths], [self.names[i] for i in best])
         self.assert_close(np.array(scores, float), wanted[best], TOLERANCE)
+
+    def test_a_rerun_does_only_the_missing_parts(self):
+        self.embed()
+        kept, lost = (self.output / f"image_embeds/image_embeds_{k}.npy" for k in range(2))
+        written, rows = kept.stat().st_mtime_ns, lost.read_bytes()
+        lost.unlink()
+        self.embed()
+        self.assertEqual((kept.stat().st_mtime_ns, lost.read_bytes()), (written, rows))
 
     def layout(self):
         target = self.folder / "layout"

@@ -44,8 +44,9 @@ class FullSizeTest(ScriptTest):
         ((name, actual),) = lockstep.Session(model).run(arrays).items()
         self.compare(name, actual, wanted.numpy(), 1e-3)
 
-    def check_stages(self, net, weights, inputs):
+    def check_stages(self, net, weights, inputs, tied_bytes=0):
         model = lockstep.Model(net, weights)
+        whole = model.weight_bytes
         session = lockstep.Session(model)
         ((source, samples),), (result,) = inputs.items(), model.outputs
         wanted = np.concatenate([session.run({source: row[None]})[result] for row in samples])
@@ -54,8 +55,9 @@ class FullSizeTest(ScriptTest):
             loaded = [stage.weight_bytes for stage in pipeline.stages]
             self.compare(f"{count} stages", pipeline.run(inputs)[result], wanted, 1e-4)
             after = [stage.weight_bytes for stage in pipeline.stages]
-            print(f"weight_bytes {loaded}, after a run {after}; unsplit {model.weight_bytes}")
-            self.assertLess(max(after), model.weight_bytes)
+            print(f"weight_bytes {loaded}, after a run {after}; unsplit {whole}")
+            self.assertEqual(sum(loaded), whole + tied_bytes)
+            self.assertLess(max(loaded), whole)
 
     def gpt2_inputs(self):
         folder = folder_of("openai-community/gpt2")
@@ -98,7 +100,9 @@ class FullSizeTest(ScriptTest):
 
     def test_published_gpt2_in_stages(self):
         folder, ids = self.gpt2_inputs()
-        self.check_stages(self.write_net(folder), folder, {"input_ids": ids.float().numpy()})
+        self.check_stages(
+            self.write_net(folder), folder, {"input_ids": ids.numpy()}, 50257 * 768 * 4
+        )
 
     def test_resnet50_in_stages(self):
         files = ModelFiles("resnet50", self.folder)
