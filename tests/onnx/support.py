@@ -72,7 +72,9 @@ class ConversionTest(unittest.TestCase):
         return onnx.load("net.onnx").graph
 
     def run_imported(self, inputs, path="net.onnx", **options):
-        return run_lockstep(*import_model(path, "imported", **options), inputs)
+        """An input of which only the shape counts is none of the imported net."""
+        model = lockstep.Model(*import_model(path, "imported", **options), threads=1)
+        return lockstep.Session(model).run({name: inputs[name] for name in model.inputs})
 
     def assert_same(self, results, expected):
         """Gives the largest difference."""

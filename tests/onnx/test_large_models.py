@@ -89,8 +89,12 @@ class ExportTest(ConversionTest):
                 layers = Path(f"{name}.prototxt").read_text().split("layer {")[2:-1]
                 deploy = "layer {".join([f'input: "data" input_dim: {list(shape)}', *layers])
                 Path("deploy.prototxt").write_text(deploy)
-                # One training pass gives the batch norms statistics that fit the random weights.
+                lockstep.set_random_seed(1)
                 net = lockstep.Net("deploy.prototxt", lockstep.TRAIN)
+                # Residual branches are small, as after training. Otherwise they amplify rounding.
+                for number in re.findall(r'"Eltwise"\s+bottom: "conv(\d+)"', deploy):
+                    net.params[f"scale{number}"][0].data[...] = 0.25
+                # One training pass gives the batch norms statistics that fit the random weights.
                 net.forward(data=normal(*shape, seed=1))
                 net.save("net.caffemodel")
                 self.export(f"{name}.prototxt")
@@ -130,6 +134,10 @@ class ImportTest(ConversionTest):
 
     def test_resnet50(self):
         self.compare_both("resnet50", timm.create_model("resnet50.a1_in1k", pretrained=True))
+        files, x = ("imported.prototxt", "imported.caffemodel"), {"data": normal(*IMAGES)}
+        self.export(*files)
+        expected = run_lockstep(*files, x)
+        report("resnet50, exported", self.assert_same(run_onnx("net.onnx", x), expected), expected)
 
     def test_mobilenet_v2(self):
         self.compare_both("mobilenet_v2", settled(torchvision.models.mobilenet_v2()))

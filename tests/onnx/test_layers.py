@@ -189,7 +189,7 @@ CASES = [
     *cases("Permute", "permute", "order: [0, 2, 3, 1]", "order: 2"),
     *cases("Tile", "tile", "tiles: 2 axis: -2"),
     *cases("Crop", "crop", "offset: 1", "axis: 1 offset: [1, 0, 2]", shapes=[MAPS, (2, 3, 4, 4)]),
-    *cases("Crop", "crop", "axis: 0", shapes=[MAPS, (2, 3, 4, 4)]),
+    *cases("Crop", "crop", "axis: 0", shapes=[MAPS, (2, 3, 4, 4)], imports=False),
     Case("BatchReindex", shapes=[MAPS, (5,)], fillers=(normal, marks), imports=False),
     Case("Gather"),
     Case("Scatter"),

@@ -139,7 +139,7 @@ class DeployNetTest(ConversionTest):
 
     def test_weights_come_from_hdf5_and_safetensors_too(self):
         net = lockstep.Net("net.prototxt", "net.caffemodel", lockstep.TEST)
-        net.save_hdf5("net.caffemodel.h5")
+        net.save("net.caffemodel.h5")
         header, contents = [], b""
         for name, blobs in net.params.items():
             for i, blob in enumerate(blobs):

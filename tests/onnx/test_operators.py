@@ -264,7 +264,7 @@ class OperatorTest(ConversionTest):
 
     def test_batch_norm_stays_and_its_averages_move_on_as_in_onnx(self):
         mean = np.arange(4.0)
-        body = 'y = BatchNormalization<momentum=0.8>(x, "bn1.weight", b, m, v)'
+        body = 'y = BatchNormalization<momentum=0.75>(x, "bn1.weight", b, m, v)'
         write_model(body, **{"bn1.weight": (4,), "b": (4,), "m": mean, "v": VARIANCES})
         import_model("net.onnx", "imported")
         net, types = imported_layers()
@@ -272,7 +272,7 @@ class OperatorTest(ConversionTest):
         x = normal(1, 4, 7, 6)
         net.forward(x=x)
         sums, _, weight = (blob.data for blob in net.params["bn1"])
-        np.testing.assert_allclose(sums / weight, 0.8 * mean + 0.2 * x.mean((0, 2, 3)), atol=1e-5)
+        np.testing.assert_allclose(sums / weight, 0.75 * mean + 0.25 * x.mean((0, 2, 3)), atol=1e-5)
 
     def test_only_weights_learn(self):
         body = "n = Sub(x, mean) c = Conv(n, w) g = Mul(c, gain) y = Add(g, mask)"

@@ -76,7 +76,8 @@ def make_deploy_net(file: str, shapes: Shapes, outputs: Sequence[str] | None) ->
         else:
             raise Error(
                 f'{file}: no layer of the TEST net has a top "{name}" before it is read. Check the '
-                f"name and the include rules, or make it an input: --input_shape {name}=NxCxHxW."
+                "name and the include rules, or make it an input without any normalisation, as in "
+                f"--input_shape {name}=1x3x224x224."
             )
     return DeployNet(file, net.name or Path(file).stem, inputs, kept, list(dict.fromkeys(outputs)))
 

@@ -23,16 +23,16 @@ def find_free_axes(
     names = Names()
     obstacles = {}
     for stem, axes in _candidates(net, tops):
-        axes = {name: axis for name, axis in axes.items() if axis not in input_symbols[name]}
-        if not axes:
+        fixed = {name: axis for name, axis in axes.items() if axis not in input_symbols[name]}
+        if not fixed:
             continue
         try:
             grown = net.outline({name: _doubled(inputs[name], i) for name, i in axes.items()})
         except Error as error:
-            obstacles.update(dict.fromkeys(axes, error))
+            obstacles.update(dict.fromkeys(fixed, error))
             continue
         symbol = names.take(stem)
-        for name, axis in axes.items():
+        for name, axis in fixed.items():
             input_symbols[name][axis] = symbol
             extent = inputs[name][axis]
         for before, (after, _), symbols in zip(tops, grown, top_symbols):

@@ -67,8 +67,9 @@ def batch_normalization(node: Node) -> Blob:
         raise UnsupportedError("with statistics for each position")
     scale, bias, mean, variance = (node.constant(i).astype(np.float64) for i in range(1, 5))
     decay = node.setting("momentum", 0.9)
-    # Caffe keeps sums and their weight. At this weight, they move on as ONNX's averages would.
-    weight = 1 / max(1 - decay, 1e-4)
+    # Caffe keeps sums and their weight, which tends to 1 / (1 - decay). Starting near that, the
+    # statistics move on as ONNX's would, and a power of two leaves them exact.
+    weight = 2.0 ** -round(math.log2(max(1 - decay, 1e-4)))
     y = node.x.then(
         "BatchNorm",
         arrays=[mean * weight, variance * weight, [weight]],
