@@ -1,0 +1,92 @@
+#include "comm/job_guest.h"
+
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "comm/mpi_handle.h"
+
+namespace lockstep {
+namespace {
+
+struct Hosting {
+  std::mutex mutex;
+  std::optional<Job> job;
+  bool has_ended = false;
+  std::set<JobGuest*> guests;
+};
+
+// Never destroyed, since a rank that exits with a fault must not wait for the others.
+Hosting& hosting() {
+  static Hosting* const only = std::make_unique<Hosting>().release();
+  return *only;
+}
+
+thread_local std::optional<Wait> between_calls;
+
+bool is_mpi_started() {
+  int started = 0;
+  check_mpi(MPI_Initialized(&started));
+  return started != 0;
+}
+
+}  // namespace
+
+JobGuest::JobGuest(std::function<void()> release) : release_(std::move(release)) {
+  const std::lock_guard lock(hosting().mutex);
+  if (!hosting().job && !hosting().has_ended) start_job();
+  hosting().guests.insert(this);
+}
+
+JobGuest::~JobGuest() {
+  const std::lock_guard lock(hosting().mutex);
+  hosting().guests.erase(this);
+}
+
+void JobGuest::start_job() {
+  const bool is_programs_mpi = is_mpi_started();
+  hosting().job.emplace([](const std::string& fault) { fmt::print(stderr, "error: {}\n", fault); });
+  if (is_programs_mpi) {
+    // MPI_Finalize deletes the attributes of MPI_COMM_SELF before it does anything else.
+    const auto on_delete = [](MPI_Comm, int, void*, void*) {
+      end_job();
+      return MPI_SUCCESS;
+    };
+    int key = 0;
+    check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr));
+    check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
+  } else if (is_mpi_started()) {
+    // After any other status, mpirun ends the other ranks.
+    on_exit([](int status, void*) { status == 0 ? end_job() : void(); }, nullptr);
+  }
+}
+
+void JobGuest::end_job() {
+  const std::lock_guard lock(hosting().mutex);
+  for (const JobGuest* guest : hosting().guests) guest->release_();
+  hosting().job->finish();
+  hosting().job.reset();
+  hosting().has_ended = true;
+}
+
+Job& JobGuest::job() const {
+  if (!hosting().job) fail("MPI has ended. Call MPI_Finalize after the last use of Lockstep.");
+  return *hosting().job;
+}
+
+void JobGuest::run(const std::function<void()>& work) const {
+  Job& own = job();
+  between_calls.reset();
+  std::exception_ptr fault;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    if (own.world().size() > 1) own.fail(error.what());
+    fault = std::current_exception();
+  }
+  between_calls.emplace(Awaited::Nothing, "");
+  if (fault) std::rethrow_exception(fault);
+}
+
+}  // namespace lockstep

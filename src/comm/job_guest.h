@@ -1,0 +1,33 @@
+// The job of someone else's program, whose main we do not write. The first guest starts it. It
+// ends with the process, or in MPI_Finalize if the program has started MPI.
+#pragma once
+
+#include <functional>
+
+#include "comm/job.h"
+
+namespace lockstep {
+
+class JobGuest {
+ public:
+  // If the job ends before this guest does, `release` must destroy all that uses the job.
+  explicit JobGuest(std::function<void()> release);
+  JobGuest(const JobGuest&) = delete;
+  JobGuest& operator=(const JobGuest&) = delete;
+  ~JobGuest();
+
+  // Throws Error once it has ended.
+  Job& job() const;
+
+  // Runs what all ranks do together. If there are several, an exception ends them all. Only in here
+  // can a rank stall: between these calls, the program may take as long as it likes.
+  void run(const std::function<void()>& work) const;
+
+ private:
+  static void start_job();
+  static void end_job();
+
+  std::function<void()> release_;
+};
+
+}  // namespace lockstep

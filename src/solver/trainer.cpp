@@ -1,0 +1,114 @@
+#include "lockstep/trainer.h"
+
+#include <glog/logging.h>
+
+#include <cerrno>
+#include <limits>
+#include <mutex>
+
+#include "comm/job_guest.h"
+#include "solver/solver.h"
+
+namespace lockstep {
+namespace {
+
+// As `trainer` logs, unless the program has set glog up itself.
+void start_guest_log(const Communicator& world) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (google::IsGoogleLoggingInitialized()) return;
+  FLAGS_logtostderr = true;
+  FLAGS_log_year_in_prefix = false;
+  if (!world.is_root()) FLAGS_minloglevel = google::GLOG_ERROR;
+  google::InitGoogleLogging(program_invocation_name);
+}
+
+SnapshotFiles files_beside(const std::string& state) {
+  constexpr std::string_view kKind = ".solverstate";
+  return {std::string(state).replace(state.rfind(kKind), kKind.size(), ".caffemodel"), state};
+}
+
+}  // namespace
+
+struct Trainer::State {
+  void start(const std::string& solver_file, const TrainerOptions& options) {
+    Communicator& world = guest.job().world();
+    start_guest_log(world);
+    rank = world.rank();
+    rank_count = world.size();
+    SolverConfig config(solver_file, options.settings, options.layer_settings);
+    guest.job().set_timeout(config->collective_timeout());
+    device.emplace(take_device(world, config.device_request()));
+    solver.emplace(std::move(config), *device,
+                   SolverOptions{.weights = options.weights,
+                                 .snapshot = options.snapshot,
+                                 .resume = options.resume,
+                                 .net = {.tunes = true},
+                                 .on_loss = [this](int, float value) { loss = value; }});
+    iteration = solver->iteration();
+  }
+
+  // After a fault in training, the weights may be NaN or half updated.
+  void train(const std::function<void()>& work) {
+    check_is_sound();
+    is_sound = false;
+    work();
+    is_sound = true;
+    iteration = solver->iteration();
+  }
+
+  void check_is_sound() const {
+    if (!is_sound) fail("this Trainer has failed. Make a new one, from its last snapshot.");
+  }
+
+  JobGuest guest{[this] {
+    solver.reset();
+    device.reset();
+  }};
+  std::optional<Rank> device;
+  std::optional<Solver> solver;
+  bool is_sound = true;
+  int rank = 0;
+  int rank_count = 1;
+  int iteration = 0;
+  float loss = std::numeric_limits<float>::quiet_NaN();
+};
+
+Trainer::Trainer(const std::string& solver_file, const TrainerOptions& options)
+    : state_(std::make_unique<State>()) {
+  state_->guest.run([&] { state_->start(solver_file, options); });
+}
+
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+void Trainer::step(int iterations) {
+  state_->guest.run([&] {
+    const int most = std::numeric_limits<int>::max() - iteration();
+    if (iterations < 0 || iterations > most)
+      fail("cannot step {} iterations. Give 0 to {}.", iterations, most);
+    state_->train([&] { state_->solver->step(iterations); });
+  });
+}
+
+void Trainer::solve() {
+  state_->guest.run([&] { state_->train([&] { state_->solver->solve(); }); });
+}
+
+SnapshotFiles Trainer::snapshot() {
+  std::string state;
+  state_->guest.run([&] {
+    state_->check_is_sound();
+    state = state_->solver->snapshot();
+    all_gather(state_->device->world, 0);  // Rank 0 writes it.
+  });
+  return files_beside(state);
+}
+
+float Trainer::loss() const { return state_->loss; }
+int Trainer::iteration() const { return state_->iteration; }
+int Trainer::rank() const { return state_->rank; }
+int Trainer::rank_count() const { return state_->rank_count; }
+
+}  // namespace lockstep
