@@ -3,14 +3,21 @@
 
 BUILD_DIR ?= build
 BIN_DIR ?= bin
+PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 
 switch = $(if $(filter-out 0,$(1)),$(2),$(3))
-OPTIONS := -DLOCKSTEP_BIN_DIR="$(abspath $(BIN_DIR))" \
+# Once the tests' Python is there, every build uses it, so that none has to configure afresh.
+VENV := $(abspath $(BUILD_DIR))/test-venv
+OWN_PYTHON := $(findstring -DLOCKSTEP_OPENCV_PYTHON,$(CMAKE_FLAGS))
+WITH_VENV = $(if $(OWN_PYTHON),,$(shell test -f "$(VENV)/installed" && echo 1))
+PYTHON_OPTIONS = $(if $(WITH_VENV),-DLOCKSTEP_PYTHON=ON -DLOCKSTEP_OPENCV_PYTHON="$(VENV)/bin/python")
+OPTIONS = -DLOCKSTEP_BIN_DIR="$(abspath $(BIN_DIR))" \
 	-DCMAKE_BUILD_TYPE=$(call switch,$(DEBUG),Debug,Release) \
 	-DLOCKSTEP_CPU_ONLY=$(call switch,$(CPU_ONLY),ON,OFF) -DLOCKSTEP_SANITIZE="$(SANITIZE)" \
 	-DCUDA_DIR="$(CUDA_DIR)" -DCUDA_ARCH="$(CUDA_ARCH)" \
-	-DCUDNN_DIR="$(CUDNN_DIR)" -DNCCL_DIR="$(NCCL_DIR)" -DMPI_HOME="$(MPI_DIR)" $(CMAKE_FLAGS)
+	-DCUDNN_DIR="$(CUDNN_DIR)" -DNCCL_DIR="$(NCCL_DIR)" -DMPI_HOME="$(MPI_DIR)" \
+	$(PYTHON_OPTIONS) $(CMAKE_FLAGS)
 BUILD := MAKEFLAGS= cmake --build "$(BUILD_DIR)" --parallel $(JOBS)
 
 # The scripts read these.
@@ -21,7 +28,7 @@ CONDA_SETTINGS := $(USE_CONDA)$(CONDA_CUDA)$(CONDA_MPI)$(if $(wildcard conda-env
 endif
 export PATH := $(if $(MPI_DIR),$(MPI_DIR)/bin:)$(PATH)
 
-.PHONY: all configure packages data demo test lint bundle clean
+.PHONY: all configure packages venv data demo test lint install bundle clean
 .NOTPARALLEL:
 
 all: configure
@@ -33,18 +40,24 @@ configure: $(if $(CONDA_SETTINGS),packages)
 packages:
 	@scripts/install-packages
 
+venv: packages
+	@$(if $(OWN_PYTHON),true,scripts/make-venv "$(VENV)" tests/requirements.txt)
+
 data: packages all
 	@examples/fashion_mnist/make-data "$(BIN_DIR)"
 
 demo: data
 	@examples/fashion_mnist/demo "$(BIN_DIR)"
 
-test: packages all
+test: venv all
 	@$(BUILD) --target tests
 	@ctest --test-dir "$(BUILD_DIR)" --verbose
 
-lint:
+lint: venv
 	@scripts/lint "$(BUILD_DIR)/lint" $(OPTIONS)
+
+install: all
+	@cmake --install "$(BUILD_DIR)" --prefix "$(PREFIX)"
 
 bundle: packages all
 	@scripts/install-packages patchelf

@@ -7,7 +7,7 @@ dependencies:
   - gxx=14  # The newest that CUDA 12 accepts.
   - cmake>=3.25.2
   - ninja
-  - python>=3.9
+  - python=3.12  # The pins of tests/requirements.txt have wheels for it.
   - pip
   - curl
   - openmpi=5

@@ -40,9 +40,13 @@ endfunction()
 function(download_cudnn_frontend folder)
   set(sha256 7bdae232a3071501012611fab14aae34dd16983205e56d3c1641317910fdd385)
   file(WRITE "${folder}/requirements.txt" "nvidia-cudnn-frontend==1.23.0 --hash=sha256:${sha256}\n")
+  set(python python3)
+  if(SKBUILD)  # Inside `pip install`, only this one has pip.
+    set(python "${Python_EXECUTABLE}")
+  endif()
   message(STATUS "Downloading cudnn-frontend with pip")
   execute_process(
-    COMMAND python3 -m pip download --quiet --no-deps --only-binary=:all: --require-hashes
+    COMMAND "${python}" -m pip download --quiet --no-deps --only-binary=:all: --require-hashes
             --implementation cp --python-version 3.11 --platform manylinux_2_28_x86_64
             --retries 2 --requirement requirements.txt
     WORKING_DIRECTORY "${folder}" RESULT_VARIABLE failed)

@@ -2,6 +2,9 @@
 
 #include <gflags/gflags.h>
 
+#include <algorithm>
+#include <cerrno>
+
 #include "core/error.h"
 
 namespace lockstep {
@@ -13,6 +16,34 @@ std::vector<gflags::CommandLineFlagInfo> own_flags() {
   std::erase_if(flags,
                 [](const auto& flag) { return flag.filename.find("tools/") == std::string::npos; });
   return flags;
+}
+
+constexpr std::string_view kInstalledPrefix = "lockstep-";
+
+bool is_installed() {
+  return std::string_view(program_invocation_short_name).starts_with(kInstalledPrefix);
+}
+
+void replace_all(std::string& text, const std::string& part, const std::string& with) {
+  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + with.size()))
+    text.replace(at, part.size(), with);
+}
+
+std::string usage_as_invoked(std::string usage) {
+  if (!is_installed()) return usage;
+  const std::string name = program_invocation_short_name;
+  const std::string plain = name.substr(kInstalledPrefix.size());
+  for (const char* before : {"usage: ", "] ", "  ", "nohup "})
+    replace_all(usage, before + plain + " ", before + name + " ");
+  replace_all(usage, "./bin/", std::string(kInstalledPrefix));
+  return usage;
+}
+
+FlagHelp help_for(const gflags::CommandLineFlagInfo& flag) {
+  const std::string& value = flag.default_value;
+  // These stand for "not given".
+  const bool is_blank = value.empty() || value == "false" || value == "0" || value == "-1";
+  return {flag.name, flag.description + (is_blank ? "" : fmt::format(" (default: {})", value))};
 }
 
 }  // namespace
@@ -51,9 +82,21 @@ std::vector<std::string> parse_flags(std::span<char*> words) {
   return arguments;
 }
 
-void print_usage(const char* usage) {
-  fmt::print("{}\n\n", usage);
-  for (const auto& flag : own_flags()) fmt::print("  --{:<12} {}\n", flag.name, flag.description);
+void print_usage(const char* usage, const std::vector<FlagHelp>& more) {
+  std::vector<FlagHelp> flags;
+  for (const auto& flag : own_flags()) flags.push_back(help_for(flag));
+  flags.insert(flags.end(), more.begin(), more.end());
+  flags.push_back({"version", "print the version"});
+  flags.push_back({"help", "print this"});
+  std::size_t width = 0;
+  for (const FlagHelp& flag : flags) width = std::max(width, flag.name.size());
+  fmt::print("{}\n\n", usage_as_invoked(usage));
+  for (const auto& [name, text] : flags) fmt::print("  --{:<{}}  {}\n", name, width, text);
+}
+
+std::string with_own_names(std::string message) {
+  if (is_installed()) replace_all(message, "`trainer ", "`lockstep-trainer ");
+  return message;
 }
 
 std::string version_text() { return "Lockstep " LOCKSTEP_VERSION; }

@@ -7,11 +7,18 @@
 
 namespace lockstep {
 
+struct FlagHelp {
+  std::string name;
+  std::string text;
+};
+
 // Sets the flags, and returns the other words. Throws Error for a mistake.
 std::vector<std::string> parse_flags(std::span<char*> words);
 
-// `usage`, and a line for each flag.
-void print_usage(const char* usage);
+// `usage`, and a line for each of our flags and of `more`.
+void print_usage(const char* usage, const std::vector<FlagHelp>& more = {});
+// With the commands that it suggests as this user types them: `lockstep-trainer`, once installed.
+std::string with_own_names(std::string message);
 std::string version_text();
 void print_version();
 

@@ -17,8 +17,7 @@ namespace lockstep {
 namespace {
 
 void print_help(const char* usage) {
-  print_usage(usage);
-  fmt::print("  --{:<12} {}\n", "log_dir", "a folder that also gets the log, and a run's curves");
+  print_usage(usage, {{"log_dir", "a folder that also gets the log, and a run's curves"}});
 }
 
 void start_log(const char* program, const Communicator& world) {
@@ -32,7 +31,8 @@ void start_log(const char* program, const Communicator& world) {
   google::InitGoogleLogging(program);
 }
 
-void print_fault(const std::string& message) {
+void print_fault(const std::string& fault) {
+  const std::string message = with_own_names(fault);
   fmt::print(stderr, "error: {}\n", message);
   if (FLAGS_log_dir.empty()) return;
   FLAGS_alsologtostderr = false;

@@ -114,7 +114,8 @@ void refuse_to_be_a_rank(const Environment& environment) {
 
 bool runs_our_program(const Words& command) {
   return std::ranges::any_of(command, [](const std::filesystem::path& word) {
-    return word.filename() == "trainer" || word.filename() == "predictor";
+    const Words ours{"trainer", "predictor", "lockstep-trainer", "lockstep-predictor"};
+    return std::ranges::count(ours, word.filename().string()) > 0;
   });
 }
 
