@@ -4,14 +4,18 @@
 #   The wheel    lockstep/bin/*                         lockstep/lib/
 include(CMakePackageConfigHelpers)
 
-set(programs "")
-get_directory_property(tools DIRECTORY tools BUILDSYSTEM_TARGETS)
-foreach(tool IN LISTS tools)
-  get_target_property(type ${tool} TYPE)
-  if(type STREQUAL EXECUTABLE)
-    list(APPEND programs ${tool})
-  endif()
-endforeach()
+function(targets_in folder wanted_type result)
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(NOT type STREQUAL wanted_type)
+      list(REMOVE_ITEM targets ${target})
+    endif()
+  endforeach()
+  set(${result} ${targets} PARENT_SCOPE)
+endfunction()
+
+targets_in(tools EXECUTABLE programs)
 set(libraries lockstep)
 if(LOCKSTEP_CUDA)
   list(APPEND libraries lockstep_cuda)
@@ -22,6 +26,10 @@ set_property(TARGET ${programs} ${libraries} PROPERTY INSTALL_RPATH_USE_LINK_PAT
 set_property(TARGET ${libraries} PROPERTY INSTALL_RPATH $ORIGIN ${CMAKE_BUILD_RPATH})
 set_property(TARGET ${programs}
   PROPERTY INSTALL_RPATH $ORIGIN/../lib $ORIGIN/../../lib ${CMAKE_BUILD_RPATH})
+if(LOCKSTEP_PYTHON)
+  targets_in(python MODULE_LIBRARY modules)
+  set_property(TARGET ${modules} APPEND PROPERTY INSTALL_RPATH ${CMAKE_BUILD_RPATH})
+endif()
 
 install(TARGETS ${libraries} DESTINATION lib)
 install(TARGETS ${programs} DESTINATION libexec/lockstep)

@@ -31,6 +31,11 @@ bool is_mpi_started() {
   return started != 0;
 }
 
+// After any other status, mpirun ends the other ranks.
+void finalize_after_success(int status, void* /*argument*/) {
+  if (status == 0 && !hosting().has_ended) MPI_Finalize();
+}
+
 }  // namespace
 
 JobGuest::JobGuest(std::function<void()> release) : release_(std::move(release)) {
@@ -47,19 +52,18 @@ JobGuest::~JobGuest() {
 void JobGuest::start_job() {
   const bool is_programs_mpi = is_mpi_started();
   hosting().job.emplace([](const std::string& fault) { fmt::print(stderr, "error: {}\n", fault); });
-  if (is_programs_mpi) {
-    // MPI_Finalize deletes the attributes of MPI_COMM_SELF before it does anything else.
-    const auto on_delete = [](MPI_Comm, int, void*, void*) {
-      end_job();
-      return MPI_SUCCESS;
-    };
-    int key = 0;
-    check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr));
-    check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
-  } else if (is_mpi_started()) {
-    // After any other status, mpirun ends the other ranks.
-    on_exit([](int status, void*) { status == 0 ? end_job() : void(); }, nullptr);
-  }
+  if (!is_mpi_started()) return;
+  hosting().job->disown_mpi();
+  if (!is_programs_mpi) on_exit(finalize_after_success, nullptr);
+
+  // MPI_Finalize deletes the attributes of MPI_COMM_SELF before it does anything else.
+  const auto on_delete = [](MPI_Comm, int, void*, void*) {
+    end_job();
+    return MPI_SUCCESS;
+  };
+  int key = 0;
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr));
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
 }
 
 void JobGuest::end_job() {

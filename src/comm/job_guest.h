@@ -1,5 +1,5 @@
 // The job of someone else's program, whose main we do not write. The first guest starts it. It
-// ends with the process, or in MPI_Finalize if the program has started MPI.
+// ends in the program's MPI_Finalize, or else with the process.
 #pragma once
 
 #include <functional>
@@ -16,7 +16,7 @@ class JobGuest {
   JobGuest& operator=(const JobGuest&) = delete;
   ~JobGuest();
 
-  // Throws Error once it has ended.
+  // Throws Error once it has ended. Its world carries the last barrier, so split your own from it.
   Job& job() const;
 
   // Runs what all ranks do together. If there are several, an exception ends them all. Only in here

@@ -32,13 +32,13 @@ SnapshotFiles files_beside(const std::string& state) {
 
 struct Trainer::State {
   void start(const std::string& solver_file, const TrainerOptions& options) {
-    Communicator& world = guest.job().world();
-    start_guest_log(world);
-    rank = world.rank();
-    rank_count = world.size();
+    world = guest.job().world().split(0);
+    start_guest_log(*world);
+    rank = world->rank();
+    rank_count = world->size();
     SolverConfig config(solver_file, options.settings, options.layer_settings);
     guest.job().set_timeout(config->collective_timeout());
-    device.emplace(take_device(world, config.device_request()));
+    device.emplace(take_device(*world, config.device_request()));
     solver.emplace(std::move(config), *device,
                    SolverOptions{.weights = options.weights,
                                  .snapshot = options.snapshot,
@@ -64,7 +64,9 @@ struct Trainer::State {
   JobGuest guest{[this] {
     solver.reset();
     device.reset();
+    world.reset();
   }};
+  std::unique_ptr<Communicator> world;
   std::optional<Rank> device;
   std::optional<Solver> solver;
   bool is_sound = true;
@@ -101,7 +103,7 @@ SnapshotFiles Trainer::snapshot() {
   state_->guest.run([&] {
     state_->check_is_sound();
     state = state_->solver->snapshot();
-    all_gather(state_->device->world, 0);  // Rank 0 writes it.
+    all_gather(*state_->world, 0);  // Rank 0 writes it.
   });
   return files_beside(state);
 }

@@ -34,7 +34,12 @@ class TrainerApi(PackageTest):
 
     def test_steps_follow_the_formula_whoever_starts_mpi(self):
         twice = ["make", "step=3", "show", "make", "solve", "show"]
-        for ranks, actions in [(1, twice), (2, twice), (2, ["init", *twice, "finalize"])]:
+        for ranks, actions in [
+            (1, twice),
+            (2, twice),
+            (2, [*twice, "finalize"]),
+            (2, ["init", *twice, "finalize"]),
+        ]:
             with self.subTest(ranks=ranks, actions=actions):
                 log = self.probe(*actions, ranks=ranks)
                 self.expect_shown(log, 3, 3, ranks)
