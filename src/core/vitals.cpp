@@ -58,7 +58,9 @@ bool Vitals::has_advanced() {
   const double seconds =
       static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
   const std::lock_guard lock(mutex_);
+  // A wait for nothing marks the code of a program that calls us, which we do not judge.
   const bool advanced = std::exchange(seen_changes_, changes_) != changes_ ||
+                        (innermost_ != nullptr && innermost_->awaited_ == Awaited::Nothing) ||
                         (innermost_ == nullptr && seconds > seen_seconds_ + kLeastSeconds);
   if (advanced) seen_seconds_ = seconds;
   return advanced;
