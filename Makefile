@@ -61,7 +61,7 @@ install: all
 
 bundle: packages all
 	@scripts/install-packages patchelf
-	@$(BUILD) --target unit_tests rank_tests program_tests
+	@$(BUILD) --target unit_tests rank_tests program_tests kernel_bandwidth
 	@scripts/bundle "$(BUILD_DIR)" "$(BIN_DIR)"
 
 clean:

@@ -35,7 +35,8 @@ function(add_test_program name)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE test_support)
   target_precompile_headers(${name} REUSE_FROM test_support)
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  # Most of a test file's time goes into the same templates, so a few are compiled as one.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF UNITY_BUILD ON)
   target_compile_options(${name} PRIVATE -fPIC)
   add_dependencies(tests ${name})
 endfunction()
@@ -89,4 +90,13 @@ set_tests_properties(two_hosts slurm PROPERTIES
 set_property(TEST ranks sixteen_ranks jobs examples programs two_hosts slurm
   APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
-add_subdirectory(device/cuda)
+foreach(folder IN ITEMS compatibility docs)
+  add_test(NAME ${folder} COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B -m unittest discover -v
+    -s "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
+endforeach()
+set_tests_properties(compatibility docs PROPERTIES TIMEOUT 300
+  ENVIRONMENT "${environment};PYTHONPATH=${PROJECT_BINARY_DIR}/python;ASAN_OPTIONS=detect_leaks=0")
+
+foreach(folder IN ITEMS predictor python transformers onnx packages device/cuda)
+  add_subdirectory(${folder})
+endforeach()

@@ -35,7 +35,8 @@ class Pipeline {
   // each has the error of the stage that failed on it, if one did.
   std::future<Tensors> submit(Tensors inputs);
 
-  // Cuts the inputs along their first axis, submits the pieces, and joins the results.
+  // Cuts the inputs along their first axis, submits the pieces, and joins the results, which must
+  // have a row for each sample.
   Tensors run(const Tensors& inputs, Index micro_batch = 1);
 
  private:

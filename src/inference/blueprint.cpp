@@ -34,23 +34,22 @@ NetDescription read_deploy_net(const std::string& path) {
   return select_layers(std::move(net), state);
 }
 
-std::vector<int> count_uses(const Parameters& parameters) {
-  std::vector<int> uses(parameters.all().size());
-  for (const ParameterUse& use : parameters.all_uses()) ++uses[use.parameter];
-  return uses;
-}
-
 Blueprint::Blueprint(NetDescription net, const std::string& weights_file,
                      const std::vector<std::string>& outputs)
     : host_(make_cpu_device(1)),
       executor_(*host_, nullptr, Precision::Fp32),
       parts_{without_sources(std::move(net)), {}, 0, 1, Parameters(executor_, nullptr)},
-      weights_path_(weights_file),
+
       outputs_(outputs.begin(), outputs.end()) {
   const NetGraph outline(parts_, {});
   for (const std::string& name : outputs) at(original().file, [&] { outline.blob(name); });
   for (const Blob& blob : outline.outputs) {
     if (outputs.empty() && outline.blobs.contains(blob.name)) outputs_.insert(blob.name);
+  }
+  users_.resize(parts_.parameters.all().size());
+  for (int layer = 0; layer < std::ssize(original().layers); ++layer) {
+    for (std::size_t blob = 0; const ParameterUse& use : parts_.parameters.of_layer(layer))
+      users_[use.parameter].emplace_back(layer, blob++);
   }
   choose_layers(outline);
   fold_layers();
@@ -90,6 +89,12 @@ void Blueprint::choose_layers(const NetGraph& outline) {
   std::ranges::reverse(layers_);
 }
 
+bool Blueprint::shares_weights(const ServedLayer& layer) const {
+  return std::ranges::any_of(
+      parts_.parameters.of_layer(layer.original),
+      [&](const ParameterUse& use) { return users_[use.parameter].size() > 1; });
+}
+
 // Whether it multiplies each channel by a fixed number, and adds another.
 bool Blueprint::is_affine(const ServedLayer& layer) const {
   const proto::LayerParameter& config = layer.description.config;
@@ -107,14 +112,9 @@ bool Blueprint::is_affine(const ServedLayer& layer) const {
 }
 
 void Blueprint::fold_layers() {
-  const std::vector<int> uses = count_uses(parts_.parameters);
-  const auto is_shared = [&](const ParameterUse& use) { return uses[use.parameter] > 1; };
-
   for (auto head = layers_.begin(); head != layers_.end(); ++head) {
     proto::LayerParameter& config = head->description.config;
-    if (!can_absorb(config) ||
-        std::ranges::any_of(parts_.parameters.of_layer(head->original), is_shared))
-      continue;
+    if (!can_absorb(config) || shares_weights(*head)) continue;
     while (true) {
       const auto reads = [&](const ServedLayer& layer) { return has_bottom(layer, config.top(0)); };
       const auto next = std::find_if(head + 1, layers_.end(), reads);
@@ -132,36 +132,37 @@ void Blueprint::fold_layers() {
   }
 }
 
-std::vector<Tensor> Blueprint::read_original(int layer) {
+std::vector<StoredBlob> Blueprint::stored_blobs(int layer) {
   const Parameters& parameters = parts_.parameters;
   const LayerDescription& description = original().layers[layer];
-  const std::vector<ParameterUse>& uses = parameters.of_layer(layer);
-  if (uses.empty()) return {};
-  std::optional<std::vector<StoredBlob>> stored;
-  if (file_) stored = file_->read(parameters.key_of(layer), description, parameters);
-  if (!stored)
-    stored =
-        at(description.place(), [&] { return parameters.inline_blobs(layer, description.config); });
-  stored->resize(uses.size(), {.absent = true});
+  auto stored =
+      file_ ? file_->read(parameters.key_of(layer), description, parameters) : std::nullopt;
+  if (stored) return std::move(*stored);
+  return at(description.place(),
+            [&] { return parameters.inline_blobs(layer, description.config); });
+}
 
-  const auto from_sharer = [&](const ParameterUse& use) {
-    for (int other = 0; other < layer; ++other) {
-      const std::vector<ParameterUse>& others = parameters.of_layer(other);
-      const auto shared = std::ranges::find(others, use.parameter, &ParameterUse::parameter);
-      if (shared != others.end()) return read_original(other)[shared - others.begin()].values;
+// As in training, a shared blob has the values of the last layer that has any.
+std::vector<Tensor> Blueprint::read_original(int layer) {
+  std::map<int, std::vector<StoredBlob>> stored;
+  const auto values_of = [&](const ParameterUse& use) {
+    const auto& users = users_[use.parameter];
+    for (auto user = users.rbegin(); user != users.rend(); ++user) {
+      if (!stored.contains(user->first)) stored[user->first] = stored_blobs(user->first);
+      const std::vector<StoredBlob>& blobs = stored[user->first];
+      if (user->second < blobs.size() && !blobs[user->second].absent)
+        return blobs[user->second].tensor.values;
     }
+    const LayerDescription& description = original().layers[layer];
     if (!file_) fail("{}: it needs weights. Name a file that has them.", description.place());
     fail(
         "{}: {} has no weights for it. Layers match by name: use this net's weights, or rename the "
         "layer.{}",
-        description.place(), weights_path_, suggestion(description.config.name(), file_->unread()));
+        description.place(), file_->path(), suggestion(description.config.name(), file_->unread()));
   };
   std::vector<Tensor> blobs;
-  for (std::size_t i = 0; i < uses.size(); ++i) {
-    StoredBlob& blob = (*stored)[i];
-    blobs.emplace_back(uses[i].shape,
-                       blob.absent ? from_sharer(uses[i]) : std::move(blob.tensor.values));
-  }
+  for (const ParameterUse& use : parts_.parameters.of_layer(layer))
+    blobs.emplace_back(use.shape, values_of(use));
   return blobs;
 }
 

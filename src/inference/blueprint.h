@@ -22,9 +22,6 @@ struct ServedLayer {
 // The file's layers of the TEST phase.
 NetDescription read_deploy_net(const std::string& path);
 
-// For each parameter, how many blobs it is.
-std::vector<int> count_uses(const Parameters& parameters);
-
 class Blueprint {
  public:
   // `net` has been through select_layers. Without a weights file, its layers must hold their blobs.
@@ -46,6 +43,8 @@ class Blueprint {
  private:
   void choose_layers(const NetGraph& outline);
   void fold_layers();
+  std::vector<StoredBlob> stored_blobs(int layer);
+  bool shares_weights(const ServedLayer& layer) const;
   bool is_affine(const ServedLayer& layer) const;
 
   // These two only serve to find shapes.
@@ -53,7 +52,8 @@ class Blueprint {
   Executor executor_;
   NetParts parts_;
 
-  std::string weights_path_;
+  // The layers that have each parameter, and as which of their blobs.
+  std::vector<std::vector<std::pair<int, std::size_t>>> users_;
   std::optional<WeightFile> file_;
   Shapes inputs_;
   std::set<std::string> outputs_;

@@ -50,20 +50,17 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, DeviceOpener 
       net(description_of(blueprint, stage), {.is_frozen = true}, executor, *alone),
       packed(*device) {
   Parameters& parameters = net.parameters();
+  const std::vector<ParameterUse> all_uses = parameters.all_uses();
   for (int place = inputs.empty() ? 0 : 1; const ServedLayer& layer : stage.layers) {
     const std::vector<ParameterUse>& uses = parameters.of_layer(place++);
     for (auto use = uses.begin(); const Tensor& blob : blueprint.read_weights(layer))
       parameters.write(*use++, blob);
+    if (layer.description.config.type() == "InnerProduct" &&
+        std::ranges::count(all_uses, uses[0].parameter, &ParameterUse::parameter) == 1)
+      packed.mark_expendable(parameters.all()[uses[0].parameter].weights,
+                             uses[0].shape.count() * Index{sizeof(float)});
   }
   executor.compute().synchronize();
-  const std::vector<int> users = count_uses(parameters);
-  for (const auto& [key, layer] : parameters.layers()) {
-    const ParameterUse& use = parameters.of_layer(layer).front();
-    if (net.description().layers[layer].config.type() == "InnerProduct" &&
-        users[use.parameter] == 1)
-      packed.mark_expendable(parameters.all()[use.parameter].weights,
-                             use.shape.count() * Index{sizeof(float)});
-  }
 }
 
 Model load_model(Blueprint& blueprint, const Stage& stage, DeviceOpener opener,

@@ -127,10 +127,12 @@ Tensors rows_of(const Tensors& all, Index first, Index count) {
   return part;
 }
 
-void append_rows(Tensors& all, const Tensors& part) {
+void append_rows(Tensors& all, const Tensors& part, Index samples) {
   for (const auto& [name, tensor] : part) {
-    Tensor& whole = all.at(name);
-    if (tensor.shape.rank() == 0 || tensor.shape.with(0, 0) != whole.shape.with(0, 0))
+    const bool has_rows = tensor.shape.rank() > 0 && tensor.shape[0] == samples;
+    Tensor& whole =
+        all.try_emplace(name, has_rows ? tensor.shape.with(0, 0) : Shape{0}).first->second;
+    if (!has_rows || tensor.shape.with(0, 0) != whole.shape.with(0, 0))
       fail(
           "the output \"{}\" of {} has no row for each sample, so micro-batches cannot be joined. "
           "Use submit().",
@@ -185,9 +187,11 @@ Tensors Pipeline::run(const Tensors& inputs, Index micro_batch) {
   std::vector<std::future<Tensors>> results;
   for (Index first = 0; first < samples || results.empty(); first += micro_batch)
     results.push_back(submit(rows_of(inputs, first, std::min(micro_batch, samples - first))));
-  Tensors outputs = results.front().get();
-  for (std::future<Tensors>& result : std::span(results).subspan(1))
-    append_rows(outputs, result.get());
+  if (results.size() == 1) return results.front().get();
+  Tensors outputs;
+  for (Index first = 0; std::future<Tensors> & result : results)
+    append_rows(outputs, result.get(),
+                std::min(micro_batch, samples - std::exchange(first, first + micro_batch)));
   return outputs;
 }
 

@@ -17,6 +17,16 @@ Value lasting_like(Value x) {
   return x.graph().declare({.shape = x.shape(), .storage = Storage::Lasting, .per_rank = true});
 }
 
+// Sessions share their parameters, so a norm that moves running statistics gets others to move.
+void spare_parameters(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (node.op->modifies(i) && graph[node.inputs[i]].address != nullptr)
+        node.inputs[i] = lasting_like(graph.value(node.inputs[i])).id();
+    }
+  }
+}
+
 }  // namespace
 
 Index report_size(const NetGraph& net) {
@@ -39,6 +49,7 @@ CompiledNet::CompiledNet(NetParts& net, const Request& request, const Updater* u
     value.address = std::exchange(value.narrow_address, nullptr);
     value.type = storage_of(executor.precision());
   }
+  if (net.settings.is_frozen) spare_parameters(graph);
   for (const std::string& name : request.kept) kept_[name] = keep(source_.blob(name));
   for (std::size_t i = 0; request.keeps_all && i < source_.tops.size(); ++i)
     kept_[top_key(i)] = keep(source_.tops[i].value);

@@ -31,11 +31,13 @@ void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
 }
 
 // The names that a layer's blob may have, the first choice first.
-std::vector<std::string> tensor_names(const proto::LayerParameter& config, int blob) {
+std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
+                                      int blob) {
   constexpr std::array kPyTorchNames{"weight", "bias", "running_mean", "running_var"};
   std::vector<std::string> names;
   if (blob < config.param_size() && !config.param(blob).name().empty())
     names.push_back(config.param(blob).name());
+  if (key.second > 0) return names;  // The others are those of an earlier layer of this name.
   // Caffe's BatchNorm has its statistics first.
   if (blob < std::ssize(kPyTorchNames) && config.type() != "BatchNorm")
     names.push_back(config.name() + '.' + kPyTorchNames[blob]);
@@ -63,16 +65,22 @@ WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
     places_[{layers_[i].name, namesakes[layers_[i].name]++}] = i;
 }
 
-std::optional<StoredLayer> WeightFile::tensors_of(const proto::LayerParameter& config,
+std::optional<StoredLayer> WeightFile::tensors_of(const LayerKey& key,
+                                                  const proto::LayerParameter& config,
                                                   const std::vector<ParameterUse>& uses) {
   StoredLayer stored;
   std::vector<std::string> missing;
-  for (int i = 0; i < std::ssize(uses); ++i) {
-    const std::vector<std::string> names = tensor_names(config, i);
+  for (int i = 0; i <= std::ssize(uses); ++i) {
+    const std::vector<std::string> names = tensor_names(key, config, i);
     const auto name =
         std::ranges::find_if(names, [&](const auto& own) { return tensors_->contains(own); });
+    if (i == std::ssize(uses)) {
+      if (name == names.end()) break;
+      fail("{} has \"{}\" too, but the layer has only {}. Check bias_term.", path_, *name,
+           counted(i, "blob"));
+    }
     if (name == names.end()) {
-      missing.push_back(names.front());
+      missing.push_back(names.empty() ? fmt::format("blob {}", i) : names.front());
       continue;
     }
     Tensor tensor = tensors_->read(*name);
@@ -97,7 +105,7 @@ std::optional<std::vector<StoredBlob>> WeightFile::read(const LayerKey& key,
     const std::vector<ParameterUse>& uses = parameters.of_layer(parameters.layers().at(key));
     std::optional<StoredLayer> stored;
     if (tensors_) {
-      stored = tensors_of(layer.config, uses);
+      stored = tensors_of(key, layer.config, uses);
     } else if (const auto place = places_.find(key); place != places_.end()) {
       stored = layers_[place->second];
       is_read_[place->second] = true;

@@ -15,6 +15,8 @@ class WeightFile {
  public:
   explicit WeightFile(std::string path);
 
+  const std::string& path() const { return path_; }
+
   // Nothing if it has no such layer. Throws Error unless the blobs fit; a shared one may be absent.
   std::optional<std::vector<StoredBlob>> read(const LayerKey& key, const LayerDescription& layer,
                                               const Parameters& parameters);
@@ -22,7 +24,7 @@ class WeightFile {
   std::vector<std::string> unread() const;
 
  private:
-  std::optional<StoredLayer> tensors_of(const proto::LayerParameter& config,
+  std::optional<StoredLayer> tensors_of(const LayerKey& key, const proto::LayerParameter& config,
                                         const std::vector<ParameterUse>& uses);
 
   std::string path_;

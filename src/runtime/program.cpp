@@ -60,12 +60,14 @@ Program::Program(const Graph& graph, const MemoryPlan& plan, Executor& executor,
 
 std::array<Index, kLanes> Program::workspace_bytes(const Graph& graph, const Executor& executor,
                                                    const Target& target, const NamesOf& names_of) {
-  // Planning touches no array, so any aligned address will do.
+  // Without packing, planning touches no array, so any aligned address will do.
+  Target unpacked = target;
+  unpacked.packed = nullptr;
   const std::vector<void*> addresses(graph.value_count(), executor.scalars());
   std::array<Index, kLanes> workspaces{};
   for (const Node& node : graph.nodes) {
     if (!node.op->is_collective())
-      make_room_for(lower_node(graph, node, target, addresses, names_of), workspaces);
+      make_room_for(lower_node(graph, node, unpacked, addresses, names_of), workspaces);
   }
   return workspaces;
 }

@@ -1,4 +1,9 @@
 #include "device/cpu/cpu_device.h"
+
+#include <sys/time.h>
+
+#include <atomic>
+#include <csignal>
 #include "support/expect.h"
 #include "support/nets.h"
 
@@ -30,6 +35,31 @@ BOOST_AUTO_TEST_CASE(instruction_sets_and_threads_agree) {
       }
     }
   }
+}
+
+// The product is deep enough for oneDNN to move the stack.
+BOOST_AUTO_TEST_CASE(no_signal_handler_runs_on_a_stack_in_the_heap) {
+  static std::atomic<int> handled, misplaced;
+  static thread_local const char* known_frame = nullptr;
+  const auto handler = std::signal(SIGALRM, [](int /*signal*/) {
+    const auto* frame = static_cast<const char*>(__builtin_frame_address(0));
+    ++handled;
+    if (known_frame != nullptr && std::abs(known_frame - frame) > 1 << 20) ++misplaced;
+  });
+  known_frame = static_cast<const char*>(__builtin_frame_address(0));
+
+  const std::string net = input("x", {32, 800}) + R"(layer { name: "fc" type: "InnerProduct"
+      bottom: "x" top: "y" loss_weight: 1 inner_product_param { num_output: 500 } })";
+  const itimerval often{{0, 300}, {0, 300}}, never{};
+  for (const int threads : {1, 2}) {
+    TestNet test(parse_net(net), {solo(), make_cpu_device(threads), nullptr});
+    const auto program = test.net.compile({.work = Work::Backward, .kept_gradients = {"x"}});
+    setitimer(ITIMER_REAL, &often, nullptr);
+    for (const int enough = handled + 30; handled < enough;) test.net.run(*program);
+    setitimer(ITIMER_REAL, &never, nullptr);
+  }
+  std::signal(SIGALRM, handler);
+  BOOST_TEST(misplaced == 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

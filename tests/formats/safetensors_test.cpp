@@ -93,6 +93,16 @@ BOOST_AUTO_TEST_CASE(every_cut_and_misfit_is_an_error) {
   expect_error([&] { changed("[2, 2, 1, 1]", "[2,-2, 1, 1]"); }, {"a.safetensors"});
   expect_error([&] { changed("[2, 2, 1, 1]", "\"2, 2, 1, 1\""); }, {"damaged"});
   expect_error([&] { changed("fc.bias", "fc.bios"); }, {"\"fc\"", "not \"fc.bias\""});
+  expect_error(
+      [] {
+        write_file("a.safetensors", kFirstShard);
+        TestNet test(
+            input("x", {1, 2}) + R"(layer { name: "fc" type: "InnerProduct" bottom: "x" top: "h"
+                 inner_product_param { num_output: 2 bias_term: false } })",
+            "cpu");
+        load_weights("a.safetensors", {&test.net});
+      },
+      {"\"fc.bias\" too", "bias_term"});
   expect_error([] { Safetensors("."); }, {"folder without model.safetensors"});
 }
 

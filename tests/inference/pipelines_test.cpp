@@ -57,6 +57,33 @@ BOOST_AUTO_TEST_CASE(each_stage_holds_its_own_weights_and_passes_on_the_rest) {
   expect_same_blobs(pipeline.run(served_images(4, 11)), net.expected(served_images(4, 11)), 1e-5);
 }
 
+BOOST_AUTO_TEST_CASE(tied_weights_are_those_of_their_last_layer_on_every_stage) {
+  const Scratch scratch;
+  const auto tied = [](const std::string& name, const std::string& bottom,
+                       const std::string& blobs) {
+    return fmt::format(
+        "layer {{ name: '{0}' type: 'Scale' bottom: '{1}' top: '{0}' param {{ name: 'tied' }} {2} "
+        "}}",
+        name, bottom, blobs);
+  };
+  for (const std::string first : {"", "blobs { shape { dim: 1 } data: 2 }"}) {
+    write_file("net.prototxt", input("x", {1, 1}) + tied("a", "x", first) +
+                                   tied("b", "a", "blobs { shape { dim: 1 } data: 3 }"));
+    Pipeline pipeline("net.prototxt", "", {.devices = {on_cpu(), on_cpu()}});
+    expect_close(pipeline.run({{"x", Tensor({1, 1}, 1)}})["b"].values, {9}, 0);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(outputs_without_a_row_for_each_sample_are_not_joined) {
+  const Scratch scratch;
+  write_file("net.prototxt", input("x", {1, 2}) +
+                                 "layer { type: 'MatMul' bottom: ['x', 'x'] top: 'y' matmul_param "
+                                 "{ transpose_left: true } }");
+  Pipeline pipeline("net.prototxt", "", {.devices = {on_cpu()}});
+  expect_close(pipeline.run({{"x", Tensor({3, 2}, 1)}}, 3)["y"], Tensor({2, 2}, 3), 0);
+  expect_error([&] { pipeline.run({{"x", Tensor({3, 2})}}); }, {"\"y\"", "no row for each sample"});
+}
+
 BOOST_AUTO_TEST_CASE(cuts_balance_the_work_within_the_memory) {
   const auto cut = [](const std::string& text, int count, Index most_weights = Shape::kMaxCount) {
     const Blueprint blueprint(parse_net(text, proto::TEST), "", {});

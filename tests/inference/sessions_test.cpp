@@ -135,6 +135,17 @@ BOOST_AUTO_TEST_CASE(a_packed_inner_product_replaces_its_original) {
   BOOST_TEST(model.weight_bytes() < loaded * 115 / 100);  // The shared table is there twice.
 }
 
+BOOST_AUTO_TEST_CASE(a_run_leaves_the_running_statistics_alone) {
+  ServedNet net(input("data", {2, 3, 4, 4}) + R"(
+    layer { name: "fixed" type: "BatchNorm" bottom: "data" top: "fixed" param { name: "mean" } }
+    layer { name: "moving" type: "BatchNorm" bottom: "data" top: "moving" param { name: "mean" }
+            batch_norm_param { use_global_stats: false } })");
+  Session session(Model("net.prototxt", "net.caffemodel"));
+  const Tensors first = session.run(served_images(2, 4));
+  expect_same_blobs(session.run(served_images(2, 4)), first, 0);
+  expect_close(first.at("moving"), net.expected(served_images(2, 4)).at("moving"), 1e-5);
+}
+
 BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_devices) {
   ServedNet net(served_convolutions());
   FakeGpu first, second;

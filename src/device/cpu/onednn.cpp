@@ -2,6 +2,8 @@
 
 #include <omp.h>
 
+#include <csignal>
+
 #include <dnnl.hpp>
 #include <unordered_map>
 
@@ -15,6 +17,25 @@ namespace lockstep::cpu {
 struct OneDnn::Context {
   // oneDNN takes its thread count from the calling thread, both to plan and to run.
   void set_threads() const { omp_set_num_threads(threads); }
+
+  // Its matrix kernels move the stack pointer into the heap, where a signal's handler would
+  // overwrite other blocks. So signals wait for the caller, and OpenMP's workers take none from now
+  // on.
+  void run(const auto& work) const {
+    set_threads();
+    sigset_t held;
+    sigset_t before;
+    sigfillset(&held);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&held, fault);
+    pthread_sigmask(SIG_BLOCK, &held, &before);
+    const auto let_through = [](const sigset_t* mask) {
+      pthread_sigmask(SIG_SETMASK, mask, nullptr);
+    };
+    const std::unique_ptr<sigset_t, decltype(let_through)> until_return(&before);
+#pragma omp parallel if (threads > 1)
+    if (omp_get_thread_num() > 0) pthread_sigmask(SIG_BLOCK, &held, nullptr);
+    work();
+  }
 
   int threads = 1;
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
@@ -115,13 +136,14 @@ class ConvolutionRoutine final : public HostRoutine {
   }
 
   void start() override {
-    context_.set_threads();
     packed_.set_data_handle(workspace());
     scratchpad_.set_data_handle(static_cast<std::byte*>(workspace()) + scratchpad_offset_);
-    if (!writes_weights_) reorder_.execute(context_.stream, stored_, packed_);
-    convolution_.execute(context_.stream, arguments_);
-    if (writes_weights_) reorder_.execute(context_.stream, packed_, stored_);
-    context_.stream.wait();
+    context_.run([this] {
+      if (!writes_weights_) reorder_.execute(context_.stream, stored_, packed_);
+      convolution_.execute(context_.stream, arguments_);
+      if (writes_weights_) reorder_.execute(context_.stream, packed_, stored_);
+      context_.stream.wait();
+    });
   }
 
  private:
@@ -162,10 +184,11 @@ class MatmulRoutine final : public HostRoutine {
   }
 
   void start() override {
-    context_.set_threads();
     scratchpad_.set_data_handle(workspace());
-    matmul_.execute(context_.stream, arguments_);
-    context_.stream.wait();
+    context_.run([this] {
+      matmul_.execute(context_.stream, arguments_);
+      context_.stream.wait();
+    });
   }
 
  private:
@@ -181,8 +204,11 @@ class ProductRoutine final : public HostRoutine {
       : context_(context), product_(product) {}
 
   void start() override {
-    context_.set_threads();
-    const MatrixProduct& p = product_;
+    context_.run([this] { multiply(product_); });
+  }
+
+ private:
+  static void multiply(const MatrixProduct& p) {
     const dnnl_status_t status = dnnl_sgemm(
         p.left_transposed ? 'T' : 'N', p.right_transposed ? 'T' : 'N', p.rows, p.columns, p.depth,
         1, static_cast<const float*>(p.left), p.left_transposed ? p.rows : p.depth,
@@ -190,8 +216,6 @@ class ProductRoutine final : public HostRoutine {
         static_cast<float*>(p.result), p.columns);
     dnnl::error::wrap_c_api(status, "oneDNN could not multiply two matrices");
   }
-
- private:
   OneDnn::Context& context_;
   MatrixProduct product_;
 };

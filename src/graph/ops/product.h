@@ -44,7 +44,7 @@ class FusedProductOp final : public Op {
   }
   std::optional<Layout> layout() const override { return product_->layout(); }
   bool is_factor(int input) const override { return input < kBias; }
-  bool takes_narrow(int input) const override { return input != kBias || !form_.bias; }
+  bool takes_narrow(int input) const override { return input >= kBias + (form_.bias ? 1 : 0); }
 
  private:
   std::shared_ptr<const ProductOp> product_;

@@ -259,7 +259,7 @@ void winograd_maps(const Convolution& problem, const Arrays& arrays, Team& team)
                             packed_size(depth, grid.most_columns()));
   const Spectra patches(team, team.threads(), block * patch_step);
   const Spectra results(team, team.threads(), block * tile_step);
-  const auto transposed = team.reserve_each(kTaps * depth * kPanelVectors * kWidth);
+  const auto transposed = team.reserve_each(arrays.are_packed ? 0 : kTaps * depth * kPanelColumns);
   const auto zeros = team.reserve_each(depth);
   const auto discarded = team.reserve_each(tiling.result.channels);
   const auto tables = team.reserve_each<Index>(2 * block + depth);
