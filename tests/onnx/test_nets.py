@@ -176,7 +176,9 @@ class DeployNetTest(ConversionTest):
         self.write_net(INPUT + BODY.replace("num_output: 3", "num_output: 30"))
         with mock.patch("lockstep.onnx.exporting.LARGEST_MESSAGE", 100):
             self.export()
-        self.assertGreater(Path("net.onnx.data").stat().st_size, Path("net.onnx").stat().st_size)
+            self.export()
+        self.assertEqual(Path("net.onnx.data").stat().st_size, 4 * 30 * 32)
+        self.assertEqual(Path("net.onnx.data").stat().st_mode, Path("net.prototxt").stat().st_mode)
         expected = run_lockstep("net.prototxt", "net.caffemodel", self.x)
         self.assert_same(run_onnx("net.onnx", self.x), expected)
 

@@ -327,6 +327,9 @@ class OperatorTest(ConversionTest):
         for contents in (b"", b'name: "LeNet"\n', model.SerializeToString()[:-99]):
             Path("net.onnx").write_bytes(contents)
             self.assert_refused(convert, "net.onnx is not a")
+        model.graph.initializer[0].dims[0] = 2
+        onnx.save(model, "net.onnx")
+        self.assert_refused(convert, "net.onnx")
         write_model("y = Conv(x, w)", w=(3, 5, 3, 3))
         self.assert_refused(convert, "3x5x3x3", "3x4x3x3")
         write_model("y = Reshape(x, s)", s=[0, 5])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -32,8 +33,10 @@ def staged(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".lockstep-", dir=path.parent) as folder:
-            yield Path(folder, path.name)
-            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
+            stand_in = Path(folder, path.name)
+            yield stand_in
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file == stand_in):
+                shutil.copymode(stand_in, file)  # Only its owner could read ONNX's second file.
                 file.replace(path.parent / file.name)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}.") from error

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
 from onnx import helper
+from onnx.external_data_helper import set_external_data
 
 import lockstep
 from lockstep.onnx.common import Refusals, Shapes, UnsupportedError
@@ -20,6 +20,7 @@ from lockstep.onnx.files import LARGEST_MESSAGE, PathLike, check_output, staged
 
 OPSET = 17
 IR_VERSION = 8  # That of the opset, so that runtimes of its age take the file.
+LARGEST_INLINE = 1024  # Bytes. Runtimes look for shapes and axes only in the model itself.
 EXPORTERS = {**arithmetic.LAYERS, **routing.LAYERS, **sequences.LAYERS, **windows.LAYERS}
 
 
@@ -48,15 +49,13 @@ def export_model(
         producer_name="Lockstep",
         producer_version=lockstep.__version__,
     )
-    is_large = sum(4 * math.prod(t.dims) for t in graph.initializer) > LARGEST_MESSAGE
+    constants = result.graph.initializer
+    if sum(len(tensor.raw_data) for tensor in constants) > LARGEST_MESSAGE:
+        for tensor in constants:
+            if len(tensor.raw_data) > LARGEST_INLINE:
+                set_external_data(tensor, path.name + ".data")
     with staged(path) as stand_in:
-        onnx.save(
-            result,
-            stand_in,
-            "protobuf",
-            save_as_external_data=is_large,
-            location=path.name + ".data",
-        )
+        onnx.save(result, stand_in, "protobuf")
 
 
 def _convert(net: DeployNet, weights: str) -> onnx.GraphProto:

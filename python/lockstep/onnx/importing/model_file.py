@@ -28,6 +28,8 @@ class ModelFile:
                 f"{path} has opset {self.opsets['']}, but needs at least {OLDEST_OPSET}. Raise it "
                 "with onnx.version_converter."
             )
+        if graph.sparse_initializer:
+            raise Error(f"{path} has sparse weights. Save them as dense ones.")
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
         inputs = {x.name: x for x in graph.input if x.name not in self.weights}
         check_names(path, shapes, inputs, "input")

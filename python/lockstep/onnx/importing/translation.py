@@ -23,6 +23,8 @@ from lockstep.onnx.importing.node import Node
 
 IMPORTERS = {**dense.OPERATORS, **elementwise.OPERATORS, **shaping.OPERATORS, **windows.OPERATORS}
 GIVE_INTEGERS = {"ArgMax", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual"}
+# What NumPy raises for a damaged model, whose shapes ONNX's checker does not look at.
+MISFITS = (ArithmeticError, LookupError, MemoryError, RuntimeError, TypeError, ValueError)
 NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "If")
 
 
@@ -63,7 +65,10 @@ class Translation:
 
     def _follow(self, nodes: list[Message], weights: list[Message]) -> None:
         for tensor in weights:
-            self._values[tensor.name] = numpy_helper.to_array(tensor)
+            try:
+                self._values[tensor.name] = numpy_helper.to_array(tensor)
+            except MISFITS as error:
+                raise Error(f'{self.file.path}: "{tensor.name}" is damaged: {error}.') from error
             self._origins[tensor.name] = tensor.name
         for proto in nodes:
             self.net.place = f'"{proto.name or proto.output[0]}"'
@@ -81,7 +86,7 @@ class Translation:
                 self._refusals.add(f"{kind} {error}".rstrip(), self.net.place)
                 self._stranded += [x for x in node.inputs if isinstance(x, Blob)]
                 results = self._stand_ins(node)
-            except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            except MISFITS as error:
                 raise Error(
                     f"{self.file.path}: node {self.net.place} ({proto.op_type}) does not fit its "
                     f"inputs: {error}. Check that ONNX Runtime runs the model."
