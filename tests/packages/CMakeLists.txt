@@ -7,7 +7,7 @@ add_test(NAME includes COMMAND Python3::Interpreter -B "${here}/../scripts/test_
 add_test(NAME trainer_api COMMAND Python3::Interpreter -B "${here}/test_trainer_api.py" -v)
 add_test(NAME cmake_package COMMAND Python3::Interpreter -B "${here}/test_cmake_package.py" -v)
 if(LOCKSTEP_PYTHON AND NOT LOCKSTEP_SANITIZE)
-  add_test(NAME wheel COMMAND "${Python_EXECUTABLE}" -B "${here}/test_wheel.py" -v)
+  add_test(NAME wheel COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B "${here}/test_wheel.py" -v)
 else()
   add_test(NAME wheel
     COMMAND "${CMAKE_COMMAND}" -E echo "SKIPPED: it needs LOCKSTEP_PYTHON, and no sanitizer.")
