@@ -51,8 +51,10 @@ void Job::start_mpi() {
   // Open MPI 4 and MPICH would bury our message under their own about MPI_Abort.
   setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
   setenv("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1", 0);
-  // It is set here, since the threads that start later read the environment.
+  // These are set here, since the threads that start later read the environment.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  // All ranks would have to register their arenas alike, which uneven batches rule out.
+  setenv("NCCL_GRAPH_REGISTER", "0", 0);
   const Wait wait(Awaited::Ranks, "the start of MPI, which needs every rank,");
   int is_started = 0;
   check_mpi(MPI_Initialized(&is_started));

@@ -17,6 +17,7 @@ class HostBackward final : public Routine {
       : step_(step), tops_(std::move(tops)), results_(std::move(results)) {}
 
   void enqueue(Stream& stream, void* /*workspace*/) override {
+    stream.synchronize();  // First, so that a capture of the stream ends here.
     if (!step_.replays) call_layer(download(stream));
     for (std::size_t i = 0; i < results_.size(); ++i) {
       const Tensor& gradient = step_.gradients.at(i);

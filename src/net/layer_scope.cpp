@@ -129,6 +129,10 @@ Value LayerScope::scatter(Value x) {
   return own;
 }
 
+Value LayerScope::state(const Shape& shape) {
+  return result_.states[{index_, states_++}] = lasting_data(shape);
+}
+
 void LayerScope::set_state(Value state, Value next) { store(next, state); }
 
 Value LayerScope::mean_over_ranks(Value total, Operand count) {

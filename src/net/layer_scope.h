@@ -43,7 +43,7 @@ class LayerScope final : public Layer {
   Value summarized(Value share, Summary summary) override;
   Value gather(Value x) override;
   Value scatter(Value x) override;
-  Value state(const Shape& shape) override { return lasting_data(shape); }
+  Value state(const Shape& shape) override;
   void set_state(Value state, Value next) override;
 
   Value fixed_data(const Tensor& contents) override;
@@ -79,6 +79,7 @@ class LayerScope final : public Layer {
   int parameter_count_ = 0;
   int draws_ = 0;
   int gathers_ = 0;
+  int states_ = 0;
   std::map<ValueId, Blob> marked_;  // What is known of the values that may become tops.
 };
 

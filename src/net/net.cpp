@@ -55,6 +55,10 @@ Workbench& Net::workbench() {
   return *workbench_;
 }
 
+bool Net::varies() const {
+  return data_.shapes_vary() || !parts_.hosts.empty() || (workbench_ && !outline_.inputs.empty());
+}
+
 HostLayer* Net::host_layer(int layer) const {
   return parts_.hosts.contains(layer) ? parts_.hosts.at(layer)->layer.get() : nullptr;
 }
@@ -139,6 +143,9 @@ void Net::run(const CompiledNet& program, Pass pass) {
 
 Index Net::take_batch(const CompiledNet& program) {
   data_.deliver(program, cursor_);
+  // Where the caller brings the samples, random numbers must move on by as many as it brings.
+  if (const auto& batch = program.source().batch; workbench_ && parts_.sources.empty() && batch)
+    cursor_.batch = std::max<Index>(batch->global, 1);
   const Index position = cursor_.position;
   cursor_.advance();
   return position;

@@ -48,8 +48,8 @@ class Net {
 
   // From its first use on, or if the net has host layers, it sees to the inputs of all passes.
   Workbench& workbench();
-  // Whether each pass needs its own call of compile_next.
-  bool varies() const { return workbench_ || data_.shapes_vary(); }
+  // Whether shapes may change from pass to pass and rank to rank, so that each needs compile_next.
+  bool varies() const;
   // Null for any other kind of layer.
   HostLayer* host_layer(int layer) const;
   // From now on, uses the weights of `lender`'s layers of the same names, which must outlive it.

@@ -81,10 +81,11 @@ struct NetGraph {
   std::map<std::string, Blob> blobs;
   std::vector<Blob> tops;  // Of all layers, in order.
   std::map<std::string, Value> inputs;
-  std::map<int, Value> given;  // By top.
-  std::vector<Blob> outputs;   // The tops that no layer reads, by name.
-  Value loss;                  // This rank's share.
-  Values parameters;           // As in Parameters::all(). Their addresses are not set.
+  std::map<int, Value> given;                   // By top.
+  std::map<std::pair<int, int>, Value> states;  // Each layer's n-th, which a pass leaves the next.
+  std::vector<Blob> outputs;                    // The tops that no layer reads, by name.
+  Value loss;                                   // This rank's share.
+  Values parameters;  // As in Parameters::all(). Their addresses are not set.
   std::map<int, Values> source_fields;
   std::vector<Sink> sinks;
   FaultRecord faults;

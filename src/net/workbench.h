@@ -56,10 +56,17 @@ class Workbench {
     int readers_from = -1;  // If it is only the part that the layers from this one on give.
   };
 
+  // What a recurrent layer carries, around its last pass.
+  struct Carried {
+    Held before;
+    Held after;
+  };
+
   enum class Purpose {
-    Show,    // The one run of these layers that has their effects, such as on running statistics.
-    Repeat,  // All ranks run them once more.
-    Recall,  // This rank does.
+    Show,     // The one run of these layers that has their effects, such as on running statistics.
+    Preview,  // It comes before that one, for the sake of a host layer.
+    Repeat,   // All ranks run them once more.
+    Recall,   // This rank does.
   };
 
   static Held hold(Tensor contents);
@@ -78,7 +85,8 @@ class Workbench {
   void run_host(int layer, HostStep& host);
   void take_host_parameters(int layer, HostStep& host);
   void describe_given(LayerRange range, Request& request) const;
-  void load(const CompiledNet& program);
+  void load(const CompiledNet& program, Purpose purpose);
+  void load_states(const CompiledNet& program, Purpose purpose);
   void load_batch(const CompiledNet& program);
   void copy_in(const Held& held, const CompiledNet& program, Value destination);
   std::shared_ptr<CompiledNet> run_part(const NetPart& part, Work work, Purpose purpose);
@@ -97,6 +105,7 @@ class Workbench {
   std::vector<Slot> slots_;           // By top.
   std::map<std::string, int> shown_;  // The top that a name stands for.
   std::map<std::string, Gradient> gradients_;
+  std::map<std::pair<int, int>, Carried> carried_;
   bool gradients_are_stale_ = false;
   int recalls_ = 0;  // Since the last pass.
 

@@ -27,7 +27,7 @@ void Workbench::run_host_layers() {
   wants_batch_ = true;
   has_weights_of_pass_ = false;
   outdate(all_layers());
-  if (!parts_.hosts.empty()) run_layers({0, parts_.hosts.rbegin()->first + 1}, Purpose::Repeat);
+  if (!parts_.hosts.empty()) run_layers({0, parts_.hosts.rbegin()->first + 1}, Purpose::Preview);
   for (const auto& [layer, host] : parts_.hosts) host->replays = false;
 }
 
@@ -39,7 +39,7 @@ Index Workbench::load_whole(const CompiledNet& program) {
               .samples = program.request().samples};
     run_host_layers();
   }
-  load(program);
+  load(program, Purpose::Show);
   note_whole(program);
   if (!std::exchange(keeps_weights_, false)) return position_;
   const Index bytes = float_bytes(parts_.parameters.floats());
@@ -51,6 +51,10 @@ Index Workbench::load_whole(const CompiledNet& program) {
 
 void Workbench::note_whole(const CompiledNet& program) {
   const NetGraph& graph = program.source();
+  if (report_size(graph) > net_.report_floats()) {
+    fail("{}: a loss or a metric has grown since the net was made. Give it its shape at once.",
+         parts_.description.file);
+  }
   for (int top = 0; top < std::ssize(slots_); ++top) {
     if (map_.tops[top].is_input || graph.given.contains(top)) continue;
     slots_[top] = {{graph.tops[top].value.shape()}, true};
@@ -150,8 +154,9 @@ void Workbench::describe_given(LayerRange range, Request& request) const {
   }
 }
 
-void Workbench::load(const CompiledNet& program) {
+void Workbench::load(const CompiledNet& program, Purpose purpose) {
   load_batch(program);
+  load_states(program, purpose);
   std::map<int, Value> wanted = program.source().given;
   for (const auto& [name, value] : program.source().inputs)
     wanted[map_.named(name).front()] = value;
@@ -166,6 +171,21 @@ void Workbench::load(const CompiledNet& program) {
     }
     copy_in(slots_[top], program, value);
     slots_[top].values = hold(program, value).values;
+  }
+}
+
+void Workbench::load_states(const CompiledNet& program, Purpose purpose) {
+  // Reading waits for the device, which a step does not do for a pass that nobody will recall.
+  const bool may_repeat = program.request().work != Work::Update || keeps_weights_;
+  for (const auto& [key, value] : program.source().states) {
+    auto& [before, after] = carried_[key];
+    if (after.shape != value.shape()) before = after = {value.shape()};
+    if (purpose != Purpose::Show || may_repeat) after = hold(read(after));
+    const bool repeats = purpose == Purpose::Repeat || purpose == Purpose::Recall;
+    copy_in(repeats ? before : after, program, value);
+    if (purpose != Purpose::Show) continue;
+    if (may_repeat) before = after;
+    after = hold(program, value);
   }
 }
 
@@ -206,7 +226,7 @@ std::shared_ptr<CompiledNet> Workbench::run_part(const NetPart& part, Work work,
         "the last pass did not keep this blob, and computing it again takes all ranks. Call the "
         "net's recall() on each of them first.");
   }
-  load(*program);
+  load(*program, purpose);
   for (const int top : part.fed_gradients) {
     Tensor seed = read(gradients_.at(map_.tops[top].name));
     // The program adds the loss_weight, which the gradient of a loss includes.

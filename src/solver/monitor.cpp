@@ -10,7 +10,9 @@ namespace {
 
 constexpr int kUntracedIterations = 10;  // The first ones are not typical.
 constexpr int kTracedIterations = 5;
-constexpr int kIterationsPerSample = 7;  // Prime, so that it meets tests and snapshots seldom.
+// Primes, so that they meet tests and snapshots seldom. A GPU cannot replay a pass that is timed.
+constexpr int kIterationsPerSample = 7;
+constexpr int kGpuIterationsPerSample = 47;
 
 }  // namespace
 
@@ -51,7 +53,9 @@ void Monitor::start_stretch() {
 
 Timeline* Monitor::begin_iteration(int iteration) {
   ++stretch_.iterations;
-  const bool is_sampled = iterations_++ % kIterationsPerSample == 1 && world_.size() > 1;
+  const int period =
+      net_.executor().device().is_gpu() ? kGpuIterationsPerSample : kIterationsPerSample;
+  const bool is_sampled = iterations_++ % period == 1 && world_.size() > 1;
   if (iteration == first_traced_ && !trace_path_.empty()) {
     net_.read_report();  // With this and the exchange, the ranks' clocks start together.
     all_gather(world_, 0);

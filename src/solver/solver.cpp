@@ -49,7 +49,6 @@ void Solver::conclude() {
     monitor_.report(iteration_, {{"train/loss", smoothed_loss_}});
   }
   if (is_due(config_->test_interval())) test_all();
-  if (!asked_.snapshot) return;
   // The pass for the last loss is no part of the run that a snapshot continues.
   const auto& [position, losses, values] = before;
   net_.seek(position);
@@ -59,8 +58,11 @@ void Solver::conclude() {
 
 void Solver::step(int iterations) {
   while (reports_.size() > 0) reports_.pop();  // Those of a step that an exception ended.
-  reported_ = displayed_iteration_ = iteration_;
-  displayed_at_ = Clock::now();
+  reported_ = iteration_;
+  if (iteration_ == 0 || iteration_ != end_of_step_) {  // Short steps in a row share their rate.
+    displayed_iteration_ = iteration_;
+    displayed_at_ = Clock::now();
+  }
   end_of_step_ = iteration_ + iterations;
   monitor_.start(iteration_, end_of_step_);
   asked_ = {};
