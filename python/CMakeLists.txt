@@ -35,3 +35,18 @@ add_dependencies(lockstep_python _core)
 install(TARGETS _core LIBRARY DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES "${package}/schema.pb" DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY lockstep/ DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+
+# What a program loads for its first Python layer.
+if(Python_Development.Embed_FOUND AND NOT Python_LIBRARIES MATCHES "\\.a$")
+  add_library(lockstep_embedding MODULE embedding/start_python.cpp)
+  target_link_libraries(lockstep_embedding PRIVATE lockstep Python::Python)
+  target_compile_definitions(lockstep_embedding
+    PRIVATE LOCKSTEP_PYTHON_EXECUTABLE="${Python_EXECUTABLE}")
+  set_target_properties(lockstep_embedding PROPERTIES OUTPUT_NAME lockstep_python
+    INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(lockstep_python lockstep_embedding)
+  install(TARGETS lockstep_embedding
+    LIBRARY DESTINATION lockstep/lib COMPONENT python EXCLUDE_FROM_ALL)
+else()
+  message(STATUS "${Python_EXECUTABLE} has no shared libpython, so trainer gets no Python layers")
+endif()

@@ -16,5 +16,9 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_formats(nb::module_& module);
 void bind_inference(nb::module_& module);
+void bind_job(nb::module_& module);
+void bind_net(nb::module_& module);
+void bind_solver(nb::module_& module);
+void provide_python_layers();
 
 }  // namespace lockstep::python

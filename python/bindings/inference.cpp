@@ -101,7 +101,8 @@ void bind_pipeline(nb::module_& module) {
                    std::future_status::ready;
           },
           WithoutGil())
-      .def("get", [](const Result& result) { return result.get(); }, WithoutGil());
+      .def(
+          "get", [](const Result& result) { return result.get(); }, WithoutGil());
 
   nb::class_<ReleasingPipeline>(module, "Pipeline")
       .def("stages", [](const ReleasingPipeline& self) { return self.pipeline->stages(); })

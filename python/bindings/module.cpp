@@ -26,4 +26,8 @@ NB_MODULE(_core, module) {
       "lockstep";
   bind_formats(module);
   bind_inference(module);
+  bind_job(module);
+  bind_net(module);
+  bind_solver(module);
+  provide_python_layers();
 }

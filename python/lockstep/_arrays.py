@@ -1,6 +1,7 @@
 """What callers pass, as the core takes it."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,3 +46,9 @@ def precision_named(name: str | None) -> _core.Precision | None:
 def name_list(names: Any) -> list[str]:
     """None, one name or several."""
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def path_list(paths: FilePath | Sequence[FilePath] | None) -> list[str]:
+    """None, one path or several."""
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths or ()
+    return [os.fspath(path) for path in several]

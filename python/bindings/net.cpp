@@ -1,0 +1,178 @@
+// A net, on its own or as a solver's.
+#include <nanobind/stl/tuple.h>
+
+#include "casters.h"
+#include "core/parallel.h"
+#include "formats/snapshot_files.h"
+#include "inference/loaded_model.h"
+#include "net/weights.h"
+#include "net/workbench.h"
+#include "python_layer.h"
+#include "solver/log_lines.h"
+#include "workplace.h"
+
+namespace lockstep::python {
+namespace {
+
+using Names = std::vector<std::string>;
+
+NetHandle load_net(const std::string& path, bool training, std::optional<int> level,
+                   const Names& stages, std::optional<int> gpu, std::optional<Precision> precision,
+                   std::uint64_t seed) {
+  NetDescription net = read_net(path);
+  proto::NetState state = net.options.state();
+  state.set_phase(training ? proto::TRAIN : proto::TEST);
+  if (level) state.set_level(*level);
+  for (const std::string& stage : stages) state.add_stage(stage);
+  net = select_layers(std::move(net), state);
+
+  const auto place = std::make_shared<Workplace>();
+  // The launcher's choice of GPUs is for the ranks of a whole job.
+  const Rank& rank = place->rank.emplace(
+      gpu ? Rank{*place->world, opener_of(on_gpu(*gpu))(), nullptr, std::min(usable_cores(), 8)}
+          : take_device(*place->world, {.mode = DeviceRequest::Mode::Cpu}));
+  Executor& executor = place->executor.emplace(
+      *rank.device, nullptr, precision.value_or(precision_for({}, net, *rank.device)));
+  place->net.emplace(std::move(net), on_rank(rank, {.key = {seed}}), executor, *place->world);
+  place->net->workbench();
+  return {place, &*place->net};
+}
+
+// Name, type, bottoms, tops, and the address and shape of each blob.
+using LayerRow = std::tuple<std::string, std::string, Names, Names,
+                            std::vector<std::pair<std::uintptr_t, Shape>>>;
+
+std::vector<LayerRow> layer_rows(const Net& net) {
+  std::vector<LayerRow> rows;
+  for (const LayerDescription& layer : net.description().layers) {
+    const proto::LayerParameter& config = layer.config;
+    std::vector<std::pair<std::uintptr_t, Shape>> blobs;
+    for (const ParameterUse& use : net.parameters().of_layer(static_cast<int>(rows.size()))) {
+      const float* const address = net.parameters().all()[use.parameter].weights;
+      blobs.emplace_back(reinterpret_cast<std::uintptr_t>(address), use.shape);
+    }
+    rows.emplace_back(config.name(), config.type(),
+                      Names(config.bottom().begin(), config.bottom().end()),
+                      Names(config.top().begin(), config.top().end()), blobs);
+  }
+  return rows;
+}
+
+// Inputs, outputs, and each blob's loss_weight.
+std::tuple<Names, Names, std::map<std::string, float>> blob_roles(const Net& net) {
+  Names inputs;
+  Names outputs;
+  std::map<std::string, float> loss_weights;
+  for (const Blob& top : net.outline().tops) {
+    if (net.outline().inputs.contains(top.name) && !loss_weights.contains(top.name))
+      inputs.push_back(top.name);
+    loss_weights[top.name] = top.loss_weight;
+  }
+  for (const Blob& output : net.outline().outputs) {
+    if (loss_weights.contains(output.name)) outputs.push_back(output.name);
+  }
+  return {inputs, outputs, loss_weights};
+}
+
+// `next` returns a batch, or None if it has run out.
+void set_feeder(const NetHandle& self, nb::object next) {
+  Workbench& bench = self.place->alone([&] { return self.net; })->workbench();
+  bench.feeder = nullptr;
+  if (next.is_none()) return;
+  bench.feeder = [next = held(std::move(next)), place = self.place.get()] {
+    const nb::gil_scoped_acquire acquired;
+    if (const nb::object batch = (*next)(); !batch.is_none()) return nb::cast<Tensors>(batch);
+    // The pass for a run's last line of loss may take the last batch again.
+    if (place->solver->iteration() >= place->solver->config()->max_iter()) return Tensors();
+    fail("the batches ran out in iteration {}. Feed more, or a list, which starts over.",
+         place->solver->iteration());
+  };
+}
+
+// These two make a method of a function of the net.
+template <class... Arguments>
+auto on_this_rank(auto work) {
+  return [work](const NetHandle& self, Arguments... arguments) {
+    return self.place->alone([&] { return work(*self.net, std::move(arguments)...); });
+  };
+}
+
+template <class... Arguments>
+auto on_all_ranks(auto work) {
+  return [work](const NetHandle& self, Arguments... arguments) {
+    self.place->together([&] { work(*self.net, std::move(arguments)...); });
+  };
+}
+
+void bind_blobs(nb::class_<NetHandle>& type) {
+  using Name = std::string;
+  type.def("shape", on_this_rank<Name>(
+                        [](Net& net, const Name& name) { return net.workbench().shape(name); }))
+      .def("read_blob", on_this_rank<Name, bool>([](Net& net, const Name& name, bool diff) {
+             return diff ? net.workbench().gradient(name) : net.workbench().values(name);
+           }))
+      .def("write_blob", on_this_rank<Name, bool, Tensor>(
+                             [](Net& net, const Name& name, bool diff, Tensor values) {
+                               diff ? net.workbench().set_gradient(name, std::move(values))
+                                    : net.workbench().set_values(name, std::move(values));
+                             }))
+      .def("read_parameter",
+           on_this_rank<int, int, bool>([](const Net& net, int layer, int blob, bool diff) {
+             const Parameters& all = net.parameters();
+             return all.read(all.of_layer(layer).at(blob), diff ? all.gradients() : nullptr);
+           }))
+      .def("write_parameter",
+           on_this_rank<int, int, bool, Tensor>(
+               [](Net& net, int layer, int blob, bool diff, const Tensor& values) {
+                 Parameters& all = net.parameters();
+                 const ParameterUse& use = all.of_layer(layer).at(blob);
+                 if (values.shape != use.shape)
+                   fail("a blob of {} cannot take {}.", use.shape, values.shape);
+                 all.write(use, values, diff ? all.gradients() : nullptr);
+               }));
+}
+
+void bind_passes(nb::class_<NetHandle>& type) {
+  type.def("reshape", on_this_rank<>([](Net& net) { net.workbench().reshape(); }))
+      .def("forward", on_all_ranks<int, int>([](Net& net, int first, int end) {
+             net.workbench().forward({first, end});
+           }))
+      .def("backward", on_all_ranks<int, int>([](Net& net, int first, int end) {
+             net.workbench().backward({first, end});
+           }))
+      .def("recall", on_all_ranks<>([](Net& net) { net.workbench().recall_all(); }))
+      .def("set_feeder", set_feeder, nb::arg().none())
+      .def("set_arrays", on_this_rank<std::string, Tensor, Tensor>(
+                             [](Net& net, const std::string& layer, Tensor data, Tensor labels) {
+                               net.set_arrays(layer, std::move(data), std::move(labels));
+                             }));
+}
+
+}  // namespace
+
+void bind_net(nb::module_& module) {
+  module.def("load_net", load_net, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
+  nb::class_<NetHandle> type(module, "Net");
+  type.def("name", on_this_rank<>([](const Net& net) { return net.description().options.name(); }))
+      .def("layers", on_this_rank<>(layer_rows))
+      .def("roles", on_this_rank<>(blob_roles))
+      .def("python_layer",
+           [](const NetHandle& self, int layer) {
+             HostLayer* const host = self.place->alone([&] { return self.net->host_layer(layer); });
+             return host != nullptr ? instance_of(*host) : nb::none();
+           })
+      .def("load", on_this_rank<std::string>([](Net& net, const std::string& path) {
+             log_loaded_layers(path, load_weights(path, {&net}));
+           }))
+      .def("save", on_this_rank<std::string>([](const Net& net, const std::string& path) {
+             write_snapshot_file(path, capture_weights(net));
+           }))
+      .def("borrow", on_this_rank<NetHandle>([](Net& net, const NetHandle& lender) {
+             net.borrow_weights(*lender.net);
+           }));
+  bind_blobs(type);
+  bind_passes(type);
+}
+
+}  // namespace lockstep::python

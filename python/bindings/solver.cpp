@@ -1,0 +1,139 @@
+// A solver, on one rank or on all that a launcher has started.
+#include <chrono>
+
+#include "workplace.h"
+
+namespace lockstep::python {
+namespace {
+
+struct SolverHandle {
+  Solver& solver() const {
+    return *place->alone([this] { return &*place->solver; });
+  }
+
+  std::shared_ptr<Workplace> place;
+};
+
+// What a script can choose, beyond the solver's file.
+struct SolverChoices {
+  std::string changes;
+  std::string layer_changes;
+  std::vector<std::string> weights;
+  std::string snapshot;
+  bool resume;
+  std::string log_dir;
+  std::optional<bool> uses_gpu;
+  std::optional<int> gpu;
+  std::optional<Index> seed;
+};
+
+// Ctrl-C becomes a request to stop, so that all ranks end the step after the same iteration.
+std::function<void()> signal_poll(Workplace& place) {
+  using Clock = std::chrono::steady_clock;
+  return [&place, next = Clock::now()]() mutable {
+    if (place.interruption || Clock::now() < next) return;
+    const nb::gil_scoped_acquire acquired;
+    next = Clock::now() + std::chrono::milliseconds(50);  // Another thread may hold the GIL for 5.
+    if (PyErr_CheckSignals() == 0) return;
+    place.interruption = std::make_exception_ptr(nb::python_error());
+    place.requests.stop = true;
+  };
+}
+
+void make_solver(Workplace& place, const std::string& path, const SolverChoices& choices) {
+  SolverConfig config(path, choices.changes, choices.layer_changes);
+  if (choices.seed && config->random_seed() < 0) {
+    config = SolverConfig(path, fmt::format("random_seed: {}\n{}", *choices.seed, choices.changes),
+                          choices.layer_changes);
+  }
+  if (place.guest) {
+    place.guest->job().set_timeout(config->collective_timeout());
+    place.world = place.guest->job().world().split(0);
+  }
+  DeviceRequest request = config.device_request();
+  if (choices.uses_gpu) {
+    request.mode = *choices.uses_gpu ? DeviceRequest::Mode::Gpu : DeviceRequest::Mode::Cpu;
+    request.origin = "set_mode_gpu()";
+  }
+  const std::vector<int> chosen = all_gather(*place.world, choices.gpu.value_or(-1));
+  if (std::ranges::min(chosen) >= 0) request.ids = chosen;
+  Solver& solver = place.solver.emplace(std::move(config),
+                                        place.rank.emplace(take_device(*place.world, request)),
+                                        SolverOptions{.weights = choices.weights,
+                                                      .snapshot = choices.snapshot,
+                                                      .resume = choices.resume,
+                                                      .net = {.tunes = true},
+                                                      .requests = &place.requests,
+                                                      .log_dir = choices.log_dir,
+                                                      .recalls_blobs = true,
+                                                      .poll = signal_poll(place)});
+  solver.net().workbench();
+  for (Net* test : solver.test_nets()) test->workbench();
+}
+
+void train(const SolverHandle& self, const std::function<void(Solver&)>& work) {
+  Workplace& place = *self.place;
+  place.requests.stop = false;
+  place.interruption = nullptr;
+  place.together([&] { work(*place.solver); });
+  if (place.interruption) std::rethrow_exception(std::exchange(place.interruption, nullptr));
+  if (!place.solver->was_stopped()) return;
+  PyErr_SetString(PyExc_KeyboardInterrupt, "another rank was interrupted");
+  throw nb::python_error();
+}
+
+}  // namespace
+
+void bind_solver(nb::module_& module) {
+  module.def(
+      "load_solver",
+      [](const std::string& path, const std::string& changes, const std::string& layer_changes,
+         const std::vector<std::string>& weights, const std::string& snapshot, bool resume,
+         const std::string& log_dir, std::optional<bool> uses_gpu, std::optional<int> gpu,
+         std::optional<Index> seed) {
+        const auto place = std::make_shared<Workplace>();
+        place->join_job();
+        place->together([&] {
+          make_solver(
+              *place, path,
+              {changes, layer_changes, weights, snapshot, resume, log_dir, uses_gpu, gpu, seed});
+        });
+        return SolverHandle{place};
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+      nb::arg().none(), nb::arg().none());
+
+  using Self = const SolverHandle&;
+  nb::class_<SolverHandle>(module, "Solver")
+      .def("nets",
+           [](Self self) {
+             std::vector<NetHandle> nets{{self.place, &self.solver().net()}};
+             for (Net* test : self.solver().test_nets()) nets.push_back({self.place, test});
+             return nets;
+           })
+      .def("config",
+           [](Self self) {
+             const std::string bytes = self.solver().config()->SerializeAsString();
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("iteration", [](Self self) { return self.solver().iteration(); })
+      .def("smoothed_loss", [](Self self) { return self.solver().smoothed_loss(); })
+      .def("release_prefix", [](Self self) { self.solver().release_prefix(); })
+      .def("step",
+           [](Self self, int count) { train(self, [&](Solver& solver) { solver.step(count); }); })
+      .def("solve", [](Self self) { train(self, &Solver::solve); })
+      .def("snapshot",
+           [](Self self) {
+             std::string path;
+             self.place->together([&] {
+               path = self.place->solver->snapshot();
+               all_gather(*self.place->world, 0);  // Any rank may go on to read it.
+             });
+             return path;
+           })
+      .def("restore", [](Self self, const std::string& path) {
+        self.place->together([&] { self.place->solver->restore(path); });
+      });
+}
+
+}  // namespace lockstep::python

@@ -1,0 +1,37 @@
+// All that a solver, or a net on its own, consists of. Its Python objects share it.
+#pragma once
+
+#include "bindings.h"
+#include "comm/job_guest.h"
+#include "solver/solver.h"
+
+namespace lockstep::python {
+
+struct Workplace {
+  // Takes its place in the job, if a launcher has started this process.
+  void join_job();
+  // Without the GIL. All ranks call the first together, and a fault in it ends them all.
+  void together(const std::function<void()>& work) const;
+  template <class Work>
+  auto alone(const Work& work) const {
+    const nb::gil_scoped_release released;
+    if (guest) guest->job();
+    return work();
+  }
+
+  std::optional<JobGuest> guest;
+  std::unique_ptr<Communicator> world = make_solo_communicator();
+  std::optional<Rank> rank;
+  std::optional<Executor> executor;
+  std::optional<Net> net;
+  Requests requests;
+  std::exception_ptr interruption;  // What a signal's handler has raised.
+  std::optional<Solver> solver;
+};
+
+struct NetHandle {
+  std::shared_ptr<Workplace> place;
+  Net* net;
+};
+
+}  // namespace lockstep::python

@@ -1,0 +1,133 @@
+"""Keeping the arrays that a script sees in step with a net's memory."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array
+
+
+class Mirror:
+    """A host copy, made when it is asked for and kept up to date while any view of it lives."""
+
+    def __init__(self, read: Callable[[], Array], write: Callable[[Array], None]) -> None:
+        self._read = read
+        self._write = write
+        self._array: Array | None = None
+        self._lent: Callable[[], Array | None] = lambda: None
+        self._may_differ = False
+
+    def view(self) -> Array:
+        if self._array is None:
+            self._array = self._read()
+        lent = self._lent()
+        if lent is None:
+            # With a base that is no array, it is itself the base of all its views.
+            lent = np.asarray(self._array.data)
+            self._lent = weakref.ref(lent)
+        self._may_differ = True
+        return lent[...]
+
+    def push(self) -> None:
+        if self._may_differ and self._array is not None:
+            self._write(self._array)
+        self._may_differ = self._lent() is not None
+
+    def pull(self) -> None:
+        """Follows a change of the net's memory."""
+        array, lent = self._array, self._lent
+        self.forget()
+        if array is None or lent() is None:
+            return
+        values = self._read()
+        if values.shape == array.shape:
+            array[...] = values
+            self._array, self._lent, self._may_differ = array, lent, True
+
+    def forget(self) -> None:
+        self._array, self._lent, self._may_differ = None, lambda: None, False
+
+
+class Mirrors:
+    """Those of one net. It refers to no object that a script holds, so nets are freed at once."""
+
+    def __init__(self, core: _core.Net) -> None:
+        self.core = core
+        self.lock = threading.RLock()
+        self._lenders: list[Mirrors] = []
+        self._blobs: dict[tuple[bool, str], Mirror] = {}
+        self._parameters: dict[tuple[bool, int], Mirror] = {}  # By address, since layers share.
+        self._find_parameters()
+
+    def _find_parameters(self) -> None:
+        self._addresses = {
+            (layer, blob): address
+            for layer, (*_, blobs) in enumerate(self.core.layers())
+            for blob, (address, _) in enumerate(blobs)
+        }
+        self._users = {address: user for user, address in self._addresses.items()}
+
+    def note_lender(self, lender: "Mirrors") -> None:
+        """The core net now uses some of the lender's weights."""
+        self._lenders += [lender, *lender._lenders]
+        self.lock = lender.lock
+        self._find_parameters()
+        self._parameters = {k: m for k, m in self._parameters.items() if k[1] in self._users}
+
+    def of_blob(self, name: str, diff: bool) -> Mirror:
+        if (diff, name) not in self._blobs:
+            self._blobs[diff, name] = Mirror(
+                partial(self.core.read_blob, name, diff), partial(self.core.write_blob, name, diff)
+            )
+        return self._blobs[diff, name]
+
+    def of_parameter(self, layer: int, blob: int, diff: bool) -> Mirror:
+        address = self._addresses[layer, blob]
+        owners = [] if diff else [net for net in self._lenders if address in net._users]
+        owner = owners[-1] if owners else self
+        if (diff, address) not in owner._parameters:
+            user = (*owner._users[address], diff)
+            owner._parameters[diff, address] = Mirror(
+                partial(owner.core.read_parameter, *user),
+                partial(owner.core.write_parameter, *user),
+            )
+        return owner._parameters[diff, address]
+
+    def all(self) -> list[Mirror]:
+        """Values come before gradients, whose shapes follow theirs."""
+        blobs = [self._blobs[key] for key in sorted(self._blobs)]
+        return [m for net in (self, *self._lenders) for m in net._parameters.values()] + blobs
+
+
+@contextmanager
+def in_step(*nets: Mirrors) -> Iterator[None]:
+    """Surrounds a call that reads or changes the memory of nets that share a lock."""
+    with nets[0].lock:
+        for mirror in _distinct(nets):
+            mirror.push()
+        try:
+            yield
+        finally:
+            faults = _pull(nets)
+        if faults:
+            raise faults[0]
+
+
+def _pull(nets: tuple[Mirrors, ...]) -> list[_core.Error]:
+    """Goes on past a blob that cannot be read, or the others would write old values back."""
+    faults = []
+    for mirror in _distinct(nets):
+        try:
+            mirror.pull()
+        except _core.Error as fault:
+            faults.append(fault)
+    return faults
+
+
+def _distinct(nets: tuple[Mirrors, ...]) -> list[Mirror]:
+    return list(dict.fromkeys(mirror for net in nets for mirror in net.all()))

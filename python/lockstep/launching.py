@@ -1,0 +1,101 @@
+"""Training on several GPUs from a script or a notebook that is itself one process."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ._arrays import FilePath, path_list
+from ._core import Error
+
+_PROGRAMS = Path(__file__).parent / "bin"
+
+
+def launch(
+    solver: FilePath,
+    gpus: Sequence[int] | None = None,
+    *,
+    ranks: int | None = None,
+    cpu: bool = False,
+    weights: FilePath | Sequence[FilePath] | None = None,
+    snapshot: FilePath | None = None,
+    resume: bool = False,
+    set: str = "",
+    set_layer: str = "",
+    log_dir: FilePath | None = None,
+) -> Generator[dict[str, float], None, None]:
+    """Runs `trainer` with a rank on each of `gpus`, by default all, and yields its metrics.
+
+    These are dicts such as {"iteration": 100, "train/loss": 0.2, ...}. The job starts when the
+    first one is asked for. Leaving the loop early, as Ctrl-C does, snapshots and stops it. If it
+    fails, this raises Error. The other arguments are the programs' flags of the same names.
+    """
+    if gpus is not None and (cpu or not len(gpus)):
+        raise Error("give at least one GPU, or else cpu=True and a number of ranks.")
+    with tempfile.TemporaryDirectory(prefix="lockstep-") as scratch:
+        folder = Path(log_dir or scratch)
+        seats = {"include": gpus and "localhost:" + ",".join(map(str, gpus)), "np": ranks}
+        if cpu and ranks is None:
+            seats["np"] = 1
+        flags = {
+            "solver": os.fspath(solver),
+            "cpu": cpu and "true",
+            "gpu": None if gpus is None else "all",
+            "weights": ",".join(path_list(weights)),
+            "snapshot": snapshot and os.fspath(snapshot),
+            "resume": resume and "true",
+            "set": set,
+            "set_layer": set_layer,
+            "log_dir": folder,
+        }
+        command = [_PROGRAMS / "launcher", *_words(seats), "--", _PROGRAMS / "trainer"]
+        yield from _run([*command, *_words(flags)], folder / "metrics.jsonl", Path(scratch, "out"))
+
+
+def _words(flags: Mapping[str, object]) -> list[str]:
+    return [f"--{name}={value}" for name, value in flags.items() if value not in (None, "", False)]
+
+
+def _run(command: list[object], metrics: Path, output: Path) -> Iterator[dict[str, float]]:
+    read = metrics.stat().st_size if metrics.exists() else 0  # Earlier runs' lines.
+    # Python layers import what this process would.
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    with output.open("wb") as log:
+        job = subprocess.Popen(
+            [str(word) for word in command],
+            env={**os.environ, "LOCKSTEP_PYTHON": sys.executable, "PYTHONPATH": path},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        is_running = True
+        while is_running:
+            time.sleep(0.05)
+            is_running = job.poll() is None
+            for line in _whole_lines(metrics, read):
+                read += len(line)
+                yield json.loads(line)
+    finally:
+        job.terminate()
+        job.wait()
+    if job.returncode != 0:
+        text = output.read_text(errors="replace")
+        # What mpirun and the launcher add to a rank's message says nothing more.
+        fault = re.split("\n(?:-----|launcher: )", text.partition("error: ")[2])[0]
+        fault = fault or "\n".join(text.splitlines()[-20:])
+        raise Error(f"the job ended with status {job.returncode}: {fault.strip()}")
+
+
+def _whole_lines(path: Path, start: int) -> list[bytes]:
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        file.seek(start)
+        return [line for line in file if line.endswith(b"\n")]

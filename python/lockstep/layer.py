@@ -1,0 +1,165 @@
+"""Layers written in Python, and how the library drives them."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from . import job, mode
+from ._arrays import Array, Shape
+from ._core import Error
+from .blob import Blob, HostBlob
+from .proto import caffe_pb2
+
+
+class BlobList(list[Blob]):
+    def add_blob(self, *dims: int) -> None:
+        self.append(HostBlob())
+        self[-1].reshape(*dims)
+
+
+class Phase(int):
+    """Equal to TRAIN or TEST, and to "train" or "test" as the MPI fork has it."""
+
+    def __eq__(self, other: object) -> bool:
+        return other in (int(self), ("train", "test")[self])
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
+
+
+class Layer:
+    """The base of the class that a `python_param` names."""
+
+    type = "Python"
+    param_str: str
+    phase: int
+    blobs: BlobList  # The parameters, which setup makes with add_blob.
+    _prefetch = False  # Whether prefetch() runs on a thread of its own before each forward.
+
+    def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        pass
+
+    def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """Follows setup, and precedes every forward."""
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        raise Error(f"{type(self).__name__} has no forward. Give it one.")
+
+    def backward(
+        self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]
+    ) -> None:
+        raise Error(f"{type(self).__name__} has no backward. Give it one, or set propagate_down.")
+
+    def prefetch(self) -> None:
+        pass
+
+
+def _layer_class(module_name: str, name: str) -> type[Layer]:
+    # Layers that were written for Caffe import it under that name.
+    for part in ("", ".io", ".proto", ".proto.caffe_pb2"):
+        sys.modules.setdefault("caffe" + part, sys.modules["lockstep" + part])
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise Error(f'there is no module "{module_name}". Add its folder to PYTHONPATH.') from None
+    found = getattr(module, name, None)
+    if not (isinstance(found, type) and issubclass(found, Layer)):
+        raise Error(f'{module_name} has no class "{name}" that derives from lockstep.Layer.')
+    return found
+
+
+class Driver:
+    """Holds a layer's blobs, and calls its methods in Caffe's order."""
+
+    def __init__(self, serialized: bytes, place: str, training: bool, rank: int, ranks: int):
+        job.note_place(rank, ranks)
+        config = caffe_pb2.LayerParameter.FromString(serialized)
+        self.layer = _layer_class(config.python_param.module, config.python_param.layer)()
+        self.layer.param_str = config.python_param.param_str
+        self.layer.phase = Phase(mode.TRAIN if training else mode.TEST)
+        self.layer.blobs = BlobList()
+        self._place = place
+        self._bottom = [HostBlob() for _ in config.bottom]
+        self._top = [
+            self._bottom[i] if config.bottom[i : i + 1] == [name] else HostBlob()
+            for i, name in enumerate(config.top)
+        ]
+        self._is_set_up = False
+        self._fetched: Future[None] | None = None
+
+    def reshape(self, shapes: list[Shape]) -> list[Shape]:
+        for blob, shape in zip(self._bottom, shapes, strict=True):
+            blob.reshape(*shape)
+        self._finish_prefetch()
+        if not self._is_set_up:
+            self._call("setup", self._bottom, self._top)
+        self._call("reshape", self._bottom, self._top)
+        if not self._is_set_up:
+            self._is_set_up = True
+            self._start_prefetch()
+        return [blob.shape for blob in self._top]
+
+    def forward(self, bottoms: list[Array]) -> list[Array]:
+        for blob, values in zip(self._bottom, bottoms, strict=True):
+            blob.reshape(*values.shape)
+            blob.data = values
+        self.reshape([values.shape for values in bottoms])
+        self._call("forward", self._bottom, self._top)
+        if not self.layer._prefetch:
+            return [blob.data for blob in self._top]
+        tops = [blob.data.copy() for blob in self._top]
+        self._start_prefetch()
+        return tops
+
+    def backward(self, top_diffs: list[Array], wanted: list[int]) -> list[Array]:
+        for blob in (*self._bottom, *self.layer.blobs):
+            blob.diff.fill(0)
+        for blob, values in zip(self._top, top_diffs, strict=True):
+            blob.diff = values
+        self._call("backward", self._top, [bool(flag) for flag in wanted], self._bottom)
+        bottoms = [blob for blob, flag in zip(self._bottom, wanted, strict=True) if flag]
+        return [blob.diff for blob in (*bottoms, *self.layer.blobs)]
+
+    def parameters(self) -> list[Array]:
+        return [blob.data for blob in self.layer.blobs]
+
+    def set_parameters(self, arrays: list[Array]) -> None:
+        for blob, values in zip(self.layer.blobs, arrays, strict=True):
+            blob.data = values
+
+    def _call(self, method: str, *arguments: Any) -> None:
+        try:
+            getattr(self.layer, method)(*arguments)
+        except Exception as error:
+            if sys.version_info >= (3, 11):
+                error.add_note(f"in the {method} of {self._place}")
+            raise
+
+    def _start_prefetch(self) -> None:
+        def fetch(done: Future[None]) -> None:
+            try:
+                self._call("prefetch")
+                done.set_result(None)
+            except BaseException as error:
+                done.set_exception(error)
+
+        if self.layer._prefetch:
+            self._fetched = Future()
+            # A daemon, since nobody wants the batch after the last one.
+            threading.Thread(target=fetch, args=(self._fetched,), daemon=True).start()
+
+    def _finish_prefetch(self) -> None:
+        if self._fetched is None:
+            return
+        if self._fetched.exception() is not None:
+            failed = self._fetched
+            self._start_prefetch()  # So that a later forward does not repeat the last batch.
+            failed.result()
+        self._fetched = None

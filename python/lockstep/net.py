@@ -1,0 +1,238 @@
+"""pycaffe's Net."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import _core, mode
+from ._arrays import Array, FilePath, host_floats, name_list, precision_named
+from ._core import Error
+from ._mirror import Mirrors, in_step
+from ._net_blobs import NetBlob, ParameterBlob
+
+_Net = TypeVar("_Net", bound="Net")
+
+
+@dataclass
+class BuiltInLayer:
+    type: str
+    blobs: list[ParameterBlob]
+
+
+class Net:
+    """`Net(prototxt, weights, phase)` or `Net(prototxt, phase, weights=, level=, stages=)`.
+
+    It runs on this rank alone, on the device that set_mode_gpu and set_device have chosen.
+    """
+
+    def __init__(
+        self,
+        network_file: FilePath,
+        *arguments: Any,
+        phase: int | None = None,
+        weights: FilePath | None = None,
+        level: int | None = None,
+        stages: Sequence[str] | None = None,
+        precision: str | None = None,
+    ) -> None:
+        rest = list(arguments)
+        if rest and isinstance(rest[0], str | os.PathLike):
+            weights = rest.pop(0)
+        if rest:
+            phase = rest.pop(0)
+        if rest or phase not in (mode.TRAIN, mode.TEST):
+            raise Error("write Net(prototxt, weights, phase), where the phase is TRAIN or TEST.")
+        self._wrap(
+            _core.load_net(
+                os.fspath(network_file),
+                phase == mode.TRAIN,
+                level,
+                name_list(stages),
+                (mode.current.gpu or 0) if mode.current.uses_gpu else None,
+                precision_named(precision),
+                mode.current.net_seeds.getrandbits(64),
+            ),
+            of_solver=False,
+        )
+        if weights is not None:
+            self.copy_from(weights)
+
+    @classmethod
+    def _of_solver(cls: type[_Net], core: _core.Net) -> _Net:
+        net = cls.__new__(cls)
+        net._wrap(core, of_solver=True)
+        return net
+
+    def _wrap(self, core: _core.Net, of_solver: bool) -> None:
+        self._core = core
+        self._is_solvers = of_solver
+        self._mirrors = Mirrors(core)
+        self.name = core.name()
+        self.inputs, self.outputs, loss_weights = core.roles()
+        self.blobs: OrderedDict[str, NetBlob] = OrderedDict()
+        self.params: OrderedDict[str, list[ParameterBlob]] = OrderedDict()
+        self.bottom_names: OrderedDict[str, list[str]] = OrderedDict()
+        self.top_names: OrderedDict[str, list[str]] = OrderedDict()
+        self.layers: list[Any] = []
+        self._layer_names: list[str] = []
+        for layer, (name, kind, bottoms, tops, blobs) in enumerate(core.layers()):
+            own = [ParameterBlob(self._mirrors, layer, i, b[1]) for i, b in enumerate(blobs)]
+            instance = core.python_layer(layer)
+            self.layers.append(BuiltInLayer(kind, own) if instance is None else instance)
+            self._layer_names.append(name)
+            self.bottom_names.setdefault(name, bottoms)
+            self.top_names.setdefault(name, tops)
+            self.blobs.update((top, NetBlob(self._mirrors, top)) for top in tops)
+            if own:
+                self.params.setdefault(name, own)
+        self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
+        self.blob_loss_weights = OrderedDict((name, loss_weights[name]) for name in self.blobs)
+
+    def forward(
+        self,
+        blobs: Sequence[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **inputs: Any,
+    ) -> dict[str, Array]:
+        """Runs the layers from `start` to `end`, both included.
+
+        Returns views of `blobs` and of the outputs, or of the tops of `end`. An input takes the
+        shape of the array that is given for it.
+        """
+        first, last = self._range(start, end)
+        names = self._known((self.outputs if end is None else self.top_names[end]), blobs)
+        with self._mirrors.lock:
+            for name, values in inputs.items():
+                if name not in self.inputs:
+                    raise Error(f'the net has no input "{name}". It has {self.inputs}.')
+                self.blobs[name].assign(host_floats(values, name))
+            with in_step(self._mirrors):
+                self._core.forward(first, last + 1)
+            return {name: self.blobs[name].data for name in names}
+
+    def backward(
+        self,
+        diffs: Sequence[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **output_diffs: Any,
+    ) -> dict[str, Array]:
+        """Runs backward from the layer `start` down to `end`, and adds to the parameters' diffs.
+
+        Returns the diffs of `diffs` and of the inputs, or of the bottoms of `end`.
+        """
+        first, last = self._range(end, start)
+        names = self._known((self.inputs if end is None else self.bottom_names[end]), diffs)
+        with self._mirrors.lock:
+            for name in self._known([], list(output_diffs)):
+                self.blobs[name].diff[...] = host_floats(output_diffs[name], name)
+            with in_step(self._mirrors):
+                self._core.backward(first, last + 1)
+            return {name: self.blobs[name].diff for name in names}
+
+    def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> dict[str, Array]:
+        """Runs any number of samples, in batches of the size that the inputs have now."""
+        arrays = {name: host_floats(inputs[name], name) for name in self._known([], list(inputs))}
+        counts = {array.shape[:1] for array in arrays.values()}
+        if len(counts) != 1 or counts & {(), (0,)}:
+            raise Error("forward_all needs inputs that all have the same number of samples.")
+        count, size = counts.pop()[0], self.blobs[next(iter(arrays))].num
+        parts: dict[str, list[Array]] = {}
+        for first in range(0, count, size):
+            rows = np.minimum(np.arange(first, first + size), count - 1)
+            batch: dict[str, Any] = {name: array[rows] for name, array in arrays.items()}
+            for name, values in self.forward(blobs, **batch).items():
+                kept = values[: count - first] if values.shape[:1] == (size,) else values
+                parts.setdefault(name, []).append(np.array(kept, ndmin=1))
+        return {name: np.concatenate(pieces) for name, pieces in parts.items()}
+
+    def _range(self, first: str | None, last: str | None) -> tuple[int, int]:
+        for name in (first, last):
+            if name is not None and name not in self._layer_names:
+                raise Error(f'the net has no layer "{name}". It has {self._layer_names}.')
+        low = 0 if first is None else self._layer_names.index(first)
+        high = len(self.layers) - 1 if last is None else self._layer_names.index(last)
+        if low > high:
+            raise Error(f'the layer "{first}" comes after "{last}". Swap start and end.')
+        return low, high
+
+    def _known(self, names: list[str], more: Sequence[str] | None) -> list[str]:
+        for name in name_list(more):
+            if name not in self.blobs:
+                raise Error(f'the net has no blob "{name}". It has {list(self.blobs)}.')
+        return names + name_list(more)
+
+    def reshape(self) -> None:
+        """Gives all blobs the shapes that follow from the inputs'. forward() does so by itself."""
+        with in_step(self._mirrors):
+            self._core.reshape()
+
+    def recall(self) -> None:
+        """After a solver's step on several ranks, makes all blobs readable. All ranks call it."""
+        with in_step(self._mirrors):
+            self._core.recall()
+
+    def clear_param_diffs(self) -> None:
+        for layer, (*_, blobs) in enumerate(self._core.layers()):
+            for blob in range(len(blobs)):
+                self._mirrors.of_parameter(layer, blob, True).view().fill(0)
+
+    def copy_from(self, weights: FilePath) -> None:
+        """Loads the layers that the file has under the same names."""
+        with in_step(self._mirrors):
+            self._core.load(os.fspath(weights))
+
+    def save(self, path: FilePath) -> None:
+        """Writes a .caffemodel, or HDF5 if the path ends in .h5."""
+        with in_step(self._mirrors):
+            self._core.save(os.fspath(path))
+
+    def share_with(self, other: "Net") -> None:
+        """From now on, uses the weights of the other net's layers of the same names."""
+        if other is self or other._mirrors in self._mirrors._lenders:
+            return
+        if self._is_solvers:
+            raise Error("a solver's net keeps its own weights. Share the other way, or copy_from.")
+        with in_step(self._mirrors), in_step(other._mirrors):
+            self._core.borrow(other._core)
+            self._mirrors.note_lender(other._mirrors)
+
+    def set_input_arrays(self, data: Any, labels: Any) -> None:
+        """Gives the MemoryData layer its samples: on several ranks, those of all of them."""
+        names = [name for name, layer in self.layer_dict.items() if layer.type == "MemoryData"]
+        if not names:
+            raise Error("the net has no MemoryData layer. For Input layers, use feed().")
+        with self._mirrors.lock:
+            self._core.set_arrays(
+                names[0], host_floats(data, "data"), host_floats(labels, "labels")
+            )
+
+    def feed(self, batches: Iterable[Any] | None) -> None:
+        """Has the solver take the inputs of each pass of this net from `batches`.
+
+        A batch is a dict of arrays by name, or a tuple in the order of `inputs`, and holds this
+        rank's samples. What can be iterated again, as a list can, starts over at its end.
+        """
+        if not self._is_solvers:
+            raise Error("only a solver takes batches. Give this net's inputs to forward().")
+        with self._mirrors.lock:
+            stream = _named_batches(() if batches is None else batches, self.inputs)
+            self._core.set_feeder(None if batches is None else lambda: next(stream, None))
+
+
+def _named_batches(batches: Iterable[Any], names: list[str]) -> Iterator[dict[str, Array]]:
+    has_any = True
+    while has_any:
+        has_any = False
+        for batch in batches:
+            has_any = True
+            if isinstance(batch, tuple | list) and len(batch) == len(names):
+                batch = dict(zip(names, batch, strict=True))
+            if not isinstance(batch, Mapping) or set(batch) != set(names):
+                raise Error(f"a batch must be a dict or a tuple with an array for each of {names}.")
+            yield {name: host_floats(values, name) for name, values in batch.items()}

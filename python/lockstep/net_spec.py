@@ -1,0 +1,193 @@
+"""Writing a net in Python: `n.conv = layers.Convolution(n.data, num_output=20, kernel_size=5)`."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ._core import Error
+from .proto import caffe_pb2
+
+_LAYER_FIELDS = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_name
+# "Convolution" to the field convolution_param.
+_SETTINGS = {
+    field.message_type.name.removesuffix("Parameter"): field
+    for name, field in _LAYER_FIELDS.items()
+    if name.endswith("_param") and field.message_type is not None
+}
+
+
+def _assign(message: Any, name: str, value: Any) -> None:
+    if name not in message.DESCRIPTOR.fields_by_name:
+        raise Error(f'a {message.DESCRIPTOR.name} has no field "{name}".')
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    field = getattr(message, name)
+    kind = message.DESCRIPTOR.fields_by_name[name]
+    if hasattr(field, "extend"):
+        for item in value if isinstance(value, list | tuple | range) else [value]:
+            if kind.message_type is None:
+                field.append(item)
+            else:
+                _fill(field.add(), item)
+    elif kind.message_type is not None:
+        _fill(field, value)
+    elif kind.enum_type is not None and isinstance(value, str):
+        setattr(message, name, kind.enum_type.values_by_name[value].number)
+    else:
+        setattr(message, name, value)
+
+
+def _fill(message: Any, fields: Any) -> None:
+    message.SetInParent()
+    if not isinstance(fields, Mapping):
+        message.MergeFrom(fields)
+        return
+    for name, value in fields.items():
+        _assign(message, name, value)
+
+
+class Top:
+    """One result of a layer."""
+
+    def __init__(self, function: "Function", index: int) -> None:
+        self.fn = function
+        self.n = index
+
+    def to_proto(self) -> Any:
+        return to_proto(self)
+
+
+class Function:
+    """A layer with its bottoms and settings."""
+
+    def __init__(self, type_name: str, inputs: Iterable[Top], params: dict[str, Any]) -> None:
+        self.type_name = type_name
+        self.inputs = tuple(inputs)
+        if not all(isinstance(bottom, Top) for bottom in self.inputs):
+            raise TypeError(f"the bottoms of a {type_name} must be tops of other layers.")
+        self.in_place = params.pop("in_place", False)
+        self.tops = tuple(Top(self, i) for i in range(params.pop("ntop", 1)))
+        self.params = params
+
+    def to_proto(self) -> Any:
+        return to_proto(self)
+
+    def _settings(self) -> Any:
+        layer = caffe_pb2.LayerParameter(type=self.type_name)
+        own = _SETTINGS.get(self.type_name)
+        for name, value in self.params.items():
+            is_own = own is not None and name in own.message_type.fields_by_name
+            if own is not None and (is_own or name not in _LAYER_FIELDS):
+                _assign(getattr(layer, own.name), name, value)
+            else:
+                _assign(layer, name, value)
+        return layer
+
+
+def _in_order(results: Iterable[Top | Function]) -> list[Function]:
+    """Each layer after those that it reads, without recursion, which deep nets would exhaust."""
+    done: dict[Function, None] = {}
+    for result in results:
+        path = [result.fn if isinstance(result, Top) else result]
+        while path:
+            waiting = [bottom.fn for bottom in path[-1].inputs if bottom.fn not in done]
+            if waiting:
+                path.append(waiting[0])
+            else:
+                done[path.pop()] = None
+    return list(done)
+
+
+def _net(results: Iterable[Top | Function], given: Mapping[Top | Function, str]) -> Any:
+    net = caffe_pb2.NetParameter()
+    names = dict(given)
+    counts: Counter[str] = Counter()
+    blobs: dict[Top, str] = {}
+
+    def name_of(item: Top | Function, kind: str) -> str:
+        if item not in names:
+            counts[kind] += 1
+            names[item] = f"{kind}{counts[kind]}"
+        return names[item]
+
+    for function in _in_order(results):
+        layer = function._settings()
+        first = function.tops[0] if function.tops else function
+        name = name_of(first, function.type_name)
+        layer.name = layer.name or name
+        layer.bottom.extend(blobs[bottom] for bottom in function.inputs)
+        for top in function.tops:
+            is_in_place = function.in_place and top.n < len(function.inputs)
+            blobs[top] = layer.bottom[top.n] if is_in_place else name_of(top, function.type_name)
+            layer.top.append(blobs[top])
+        net.layer.append(layer)
+    return net
+
+
+def to_proto(*tops: Top | Function) -> Any:
+    """The NetParameter of all layers that these need, under made-up names."""
+    return _net(tops, {})
+
+
+class NetSpec:
+    """Names the tops that are assigned to it."""
+
+    tops: OrderedDict[str, Top | Function]
+
+    def __init__(self) -> None:
+        super().__setattr__("tops", OrderedDict())
+
+    def __setattr__(self, name: str, value: Top | Function) -> None:
+        if not isinstance(value, Top | Function):
+            raise TypeError(f'"{name}" must be one top of a layer, not a {type(value).__name__}.')
+        self.tops[name] = value
+
+    def __getattr__(self, name: str) -> Top | Function:
+        if name not in vars(self).get("tops", ()):
+            raise AttributeError(f'the net has no top "{name}".')
+        return self.tops[name]
+
+    def __delitem__(self, name: str) -> None:
+        del self.tops[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tops
+
+    __setitem__ = __setattr__
+    __getitem__ = __getattr__
+
+    def keys(self) -> list[str]:
+        return list(self.tops)
+
+    def to_proto(self) -> Any:
+        return _net(self.tops.values(), {top: name for name, top in self.tops.items()})
+
+
+def _layer(type_name: str, *bottoms: Top, **params: Any) -> Any:
+    function = Function(type_name, bottoms, params)
+    if not function.tops:
+        return function
+    return function.tops[0] if len(function.tops) == 1 else function.tops
+
+
+class Layers:
+    """`layers.Pooling(bottom, pool=params.Pooling.MAX)` returns a top, or with `ntop` several."""
+
+    def __getattr__(self, type_name: str) -> Callable[..., Any]:
+        if type_name.startswith("__"):
+            raise AttributeError(type_name)
+        return partial(_layer, type_name)
+
+
+class Parameters:
+    """`params.Pooling.MAX` is that value of PoolingParameter's enum."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(caffe_pb2, name + "Parameter")
+
+
+layers = Layers()
+params = Parameters()

@@ -1,0 +1,51 @@
+"""Models, sessions and pipelines."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import lockstep
+import numpy as np
+from support import BODY, Case, by_formula, inputs, noise
+
+
+class OnlyDlpack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class InferenceTest(Case):
+    def setUp(self):
+        super().setUp()
+        net = self.net(inputs(x=(5, 3)) + BODY)
+        self.files = self.folder / "net.prototxt", self.folder / "w.caffemodel"
+        net.save(self.files[1])
+        self.x = noise(7, 3)
+        self.wanted = by_formula(net, self.x, 0)
+
+    def test_a_session_takes_any_array(self):
+        model = lockstep.Model(*self.files, outputs=["hidden", "out"], precision="fp32")
+        self.assertEqual((model.inputs, model.outputs["out"]), ({"x": (5, 3)}, (5, 2)))
+        session = lockstep.Session(model)
+        forms = [self.x.tolist(), np.asfortranarray(self.x, np.float64), OnlyDlpack(self.x)]
+        with ThreadPoolExecutor(3) as threads:
+            for outputs in threads.map(lambda x: session.run({"x": x}), forms):
+                self.close(outputs["hidden"], self.wanted["hidden"])
+
+    def test_outputs_on_the_device_outlive_later_runs_and_the_session(self):
+        session = lockstep.Session(lockstep.Model(*self.files))
+        out = session.run_on_device({"x": self.x})["out"]
+        session.run_on_device({"x": -self.x})
+        del session
+        self.close(np.from_dlpack(out), self.wanted["out"])
+
+    def test_a_pipeline_gives_the_same(self):
+        pipeline = lockstep.Pipeline(*self.files, cuts=["out"])
+        self.assertEqual([list(stage.outputs) for stage in pipeline.stages], [["hidden"], ["out"]])
+        self.close(pipeline.run({"x": self.x}, micro_batch=3)["out"], self.wanted["out"])
+        bad, good = pipeline.submit({"z": self.x}), pipeline.submit({"x": self.x})
+        with self.refuses('stage 1: .*no input "z"'):
+            bad.result()
+        self.close(good.result()["out"], self.wanted["out"])
+
+    def test_a_wrong_precision_is_an_error(self):
+        with self.refuses("one of FP32, TF32, BF16, FP16"):
+            lockstep.Model(*self.files, precision="int8")
