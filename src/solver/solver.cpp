@@ -123,7 +123,7 @@ void Solver::iterate() {
 void Solver::run_passes(float rate) {
   Pass pass{.scalars = optimizer_.scalars(iteration_, rate),
             .timeline = monitor_.begin_iteration(iteration_),
-            .is_alike_on_all_ranks = !net_.data().shapes_vary()};
+            .is_alike_on_all_ranks = !net_.varies()};
   const Asked own = own_requests();
   pass.scalars.requests = {own.snapshot ? 1.0F : 0.0F, own.stop ? 1.0F : 0.0F};
   for (int i = 0; i < config_->iter_size(); ++i) {

@@ -199,7 +199,8 @@ BOOST_AUTO_TEST_CASE(deploy_nets_are_surveyed_and_run_forward) {
     NetDescription net = net_in_phase(file.path(), proto::TEST);
     if (!runs_whole_corpus()) drop_weight_fillers(net);
     if (has_python_layer(net)) {
-      expect_error([&] { TestNet(net, make_rank("cpu")); }, {"Python", "not supported"});
+      expect_error([&] { TestNet(net, make_rank("cpu")); },
+                   {"(Python)"});  // Its module is not here.
       return;
     }
     TestNet test(net, make_rank("cpu"));

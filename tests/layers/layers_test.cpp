@@ -156,7 +156,7 @@ BOOST_AUTO_TEST_CASE(a_wrong_setting_is_named_with_its_layer) {
       {"type: 'Pooling' top: 'mask' pooling_param { pool: AVE kernel_size: 2 }",
        "gives 1 top, not 2"},
       {"type: 'Filter'", "(Filter): this layer type is not supported"},
-      {"type: 'Python'", "(Python): this layer type is not supported"},
+      {"type: 'Python'", "(Python): python_param needs a module"},
       {"type: 'Eltwise'", "at least 2 bottoms"},
       {"type: 'ReLU' param { lr_mult: 1 }", "0 blobs"},
       {"type: 'Softmax' softmax_param { axis: 4 }", "no axis 4"}};

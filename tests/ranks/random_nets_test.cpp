@@ -7,10 +7,11 @@
 namespace lockstep::test {
 namespace {
 
-// These mix samples or carry state, as docs/layers.md says, or are sources with tests of their own.
-const std::set<std::string> kLeftOut{
-    "BatchReindex", "Data",      "HDF5Data",  "Input",   "LSTM",       "LSTMUnit",   "RNN",
-    "ROIPooling",   "ImageData", "VideoData", "SegData", "WindowData", "MemoryData", "HDF5Output"};
+// These mix samples or carry state, as docs/layers.md says, or have tests of their own.
+const std::set<std::string> kLeftOut{"BatchReindex", "Data",       "HDF5Data", "Input",
+                                     "LSTM",         "LSTMUnit",   "RNN",      "ROIPooling",
+                                     "ImageData",    "VideoData",  "SegData",  "WindowData",
+                                     "MemoryData",   "HDF5Output", "Python"};
 
 }  // namespace
 
