@@ -37,7 +37,7 @@ function(add_test_program name)
   target_precompile_headers(${name} REUSE_FROM test_support)
   # Most of a test file's time goes into the same templates, so a few are compiled as one.
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF UNITY_BUILD ON)
-  target_compile_options(${name} PRIVATE -fPIC)
+  target_compile_options(${name} PRIVATE -fPIC $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   add_dependencies(tests ${name})
 endfunction()
 

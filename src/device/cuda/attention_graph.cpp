@@ -48,6 +48,8 @@ std::vector<CudnnPlan> attention_engines(const AttentionProblem& problem,
   const DataType type = storage_of(problem.precision);
   // NVIDIA documents it for 16 bits and fewer.
   if (type == DataType::Float32 || problem.batch == 0 || problem.queries == 0) return {};
+  // For these the frontend uploads the lengths from a temporary, which a CUDA graph would outlive.
+  if (problem.backward && problem.keys % 128 != 0 && cudnnGetVersion() <= 91500) return {};
   std::vector<Note> unwanted;
   if (problem.deterministic) unwanted.push_back(Note::NONDETERMINISTIC);
   try {
