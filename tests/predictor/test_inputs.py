@@ -64,6 +64,31 @@ class InputsTest(PredictorTest):
         self.write("names", "one\ntwo\n")
         self.expect_refusal('2 names, but "prob" has 7', *flags, input="list")
 
+    def test_images_of_other_formats_are_counted(self):
+        self.write_images(1)
+        self.write("images/00.txt", "a caption")
+        self.write("images/more/scan.tif", pixels(1))
+        self.assertIn("Passing over 1 file, such as images/more/scan.tif", self.predict())
+
+    def test_labels_beyond_the_classes_give_no_accuracy(self):
+        self.write_images(2)
+        self.write("list", "images/00.png 6\nimages/01.png 7\n")
+        for _ in ("first run", "rerun"):
+            log = self.predict("--part_size=1", input="list")
+            self.assertIn('no accuracy: "prob" has 7 values, too few for 1 label', log)
+            self.assertNotIn("Top-1", log)
+
+    def test_rows_that_are_not_finite_are_counted(self):
+        self.write("net.prototxt", input_layer([1, 2]))
+        np.save(self.folder / "rows.npy", [[1, np.nan], [1, 2], [np.inf, np.nan]])
+        self.assertIn("infinity is in 2 rows", self.predict("--blobs=data", input="rows.npy"))
+
+    def test_several_crops_are_not_taken_from_an_image_of_their_size(self):
+        image = pixels(0, 10, 13)
+        self.write("images/0.png", image)
+        self.assertIn("without being resized", self.predict("--crops=5"))
+        expect_close(self.array("prob")[0], forward(prepared(five_crops(image, 8)))["prob"].mean(0))
+
     def test_shards_by_a_pattern(self):
         self.write_images(4)
         for shard in range(2):
@@ -110,6 +135,9 @@ class InputsTest(PredictorTest):
         np.save(self.folder / "rows.npy", images[..., ::-1].transpose(0, 3, 1, 2).copy())
         self.predict(input="rows.npy")
         self.expect_probabilities(range(3))
+        self.predict("--resize=8", input="rows.npy", output="same")
+        self.assertEqual(self.contents("same"), self.contents())
+        self.expect_refusal("not resized. Use image files", "--resize=9", input="rows.npy")
 
     def test_bad_arrays_are_named(self):
         good = np.zeros((4, 3, 8, 8), "f4")
@@ -282,6 +310,30 @@ class NetsTest(PredictorTest):
         self.expect_refusal("give --batch_size 2", "--blobs=fixed")
         self.predict("--blobs=fixed", "--batch_size=2")
         self.assertEqual(self.array("fixed").shape, (3, 192))
+
+    def test_a_blob_of_stacked_batches_needs_batches_of_one(self):
+        self.write(
+            "net.prototxt",
+            input_layer([1, 2])
+            + """layer { name: "minus" type: "Power" bottom: "data" top: "minus"
+              power_param { scale: -1 } }
+            layer { name: "both" type: "Concat" bottom: "data" bottom: "minus" top: "both"
+              concat_param { axis: 0 } }
+            layer { name: "relu" type: "ReLU" bottom: "both" top: "relu" }
+            layer { name: "halves" type: "Slice" bottom: "relu" top: "plus" top: "rest"
+              slice_param { axis: 0 } }
+            layer { name: "twice" type: "Tile" bottom: "data" top: "twice"
+              tile_param { axis: -2 tiles: 2 } }""",
+        )
+        rows = np.array([[1, -2], [3, -4], [5, -6]])
+        np.save(self.folder / "rows.npy", rows)
+        for blob in ("relu", "twice"):
+            pattern = f'"{blob}" is joined.*--batch_size 1'
+            self.expect_refusal(pattern, f"--blobs={blob}", input="rows.npy")
+        self.predict("--blobs=both", "--batch_size=1", input="rows.npy")
+        expect_close(self.array("both"), np.stack([rows, -rows], 1), 0)
+        self.predict("--blobs=rest", input="rows.npy", output="halves")
+        expect_close(self.array("rest", "halves"), np.maximum(-rows, 0), 0)
 
     def test_help_and_version(self):
         self.assertIn("--part_size", self.run_to_end([BIN / "predictor", "--help"], 0))

@@ -175,6 +175,12 @@ class JobsTest(PredictorTest):
         (self.folder / "out/manifest.json").unlink()
         self.expect_refusal("no manifest.json", *FLAGS)
 
+    def test_arrays_without_their_receipts_are_not_mixed_with_another_job(self):
+        self.predict(*FLAGS)
+        for file in [*self.folder.glob("out/receipts/*"), *self.folder.glob("out/metadata/*")]:
+            file.unlink()
+        self.expect_refusal("part_size: 5 there", *FLAGS, "--part_size=23")
+
     def test_a_folder_of_format_1_is_resumed(self):
         shutil.copytree(Path(__file__).with_name("format_1"), self.folder, dirs_exist_ok=True)
         for i in range(3):

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "core/vitals.h"
 #include "data/picture.h"
 #include "data/sources/image_files.h"
@@ -28,9 +29,15 @@ std::vector<std::filesystem::directory_entry> visible_entries(const std::filesys
        error.code().message());
 }
 
+struct Findings {
+  NameList images;
+  Index others = 0;  // Without captions, and the .json files that img2dataset writes.
+  std::string first_other;
+};
+
 // `above` has the real paths of the folders around this one, to which a link may lead back.
 void find_images_below(const std::filesystem::path& root, const std::string& prefix,
-                       std::vector<std::filesystem::path> above, NameList& found) {
+                       std::vector<std::filesystem::path> above, Findings& found) {
   const std::filesystem::path folder = root / prefix;
   const std::filesystem::path real = std::filesystem::canonical(folder);
   if (std::ranges::count(above, real) > 0) return;
@@ -45,12 +52,15 @@ void find_images_below(const std::filesystem::path& root, const std::string& pre
       names.push_back(name + '/');
     } else if (has_image_extension(name)) {
       names.push_back(name);
+    } else if (const std::string kind = lower_case(entry.path().extension());
+               kind != ".txt" && kind != ".json" && found.others++ == 0) {
+      found.first_other = entry.path();
     }
   }
   std::ranges::sort(names);
   for (const std::string& name : names) {
     name.ends_with('/') ? find_images_below(root, prefix + name, above, found)
-                        : found.push_back(prefix + name);
+                        : found.images.push_back(prefix + name);
   }
 }
 
@@ -119,13 +129,16 @@ class ImageFolder final : public ImageFiles {
 }  // namespace
 
 NameList find_images(const std::string& folder) {
-  NameList found;
+  Findings found;
   try {
     find_images_below(folder, "", {}, found);
   } catch (const std::filesystem::filesystem_error& error) {
     fail_to_list(error);
   }
-  return found;
+  LOG_IF(WARNING, found.others > 0 && found.images.size() > 0)
+      << fmt::format("Passing over {}, such as {}. An image must be a JPEG, PNG, WebP or BMP file.",
+                     counted(found.others, "file"), found.first_other);
+  return std::move(found.images);
 }
 
 std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder) {

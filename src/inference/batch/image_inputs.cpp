@@ -26,9 +26,10 @@ class ImageInputs : public Inputs {
  public:
   ImageInputs(const InputOptions& options, const ServedNet& net)
       : preparation_(net, options.image) {
-    LOG_IF(WARNING, preparation_.crops_unresized() && net.source().type() == "Data" &&
+    const bool may_surprise = net.source().type() == "Data" || options.image.crops > 1;
+    LOG_IF(WARNING, preparation_.crops_unresized() && may_surprise &&
                         !options.image.transform.has_crop_size())
-        << "The net crops images without resizing them. If those of its database were resized, "
+        << "Images are cropped without being resized. If the net was trained on resized ones, "
            "give --resize.";
   }
 

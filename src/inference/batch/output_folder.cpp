@@ -19,6 +19,7 @@ using Path = std::filesystem::path;
 constexpr std::array kOwnNames{"metadata", "receipts", "manifest.json", "failures.jsonl"};
 
 bool is_empty_folder(const Path& path) { return is_directory(path) && is_empty(path); }
+bool is_unused(const Path& path) { return !exists(path) || is_empty_folder(path); }
 
 // A line of totals, and then one for each failure.
 struct Receipt {
@@ -28,6 +29,8 @@ struct Receipt {
                                         {"labelled", tally.labelled},
                                         {"best_is_right", tally.best_is_right},
                                         {"near_is_right", tally.near_is_right},
+                                        {"stray_labels", tally.stray_labels},
+                                        {"not_finite", tally.not_finite},
                                         {"file_sizes", file_sizes},
                                         {"checksums", checksums}};
     return totals.dump() + '\n' + failures;
@@ -47,7 +50,8 @@ std::optional<Receipt> read_receipt(const Path& path) {
   try {
     const auto totals = nlohmann::json::parse(text.substr(0, rest));
     Receipt receipt{{totals.at("rows"), totals.at("failed"), totals.at("labelled"),
-                     totals.at("best_is_right"), totals.at("near_is_right")}};
+                     totals.at("best_is_right"), totals.at("near_is_right"),
+                     totals.value("stray_labels", Index{0}), totals.value("not_finite", Index{0})}};
     totals.at("file_sizes").get_to(receipt.file_sizes);
     totals.at("checksums").get_to(receipt.checksums);
     receipt.failures = text.substr(rest);
@@ -106,7 +110,7 @@ void OutputFolder::require_unused() const {
   names.push_back(failures().filename());
   for (const std::string& name : names) {
     const Path taken = path_ / name;
-    if (!exists(taken) || is_empty_folder(taken)) continue;
+    if (is_unused(taken)) continue;
     fail("{} is there, but no manifest.json tells what it was made from. Choose another --output.",
          taken.string());
   }
@@ -139,7 +143,10 @@ std::vector<Index> OutputFolder::claim(const Inputs& inputs, bool retries_failur
   }
   std::vector<char> finished(parts());
   // A job that failed before its first part leaves nothing to keep.
-  const bool is_blank = is_empty_folder(path_ / "receipts") && is_empty_folder(path_ / "metadata");
+  const bool is_blank = is_empty_folder(path_ / "receipts") &&
+                        std::ranges::all_of(folders(), [&](const std::string& name) {
+                          return is_unused(path_ / name);
+                        });
   if (exists(manifest_file()) && !is_blank) {
     manifest_.require_in(manifest_file());
     parallel_for(parts(), threads,

@@ -166,7 +166,18 @@ class Prediction {
     LOG_IF(WARNING, total.failed > 0)
         << fmt::format("{} could not be read. {} lists them.", counted(total.failed, "input"),
                        folder.failures().string());
+    LOG_IF(WARNING, total.not_finite > 0)
+        << fmt::format("NaN or infinity is in {}. Check the inputs, the weights and --precision.",
+                       counted(total.not_finite, "row"));
     if (total.labelled == 0) return;
+    if (total.stray_labels > 0) {
+      LOG(WARNING) << fmt::format(
+          "There is no accuracy: \"{}\" has {}, too few for {}. Labels count from 0. If "
+          "another blob scores the classes, name it in --blobs.",
+          format.scores().blob, counted(format.scores().shape.count(), "value"),
+          counted(total.stray_labels, "label"));
+      return;
+    }
     const auto log_accuracy = [&](Index k, Index right) {
       LOG(INFO) << fmt::format(
           "Top-{} accuracy of \"{}\" = {:.6g} ({} of {})", k, format.scores().blob,

@@ -89,7 +89,9 @@ Preparation::Preparation(const ServedNet& net, const ImageOptions& options)
   if (!options.size && !resizes(config) && stored_.area() == 0) {
     // A mean image has the size that the training images had.
     stored_ = transform_.normalization().mean_size();
-    if (stored_.area() == 0 && !config.has_crop_size() && crop_.area() > 0) options_.size = crop_;
+    // Several crops of an image of their own size would all be the same.
+    const bool wants_crop = config.has_crop_size() || options.crops > 1;
+    if (stored_.area() == 0 && !wants_crop && crop_.area() > 0) options_.size = crop_;
   }
   if (options.crops > 1 && crop_.area() == 0) fail("--crops needs a --crop_size.");
 }
@@ -182,7 +184,7 @@ std::vector<Sample> Preparation::apply(Picture picture) const {
 
 std::vector<Sample> Preparation::apply(const float* planes, const Shape& shape) const {
   const Size size{shape[1], shape[2]};
-  if (options_.crops > 1 || options_.size.value_or(size) != size)
+  if (options_.crops > 1 || options_.size.value_or(size) != size || resizes(transform_.config()))
     fail("an array of {} can only be cropped once, and not resized. Use image files.", shape);
   return {transform_.apply(planes, shape, label_of(0), {})};
 }

@@ -50,6 +50,10 @@ std::vector<Index> best_classes(std::span<const float> scores, Index count) {
   return classes;
 }
 
+bool is_finite_row(std::span<const float> row) {
+  return std::ranges::all_of(row, [](float value) { return std::isfinite(value); });
+}
+
 // With the digits of a float, and not those of the double that equals it.
 double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
@@ -61,6 +65,8 @@ Tally& Tally::operator+=(const Tally& other) {
   labelled += other.labelled;
   best_is_right += other.best_is_right;
   near_is_right += other.near_is_right;
+  stray_labels += other.stray_labels;
+  not_finite += other.not_finite;
   return *this;
 }
 
@@ -114,6 +120,7 @@ void RowFormat::add_row(Rows& rows, Index index, const Facts& facts,
   for (std::size_t i = 0; i < columns_.size(); ++i)
     add_values(rows.arrays[i], values[i], columns_[i]);
   ++rows.tally.rows;
+  if (!std::ranges::all_of(values, is_finite_row)) ++rows.tally.not_finite;
 
   Line line = line_of(index, facts);
   const bool is_labelled = facts.label.value_or(-1) >= 0;
@@ -130,6 +137,7 @@ void RowFormat::add_row(Rows& rows, Index index, const Facts& facts,
 
   if (!is_labelled) return;
   ++rows.tally.labelled;
+  if (*facts.label >= std::ssize(scores)) ++rows.tally.stray_labels;
   if (std::isnan(scores[best[0]])) return;
   rows.tally.best_is_right += best[0] == *facts.label ? 1 : 0;
   rows.tally.near_is_right += std::ranges::count(best, *facts.label);

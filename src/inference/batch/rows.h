@@ -30,6 +30,8 @@ struct Tally {
   Index labelled = 0;
   Index best_is_right = 0;
   Index near_is_right = 0;  // Among the first RowFormat::near() classes.
+  Index stray_labels = 0;   // Beyond the last class.
+  Index not_finite = 0;     // Rows.
 };
 
 // Those of some consecutive inputs.

@@ -79,7 +79,11 @@ class ArrayInputs final : public Inputs {
           "flags for images.",
           path_, row_);
     }
-    preparation_.emplace(net, options.image);
+    ImageOptions image = options.image;
+    preparation_.emplace(net, image);
+    if (preparation_->transform().config().resize_shorter() != std::min(row_[1], row_[2])) return;
+    image.transform.set_resize_shorter(0);  // The rows have that size already.
+    preparation_.emplace(net, image);
   }
 
   Index size() const override { return array_.shape()[0]; }
