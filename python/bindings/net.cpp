@@ -79,13 +79,15 @@ void set_feeder(const NetHandle& self, nb::object next) {
   Workbench& bench = self.place->alone([&] { return self.net; })->workbench();
   bench.feeder = nullptr;
   if (next.is_none()) return;
-  bench.feeder = [next = held(std::move(next)), place = self.place.get()] {
+  bench.feeder = [next = held(std::move(next)), place = self.place.get(), net = self.net] {
     const nb::gil_scoped_acquire acquired;
     if (const nb::object batch = (*next)(); !batch.is_none()) return nb::cast<Tensors>(batch);
+    Solver& solver = *place->solver;
     // The pass for a run's last line of loss may take the last batch again.
-    if (place->solver->iteration() >= place->solver->config()->max_iter()) return Tensors();
+    const bool concludes = place->is_solving && solver.iteration() >= solver.config()->max_iter();
+    if (concludes && net == &solver.net()) return Tensors();
     fail("the batches ran out in iteration {}. Feed more, or a list, which starts over.",
-         place->solver->iteration());
+         solver.iteration());
   };
 }
 

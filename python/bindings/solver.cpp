@@ -71,11 +71,19 @@ void make_solver(Workplace& place, const std::string& path, const SolverChoices&
   for (Net* test : solver.test_nets()) test->workbench();
 }
 
-void train(const SolverHandle& self, const std::function<void(Solver&)>& work) {
+// Without a count, it solves.
+void train(const SolverHandle& self, std::optional<int> count) {
   Workplace& place = *self.place;
   place.requests.stop = false;
   place.interruption = nullptr;
-  place.together([&] { work(*place.solver); });
+  place.is_solving = !count;
+  place.together([&] {
+    if (count) {
+      place.solver->step(*count);
+    } else {
+      place.solver->solve();
+    }
+  });
   if (place.interruption) std::rethrow_exception(std::exchange(place.interruption, nullptr));
   if (!place.solver->was_stopped()) return;
   PyErr_SetString(PyExc_KeyboardInterrupt, "another rank was interrupted");
@@ -119,9 +127,8 @@ void bind_solver(nb::module_& module) {
       .def("iteration", [](Self self) { return self.solver().iteration(); })
       .def("smoothed_loss", [](Self self) { return self.solver().smoothed_loss(); })
       .def("release_prefix", [](Self self) { self.solver().release_prefix(); })
-      .def("step",
-           [](Self self, int count) { train(self, [&](Solver& solver) { solver.step(count); }); })
-      .def("solve", [](Self self) { train(self, &Solver::solve); })
+      .def("step", [](Self self, int count) { train(self, count); })
+      .def("solve", [](Self self) { train(self, std::nullopt); })
       .def("snapshot",
            [](Self self) {
              std::string path;

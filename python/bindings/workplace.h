@@ -26,6 +26,7 @@ struct Workplace {
   std::optional<Net> net;
   Requests requests;
   std::exception_ptr interruption;  // What a signal's handler has raised.
+  bool is_solving = false;          // Whether the last call was solve, and not step.
   std::optional<Solver> solver;
 };
 

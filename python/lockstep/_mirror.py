@@ -21,8 +21,11 @@ class Mirror:
         self._array: Array | None = None
         self._lent: Callable[[], Array | None] = lambda: None
         self._may_differ = False
+        self.is_old = False  # From the start of a call until the pull, which Ctrl-C may prevent.
 
     def view(self) -> Array:
+        if self.is_old:
+            self.pull()
         if self._array is None:
             self._array = self._read()
         lent = self._lent()
@@ -34,23 +37,28 @@ class Mirror:
         return lent[...]
 
     def push(self) -> None:
-        if self._may_differ and self._array is not None:
+        if self.is_old:
+            self.pull()
+        elif self._may_differ and self._array is not None:
             self._write(self._array)
         self._may_differ = self._lent() is not None
 
     def pull(self) -> None:
         """Follows a change of the net's memory."""
-        array, lent = self._array, self._lent
-        self.forget()
-        if array is None or lent() is None:
-            return
-        values = self._read()
-        if values.shape == array.shape:
-            array[...] = values
-            self._array, self._lent, self._may_differ = array, lent, True
+        try:
+            values = None if self._lent() is None else self._read()
+        except _core.Error:
+            self.forget()
+            raise
+        if self._array is None or values is None or values.shape != self._array.shape:
+            self.forget()
+        else:
+            self._array[...] = values
+            self.is_old = False
 
     def forget(self) -> None:
-        self._array, self._lent, self._may_differ = None, lambda: None, False
+        self._array, self._lent = None, lambda: None
+        self._may_differ = self.is_old = False
 
 
 class Mirrors:
@@ -74,7 +82,8 @@ class Mirrors:
 
     def note_lender(self, lender: "Mirrors") -> None:
         """The core net now uses some of the lender's weights."""
-        self._lenders += [lender, *lender._lenders]
+        newest = [lender, *lender._lenders]
+        self._lenders = [net for net in self._lenders if net not in newest] + newest
         self.lock = lender.lock
         self._find_parameters()
         self._parameters = {k: m for k, m in self._parameters.items() if k[1] in self._users}
@@ -108,8 +117,7 @@ class Mirrors:
 def in_step(*nets: Mirrors) -> Iterator[None]:
     """Surrounds a call that reads or changes the memory of nets that share a lock."""
     with nets[0].lock:
-        for mirror in _distinct(nets):
-            mirror.push()
+        _push(nets)
         try:
             yield
         finally:
@@ -118,8 +126,27 @@ def in_step(*nets: Mirrors) -> Iterator[None]:
             raise faults[0]
 
 
+@contextmanager
+def between_passes(*nets: Mirrors) -> Iterator[None]:
+    """Surrounds a script's code that such a call runs."""
+    if faults := _pull(nets):
+        raise faults[0]
+    try:
+        yield
+    finally:
+        _push(nets)
+
+
+def _push(nets: tuple[Mirrors, ...]) -> None:
+    mirrors = _distinct(nets)
+    for mirror in mirrors:
+        mirror.push()
+    for mirror in mirrors:
+        mirror.is_old = True
+
+
 def _pull(nets: tuple[Mirrors, ...]) -> list[_core.Error]:
-    """Goes on past a blob that cannot be read, or the others would write old values back."""
+    """Goes on past a blob that cannot be read, or views of the others would show old values."""
     faults = []
     for mirror in _distinct(nets):
         try:

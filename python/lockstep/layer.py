@@ -29,6 +29,9 @@ class Phase(int):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
+    def __str__(self) -> str:
+        return ("TRAIN", "TEST")[self]  # Faster R-CNN's layers look up their settings by it.
+
     __hash__ = int.__hash__
 
 
@@ -37,6 +40,7 @@ class Layer:
 
     type = "Python"
     param_str: str
+    param_str_: str  # Its name in Faster R-CNN.
     phase: int
     blobs: BlobList  # The parameters, which setup makes with add_blob.
     _prefetch = False  # Whether prefetch() runs on a thread of its own before each forward.
@@ -61,8 +65,9 @@ class Layer:
 
 def _layer_class(module_name: str, name: str) -> type[Layer]:
     # Layers that were written for Caffe import it under that name.
-    for part in ("", ".io", ".proto", ".proto.caffe_pb2"):
-        sys.modules.setdefault("caffe" + part, sys.modules["lockstep" + part])
+    for path, loaded in sys.modules.copy().items():
+        if path.partition(".")[0] == "lockstep":
+            sys.modules.setdefault("caffe" + path.removeprefix("lockstep"), loaded)
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -82,7 +87,7 @@ class Driver:
         job.note_place(rank, ranks)
         config = caffe_pb2.LayerParameter.FromString(serialized)
         self.layer = _layer_class(config.python_param.module, config.python_param.layer)()
-        self.layer.param_str = config.python_param.param_str
+        self.layer.param_str = self.layer.param_str_ = config.python_param.param_str
         self.layer.phase = Phase(mode.TRAIN if training else mode.TEST)
         self.layer.blobs = BlobList()
         self._place = place

@@ -1,8 +1,9 @@
 """pycaffe's Net."""
 
 import os
+import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from . import _core, mode
 from ._arrays import Array, FilePath, host_floats, name_list, precision_named
+from ._batches import Batches
 from ._core import Error
-from ._mirror import Mirrors, in_step
+from ._mirror import Mirrors, between_passes, in_step
 from ._net_blobs import NetBlob, ParameterBlob
 
 _Net = TypeVar("_Net", bound="Net")
@@ -56,21 +58,27 @@ class Net:
                 precision_named(precision),
                 mode.current.net_seeds.getrandbits(64),
             ),
-            of_solver=False,
         )
         if weights is not None:
             self.copy_from(weights)
 
     @classmethod
-    def _of_solver(cls: type[_Net], core: _core.Net) -> _Net:
-        net = cls.__new__(cls)
-        net._wrap(core, of_solver=True)
-        return net
+    def _of_solver(cls: type[_Net], cores: list[_core.Net]) -> list[_Net]:
+        """The training net, and then the test nets."""
+        nets = [cls.__new__(cls) for _ in cores]
+        for net, core in zip(nets, cores, strict=True):
+            net._wrap(core)
+        for net in nets:
+            net._family = [other._mirrors for other in nets]
+        for test in nets[1:]:
+            test._mirrors.note_lender(nets[0]._mirrors)
+        return nets
 
-    def _wrap(self, core: _core.Net, of_solver: bool) -> None:
+    def _wrap(self, core: _core.Net) -> None:
         self._core = core
-        self._is_solvers = of_solver
         self._mirrors = Mirrors(core)
+        self._family: list[Mirrors] = []  # Of all nets of its solver, if it has one.
+        self._batches: Batches | None = None
         self.name = core.name()
         self.inputs, self.outputs, loss_weights = core.roles()
         self.blobs: OrderedDict[str, NetBlob] = OrderedDict()
@@ -107,13 +115,23 @@ class Net:
         first, last = self._range(start, end)
         names = self._known((self.outputs if end is None else self.top_names[end]), blobs)
         with self._mirrors.lock:
+            if self._batches is not None and first == 0 and not inputs:
+                if (batch := self._batches.take()) is None:
+                    raise Error("the batches ran out. Feed more, or a list, which starts over.")
+                inputs = batch
             for name, values in inputs.items():
-                if name not in self.inputs:
-                    raise Error(f'the net has no input "{name}". It has {self.inputs}.')
-                self.blobs[name].assign(host_floats(values, name))
+                self._set_input(name, host_floats(values, name))
             with in_step(self._mirrors):
                 self._core.forward(first, last + 1)
             return {name: self.blobs[name].data for name in names}
+
+    def _set_input(self, name: str, values: Array) -> None:
+        if name not in self.inputs:
+            raise Error(f'the net has no input "{name}". It has {self.inputs}.')
+        blob = self.blobs[name]
+        # Caffe broadcasts, so scripts leave out leading axes of one.
+        is_short = blob.shape == (1,) * (len(blob.shape) - values.ndim) + values.shape
+        blob.assign(values.reshape(blob.shape) if is_short else values)
 
     def backward(
         self,
@@ -194,9 +212,9 @@ class Net:
 
     def share_with(self, other: "Net") -> None:
         """From now on, uses the weights of the other net's layers of the same names."""
-        if other is self or other._mirrors in self._mirrors._lenders:
+        if other is self or other._mirrors in self._family[:1]:
             return
-        if self._is_solvers:
+        if self._family:
             raise Error("a solver's net keeps its own weights. Share the other way, or copy_from.")
         with in_step(self._mirrors), in_step(other._mirrors):
             self._core.borrow(other._core)
@@ -213,26 +231,19 @@ class Net:
             )
 
     def feed(self, batches: Iterable[Any] | None) -> None:
-        """Has the solver take the inputs of each pass of this net from `batches`.
+        """Has the solver, and forward() without inputs, take those of each pass from `batches`.
 
         A batch is a dict of arrays by name, or a tuple in the order of `inputs`, and holds this
         rank's samples. What can be iterated again, as a list can, starts over at its end.
         """
-        if not self._is_solvers:
+        if not self._family:
             raise Error("only a solver takes batches. Give this net's inputs to forward().")
+        # The core must not hold what may refer to its solver, or neither would ever be freed.
+        net = weakref.proxy(self)
         with self._mirrors.lock:
-            stream = _named_batches(() if batches is None else batches, self.inputs)
-            self._core.set_feeder(None if batches is None else lambda: next(stream, None))
+            self._batches = None if batches is None else Batches(batches, self.inputs)
+            self._core.set_feeder(None if batches is None else lambda: net._batch_for_solver())
 
-
-def _named_batches(batches: Iterable[Any], names: list[str]) -> Iterator[dict[str, Array]]:
-    has_any = True
-    while has_any:
-        has_any = False
-        for batch in batches:
-            has_any = True
-            if isinstance(batch, tuple | list) and len(batch) == len(names):
-                batch = dict(zip(names, batch, strict=True))
-            if not isinstance(batch, Mapping) or set(batch) != set(names):
-                raise Error(f"a batch must be a dict or a tuple with an array for each of {names}.")
-            yield {name: host_floats(values, name) for name, values in batch.items()}
+    def _batch_for_solver(self) -> dict[str, Array] | None:
+        with between_passes(*self._family):
+            return self._batches.take() if self._batches else None

@@ -1,5 +1,6 @@
 """Writing a net in Python: `n.conv = layers.Convolution(n.data, num_output=20, kernel_size=5)`."""
 
+import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -24,6 +25,8 @@ def _assign(message: Any, name: str, value: Any) -> None:
         raise Error(f'a {message.DESCRIPTOR.name} has no field "{name}".')
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
     field = getattr(message, name)
     kind = message.DESCRIPTOR.fields_by_name[name]
     if hasattr(field, "extend"):
@@ -35,7 +38,10 @@ def _assign(message: Any, name: str, value: Any) -> None:
     elif kind.message_type is not None:
         _fill(field, value)
     elif kind.enum_type is not None and isinstance(value, str):
-        setattr(message, name, kind.enum_type.values_by_name[value].number)
+        choices = kind.enum_type.values_by_name
+        if value not in choices:
+            raise Error(f'{name} is one of {", ".join(choices)}, not "{value}".')
+        setattr(message, name, choices[value].number)
     else:
         setattr(message, name, value)
 

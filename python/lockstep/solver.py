@@ -1,6 +1,7 @@
 """pycaffe's solvers. Under mpirun, all ranks make one and make each of its calls together."""
 
 import os
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,13 +15,20 @@ from .net import Net
 from .proto import caffe_pb2
 
 _idle: "weakref.WeakSet[Solver]" = weakref.WeakSet()
+_idle_lock = threading.Lock()
 
 
-def _free_prefixes(keeper: "Solver") -> None:
+def _take_turn(keeper: "Solver") -> None:
     """Other jobs are kept from a snapshot prefix, but a notebook's earlier solver gives way."""
-    for solver in list(_idle):
-        if solver is not keeper:
+    with _idle_lock:
+        _idle.discard(keeper)
+        for solver in _idle:
             solver._core.release_prefix()
+
+
+def _end_turn(solver: "Solver") -> None:
+    with _idle_lock:
+        _idle.add(solver)
 
 
 class Solver:
@@ -39,7 +47,7 @@ class Solver:
         set_layer: str = "",
         log_dir: FilePath | None = None,
     ) -> None:
-        _free_prefixes(self)
+        _take_turn(self)
         self._core = _core.load_solver(
             os.fspath(solver_file),
             f'type: "{self._rule}" {set}' if self._rule else set,
@@ -52,11 +60,9 @@ class Solver:
             mode.current.gpu,
             mode.current.seed,
         )
-        self.net, *self.test_nets = map(Net._of_solver, self._core.nets())
-        for test in self.test_nets:
-            test._mirrors.note_lender(self.net._mirrors)
-        self._mirrors = [net._mirrors for net in (self.net, *self.test_nets)]
-        _idle.add(self)
+        self._nets = Net._of_solver(self._core.nets())
+        self.net, *self.test_nets = self._nets
+        _end_turn(self)
 
     @property
     def iter(self) -> int:
@@ -97,15 +103,14 @@ class Solver:
 
     @contextmanager
     def _at_work(self) -> Iterator[None]:
-        with in_step(*self._mirrors):
+        with in_step(*self._nets[0]._family):
             if self not in _idle:
                 raise Error("a solver cannot be called from one of its own layers or batches.")
-            _free_prefixes(self)
-            _idle.discard(self)
             try:
+                _take_turn(self)
                 yield
             finally:
-                _idle.add(self)
+                _end_turn(self)
 
 
 get_solver = Solver

@@ -8,7 +8,9 @@ bool TopMap::Top::is_read_in(LayerRange range) const {
 
 TopMap::TopMap(const NetParts& net, const NetGraph& outline) {
   const auto is_learned = [&](const ParameterUse& use) {
-    return net.parameters.all()[use.parameter].learned;
+    const Parameter& own = net.parameters.all()[use.parameter];
+    const bool may_learn = own.request.role == ParameterRole::Learned && own.spec.lr_mult() != 0;
+    return own.learned || (own.borrowed && may_learn);
   };
   for (int layer = 0; layer < std::ssize(net.description.layers); ++layer) {
     const proto::LayerParameter& config = net.description.layers[layer].config;

@@ -252,6 +252,18 @@ class ExampleTest(ConversionTest):
         self.assert_same(self.run_imported({"data": x}), expected)
 
 
+class ArgumentsTest(ConversionTest):
+    def test_one_output_may_be_a_string_and_a_shape_an_array(self):
+        self.write_net(
+            'input: "data" input_shape { dim: [1, 3] } '
+            'layer { name: "relu" type: "ReLU" bottom: "data" top: "relu" }'
+        )
+        x = np.float32([[-1, 2, -3, 4]] * 2)
+        options = {"outputs": "relu", "input_shapes": {"data": np.array(x.shape)}}
+        self.export(**options)
+        self.assert_same(self.run_imported({"data": x}, **options), {"relu": x.clip(0)})
+
+
 @unittest.skipUnless(CORPUS.is_dir(), f"SKIPPED: there is no {CORPUS}")
 class CorpusTest(ConversionTest):
     def test_the_trained_models_export_and_come_back(self):

@@ -73,3 +73,9 @@ class IoTest(Case):
         self.assertEqual(n.to_proto(), text_format.Parse(wanted, caffe_pb2.NetParameter()))
         with self.refuses('PoolingParameter has no field "kernel"'):
             layers.Pooling(n.x, kernel=2).to_proto()
+
+    def test_a_spec_takes_paths_and_names_a_wrong_choice(self):
+        [data] = layers.Data(source=self.folder, backend="LMDB").to_proto().layer
+        self.assertEqual(data.data_param.source, str(self.folder))
+        with self.refuses('backend is one of .*LMDB.*, not "lmdb"'):
+            layers.Data(backend="lmdb").to_proto()

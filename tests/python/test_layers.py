@@ -1,5 +1,6 @@
 """Python layers on one rank, against built-in ones."""
 
+import importlib
 import sys
 import traceback
 
@@ -103,6 +104,14 @@ class LayersTest(Case):
     def test_the_phase_suits_both_dialects(self):
         phase = self.net(FED + BODY + GAIN).layers[-1].phase
         self.assertTrue(phase == lockstep.TEST and phase == "test" and phase != "train")
+
+    def test_faster_rcnns_spellings_work(self):
+        gain = self.net(FED + BODY + GAIN).layers[-1]
+        self.assertEqual((str(gain.phase), gain.param_str_), ("TEST", "2"))
+
+    def test_caffes_submodules_are_ours_and_no_copies(self):
+        self.net(FED + BODY + GAIN)
+        self.assertIs(importlib.import_module("caffe.net_spec").NetSpec, lockstep.NetSpec)
 
     def test_exceptions_arrive_with_their_traceback(self):
         for method in ("setup", "forward", "backward"):

@@ -177,6 +177,17 @@ class NetTest(Case):
         del first
         self.close(third.forward()["out"], wanted + 3)
 
+    def test_sharing_can_go_back_to_an_earlier_net(self):
+        net, first, second = (self.net(FED + BODY) for _ in range(3))
+        for other in (first, second, first):
+            net.share_with(other)
+            self.close(net.forward(x=X)["out"], other.forward(x=X)["out"])
+
+    def test_an_input_may_leave_out_axes_of_one(self):
+        net = self.net(inputs(x=(1, 1, 5, 3)) + dense("out", "x", 2))
+        self.close(net.forward(x=X[None])["out"].copy(), net.forward(x=X[None, None])["out"])
+        self.assertEqual(net.forward(["x"], x=X)["x"].shape, (1, 1, 5, 3))
+
     def test_mistakes_are_errors_that_leave_it_usable(self):
         net = self.net(inputs(x=(1, 3), y=(1,)) + layer("loss", "SoftmaxWithLoss", "x y"))
         for words, call in {

@@ -1,8 +1,13 @@
 """A solver on one rank."""
 
+import gc
 import signal
+import sys
 import threading
 import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import lockstep
 import numpy as np
@@ -86,6 +91,89 @@ class SolverTest(Case):
         solver.net.feed((X, Y) for _ in range(8))
         solver.solve()
         self.assertEqual(solver.iter, 10)
+
+    def test_batches_also_run_out_past_max_iter_and_in_the_last_test(self):
+        solver = self.solver(FED + BODY + LOSS)
+        solver.net.feed((X, Y) for _ in range(11))
+        with self.refuses("ran out in iteration 11"):
+            solver.step(20)
+        solver = self.solver(FED + BODY + LOSS, "test_interval: 10 test_iter: 1")
+        solver.net.feed([(X, Y)])
+        solver.test_nets[0].feed(iter([(X, Y)]))
+        with self.refuses("ran out in iteration 10"):
+            solver.solve()
+
+    def test_batches_go_on_after_a_wrong_one(self):
+        solver = self.solver(FED + BODY + LOSS)
+        solver.net.feed([X, (X, Y)])
+        with self.refuses("an array for each of"):
+            solver.step(1)
+        solver.step(1)
+        self.close(solver.net.blobs["x"].data, X)
+
+    def test_forward_takes_a_batch_unless_it_is_given_one_or_starts_later(self):
+        net = self.solver(FED + BODY + LOSS, "test_interval: 9 test_iter: 1").test_nets[0]
+        net.feed((X * factor, Y) for factor in (1, 2))
+        for factor, options in ((1, {}), (1, {"start": "out"}), (3, {"x": 3 * X}), (2, {})):
+            self.close(net.forward(**options)["loss"], by_formula(net, X * factor, Y)["loss"])
+        with self.refuses("ran out"):
+            net.forward()
+
+    def test_the_code_that_feeds_reads_and_writes_the_net(self):
+        def train(is_fed):
+            solver, losses = self.solver(FED + BODY + LOSS), []
+            held = solver.net.params["out"][0].data
+
+            def batches():
+                while True:
+                    losses.append(float(solver.net.blobs["loss"].data))
+                    held.clip(-0.1, 0.1, out=held)
+                    yield X, Y
+
+            if is_fed:
+                solver.net.feed(batches())
+                solver.step(4)
+            else:
+                for _, batch in zip(range(4), batches()):
+                    solver.net.blobs["x"].data, solver.net.blobs["y"].data = batch
+                    solver.step(1)
+            return [*losses, *weights_of(solver.net)]
+
+        self.close(train(is_fed=True), train(is_fed=False))
+
+    def test_batches_that_refer_to_their_solver_do_not_keep_it(self):
+        solver = self.solver(FED + BODY + LOSS)
+        solver.net.feed((X, Y) for _ in [solver])
+        kept = weakref.ref(solver)
+        del solver
+        gc.collect()
+        self.assertIsNone(kept())
+
+    def test_ctrl_c_while_views_are_refreshed_undoes_no_step(self):
+        plain, watched = (self.solver(NOISE + BODY + LOSS) for _ in range(2))
+        plain.step(2)
+        held = watched.net.params["out"][0].data
+        interrupted = mock.patch("lockstep._mirror.Mirror.pull", side_effect=KeyboardInterrupt)
+        with interrupted, self.assertRaises(KeyboardInterrupt):
+            watched.step(1)
+        watched.step(1)
+        np.testing.assert_array_equal(held, plain.net.params["out"][0].data)
+
+    def test_a_test_net_gives_the_diffs_of_its_blobs(self):
+        net = self.solver(FED + BODY + LOSS, "test_interval: 9 test_iter: 1").test_nets[0]
+        net.forward(x=X, y=Y)
+        self.close(net.backward(["hidden"])["hidden"], by_formula(net, X, Y)["d_hidden"])
+
+    def test_solvers_step_in_different_threads(self):
+        paths = [self.solver_file(NOISE + BODY + LOSS, name=name) for name in "abcde"]
+        alone, *solvers = map(lockstep.get_solver, paths)
+        alone.step(300)
+        self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(1e-6)
+        with ThreadPoolExecutor(len(solvers)) as threads:
+            list(threads.map(lambda solver: [solver.step(1) for _ in range(300)], solvers))
+        for solver in solvers:
+            np.testing.assert_array_equal(weights_of(solver.net), weights_of(alone.net))
 
     def test_a_restored_solver_repeats_the_run(self):
         solver = self.solver(NOISE + NORMED + LOSS)

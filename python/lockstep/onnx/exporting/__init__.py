@@ -11,6 +11,7 @@ from onnx import helper
 from onnx.external_data_helper import set_external_data
 
 import lockstep
+from lockstep._arrays import name_list
 from lockstep.onnx.common import Refusals, Shapes, UnsupportedError
 from lockstep.onnx.exporting import arithmetic, routing, sequences, windows
 from lockstep.onnx.exporting.deploy import DeployNet, make_deploy_net
@@ -40,7 +41,7 @@ def export_model(
     """
     path = Path(output)
     check_output(path, [model, weights])
-    net = make_deploy_net(os.fspath(model), input_shapes or {}, outputs)
+    net = make_deploy_net(os.fspath(model), input_shapes or {}, name_list(outputs))
     graph = _convert(net, os.fspath(weights or ""))
     result = helper.make_model(
         graph,

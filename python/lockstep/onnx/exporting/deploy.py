@@ -68,7 +68,7 @@ def make_deploy_net(file: str, shapes: Shapes, outputs: Sequence[str] | None) ->
 
     inputs = {}
     for name in [name for name in dict.fromkeys([*feeders, *needed]) if name in needed]:
-        given = tuple(shapes[name]) if name in shapes else None
+        given = tuple(map(int, shapes[name])) if name in shapes else None
         if name in feeders:
             inputs[name] = describe_source(*feeders[name], name, given)
         elif given:

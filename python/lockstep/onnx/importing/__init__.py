@@ -10,6 +10,7 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from lockstep import Error
+from lockstep._arrays import name_list
 from lockstep._core import outline_net
 from lockstep.io import array_to_blobproto
 from lockstep.onnx.common import Array, Message, Shapes
@@ -35,7 +36,7 @@ def import_model(
     net_path, weights_path = _paths_for(os.fspath(output))
     for path in (net_path, weights_path):
         check_output(path, [model])
-    file = ModelFile(os.fspath(model), input_shapes or {}, outputs)
+    file = ModelFile(os.fspath(model), input_shapes or {}, name_list(outputs))
     translation = Translation(file)
     net, arrays = translation.finish()
     if sum(array.nbytes for own in arrays for array in own) > LARGEST_MESSAGE:

@@ -77,7 +77,7 @@ class ModelFile:
                 f'{self.path}: input "{name}" is {text}, and --input_shape can set only its free '
                 "axes. The batch can be changed in the prototxt."
             )
-        return tuple(given)
+        return tuple(map(int, given))
 
 
 def names_read_by(node: Message) -> Iterator[str]:
