@@ -97,9 +97,8 @@ def main() -> None:
                 for gpus in (1, 8, 64, 512)
             )
             shares = " | ".join(f"{one / seconds:.0%}" for seconds in many)
-            print(
-                f"| {milliseconds:g} ms | {'synchronised' if synchronised else 'per rank'} | {shares} |"
-            )
+            norm = "synchronised" if synchronised else "per rank"
+            print(f"| {milliseconds:g} ms | {norm} | {shares} |")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ def part_numbers(folder: Path) -> list[str]:
     files = sorted((folder / "metadata").glob("metadata_*.jsonl"))
     if not files:
         raise ValueError(f"{folder} has no embeddings. Name the output folder of embed.py.")
+    if not (folder / "failures.jsonl").exists():  # It is written last.
+        raise ValueError(f"{folder} is not complete. Wait for embed.py, or run it again.")
     return [file.stem.removeprefix("metadata_") for file in files]
 
 

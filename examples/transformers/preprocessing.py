@@ -39,6 +39,14 @@ def side_of(config: Config, name: str) -> int:
     return height
 
 
+def keeps_aspect(processor: Config, defaults: dict[str, Any]) -> bool:
+    """A bare number is the shorter side for CLIP, and both sides for ViT."""
+    size = processor.values.get("size")
+    if isinstance(size, dict):
+        return bool(size.get("shortest_edge"))
+    return defaults is CLIP_DEFAULTS and not isinstance(size, list)
+
+
 def transform_of(processor: Config | None, defaults: dict[str, Any]) -> dict[str, Any] | None:
     if processor is None:
         return None
@@ -48,6 +56,8 @@ def transform_of(processor: Config | None, defaults: dict[str, Any]) -> dict[str
     transform = {"rgb": True, "interpolation": INTERPOLATIONS[settings["resample"]]}
     if settings["do_center_crop"]:
         processor.require(do_resize=True)
+        if not keeps_aspect(processor, defaults):
+            raise processor.unsupported("size", "Before a crop, only shortest_edge is supported.")
         transform["resize_shorter"] = side_of(processor, "size")
         transform["crop_size"] = side_of(processor, "crop_size")
 

@@ -81,6 +81,8 @@ Job& JobGuest::job() const {
 
 void JobGuest::run(const std::function<void()>& work) const {
   Job& own = job();
+  thread_local int depth = 0;  // A program's callback may call us again.
+  ++depth;
   between_calls.reset();
   std::exception_ptr fault;
   try {
@@ -89,7 +91,7 @@ void JobGuest::run(const std::function<void()>& work) const {
     if (own.world().size() > 1) own.fail(error.what());
     fault = std::current_exception();
   }
-  between_calls.emplace(Awaited::Nothing, "");
+  if (--depth == 0) between_calls.emplace(Awaited::Nothing, "");
   if (fault) std::rethrow_exception(fault);
 }
 

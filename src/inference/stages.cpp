@@ -87,7 +87,7 @@ std::vector<Stage> cut_evenly(const Blueprint& net, int count, Index most_weight
   const std::size_t size = layers.size();
   if (count == 1) return {whole_of(net)};
   if (count < 1 || count > std::ssize(layers))
-    fail("{} has {} to run, which do not make {}.", net.original().file,
+    fail("{} has only {} to run, too few for {}.", net.original().file,
          counted(std::ssize(layers), "layer"), counted(count, "stage"));
   std::vector<double> crossing(size + 1);
   for_each_boundary(net, [&](std::size_t place, const Shapes& blobs) {
@@ -133,7 +133,7 @@ std::vector<Stage> choose_stages(const Blueprint& net, int count,
                                  const std::vector<std::string>& cuts, Index most_weights) {
   if (cuts.empty()) return cut_evenly(net, count, most_weights);
   if (std::ssize(cuts) + 1 != count)
-    fail("{} need {}, but there are {}. Name the first layer of each stage but the first.",
+    fail("a pipeline of {} needs {}, but has {}. Name the first layer of each stage but the first.",
          counted(count, "stage"), counted(count - 1, "cut"), cuts.size());
   return cut_at(net, cuts);
 }

@@ -112,7 +112,7 @@ BOOST_AUTO_TEST_CASE(cuts_that_make_no_stages_are_explained) {
   };
   expect_error([&] { cut({"c", "poool"}); }, {"no layer \"poool\"", "pool"});
   expect_error([&] { cut({"d", "c"}); }, {"\"c\" leaves a stage without layers"});
-  expect_error([&] { cut({"c"}); }, {"3 stages need 2 cuts"});
+  expect_error([&] { cut({"c"}); }, {"3 stages needs 2 cuts"});
 }
 
 BOOST_AUTO_TEST_CASE(results_keep_their_order_and_a_stages_failure_reaches_the_caller) {

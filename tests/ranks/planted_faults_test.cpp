@@ -3,6 +3,7 @@
 #include "ranks/groups.h"
 #include "support/expect.h"
 #include "support/forwarding_device.h"
+#include "support/nets.h"
 #include "support/shuffled_device.h"
 #include "support/training.h"
 
@@ -146,9 +147,20 @@ BOOST_AUTO_TEST_CASE(dropout_masks_repeated_across_ranks) {
   BOOST_TEST(distance_from_one_rank(rank_with(std::make_unique<RepeatingMasks>())) > kNoticed);
 }
 
+// The race leaves each rank another report, so a solver would end on only some of them.
 BOOST_AUTO_TEST_CASE(a_bucket_that_does_not_wait_for_its_gradients) {
-  BOOST_TEST(distance_from_one_rank(rank_with(make_shuffled_device({.deaf_stream = 1}))) >
-             kNoticed);
+  const auto gradients = [](Rank rank) {
+    TestNet test(parse_net(read_text("net.prototxt")), std::move(rank),
+                 {.global_batch = kBatch, .bucket_floats = 128});
+    test.net.run(*test.net.compile({.work = Work::Backward}));
+    const Parameters& parameters = test.net.parameters();
+    return test.executor.download(parameters.gradients(), parameters.learned_floats());
+  };
+  const std::vector<float> alone = gradients(make_rank("cpu"));
+  BOOST_TEST(distance(gradients(rank_with(make_shuffled_device({}))), alone) <= 1e-5);
+  const double own =
+      distance(gradients(rank_with(make_shuffled_device({.deaf_stream = 1}))), alone);
+  BOOST_TEST(std::ranges::max(all_gather(world(), own)) > kNoticed);
 }
 
 // The upload of a later batch overwrites one that has not been read.

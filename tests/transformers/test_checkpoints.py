@@ -114,6 +114,11 @@ class RefusalTest(ScriptTest):
             '"resample" is 1', self.edited("vit_classifier", "preprocessor_config.json", resample=1)
         )
 
+    def test_a_crop_of_a_squashed_image(self):
+        file, square = "preprocessor_config.json", {"height": 14, "width": 14}
+        self.check("only shortest_edge", self.edited("clip", file, size=square), "--tower", "image")
+        self.check("only shortest_edge", self.edited("vit_classifier", file, do_center_crop=True))
+
     def test_layer_counts_that_the_weights_do_not_have(self):
         self.check('no tensor "transformer.h.3.ln_1.weight"', self.edited("gpt2", n_layer=4))
 

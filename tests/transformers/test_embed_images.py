@@ -48,6 +48,12 @@ class EmbedTest(ScriptTest):
         self.embed()
         self.assertEqual((kept.stat().st_mtime_ns, lost.read_bytes()), (written, rows))
 
+    def test_an_unfinished_job_is_not_searched(self):
+        self.embed()
+        for name in ("failures.jsonl", "metadata/metadata_2.jsonl"):
+            (self.output / name).unlink()
+        self.refused("is not complete", SEARCH, CHECKPOINT, self.output, QUERY)
+
     def layout(self):
         target = self.folder / "layout"
         self.embed("--clip_retrieval", target)

@@ -17,7 +17,7 @@ class ServedNet {
 
   // The Input or data layer, and its top.
   const proto::LayerParameter& source() const { return source_; }
-  const std::string& input() const { return input_; }
+
   // With the batch. Only an Input layer has one.
   const std::optional<Shape>& declared() const { return declared_; }
 
