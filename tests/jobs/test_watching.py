@@ -75,7 +75,7 @@ class Watching(JobTest):
             self.assertIn((name, "backward"), {(event["name"], event["cat"]) for event in own})
 
     def test_a_slow_rank_is_named(self):
-        write_bitmap(self.folder / "large.bmp", 1600, 0)
+        write_bitmap(self.folder / "large.bmp", 3200, 0)  # Far slower than a busy scheduler is.
         (self.folder / "list.txt").write_text("0.bmp 0\nlarge.bmp 1\n")
         in_order = "data: image_data_param { batch_size: 1 shuffle: false }"
         for display in (50, 1):

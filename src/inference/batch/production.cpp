@@ -118,7 +118,9 @@ void Production::run(const OutputFolder& folder, Dealer& dealer, int threads) co
     while (part && std::ssize(tasks) < 2 * threads) {
       if (next == end) {
         // Another rank may be free before this one.
-        if (std::ssize(tasks) > threads || !(part = dealer.take())) return;
+        if (std::ssize(tasks) > threads) return;
+        part = dealer.take();
+        if (!part) return;
         std::tie(next, end) = folder.range(*part);
       }
       Task& task = tasks.emplace_back(*part, next, std::min(next + inputs_of_task, end));
