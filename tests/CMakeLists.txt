@@ -53,6 +53,8 @@ target_link_libraries(image_probe PRIVATE lockstep)
 add_dependencies(tests image_probe)
 
 add_test(NAME unit COMMAND unit_tests)
+add_test(NAME few_threads COMMAND "${CMAKE_COMMAND}" -E env OMP_THREAD_LIMIT=2 OMP_DYNAMIC=true
+  $<TARGET_FILE:unit_tests> --run_test=cpu_device)
 add_test(NAME ranks COMMAND "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests>)
 add_test(NAME sixteen_ranks COMMAND "${MPIEXEC_EXECUTABLE}" -np 16 $<TARGET_FILE:rank_tests>
   --run_test=invariance/all_ranks_split_a_batch_of_35)

@@ -7,8 +7,14 @@
 namespace lockstep {
 namespace {
 
-// What writing an element of a blob costs, in multiply-adds.
+// What writing an element of a blob or fetching a weight costs, in multiply-adds.
 constexpr double kCostOfElement = 16;
+
+double cost_of(const Graph& graph, const Node& node) {
+  if (!node.op->is_factor(1)) return 0;
+  return node.op->multiply_adds(graph, node) +
+         kCostOfElement * static_cast<double>(graph[node.inputs[1]].shape.count());
+}
 
 NetDescription without_sources(NetDescription net) {
   for (const LayerDescription& layer : net.layers) {
@@ -68,7 +74,7 @@ void Blueprint::choose_layers(const NetGraph& outline) {
       layer.cost += kCostOfElement * static_cast<double>(top.value.shape().count());
   }
   for (const Node& node : outline.graph.nodes)
-    all[node.origin.layer].cost += node.op->multiply_adds(outline.graph, node);
+    all[node.origin.layer].cost += cost_of(outline.graph, node);
 
   std::set<std::string> needed = outputs_;
   for (auto layer = all.rbegin(); layer != all.rend(); ++layer) {

@@ -149,7 +149,7 @@ std::vector<InstructionSet> supported_instruction_sets() {
 }
 
 std::unique_ptr<Device> make_cpu_device(int threads, InstructionSet instructions) {
-  return std::make_unique<CpuDevice>(threads, instructions);
+  return std::make_unique<CpuDevice>(std::min(threads, omp_get_thread_limit()), instructions);
 }
 
 }  // namespace lockstep

@@ -15,8 +15,12 @@
 namespace lockstep::cpu {
 
 struct OneDnn::Context {
-  // oneDNN takes its thread count from the calling thread, both to plan and to run.
-  void set_threads() const { omp_set_num_threads(threads); }
+  // oneDNN takes its thread count from the calling thread, both to plan and to run. It leaves
+  // work undone if OpenMP gives it fewer.
+  void set_threads() const {
+    omp_set_dynamic(0);
+    omp_set_num_threads(threads);
+  }
 
   // Its matrix kernels move the stack pointer into the heap, where a signal's handler would
   // overwrite other blocks. So signals wait for the caller, and OpenMP's workers take none from now

@@ -133,25 +133,25 @@ void direct_forward(const Convolution& problem, const Arrays& arrays, Team& team
         pack(weights_of(cell.columns), depth, 1, cell.columns.count, depth, own_weights[thread]);
       const Index* elements = windows.elements(thread);
       multiples(problem.outputs, block_rows * width, pixels[thread]);
-      grid.take_blocks(
-          team, thread, round, block_rows, arrays.are_packed, [&](Range rows, Range columns) {
-            Lookahead lookahead =
-                next_block(problem, arrays, rows, problem.y.output,
-                           product_steps(rows.count * width, columns.count, depth),
-                           columns.count == problem.outputs);
-            const Index offset = rows.first * width * problem.outputs;
-            multiply({.rows = rows.count * width,
-                      .columns = columns.count,
-                      .depth = depth,
-                      .left = windows.gather(thread, rows, arrays.input),
-                      .left_rows = windows.origins(thread, rows),
-                      .left_depths = elements,
-                      .right = arrays.are_packed ? weights_of(columns) : own_weights[thread],
-                      .result = arrays.output + offset + columns.first,
-                      .result_rows = pixels[thread],
-                      .epilogue = part_of(arrays.epilogue, offset, columns.first)},
-                     lookahead);
-          });
+      const auto compute = [&](Range rows, Range columns) {
+        Lookahead lookahead = next_block(problem, arrays, rows, problem.y.output,
+                                         product_steps(rows.count * width, columns.count, depth),
+                                         columns.count == problem.outputs);
+        const Index offset = rows.first * width * problem.outputs;
+        multiply({.rows = rows.count * width,
+                  .columns = columns.count,
+                  .depth = depth,
+                  .left = windows.gather(thread, rows, arrays.input),
+                  .left_rows = windows.origins(thread, rows),
+                  .left_depths = elements,
+                  .right = arrays.are_packed ? weights_of(columns) : own_weights[thread],
+                  .result = arrays.output + offset + columns.first,
+                  .result_rows = pixels[thread],
+                  .epilogue = part_of(arrays.epilogue, offset, columns.first)},
+                 lookahead);
+      };
+      arrays.are_packed ? grid.take_tiles(team, thread, round, block_rows, compute)
+                        : grid.take_blocks(team, thread, round, block_rows, false, compute);
     });
   }
 }

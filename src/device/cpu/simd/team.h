@@ -164,6 +164,30 @@ class Grid {
         [&](int owner, Range rows) { visit(rows, cell(owner, round).columns); });
   }
 
+  // The same where any columns will do, and cutting them costs little. A cell of few blocks is cut
+  // by columns as well, so that some are left to take.
+  template <class Visit>
+  void take_tiles(const Team& team, int thread, Index round, Index most_rows,
+                  const Visit& visit) const {
+    constexpr Index kEnoughTiles = 6;
+    const auto blocks_of = [&](const Cell& own) { return divide_up(own.rows.count, most_rows); };
+    const auto slabs_of = [&](const Cell& own) {
+      const Index wanted = team.threads() > 1 ? kEnoughTiles / blocks_of(own) : 1;
+      return std::max<Index>(std::min(wanted, own.columns.count / (2 * unit_)), 1);
+    };
+    team.take_blocks(
+        thread, row_parts_ * column_parts_, 1, 1,
+        [&](int owner) {
+          return Range{0, blocks_of(cell(owner, round)) * slabs_of(cell(owner, round))};
+        },
+        [&](int owner, Range tile) {
+          const Cell own = cell(owner, round);
+          const Index blocks = blocks_of(own);
+          visit(own.rows.part(tile.first % blocks, blocks),
+                own.columns.part(tile.first / blocks, slabs_of(own), unit_));
+        });
+  }
+
  private:
   Cell cell(int thread, Index round) const {
     const Index row_part = thread / column_parts_;
