@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from harness import FOREVER, HOST, JobTest, trainer, write_bitmap
+from harness import FOREVER, HOST, JobTest, trainer
 
 CURVES = {
     "train/loss",
@@ -75,12 +75,16 @@ class Watching(JobTest):
             self.assertIn((name, "backward"), {(event["name"], event["cat"]) for event in own})
 
     def test_a_slow_rank_is_named(self):
-        write_bitmap(self.folder / "large.bmp", 3200, 0)  # Far slower than a busy scheduler is.
-        (self.folder / "list.txt").write_text("0.bmp 0\nlarge.bmp 1\n")
-        in_order = "data: image_data_param { batch_size: 1 shuffle: false }"
-        for display in (50, 1):
-            job = self.start(trainer(f"{FOREVER} display: {display}", "--set_layer", in_order))
-            job.wait_for(rf"Rank 1 \({HOST}\) is consistently slow")
+        """It has two samples to the other's one. A slow loader would hold up both on few cores."""
+        (self.folder / "net.prototxt").write_text("""
+            layer { name: "data" type: "DummyData" top: "data" dummy_data_param {
+              shape { dim: [1, 8, 300, 300] } data_filler { type: "gaussian" } } }
+            layer { name: "bias" type: "Bias" bottom: "data" top: "data" }
+            layer { name: "loss" type: "Reduction" bottom: "data" top: "loss" loss_weight: 1
+              reduction_param { operation: MEAN } }""")
+        for display in (14, 1):
+            job = self.start(trainer(f"{FOREVER} global_batch_size: 3 display: {display}"))
+            job.wait_for(rf"Rank 0 \({HOST}\) is consistently slow")
             job.kill()
 
     def test_memory_stays_flat(self):
