@@ -22,7 +22,6 @@ Picture encoded_picture(std::string bytes, Colors colors, const std::string& nam
 }
 
 std::string read_image_file(const std::string& path, std::string_view remedy) {
-  constexpr Index kLargestImageFile = Index{1} << 30;
   std::error_code error;
   if (!std::filesystem::exists(path, error) && !error)
     fail("there is no file {}. {}", path, remedy);

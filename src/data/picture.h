@@ -9,6 +9,8 @@
 
 namespace lockstep {
 
+inline constexpr Index kLargestImageFile = Index{1} << 30;
+
 struct Picture {
   Image whole() const { return pixels(Resampling::crop({0, 0, size})); }
 

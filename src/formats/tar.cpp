@@ -2,50 +2,14 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <glob.h>
 
-#include <set>
 #include <unordered_map>
 
 #include "core/error.h"
 #include "core/handle.h"
 #include "core/portable.h"
-#include "core/text.h"
 
 namespace lockstep {
-namespace {
-
-std::vector<std::string> alternatives(const std::string& braced) {
-  const std::size_t dots = braced.find("..");
-  if (dots == std::string::npos) return comma_list(braced);
-  const auto first = to_integer(braced.substr(0, dots));
-  const auto last = to_integer(braced.substr(dots + 2));
-  constexpr int kLastNumber = 9'999'999;
-  if (!first || !last || *first < 0 || *first > *last || *last > kLastNumber)
-    fail("{{{}}} is not a range such as {{000..127}}.", braced);
-  std::vector<std::string> numbers;
-  for (int i = *first; i <= *last; ++i) numbers.push_back(fmt::format("{:0{}}", i, dots));
-  return numbers;
-}
-
-void append_matches(const std::string& pattern, std::vector<std::string>& paths) {
-  const std::size_t open = pattern.find('{');
-  const std::size_t close = pattern.find('}', open);
-  if (std::filesystem::exists(pattern)) return paths.push_back(pattern);
-  if (close != std::string::npos) {
-    for (const std::string& choice : alternatives(pattern.substr(open + 1, close - open - 1)))
-      append_matches(pattern.substr(0, open) + choice + pattern.substr(close + 1), paths);
-    return;
-  }
-  glob_t matches{};
-  const Handle<glob_t*, globfree> owner(&matches);
-  if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches) != 0)
-    fail("there is no archive {}. {}", pattern, path_remedy(pattern));
-  const std::set<std::string> sorted(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-  paths.insert(paths.end(), sorted.begin(), sorted.end());
-}
-
-}  // namespace
 
 std::vector<TarMember> list_tar(const std::string& path) {
   const Handle<archive*, archive_read_free> reader(archive_read_new());
@@ -81,12 +45,6 @@ std::vector<TarMember> list_tar(const std::string& path) {
          status != ARCHIVE_EOF && reason != nullptr ? reason : "it is cut short");
   }
   return members;
-}
-
-std::vector<std::string> expand_paths(const std::string& pattern) {
-  std::vector<std::string> paths;
-  append_matches(pattern, paths);
-  return paths;
 }
 
 }  // namespace lockstep

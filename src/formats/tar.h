@@ -16,7 +16,4 @@ struct TarMember {
 // Reads only the headers. Throws Error for an archive that is compressed or cut short.
 std::vector<TarMember> list_tar(const std::string& path);
 
-// The paths that a pattern such as "train-{000..127}.tar", "{a,b}.tar" or "*.tar" stands for.
-std::vector<std::string> expand_paths(const std::string& pattern);
-
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "data/images/resample.h"
+#include "data/sources/image_files.h"
 #include "formats/blob.h"
 #include "formats/database.h"
 #include "formats/database_writer.h"
@@ -120,6 +121,8 @@ BOOST_AUTO_TEST_CASE(a_folder_gives_labels_by_name_and_passes_over_litter) {
   fs::create_directory("set/.ipynb_checkpoints");
   write_file("set/ant/._b.png", "resource fork");
   write_file("set/ant/Thumbs.db", "thumbnails");
+  fs::create_directory_symlink("..", "set/zebra/deep/up");
+  fs::create_directory_symlink("..", "set/zebra/all");
   const auto layer = [](const char* source) {
     return data_layer("ImageData",
                       fmt::format("image_data_param {{ source: '{}' batch_size: 3 }}", source));
@@ -129,7 +132,7 @@ BOOST_AUTO_TEST_CASE(a_folder_gives_labels_by_name_and_passes_over_litter) {
   expect_close(batches.labels, {0, 0, 2}, 0);
   expect_error([&] { read_batches(layer("set/ant"), 1); }, {"set/ant", "Give each class a folder"});
 
-  fs::copy("set", "other", fs::copy_options::recursive);
+  fs::copy("set", "other", fs::copy_options::recursive | fs::copy_options::copy_symlinks);
   fs::remove("other/empty");
   TestNet training(layer("set"), "cpu");
   expect_error(
@@ -137,6 +140,14 @@ BOOST_AUTO_TEST_CASE(a_folder_gives_labels_by_name_and_passes_over_litter) {
         Net(parse_net(layer("other"), proto::TEST), {}, training.executor, solo(), &training.net);
       },
       {"class \"empty\""});
+}
+
+BOOST_AUTO_TEST_CASE(a_class_comes_before_those_whose_names_it_begins) {
+  const Scratch scratch;
+  for (const char* name : {"cat-like", "cat", "cat 2"})
+    save_image(fmt::format("set/{}/a.png", name), flat_image({1, 1}, 1, 0));
+  BOOST_TEST(open_image_folder("set")->class_names() ==
+             (std::vector<std::string>{"cat", "cat 2", "cat-like"}));
 }
 
 BOOST_AUTO_TEST_CASE(shards_give_what_their_files_give) {
@@ -176,7 +187,7 @@ BOOST_AUTO_TEST_CASE(shards_lose_no_sample_to_dots_or_links) {
                         1, proto::TEST)
         .labels;
   };
-  expect_close(labels_after("ln 0.png cat.1.png && cp 5.cls cat.1.cls && ln 0.cls 1.cls -f && cp "
+  expect_close(labels_after("ln 0.png cat.1.png && cp 5.cls cat.1.CLS && ln 0.cls 1.cls -f && cp "
                             "2.png 0.depth.png && "
                             "tar cf ../odd.tar 0.* cat.1.* 1.*"),
                {0, 5, 0, 0}, 0);

@@ -15,23 +15,26 @@ namespace {
 // Editors and archivers leave such things among people's files.
 bool is_hidden(const std::string& name) { return name.starts_with('.') || name == "__MACOSX"; }
 
-std::vector<std::filesystem::directory_entry> visible_entries(const std::filesystem::path& folder) {
-  std::vector<std::filesystem::directory_entry> entries;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (!is_hidden(entry.path().filename())) entries.push_back(entry);
-  }
-  std::ranges::sort(entries, {}, [](const auto& entry) -> auto& { return entry.path().native(); });
-  return entries;
-}
-
 [[noreturn]] void fail_to_list(const std::filesystem::filesystem_error& error) {
   fail("cannot read {}: {}. Check its permissions and links.", error.path1().string(),
        error.code().message());
 }
 
 struct Findings {
+  // Captions, and the .json files that img2dataset writes, are no surprise.
+  void pass_over(const std::filesystem::path& file) {
+    const std::string kind = lower_case(file.extension());
+    if (kind != ".txt" && kind != ".json" && others++ == 0) first_other = file;
+  }
+
+  void warn_of_others(std::string_view place) const {
+    LOG_IF(WARNING, others > 0 && images.size() > 0) << fmt::format(
+        "Passing over {}, such as {}. An image must be a JPEG, PNG, WebP or BMP file{}.",
+        counted(others, "file"), first_other, place);
+  }
+
   NameList images;
-  Index others = 0;  // Without captions, and the .json files that img2dataset writes.
+  Index others = 0;
   std::string first_other;
 };
 
@@ -52,9 +55,8 @@ void find_images_below(const std::filesystem::path& root, const std::string& pre
       names.push_back(name + '/');
     } else if (has_image_extension(name)) {
       names.push_back(name);
-    } else if (const std::string kind = lower_case(entry.path().extension());
-               kind != ".txt" && kind != ".json" && found.others++ == 0) {
-      found.first_other = entry.path();
+    } else {
+      found.pass_over(entry.path());
     }
   }
   std::ranges::sort(names);
@@ -69,7 +71,7 @@ class ImageFolder final : public ImageFiles {
   explicit ImageFolder(const std::string& folder)
       : folder_(folder), root_(std::filesystem::absolute(folder) / "") {
     try {
-      for (const auto& entry : visible_entries(root_)) add_class(entry);
+      find_classes();
     } catch (const std::filesystem::filesystem_error& error) {
       fail_to_list(error);
     }
@@ -77,53 +79,39 @@ class ImageFolder final : public ImageFiles {
       fail("{} has no JPEG, PNG, WebP or BMP files in folders. Give each class a folder there.",
            folder);
     }
-    LOG_IF(WARNING, passed_over_ > 0) << fmt::format(
-        "{}: passing over {}, such as {}. An image must be a JPEG, PNG, WebP or BMP "
-        "file in the folder of a class.",
-        folder, counted(passed_over_, "file"), example_);
+    found_.warn_of_others(" in the folder of a class");
   }
 
-  Index size() const override { return names_.size(); }
+  Index size() const override { return found_.images.size(); }
   std::string place(Index /*index*/) const override { return folder_; }
-  std::string path(Index index) const override { return root_ + names_[index]; }
+  std::string path(Index index) const override { return root_ + found_.images[index]; }
   std::vector<std::string> class_names() const override { return classes_; }
 
   ImageFile read(Index index) const override {
-    return {names_[index], read_image_file(path(index), "Check the link, or restore the file."),
+    return {found_.images[index],
+            read_image_file(path(index), "Check the link, or restore the file."),
             static_cast<int>(std::ranges::upper_bound(ends_, index) - ends_.begin())};
   }
 
  private:
-  void add_class(const std::filesystem::directory_entry& entry) {
-    if (!entry.is_directory()) return pass_over(entry.path());
-    add_images(entry.path());
-    classes_.push_back(entry.path().filename());
-    ends_.push_back(size());
-  }
-
-  void add_images(const std::filesystem::path& folder) {
-    for (const auto& entry : visible_entries(folder)) {
-      if (entry.is_directory()) {
-        add_images(entry.path());
-      } else if (has_image_extension(entry.path().native())) {
-        names_.push_back(std::string_view(entry.path().native()).substr(root_.size()));
-      } else {
-        pass_over(entry.path());
-      }
+  void find_classes() {
+    for (const auto& entry : std::filesystem::directory_iterator(root_)) {
+      const std::string name = entry.path().filename();
+      if (is_hidden(name)) continue;
+      entry.is_directory() ? classes_.push_back(name) : found_.pass_over(entry.path());
     }
-  }
-
-  void pass_over(const std::filesystem::path& file) {
-    if (passed_over_++ == 0) example_ = file;
+    std::ranges::sort(classes_);
+    for (const std::string& name : classes_) {
+      find_images_below(root_, name + '/', {std::filesystem::canonical(root_)}, found_);
+      ends_.push_back(size());
+    }
   }
 
   std::string folder_;
   std::string root_;
-  NameList names_;
+  Findings found_;
   std::vector<std::string> classes_;
   std::vector<Index> ends_;  // Of each class's images.
-  Index passed_over_ = 0;
-  std::string example_;
 };
 
 }  // namespace
@@ -135,9 +123,7 @@ NameList find_images(const std::string& folder) {
   } catch (const std::filesystem::filesystem_error& error) {
     fail_to_list(error);
   }
-  LOG_IF(WARNING, found.others > 0 && found.images.size() > 0)
-      << fmt::format("Passing over {}, such as {}. An image must be a JPEG, PNG, WebP or BMP file.",
-                     counted(found.others, "file"), found.first_other);
+  found.warn_of_others("");
   return std::move(found.images);
 }
 

@@ -4,7 +4,9 @@
 #include "core/error.h"
 #include "core/parallel.h"
 #include "core/text.h"
+#include "data/picture.h"
 #include "data/sources/image_files.h"
+#include "formats/path_pattern.h"
 #include "formats/tar.h"
 
 namespace lockstep {
@@ -26,9 +28,9 @@ struct Shard {
       const std::size_t start = name.rfind('/') + 1;
       const std::size_t dot = name.rfind('.');
       if (name[start] == '.' || dot == std::string::npos || dot < start) continue;
-      const std::string extension = name.substr(dot + 1);
+      const std::string extension = lower_case(name.substr(dot + 1));
       const bool is_image = is_image_extension(extension);
-      if (lower_case(extension) == "txt") captions[name.substr(0, dot)] = part;
+      if (extension == "txt") captions[name.substr(0, dot)] = part;
       if (!is_image && extension != "cls") continue;
       const auto [entry, is_new] = known.try_emplace(name.substr(0, dot), entries.size());
       if (is_new) {
@@ -51,6 +53,11 @@ struct Shard {
       entries.push_back(entry);
       names.push_back(name);
     }
+  }
+
+  std::string read(FilePart member) const {
+    if (member.bytes > kLargestImageFile) fail("a member of {} is larger than 1 GiB.", path);
+    return read_file_part(path, member);
   }
 
   std::string path;
@@ -81,8 +88,8 @@ class ImageShards final : public ImageFiles {
     const auto [image, label, text] = shard.entries[entry];
     ImageFile file{shard.names[entry]};
     if (!image) fail("{} has no image beside it.", file.name);
-    file.bytes = read_file_part(shard.path, *image);
-    if (label) file.label = to_integer(trimmed(read_file_part(shard.path, *label)));
+    file.bytes = shard.read(*image);
+    if (label) file.label = to_integer(trimmed(shard.read(*label)));
     if (label && !file.label) fail("the .cls of {} does not hold a whole number.", file.name);
     return file;
   }
@@ -90,7 +97,7 @@ class ImageShards final : public ImageFiles {
   std::optional<std::string> caption(Index index) const override {
     const auto [shard, entry] = find(index);
     const std::optional<FilePart> text = shard.entries[entry].caption;
-    return text ? std::optional(read_file_part(shard.path, *text)) : std::nullopt;
+    return text ? std::optional(shard.read(*text)) : std::nullopt;
   }
 
  private:

@@ -3,7 +3,6 @@
 #include <sstream>
 
 #include "core/error.h"
-#include "core/text.h"
 #include "data/sources/image_files.h"
 #include "data/sources/sources.h"
 
