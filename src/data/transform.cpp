@@ -106,7 +106,11 @@ Sample Transform::apply(const float* planes, const Shape& shape, const Tensor& l
   if (resizes(config_) || config_.has_color_jitter())
     fail("records of floats cannot be resized or jittered. Store bytes, or only crop them.");
   Draws draws(key);
-  const Crop crop = choose({shape[1], shape[2]}, shape[0], draws);
+  return apply(planes, shape, choose({shape[1], shape[2]}, shape[0], draws), label, draws);
+}
+
+Sample Transform::apply(const float* planes, const Shape& shape, const Crop& crop,
+                        const Tensor& label, Draws& draws) const {
   return pack(interleave(planes, shape, crop.resampling.from), shape[0] % 3 == 0, crop, label,
               draws);
 }

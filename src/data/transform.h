@@ -27,6 +27,9 @@ class Transform {
   Sample apply(const float* planes, const Shape& shape, const Tensor& label, RandomKey key) const;
   // For a source that chooses its own crops.
   Sample apply(const Picture& picture, const Crop& crop, const Tensor& label, Draws& draws) const;
+  // The same for floats, whose crop may only cut.
+  Sample apply(const float* planes, const Shape& shape, const Crop& crop, const Tensor& label,
+               Draws& draws) const;
 
  private:
   Crop choose(Size image, Index channels, Draws& draws) const;
