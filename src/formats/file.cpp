@@ -43,6 +43,19 @@ bool write_pieces(std::FILE* file, std::string_view contents, const fs::path& pa
   return true;
 }
 
+// Renaming a file onto one of these would destroy it. /dev/stdout may lead to a regular file.
+bool is_pipe_or_device(const fs::path& path) {
+  std::error_code unknown;
+  return fs::is_other(path, unknown) || path.parent_path() == "/dev";
+}
+
+void write_through(const fs::path& path, std::string_view contents) {
+  const File file(std::fopen(path.c_str(), "ab"));
+  if (!file || std::fwrite(contents.data(), 1, contents.size(), file.get()) < contents.size() ||
+      std::fflush(file.get()) != 0)
+    fail_to_write(path, std::strerror(errno));
+}
+
 }  // namespace
 
 void read_pieces(const fs::path& path, std::string_view role,
@@ -91,28 +104,40 @@ std::uint32_t file_checksum(const fs::path& path, std::string_view role) {
 }
 
 std::string read_file_part(const fs::path& path, FilePart part) {
-  constexpr Index kLargestPart = Index{1} << 30;
-  if (part.bytes > kLargestPart) fail("a member of {} is larger than 1 GiB.", path.string());
+  constexpr Index kPieceBytes = 16 << 20;
+  const Wait for_opening(Awaited::File, path.native());
   const File file(std::fopen(path.c_str(), "rb"));
   std::string contents(part.bytes, '\0');
-  const Index got = file ? pread(fileno(file.get()), contents.data(), part.bytes, part.offset) : -1;
-  if (got == part.bytes) return contents;
-  fail("cannot read {}: {}. Check that it is there, and whole.", path.string(),
-       got < 0 ? std::strerror(errno) : "it is cut short");
+  for (Index done = 0; done < part.bytes;) {
+    const Wait for_piece(Awaited::File, path.native());
+    const Index wanted = std::min(part.bytes - done, kPieceBytes);
+    const Index got =
+        file ? pread(fileno(file.get()), &contents[done], wanted, part.offset + done) : -1;
+    if (got <= 0) {
+      const char* reason = got < 0 ? std::strerror(errno) : "it is cut short";
+      fail("cannot read {}: {}. Check that it is there, and whole.", path.string(), reason);
+    }
+    done += got;
+  }
+  return contents;
 }
 
 std::string read_text_file(const std::string& path, std::string_view role) {
   constexpr Index kLargestText = 32 << 20;
   std::string text = read_file(path, role, kLargestText);
   if (text.empty() || !is_text(text) || is_lfs_pointer(text)) fail_mixed_up(path, role, text);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  // Or else a comment would run on over the following lines.
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;
 }
 
 void write_file(const fs::path& path, std::string_view contents) {
-  const fs::path temporary = temporary_beside(path);
   const Wait wait(Awaited::File, path.native());
+  if (is_pipe_or_device(path)) return write_through(path, contents);
+  const fs::path temporary = temporary_beside(path);
   const File file(std::fopen(temporary.c_str(), "wb"));
   const bool written = file && write_pieces(file.get(), contents, path) &&
                        std::rename(temporary.c_str(), path.c_str()) == 0;
@@ -123,6 +148,7 @@ void write_file(const fs::path& path, std::string_view contents) {
 }
 
 void prepare_to_write(const fs::path& path) {
+  if (is_pipe_or_device(path)) return;
   std::error_code error;
   if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
   if (error) fail_to_write(path, error.message());

@@ -29,10 +29,12 @@ struct FilePart {
 
 std::string read_file_part(const std::filesystem::path& path, FilePart part);
 
-// Without a byte-order mark. Refuses a file that is not text, and says what it is.
+// Without a byte-order mark, and with a line feed for each lone carriage return. Refuses a file
+// that is not text, and says what it is.
 std::string read_text_file(const std::string& path, std::string_view role);
 
-// Either the whole of the new contents reaches the disk, or the old file stays as it was.
+// Either the whole of the new contents reaches the disk, or the old file stays as it was. A pipe
+// or a device is simply written to.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 
 // Creates the file's folder if need be, and throws Error unless write_file could write there.

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <atomic>
-#include <fstream>
 #include <mutex>
 
 #include "core/error.h"
@@ -50,12 +49,14 @@ Hdf5File::Id Hdf5File::own(hid_t id, const std::string& action) const {
 
 bool is_hdf5_file(const std::string& path) {
   const auto lock = enter_hdf5();
-  return std::filesystem::is_regular_file(path) && H5Fis_hdf5(path.c_str()) > 0;
+  std::error_code unknown;
+  return std::filesystem::is_regular_file(path, unknown) && H5Fis_hdf5(path.c_str()) > 0;
 }
 
 Hdf5File::Hdf5File(const std::string& path, Index cache_bytes) : path_(path) {
   const auto lock = enter_hdf5();
-  if (!std::filesystem::exists(path)) fail("there is no HDF5 file {}. {}", path, path_remedy(path));
+  if (std::error_code error; !std::filesystem::exists(path, error) && !error)
+    fail("there is no HDF5 file {}. {}", path, path_remedy(path));
   const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
   H5Pset_cache(access, 0, 2003, cache_bytes, 0.75);
   file_ = own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it").release();

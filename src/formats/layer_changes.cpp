@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace lockstep {
 
@@ -29,15 +30,13 @@ LayerChanges::LayerChanges(std::string_view text) {
 }
 
 void LayerChanges::add(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  text = trimmed(text);
   if (text.empty()) return;
   const std::size_t colon = text.find(':');
   if (colon == std::string_view::npos)
     fail("--set_layer takes `NAME: FIELDS`, but has \"{}\".", text);
-  const std::string_view selector = text.substr(0, colon);
   Change& change = changes_.emplace_back();
-  change.selector = selector.substr(0, selector.find_last_not_of(kSpace) + 1);
+  change.selector = trimmed(text.substr(0, colon));
   parse_prototxt(text.substr(colon + 1), "--set_layer", change.fields);
 }
 

@@ -72,7 +72,7 @@ int take_last_number(std::string_view& entry, std::string_view form) {
   const std::string_view word = entry.substr(blank + 1);
   const std::optional<int> number = to_integer(word);
   if (blank == std::string_view::npos)
-    fail("a line must be \"{}\", but this one is shorter.", form);
+    fail("a line must be \"{}\", with spaces or tabs between its parts.", form);
   if (!number) fail("a line must be \"{}\", but \"{}\" is not a whole number.", form, word);
   entry = trimmed(entry.substr(0, blank));
   return *number;

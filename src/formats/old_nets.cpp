@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace lockstep {
 namespace {
@@ -111,10 +112,7 @@ proto::LayerParameter upgraded(proto::V1LayerParameter old) {
   if (old.has_layer()) {
     take_v0(old.layer(), layer);
   } else {
-    std::string type = proto::V1LayerParameter::LayerType_Name(old.type());
-    std::ranges::transform(type, type.begin(),
-                           [](unsigned char letter) { return std::tolower(letter); });
-    layer.set_type(modern_type(type));
+    layer.set_type(modern_type(lower_case(proto::V1LayerParameter::LayerType_Name(old.type()))));
   }
   take_multipliers(old, layer);
   for (int i = 0; i < old.param_size(); ++i) spec_of(layer, i).set_name(old.param(i));

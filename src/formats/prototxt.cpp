@@ -2,7 +2,6 @@
 
 #include <fmt/ranges.h>
 #include <google/protobuf/io/tokenizer.h>
-#include <google/protobuf/util/message_differencer.h>
 
 #include <set>
 
@@ -53,7 +52,11 @@ class Complaints final : public protobuf::io::ErrorCollector {
 
   void error(int line, const std::string& message) {
     // What follows the first fault of syntax is noise.
-    if (!std::exchange(broken_, true)) add(line, message + " Check the text there.");
+    if (std::exchange(broken_, true)) return;
+    add(line, message.starts_with("Interpreting non ascii")
+                  ? "there is a character that is not ASCII, such as a curly quote or a no-break "
+                    "space. Type the line again."
+                  : message + " Check the text there.");
   }
 
   void warn(int line, const std::string& message) {

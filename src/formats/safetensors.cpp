@@ -59,7 +59,7 @@ void Safetensors::add_file(const fs::path& path) {
   std::error_code problem;
   const auto size = static_cast<Index>(fs::file_size(path, problem));
   if (problem)
-    fail("cannot read the weights file {}: {}.{}", path.string(), problem.message(),
+    fail("cannot read the weights file {}: {}. {}", path.string(), problem.message(),
          path_remedy(path));
   const auto refuse = [&](std::string_view why) {
     fail(

@@ -1,4 +1,11 @@
 #include "support/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+
 #include "formats/database_writer.h"
 #include "formats/file.h"
 #include "formats/lmdb.h"
@@ -17,7 +24,7 @@ BOOST_AUTO_TEST_CASE(a_prototxt_reads_alike_however_it_was_saved) {
              "{\r\n\tname:\t'a'\r\n}\r\nlayer{top:['b']}");
   const NetDescription clean = read_net("clean");
   const NetDescription typed = read_net("typed");
-  write_file("returns", "# A comment.\rname: 'net'\r");
+  write_file("returns", "# A comment.\rname: 'net'\r\n");
   BOOST_TEST(read_net("returns").options.name() == "net");
   BOOST_TEST(typed.options.name() == "net");
   BOOST_TEST_REQUIRE(typed.layers.size() == 2U);
@@ -36,6 +43,7 @@ BOOST_AUTO_TEST_CASE(every_unknown_field_is_named_with_its_line) {
 BOOST_AUTO_TEST_CASE(bad_syntax_is_named_with_its_line) {
   expect_error([] { parse_net("name: 'a'\nlayer { name: 3 }"); }, {"net.prototxt:2:"});
   expect_error([] { parse_net("[a.b]: 3"); }, {"net.prototxt:1:", "a.b"});
+  expect_error([] { parse_net("\nname: “a”"); }, {"net.prototxt:2:", "curly quote"});
   std::string deep;
   for (int i = 0; i < 10000; ++i) deep += "x {";
   expect_error([&] { parse_net(deep); }, {"too deep"});
@@ -68,6 +76,8 @@ BOOST_AUTO_TEST_CASE(a_mixed_up_file_is_called_what_it_is) {
   expect_error([] { read_caffemodel("pointer"); }, {"git lfs pull"});
   expect_error([] { read_caffemodel("half"); }, {"half", "cut short"});
   expect_error([] { read_caffemodel("empty"); }, {"empty"});
+  fs::create_symlink("loop", "loop");
+  expect_error([] { read_caffemodel("loop"); }, {"cannot read the weights file loop"});
   expect_error([] { read_net("wide"); }, {"UTF-8"});
   expect_error([] { read_net("."); }, {"Is a directory"});
   expect_error([] { read_net("/dev/zero"); }, {"too large for the net file"});
@@ -79,6 +89,27 @@ BOOST_AUTO_TEST_CASE(old_weights_files_are_read) {
   BOOST_TEST_REQUIRE(old.size() == upgraded.size());
   BOOST_TEST(old.back().blobs[0].fits(upgraded.back().blobs[0].tensor.shape));
   BOOST_TEST(old.back().blobs[0].tensor.values == upgraded.back().blobs[0].tensor.values);
+}
+
+BOOST_AUTO_TEST_CASE(a_pipe_is_written_to_and_not_replaced) {
+  BOOST_TEST_REQUIRE(mkfifo("pipe", 0600) == 0);
+  const Handle<std::FILE*, std::fclose> reader(fdopen(open("pipe", O_RDONLY | O_NONBLOCK), "r"));
+  prepare_to_write("pipe");
+  write_file("pipe", "digraph");
+  std::string received(7, ' ');
+  BOOST_TEST(std::fread(received.data(), 1, 7, reader.get()) == 7U);
+  BOOST_TEST(received == "digraph");
+  BOOST_TEST(fs::is_fifo("pipe"));
+}
+
+BOOST_AUTO_TEST_CASE(a_part_of_a_file_may_pass_a_gibibyte) {
+  constexpr Index kFar = Index{1} << 30;
+  write_file("sparse", "ab");
+  fs::resize_file("sparse", kFar);
+  std::ofstream("sparse", std::ios::app) << "yz";
+  const std::string part = read_file_part("sparse", {1, kFar + 1});
+  BOOST_TEST((std::ssize(part) == kFar + 1 && part.starts_with('b') && part.ends_with("yz")));
+  expect_error([] { read_file_part("sparse", {kFar, 3}); }, {"sparse", "cut short"});
 }
 
 BOOST_AUTO_TEST_CASE(an_unfinished_database_leaves_nothing) {

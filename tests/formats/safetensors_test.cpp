@@ -61,7 +61,8 @@ BOOST_AUTO_TEST_CASE(shards_of_three_types_load_for_training_and_inference) {
              std::vector<std::string>{"out"});
   expect_error([] { Safetensors("hub").read("steps"); }, {"\"steps\"", "I64"});
   fs::remove("hub/2.safetensors");
-  expect_error([] { Safetensors("hub"); }, {"hub/2.safetensors", "No such file"});
+  expect_error([] { Safetensors("hub"); },
+               {"hub/2.safetensors", "No such file or directory. Check"});
 }
 
 BOOST_AUTO_TEST_CASE(an_array_past_four_gibibytes_is_found) {
