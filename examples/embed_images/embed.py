@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "transformers"))
 import architectures
 from checkpoint import Checkpoint, CheckpointError
 
-PREDICTOR = Path(__file__).resolve().parents[2] / "bin" / "predictor"
+PREDICTOR = Path(lockstep.__file__).parent / "bin" / "predictor"
 
 
 def embed(checkpoint: Checkpoint, options: argparse.Namespace, flags: list[str]) -> None:
@@ -46,7 +46,7 @@ def main() -> None:
         "--clip_retrieval", type=Path, metavar="FOLDER", help="a copy in its layout"
     )
     parser.add_argument("--launcher", type=shlex.split, default=[], help="such as 'mpirun -np 4'")
-    parser.add_argument("--predictor", default=PREDICTOR, help="Lockstep's program")
+    parser.add_argument("--predictor", default=PREDICTOR, help="by default, the package's")
     options, flags = parser.parse_known_args()
     if options.clip_retrieval and options.clip_retrieval.exists():
         parser.error(f"{options.clip_retrieval} exists. Remove it, or choose another name.")

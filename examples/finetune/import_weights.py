@@ -6,51 +6,34 @@ Its layers have the names that the examples give them.
 from __future__ import annotations
 
 import argparse
-import json
-import math
 import sys
-from array import array
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+
+try:
+    import numpy as np
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+except ImportError as missing:
+    sys.exit(f"error: {missing}. Run: pip install numpy safetensors")
 
 STAGE_BLOCKS = (3, 4, 6, 3)
 # BatchNorm stores sums and their weight, which settles at 1 / (1 - moving_average_fraction).
 STATISTICS_WEIGHT = 10
 
-
-class Blob(NamedTuple):
-    shape: list[int]
-    values: array[float]
+Tensors = dict[str, np.ndarray]
 
 
-class Safetensors:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        data = path.read_bytes()
-        start = 8 + int.from_bytes(data[:8], "little")
-        try:
-            self._header = dict(json.loads(data[8:start]))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{path} is not a .safetensors file.") from error
-        self._data = data[start:]
-
-    def __getitem__(self, name: str) -> Blob:
-        entry = self._header.get(name)
-        if entry is None:
-            raise ValueError(f"{self._path} has no {name}. Take timm's or torchvision's ResNet-50.")
-        if entry["dtype"] != "F32":
-            raise ValueError(f"{self._path} holds {name} as {entry['dtype']}. Save it as F32.")
-        data = self._data[slice(*entry["data_offsets"])]
-        if len(data) != 4 * math.prod(entry["shape"]):
-            raise ValueError(f"{self._path} is cut short. Download it again.")
-        return Blob(entry["shape"], array("f", data))
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._header
+def read_tensors(path: Path) -> Tensors:
+    try:
+        return {name: tensor.astype(np.float32) for name, tensor in load_file(path).items()}
+    except SafetensorError as error:
+        raise ValueError(f"{path} is not a .safetensors file, or is cut short.") from error
+    except TypeError as error:
+        raise ValueError(f"{path} has numbers that NumPy lacks. Save it as F32.") from error
 
 
-def convolutions(tensors: Safetensors) -> Iterator[tuple[str, str]]:
+def convolutions(tensors: Tensors) -> Iterator[tuple[str, str]]:
     """Yields the names of each convolution and its batch norm, in the examples' order."""
     yield "conv1", "bn1"
     for stage, blocks in enumerate(STAGE_BLOCKS, 1):
@@ -63,29 +46,14 @@ def convolutions(tensors: Safetensors) -> Iterator[tuple[str, str]]:
                 yield f"{prefix}.downsample.0", f"{prefix}.downsample.1"
 
 
-def with_channels(filters: Blob, channels: int) -> Blob:
-    """Gives each new channel the mean of the filter's colours."""
-    outputs, colors, height, width = filters.shape
-    area = height * width
-    values = array("f")
-    for start in range(0, len(filters.values), colors * area):
-        own = filters.values[start : start + colors * area]
-        values.extend([sum(own[i::area]) / colors for i in range(area)] * channels)
-    return Blob([outputs, channels, height, width], values)
-
-
-def as_sum(blob: Blob) -> Blob:
-    return Blob(blob.shape, array("f", (value * STATISTICS_WEIGHT for value in blob.values)))
-
-
-def layers(tensors: Safetensors, channels: int | None) -> Iterator[tuple[str, list[Blob]]]:
+def layers(tensors: Tensors, channels: int | None) -> Iterator[tuple[str, list[np.ndarray]]]:
     for number, (convolution, norm) in enumerate(convolutions(tensors), 1):
         filters = tensors[f"{convolution}.weight"]
         if number == 1 and channels:
-            filters = with_channels(filters, channels)
+            filters = filters.mean(axis=1, keepdims=True).repeat(channels, axis=1)
         statistics = [tensors[f"{norm}.running_{name}"] for name in ("mean", "var")]
         yield f"conv{number}", [filters]
-        yield f"bn{number}", [as_sum(blob) for blob in (*statistics, Blob([1], array("f", [1])))]
+        yield f"bn{number}", [STATISTICS_WEIGHT * blob for blob in (*statistics, np.ones(1, "f"))]
         yield f"scale{number}", [tensors[f"{norm}.weight"], tensors[f"{norm}.bias"]]
     if "fc.weight" in tensors:
         yield "fc", [tensors["fc.weight"], tensors["fc.bias"]]
@@ -100,11 +68,11 @@ def field(number: int, data: bytes) -> bytes:
     return varint(number << 3 | 2) + varint(len(data)) + data
 
 
-def layer_message(name: str, blobs: list[Blob]) -> bytes:
+def layer_message(name: str, blobs: list[np.ndarray]) -> bytes:
     message = field(1, name.encode())
-    for shape, values in blobs:
-        dimensions = field(1, b"".join(map(varint, shape)))
-        message += field(7, field(7, dimensions) + field(5, values.tobytes()))
+    for blob in blobs:
+        dimensions = field(1, b"".join(map(varint, blob.shape)))
+        message += field(7, field(7, dimensions) + field(5, blob.tobytes()))
     return field(100, message)
 
 
@@ -119,12 +87,16 @@ def main() -> None:
     if options.caffemodel.exists():
         sys.exit(f"error: {options.caffemodel} exists. Remove it, or choose another name.")
     try:
-        tensors = Safetensors(options.safetensors)
+        tensors = read_tensors(options.safetensors)
         model = b"".join(layer_message(*layer) for layer in layers(tensors, options.channels))
         partial = Path(f"{options.caffemodel}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(model)
         partial.rename(options.caffemodel)
+    except KeyError as error:
+        sys.exit(
+            f"error: {options.safetensors} has no {error}. Take timm's or torchvision's ResNet-50."
+        )
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     print(f"Wrote {options.caffemodel}")

@@ -17,10 +17,13 @@ def visible(folder: Path) -> list[Path]:
     return [folder / name for name in names if not name.startswith(".") and name != "__MACOSX"]
 
 
-def images_in(folder: Path) -> Iterator[Path]:
+def images_in(folder: Path, above: set[Path]) -> Iterator[Path]:
+    """`above` has the real paths of the folders around this one, to which a link may lead back."""
+    if (real := folder.resolve()) in above:
+        return
     for path in visible(folder):
         if path.is_dir():
-            yield from images_in(path)
+            yield from images_in(path, above | {real})
         elif path.suffix.lower() not in EXTENSIONS:
             print(f"Passing over {path}: not a JPEG, PNG, WebP or BMP file", file=sys.stderr)
         elif not {"\n", "\r"}.isdisjoint(str(path)):
@@ -35,7 +38,7 @@ def split(root: Path, test_share: float) -> dict[str, list[str]]:
         raise ValueError(f"{root} needs a folder for each class, and at least two classes.")
     train, test = [], []
     for label, folder in enumerate(classes):
-        lines = [f"{image} {label}" for image in images_in(folder)]
+        lines = [f"{image} {label}" for image in images_in(folder, {root})]
         if len(lines) < 2:
             raise ValueError(f"{folder} needs at least two images: to train on, and to test.")
         random.Random(1).shuffle(lines)

@@ -1,28 +1,24 @@
 """Each example's scripts and files work at small size, on stand-ins in the real formats."""
 
 import io
-import json
 import math
-import os
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
-import tempfile
 import unittest
-from pathlib import Path
+
+from workspace import BIN, SOURCE, WorkspaceTest
 
 try:
     import cv2
     import numpy as np
     from PIL import Image
+    from safetensors.numpy import save_file
 except ImportError:
     cv2 = None
 
-SOURCE = Path(__file__).resolve().parents[2]
-TRAINER = Path(os.environ.get("LOCKSTEP_BIN", SOURCE / "bin")).resolve() / "trainer"
-MPIRUN = os.environ.get("MPIRUN", "mpirun")
+TRAINER = BIN / "trainer"
 COLORS = [(220, 40, 40), (40, 220, 40), (40, 40, 220)]
 NO_SNAPSHOT = "snapshot_after_train: false"
 
@@ -44,53 +40,36 @@ def write_class_folders(root, images_each):
             Image.fromarray(tinted(color, 40 + i, 56 - i, i)).save(folder / f"photo {i}.JPEG")
 
 
-class ExampleTest(unittest.TestCase):
-    """Works in a copy of the top folder, whose path has a space."""
+class ExampleTest(WorkspaceTest):
+    """Works in a copy of the top folder."""
 
     def setUp(self):
         if cv2 is None:
-            self.skipTest("SKIPPED: this Python lacks cv2, numpy or PIL")
-        directory = tempfile.TemporaryDirectory(prefix="lockstep examples ")
-        self.addCleanup(directory.cleanup)
-        self.top = Path(directory.name)
+            self.skipTest("SKIPPED: this Python lacks cv2, numpy, PIL or safetensors")
+        super().setUp()
         made = shutil.ignore_patterns("data", "snapshots", "__pycache__")
         for folder in ("benchmarks", f"examples/{self.example}", "examples/finetune"):
-            shutil.copytree(SOURCE / folder, self.top / folder, ignore=made, dirs_exist_ok=True)
-        self.folder = self.top / "examples" / self.example
-        self.data = self.folder / "data"
-
-    def command(self, *words, status=0):
-        run = subprocess.run(
-            list(map(str, words)),
-            cwd=self.top,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-        self.assertEqual(run.returncode, status, run.stdout)
-        self.assertNotIn("Traceback", run.stdout)
-        return run.stdout
+            shutil.copytree(SOURCE / folder, self.folder / folder, ignore=made, dirs_exist_ok=True)
+        self.home = self.folder / "examples" / self.example
+        self.data = self.home / "data"
 
     def script(self, name, *arguments, status=0):
-        return self.command(sys.executable, self.folder / name, *arguments, status=status)
+        return self.command(sys.executable, self.home / name, *arguments, status=status)
 
     def refused(self, message, name, *arguments):
         self.assertRegex(self.script(name, *arguments, status=1), message)
 
     def expand(self, net, classes):
-        template = self.folder / f"{net}.prototxt.in"
+        template = self.home / f"{net}.prototxt.in"
         self.command(sys.executable, "benchmarks/expand_net.py", template, "--classes", classes)
 
     def check(self, solver="solver"):
-        return self.command(TRAINER, "check", "--solver", self.folder / f"{solver}.prototxt")
+        return self.command(TRAINER, "check", "--solver", self.home / f"{solver}.prototxt")
 
     def train(self, settings, layers="", *flags, ranks=2, solver="solver"):
-        launcher = [MPIRUN, "-np", ranks] if ranks > 1 else []
-        flags += ("--solver", self.folder / f"{solver}.prototxt", "--set", settings)
+        flags += ("--solver", self.home / f"{solver}.prototxt", "--set", settings)
         flags += ("--set_layer", layers) if layers else ()
-        return self.command(*launcher, TRAINER, "--cpu", *flags)
+        return self.command(TRAINER, "--cpu", *flags, ranks=ranks)
 
     def import_weights(self, *flags):
         """Makes a file with the names and shapes of timm's ResNet-50, and imports it."""
@@ -114,13 +93,7 @@ class ExampleTest(unittest.TestCase):
                 inputs = 4 * width
         tensors.update({"fc.weight": np.ones((1000, 2048), "f"), "fc.bias": np.ones(1000, "f")})
 
-        header, end = {}, 0
-        for name, tensor in tensors.items():
-            span = [end, end := end + tensor.nbytes]
-            header[name] = {"dtype": "F32", "shape": tensor.shape, "data_offsets": span}
-        text = json.dumps(header).encode()
-        with (self.top / "model.safetensors").open("wb") as file:
-            file.writelines([len(text).to_bytes(8, "little"), text, *tensors.values()])
+        save_file(tensors, self.folder / "model.safetensors")
         script = "examples/finetune/import_weights.py"
         self.command(sys.executable, script, "model.safetensors", "resnet50.caffemodel", *flags)
         return tensors
@@ -134,7 +107,8 @@ class ImageNetTest(ExampleTest):
         write_class_folders(self.data / "val", 3)
         self.expand("net", 1000)
         # The published count, then the statistics and their weight in each batch norm.
-        self.assertIn(f"Parameters: {25_557_032 + 2 * 26_560 + 53}\n", self.check())
+        counts = f"Parameters: 25557032\nRunning statistics: {2 * 26_560 + 53}\n"
+        self.assertIn(counts, self.check())
         log = self.train(
             "global_batch_size: 12 max_iter: 3 test_interval: 3 display: 1 base_lr: 0.002 "
             + NO_SNAPSHOT,
@@ -153,7 +127,7 @@ class ImageNetTest(ExampleTest):
         (self.data / "net.prototxt").write_text("edited")
         self.expand("net", 1000)
         self.assertEqual((self.data / "net.prototxt.old").read_text(), "edited")
-        (self.top / "bad.in").write_text("@resnet51 data features\n")
+        (self.folder / "bad.in").write_text("@resnet51 data features\n")
         self.refused(
             "resnet51.* must be", "../../benchmarks/expand_net.py", "bad.in", "--classes=2"
         )
@@ -165,7 +139,7 @@ class Cifar10Test(ExampleTest):
 
     def write_archive(self, names=FILES):
         """Returns the last file's images."""
-        with tarfile.open(self.top / "cifar.tar.gz", "w:gz") as tar:
+        with tarfile.open(self.folder / "cifar.tar.gz", "w:gz") as tar:
             for file, name in enumerate(names):
                 images = [tinted(COLORS[i % 3], 32, 32, [file, i]) for i in range(12)]
                 planes = (image.transpose(2, 0, 1).tobytes() for image in images)
@@ -182,7 +156,7 @@ class Cifar10Test(ExampleTest):
             self.assertEqual(tar.extractfile("00005.cls").read(), b"2")
             np.testing.assert_array_equal(Image.open(tar.extractfile("00005.png")), images[5])
         self.expand("net", 10)
-        self.assertIn(f"Parameters: {272_474 + 2 * 784 + 21}\n", self.check())
+        self.assertIn(f"Parameters: 272474\nRunning statistics: {2 * 784 + 21}\n", self.check())
         log = self.train(
             "global_batch_size: 12 max_iter: 30 test_interval: 30 base_lr: 0.02",
             "test_data: image_data_param { batch_size: 6 }",
@@ -194,7 +168,7 @@ class Cifar10Test(ExampleTest):
         self.write_archive(self.FILES[:-1])
         self.refused("has no test_batch.bin", "make_shards.py", "cifar.tar.gz")
         self.write_archive()
-        archive = self.top / "cifar.tar.gz"
+        archive = self.folder / "cifar.tar.gz"
         archive.write_bytes(archive.read_bytes()[:-4])
         self.refused("not a whole", "make_shards.py", archive)
         self.assertFalse(self.data.exists())
@@ -204,7 +178,8 @@ class FinetuneTest(ExampleTest):
     example = "finetune"
 
     def test_a_new_last_layer_learns_on_imported_weights(self):
-        write_class_folders(self.top / "my photos", 5)
+        write_class_folders(self.folder / "my photos", 5)
+        (self.folder / "my photos/class 0 é/again").symlink_to(".")
         self.script("split_folder.py", "my photos", "--test_share", 0.4)
         train, test = (
             set((self.data / name).read_text("utf-8").splitlines())
@@ -226,7 +201,7 @@ class FinetuneTest(ExampleTest):
 
     def test_imported_weights_compute_what_their_tensors_say(self):
         tensors = self.import_weights("--channels=2")
-        (self.top / "stem.prototxt").write_text(
+        (self.folder / "stem.prototxt").write_text(
             """layer { name: "data" type: "DummyData" top: "data"
               dummy_data_param { shape { dim: [1, 2, 7, 7] } data_filler { value: 3 } } }
             layer { name: "conv1" type: "Convolution" bottom: "data" top: "y"
@@ -243,13 +218,15 @@ class FinetuneTest(ExampleTest):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
     def test_bad_input_is_refused_and_nothing_is_overwritten(self):
-        write_class_folders(self.top / "photos", 4)
+        write_class_folders(self.folder / "photos", 4)
         self.script("split_folder.py", "photos")
         self.refused("another split", "split_folder.py", "photos", "--test_share", 0.5)
         self.refused("a folder for each class", "split_folder.py", "photos/class 0 é")
-        (self.top / "photos/empty").mkdir()
+        (self.folder / "photos/empty").mkdir()
         self.refused("empty needs at least two images", "split_folder.py", "photos")
         self.refused("not a .safetensors", "import_weights.py", self.data / "test.txt", "new")
+        save_file({"conv1.weight": np.ones((1, 3, 1, 1), "f")}, self.folder / "other")
+        self.refused("other has no 'bn1.running_mean'", "import_weights.py", "other", "new")
         self.refused("exists", "import_weights.py", "any", self.data / "test.txt")
 
 
@@ -263,7 +240,7 @@ class SegmentationTest(ExampleTest):
 
     def write_voc(self):
         """Returns the labels of the validation images."""
-        root = self.top / "VOC 2012"
+        root = self.folder / "VOC 2012"
         for folder in ("JPEGImages", "SegmentationClass", "ImageSets/Segmentation"):
             (root / folder).mkdir(parents=True)
         palette = np.zeros((256, 3), np.uint8) + np.uint8(128)
@@ -310,7 +287,7 @@ class SegmentationTest(ExampleTest):
     def test_missing_files_are_named(self):
         self.write_voc()
         self.refused("Name the folder VOCdevkit/VOC2012", "list_voc.py", ".")
-        (self.top / "VOC 2012/SegmentationClass/2007_5.png").unlink()
+        (self.folder / "VOC 2012/SegmentationClass/2007_5.png").unlink()
         self.refused("there is no .*2007_5.png", "list_voc.py", "VOC 2012")
         self.assertFalse(self.data.exists())
 
@@ -378,18 +355,18 @@ class VideoTest(ExampleTest):
 
     def test_bad_videos_are_all_named_and_a_second_run_goes_on(self):
         self.script("make_clips.py", "my clips", "--train=1", "--test=1")
-        clips = self.top / "my clips"
+        clips = self.folder / "my clips"
         (clips / "Down/v_Down_000.avi").unlink()
         (clips / "Left/v_Left_000.avi").write_text("no video")
         cut = clips / "Up/v_Up_001.avi"
         cut.write_bytes(cut.read_bytes()[: cut.stat().st_size * 2 // 3])
         extract = (*self.EXTRACT, "frames", "--shorter_side=32")
         self.refused(r"(?s)v_Up_001.avi: it ends after.*3 of 8 videos", *extract)
-        self.assertFalse((self.top / "frames/train.txt").exists())
+        self.assertFalse((self.folder / "frames/train.txt").exists())
 
         (clips / "Right/v_Right_000.avi").unlink()
         self.script(*extract, "--skip_unreadable")
-        listed = (self.top / "frames/train.txt").read_text()
+        listed = (self.folder / "frames/train.txt").read_text()
         self.assertEqual(listed, "Right/v_Right_000.avi 9 2\nUp/v_Up_000.avi 9 3\n")
 
         self.refused("made with --shorter_side 32", *self.EXTRACT, "frames")

@@ -3,23 +3,21 @@
 import contextlib
 import io
 import json
-import os
 import runpy
 import shutil
-import subprocess
 import sys
 import tempfile
-import unittest
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 from PIL import Image
 
-SOURCE = Path(__file__).resolve().parents[2]
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+
+from workspace import BIN, MPIRUN, SOURCE, WorkspaceTest  # noqa: F401
+
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
-BIN = Path(os.environ.get("LOCKSTEP_BIN", SOURCE / "bin")).resolve()
-MPIRUN = os.environ.get("MPIRUN", "mpirun")
 PROMPTS = ["the cat sits on", "a", "", "a big red dog and the"]
 QUERY = "a photo of a cat"
 
@@ -38,14 +36,7 @@ def expected(fixture):
         return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
-class ScriptTest(unittest.TestCase):
-    """Works in a folder whose path has a space."""
-
-    def setUp(self):
-        directory = tempfile.TemporaryDirectory(prefix="lockstep transformers ")
-        self.addCleanup(directory.cleanup)
-        self.folder = Path(directory.name)
-
+class ScriptTest(WorkspaceTest):
     def script(self, name, *arguments):
         """Runs an example in this process, which saves its imports, and returns what it printed."""
         path = SOURCE / "examples" / name
@@ -63,19 +54,6 @@ class ScriptTest(unittest.TestCase):
         with self.assertRaises(SystemExit) as raised:
             self.script(name, *arguments)
         self.assertRegex(f"{self.messages.getvalue()}{raised.exception.code}", message)
-
-    def command(self, *words):
-        run = subprocess.run(
-            list(map(str, words)),
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            timeout=300,
-        )
-        self.assertEqual(run.returncode, 0, run.stdout)
-        return run.stdout
 
     def write_net(self, checkpoint, *flags):
         net = self.folder / "net.prototxt"

@@ -6,7 +6,7 @@ import re
 import lockstep
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from support import BIN, FIXTURES, MPIRUN, SOURCE, ScriptTest, expected, photos
+from support import BIN, FIXTURES, SOURCE, ScriptTest, expected, photos
 
 TOLERANCE = 2e-5
 
@@ -145,18 +145,14 @@ class TrainingTest(ScriptTest):
         (self.folder / "list.txt").write_text(f"{FIXTURES}/gpt2/text.h5\n")
         self.write_net(FIXTURES / "gpt2", "--train", "list.txt", *flags)
         log = self.command(
-            *([MPIRUN, "-np", ranks] if ranks > 1 else []),
-            *(
-                BIN / "trainer",
-                "--cpu",
-                "--solver",
-                SOURCE / "examples/transformers/solver.prototxt",
-            ),
+            *(BIN / "trainer", "--cpu"),
+            *("--solver", SOURCE / "examples/transformers/solver.prototxt"),
             *("--weights", FIXTURES / "gpt2/model.safetensors"),
             *("--set_layer", "text: hdf5_data_param { shuffle: false }"),
             "--set",
             'net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" warmup_iter: 0 max_iter: 10 '
             'display: 1 average_loss: 1 snapshot_after_train: false snapshot_prefix: "run"',
+            ranks=ranks,
         )
         return np.array(re.findall(r"Train net output #0: loss = (\S+)", log), float)
 

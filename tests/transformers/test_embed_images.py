@@ -2,7 +2,7 @@
 
 import numpy as np
 import pyarrow.parquet
-from support import BIN, FIXTURES, MPIRUN, QUERY, ScriptTest, expected, photos
+from support import FIXTURES, MPIRUN, QUERY, ScriptTest, expected, photos
 
 CHECKPOINT = FIXTURES / "clip"
 EMBED, SEARCH = "embed_images/embed.py", "embed_images/search.py"
@@ -27,7 +27,7 @@ class EmbedTest(ScriptTest):
         }
 
     def embed(self, *flags):
-        flags += ("--predictor", BIN / "predictor", "--cpu", "--part_size", 2)
+        flags += ("--cpu", "--part_size", 2)
         self.script(EMBED, CHECKPOINT, self.images, self.output, *flags)
 
     def test_search_ranks_the_images_of_all_parts(self):

@@ -21,7 +21,7 @@ if CAN_RUN:
     import transformers
     from checkpoint import folder_of, tokenizer_in
 
-    from inference import ModelFiles, random_images
+    from model_files import ModelFiles, random_images
 
 TEXT = "The quick brown fox jumps over the lazy dog, and the dog does not even look up at it."
 
