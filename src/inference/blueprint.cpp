@@ -45,7 +45,6 @@ Blueprint::Blueprint(NetDescription net, const std::string& weights_file,
     : host_(make_cpu_device(1)),
       executor_(*host_, nullptr, Precision::Fp32),
       parts_{without_sources(std::move(net)), {}, 0, 1, Parameters(executor_, nullptr)},
-
       outputs_(outputs.begin(), outputs.end()) {
   const NetGraph outline(parts_, {});
   for (const std::string& name : outputs) at(original().file, [&] { outline.blob(name); });
@@ -141,9 +140,10 @@ void Blueprint::fold_layers() {
 std::vector<StoredBlob> Blueprint::stored_blobs(int layer) {
   const Parameters& parameters = parts_.parameters;
   const LayerDescription& description = original().layers[layer];
-  auto stored =
-      file_ ? file_->read(parameters.key_of(layer), description, parameters) : std::nullopt;
-  if (stored) return std::move(*stored);
+  if (file_) {
+    std::vector<StoredBlob> stored = file_->read(layer, description, parameters);
+    if (!stored.empty()) return stored;
+  }
   return at(description.place(),
             [&] { return parameters.inline_blobs(layer, description.config); });
 }

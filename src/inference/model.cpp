@@ -51,8 +51,12 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, DeviceOpener 
       packed(*device) {
   Parameters& parameters = net.parameters();
   const std::vector<ParameterUse> all_uses = parameters.all_uses();
+  std::set<int> written;
   for (int place = inputs.empty() ? 0 : 1; const ServedLayer& layer : stage.layers) {
     const std::vector<ParameterUse>& uses = parameters.of_layer(place++);
+    const std::size_t known = written.size();
+    for (const ParameterUse& use : uses) written.insert(use.parameter);
+    if (written.size() == known) continue;  // All its blobs are tied to earlier ones.
     for (auto use = uses.begin(); const Tensor& blob : blueprint.read_weights(layer))
       parameters.write(*use++, blob);
     if (layer.description.config.type() == "InnerProduct" &&

@@ -98,11 +98,11 @@ std::optional<StoredLayer> WeightFile::tensors_of(const LayerKey& key,
   return stored;
 }
 
-std::optional<std::vector<StoredBlob>> WeightFile::read(const LayerKey& key,
-                                                        const LayerDescription& layer,
-                                                        const Parameters& parameters) {
-  return at(layer.place(), [&]() -> std::optional<std::vector<StoredBlob>> {
-    const std::vector<ParameterUse>& uses = parameters.of_layer(parameters.layers().at(key));
+std::vector<StoredBlob> WeightFile::read(int index, const LayerDescription& layer,
+                                         const Parameters& parameters) {
+  return at(layer.place(), [&]() -> std::vector<StoredBlob> {
+    const LayerKey& key = parameters.key_of(index);
+    const std::vector<ParameterUse>& uses = parameters.of_layer(index);
     std::optional<StoredLayer> stored;
     if (tensors_) {
       stored = tensors_of(key, layer.config, uses);
@@ -110,7 +110,7 @@ std::optional<std::vector<StoredBlob>> WeightFile::read(const LayerKey& key,
       stored = layers_[place->second];
       is_read_[place->second] = true;
     }
-    if (!stored) return std::nullopt;
+    if (!stored) return {};
     check_fit(*stored, uses, parameters, path_);
     stored->blobs.resize(uses.size(), {.absent = true});
     return std::move(stored->blobs);

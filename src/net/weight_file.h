@@ -17,9 +17,10 @@ class WeightFile {
 
   const std::string& path() const { return path_; }
 
-  // Nothing if it has no such layer. Throws Error unless the blobs fit; a shared one may be absent.
-  std::optional<std::vector<StoredBlob>> read(const LayerKey& key, const LayerDescription& layer,
-                                              const Parameters& parameters);
+  // The blobs of the net's layer at this index, or none if it has no such layer. Throws Error
+  // unless they fit; a shared one may be absent.
+  std::vector<StoredBlob> read(int index, const LayerDescription& layer,
+                               const Parameters& parameters);
   // The layers or tensors that have not been read.
   std::vector<std::string> unread() const;
 

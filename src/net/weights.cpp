@@ -11,12 +11,6 @@
 namespace lockstep {
 namespace {
 
-struct Match {
-  Parameters& parameters;
-  const std::vector<ParameterUse>& uses;
-  std::vector<StoredBlob> blobs;
-};
-
 std::string first_few(const std::vector<std::string>& names) {
   constexpr std::size_t kFew = 4;
   if (names.empty()) return "none";
@@ -29,25 +23,27 @@ std::string first_few(const std::vector<std::string>& names) {
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets) {
   WeightFile file(path);
   LoadedLayers result;
-  std::vector<Match> matches;
+  const auto read = [&](const Net& net, int layer) {
+    return file.read(layer, net.description().layers[layer], net.parameters());
+  };
+  // Each layer is read once to check it, and again to load it, so only one is held at a time.
+  std::vector<std::pair<Net*, int>> matches;
   std::set<LayerKey> taken;
+  std::set<int> set;  // The first net's parameters that get values, perhaps through another layer.
   for (Net* net : nets) {
-    Parameters& parameters = net->parameters();
+    const Parameters& parameters = net->parameters();
     for (int i = 0; i < std::ssize(net->description().layers); ++i) {
       if (parameters.of_layer(i).empty() || !taken.insert(parameters.key_of(i)).second) continue;
-      auto blobs = file.read(parameters.key_of(i), net->description().layers[i], parameters);
-      if (!blobs) continue;
-      matches.push_back({parameters, parameters.of_layer(i), std::move(*blobs)});
+      const std::vector<StoredBlob> blobs = read(*net, i);
+      if (blobs.empty()) continue;
+      matches.emplace_back(net, i);
       result.loaded.push_back(parameters.key_of(i).first);
+      for (std::size_t k = 0; net == nets.front() && k < blobs.size(); ++k) {
+        if (!blobs[k].absent) set.insert(parameters.of_layer(i)[k].parameter);
+      }
     }
   }
   result.unused = file.unread();
-
-  std::set<int> set;  // The first net's parameters that get values, perhaps through another layer.
-  for (const Match& match : matches) {
-    if (&match.parameters != &nets.front()->parameters()) continue;
-    for (const ParameterUse& use : match.uses) set.insert(use.parameter);
-  }
   for (const auto& [key, layer] : nets.front()->parameters().layers()) {
     const auto is_unset = [&](const ParameterUse& use) { return !set.contains(use.parameter); };
     if (std::ranges::any_of(nets.front()->parameters().of_layer(layer), is_unset))
@@ -60,10 +56,12 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
         path, nets.front()->description().file, first_few(result.unused),
         first_few(result.missing));
   }
-  for (const Match& match : matches) {
-    for (std::size_t i = 0; const StoredBlob& blob : match.blobs) {
-      if (!blob.absent) match.parameters.write(match.uses[i], blob.tensor);
-      ++i;
+  for (const auto& [net, layer] : matches) {
+    Parameters& parameters = net->parameters();
+    for (auto use = parameters.of_layer(layer).begin();
+         const StoredBlob& blob : read(*net, layer)) {
+      if (!blob.absent) parameters.write(*use, blob.tensor);
+      ++use;
     }
   }
   return result;
@@ -87,8 +85,7 @@ proto::NetParameter capture_weights(const Net& net, bool with_gradients) {
       if (!std::ranges::all_of(weights.values, [](float x) { return std::isfinite(x); })) {
         fail(
             "{}: its weights are no longer finite, so no snapshot is written. Lower base_lr, or "
-            "set "
-            "clip_gradients.",
+            "set clip_gradients.",
             description.layers[i].place());
       }
       proto::BlobProto& blob = *layer.add_blobs() = to_proto(weights);

@@ -1,4 +1,4 @@
-// A net's weights, from and to a .caffemodel.
+// A net's weights, from a file and for one.
 #pragma once
 
 #include <string>
