@@ -1,23 +1,16 @@
 // One program of a net, and access by name to the blobs that it keeps.
 #pragma once
 
-#include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "graph/passes/passes.h"
-#include "net/net_graph.h"
-#include "net/updater.h"
+#include "net/completion.h"
 #include "runtime/program.h"
 
 namespace lockstep {
-
-// Names an entry of NetGraph::tops, whose own names repeat where a layer works in place.
-inline std::string top_key(std::size_t index) { return fmt::format("top #{}", index); }
 
 struct Output {
   Tensor shown() const { return summary != nullptr ? summary(value) : value; }
@@ -28,9 +21,6 @@ struct Output {
   Summary summary;
   std::vector<float> divisors;  // Of a mean's elements, in a net that takes whole epochs.
 };
-
-// The number of floats in this net's report.
-Index report_size(const NetGraph& net);
 
 class CompiledNet : public std::enable_shared_from_this<CompiledNet> {
  public:
@@ -45,8 +35,8 @@ class CompiledNet : public std::enable_shared_from_this<CompiledNet> {
   std::array<Index, kLanes> workspace_bytes() const;
 
   // Of a blob that was requested.
-  Value kept(const std::string& name) const { return kept_.at(name); }
-  Value kept_gradient(const std::string& name) const { return kept_gradients_.at(name); }
+  Value kept(const std::string& name) const { return named_.blobs.at(name); }
+  Value kept_gradient(const std::string& name) const { return named_.gradients.at(name); }
 
   // All of these take or give Caffe's order, and wait for the device.
   void set_input(const std::string& name, const Tensor& values);
@@ -58,28 +48,16 @@ class CompiledNet : public std::enable_shared_from_this<CompiledNet> {
   void raise_own_faults() const;
 
  private:
-  using Named = std::map<std::string, Value>;
-
-  void keep_for_part(const NetPart& part);
-  void add_part_backward(const NetPart& part);
-  Values add_report(const Request& request);
-  std::vector<Bucket> add_backward(const Values& report_entries);
-  void run_passes(const Values& report_entries);
-  bool fuses_attention(AttentionProblem problem) const;
   Target target() const;
   Program::NamesOf layer_names() const;
-  void write(const Named& values, const std::string& name, const Tensor& contents);
-  Tensor read(const Named& values, const std::string& name) const;
+  void write(const NamedValues::ByName& values, const std::string& name, const Tensor& contents);
+  Tensor read(const NamedValues::ByName& values, const std::string& name) const;
 
   NetParts& net_;
   Executor& executor_;
   Request request_;
-  const Updater* updater_;
   NetGraph source_;
-  Named kept_;
-  Named kept_gradients_;
-  Named fed_gradients_;
-  Named divisors_;
+  NamedValues named_;
   MemoryPlan memory_;
   std::optional<Program> program_;
 };

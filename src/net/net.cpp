@@ -1,9 +1,6 @@
 #include "net/net.h"
 
-#include <fmt/ranges.h>
-
 #include "comm/agreement.h"
-#include "data/audit.h"
 #include "net/host_layer.h"
 #include "net/report.h"
 #include "net/workbench.h"
@@ -23,10 +20,9 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
   check_ranks_agree();
   if (training != nullptr) check_same_classes(*training);
   try {
-    parameters().allocate(settings.is_frozen                            ? Learning::None
-                          : parts_.description.options.force_backward() ? Learning::Forced
-                                                                        : Learning::AsSpecified,
-                          report_floats() + report::kDetailFloats);
+    settings.is_frozen
+        ? parameters().allocate_frozen(report_size(outline_))
+        : parameters().allocate(parts_.description.options.force_backward(), report_size(outline_));
   } catch (const Error& error) {
     fail("{}: its weights are the net's largest, and {}",
          parts_.description.layers[parameters().largest_layer()].place(), error.what());
@@ -56,8 +52,10 @@ Workbench& Net::workbench() {
 }
 
 bool Net::varies() const {
-  return data_.shapes_vary() || !parts_.hosts.empty() || (workbench_ && !outline_.inputs.empty());
+  return parts_.shapes_vary() || !parts_.hosts.empty() || (workbench_ && workbench_->takes_blobs());
 }
+
+TopMap Net::top_map() const { return {parts_, outline_}; }
 
 HostLayer* Net::host_layer(int layer) const {
   return parts_.hosts.contains(layer) ? parts_.hosts.at(layer)->layer.get() : nullptr;
@@ -163,15 +161,10 @@ std::vector<float> Net::read_report() {
 
 void Net::raise_faults(std::span<const float> report) {
   if (report[report::kFaults] == 0) return;
-  float* const start = parameters().report();
-  const auto detail = executor_.download(start + report_floats(), report::kDetailFloats);
-  executor_.upload(start, std::vector<float>(report_floats() + report::kDetailFloats));
-
-  std::string own;
-  if (detail[0] > 0) {
-    const LabelSite& site = outline_.label_sites[static_cast<std::size_t>(detail[0]) - 1];
-    own = description().layers[site.layer].place() + ": " + bad_label_text(detail[1], site.limit);
-  }
+  const auto detail = executor_.download(parameters().fault_detail(), report::kDetailFloats);
+  executor_.upload(parameters().report(),
+                   std::vector<float>(report_floats() + report::kDetailFloats));
+  const std::string own = detail[0] > 0 ? outline_.fault_text(description(), detail) : "";
   for (const std::string& message : world_.all_gather(own)) {
     if (!message.empty()) throw Error(message);
   }

@@ -9,6 +9,7 @@
 
 #include "comm/communicator.h"
 #include "net/net_data.h"
+#include "net/top_map.h"
 
 namespace lockstep {
 
@@ -30,6 +31,7 @@ class Net {
   Parameters& parameters() { return parts_.parameters; }
   // For the shapes that the description gives, before any pass.
   const NetGraph& outline() const { return outline_; }
+  TopMap top_map() const;
   const Executor& executor() const { return executor_; }
 
   // What Work::Update does. Set it before compiling that.
@@ -58,7 +60,7 @@ class Net {
   NetData& data() { return data_; }
   // Gives a MemoryData layer the samples of all ranks, and starts at their first.
   void set_arrays(const std::string& layer, Tensor data, Tensor labels);
-  Index report_floats() const { return report_size(outline_); }
+  Index report_floats() const { return parameters().report_floats(); }
   // Waits for the last pass.
   std::vector<float> read_report();
   // Throws Error, on all ranks, if the report says that one of them met a bad label.
@@ -85,6 +87,7 @@ class Net {
   void set_first_weights();
   void check_ranks_agree();
   void check_same_classes(const Net& training) const;
+
   Executor& executor_;
   Communicator& world_;
   NetParts parts_;

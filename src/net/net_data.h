@@ -18,7 +18,6 @@ class NetData {
   NetData(NetParts& net, Executor& executor, Communicator& world)
       : net_(net), executor_(executor), world_(world) {}
 
-  bool shapes_vary() const { return net_.shapes_vary(); }
   // By layer, those of the batch at the cursor that differ from the source's first sample's.
   std::map<int, Fields> unusual_fields(const BatchCursor& cursor);
 
@@ -46,6 +45,7 @@ class NetData {
 
  private:
   void start(const BatchCursor& cursor);
+  // Like at(), but it makes the place only after a fault, since it runs on every pass.
   template <class Body>
   decltype(auto) in_layer(int layer, Body body) const;
 

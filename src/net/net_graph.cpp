@@ -2,8 +2,10 @@
 
 #include <fmt/ranges.h>
 
+#include "data/audit.h"
 #include "graph/ops/collective.h"
 #include "net/layer_scope.h"
+#include "net/report.h"
 
 namespace lockstep {
 namespace {
@@ -79,6 +81,7 @@ class Wiring {
     }
 
     for (int i = 0; i < top_count; ++i) {
+      if (!tops[i]) fail("its function returns an empty Value for top {}.", i);
       const float by_default = type.is_loss && i == 0 ? 1 : 0;
       Blob top = layer.as_blob(tops[i]);
       top.layer = index;
@@ -196,6 +199,17 @@ Value NetGraph::blob(const std::string& name) const {
   if (found == blobs.end())
     fail("the net has no blob \"{}\".{}", name, suggestion(name, names_of(blobs)));
   return found->second.value;
+}
+
+std::string NetGraph::fault_text(const NetDescription& net, std::span<const float> detail) const {
+  const LabelSite& site = label_sites[static_cast<std::size_t>(detail[0]) - 1];
+  return net.layers[site.layer].place() + ": " + bad_label_text(detail[1], site.limit);
+}
+
+Index report_size(const NetGraph& net) {
+  Index size = report::kOutputs;
+  for (const Blob& output : net.outputs) size += output.is_share ? output.value.shape().count() : 0;
+  return size;
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -76,6 +77,8 @@ struct NetGraph {
   Value blob(const std::string& name) const;
   // Declares the array that the caller fills for a top.
   Value give(int top, const GivenTop& form);
+  // The message for what `faults.detail` holds after a fault.
+  std::string fault_text(const NetDescription& net, std::span<const float> detail) const;
 
   Graph graph;
   std::map<std::string, Blob> blobs;
@@ -93,5 +96,8 @@ struct NetGraph {
   std::optional<BatchPart> batch;
   Index batch_size = 0;  // As the first source's layer gives it.
 };
+
+// The number of floats in this net's report.
+Index report_size(const NetGraph& net);
 
 }  // namespace lockstep

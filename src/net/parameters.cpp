@@ -5,6 +5,7 @@
 #include "formats/blob.h"
 #include "kernels/update.h"
 #include "layers/filler.h"
+#include "net/report.h"
 
 namespace lockstep {
 namespace {
@@ -106,44 +107,63 @@ void Parameters::borrow(const Parameters& lender) {
   }
 }
 
-void Parameters::allocate(Learning learning, Index extra_floats) {
-  const bool is_frozen = learning == Learning::None;
-  const bool is_narrow = narrow_weights().is_narrow();
-  // Biases and scales are few, and keep their 32 bits.
-  const auto is_narrow_alone = [&](const Parameter& parameter) {
-    const Shape& shape = parameter.request.shape;
-    return is_frozen && is_narrow && shape.rank() > 1 &&
-           shape.count() > std::ranges::max(shape.extents());
-  };
+void Parameters::allocate(bool learns_all, Index report_floats) {
   for (Parameter& parameter : parameters_) {
-    parameter.learned = !is_frozen && !parameter.borrowed &&
-                        parameter.request.role == ParameterRole::Learned &&
-                        (parameter.spec.lr_mult() != 0 || learning == Learning::Forced);
+    parameter.learned = !parameter.borrowed && parameter.request.role == ParameterRole::Learned &&
+                        (parameter.spec.lr_mult() != 0 || learns_all);
   }
   for (const bool learned : {true, false}) {
     for (auto parameter = parameters_.rbegin(); parameter != parameters_.rend(); ++parameter) {
-      if (parameter->borrowed || parameter->learned != learned) continue;
-      Index& end = is_narrow_alone(*parameter) ? narrow_count_ : floats_;
-      parameter->offset = std::exchange(end, end + parameter->padded_count());
+      if (!parameter->borrowed && parameter->learned == learned)
+        parameter->offset = std::exchange(floats_, floats_ + parameter->padded_count());
     }
     if (learned) learned_floats_ = floats_;
   }
-  // In one piece, so that a net of which only half fits is refused before any memory is touched.
-  const Index weight_bytes = round_up(floats_ * size_of(DataType::Float32), kAlignment);
-  const Index gradient_bytes = (learned_floats_ + extra_floats) * size_of(DataType::Float32);
-  weights_ = executor_.allocate_zeros(weight_bytes + gradient_bytes);
-  gradients_ = Buffer(weights_, weights_.get() + weight_bytes);
-  if (is_narrow && !is_frozen) narrow_count_ = floats_;
-  if (is_narrow) narrow_ = executor_.allocate_zeros(narrow_count_ * size_of(narrow_weights().type));
+  const bool is_narrow = narrow_weights().is_narrow();
+  if (is_narrow) narrow_count_ = floats_;
+  allocate_arenas(report_floats);
   for (Parameter& parameter : parameters_) {
     if (parameter.borrowed) continue;
-    if (!is_narrow_alone(parameter)) parameter.weights = weights() + parameter.offset;
+    parameter.weights = weights() + parameter.offset;
     // Layers write their statistics in 32 bits alone.
-    const bool has_both =
-        is_narrow && !is_frozen && parameter.request.role != ParameterRole::Statistic;
-    if (has_both || is_narrow_alone(parameter))
+    if (is_narrow && parameter.request.role != ParameterRole::Statistic)
       parameter.narrow_weights = (narrow_weights() + parameter.offset).address;
   }
+}
+
+void Parameters::allocate_frozen(Index report_floats) {
+  // Biases and scales are few, and keep their 32 bits.
+  const auto is_narrow = [&](const Parameter& parameter) {
+    const Shape& shape = parameter.request.shape;
+    return narrow_weights().is_narrow() && shape.rank() > 1 &&
+           shape.count() > std::ranges::max(shape.extents());
+  };
+  for (auto parameter = parameters_.rbegin(); parameter != parameters_.rend(); ++parameter) {
+    if (parameter->borrowed) continue;
+    Index& end = is_narrow(*parameter) ? narrow_count_ : floats_;
+    parameter->offset = std::exchange(end, end + parameter->padded_count());
+  }
+  allocate_arenas(report_floats);
+  for (Parameter& parameter : parameters_) {
+    if (parameter.borrowed) continue;
+    if (is_narrow(parameter)) {
+      parameter.narrow_weights = (narrow_weights() + parameter.offset).address;
+    } else {
+      parameter.weights = weights() + parameter.offset;
+    }
+  }
+}
+
+void Parameters::allocate_arenas(Index report_floats) {
+  report_floats_ = report_floats;
+  // In one piece, so that a net of which only half fits is refused before any memory is touched.
+  const Index weight_bytes = round_up(floats_ * size_of(DataType::Float32), kAlignment);
+  const Index gradient_bytes =
+      (learned_floats_ + report_floats + report::kDetailFloats) * size_of(DataType::Float32);
+  weights_ = executor_.allocate_zeros(weight_bytes + gradient_bytes);
+  gradients_ = Buffer(weights_, weights_.get() + weight_bytes);
+  if (narrow_weights().is_narrow())
+    narrow_ = executor_.allocate_zeros(narrow_count_ * size_of(narrow_weights().type));
 }
 
 Index Parameters::weight_bytes() const { return 4 * floats_ + 2 * narrow_count_; }
@@ -235,7 +255,11 @@ void Parameters::write(const ParameterUse& use, const Tensor& values, float* are
   if (wide == nullptr)
     wide = elements<float>(
         passing = executor_.allocate_zeros(stored.shape.count() * Index{sizeof(float)}));
-  executor_.upload(wide, to_layout({stored.shape, values.values}, stored.layout));
+  if (stored.layout == Layout::Plain) {  // The largest blobs are, and so are not copied.
+    executor_.upload(wide, values.values);
+  } else {
+    executor_.upload(wide, to_layout({stored.shape, values.values}, stored.layout));
+  }
   if (arena != nullptr || parameter.narrow_weights == nullptr) return;
   executor_.convert({parameter.narrow_weights, narrow_weights().type}, wide, stored.shape.count());
 }

@@ -33,12 +33,6 @@ struct ParameterUse {
 // Layers are matched by name, and those of one name by their order.
 using LayerKey = std::pair<std::string, int>;
 
-enum class Learning {
-  AsSpecified,
-  Forced,  // Whatever the lr_mult.
-  None,
-};
-
 class Parameters {
  public:
   Parameters(Executor& executor, const Parameters* lender) : executor_(executor), lender_(lender) {}
@@ -49,10 +43,13 @@ class Parameters {
   const ParameterUse& use(int layer, const proto::LayerParameter& config, int blob,
                           const ParameterRequest& request, RandomKey key);
 
-  // Ends the adding. The gradient arena gets `extra_floats` more, after the gradients.
-  void allocate(Learning learning, Index extra_floats);
+  // Either ends the adding. `learns_all` gives a gradient even to blobs whose lr_mult is 0.
+  void allocate(bool learns_all, Index report_floats);
+  // For inference: no gradients, and in a narrow precision no matrix in 32 bits.
+  void allocate_frozen(Index report_floats);
   void fill();
-  // Takes the weights of the layers that `lender` has too, but keeps its own gradients.
+  // Takes the weights of the layers that `lender` has too. Unlike the constructor's lender, it
+  // comes once they are allocated, so they keep gradients of their own.
   void borrow(const Parameters& lender);
   // The values that a layer's description holds, if it holds any.
   std::vector<StoredBlob> inline_blobs(int layer, const proto::LayerParameter& config) const;
@@ -74,6 +71,8 @@ class Parameters {
   float* gradients() const { return elements<float>(gradients_); }
   // What follows the gradients, laid out as net/report.h says.
   float* report() const { return gradients() + learned_floats_; }
+  Index report_floats() const { return report_floats_; }
+  float* fault_detail() const { return report() + report_floats_; }
   Index learned_floats() const { return learned_floats_; }
   Index floats() const { return floats_; }
 
@@ -92,6 +91,7 @@ class Parameters {
  private:
   int share(int owner, const proto::ParamSpec& spec, const Shape& shape);
   const Parameter* lent(int layer, int blob, const Shape& shape) const;
+  void allocate_arenas(Index report_floats);
 
   Numbers narrow_weights() const { return {narrow_.get(), storage_of(executor_.precision())}; }
 
@@ -107,6 +107,7 @@ class Parameters {
   Buffer narrow_;
   Index learned_floats_ = 0;
   Index floats_ = 0;
+  Index report_floats_ = 0;
   Index narrow_count_ = 0;
 };
 
