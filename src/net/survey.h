@@ -14,7 +14,4 @@ std::vector<std::string> survey_lines(const Net& net);
 // For Graphviz.
 std::string to_dot(const Net& net);
 
-// The lines of Caffe's debug_info, from a program that was compiled with keeps_all and has run.
-std::vector<std::string> debug_lines(const Net& net, const CompiledNet& program);
-
 }  // namespace lockstep

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
+#include <cmath>
+
 #include "graph/ops/batch_norm.h"
 
 namespace lockstep {
@@ -28,6 +30,12 @@ std::string batch_norm_summary(const Graph& graph) {
   return fmt::format("{} synchronised, {} per rank, {} frozen", synchronized, local, frozen);
 }
 
+double mean_magnitude(const Tensor& tensor) {
+  double total = 0;
+  for (const float value : tensor.values) total += std::abs(value);
+  return total / static_cast<double>(tensor.values.size());
+}
+
 }  // namespace
 
 void for_each_number(const std::vector<Output>& outputs,
@@ -51,6 +59,37 @@ void log_outputs(std::string_view phase, const std::vector<Output>& outputs) {
     LOG(INFO) << fmt::format("    {} net output #{}: {}", phase, number++,
                              output_text(output, value));
   });
+}
+
+void log_debug_info(const Net& net, const CompiledNet& program) {
+  const std::vector<Blob>& all = net.outline().tops;
+  const Parameters& parameters = net.parameters();
+  std::vector<std::string> forward;
+  std::vector<std::string> backward;
+  const TopMap map = net.top_map();
+  for (int layer = 0; layer < std::ssize(net.description().layers); ++layer) {
+    const auto line = [&](const char* pass, const std::string& what, const Tensor& values) {
+      return fmt::format("    [{}] Layer {}, {}: {:g}", pass,
+                         net.description().layers[layer].config.name(), what,
+                         mean_magnitude(values));
+    };
+    for (const int top : map.tops_of[layer]) {
+      forward.push_back(line("Forward", fmt::format("top blob {} data", all[top].name),
+                             program.blob(top_key(top))));
+    }
+    for (int i = 0; const ParameterUse& use : parameters.of_layer(layer)) {
+      forward.push_back(
+          line("Forward", fmt::format("param blob {} data", i), parameters.read(use)));
+      backward.push_back(line("Backward", fmt::format("param blob {} diff", i++),
+                              parameters.read(use, parameters.gradients())));
+    }
+    for (const int bottom : map.bottoms_of[layer]) {
+      backward.push_back(line("Backward", fmt::format("bottom blob {} diff", all[bottom].name),
+                              program.gradient(top_key(bottom))));
+    }
+  }
+  forward.insert(forward.end(), backward.rbegin(), backward.rend());
+  for (const std::string& line : forward) LOG(INFO) << line;
 }
 
 void log_loaded_layers(const std::string& path, const LoadedLayers& layers) {

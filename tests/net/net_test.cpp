@@ -1,4 +1,5 @@
 #include "formats/snapshot_files.h"
+#include "net/survey.h"
 #include "net/weights.h"
 #include "support/expect.h"
 #include "support/files.h"
@@ -98,6 +99,16 @@ BOOST_FIXTURE_TEST_CASE(weights_load_by_name_or_not_at_all, Scratch) {
   expect_error([&] { load_weights("saved", {&resized.net}); },
                {"layer \"b\"", "4x3", "5x3", "Rename"});
   BOOST_TEST(first_blob(resized) != first_blob(saved));
+}
+
+BOOST_AUTO_TEST_CASE(running_statistics_are_not_counted_as_parameters) {
+  const TestNet test(input("x", {2, 3}) + product_layer("a", "x", 4) +
+                         "layer { name: 'b' type: 'BN' bottom: 'a' top: 'b' }",
+                     "cpu");
+  const std::vector<std::string> lines = survey_lines(test.net);
+  BOOST_TEST(lines.at(3).ends_with(" 8"));
+  BOOST_TEST(lines.at(4) == "Parameters: 20");
+  BOOST_TEST(lines.at(5) == "Running statistics: 8");
 }
 
 BOOST_AUTO_TEST_SUITE_END()
