@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <mutex>
 
 #include "core/error.h"
@@ -49,6 +47,7 @@ class Session::State {
     for (const auto& [name, view] : inputs)
       executor_.compute().copy(address(program_->source().inputs.at(name)), view.data,
                                view.shape.count() * Index{sizeof(float)});
+    if (last && last != program_) carry_states(*last);
     net_.run(*program_);
     net_.raise_faults(net_.read_report());
 
@@ -65,6 +64,20 @@ class Session::State {
   std::mutex turn;
 
  private:
+  // A recurrent layer's state lies in the program that ran last. Other streams start afresh.
+  void carry_states(const CompiledNet& last) {
+    for (const auto& [key, state] : program_->source().states) {
+      const Value before = last.source().states.at(key);
+      float* const address = program_->program().address(state.id());
+      const Index bytes = state.shape().count() * Index{sizeof(float)};
+      if (before.shape() == state.shape()) {
+        executor_.compute().copy(address, last.program().address(before.id()), bytes);
+      } else {
+        executor_.compute().clear(address, bytes);
+      }
+    }
+  }
+
   std::shared_ptr<LoadedModel> model_;
   std::unique_ptr<Device> device_;
   Executor executor_;

@@ -146,6 +146,36 @@ BOOST_AUTO_TEST_CASE(a_run_leaves_the_running_statistics_alone) {
   expect_close(first.at("moving"), net.expected(served_images(2, 4)).at("moving"), 1e-5);
 }
 
+BOOST_DATA_TEST_CASE(a_recurrent_state_lasts_through_runs_of_other_lengths, available_devices(),
+                     device) {
+  ServedNet net(input("x", {1, 1, 1}) + input("marks", {1, 1}) + R"(
+    layer { name: "y" type: "LSTM" bottom: ["x", "marks"] top: "y" recurrent_param { num_output: 2 } })");
+  const auto steps = [](Index count, Index streams = 1) {
+    return Tensors{{"x", Tensor({count, streams, 1}, 1)}, {"marks", Tensor({count, streams}, 1)}};
+  };
+  Session session(load_served({opener_for(device)})[0]);
+  const std::vector<float> whole = net.expected(steps(5))["y"].values;
+  std::vector<float> pieces;
+  for (const Index count : {2, 1, 2})
+    std::ranges::copy(session.run(steps(count))["y"].values, std::back_inserter(pieces));
+  expect_close(pieces, whole, 1e-5);
+
+  session.run(steps(1, 3));
+  expect_close(session.run(steps(1))["y"].values, {whole.begin(), whole.begin() + 2}, 1e-5);
+}
+
+BOOST_AUTO_TEST_CASE(a_metric_that_outgrows_the_report_is_refused) {
+  const Scratch scratch;
+  write_file("net.prototxt", input("x", {1, 3}) + input("label", {1}) + R"(
+    layer { name: "score" type: "Accuracy" bottom: ["x", "label"] top: ["all", "by_class"] })");
+  Session session(Model("net.prototxt", ""));
+  const auto run = [&](Index classes, float label) {
+    session.run({{"x", Tensor({1, classes})}, {"label", Tensor({1}, label)}});
+  };
+  expect_error([&] { run(5000, 0); }, {"net.prototxt", "has grown"});
+  expect_error([&] { run(2, 7); }, {"\"score\"", "label 7"});
+}
+
 BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_devices) {
   ServedNet net(served_convolutions());
   FakeGpu first, second;
