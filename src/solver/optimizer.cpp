@@ -187,7 +187,7 @@ void Optimizer::with_average(const std::function<void()>& body) {
   parameters_.assign(executor_.download(average_.get(), parameters_.floats()));
   try {
     body();
-  } catch (const Error&) {
+  } catch (...) {
     parameters_.assign(own);
     throw;
   }

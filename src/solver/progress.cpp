@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
@@ -46,10 +47,10 @@ void ProgressLine::show(Index iteration, Index iterations, Index images_per_iter
   visible_ = true;
   const double seconds_each = std::chrono::duration<double>(now - started_).count() /
                               static_cast<double>(iteration - first_iteration_);
-  fmt::print(
-      stderr, "{}\033[K\r",
-      progress_text(iteration, iterations, static_cast<double>(images_per_iteration) / seconds_each,
-                    seconds_each * static_cast<double>(iterations - iteration)));
+  fmt::print(stderr, "{}\033[K\r",
+             progress_text(
+                 iteration, iterations, static_cast<double>(images_per_iteration) / seconds_each,
+                 seconds_each * static_cast<double>(std::max<Index>(iterations - iteration, 0))));
 }
 
 void ProgressLine::erase() {

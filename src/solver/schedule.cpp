@@ -15,9 +15,14 @@ struct Policy {
   bool divides_by_stepsize = false;
 };
 
+// A program may step past max_iter, where a curve would rise again or have no value.
+double share_done(const Fields& f, int iteration) {
+  return iteration < f.max_iter() ? 1.0 * iteration / f.max_iter() : 1;
+}
+
 // clang-format off
 const std::array<Policy, 9> kPolicies{{
-    {"cosine", [](const Fields& f, int i, int&) { return (1 + std::cos(M_PI * i / f.max_iter())) / 2; }},
+    {"cosine", [](const Fields& f, int i, int&) { return (1 + std::cos(M_PI * share_done(f, i))) / 2; }},
     {"fixed", [](const Fields&, int, int&) { return 1.0; }},
     {"step", [](const Fields& f, int i, int& step) {
        step = i / f.stepsize();
@@ -31,7 +36,7 @@ const std::array<Policy, 9> kPolicies{{
     {"exp10", [](const Fields& f, int i, int&) { return std::pow(10, -1.0 * i / f.stepsize()); },
      true},
     {"inv", [](const Fields& f, int i, int&) { return std::pow(1 + 1.0 * i * f.gamma(), -f.power()); }},
-    {"poly", [](const Fields& f, int i, int&) { return std::pow(1 - 1.0 * i / f.max_iter(), f.power()); }},
+    {"poly", [](const Fields& f, int i, int&) { return std::pow(1 - share_done(f, i), f.power()); }},
     {"sigmoid", [](const Fields& f, int i, int&) {
        return 1 / (1 + std::exp(-f.gamma() * (1.0 * i - f.stepsize())));
      }},

@@ -115,6 +115,9 @@ void Shelf::put(Snapshot snapshot) {
   proto::SolverState& state = snapshot.state;
   const int iteration = state.iter();
   state.set_learned_net(path(iteration, ".caffemodel"));
+  // After a return to an earlier state, the later snapshots are no longer this run's newest.
+  own_.erase(own_.upper_bound(iteration), own_.end());
+  if (best_ && best_->first > iteration) best_.reset();
   if (config_->snapshot_keep() > 0) own_.insert(iteration);
   state.mutable_kept_iter()->Assign(own_.begin(), own_.end());
   if (best_) {

@@ -1,4 +1,4 @@
-// The loop. solver_state.cpp has how a solver starts and what it saves.
+// The loop. solver_start.cpp makes a solver, and solver_state.cpp saves and restores it.
 #include "solver/solver.h"
 
 #include <glog/logging.h>
@@ -8,7 +8,6 @@
 
 #include "core/vitals.h"
 #include "net/report.h"
-#include "net/survey.h"
 #include "net/workbench.h"
 #include "solver/log_lines.h"
 
@@ -105,7 +104,7 @@ void Solver::iterate() {
   // Before the report is checked, since these lines are how one finds the source of a NaN.
   if (debugs() && is_due(config_->display()) && world_.is_root()) {
     progress_.erase();
-    for (const std::string& line : debug_lines(net_, *program_)) LOG(INFO) << line;
+    log_debug_info(net_, *program_);
   }
   reports_.push();
   if (reports_.size() == ReportQueue::kCapacity) take_report();
@@ -187,7 +186,6 @@ void Solver::display(std::span<const float> report, float rate) {
 
 void Solver::test_all() {
   take_all_reports();
-  if (!config_->sync_batch_norm() && !test_nets_.empty()) net_.broadcast_weights();
   std::vector<Index> positions;
   for (const TestNet& test : test_nets_) positions.push_back(test.net.cursor().position);
   for (int number = 0; TestNet & test : test_nets_) {
@@ -195,6 +193,7 @@ void Solver::test_all() {
     LOG(INFO) << fmt::format("Iteration {}, Testing net (#{})", iteration_, number);
     Evaluation result;
     optimizer_.with_average([&] {
+      if (!config_->sync_batch_norm()) net_.broadcast_weights();
       result = evaluate(test.net, test.iterations,
                         [&](int, const auto&) { return !exchange_requests(); });
     });

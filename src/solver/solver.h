@@ -25,7 +25,7 @@ struct SolverOptions {
   std::string snapshot;              // A .solverstate to resume from.
   bool resume = false;               // From the prefix's newest snapshot, if it has one.
   proto::NetState train_state;
-  NetSettings net;  // The solver sets all but the optimising passes.
+  NetSettings net;  // The solver's fields are laid over these.
 
   Requests* requests = nullptr;  // On all ranks or on none.
   std::string log_dir;           // Gets the curves.
@@ -80,16 +80,19 @@ class Solver {
 
   using Clock = std::chrono::steady_clock;
 
-  // In solver_state.cpp.
-  std::optional<StoredState> find_state_to_resume();
-  std::optional<StoredState> share_state(StoredState found);
+  // In solver_start.cpp.
   std::uint64_t choose_seed();
   NetSettings net_settings(bool training, bool whole_epochs) const;
-  double minutes_between_snapshots() const;
-  bool plans_snapshots() const;
   void plan_memory();
   void load_given_weights();
-  void restore(const StoredState& stored);
+
+  // In solver_state.cpp.
+  double minutes_between_snapshots() const;
+  bool plans_snapshots() const;
+  std::optional<StoredState> find_state_to_resume();
+  std::optional<StoredState> share_state(StoredState found);
+  // `is_newest` says that --resume found it, under this run's prefix and with its checksums whole.
+  void restore(const StoredState& stored, bool is_newest);
   void start_snapshot();
 
   bool is_due(int interval) const { return interval > 0 && iteration_ % interval == 0; }
@@ -114,7 +117,7 @@ class Solver {
   Shelf shelf_;
   std::optional<StoredState> resumed_;  // Only rank 0 has its blobs.
   std::uint64_t seed_;
-  NetDescription description_;
+  NetDescription description_;  // Only until `net_` takes it.
   Executor executor_;
   Net net_;
   Optimizer optimizer_;

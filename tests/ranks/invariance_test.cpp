@@ -144,6 +144,20 @@ BOOST_DATA_TEST_CASE(a_snapshot_resumes_on_another_number_of_ranks, available_de
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_test_of_the_average_takes_the_statistics_of_rank_0) {
+  const SmoothProject project;
+  const std::string fields = "global_batch_size: 12 test_interval: 20 ";
+  on_ranks(2, [&](Communicator& ranks) {
+    const Run run =
+        train(project.config(fields + "sync_batch_norm: false ema_decay: 0.9 snapshot: 20"),
+              make_rank("cpu", ranks));
+    if (!ranks.is_root()) return;
+    const Run saved = train(project.config(fields + "max_iter: 0"), make_rank("cpu"),
+                            {.weights = {"solver_iter_20_ema.caffemodel"}});
+    expect_close({run.tests.back()}, saved.tests, 1e-5);
+  });
+}
+
 BOOST_DATA_TEST_CASE(two_ranks_are_those_of_the_mpi_fork, available_devices(), device) {
   on_ranks(2, [&](Communicator& ranks) {
     const Rank rank = make_rank(device, ranks);

@@ -83,6 +83,30 @@ BOOST_DATA_TEST_CASE_F(Bowl, the_average_is_tested_saved_and_resumed,
                whole.tests, 0);
 }
 
+BOOST_AUTO_TEST_CASE(a_schedule_stays_at_its_end_past_max_iter) {
+  for (const std::string policy : {"'cosine'", "'poly' power: 0.5", "'poly' power: 2"}) {
+    const SolverConfig config("solver.prototxt", "max_iter: 4 min_lr: 0.01 lr_policy: " + policy);
+    expect_close({Schedule(config).rate(7)}, {0.01F}, 0, policy);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(any_exception_in_a_test_gives_the_weights_back) {
+  const Rank rank = make_rank("cpu");
+  Requests requests;
+  int polls_left = 100;
+  const auto poll = [&] {
+    if (--polls_left == 0) throw std::logic_error("as from a script");
+  };
+  Solver solver(
+      SolverConfig("solver.prototxt",
+                   "ema_decay: 0.5 test_interval: 1 test_iter: 5 test_initialization: false"),
+      rank, {.requests = &requests, .poll = poll});
+  solver.step(1);
+  polls_left = 3;  // One comes before the test, and one after each of its batches.
+  BOOST_CHECK_THROW(solver.step(1), std::logic_error);
+  expect_close(solver.net().parameters().read({0, {1, 2}}).values, {3.7F, 4.6F}, 1e-6);
+}
+
 BOOST_AUTO_TEST_CASE(each_test_net_has_its_state) {
   write_file("net.prototxt", R"(
     layer { type: "DummyData" top: "y" include { stage: "a" } dummy_data_param { shape {} data_filler { value: 1 } } }

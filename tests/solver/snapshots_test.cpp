@@ -113,6 +113,22 @@ BOOST_AUTO_TEST_CASE(snapshot_keep_spares_the_best_also_across_a_restart) {
              boost::test_tools::per_element());
 }
 
+BOOST_AUTO_TEST_CASE(a_run_that_goes_back_saves_and_keeps_its_new_snapshots) {
+  const SmoothProject project;
+  const Rank rank = make_rank("cpu");
+  const std::string start = Solver(project.config("snapshot_prefix: 'start'"), rank).snapshot();
+  Solver solver(project.config("snapshot_after_train: true snapshot_keep: 1"), rank);
+  solver.solve();
+  fs::remove("solver_iter_20.solverstate");
+  solver.restore(start);
+  solver.solve();
+  BOOST_TEST(stored_iterations() == std::vector{20});
+
+  solver.restore(start);
+  solver.step(3);
+  BOOST_TEST(fs::exists(solver.snapshot()));
+}
+
 BOOST_AUTO_TEST_CASE(snapshot_minutes_saves_by_the_clock) {
   const SmoothProject project;
   train(project.config("snapshot_minutes: 60"), make_rank("cpu"));
