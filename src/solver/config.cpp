@@ -69,6 +69,8 @@ void SolverConfig::check() const {
   require(f.snapshot_keep() >= 0, "snapshot_keep", "must not be negative.");
   require(f.snapshot_minutes() >= 0, "snapshot_minutes", "must not be negative.");
   require(f.collective_timeout() >= 1, "collective_timeout", "must be at least 1 second.");
+  require(f.gradient_exchange() == proto::FP32 || f.gradient_exchange() == proto::BF16,
+          "gradient_exchange", "must be FP32 or BF16.");
   require(f.test_interval() >= 0, "test_interval", "must not be negative.");
   require(f.test_iter().empty() || std::ranges::min(f.test_iter()) >= 1, "test_iter",
           "must be at least 1. Leave it out to test on each sample once.");
@@ -155,8 +157,9 @@ NetSettings SolverConfig::net_settings(const Rank& rank, bool training,
   settings = on_rank(rank, settings);
   settings.sync_batch_norm = fields_.sync_batch_norm();
   settings.recompute |= fields_.recompute();
-  require(fields_.gradient_exchange() == proto::FP32 || fields_.gradient_exchange() == proto::BF16,
-          "gradient_exchange", "must be FP32 or BF16.");
+  settings.fuse &= fields_.fuse();
+  settings.propagate_layouts &= fields_.propagate_layouts();
+  settings.reuse_memory &= fields_.reuse_memory();
   if (fields_.gradient_exchange() == proto::BF16) settings.exchanged_type = DataType::BFloat16;
   settings.accumulates = training && fields_.iter_size() > 1;
   if (!fields_.has_global_batch_size()) return settings;

@@ -35,7 +35,7 @@ class SolverConfig {
   NetDescription training_net(const proto::NetState& extra = {}) const;
   std::vector<TestPlan> test_plans() const;
 
-  // `settings` with the batch and batch norm that the solver asks for.
+  // `settings` with the batch, batch norm and passes that the solver asks for.
   NetSettings net_settings(const Rank& rank, bool training, NetSettings settings = {}) const;
   DeviceRequest device_request() const;
   std::string snapshot_prefix() const;

@@ -92,6 +92,21 @@ BOOST_AUTO_TEST_CASE(the_seed_decides_the_run) {
   BOOST_TEST(distance(train(project.config("random_seed: 2"), rank), first) > 0.1);
 }
 
+BOOST_AUTO_TEST_CASE(a_field_switches_each_optimising_pass_off) {
+  const SmoothProject project;
+  const Rank rank = make_rank("cpu");
+  const auto size_of_program = [&](const std::string& changes) {
+    Solver solver(project.config(changes), rank);
+    const auto program = solver.net().compile({.work = Work::Update});
+    return std::pair{program->program().steps().size(), program->activation_bytes()};
+  };
+  const Run usual = train(project.config(), rank);
+  for (const char* field : {"fuse: false", "propagate_layouts: false", "reuse_memory: false"}) {
+    BOOST_TEST((size_of_program(field) > size_of_program("")), field);
+    BOOST_TEST(distance(train(project.config(field), rank), usual) <= 1e-5, field);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_change_replaces_a_list) {
   const SmoothProject project;
   write_file("solver.prototxt", "net: 'net.prototxt' device_id: [0, 1, 2] max_iter: 3");
