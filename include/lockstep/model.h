@@ -43,9 +43,11 @@ struct LoadedModel;
 class Model {
  public:
   // The net takes its data through Input layers. The weights are a .caffemodel, a .safetensors
-  // file, the .index.json of several, or a folder that has either as Hugging Face names them.
+  // file, the .index.json of several, or a folder that has either as Hugging Face names them. Their
+  // path may be empty if the net's file holds all blobs.
   Model(const std::string& net_file, const std::string& weights_file,
         const ModelOptions& options = {});
+  // For Lockstep's own use.
   explicit Model(std::shared_ptr<LoadedModel> loaded) : loaded_(std::move(loaded)) {}
 
   // As the net's file gives them. A run may have another batch or image size.

@@ -12,15 +12,17 @@ namespace lockstep {
 
 class Graph;
 
-// An array of floats that the net will compute. Its axes are in Caffe's order.
+// An array of floats that the net will compute. Its axes are in Caffe's order. It is a handle, and
+// must not be kept past the call of the layer's function.
 class Value {
  public:
-  Value() = default;
-  Value(Graph& graph, int id) : graph_(&graph), id_(id) {}
+  Value() = default;  // Empty.
 
   const Shape& shape() const;
-
   explicit operator bool() const { return graph_ != nullptr; }
+
+  // For Lockstep's own use.
+  Value(Graph& graph, int id) : graph_(&graph), id_(id) {}
   Graph& graph() const { return *graph_; }
   int id() const { return id_; }
 

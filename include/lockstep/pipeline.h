@@ -12,6 +12,7 @@ struct PipelineOptions {
   // The layers that start the second and later stages. Empty: the cuts that make the slowest stage
   // fastest, among those whose weights fit the devices.
   std::vector<std::string> cuts = {};
+  // These two are as for a Model.
   std::optional<Precision> precision = {};
   std::vector<std::string> outputs = {};
 };

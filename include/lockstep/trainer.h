@@ -43,7 +43,7 @@ class Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  // With the tests and snapshots that fall due.
+  // With the tests and snapshots that fall due. It may go past max_iter.
   void step(int iterations = 1);
   // Up to max_iter, with the last snapshot and test.
   void solve();

@@ -13,8 +13,8 @@ namespace {
 
 struct MicroBatch {
   Tensors blobs;
-  std::exception_ptr
-      failure;  // It still passes the later stages, so that results keep their order.
+  // A batch that has failed still passes the later stages, so that results keep their order.
+  std::exception_ptr failure;
   std::promise<Tensors> result;
 };
 

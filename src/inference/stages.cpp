@@ -44,22 +44,6 @@ std::vector<Stage> stages_from(const Blueprint& net, std::vector<std::size_t> st
   return stages;
 }
 
-}  // namespace
-
-std::string Stage::summary(const Blueprint& net) const {
-  double own = 0, all = 0, weights = 0;
-  for (const ServedLayer& layer : net.layers()) all += layer.cost;
-  for (const ServedLayer& layer : layers)
-    own += layer.cost, weights += static_cast<double>(layer.weights);
-  if (layers.empty()) return "no layers";
-  return fmt::format("layers \"{}\" to \"{}\": {:.0f}% of the work, {:.1f} million weights",
-                     layers.front().description.config.name(),
-                     layers.back().description.config.name(), 100 * own / std::max(all, 1.0),
-                     weights / 1e6);
-}
-
-Stage whole_of(const Blueprint& net) { return stages_from(net, {}).front(); }
-
 std::vector<Stage> cut_at(const Blueprint& net, const std::vector<std::string>& cuts) {
   std::vector<std::string> names;
   for (const LayerDescription& layer : net.original().layers) names.push_back(layer.config.name());
@@ -124,6 +108,22 @@ std::vector<Stage> cut_evenly(const Blueprint& net, int count, Index most_weight
   for (std::size_t n = count, end = size; n > 1; --n) starts[n - 2] = end = best[n][end].last_start;
   return stages_from(net, starts);
 }
+
+}  // namespace
+
+std::string Stage::summary(const Blueprint& net) const {
+  double own = 0, all = 0, weights = 0;
+  for (const ServedLayer& layer : net.layers()) all += layer.cost;
+  for (const ServedLayer& layer : layers)
+    own += layer.cost, weights += static_cast<double>(layer.weights);
+  if (layers.empty()) return "no layers";
+  return fmt::format("layers \"{}\" to \"{}\": {:.0f}% of the work, {:.1f} million weights",
+                     layers.front().description.config.name(),
+                     layers.back().description.config.name(), 100 * own / std::max(all, 1.0),
+                     weights / 1e6);
+}
+
+Stage whole_of(const Blueprint& net) { return stages_from(net, {}).front(); }
 
 Index weights_within(Index bytes, std::optional<Precision> precision) {
   return bytes / 10 * 8 / size_of(storage_of(precision.value_or(Precision::Fp32)));

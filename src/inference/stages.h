@@ -1,7 +1,6 @@
 // Cuts a net into the stages of a pipeline.
 #pragma once
 
-#include <limits>
 #include <span>
 
 #include "inference/blueprint.h"
@@ -20,18 +19,11 @@ struct Stage {
 
 Stage whole_of(const Blueprint& net);
 
-// The cuts are the layers that start the second and later stages.
-std::vector<Stage> cut_at(const Blueprint& net, const std::vector<std::string>& cuts);
-
-// The `count` stages whose slowest is fastest, with at most this many weights each. Throws Error if
-// there are none.
-std::vector<Stage> cut_evenly(const Blueprint& net, int count,
-                              Index most_weights = std::numeric_limits<Index>::max());
-
 // How many weights a device with this much free memory can take, beside their blobs.
 Index weights_within(Index bytes, std::optional<Precision> precision);
 
-// cut_at() if there are cuts, which must then give `count` stages, and otherwise cut_evenly().
+// The cuts are the layers that start the second and later of `count` stages. Without any, it takes
+// the stages whose slowest is fastest, with at most `most_weights` each.
 std::vector<Stage> choose_stages(const Blueprint& net, int count,
                                  const std::vector<std::string>& cuts, Index most_weights);
 

@@ -14,6 +14,19 @@ constexpr int kTracedIterations = 5;
 constexpr int kIterationsPerSample = 7;
 constexpr int kGpuIterationsPerSample = 47;
 
+// Each number of the outputs, as "<prefix>name" or "<prefix>name/3".
+Metrics metrics_of(const std::string& prefix, const std::vector<Output>& outputs) {
+  constexpr std::size_t kMostCurves = 256;
+  Metrics metrics;
+  for (const Output& output : outputs) {
+    const std::vector<float> values = output.shown().values;
+    for (std::size_t i = 0; i < values.size() && values.size() <= kMostCurves; ++i)
+      metrics.emplace_back(prefix + output.name + (values.size() > 1 ? fmt::format("/{}", i) : ""),
+                           values[i]);
+  }
+  return metrics;
+}
+
 }  // namespace
 
 std::optional<int> SlowRankFinder::add(const std::vector<Waits>& by_rank) {
@@ -134,18 +147,6 @@ void Monitor::report_test(int iteration, int number, const Evaluation& result) {
   if (files_)
     files_->write(iteration, metrics_of(number > 0 ? fmt::format("test{}/", number) : "test/",
                                         result.outputs));
-}
-
-Metrics metrics_of(const std::string& prefix, const std::vector<Output>& outputs) {
-  constexpr std::size_t kMostCurves = 256;
-  Metrics metrics;
-  for (const Output& output : outputs) {
-    const std::vector<float> values = output.shown().values;
-    for (std::size_t i = 0; i < values.size() && values.size() <= kMostCurves; ++i)
-      metrics.emplace_back(prefix + output.name + (values.size() > 1 ? fmt::format("/{}", i) : ""),
-                           values[i]);
-  }
-  return metrics;
 }
 
 }  // namespace lockstep

@@ -83,7 +83,4 @@ class Monitor {
   SlowRankFinder slow_ranks_;
 };
 
-// Each number of the outputs, as "<prefix>name" or "<prefix>name/3".
-Metrics metrics_of(const std::string& prefix, const std::vector<Output>& outputs);
-
 }  // namespace lockstep

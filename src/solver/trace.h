@@ -1,4 +1,4 @@
-// A few iterations of all ranks, step by step, in the JSON that Perfetto opens.
+// A timeline as JSON.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// All ranks call this together, and rank 0 writes the file.
+// For Perfetto. All ranks call this together, and rank 0 writes the file.
 void write_trace(const std::string& path, const std::vector<Timeline::Interval>& intervals,
                  Communicator& world);
 

@@ -87,7 +87,7 @@ BOOST_AUTO_TEST_CASE(outputs_without_a_row_for_each_sample_are_not_joined) {
 BOOST_AUTO_TEST_CASE(cuts_balance_the_work_within_the_memory) {
   const auto cut = [](const std::string& text, int count, Index most_weights = Shape::kMaxCount) {
     const Blueprint blueprint(parse_net(text, proto::TEST), "", {});
-    return starts_of(cut_evenly(blueprint, count, most_weights));
+    return starts_of(choose_stages(blueprint, count, {}, most_weights));
   };
   BOOST_TEST(cut(chain_of({900, 900, 900, 900, 900, 900, 900}), 3) == "x1 x3 x5 ");
   BOOST_TEST(cut(chain_of({9000, 900, 900, 900, 900}), 2) == "x1 x2 ");
