@@ -29,7 +29,10 @@ const std::vector<WholeNet> kWholeNets{
 Tensors one_pass(const WholeNet& net, const std::string& device,
                  Precision precision = Precision::Fp32) {
   const std::string text = read_text(data_folder() / "benchmarks" / (net.name + ".prototxt"));
-  return TestNet(parse_net(text), make_rank(device), {.global_batch = net.batch}, precision)
+  // As `trainer` runs on a GPU: only timing chooses the engines that cuDNN compiles at run time.
+  const bool tunes = device == "gpu" && precision == Precision::Tf32;
+  return TestNet(parse_net(text), make_rank(device), {.global_batch = net.batch, .tunes = tunes},
+                 precision)
       .backward();
 }
 
