@@ -2,6 +2,7 @@
 
 #include "graph/ops/batch_norm.h"
 #include "graph/ops/product.h"
+#include "graph/passes/passes.h"
 #include "support/expect.h"
 #include "support/nets.h"
 
@@ -131,6 +132,21 @@ BOOST_DATA_TEST_CASE(a_relu_keeps_a_bit_for_each_element, available_devices(), d
     }
   }
   BOOST_TEST(masks == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_chain_of_any_length_is_recomputed) {
+  constexpr int kLinks = 100000;
+  Graph graph;
+  const Value x = graph.declare({.storage = Storage::Lasting});
+  Value y = x;
+  for (int i = 0; i < kLinks; ++i) y = relu(y);
+  // Beside these, the whole chain is so small that it falls into one segment.
+  y = broadcast(y, {Index{100} * kLinks});
+  for (int i = 0; i < 30; ++i) y = tanh(y);
+  differentiate(graph, {{y, y}}, {{x, graph.declare({.storage = Storage::Lasting})}});
+  const std::size_t before = graph.nodes.size();
+  recompute(graph);
+  BOOST_TEST(graph.nodes.size() > before + kLinks);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

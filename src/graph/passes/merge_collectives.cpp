@@ -19,17 +19,12 @@ constexpr Index kMostMergedElements = 1 << 15;
 // keep their order.
 std::vector<std::vector<int>> predecessors_of(const Graph& graph) {
   const std::vector<ValueId> viewed = viewed_values(graph);
-  std::vector<bool> is_modified(graph.value_count());
-  for (const Node& node : graph.nodes) {
-    for (int k = 0; k < std::ssize(node.inputs); ++k) {
-      if (node.op->modifies(k)) is_modified[viewed[node.inputs[k]]] = true;
-    }
-  }
+  const std::vector<bool> is_modified = modified_values(graph);
   std::vector<std::vector<int>> predecessors(graph.nodes.size());
   std::vector<int> latest(graph.value_count(), -1);
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     for (const ValueId input : graph.nodes[i].inputs) {
-      const ValueId id = is_modified[viewed[input]] ? viewed[input] : input;
+      const ValueId id = is_modified[input] ? viewed[input] : input;
       if (latest[id] >= 0 && latest[id] != i) predecessors[i].push_back(latest[id]);
       if (is_modified[id]) latest[id] = i;
     }

@@ -1,13 +1,11 @@
 #include "graph/ops/elementwise.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep {
 
 void pair_elementwise(Graph& graph) {
-  std::vector<int> reads(graph.value_count());
-  for (const Node& node : graph.nodes) {
-    for (const ValueId input : node.inputs) ++reads[input];
-  }
+  const std::vector<int> readers = sole_readers(graph);
   // The first of a pair moves to the second, which it must not do across a write to its operands.
   std::vector<int> writers(graph.value_count(), -1);
   int last_effect = -1;
@@ -17,7 +15,8 @@ void pair_elementwise(Graph& graph) {
     if (second.as<ElementwiseOp>() == nullptr) continue;
     const ValueId result = second.outputs[0];
     const auto link = std::ranges::find_if(second.inputs, [&](ValueId id) {
-      return writers[id] > last_effect && reads[id] == 1 && graph[id].shape == graph[result].shape;
+      return writers[id] > last_effect && readers[id] == i &&
+             graph[id].shape == graph[result].shape;
     });
     if (link == second.inputs.end()) {
       // A conversion that only rounds would have no effect in a pair.

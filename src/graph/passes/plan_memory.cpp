@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "core/portable.h"
 #include "device/device.h"
 #include "graph/ops/store.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep {
 namespace {
@@ -69,13 +69,11 @@ class Planner {
  public:
   explicit Planner(const Graph& graph)
       : graph_(graph),
-        homes_(graph.value_count()),
+        homes_(viewed_values(graph)),
         last_use_(graph.value_count(), -1),
         uses_(graph.value_count()) {
-    std::iota(homes_.begin(), homes_.end(), 0);
     for (int i = 0; i < std::ssize(graph.nodes); ++i) {
       const Node& node = graph.nodes[i];
-      if (node.op->is_view()) homes_[node.outputs[0]] = home(node.inputs[0]);
       for (const ValueId id : node.inputs) ++uses_[home(id)];
       for (const ValueId id : node.inputs) last_use_[home(id)] = i;
       for (const ValueId id : node.outputs) last_use_[home(id)] = i;

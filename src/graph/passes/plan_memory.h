@@ -9,8 +9,8 @@ namespace lockstep {
 
 struct MemoryPlan {
   std::vector<ValueId> homes;  // The value whose memory each value is: often itself.
-  std::vector<Index>
-      offsets;  // By home, in the memory of its storage. -1 for a constant that nothing reads.
+  // By home, in the memory of its storage. -1 for a constant that nothing reads.
+  std::vector<Index> offsets;
   Index lasting_bytes = 0;
   Index scratch_bytes = 0;  // For the transient values.
 };

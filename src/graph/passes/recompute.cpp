@@ -5,6 +5,7 @@
 #include <span>
 
 #include "graph/passes/passes.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep {
 namespace {
@@ -18,19 +19,17 @@ class Recomputation {
  public:
   explicit Recomputation(Graph& graph)
       : graph_(graph),
+        is_modified_(modified_values(graph)),
         nodes_(std::exchange(graph.nodes, {})),
         forward_(static_cast<int>(std::ranges::find(nodes_, true, is_backward) - nodes_.begin())),
         producers_(graph.value_count(), -1),
         last_forward_readers_(graph.value_count(), -1),
         is_needed_(graph.value_count()),
-        is_modified_(graph.value_count()),
         stand_ins_(graph.value_count()) {
     std::iota(stand_ins_.begin(), stand_ins_.end(), 0);
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       const Node& node = nodes_[i];
-      for (int k = 0; k < std::ssize(node.inputs); ++k) {
-        const ValueId input = node.inputs[k];
-        if (node.op->modifies(k)) is_modified_[input] = true;
+      for (const ValueId input : node.inputs) {
         if (i < forward_) last_forward_readers_[input] = i;
         if (i >= forward_) is_needed_[input] = true;
       }
@@ -121,27 +120,41 @@ class Recomputation {
     }
   }
 
+  // Without recursion, since an unrolled sequence is a chain too long for the stack.
   ValueId available(ValueId id) {
-    if (stand_ins_[id] != kDropped) return stand_ins_[id];
-    Node again = nodes_[producers_[id]];
+    const auto is_dropped = [&](ValueId value) { return stand_ins_[value] == kDropped; };
+    for (std::vector wanted{id}; !wanted.empty();) {
+      if (!is_dropped(wanted.back())) {
+        wanted.pop_back();
+        continue;
+      }
+      const Node& node = nodes_[producers_[wanted.back()]];
+      const std::size_t before = wanted.size();
+      std::copy_if(node.inputs.rbegin(), node.inputs.rend(), std::back_inserter(wanted),
+                   is_dropped);
+      if (wanted.size() == before) repeat(node);
+    }
+    return stand_ins_[id];
+  }
+
+  void repeat(Node again) {
     again.origin.backward = true;
-    for (ValueId& input : again.inputs) input = available(input);
+    for (ValueId& input : again.inputs) input = stand_ins_[input];
     for (ValueId& output : again.outputs) {
       const ValueId original = std::exchange(output, graph_.declare(graph_[output]).id());
       if (stand_ins_[original] == kDropped) stand_ins_[original] = output;
     }
     graph_.nodes.push_back(std::move(again));
-    return stand_ins_[id];
   }
 
   Graph& graph_;
+  std::vector<bool> is_modified_;  // By value.
   std::vector<Node> nodes_;
   int forward_;  // How many of them are.
   // By value.
   std::vector<int> producers_;
   std::vector<int> last_forward_readers_;
   std::vector<bool> is_needed_;
-  std::vector<bool> is_modified_;
   std::vector<ValueId> stand_ins_;  // In the backward pass.
 };
 

@@ -24,6 +24,18 @@ std::vector<ValueId> viewed_values(const Graph& graph) {
   return viewed;
 }
 
+std::vector<bool> modified_values(const Graph& graph) {
+  const std::vector<ValueId> viewed = viewed_values(graph);
+  std::vector<bool> is_modified(graph.value_count());
+  for (const Node& node : graph.nodes) {
+    for (int k = 0; k < std::ssize(node.inputs); ++k) {
+      if (node.op->modifies(k)) is_modified[viewed[node.inputs[k]]] = true;
+    }
+  }
+  for (ValueId id = 0; id < graph.value_count(); ++id) is_modified[id] = is_modified[viewed[id]];
+  return is_modified;
+}
+
 void write_instead(Graph& graph, ValueId result) { graph.nodes.back().outputs[0] = result; }
 
 }  // namespace lockstep
