@@ -26,7 +26,9 @@ std::optional<int> to_integer(std::string_view text) {
 std::vector<std::string> comma_list(const std::string& text) {
   std::vector<std::string> parts;
   std::istringstream stream(text);
-  for (std::string part; std::getline(stream >> std::ws, part, ',');) parts.push_back(part);
+  for (std::string part; std::getline(stream >> std::ws, part, ',');) {
+    parts.emplace_back(trimmed(part));
+  }
   return parts;
 }
 

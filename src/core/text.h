@@ -16,7 +16,7 @@ std::string lower_case(std::string text);
 // Nothing unless all of the text is one.
 std::optional<int> to_integer(std::string_view text);
 
-// "a, b" as its parts.
+// "a, b" as its parts, without the blanks around them.
 std::vector<std::string> comma_list(const std::string& text);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// What a rank's main thread is waiting for, as another thread can see it.
+// What a rank is doing, as its watchdog's thread can see it.
 #pragma once
 
 #include <atomic>

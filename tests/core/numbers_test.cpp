@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 #include "core/random.h"
+#include "core/text.h"
 #include "support/expect.h"
 
 namespace lockstep::test {
@@ -53,6 +54,11 @@ BOOST_AUTO_TEST_CASE(impossible_shapes_are_refused) {
 BOOST_AUTO_TEST_CASE(a_near_name_is_suggested) {
   BOOST_TEST(suggestion("relu", {"ReLU", "Scale"}) == " Did you mean \"ReLU\"?");
   BOOST_TEST(suggestion("cosine", {"step", "fixed"}) == " Choose from: fixed, step.");
+}
+
+BOOST_AUTO_TEST_CASE(blanks_around_a_comma_belong_to_no_part) {
+  BOOST_TEST(comma_list(" a b , c\t,d\r") == (std::vector<std::string>{"a b", "c", "d"}));
+  BOOST_TEST(comma_list(" ").empty());
 }
 
 BOOST_AUTO_TEST_SUITE_END()
