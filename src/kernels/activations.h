@@ -17,7 +17,7 @@ struct ApplyEpilogue : MapKernel {
       auto y = lanes.load(result + start);
       if (epilogue.bias != nullptr) y = y + lanes.load(epilogue.bias);
       if (epilogue.addend.is_given()) y = y + lanes.load(epilogue.addend + start);
-      if (epilogue.relu) y = if_greater(y, epilogue.ceiling, epilogue.ceiling, rectified(y));
+      if (epilogue.relu) y = rectified(y, epilogue.ceiling);
       lanes.store(result + start, y);
     };
   }

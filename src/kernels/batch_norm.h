@@ -110,9 +110,7 @@ struct Normalize : MapKernel {
     return [this, start = row * norm.channels](auto lanes) {
       auto result = norm.scaled(norm.standardized(start, lanes), lanes);
       if (addend.is_given()) result = result + lanes.load(addend + start);
-      lanes.store(y + start, norm.relu
-                                 ? if_greater(result, norm.ceiling, norm.ceiling, rectified(result))
-                                 : result);
+      lanes.store(y + start, norm.relu ? rectified(result, norm.ceiling) : result);
     };
   }
 };

@@ -207,8 +207,14 @@ struct Pack : PackStorage<N> {
     x.exponentiate();
     return x;
   }
-  // Lets a NaN through, so that it reaches the loss and is reported.
+  // These three let a NaN through, so that it reaches the loss and is reported.
+  LOCKSTEP_HOST_DEVICE friend Pack larger(Pack a, Pack b) {
+    return if_equal(a, a, if_greater(a, b, a, b), a);
+  }
   LOCKSTEP_HOST_DEVICE friend Pack rectified(Pack x) { return if_greater(0, x, 0, x); }
+  LOCKSTEP_HOST_DEVICE friend Pack rectified(Pack x, Pack ceiling) {
+    return if_greater(x, ceiling, ceiling, rectified(x));
+  }
 };
 
 // The columns [column, column + N) of a row: what one call of a kernel works on.

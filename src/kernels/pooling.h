@@ -8,11 +8,6 @@
 
 namespace lockstep {
 
-struct Span {
-  Index first;
-  Index end;
-};
-
 struct PoolingAxis {
   // The inputs under the window of an output.
   LOCKSTEP_HOST_DEVICE Span inputs_of(Index output) const {
@@ -143,8 +138,7 @@ struct Pool : MapKernel {
         const Floats value = lanes.load(sample + position * channels);
         const Index name = by_tap ? geometry.tap(coordinates, window.own_coordinates) : position;
         winner = if_greater(value, largest, static_cast<float>(name), winner);
-        // A NaN wins, so that it reaches the loss and is reported.
-        largest = if_equal(value, value, if_greater(value, largest, value, largest), value);
+        largest = larger(value, largest);
       });
       lanes.store(y + row * channels, largest);
       by_tap ? lanes.store(winners.taps + row * channels, winner)

@@ -5,7 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "kernels/pooling.h"
+#include "kernels/skeleton.h"
 
 namespace lockstep {
 
@@ -58,10 +58,10 @@ struct RoiPool : MapKernel {
           const Index position = i * geometry.width + j;
           const Floats value = lanes.load(x + (first + position) * channels);
           winner = if_greater(value, largest, static_cast<float>(position), winner);
-          largest = if_greater(value, largest, value, largest);
+          largest = larger(value, largest);
         }
       }
-      lanes.store(y + row * channels, if_equal(winner, -1, 0, largest));
+      lanes.store(y + row * channels, if_equal(largest, -FLT_MAX, 0, largest));
       lanes.store(winners + row * channels, winner);
     };
   }

@@ -29,6 +29,11 @@ struct Domain {
   Index groups = 1;
 };
 
+struct Span {
+  Index first;
+  Index end;
+};
+
 struct Sum {
   static constexpr float kIdentity = 0;
   template <class T>

@@ -44,8 +44,7 @@ struct UpdateWeights : MapKernel {
   float* second_history;      // For the rules that have one.
   const float* multipliers;   // Each block's lr_mult and decay_mult.
   const float* squared_norm;  // Of all gradients, if they are clipped.
-  const float*
-      norm_ratios;  // With a local rate: |weights| / |gradient| of each block's blob, or 0.
+  const float* norm_ratios;   // For a local rate: |weights| / |gradient| of a block's blob, or 0.
   const PassScalars* pass;
   Numbers narrow_weights;  // Optional.
   const float* loss_scale;
@@ -79,9 +78,8 @@ struct UpdateWeights : MapKernel {
   LOCKSTEP_HOST_DEVICE float rate_of(Index block, float gradient_scale) const {
     if (settings.local_rate == LocalRate::None || norm_ratios[block] == 0) return pass->rate;
     const float local = settings.trust * norm_ratios[block] / gradient_scale;
-    return settings.local_rate == LocalRate::Scale || local < pass->rate
-               ? local * (settings.local_rate == LocalRate::Scale ? pass->rate : 1)
-               : pass->rate;
+    if (settings.local_rate == LocalRate::Scale) return local * pass->rate;
+    return local < pass->rate ? local : pass->rate;
   }
 
   template <int N>
