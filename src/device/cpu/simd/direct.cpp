@@ -1,5 +1,6 @@
 // Convolution as a product of the weights with the windows, which tables of offsets find in the
 // input. The rows of all images are numbered through, and taken a block at a time.
+#include "device/cpu/simd/grid.h"
 #include "device/cpu/simd/methods.h"
 #include "device/cpu/simd/product.h"
 
