@@ -1,9 +1,11 @@
 #include "device/cpu/cpu_device.h"
 
+#include <dlfcn.h>
 #include <sys/time.h>
 
 #include <atomic>
 #include <csignal>
+
 #include "support/expect.h"
 #include "support/nets.h"
 
@@ -60,6 +62,15 @@ BOOST_AUTO_TEST_CASE(no_signal_handler_runs_on_a_stack_in_the_heap) {
   }
   std::signal(SIGALRM, handler);
   BOOST_TEST(misplaced == 0);
+}
+
+BOOST_AUTO_TEST_CASE(the_caller_keeps_its_own_count_of_openmp_threads) {
+  const auto threads = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
+  const std::string net = input("x", {2, 3}) + R"(layer { name: "fc" type: "InnerProduct"
+      bottom: "x" top: "y" inner_product_param { num_output: 5 } })";
+  const int before = threads();
+  TestNet(parse_net(net), {solo(), make_cpu_device(before == 1 ? 2 : 1), nullptr}).forward();
+  BOOST_TEST(threads() == before);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include <csignal>
-
 #include <dnnl.hpp>
 #include <unordered_map>
 
@@ -13,20 +12,32 @@
 #include "device/device.h"
 
 namespace lockstep::cpu {
+namespace {
 
-struct OneDnn::Context {
-  // oneDNN takes its thread count from the calling thread, both to plan and to run. It leaves
-  // work undone if OpenMP gives it fewer.
-  void set_threads() const {
+// oneDNN takes its thread count from the calling thread, both to plan and to run, and leaves work
+// undone if OpenMP gives it fewer. The program that calls us gets its own count back.
+class BorrowedThreads {
+ public:
+  explicit BorrowedThreads(int threads) {
     omp_set_dynamic(0);
     omp_set_num_threads(threads);
   }
+  BorrowedThreads(const BorrowedThreads&) = delete;
+  BorrowedThreads& operator=(const BorrowedThreads&) = delete;
+  ~BorrowedThreads() { omp_set_num_threads(before_); }
 
+ private:
+  int before_ = omp_get_max_threads();
+};
+
+}  // namespace
+
+struct OneDnn::Context {
   // Its matrix kernels move the stack pointer into the heap, where a signal's handler would
   // overwrite other blocks. So signals wait for the caller, and OpenMP's workers take none from now
-  // on.
+  // on. Each call tells them, since any smaller or larger team in between may have replaced them.
   void run(const auto& work) const {
-    set_threads();
+    const BorrowedThreads borrowed(threads);
     sigset_t held;
     sigset_t before;
     sigfillset(&held);
@@ -49,6 +60,7 @@ struct OneDnn::Context {
 namespace {
 
 using Description = dnnl::memory::desc;
+
 dnnl::memory::data_type type_of(Precision precision) {
   using Type = dnnl::memory::data_type;
   return precision == Precision::Bf16 ? Type::bf16 : Type::f32;
@@ -220,6 +232,7 @@ class ProductRoutine final : public HostRoutine {
         static_cast<float*>(p.result), p.columns);
     dnnl::error::wrap_c_api(status, "oneDNN could not multiply two matrices");
   }
+
   OneDnn::Context& context_;
   MatrixProduct product_;
 };
@@ -242,7 +255,7 @@ OneDnn::OneDnn(int threads) : context_(std::make_shared<Context>()) { context_->
 
 std::unique_ptr<Routine> OneDnn::plan(const ConvolutionProblem& problem,
                                       const ConvolutionArrays& arrays) {
-  context_->set_threads();
+  const BorrowedThreads borrowed(context_->threads);
   try {
     return std::make_unique<ConvolutionRoutine>(*context_, problem, arrays);
   } catch (const dnnl::error& error) {
@@ -254,7 +267,7 @@ std::unique_ptr<Routine> OneDnn::plan(const ConvolutionProblem& problem,
 std::unique_ptr<Routine> OneDnn::plan(const MatrixProduct& product) {
   if (product.batch == 1 && product.precision != Precision::Bf16)
     return std::make_unique<ProductRoutine>(*context_, product);
-  context_->set_threads();
+  const BorrowedThreads borrowed(context_->threads);
   return std::make_unique<MatmulRoutine>(*context_, product);
 }
 
