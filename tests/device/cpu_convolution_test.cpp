@@ -7,7 +7,7 @@
 #include <random>
 
 #include "core/error.h"
-#include "device/cpu/convolution/convolutions.h"
+#include "device/cpu/planner.h"
 #include "device/packed_weights.h"
 #include "support/files.h"
 
@@ -110,17 +110,17 @@ std::array<std::vector<double>, 3> by_plain_loops(const ConvolutionProblem& prob
 }
 
 // The result and the workspace start out as NaNs.
-std::vector<float> run_pass(cpu::Convolutions& convolutions, ConvolutionProblem problem,
-                            Algorithm algorithm, ConvolutionData data, int written,
-                            const Epilogue& epilogue = {}, bool packs = false) {
+std::vector<float> run_pass(cpu::Planner& planner, ConvolutionProblem problem, Algorithm algorithm,
+                            ConvolutionData data, int written, const Epilogue& epilogue = {},
+                            bool packs = false) {
   std::memset(data[written].data(), 0xff, data[written].size() * sizeof(float));
   problem.pass = kConvolutionPasses[written];
   const auto device = make_cpu_device(1);
   PackedWeights packed(*device);
-  const auto routine = convolutions.plan(
+  const auto routine = planner.plan(
       problem,
       {data[0].data(), data[1].data(), data[2].data(), epilogue, packs ? &packed : nullptr},
-      algorithm, convolutions.threads());
+      algorithm, planner.threads());
   const Buffer workspace = device->allocate(routine->workspace_bytes(), Memory::Device);
   std::memset(workspace.get(), 0xff, routine->workspace_bytes());
   const auto stream = device->make_stream(Urgency::Normal);
@@ -143,7 +143,7 @@ double scaled_error(const std::vector<float>& actual, const std::vector<double>&
 }
 
 // Of the forward pass with packed weights and a whole epilogue. The data's output is the addend.
-double error_in_inference(cpu::Convolutions& convolutions, const ConvolutionProblem& problem,
+double error_in_inference(cpu::Planner& planner, const ConvolutionProblem& problem,
                           Algorithm algorithm, const ConvolutionData& data,
                           std::vector<double> expected) {
   const bool adds = algorithm != Algorithm::Depthwise;
@@ -151,8 +151,7 @@ double error_in_inference(cpu::Convolutions& convolutions, const ConvolutionProb
   for (std::size_t i = 0; i < expected.size(); ++i)
     expected[i] = std::clamp(expected[i] + data[1][i % problem.output[1]] + (adds ? data[2][i] : 0),
                              0.0, 6.0);
-  return scaled_error(run_pass(convolutions, problem, algorithm, data, 2, epilogue, true),
-                      expected);
+  return scaled_error(run_pass(planner, problem, algorithm, data, 2, epilogue, true), expected);
 }
 
 // Returns how often each algorithm ran.
@@ -164,17 +163,16 @@ std::map<Algorithm, int> check_all_ways(const std::vector<ConvolutionProblem>& p
     const auto expected = by_plain_loops(problem, data);
     for (const InstructionSet instructions : supported_instruction_sets()) {
       for (const int threads : {1, 2, 3}) {
-        cpu::Convolutions convolutions(threads, instructions);
+        cpu::Planner planner(threads, instructions);
         for (const int written : {0, 1, 2}) {
           problem.pass = kConvolutionPasses[written];
-          for (const Algorithm algorithm : convolutions.candidates(problem)) {
+          for (const Algorithm algorithm : planner.candidates(problem)) {
             if (algorithm == Algorithm::Library && threads > 1) continue;
             ++runs[algorithm];
             if (written == 2 && algorithm != Algorithm::Library)
-              BOOST_TEST(error_in_inference(convolutions, problem, algorithm, data, expected[2]) <
-                         1e-4);
-            const double error = scaled_error(
-                run_pass(convolutions, problem, algorithm, data, written), expected[written]);
+              BOOST_TEST(error_in_inference(planner, problem, algorithm, data, expected[2]) < 1e-4);
+            const double error = scaled_error(run_pass(planner, problem, algorithm, data, written),
+                                              expected[written]);
             BOOST_TEST(error < 2e-5,
                        fmt::format("algorithm {} on {} threads misses array {} of {} * {} by {}",
                                    static_cast<int>(algorithm), threads, written, problem.input,
@@ -212,14 +210,14 @@ BOOST_AUTO_TEST_CASE(large_problems_are_split_into_blocks) {
 
 BOOST_AUTO_TEST_CASE(a_nan_reaches_the_result) {
   std::mt19937 random(3);
-  cpu::Convolutions convolutions(2, supported_instruction_sets().back());
+  cpu::Planner planner(2, supported_instruction_sets().back());
   for (const Index groups : {1, 16}) {
     const auto problem = make_convolution(2, 16, 16, {8, 3}, {8, 3}, groups);
-    for (const Algorithm algorithm : convolutions.candidates(problem)) {
+    for (const Algorithm algorithm : planner.candidates(problem)) {
       for (const int written : {0, 1, 2}) {
         ConvolutionData data = random_data(problem, random);
         data[(written + 1) % 3].back() = NAN;
-        BOOST_TEST(std::isnan(run_pass(convolutions, problem, algorithm, data, written).back()));
+        BOOST_TEST(std::isnan(run_pass(planner, problem, algorithm, data, written).back()));
       }
     }
   }
@@ -229,8 +227,7 @@ BOOST_AUTO_TEST_CASE(a_timed_choice_is_remembered) {
   const Scratch scratch;
   auto problem = make_convolution(8, 32, 32, {16, 3, 1, 1}, {16, 3, 1, 1});
   const auto choose = [&] {
-    return cpu::Convolutions(1, InstructionSet::Baseline, TuningCache("new/tuning"))
-        .choose(problem);
+    return cpu::Planner(1, InstructionSet::Baseline, TuningCache("new/tuning")).choose(problem);
   };
   BOOST_TEST((choose() == Algorithm::Winograd));
   BOOST_TEST(!fs::exists("new"));

@@ -7,27 +7,19 @@
 #include <cstdlib>
 
 #include "core/error.h"
-#include "device/cpu/convolution/convolutions.h"
 #include "device/cpu/cpu_streams.h"
 #include "device/cpu/method_routine.h"
 #include "device/cpu/onednn.h"
+#include "device/cpu/planner.h"
 #include "device/cpu/simd/methods.h"
 #include "device/cpu/skeletons.h"
 
 namespace lockstep {
 namespace {
 
-struct CompiledKernels {
-  const char* name;
-  cpu::RunShare* run;
-};
-
-CompiledKernels compiled_for([[maybe_unused]] InstructionSet instructions) {
-#ifdef __x86_64__
-  if (instructions == InstructionSet::Avx512) return {"AVX-512", cpu::run_share<16>};
-  if (instructions == InstructionSet::Avx2) return {"AVX2", cpu::run_share<8>};
-#endif
-  return {"128-bit SIMD", cpu::run_share<4>};
+const char* instruction_set_name(InstructionSet instructions) {
+  if (instructions == InstructionSet::Avx512) return "AVX-512";
+  return instructions == InstructionSet::Avx2 ? "AVX2" : "128-bit SIMD";
 }
 
 // Waking a thread costs about as much as this many elements.
@@ -58,12 +50,13 @@ class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, InstructionSet instructions)
       : threads_(threads),
-        kernels_(compiled_for(instructions)),
+        instructions_(instructions),
         multiplies_bf16_(instructions == InstructionSet::Avx512 && cpu::onednn_has_bf16()),
-        convolutions_(threads, instructions) {}
+        planner_(threads, instructions) {}
 
   std::string description() const override {
-    return fmt::format("CPU, {}, {}", counted(threads_, "thread"), kernels_.name);
+    return fmt::format("CPU, {}, {}", counted(threads_, "thread"),
+                       instruction_set_name(instructions_));
   }
 
   bool is_gpu() const override { return false; }
@@ -96,16 +89,19 @@ class CpuDevice final : public Device {
   std::unique_ptr<Event> make_event(Timing timing) override { return streams_.make_event(timing); }
 
   std::unique_ptr<Routine> plan(const KernelCall& call) override {
-    return std::make_unique<KernelRoutine>(call, kernels_.run, threads_);
+    cpu::RunShare* const run =
+        cpu::with_width(width_of(instructions_),
+                        []<int Width>() -> cpu::RunShare* { return cpu::run_share<Width>; });
+    return std::make_unique<KernelRoutine>(call, run, threads_);
   }
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
-    return convolutions_.plan(problem, arrays, *this);
+    return planner_.plan(problem, arrays, *this);
   }
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
-    return convolutions_.plan(product, *this);
+    return planner_.plan(product, *this);
   }
 
   bool attends(const AttentionProblem& problem) override {
@@ -122,15 +118,15 @@ class CpuDevice final : public Device {
 
   AttentionRoutine::Method* attention_method(const AttentionProblem& problem) const {
     return cpu::with_width(
-        std::min({problem.head_size, problem.keys, Index{convolutions_.width()}}),
+        std::min({problem.head_size, problem.keys, Index{width_of(instructions_)}}),
         []<int Width>() -> AttentionRoutine::Method* { return cpu::attend<Width>; });
   }
+
   int threads_;
-  CompiledKernels kernels_;
+  InstructionSet instructions_;
   bool multiplies_bf16_;
   cpu::Streams streams_;
-
-  cpu::Convolutions convolutions_;
+  cpu::Planner planner_;
 };
 
 }  // namespace

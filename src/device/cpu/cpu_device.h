@@ -10,6 +10,12 @@ namespace lockstep {
 
 enum class InstructionSet { Baseline, Avx2, Avx512 };
 
+// The floats in one of its vectors.
+constexpr int width_of(InstructionSet instructions) {
+  if (instructions == InstructionSet::Avx512) return 16;
+  return instructions == InstructionSet::Avx2 ? 8 : 4;
+}
+
 // Those that this processor runs, the best last.
 std::vector<InstructionSet> supported_instruction_sets();
 

@@ -1,4 +1,4 @@
-// Runs the functions of the folder simd.
+// Picks and runs functions that are compiled once for each SIMD width.
 #pragma once
 
 #include "device/stream.h"

@@ -1,4 +1,4 @@
-// Chooses between our own convolutions and matrix products, and oneDNN's.
+// Plans convolutions and matrix products, with our own methods or with oneDNN.
 #pragma once
 
 #include <memory>
@@ -12,9 +12,9 @@ namespace lockstep::cpu {
 
 enum class Algorithm { Library, Direct, Winograd, Depthwise };
 
-class Convolutions {
+class Planner {
  public:
-  Convolutions(int threads, InstructionSet instructions, TuningCache cache = TuningCache());
+  Planner(int threads, InstructionSet instructions, TuningCache cache = TuningCache());
 
   // Those that can compute the problem, within a limit on the workspace.
   std::vector<Algorithm> candidates(const ConvolutionProblem& problem) const;
@@ -31,7 +31,6 @@ class Convolutions {
   std::unique_ptr<Routine> plan(const MatrixProduct& product, Device& device);
 
   int threads() const { return threads_; }
-  int width() const { return width_; }
 
  private:
   Algorithm fastest(ConvolutionProblem problem, const std::vector<Algorithm>& algorithms);

@@ -1,4 +1,4 @@
-#include "device/cpu/convolution/convolutions.h"
+#include "device/cpu/planner.h"
 
 #include <fmt/ranges.h>
 #include <sys/mman.h>
@@ -137,15 +137,13 @@ std::string processor_name() {
 
 }  // namespace
 
-Convolutions::Convolutions(int threads, InstructionSet instructions, TuningCache cache)
+Planner::Planner(int threads, InstructionSet instructions, TuningCache cache)
     : threads_(threads),
-      width_(instructions == InstructionSet::Avx512 ? 16
-             : instructions == InstructionSet::Avx2 ? 8
-                                                    : 4),
+      width_(width_of(instructions)),
       library_(threads),
       cache_(std::move(cache)) {}
 
-std::vector<Algorithm> Convolutions::candidates(const ConvolutionProblem& problem) const {
+std::vector<Algorithm> Planner::candidates(const ConvolutionProblem& problem) const {
   std::vector algorithms{Algorithm::Library};
   for (const Algorithm algorithm : {Algorithm::Direct, Algorithm::Winograd, Algorithm::Depthwise}) {
     ConvolutionMethod* method = find_method(problem, algorithm, width_);
@@ -157,7 +155,7 @@ std::vector<Algorithm> Convolutions::candidates(const ConvolutionProblem& proble
   return algorithms;
 }
 
-Algorithm Convolutions::choose(const ConvolutionProblem& problem) {
+Algorithm Planner::choose(const ConvolutionProblem& problem) {
   std::vector<Algorithm> algorithms = candidates(problem);
   const Algorithm usual = by_rule(problem, algorithms);
   if (problem.tuning == Tuning::Heuristic || problem.deterministic || algorithms.size() == 1 ||
@@ -181,8 +179,7 @@ Algorithm Convolutions::choose(const ConvolutionProblem& problem) {
 }
 
 // Another must beat the first algorithm by more than the usual noise.
-Algorithm Convolutions::fastest(ConvolutionProblem problem,
-                                const std::vector<Algorithm>& algorithms) {
+Algorithm Planner::fastest(ConvolutionProblem problem, const std::vector<Algorithm>& algorithms) {
   constexpr Index kMostFloatsPerThread = 4 << 20;
   constexpr double kMargin = 0.9;
   constexpr int kTrials = 4;
@@ -231,9 +228,9 @@ Algorithm Convolutions::fastest(ConvolutionProblem problem,
   return winner;
 }
 
-std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
-                                            const ConvolutionArrays& given, Algorithm algorithm,
-                                            int threads) {
+std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
+                                       const ConvolutionArrays& given, Algorithm algorithm,
+                                       int threads) {
   if (algorithm == Algorithm::Library) return library_.plan(problem, given);
   Arrays arrays{static_cast<float*>(given.input), static_cast<float*>(given.weights),
                 static_cast<float*>(given.output), given.epilogue};
@@ -246,8 +243,8 @@ std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
                                                     as_numbers(problem), arrays, threads);
 }
 
-std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
-                                            const ConvolutionArrays& arrays, Device& device) {
+std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
+                                       const ConvolutionArrays& arrays, Device& device) {
   const Algorithm algorithm = choose(problem);
   const int threads = multiply_adds(problem) >= kLeastWorkForThreads ? threads_ : 1;
   const bool has_epilogue = algorithm == Algorithm::Depthwise ? !arrays.epilogue.addend.is_given()
@@ -259,7 +256,7 @@ std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
 }
 
 // With a packed right factor, it is a convolution of as many images of one pixel as it has rows.
-std::unique_ptr<Routine> Convolutions::plan(const MatrixProduct& product, Device& device) {
+std::unique_ptr<Routine> Planner::plan(const MatrixProduct& product, Device& device) {
   const Index span = std::min<Index>(product.columns, width_);
   ConvolutionMethod* method =
       with_width(span, []<int Width>() -> ConvolutionMethod* { return convolve_directly<Width>; });
