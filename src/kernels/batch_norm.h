@@ -51,6 +51,7 @@ struct BatchStatistics : ScalarMapKernel {
     return [this](Lanes<1> lane) {
       const Index channel = lane.column;
       const double count = moments[2 * channels];
+      if (count == 0) return;  // Nothing reads the results, and the running ones stay.
       const double average = moments[channel] / count;
       const double spread = moments[channels + channel] / count - average * average;
       const double biased = spread < 0 ? 0 : spread;
