@@ -34,6 +34,8 @@ class GpuBackend : public Interface {
   // there are none.
   virtual std::vector<GpuInfo> inventory() const = 0;
   virtual std::unique_ptr<Device> open(int id) const = 0;
+  // Waits for what other code in this process has put into that GPU's default stream.
+  virtual void await_default_stream(int /*id*/) const {}
 
   // The driver and NVIDIA's libraries, as this process loaded them. Needs no GPU or driver.
   virtual std::vector<Library> libraries() const = 0;
