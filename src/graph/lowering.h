@@ -91,4 +91,7 @@ class Lowering {
   std::vector<std::unique_ptr<Routine>> routines_;
 };
 
+void launch_clear(Lowering& node, const Array& array);
+void launch_copy(Lowering& node, void* destination, const void* source, Index bytes);
+
 }  // namespace lockstep

@@ -1,6 +1,6 @@
 #include "graph/ops/collective.h"
 
-#include "graph/ops/strided.h"
+#include "graph/lowering.h"
 
 namespace lockstep {
 namespace {

@@ -2,8 +2,9 @@
 // So the gradients of any pass are the two other passes.
 #include <fmt/ranges.h>
 
+#include "core/error.h"
+#include "graph/lowering.h"
 #include "graph/ops/product.h"
-#include "graph/ops/strided.h"
 #include "graph/ops/take.h"
 #include "graph/ops/window.h"
 

@@ -1,6 +1,7 @@
 // The matrix product.
+#include "core/error.h"
+#include "graph/lowering.h"
 #include "graph/ops/product.h"
-#include "graph/ops/strided.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,10 @@
 // Maxima and averages over windows.
 #include <fmt/ranges.h>
 
-#include "graph/ops/strided.h"
+#include <algorithm>
+
+#include "core/error.h"
+#include "graph/lowering.h"
 #include "graph/ops/window.h"
 
 namespace lockstep {

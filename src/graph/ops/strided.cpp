@@ -3,16 +3,6 @@
 namespace lockstep {
 namespace {
 
-// For what a stream can do by itself.
-class StreamRoutine final : public Routine {
- public:
-  explicit StreamRoutine(std::function<void(Stream&)> work) : work_(std::move(work)) {}
-  void enqueue(Stream& stream, void* /*workspace*/) override { work_(stream); }
-
- private:
-  std::function<void(Stream&)> work_;
-};
-
 // `place_of` gives an operand's place in the kernel.
 template <class Map>
 void launch_strided(Lowering& node, Map kernel, const Shape& shape,
@@ -69,16 +59,6 @@ void launch_elementwise_pair(Lowering& node, ElementwisePair kernel, const Shape
     const int of_second = operand - operand_count(kernel.first);
     return of_second < 0 ? operand : 3 + of_second + (of_second >= kernel.link ? 1 : 0);
   });
-}
-
-void launch_clear(Lowering& node, const Array& array) {
-  node.call(std::make_unique<StreamRoutine>([address = array.address, bytes = array.info.bytes()](
-                                                Stream& stream) { stream.clear(address, bytes); }));
-}
-
-void launch_copy(Lowering& node, void* destination, const void* source, Index bytes) {
-  node.call(std::make_unique<StreamRoutine>(
-      [=](Stream& stream) { stream.copy(destination, source, bytes); }));
 }
 
 }  // namespace lockstep

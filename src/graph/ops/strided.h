@@ -69,7 +69,4 @@ void launch_elementwise(Lowering& node, Function function, const Shape& shape,
 void launch_elementwise_pair(Lowering& node, ElementwisePair kernel, const Shape& shape,
                              const std::vector<View>& operands, const View& result);
 
-void launch_clear(Lowering& node, const Array& array);
-void launch_copy(Lowering& node, void* destination, const void* source, Index bytes);
-
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "graph/ops/take.h"
 
-#include "graph/ops/strided.h"
+#include "core/error.h"
+#include "graph/lowering.h"
 
 namespace lockstep {
 namespace {

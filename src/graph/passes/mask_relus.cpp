@@ -1,7 +1,7 @@
 // A ReLU's gradient needs only the signs of its result. Where another gradient keeps that result
 // anyway, a mask would cost memory and a pass, and save neither.
-#include "graph/ops/activations.h"
 #include "graph/ops/elementwise.h"
+#include "graph/ops/mask.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 

@@ -1,4 +1,4 @@
-#include "graph/ops/activations.h"
+#include "graph/ops/mask.h"
 
 #include <numeric>
 
@@ -7,38 +7,10 @@
 namespace lockstep {
 namespace {
 
-class GeluOp final : public Op {
- public:
-  GeluOp(GeluForm form, bool gives_slope) : form_(form), gives_slope_(gives_slope) {}
-
-  Values gradient(const Backward& node) const override {
-    const Value x = node.inputs[0];
-    return {node.gradients[0] *
-            x.graph().add(std::make_shared<GeluOp>(form_, true), {x}, x.shape())};
-  }
-
-  bool keeps_layout() const override { return true; }
-  bool passes_type(int /*input*/) const override { return true; }
-  bool may_overwrite(int /*input*/) const override { return true; }
-
-  void lower(Lowering& node) const override {
-    node.launch(Gelu{{},
-                     node.input(0).numbers(),
-                     node.output().numbers(),
-                     form_ == GeluForm::Tanh,
-                     gives_slope_},
-                {1, node.output().shape().count()});
-  }
-
- private:
-  GeluForm form_;
-  bool gives_slope_;
-};
-
 // With one input it makes a mask, and with two it applies the second to the first.
 class MaskOp final : public Op {
  public:
-  explicit MaskOp(Layout layout, bool applies) : layout_(layout), applies_(applies) {}
+  MaskOp(Layout layout, bool applies) : layout_(layout), applies_(applies) {}
 
   std::optional<Layout> layout() const override { return layout_; }
   bool takes_narrow(int input) const override { return input == 0; }
@@ -61,10 +33,6 @@ class MaskOp final : public Op {
 };
 
 }  // namespace
-
-Value gelu(Value x, GeluForm form) {
-  return x.graph().add(std::make_shared<GeluOp>(form, false), {x}, x.shape());
-}
 
 // Shorter rows would not fill a pack.
 bool is_maskable(const Shape& shape) {

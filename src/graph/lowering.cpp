@@ -1,0 +1,30 @@
+#include "graph/lowering.h"
+
+#include <functional>
+
+namespace lockstep {
+namespace {
+
+// For what a stream can do by itself.
+class StreamRoutine final : public Routine {
+ public:
+  explicit StreamRoutine(std::function<void(Stream&)> work) : work_(std::move(work)) {}
+  void enqueue(Stream& stream, void* /*workspace*/) override { work_(stream); }
+
+ private:
+  std::function<void(Stream&)> work_;
+};
+
+}  // namespace
+
+void launch_clear(Lowering& node, const Array& array) {
+  node.call(std::make_unique<StreamRoutine>([address = array.address, bytes = array.info.bytes()](
+                                                Stream& stream) { stream.clear(address, bytes); }));
+}
+
+void launch_copy(Lowering& node, void* destination, const void* source, Index bytes) {
+  node.call(std::make_unique<StreamRoutine>(
+      [=](Stream& stream) { stream.copy(destination, source, bytes); }));
+}
+
+}  // namespace lockstep
