@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/error.h"
+
 namespace lockstep {
 
 const Shape& Value::shape() const { return info(*this).shape; }
@@ -33,6 +35,10 @@ Value Graph::external(float* address, Shape shape, Layout layout) {
 }
 
 Value Graph::constant(Tensor contents) {
+  if (std::ssize(contents.values) != contents.shape.count()) {
+    fail("a constant of {} needs {}, but has {}.", contents.shape,
+         counted(contents.shape.count(), "number"), contents.values.size());
+  }
   return declare({.shape = std::move(contents.shape),
                   .storage = Storage::Lasting,
                   .contents = std::move(contents.values)});

@@ -1,4 +1,5 @@
 // Every op's gradient against finite differences, through a layer of the public API.
+#include "graph/graph.h"
 #include "lockstep/layer.h"
 #include "support/expect.h"
 #include "support/nets.h"
@@ -32,7 +33,7 @@ const std::map<std::string, Formula> kFormulas{
     {"sum_inner", [](Value a, Value) { return sum(a, {2, 3}); }},
     {"sum_apart", [](Value a, Value) { return sum(a, {0, 2}); }},
     {"sum_all", [](Value a, Value b) { return sum(a) * b; }},
-    {"mean", [](Value a, Value) { return mean(a, {1, 3}); }},
+    {"mean", [](Value a, Value) { return mean(a, {1, 3, -1}); }},
     {"concat", [](Value a, Value) { return concat({a, exp(a)}, 2); }},
     {"split", [](Value a, Value) { return split(a, 2, {1, 2, 1})[1]; }},
     {"matmul", [](Value a, Value b) { return matmul(reshape(a, {16, 3}), reshape(b, {3, 2})); }},
@@ -70,6 +71,16 @@ BOOST_DATA_TEST_CASE(gradients_meet_finite_differences,
                      boost::unit_test::data::make(available_devices()) * kFormulaNames, device,
                      name) {
   expect_true_gradients(formula_net(name), device);
+}
+
+BOOST_AUTO_TEST_CASE(an_axis_that_is_named_twice_counts_once_in_a_mean) {
+  expect_close(TestNet(formula_net("mean"), "cpu").forward({{"a", Tensor({2, 3, 4, 2}, 5)}})["y"],
+               Tensor({2, 1, 4, 1}, 5), 1e-6);
+}
+
+BOOST_AUTO_TEST_CASE(a_constant_needs_a_number_for_each_element) {
+  Graph graph;
+  expect_error([&] { graph.constant(Tensor({2, 2}, {1, 2, 3})); }, {"needs 4 numbers, but has 3"});
 }
 
 BOOST_AUTO_TEST_CASE(a_layer_type_is_registered_once) {

@@ -85,9 +85,8 @@ Value sum(Value x, const Axes& axes) { return reduce(Reduction::Sum, x, axes); }
 Value sum(Value x) { return reshape(sum(x, axes_from(0, x)), {}); }
 
 Value mean(Value x, const Axes& axes) {
-  Index count = 1;
-  for (const int axis : axes) count *= x.shape()[axis];
-  return sum(x, axes) / count;
+  const Value total = sum(x, axes);
+  return total / (x.shape().count() / std::max<Index>(total.shape().count(), 1));
 }
 
 Value largest(Value x, const Axes& axes) {
