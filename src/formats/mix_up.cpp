@@ -22,6 +22,8 @@ std::string_view diagnosis(std::string_view bytes) {
   }
   if (bytes.starts_with("\x89HDF"))
     return "it is an HDF5 file. Such snapshots go to --weights or --snapshot.";
+  if (bytes.starts_with("PK") && bytes.substr(0, 512).find("/data.pkl") != bytes.npos)
+    return "it is a PyTorch file. Save its tensors as safetensors, or export the model to ONNX.";
   if (bytes.starts_with("\x1F\x8B") || bytes.starts_with("PK")) {
     return "it is an archive. Unpack it first.";
   }

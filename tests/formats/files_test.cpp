@@ -68,6 +68,8 @@ BOOST_AUTO_TEST_CASE(a_mixed_up_file_is_called_what_it_is) {
   write_file("half", read_text(weights).substr(0, 700));
   write_file("wide", std::string("\xFF\xFEn\0a\0", 6));
   write_file("empty", "");
+  write_file("net.pth", "PK\3\4" + std::string(26, '\0') + "net/data.pkl");
+  expect_error([] { read_caffemodel("net.pth"); }, {"PyTorch", "safetensors"});
   expect_error([&] { read_net(weights); }, {weights, "holds weights"});
   expect_error([&] { read_solverstate(weights); }, {"Pass it to --weights"});
   expect_error([&] { read_caffemodel(golden / "expected_iter_6.solverstate"); },
