@@ -1,4 +1,5 @@
 // The activation functions, and Dropout.
+#include "graph/ops/along.h"
 #include "graph/ops/elementwise.h"
 #include "layers/compositions.h"
 #include "layers/filler.h"

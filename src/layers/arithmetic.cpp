@@ -31,6 +31,7 @@ Values exp_layer(Layer& layer) {
 
 Values log_layer(Layer& layer) {
   const proto::LogParameter& config = layer.config().log_param();
+  if (config.base() == 1) fail("base is 1, which has no logarithms. Use another, or -1 for e.");
   return {log(scaled_and_shifted(layer, config)) / log_of_base(config.base())};
 }
 

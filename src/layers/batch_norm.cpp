@@ -1,6 +1,10 @@
 // BVLC Caffe's BatchNorm, and the MPI fork's BN and SyncBN.
 #include "graph/ops/batch_norm.h"
-#include "layers/compositions.h"
+
+#include <glog/logging.h>
+
+#include "graph/graph.h"
+#include "graph/ops/along.h"
 #include "layers/filler.h"
 #include "layers/layer.h"
 
@@ -17,6 +21,18 @@ Value statistic(Layer& layer, const Shape& shape, float start = 0) {
 void check_averaging(const char* name, float decay, float epsilon) {
   if (!(decay >= 0 && decay <= 1)) fail("{} is {}, but must be from 0 to 1.", name, decay);
   if (!(epsilon >= 0)) fail("eps must not be negative.");
+}
+
+Value norm_by_batch(const Layer& layer, Value x, const BatchNormSettings& settings,
+                    const RunningStatistics& running) {
+  const bool has_other_ranks = settings.synchronized && info(x).per_rank && x.graph().ranks() > 1;
+  if (layer.training() && x.shape().count() == x.shape()[1] && !has_other_ranks) {
+    LOG_FIRST_N(WARNING, 1)
+        << "Layer \"" << layer.config().name()
+        << "\" normalises by one value a channel, so its top does not depend on its bottom. Use a "
+           "larger batch (iter_size does not count), or freeze its statistics.";
+  }
+  return batch_norm(x, settings, running);
 }
 
 // Its blobs are sums of means and of variances, the weight of those sums and, as in NVCaffe,
@@ -37,7 +53,7 @@ Values batch_norm_layer(Layer& layer) {
     const Value factor = where(equal(running.weight, 0), 0, 1 / running.weight);
     y = fixed_norm(x, running.mean * factor, running.variance * factor, config.eps());
   } else {
-    y = batch_norm(x, {config.eps(), false, layer.synchronizes_batch_norm()}, running);
+    y = norm_by_batch(layer, x, {config.eps(), false, layer.synchronizes_batch_norm()}, running);
   }
   if (config.scale_bias() || config.has_scale_filler() || config.has_bias_filler()) {
     const auto filler = config.has_scale_filler() ? config.scale_filler() : constant_filler(1);
@@ -70,7 +86,7 @@ Values fork_batch_norm(Layer& layer, bool is_sync_bn) {
   const BatchNormSettings settings{config.eps(), is_sync_bn,
                                    is_sync_bn || layer.synchronizes_batch_norm()};
   const Value standard = layer.training() && !frozen
-                             ? batch_norm(x, settings, running)
+                             ? norm_by_batch(layer, x, settings, running)
                              : fixed_norm(x, running.mean, running.variance, config.eps());
   return {standard * slope + bias};
 }

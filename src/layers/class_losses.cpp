@@ -5,7 +5,6 @@
 #include "formats/blob.h"
 #include "graph/ops/softmax.h"
 #include "layers/classes.h"
-#include "layers/compositions.h"
 
 namespace lockstep {
 namespace {

@@ -1,6 +1,6 @@
 #include "layers/classes.h"
 
-#include "layers/compositions.h"
+#include "graph/ops/along.h"
 
 namespace lockstep {
 

@@ -4,24 +4,10 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "core/layout.h"
+#include "graph/ops/along.h"
 #include "graph/ops/window.h"
 
 namespace lockstep {
-
-Value along(int axis, Value whole, Value part) {
-  const int after = whole.shape().rank() - axis - part.shape().rank();
-  return reshape(part, part.shape().joined(Shape(std::vector<Index>(after, 1))));
-}
-
-Value positions_along(int axis, Value whole) {
-  const Index count = whole.shape()[axis];
-  if (count > kExactInFloat)
-    fail("axis {} of {} is too long to index with floats.", axis, whole.shape());
-  Tensor positions(Shape{count});
-  std::iota(positions.values.begin(), positions.values.end(), 0.0F);
-  return along(axis, whole, constant(whole, std::move(positions)));
-}
 
 Value sign(Value x) { return greater(x, 0) - greater(0, x); }
 

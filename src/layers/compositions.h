@@ -5,11 +5,6 @@
 
 namespace lockstep {
 
-// Reshapes `part` so that it broadcasts with its first axis on `axis` of `whole`.
-Value along(int axis, Value whole, Value part);
-// 0, 1, 2... along an axis of `whole`, ready to broadcast.
-Value positions_along(int axis, Value whole);
-
 Value sign(Value x);
 Value abs(Value x);
 // log(1 + e^x), without overflow.

@@ -1,4 +1,5 @@
 // Convolution and its kin.
+#include "graph/ops/along.h"
 #include "graph/ops/window.h"
 #include "layers/compositions.h"
 #include "layers/layer.h"

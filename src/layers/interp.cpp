@@ -1,4 +1,5 @@
 // Interp: bilinear resizing with the corners aligned, as in PSPNet.
+#include "graph/ops/along.h"
 #include "layers/compositions.h"
 #include "layers/layer.h"
 

@@ -1,6 +1,7 @@
 // Layers that measure a net, and have no gradient.
 #include <cmath>
 
+#include "graph/ops/along.h"
 #include "layers/classes.h"
 #include "layers/compositions.h"
 

@@ -2,6 +2,7 @@
 #include <cfloat>
 
 #include "core/portable.h"
+#include "graph/ops/along.h"
 #include "graph/ops/roi_pooling.h"
 #include "layers/compositions.h"
 #include "layers/layer.h"

@@ -1,4 +1,5 @@
 // The layers that reduce axes: Reduction, BatchReduction and ArgMax.
+#include "graph/ops/along.h"
 #include "layers/compositions.h"
 #include "layers/layer.h"
 

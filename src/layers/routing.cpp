@@ -1,5 +1,4 @@
 // The layers that join, cut and hand on blobs, within a rank and between ranks.
-#include "layers/compositions.h"
 #include "layers/layer.h"
 
 namespace lockstep {

@@ -1,5 +1,5 @@
 // Scale, Bias and Axpy: arithmetic with an array that covers some of the bottom's axes.
-#include "layers/compositions.h"
+#include "graph/ops/along.h"
 #include "layers/filler.h"
 #include "layers/layer.h"
 

@@ -79,15 +79,10 @@ Values window_data_layer(Layer& layer) {
   return read_images(layer, layer.config().window_data_param(), true);
 }
 
-void refuse_transform(const Layer& layer) {
-  if (layer.config().has_transform_param())
-    fail("{} takes no transform_param. Remove it.", layer.config().type());
-}
-
 Values hdf5_data_layer(Layer& layer) {
   const proto::HDF5DataParameter& config = layer.config().hdf5_data_param();
   if (config.source().empty()) fail("hdf5_data_param needs a source.");
-  refuse_transform(layer);
+  if (layer.config().has_transform_param()) fail("HDF5Data takes no transform_param. Remove it.");
   const auto& tops = layer.config().top();
   return layer
       .read({.batch_size = config.batch_size(),

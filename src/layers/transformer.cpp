@@ -1,7 +1,7 @@
 // The layers that transformers need beyond InnerProduct and Embed. Their blobs are samples x tokens
 // x features.
 #include "core/error.h"
-#include "layers/compositions.h"
+#include "graph/ops/along.h"
 #include "layers/filler.h"
 #include "layers/layer.h"
 

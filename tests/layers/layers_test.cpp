@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "layers/filler.h"
+#include "one_layer.h"
 #include "support/expect.h"
 #include "support/nets.h"
 
@@ -35,10 +36,6 @@ Tensor filled_by(const std::string& text, const Shape& shape) {
   proto::FillerParameter filler;
   parse_prototxt(text, "filler", filler);
   return fill(filler, shape, RandomKey{3});
-}
-
-std::string one_layer(const Shape& shape, const std::string& fields) {
-  return input("x", shape) + "layer { name: 'layer' bottom: 'x' top: 'y' " + fields + " }";
 }
 
 }  // namespace
@@ -76,6 +73,17 @@ BOOST_DATA_TEST_CASE(batch_norm_is_stable_for_a_large_mean, available_devices(),
   expect_close({y.values[0], y.values[1]}, {-1, 1}, 1e-5);
 }
 
+BOOST_DATA_TEST_CASE(an_empty_batch_leaves_the_running_statistics, available_devices(), device) {
+  TestNet test(one_layer({2, 1}, "type: 'BatchNorm'"), device);
+  test.forward({{"x", Tensor({2, 1}, {1, 5})}});
+  test.forward({{"x", Tensor({0, 1})}});
+  const Parameters& parameters = test.net.parameters();
+  std::vector<float> running;
+  for (const ParameterUse& use : parameters.of_layer(1))
+    running.push_back(parameters.read(use).values[0]);
+  expect_close(running, {3, 8, 1}, 1e-6);
+}
+
 BOOST_DATA_TEST_CASE(dropout_keeps_the_mean_and_draws_afresh, available_devices(), device) {
   TestNet test(one_layer({8, 5, 25, 25}, "type: 'Dropout' dropout_param { dropout_ratio: 0.75 }"),
                device);
@@ -94,6 +102,12 @@ BOOST_DATA_TEST_CASE(a_nan_passes_through_relu_and_max_pooling, available_device
           "layer { type: 'Pooling' bottom: 'y' top: 'z' pooling_param { global_pooling: true } }",
       device);
   BOOST_TEST(std::isnan(test.forward({{"x", x}})["z"].values[0]));
+  TestNet regions(input("x", x.shape) + input("boxes", {1, 5}) +
+                      "layer { type: 'ROIPooling' bottom: ['x', 'boxes'] top: 'y' "
+                      "roi_pooling_param { pooled_h: 1 pooled_w: 1 } }",
+                  device);
+  const Tensor box({1, 5}, {0, 0, 0, 2, 0});
+  BOOST_TEST(std::isnan(regions.forward({{"x", x}, {"boxes", box}})["y"].values[0]));
 }
 
 BOOST_DATA_TEST_CASE(dummy_data_follows_its_fillers, available_devices(), device) {
@@ -155,6 +169,7 @@ BOOST_AUTO_TEST_CASE(a_wrong_setting_is_named_with_its_layer) {
       {"type: 'Dropout' dropout_param { dropout_ratio: 1 }", "dropout_ratio is 1"},
       {"type: 'Pooling' top: 'mask' pooling_param { pool: AVE kernel_size: 2 }",
        "gives 1 top, not 2"},
+      {"type: 'Log' log_param { base: 1 }", "base is 1"},
       {"type: 'Filter'", "(Filter): this layer type is not supported"},
       {"type: 'Python'", "(Python): python_param needs a module"},
       {"type: 'Eltwise'", "at least 2 bottoms"},

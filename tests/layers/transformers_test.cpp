@@ -1,6 +1,7 @@
 // The layers of transformers, against their formulas in doubles and against one another.
 #include <cmath>
 
+#include "one_layer.h"
 #include "support/expect.h"
 #include "support/nets.h"
 
@@ -65,10 +66,6 @@ Tensor attention_by_loops(const AttentionCase& sizes, const Tensors& inputs) {
   return result;
 }
 
-std::string net_of_one_layer(const Shape& shape, const std::string& fields) {
-  return input("x", shape) + "layer { name: 'layer' bottom: 'x' top: 'y' " + fields + " }";
-}
-
 // From `first` to `last`, evenly.
 Tensor ramp(Index count, float first, float last) {
   Tensor tensor(Shape{count});
@@ -99,8 +96,8 @@ BOOST_DATA_TEST_CASE(attention_has_its_formula_fused_or_composed,
 
 BOOST_DATA_TEST_CASE(attention_has_true_gradients, available_devices(), device) {
   expect_true_gradients(AttentionCase{1, 5, 5, 2, 4, true}.net(), device);
-  expect_true_gradients(
-      net_of_one_layer({2, 2, 6}, "type: 'Attention' attention_param { num_heads: 1 }"), device);
+  expect_true_gradients(one_layer({2, 2, 6}, "type: 'Attention' attention_param { num_heads: 1 }"),
+                        device);
 }
 
 BOOST_AUTO_TEST_CASE(the_cpu_attends_in_one_step) {
@@ -122,9 +119,9 @@ BOOST_DATA_TEST_CASE(gelu_has_both_of_its_formulas, available_devices(), device)
     }
     const std::string fields =
         fmt::format("type: 'GELU' gelu_param {{ approximate: {} }}", approximate);
-    expect_close(TestNet(net_of_one_layer(x.shape, fields), device).forward({{"x", x}})["y"],
-                 expected, 1e-6);
-    expect_true_gradients(net_of_one_layer({3, 7}, fields), device);
+    expect_close(TestNet(one_layer(x.shape, fields), device).forward({{"x", x}})["y"], expected,
+                 1e-6);
+    expect_true_gradients(one_layer({3, 7}, fields), device);
   }
 }
 
@@ -133,7 +130,7 @@ BOOST_DATA_TEST_CASE(the_exponential_is_exact_to_a_few_roundings, available_devi
   x.values[0] = -INFINITY, x.values[1] = -200, x.values[2] = 89, x.values[3] = INFINITY,
   x.values[4] = NAN;
   const std::vector<float> y =
-      TestNet(net_of_one_layer(x.shape, "type: 'Exp'"), device).forward({{"x", x}})["y"].values;
+      TestNet(one_layer(x.shape, "type: 'Exp'"), device).forward({{"x", x}})["y"].values;
   BOOST_TEST((y[0] == 0 && y[1] == 0 && y[2] == INFINITY && y[3] == INFINITY && std::isnan(y[4])));
   int wrong = 0;
   for (std::size_t i = 5; i < y.size(); ++i)
@@ -148,7 +145,7 @@ BOOST_DATA_TEST_CASE(layer_norm_bears_a_large_mean, available_devices(), device)
     expected.values[i] = i % 2 == 0 ? -1 : 1;
     x.values[i] = (i < 300 ? 10000 : -5) + expected.values[i] / 4;
   }
-  TestNet test(net_of_one_layer(x.shape, "type: 'LayerNorm' layer_norm_param { eps: 0 }"), device);
+  TestNet test(one_layer(x.shape, "type: 'LayerNorm' layer_norm_param { eps: 0 }"), device);
   expect_close(test.forward({{"x", x}})["y"], expected, 1e-6);
 }
 
@@ -156,19 +153,17 @@ BOOST_AUTO_TEST_CASE(shapes_that_do_not_fit_are_explained) {
   const auto refuses = [](const std::string& text, const std::string& why) {
     expect_error([&] { TestNet(text, "cpu"); }, {"net.prototxt:", why});
   };
-  refuses(net_of_one_layer({2, 3, 12}, "type: 'Attention'"), "needs a num_heads");
-  refuses(net_of_one_layer({2, 3, 12}, "type: 'Attention' attention_param { num_heads: 3 }"),
+  refuses(one_layer({2, 3, 12}, "type: 'Attention'"), "needs a num_heads");
+  refuses(one_layer({2, 3, 12}, "type: 'Attention' attention_param { num_heads: 3 }"),
           "4 features do not divide into 3 heads");
-  refuses(net_of_one_layer({2, 3, 8}, "type: 'Attention' attention_param { num_heads: 1 }"),
-          "thirds");
+  refuses(one_layer({2, 3, 8}, "type: 'Attention' attention_param { num_heads: 1 }"), "thirds");
   refuses(AttentionCase{1, 2, 3, 1, 4, true}.net(), "as many queries as keys");
-  refuses(net_of_one_layer(
+  refuses(one_layer(
               {2, 3, 8},
               "type: 'PositionEmbed' position_embed_param { num_positions: 3 class_token: true }"),
           "4 tokens, but num_positions is 3");
-  refuses(net_of_one_layer({2, 3, 8}, "type: 'SelectToken' select_token_param { index: 3 }"),
-          "3 tokens");
-  refuses(net_of_one_layer({2, 3, 8}, "type: 'MatMul' bottom: 'x'"), "cannot be multiplied");
+  refuses(one_layer({2, 3, 8}, "type: 'SelectToken' select_token_param { index: 3 }"), "3 tokens");
+  refuses(one_layer({2, 3, 8}, "type: 'MatMul' bottom: 'x'"), "cannot be multiplied");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

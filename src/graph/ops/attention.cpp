@@ -1,9 +1,8 @@
 #include "graph/ops/attention.h"
 
-#include <numeric>
-
 #include "core/error.h"
 #include "graph/lowering.h"
+#include "graph/ops/along.h"
 
 namespace lockstep {
 namespace {
@@ -54,10 +53,8 @@ Value AttentionOp::composed(Value query, Value key, Value value) const {
   };
   Value scores = matmul(by_head(query), by_head(key), {.right = true}) * sizes.scale();
   if (sizes.causal) {
-    Tensor places(Shape{sizes.keys});
-    std::iota(places.values.begin(), places.values.end(), 0.0F);
-    const Value of_key = constant(query, std::move(places));
-    scores = where(greater(of_key, reshape(of_key, {sizes.keys, 1})), -INFINITY, scores);
+    const Value is_later = greater(positions_along(3, scores), positions_along(2, scores));
+    scores = where(is_later, -INFINITY, scores);
   }
   return reshape(transpose(matmul(softmax(scores, -1), by_head(value)), {0, 2, 1, 3}),
                  query.shape());

@@ -1,5 +1,6 @@
 // A norm with fixed statistics is a factor and a term for each channel. The factor scales the
 // weights of the convolution before it, and the rest becomes that one's epilogue.
+#include "graph/ops/along.h"
 #include "graph/ops/batch_norm.h"
 #include "graph/ops/product.h"
 #include "graph/passes/passes.h"
@@ -22,16 +23,14 @@ void add_folded(Graph& graph, const Node& convolution, const Node& norm) {
   using enum NormalizeOp::Input;
   graph.origin = convolution.origin;
   const Value weights = graph.value(convolution.inputs[1]);
-  const Shape& shape = weights.shape();
-  const auto by_output = [&](ValueId id) { return reshape(graph.value(id), {shape[0]}); };
+  const auto by_output = [&](ValueId id) { return reshape(graph.value(id), {weights.shape()[0]}); };
 
   const Value factor =
       stop_gradient(by_output(norm.inputs[kInverseDeviation])) * by_output(norm.inputs[kScale]);
   Value mean = stop_gradient(by_output(norm.inputs[kMean]));
   if (convolution.inputs.size() > FusedProductOp::kBias)
     mean = mean - by_output(convolution.inputs[FusedProductOp::kBias]);
-  const Shape column = Shape(std::vector<Index>(shape.rank(), 1)).with(0, shape[0]);
-  Values inputs{graph.value(convolution.inputs[0]), weights * reshape(factor, column),
+  Values inputs{graph.value(convolution.inputs[0]), weights * along(0, weights, factor),
                 by_output(norm.inputs[kShift]) - mean * factor};
   const bool has_addend = norm.inputs.size() > kAddend;
   if (has_addend) inputs.push_back(graph.value(norm.inputs[kAddend]));
