@@ -1,8 +1,10 @@
 """Each kind of input, and what is done to its images."""
 
 import io
+import json
 import os
 import tarfile
+import zlib
 
 from project import (
     BIN,
@@ -113,6 +115,20 @@ class InputsTest(PredictorTest):
         self.expect_refusal("no archive shard-02.tar", input="shard-{00..02}.tar")
         self.expect_refusal("in quotes", "shard-01.tar", input="shard-00.tar")
 
+    def test_shards_of_one_name_are_told_apart_by_their_folders(self):
+        self.write_images(2)
+        for i, folder in enumerate(["set/day1", "set/day2"]):
+            (self.folder / folder).mkdir(parents=True)
+            with tarfile.open(self.folder / folder / "0.tar", "w") as archive:
+                archive.add(self.folder / f"images/{i:02}.png", "cat.png")
+        self.predict(input="set/*/0.tar")
+        self.expect_probabilities(range(2))
+        self.assertEqual(self.column("shard"), ["day1/0.tar", "day2/0.tar"])
+        manifest = json.loads(self.contents()["manifest.json"])
+        self.assertEqual(
+            int(manifest["inputs"]["names"], 16), zlib.crc32(b"0.tar\ncat.png\n\n" * 2)
+        )
+
     def test_a_database(self):
         self.write_images(3)
         self.write("list", "".join(f"{i:02}.png {i + 1}\n" for i in range(3)))
@@ -120,6 +136,7 @@ class InputsTest(PredictorTest):
         self.predict(input="records")
         self.expect_probabilities(range(3))
         self.assertEqual(self.column("label"), [1, 2, 3])
+        self.expect_refusal("3 channels, and --gray", "--gray", input="records")
 
     def test_arrays_of_each_type_go_in_as_they_are(self):
         self.write("net.prototxt", input_layer([1, 2], TRANSFORM))
@@ -138,6 +155,16 @@ class InputsTest(PredictorTest):
         self.predict("--resize=8", input="rows.npy", output="same")
         self.assertEqual(self.contents("same"), self.contents())
         self.expect_refusal("not resized. Use image files", "--resize=9", input="rows.npy")
+
+    def test_the_crop_of_an_array_is_rounded_as_asked(self):
+        self.write("net.prototxt", input_layer([1, 3, 8, 8]))
+        rows = np.arange(2 * 3 * 11 * 13, dtype="f4").reshape(2, 3, 11, 13)
+        np.save(self.folder / "rows.npy", rows)
+        flags = ["--blobs=data", "--crop_size=8"]
+        for output, more, top in [("down", [], 1), ("even", ["--round_crop"], 2)]:
+            self.predict(*flags, *more, input="rows.npy", output=output)
+            expect_close(self.array("data", output), rows[..., top : top + 8, 2:10], 0)
+        self.expect_refusal("3 channels, and --gray", *flags, "--gray", input="rows.npy")
 
     def test_bad_arrays_are_named(self):
         good = np.zeros((4, 3, 8, 8), "f4")

@@ -118,6 +118,20 @@ class JobsTest(PredictorTest):
         self.assertEqual(self.contents(), self.contents("whole"))
         self.assertEqual(self.stamps("*/*_[01].*"), finished)
 
+    def test_a_lost_disk_ends_the_job_and_a_rerun_completes_it(self):
+        self.predict(*FLAGS, output="whole")
+        image = (self.folder / "images/12.png").read_bytes()
+        with self.stuck("12.png") as path:
+            job = self.start(["env", "LOCKSTEP_LOADER_THREADS=1", *self.command(*FLAGS)], ranks=0)
+            self.wait_for_receipts(job, 2)
+            with path.open("wb") as pipe:
+                (self.folder / "images").rename(self.folder / "gone")
+                pipe.write(image)
+            self.expect_one_error(job, 60, r"images/1\d.png could be read before.*disk")
+            (self.folder / "gone").rename(self.folder / "images")
+        self.assertIn("3 of 5 parts to do", self.predict(*FLAGS))
+        self.assertEqual(self.contents(), self.contents("whole"))
+
     def test_a_free_rank_takes_the_parts_and_a_stuck_file_is_named(self):
         with self.stuck("01.png"):
             command = self.command("--part_size=5", "--batch_size=1", "--collective_timeout=3")

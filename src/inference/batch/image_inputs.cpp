@@ -1,11 +1,14 @@
 // Image files as inputs: those of a folder, of a list, or of WebDataset shards.
 #include <glog/logging.h>
 
+#include <set>
+
 #include "core/error.h"
 #include "core/text.h"
 #include "data/sources/image_files.h"
 #include "formats/file.h"
 #include "formats/mix_up.h"
+#include "formats/path_pattern.h"
 #include "inference/batch/inputs.h"
 
 namespace lockstep::batch {
@@ -109,10 +112,27 @@ class ListInputs final : public ImageInputs {
   ListRoot root_;
 };
 
+// The length of the folder that they all lie in, with its slash. Nothing if their file names
+// differ.
+std::optional<std::size_t> common_folder_of_namesakes(const std::vector<std::string>& shards) {
+  std::set<std::string> paths;
+  std::set<std::string> names;
+  for (const fs::path shard : shards) {
+    paths.insert(absolute(shard));
+    names.insert(shard.filename());
+  }
+  if (names.size() == paths.size()) return std::nullopt;
+  const std::string& first = *paths.begin();
+  return first.rfind('/', std::ranges::mismatch(first, *paths.rbegin()).in1 - first.begin() - 1) +
+         1;
+}
+
 class ShardInputs final : public ImageInputs {
  public:
   ShardInputs(const InputOptions& options, const ServedNet& net, int threads)
-      : ImageInputs(options, net), files_(open_image_shards(options.path, threads)) {}
+      : ImageInputs(options, net),
+        files_(open_image_shards(options.path, threads)),
+        name_start_(common_folder_of_namesakes(expand_paths(options.path))) {}
 
   Index size() const override { return files_->size(); }
 
@@ -121,7 +141,9 @@ class ShardInputs final : public ImageInputs {
   }
 
   Facts facts(Index index) const override {
-    return {.image_path = files_->path(index), .shard = fs::path(files_->place(index)).filename()};
+    const std::string shard = files_->place(index);
+    return {.image_path = files_->path(index),
+            .shard = shard.substr(name_start_.value_or(shard.rfind('/') + 1))};
   }
 
  private:
@@ -134,6 +156,7 @@ class ShardInputs final : public ImageInputs {
   }
 
   std::unique_ptr<ImageFiles> files_;
+  std::optional<std::size_t> name_start_;  // In a shard's absolute path.
 };
 
 }  // namespace

@@ -24,14 +24,14 @@ std::unique_ptr<Inputs> open_inputs(const InputOptions& options, const ServedNet
   return open_videos(options, net);
 }
 
-Fields sample_fields(const Inputs& inputs) {
+ReadableInput find_readable_input(const Inputs& inputs) {
   const Index tries = std::min<Index>(inputs.size(), 1000);
   std::string first_problem;
   for (Index i = 0; i < tries; ++i) {
     const Index index = i * inputs.size() / tries;
     try {
       Facts facts;
-      return inputs.read(index, facts).front().fields;
+      return {index, inputs.read(index, facts).front().fields};
     } catch (const Error& error) {
       if (i == 0) first_problem = fmt::format("{}: {}", inputs.place(index), error.what());
     }
@@ -43,8 +43,9 @@ std::uint32_t names_checksum(const Inputs& inputs) {
   std::uint32_t checksum = 0;
   for (Index i = 0; i < inputs.size(); ++i) {
     const Facts facts = inputs.facts(i);
+    const std::string shard = facts.shard.substr(facts.shard.rfind('/') + 1);
     checksum = extend_checksum(
-        checksum, fmt::format("{}\n{}{}\n{}\n", facts.shard, facts.image_path, facts.video_path,
+        checksum, fmt::format("{}\n{}{}\n{}\n", shard, facts.image_path, facts.video_path,
                               facts.label ? std::to_string(*facts.label) : ""));
   }
   return checksum;

@@ -48,9 +48,14 @@ class Inputs : public Interface {
 // Throws Error if there are none.
 std::unique_ptr<Inputs> open_inputs(const InputOptions& options, const ServedNet& net, int threads);
 
-// Those of a sample, which all others must share. Throws Error if no input seems to be readable.
-Fields sample_fields(const Inputs& inputs);
-// Of all names and listed labels.
+struct ReadableInput {
+  Index index = 0;
+  Fields fields;  // Of its samples. All others must have the same.
+};
+
+// Throws Error if there seems to be none.
+ReadableInput find_readable_input(const Inputs& inputs);
+// Of all names and listed labels. A shard's folder does not count.
 std::uint32_t names_checksum(const Inputs& inputs);
 
 // The kinds that open_inputs chooses from.

@@ -55,7 +55,7 @@ class Prediction {
   void run() {
     if (pipeline_.is_root()) {
       inputs_ = open_inputs(options_.input, net_, device_.loader_threads);
-      fields_ = sample_fields(*inputs_);
+      first_ = find_readable_input(*inputs_);
     }
     load_net();
     if (!pipeline_.is_root()) return runner_->serve();
@@ -65,7 +65,7 @@ class Prediction {
                             net_.checksum(),
                             weights_,
                             runner_->precision(),
-                            fields_[0].shape,
+                            first_.fields[0].shape,
                             inputs_->settings(),
                             format,
                             part_size_};
@@ -100,8 +100,8 @@ class Prediction {
   Extents extents() const {
     Extents own;
     if (inputs_) {
-      own = {inputs_->size(), inputs_->views(), fields_[0].shape.rank()};
-      std::ranges::copy(fields_[0].shape.extents(), own.sample.begin());
+      own = {inputs_->size(), inputs_->views(), first_.fields[0].shape.rank()};
+      std::ranges::copy(first_.fields[0].shape.extents(), own.sample.begin());
     }
     return all_gather(pipeline_, own).front();
   }
@@ -120,7 +120,7 @@ class Prediction {
       inputs_of_task_ = batching.inputs;
       if (inputs_) {
         const Preparation* const images = inputs_->preparation();
-        form_ = {samples, fields_, images ? &images->transform().normalization() : nullptr};
+        form_ = {samples, first_.fields, images ? &images->transform().normalization() : nullptr};
       }
       Blueprint blueprint = sizes.blueprint(samples, options_.weights);
       runner_.emplace(pipeline_, blueprint, form_,
@@ -148,7 +148,7 @@ class Prediction {
     all_gather(readers_, 0);  // The others wait for the folder.
     Dealer dealer(readers_, std::move(parts), inputs);
     if (!readers_.is_root()) folder.join();
-    const Production production{*inputs_, *form_, inputs_of_task_, *runner_, format};
+    Production production{*inputs_, *form_, inputs_of_task_, *runner_, format, first_.index};
     production.run(folder, dealer, thread_count());
     dealer.finish();
   }
@@ -198,7 +198,7 @@ class Prediction {
   OwnDevice device_;
 
   std::unique_ptr<Inputs> inputs_;
-  Fields fields_;
+  ReadableInput first_;
   Index part_size_ = 0;
   Index inputs_of_task_ = 0;
   std::optional<BatchForm> form_;

@@ -76,6 +76,12 @@ Size declared_size(const ServedNet& net) {
 
 std::string size_text(Size size) { return fmt::format("{}x{}", size.height, size.width); }
 
+void check_gray_flag(const ImageOptions& options, Index channels) {
+  if (options.transform.force_gray() && channels != 1)
+    fail("it has {} channels, and --gray converts only single image files. Leave that out.",
+         channels);
+}
+
 }  // namespace
 
 Preparation::Preparation(const ServedNet& net, const ImageOptions& options)
@@ -166,6 +172,7 @@ Crop Preparation::crop_of(const Resampling& scaling, int number) const {
 }
 
 std::vector<Sample> Preparation::apply(Picture picture) const {
+  check_gray_flag(options_, picture.channels);
   picture = resized(std::move(picture), stored_);
   Resampling scaling = scaling_of(picture.size);
   if (options_.crops > 1) {  // They share one decoding.
@@ -186,7 +193,12 @@ std::vector<Sample> Preparation::apply(const float* planes, const Shape& shape) 
   const Size size{shape[1], shape[2]};
   if (options_.crops > 1 || options_.size.value_or(size) != size || resizes(transform_.config()))
     fail("an array of {} can only be cropped once, and not resized. Use image files.", shape);
-  return {transform_.apply(planes, shape, label_of(0), {})};
+  check_gray_flag(options_, shape[0]);
+  if (!options_.round_crop) return {transform_.apply(planes, shape, label_of(0), {})};
+  transform_.normalization().require_size(size, shape[0]);
+  Draws unused({});
+  const Crop crop = crop_of(Resampling::crop({0, 0, size}), 0);
+  return {transform_.apply(planes, shape, crop, label_of(0), unused)};
 }
 
 std::string checksum_text(std::uint32_t checksum) { return fmt::format("{:08x}", checksum); }

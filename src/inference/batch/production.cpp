@@ -52,9 +52,23 @@ class Means {
   Index seen_ = 0;
 };
 
+// Otherwise all inputs that are left on a lost disk would be listed as bad ones, and the job done.
+void require_still_readable(const Inputs& inputs, Index index) {
+  try {
+    inputs.checksum(index);
+  } catch (const Error& error) {
+    fail(
+        "{} could be read before, but no longer: {} Check the inputs' disk. The finished parts "
+        "stay, and the same command does the rest.",
+        inputs.place(index), error.what());
+  }
+}
+
 // Adds the samples of those that can be read, and the failures of the others.
-std::vector<ReadInput> read_inputs(const Inputs& inputs, Index first, Index end,
-                                   const Fields& fields, std::vector<Sample>& samples, Rows& rows) {
+std::vector<ReadInput> read_inputs(Production& production, Index first, Index end,
+                                   std::vector<Sample>& samples, Rows& rows) {
+  const Inputs& inputs = production.inputs;
+  const Fields& fields = production.form.fields;
   std::vector<ReadInput> read;
   for (Index index = first; index < end; ++index) {
     const std::string place = inputs.place(index);
@@ -71,7 +85,9 @@ std::vector<ReadInput> read_inputs(const Inputs& inputs, Index first, Index end,
         rows.checksums[index] = inputs.checksum(index);
       std::ranges::move(views, std::back_inserter(samples));
       read.push_back({index, std::move(facts)});
+      production.last_readable = index;
     } catch (const Error& error) {
+      require_still_readable(inputs, production.last_readable);
       RowFormat::add_failure(rows, index, facts, error.what());
     }
   }
@@ -80,10 +96,10 @@ std::vector<ReadInput> read_inputs(const Inputs& inputs, Index first, Index end,
 
 }  // namespace
 
-Rows Production::rows_of(Index first, Index end, Index ticket, const std::stop_token& stop) const {
+Rows Production::rows_of(Index first, Index end, Index ticket, const std::stop_token& stop) {
   Rows rows;
   std::vector<Sample> samples;
-  const std::vector<ReadInput> read = read_inputs(inputs, first, end, form.fields, samples, rows);
+  const std::vector<ReadInput> read = read_inputs(*this, first, end, samples, rows);
 
   std::vector<Means> means;
   for (const Column& column : format.columns())
@@ -107,7 +123,7 @@ Rows Production::rows_of(Index first, Index end, Index ticket, const std::stop_t
   return rows;
 }
 
-void Production::run(const OutputFolder& folder, Dealer& dealer, int threads) const {
+void Production::run(const OutputFolder& folder, Dealer& dealer, int threads) {
   std::deque<Task> tasks;
   Crew crew(threads);
   Index tickets = 0;

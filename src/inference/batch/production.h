@@ -9,15 +9,16 @@ namespace lockstep::batch {
 
 struct Production {
   // Until the dealer has no more parts.
-  void run(const OutputFolder& folder, Dealer& dealer, int threads) const;
+  void run(const OutputFolder& folder, Dealer& dealer, int threads);
   // Those of the inputs [first, end).
-  Rows rows_of(Index first, Index end, Index ticket, const std::stop_token& stop) const;
+  Rows rows_of(Index first, Index end, Index ticket, const std::stop_token& stop);
 
   const Inputs& inputs;
   const BatchForm& form;
   Index inputs_of_task;
   Runner& runner;
   const RowFormat& format;
+  std::atomic<Index> last_readable;
 };
 
 }  // namespace lockstep::batch

@@ -1,6 +1,7 @@
 #include "inference/batch/uploader.h"
 
 #include "data/transform.h"
+#include "graph/ops/unpack.h"
 #include "kernels/kernel.h"
 
 namespace lockstep::batch {
@@ -36,22 +37,15 @@ const float* Uploader::add_table(const Tensor& table) {
 const float* Uploader::add_unpacking() {
   const Shape shape = form_.shape();
   const Tensor means = form_.normalization->means(shape[1], shape[3]);
-  const std::byte* const pixels = add_transfer(kPixelsField);
-  const bool are_bytes = form_.fields[kPixelsField].type == DataType::Byte;
-  const UnpackImages kernel{
-      .bytes = are_bytes ? reinterpret_cast<const std::uint8_t*>(pixels) : nullptr,
-      .floats = are_bytes ? nullptr : reinterpret_cast<const float*>(pixels),
-      .edits = reinterpret_cast<const ImageEdits*>(add_transfer(kEditsField)),
-      .partners = nullptr,
-      .means = add_table(means),
-      .scales = add_table(form_.normalization->scales(shape[1], shape[3])),
-      .result = add_floats(shape.count()),
-      .height = Divisor(shape[2]),
-      .columns = shape[3] * shape[1],
-      .channels = shape[1],
-      .mean_pitch = means.shape[0] > 1 ? means.shape[1] : 0};
-  routines_.push_back(device_->plan(KernelCall{kernel, {shape[0] * shape[2], kernel.columns}}));
-  return kernel.result;
+  const PackedArrays images{.pixels = add_transfer(kPixelsField),
+                            .pixel_type = form_.fields[kPixelsField].type,
+                            .edits = add_transfer(kEditsField),
+                            .means = add_table(means),
+                            .means_shape = means.shape,
+                            .scales = add_table(form_.normalization->scales(shape[1], shape[3]))};
+  float* const result = add_floats(shape.count());
+  routines_.push_back(plan_unpacking(*device_, images, result, shape));
+  return result;
 }
 
 // To Caffe's order. A row of the kernel is one channel of an image.
