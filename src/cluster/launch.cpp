@@ -7,6 +7,7 @@
 #include "cluster/this_host.h"
 #include "comm/mpi_library.h"
 #include "core/error.h"
+#include "core/text.h"
 
 namespace lockstep {
 namespace {
@@ -167,8 +168,12 @@ Launch prepare_launch(LaunchOptions options) {
 }
 
 bool has_switch(const Words& command, const std::string& name) {
-  const Words spellings{"--" + name, "-" + name, "--" + name + "=true", "-" + name + "=true"};
-  return std::ranges::find_first_of(command, spellings) != command.end();
+  return std::ranges::any_of(command, [&](const std::string& word) {
+    const Words sides = split_at(word, '=');
+    const Words truths{"true", "t", "yes", "y", "1"};
+    return !sides.empty() && (sides[0] == "--" + name || sides[0] == "-" + name) &&
+           (sides.size() == 1 || std::ranges::count(truths, lower_case(sides[1])) > 0);
+  });
 }
 
 }  // namespace lockstep

@@ -15,7 +15,6 @@ struct OwnDevice {
 };
 
 // Chooses and logs as take_device does. All ranks call this together.
-OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request,
-                            const BackendLoader& load = load_gpu_backend);
+OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request);
 
 }  // namespace lockstep

@@ -74,10 +74,14 @@ bool uses_gpus(const DeviceRequest& request, const Survey& found) {
   return false;
 }
 
+// 0 unless OMP_NUM_THREADS starts with a count. OpenMP passes over other values too.
+int asked_threads() {
+  const long wanted = std::strtol(variable_or_empty("OMP_NUM_THREADS").c_str(), nullptr, 10);
+  return static_cast<int>(std::clamp(wanted, 0L, 1024L));
+}
+
 int cpu_threads(const Communicator& world, const std::vector<Site>& sites) {
-  const char* wanted = std::getenv("OMP_NUM_THREADS");
-  if (wanted == nullptr) return thread_count(world.rank(), sites);
-  return static_cast<int>(std::clamp(std::strtol(wanted, nullptr, 10), 1L, 1024L));
+  return asked_threads() > 0 ? asked_threads() : thread_count(world.rank(), sites);
 }
 
 Rank take_cpu(Communicator& world, const std::vector<Site>& sites) {
@@ -145,7 +149,7 @@ Index memory_share(const Rank& rank) {
 }
 
 void warn_if_pinned(const Rank& rank, const std::vector<Site>& sites) {
-  if (!rank.device->is_gpu() && std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  if (!rank.device->is_gpu() && asked_threads() > 0) return;
   LOG_IF(WARNING, is_needlessly_pinned(rank.world.rank(), sites, online_cores()))
       << "This rank is bound to one core, which its data loader shares, and the host has more. "
          "To use them, give mpirun --bind-to none, or Slurm --cpus-per-task.";
@@ -186,12 +190,12 @@ Rank take_device(Communicator& world, const DeviceRequest& request, const Backen
   return rank;
 }
 
-OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request,
-                            const BackendLoader& load) {
-  const auto [sites, gpus] = place_ranks(world, request, load);
+OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request) {
+  const auto [sites, gpus] = place_ranks(world, request, load_gpu_backend);
   OwnDevice own{.threads = cpu_threads(world, sites)};
   if (gpus) own.gpu = gpus->ids[world.rank()];
-  Rank rank{world, own.gpu ? load().open(*own.gpu) : make_cpu_device(own.threads), nullptr};
+  Rank rank{world, own.gpu ? load_gpu_backend().open(*own.gpu) : make_cpu_device(own.threads),
+            nullptr};
   settle_in(rank, sites);
   own.loader_threads = rank.loader_threads;
   own.memory_bytes = rank.memory_bytes;

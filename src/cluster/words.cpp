@@ -11,12 +11,6 @@
 namespace lockstep {
 namespace {
 
-std::string_view without_margins(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
 std::string shell_word(const std::string& word) {
   if (is_made_of(word, "_-+=.,:/@%")) return word;
   if (word.find('\'') != std::string::npos && word.find_first_of("\"$`\\!") == std::string::npos) {
@@ -31,10 +25,10 @@ std::string shell_word(const std::string& word) {
 
 Words split_at(std::string_view text, char separator) {
   Words parts;
-  if (without_margins(text).empty()) return parts;
+  if (trimmed(text).empty()) return parts;
   for (std::size_t start = 0; start <= text.size();) {
     const std::size_t end = std::min(text.find(separator, start), text.size());
-    parts.emplace_back(without_margins(text.substr(start, end - start)));
+    parts.emplace_back(trimmed(text.substr(start, end - start)));
     start = end + 1;
   }
   return parts;

@@ -24,6 +24,21 @@ Hosting& hosting() {
 }
 
 thread_local std::optional<Wait> between_calls;
+thread_local int open_calls = 0;  // A program's callback may call us again.
+
+// While one lives, the watchdog judges this thread.
+class OpenCall {
+ public:
+  OpenCall() {
+    ++open_calls;
+    between_calls.reset();
+  }
+  OpenCall(const OpenCall&) = delete;
+  OpenCall& operator=(const OpenCall&) = delete;
+  ~OpenCall() {
+    if (--open_calls == 0) between_calls.emplace(Awaited::Nothing, "");
+  }
+};
 
 bool is_mpi_started() {
   int started = 0;
@@ -81,18 +96,13 @@ Job& JobGuest::job() const {
 
 void JobGuest::run(const std::function<void()>& work) const {
   Job& own = job();
-  thread_local int depth = 0;  // A program's callback may call us again.
-  ++depth;
-  between_calls.reset();
-  std::exception_ptr fault;
+  const OpenCall call;
   try {
     work();
   } catch (const std::exception& error) {
     if (own.world().size() > 1) own.fail(error.what());
-    fault = std::current_exception();
+    throw;
   }
-  if (--depth == 0) between_calls.emplace(Awaited::Nothing, "");
-  if (fault) std::rethrow_exception(fault);
 }
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <thread>
 
+#include "cluster/launch.h"
 #include "cluster/process.h"
 #include "cluster/this_host.h"
 #include "support/expect.h"
@@ -144,6 +145,13 @@ BOOST_AUTO_TEST_CASE(arguments_arrive_unchanged) {
              "[a  b][\"q\"][][:][--mca][x][y][--map-by][--][$(touch bad)][*][\\][1\n2][it's]");
 }
 
+BOOST_AUTO_TEST_CASE(a_switch_of_the_command_is_known_in_any_spelling) {
+  for (const char* word : {"--cpu", "-cpu", "--cpu=true", "-cpu=1", "--cpu=Yes"})
+    BOOST_TEST(has_switch({"trainer", "", word}, "cpu"), word);
+  for (const char* word : {"cpu", "--cpus", "--cpu=false", "--cpu=0"})
+    BOOST_TEST(!has_switch({"trainer", word}, "cpu"), word);
+}
+
 BOOST_AUTO_TEST_CASE(a_mistake_gives_one_message_and_status_1) {
   const Scratch scratch;
   for (const auto& [flags, message] : std::vector<std::pair<std::string, std::string>>{
@@ -257,6 +265,7 @@ BOOST_AUTO_TEST_CASE(threads_follow_the_binding_and_one_core_gets_a_warning) {
   expect_threads("\"$MPIRUN\" -np 1" + pinned, 1, 1, 1);
   expect_threads("launcher --np 1 --", 1, cores, 0);
   expect_threads("", 1, cores, 0);
+  expect_threads("OMP_NUM_THREADS=", 1, cores, 0);
 }
 
 BOOST_AUTO_TEST_CASE(the_threads_of_a_waiting_rank_sleep) {
