@@ -6,15 +6,20 @@
 #include <cerrno>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace lockstep {
 namespace {
 
+// And not one of glog's or gflags'.
+bool is_own_flag(const gflags::CommandLineFlagInfo& flag) {
+  return flag.filename.find("tools/") != std::string::npos;
+}
+
 std::vector<gflags::CommandLineFlagInfo> own_flags() {
   std::vector<gflags::CommandLineFlagInfo> flags;
   gflags::GetAllFlags(&flags);
-  std::erase_if(flags,
-                [](const auto& flag) { return flag.filename.find("tools/") == std::string::npos; });
+  std::erase_if(flags, std::not_fn(is_own_flag));
   return flags;
 }
 
@@ -72,7 +77,7 @@ std::vector<std::string> parse_flags(std::span<char*> words) {
       value = *word;
     }
     if (!flag.is_default && flag.current_value != value && flag.type == "string" &&
-        flag.filename.find("tools/") != std::string::npos) {
+        is_own_flag(flag)) {
       fail("--{} is given twice. Put both values into one.", name);
     }
     if (gflags::SetCommandLineOption(name.c_str(), value.c_str()).empty()) {
@@ -80,6 +85,24 @@ std::vector<std::string> parse_flags(std::span<char*> words) {
     }
   }
   return arguments;
+}
+
+bool flag_is_given(const char* name) {
+  return !gflags::GetCommandLineFlagInfoOrDie(name).is_default;
+}
+
+DeviceRequest device_from_flags(bool cpu, const std::string& gpu, DeviceRequest otherwise) {
+  if (cpu && !gpu.empty()) fail("give --cpu or --gpu, not both.");
+  if (cpu) return {.mode = DeviceRequest::Mode::Cpu};
+  if (gpu.empty()) return otherwise;
+  DeviceRequest request{.mode = DeviceRequest::Mode::Gpu, .origin = "--gpu", .all = gpu == "all"};
+  if (request.all) return request;
+  for (const std::string& text : comma_list(gpu)) {
+    const std::optional<int> id = to_integer(text);
+    if (!id) fail("--gpu takes numbers such as 0,1, or all, but is \"{}\".", gpu);
+    request.ids.push_back(*id);
+  }
+  return request;
 }
 
 void print_usage(const char* usage, const std::vector<FlagHelp>& more) {

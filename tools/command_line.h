@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cluster/rank.h"
+
 namespace lockstep {
 
 struct FlagHelp {
@@ -14,6 +16,10 @@ struct FlagHelp {
 
 // Sets the flags, and returns the other words. Throws Error for a mistake.
 std::vector<std::string> parse_flags(std::span<char*> words);
+bool flag_is_given(const char* name);
+
+// What the values of --cpu and --gpu ask for, or `otherwise` if they ask for nothing.
+DeviceRequest device_from_flags(bool cpu, const std::string& gpu, DeviceRequest otherwise = {});
 
 // `usage`, and a line for each of our flags and of `more`.
 void print_usage(const char* usage, const std::vector<FlagHelp>& more = {});

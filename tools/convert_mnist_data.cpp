@@ -1,4 +1,4 @@
-// convert_mnist_data: turns a pair of IDX files, such as those of MNIST, into an LMDB.
+// convert_mnist_data: turns a pair of IDX files, such as those of MNIST, into a database.
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 

@@ -15,7 +15,8 @@ namespace {
 constexpr const char* kUsage =
     R"(usage: extract_features WEIGHTS NET BLOB,BLOB DATABASE,DATABASE BATCHES lmdb|leveldb [CPU|GPU] [DEVICE]
 
-Each sample of a blob becomes a Datum of floats. The databases must not exist yet.)";
+Each sample of a blob becomes a Datum of floats. The databases must not exist yet.
+The net runs in its TEST phase, and by default on the CPU.)";
 
 int whole_number(const std::string& text, const char* what) {
   const int number = to_integer(text).value_or(-1);
@@ -52,7 +53,8 @@ void extract(const Invocation& call) {
   if (call.world.size() > 1) fail("extract_features runs on one rank. Start it without mpirun.");
   const std::vector<std::string> blobs = comma_list(words[2]);
   const std::vector<std::string> folders = comma_list(words[3]);
-  if (blobs.size() != folders.size()) fail("give one database for each blob.");
+  if (blobs.empty() || blobs.size() != folders.size())
+    fail("give blobs, and one database for each.");
   const int batches = whole_number(words[4], "BATCHES");
 
   const NetDescription whole = read_net(words[1]);

@@ -9,18 +9,18 @@
 #include "command_line.h"
 #include "core/error.h"
 #include "formats/file.h"
-#include "program.h"
 
 DEFINE_string(hostfile, "", "the hosts, with a line NAME slots=N for each");
 DEFINE_string(include, "", "the hosts and physical GPUs to use, such as localhost:2,3 or a@b:0,1");
-DEFINE_string(exclude, "", "those to leave out, in the same form");
+DEFINE_string(exclude, "", "the hosts and physical GPUs to leave out, such as a@b:0");
 DEFINE_int32(np, 0, "the number of ranks; by default one for each GPU, slot or Slurm task");
 DEFINE_int32(free, 0, "pick this many idle GPUs among those that are included and visible");
 DEFINE_int32(max_restarts, 0, "how often to rerun a job that fails; give the trainer --resume");
-DEFINE_int32(cores, -1, "the cores to bind each rank to, or 0 for no binding");
+DEFINE_int32(cores, -1, "the cores to bind each rank to, or 0 for none; by default a share");
 DEFINE_string(env, "", "more variables to forward to other hosts, such as A,B");
 DEFINE_string(starter, "", "srun, mpirun, or the path of either");
-DEFINE_string(starter_flags, "", "more flags for it, such as '--mca btl_tcp_if_include eth0'");
+DEFINE_string(starter_flags, "",
+              "more flags for --starter, such as '--mca btl_tcp_if_include eth0'");
 DEFINE_bool(dry_run, false, "print the call and the ranks' devices, and contact no host");
 
 namespace lockstep {

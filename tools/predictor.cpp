@@ -9,7 +9,7 @@
 #include "program.h"
 
 DEFINE_string(model, "", "the prototxt of a deploy net or a training net");
-DEFINE_string(weights, "", "its .caffemodel, .safetensors, .index.json or Hugging Face folder");
+DEFINE_string(weights, "", "a .caffemodel, .safetensors, .index.json or Hugging Face folder");
 DEFINE_string(input, "", "a folder, an image, a list, 'shards-{00..99}.tar', a database or a .npy");
 DEFINE_string(root_folder, "", "what goes in front of a list's paths; by default the net's");
 DEFINE_string(output, "", "the folder to write, or to finish");
@@ -39,9 +39,9 @@ DEFINE_int32(crops, 1, "1, 5 (the corners and the centre) or 10 (mirrored too), 
 DEFINE_bool(rgb, false, "give the net red first, and not blue");
 DEFINE_bool(gray, false, "give the net one channel");
 DEFINE_string(mean, "", "for pixels from 0 to 1, as in torchvision: .485,.456,.406; implies --rgb");
-DEFINE_string(std, "", "likewise: .229,.224,.225");
+DEFINE_string(std, "", "for pixels from 0 to 1, as in torchvision: .229,.224,.225; implies --rgb");
 DEFINE_string(mean_value, "", "for pixels from 0 to 255, as in Caffe: 104,117,123");
-DEFINE_string(std_value, "", "likewise");
+DEFINE_string(std_value, "", "for pixels from 0 to 255: 58.4,57.1,57.4");
 DEFINE_string(mean_file, "", "a mean image, as a .binaryproto");
 DEFINE_double(scale, 1, "multiplies the pixels after the mean is subtracted");
 
@@ -56,7 +56,9 @@ constexpr const char* kUsage =
     R"(usage: [mpirun -np N] predictor --model F --weights F --input PATH --output DIR [FLAGS]
 
 Writes DIR/BLOB/BLOB_K.npy and DIR/metadata/metadata_K.jsonl for each part K of the inputs, and
-DIR/failures.jsonl. The same command again does only the parts that are missing.)";
+DIR/failures.jsonl. The same command again does only the parts that are missing.
+Images are prepared as the net's transform_param says. Flags replace its fields, and the defaults
+below hold where it has none.)";
 
 std::optional<int> count_flag(const char* name, int value, int least, int most) {
   if (!flag_is_given(name)) return std::nullopt;
@@ -146,20 +148,6 @@ batch::InputOptions input_options() {
   return options;
 }
 
-DeviceRequest device_request() {
-  if (FLAGS_cpu && !FLAGS_gpu.empty()) fail("give --cpu or --gpu, not both.");
-  if (FLAGS_cpu) return {.mode = DeviceRequest::Mode::Cpu};
-  if (FLAGS_gpu.empty()) return {};
-  DeviceRequest request{
-      .mode = DeviceRequest::Mode::Gpu, .origin = "--gpu", .all = FLAGS_gpu == "all"};
-  for (const std::string& text : comma_list(request.all ? "" : FLAGS_gpu)) {
-    const std::optional<int> id = to_integer(text);
-    if (!id) fail("--gpu takes numbers such as 0,1, or all, but is \"{}\".", FLAGS_gpu);
-    request.ids.push_back(*id);
-  }
-  return request;
-}
-
 batch::JobOptions job_options() {
   constexpr int kMost = std::numeric_limits<int>::max();
   if (FLAGS_model.empty() || FLAGS_input.empty() || FLAGS_output.empty())
@@ -175,7 +163,7 @@ batch::JobOptions job_options() {
                             .batch_size = count_flag("batch_size", FLAGS_batch_size, 1, 1 << 20),
                             .part_size = count_flag("part_size", FLAGS_part_size, 1, kMost),
                             .retry_failures = FLAGS_retry_failures,
-                            .device = device_request(),
+                            .device = device_from_flags(FLAGS_cpu, FLAGS_gpu),
                             .pipeline = FLAGS_pipeline,
                             .cuts = comma_list(FLAGS_cuts)};
   if (!FLAGS_precision.empty()) {

@@ -3,13 +3,9 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include <algorithm>
 #include <csignal>
-#include <optional>
-#include <sstream>
 
 #include "comm/agreement.h"
-#include "command_line.h"
 #include "core/error.h"
 #include "formats/file.h"
 
@@ -34,7 +30,7 @@ void start_log(const char* program, const Communicator& world) {
 void print_fault(const std::string& fault) {
   const std::string message = with_own_names(fault);
   fmt::print(stderr, "error: {}\n", message);
-  if (FLAGS_log_dir.empty()) return;
+  if (FLAGS_log_dir.empty() || !google::IsGoogleLoggingInitialized()) return;
   FLAGS_alsologtostderr = false;
   FLAGS_stderrthreshold = google::GLOG_FATAL;
   LOG_IF(ERROR, !FLAGS_logtostderr) << message;
@@ -80,10 +76,6 @@ int run_program(int argc, char** argv, const char* usage, const Body& body,
   if (job) return job->fail(fault);
   print_fault(fault);
   return 1;
-}
-
-bool flag_is_given(const char* name) {
-  return !gflags::GetCommandLineFlagInfoOrDie(name).is_default;
 }
 
 }  // namespace lockstep

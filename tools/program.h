@@ -2,10 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "comm/job.h"
+#include "command_line.h"
 #include "core/text.h"
 
 namespace lockstep {
@@ -25,7 +27,5 @@ using Prelude = std::function<std::optional<double>(const std::vector<std::strin
 // Returns the exit status.
 int run_program(int argc, char** argv, const char* usage, const Body& body,
                 const Prelude& prelude = nullptr);
-
-bool flag_is_given(const char* name);
 
 }  // namespace lockstep

@@ -66,6 +66,16 @@ BOOST_AUTO_TEST_CASE(check_counts_a_known_net) {
                   {" 8x7 "});
 }
 
+BOOST_AUTO_TEST_CASE(a_batch_norm_over_one_value_is_warned_of) {
+  for (const int batch : {1, 2}) {
+    write_file("norm.prototxt", fmt::format(R"(input: "x" input_shape {{ dim: [{}, 3] }}
+        layer {{ name: "norm" type: "BatchNorm" bottom: "x" top: "y" phase: TRAIN }})",
+                                            batch));
+    const std::string log = run_command("trainer check --model norm.prototxt").output;
+    BOOST_TEST(occurrences(log, "\"norm\" normalises by one value") == (batch == 1 ? 1 : 0), log);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_drawing_keeps_names_as_text) {
   write_file("odd.prototxt", R"(input: "x" input_shape { dim: 2 }
       layer { name: "a\"]; b\\" type: "ReLU" bottom: "x" top: "y" })");
@@ -110,6 +120,7 @@ BOOST_AUTO_TEST_CASE(extract_features_writes_a_record_for_each_sample) {
   BOOST_TEST(fs::exists("b/CURRENT"));
   expect_mentions(run_command(command + "c,images 1 lmdb").output, {"images exists already"});
   BOOST_TEST(!fs::exists("c"));
+  BOOST_TEST(run_command("extract_features init.caffemodel net.prototxt '' '' 1 lmdb").status == 1);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -64,6 +64,16 @@ BOOST_DATA_TEST_CASE(a_mistake_gives_one_message_and_status_1,
                    mistake.message);
 }
 
+BOOST_AUTO_TEST_CASE(a_mistake_before_the_log_has_started_is_one_line) {
+  const Scratch scratch;
+  write_file("file", "");
+  for (const std::string flags : {"--log_dir logs --wieghts a", "--log_dir file/logs"}) {
+    const Outcome outcome = run_command("trainer " + flags);
+    expect_one_error(outcome, {});
+    BOOST_TEST(occurrences(outcome.output, "\n") == 1, outcome.output);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_fault_in_one_loader_ends_all_ranks) {
   const SmoothProject project;
   const LmdbReader good("train");

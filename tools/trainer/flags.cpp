@@ -1,3 +1,4 @@
+// The flags that several commands share, and the solver or net that they describe.
 #include <gflags/gflags.h>
 
 #include "program.h"
@@ -6,10 +7,10 @@
 
 DEFINE_string(solver, "", "the solver's prototxt");
 DEFINE_string(model, "", "the net's prototxt");
-DEFINE_string(weights, "", "the .caffemodel files to load, such as a.caffemodel,b.caffemodel");
+DEFINE_string(weights, "", "the weights to load, such as a.caffemodel,b.safetensors");
 DEFINE_string(set, "", "fields that replace the solver's, such as 'max_iter: 9 base_lr: .1'");
 DEFINE_string(set_layer, "",
-              "the same for layers, by name or type: 'BN: bn_param { frozen: true }; ...'");
+              "fields for layers, by name or type: 'BN: bn_param { frozen: true }; ...'");
 DEFINE_string(gpu, "", "the GPUs of the ranks, such as 0,1, or all; replaces device_id");
 DEFINE_bool(cpu, false, "run on the CPU, whatever the solver says");
 DEFINE_string(phase, "", "TRAIN or TEST, for --model");
@@ -48,17 +49,7 @@ DeviceRequest device_for(const std::optional<SolverConfig>& solver, bool needs_d
 }  // namespace
 
 DeviceRequest with_device_flags(DeviceRequest request) {
-  if (FLAGS_cpu && !FLAGS_gpu.empty()) fail("give --cpu or --gpu, not both.");
-  if (FLAGS_cpu) return {.mode = DeviceRequest::Mode::Cpu};
-  if (FLAGS_gpu.empty()) return request;
-  request = {.mode = DeviceRequest::Mode::Gpu, .origin = "--gpu", .all = FLAGS_gpu == "all"};
-  if (request.all) return request;
-  for (const std::string& text : comma_list(FLAGS_gpu)) {
-    const std::optional<int> id = to_integer(text);
-    if (!id) fail("--gpu takes numbers such as 0,1, or all, but is \"{}\".", FLAGS_gpu);
-    request.ids.push_back(*id);
-  }
-  return request;
+  return device_from_flags(FLAGS_cpu, FLAGS_gpu, std::move(request));
 }
 
 SolverConfig solver_from_flags() {
