@@ -4,9 +4,10 @@ import importlib.util
 import json
 import os
 import re
+import time
 from pathlib import Path
 
-from harness import FOREVER, HOST, JobTest, trainer
+from harness import FOREVER, HOST, JobTest, trainer, wait_until
 
 CURVES = {
     "train/loss",
@@ -21,6 +22,19 @@ CURVES = {
 
 def resident_kibibytes(pid):
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def fill_pipe(path, contents, job):
+    """Unlike a plain open, this gives up if the job never comes to read it."""
+
+    def has_filled():
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb") as pipe:
+                return pipe.write(contents)
+        except OSError:
+            return 0
+
+    wait_until(has_filled, lambda: f"a reader of {path}:\n{job.log}")
 
 
 class Watching(JobTest):
@@ -75,7 +89,7 @@ class Watching(JobTest):
             self.assertIn((name, "backward"), {(event["name"], event["cat"]) for event in own})
 
     def test_a_slow_rank_is_named(self):
-        """It has two samples to the other's one. A slow loader would hold up both on few cores."""
+        """It has two samples to the other's one."""
         (self.folder / "net.prototxt").write_text("""
             layer { name: "data" type: "DummyData" top: "data" dummy_data_param {
               shape { dim: [1, 8, 300, 300] } data_filler { type: "gaussian" } } }
@@ -86,6 +100,26 @@ class Watching(JobTest):
             job = self.start(trainer(f"{FOREVER} global_batch_size: 3 display: {display}"))
             job.wait_for(rf"Rank 0 \({HOST}\) is consistently slow")
             job.kill()
+
+    def test_a_rank_that_is_starved_of_data_is_named(self):
+        """Each of its images is a pipe, which is filled only a while after it is needed."""
+        pipes = [self.folder / f"pipe{i}.bmp" for i in range(200)]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        (self.folder / "list.txt").write_text("".join(f"0.bmp 0\n{p.name} 1\n" for p in pipes))
+        image = (self.folder / "1.bmp").read_bytes()
+        in_order = "data: image_data_param { batch_size: 1 shuffle: false }"
+        job = self.start(trainer(f"{FOREVER} display: 1", "--set_layer", in_order))
+        slow = rf"Rank 1 \({HOST}\) is consistently slow.*short of data"
+        for iteration, pipe in enumerate(pipes):
+            if re.search(slow, job.log):
+                break
+            time.sleep(0.05)
+            fill_pipe(pipe, image, job)
+            job.wait_for(f"Iteration {iteration},")
+        self.assertRegex(job.log, slow)
+        # One timing is no pattern: the third is that of iteration 15.
+        self.assertIn("Iteration 15,", job.log.split("consistently slow")[0])
 
     def test_memory_stays_flat(self):
         """LOCKSTEP_ITERATIONS sets for how long."""
