@@ -25,6 +25,8 @@ Tensors = dict[str, np.ndarray]
 
 
 def read_tensors(path: Path) -> Tensors:
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}. Name the model.safetensors itself.")
     try:
         return {name: tensor.astype(np.float32) for name, tensor in load_file(path).items()}
     except SafetensorError as error:

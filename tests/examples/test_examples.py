@@ -227,6 +227,7 @@ class FinetuneTest(ExampleTest):
         self.refused("not a .safetensors", "import_weights.py", self.data / "test.txt", "new")
         save_file({"conv1.weight": np.ones((1, 3, 1, 1), "f")}, self.folder / "other")
         self.refused("other has no 'bn1.running_mean'", "import_weights.py", "other", "new")
+        self.refused("no file photos", "import_weights.py", "photos", "new")
         self.refused("exists", "import_weights.py", "any", self.data / "test.txt")
 
 
