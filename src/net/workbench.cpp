@@ -1,13 +1,19 @@
 // What the caller sees. workbench_passes.cpp has how programs and host layers are run.
 #include "net/workbench.h"
 
+#include <bit>
+
 #include "net/host_layer.h"
 
 namespace lockstep {
 namespace {
 
-bool are_same(const Tensor& a, const Tensor& b) {
-  return a.shape == b.shape && a.values == b.values;
+std::optional<float> dummy_constant(const proto::LayerParameter& layer, int top) {
+  if (layer.type() != "DummyData") return std::nullopt;
+  const auto& fillers = layer.dummy_data_param().data_filler();
+  if (fillers.empty()) return 0;
+  const proto::FillerParameter& filler = fillers[fillers.size() == 1 ? 0 : top];
+  return filler.type() == "constant" ? std::optional(filler.value()) : std::nullopt;
 }
 
 }  // namespace
@@ -17,6 +23,19 @@ Workbench::Workbench(Net& net)
   for (const Blob& top : net.outline().tops) slots_.push_back({{top.value.shape()}});
   for (const auto& [name, tops] : map_.by_name) shown_[name] = tops.front();
   for (const auto& [layer, host] : parts_.hosts) host->wanted = map_.propagates[layer];
+  for (int top = 0; top < std::ssize(slots_); ++top) {
+    const int layer = map_.tops[top].layer;
+    const auto value =
+        dummy_constant(parts_.description.layers[layer].config, top - map_.tops_of[layer].front());
+    if (!value) continue;
+    constants_.insert(top);
+    if (*value != 0) slots_[top] = {hold(Tensor(slots_[top].shape, *value))};
+  }
+}
+
+bool Workbench::are_same(const Tensor& a, const Tensor& b) {
+  const auto bits = [](float value) { return std::bit_cast<std::uint32_t>(value); };
+  return a.shape == b.shape && std::ranges::equal(a.values, b.values, {}, bits, bits);
 }
 
 Workbench::Held Workbench::hold(Tensor contents) {
@@ -58,12 +77,23 @@ void Workbench::set_values(const std::string& name, Tensor contents) {
   int& top = shown_.at(name);
   if (!map_.tops[top].is_input && !slots_[top].is_stale && are_same(read(slots_[top]), contents))
     return;
-  if (map_.tops[first].is_input) top = first;
+  if (map_.tops[first].is_input || constants_.contains(first)) top = first;
   slots_[top] = {hold(std::move(contents)), false, true};
 }
 
 void Workbench::set_gradient(const std::string& name, Tensor contents) {
   if (!are_same(gradient(name), contents)) gradients_[name] = {hold(std::move(contents))};
+}
+
+// As in Caffe, an input holds what layers have made of it in place. So it does not matter that
+// set_values cannot tell a write of just those values from none.
+void Workbench::carry_inputs(LayerRange range) {
+  for (const auto& [name, shown] : shown_) {
+    const int top = map_.named(name).front();
+    if (shown == top || !is_callers(top) || !range.has(map_.tops[top].layer)) continue;
+    if (!slots_[shown].is_stale && slots_[shown].shape == slots_[top].shape)
+      slots_[top] = {slots_[shown], false, true};
+  }
 }
 
 void Workbench::reshape() {
@@ -77,6 +107,7 @@ void Workbench::reshape() {
 }
 
 void Workbench::forward(LayerRange range) {
+  carry_inputs(range);
   for (int top = 0; top < std::ssize(slots_); ++top) {
     if (!map_.tops[top].enters(range)) continue;
     const int shown = shown_.at(map_.tops[top].name);

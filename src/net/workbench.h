@@ -5,6 +5,8 @@
 // keep is stale, and is computed again when someone asks for it.
 #pragma once
 
+#include <set>
+
 #include "net/net.h"
 #include "net/top_map.h"
 
@@ -20,6 +22,11 @@ class Workbench {
   Tensor gradient(const std::string& name);
   void set_values(const std::string& name, Tensor contents);
   void set_gradient(const std::string& name, Tensor contents);
+
+  // Gives the net what has changed in the blobs of host layers, and them the net's parameters.
+  void exchange_host_parameters();
+  // Whether whole passes may take blobs from the caller. It is the same on all ranks.
+  bool takes_blobs() const { return !net_.outline().inputs.empty() || !constants_.empty(); }
 
   // Gives all blobs the shapes that follow from those of the inputs.
   void reshape();
@@ -69,9 +76,15 @@ class Workbench {
     Recall,   // This rank does.
   };
 
+  // Bit for bit, so that a NaN is no change.
+  static bool are_same(const Tensor& a, const Tensor& b);
   static Held hold(Tensor contents);
   static Held hold(const CompiledNet& program, Value value);
   Tensor read(const Held& held) const;
+  // Whether the caller has written to a constant, which then stays as an input does.
+  bool is_pinned(int top) const { return slots_[top].is_given && constants_.contains(top); }
+  bool is_callers(int top) const { return map_.tops[top].is_input || is_pinned(top); }
+  void carry_inputs(LayerRange range);
   LayerRange all_layers() const { return {0, static_cast<int>(map_.tops_of.size())}; }
 
   // In workbench_passes.cpp. Net calls the first two around the compiling of a whole pass. The
@@ -83,6 +96,7 @@ class Workbench {
   void outdate(LayerRange range);
   void run_layers(LayerRange range, Purpose purpose);
   void run_host(int layer, HostStep& host);
+  void exchange_parameters(int layer, HostStep& host);
   void take_host_parameters(int layer, HostStep& host);
   void describe_given(LayerRange range, Request& request) const;
   void load(const CompiledNet& program, Purpose purpose);
@@ -104,6 +118,7 @@ class Workbench {
 
   std::vector<Slot> slots_;           // By top.
   std::map<std::string, int> shown_;  // The top that a name stands for.
+  std::set<int> constants_;           // The tops of DummyData that Caffe fills only once.
   std::map<std::string, Gradient> gradients_;
   std::map<std::pair<int, int>, Carried> carried_;
   bool gradients_are_stale_ = false;

@@ -11,6 +11,7 @@ Index float_bytes(Index count) { return count * size_of(DataType::Float32); }
 }  // namespace
 
 void Workbench::prepare(Request& request) {
+  if (!feeder) carry_inputs(all_layers());
   for (auto& [name, contents] : feeder ? feeder() : Tensors()) {
     const int top = map_.named(name).front();
     if (!map_.tops[top].is_input) fail("a batch has \"{}\", which no Input layer gives.", name);
@@ -51,10 +52,6 @@ Index Workbench::load_whole(const CompiledNet& program) {
 
 void Workbench::note_whole(const CompiledNet& program) {
   const NetGraph& graph = program.source();
-  if (report_size(graph) > net_.report_floats()) {
-    fail("{}: a loss or a metric has grown since the net was made. Give it its shape at once.",
-         parts_.description.file);
-  }
   for (int top = 0; top < std::ssize(slots_); ++top) {
     if (map_.tops[top].is_input || graph.given.contains(top)) continue;
     slots_[top] = {{graph.tops[top].value.shape()}, true};
@@ -78,6 +75,7 @@ void Workbench::outdate(LayerRange range) {
     const TopMap::Top& own = map_.tops[top];
     if (!range.has(own.layer)) continue;
     shown_.at(own.name) = top;
+    if (is_pinned(top)) continue;
     slots_[top].is_given = false;
     if (own.is_input || parts_.hosts.contains(own.layer)) continue;
     slots_[top].values.reset();
@@ -97,7 +95,7 @@ void Workbench::run_layers(LayerRange range, Purpose purpose) {
       for (const int top : map_.tops_of[layer]) {
         const TopMap::Top& own = map_.tops[top];
         const bool is_shown = shows && shown_.at(own.name) == top;
-        if (!own.is_input && (is_shown || own.is_read_in({part.end, range.end})))
+        if (!is_callers(top) && (is_shown || own.is_read_in({part.end, range.end})))
           part.kept.insert(top);
       }
     }
@@ -108,11 +106,7 @@ void Workbench::run_layers(LayerRange range, Purpose purpose) {
 }
 
 void Workbench::run_host(int layer, HostStep& host) {
-  take_host_parameters(layer, host);
-  for (std::size_t i = 0; i < host.parameters.size(); ++i)
-    host.parameters[i] = parts_.parameters.read(parts_.parameters.of_layer(layer)[i]);
-  if (!host.parameters.empty()) host.layer->set_parameters(host.parameters);
-
+  exchange_parameters(layer, host);
   std::vector<Tensor> bottoms;
   host.bottom_shapes.emplace();
   for (const int top : map_.bottoms_of[layer])
@@ -122,6 +116,18 @@ void Workbench::run_host(int layer, HostStep& host) {
     slots_[map_.tops_of[layer][i++]] = {hold(std::move(top))};
   }
   take_host_parameters(layer, host);
+}
+
+void Workbench::exchange_host_parameters() {
+  for (const auto& [layer, host] : parts_.hosts) exchange_parameters(layer, *host);
+}
+
+void Workbench::exchange_parameters(int layer, HostStep& host) {
+  if (host.parameters.empty()) return;
+  take_host_parameters(layer, host);
+  for (std::size_t i = 0; i < host.parameters.size(); ++i)
+    host.parameters[i] = parts_.parameters.read(parts_.parameters.of_layer(layer)[i]);
+  host.layer->set_parameters(host.parameters);
 }
 
 // Those that the layer's code has changed, as it may its running statistics.
@@ -134,7 +140,7 @@ void Workbench::take_host_parameters(int layer, HostStep& host) {
   for (std::size_t i = 0; const ParameterUse& use : parts_.parameters.of_layer(layer)) {
     if (parts_.parameters.all()[use.parameter].weights == nullptr)
       fail("{}: a model keeps its blobs in 16 bits alone. Use the precision FP32.", place);
-    if (own[i].values != host.parameters[i].values) parts_.parameters.write(use, own[i]);
+    if (!are_same(own[i], host.parameters[i])) parts_.parameters.write(use, own[i]);
     ++i;
   }
   host.parameters = std::move(own);
@@ -148,7 +154,7 @@ void Workbench::describe_given(LayerRange range, Request& request) const {
         parts_.hosts.contains(own.layer) || (slots_[top].is_given && !outlined.is_share);
     if (own.is_input) {
       request.input_shapes[own.name] = slots_[top].shape;
-    } else if (own.enters(range) || (range.has(own.layer) && is_replaced)) {
+    } else if (own.enters(range) || is_pinned(top) || (range.has(own.layer) && is_replaced)) {
       request.given[top] = {slots_[top].shape, info(outlined.value).per_rank && !outlined.is_share};
     }
   }
