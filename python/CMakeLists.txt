@@ -24,17 +24,13 @@ add_custom_target(lockstep_python ALL DEPENDS "${package}/schema.pb")
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${bindings})
-target_link_libraries(_core PRIVATE lockstep system::gflags MPI::MPI_CXX ${CMAKE_DL_LIBS})
+target_link_libraries(_core PRIVATE lockstep system::gflags MPI::MPI_CXX OpenMP::OpenMP_CXX
+  ${CMAKE_DL_LIBS})
 target_compile_definitions(_core PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}"
-  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
-  INSTALL_RPATH "$ORIGIN/lib" INSTALL_RPATH_USE_LINK_PATH ON)
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_dependencies(lockstep_python _core)
-
-install(TARGETS _core LIBRARY DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES "${package}/schema.pb" DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL)
-install(DIRECTORY lockstep/ DESTINATION lockstep COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
 
 # What a program loads for its first Python layer.
 if(Python_Development.Embed_FOUND AND NOT Python_LIBRARIES MATCHES "\\.a$")
@@ -42,11 +38,8 @@ if(Python_Development.Embed_FOUND AND NOT Python_LIBRARIES MATCHES "\\.a$")
   target_link_libraries(lockstep_embedding PRIVATE lockstep Python::Python)
   target_compile_definitions(lockstep_embedding
     PRIVATE LOCKSTEP_PYTHON_EXECUTABLE="${Python_EXECUTABLE}")
-  set_target_properties(lockstep_embedding PROPERTIES OUTPUT_NAME lockstep_python
-    INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(lockstep_embedding PROPERTIES OUTPUT_NAME lockstep_python)
   add_dependencies(lockstep_python lockstep_embedding)
-  install(TARGETS lockstep_embedding
-    LIBRARY DESTINATION lockstep/lib COMPONENT python EXCLUDE_FROM_ALL)
 else()
   message(STATUS "${Python_EXECUTABLE} has no shared libpython, so trainer gets no Python layers")
 endif()

@@ -13,9 +13,14 @@ namespace {
 using AnyArrays = std::map<std::string, nb::ndarray<const float, nb::c_contig>>;
 using DeviceArray = nb::ndarray<nb::array_api, float>;
 
+// DLPack has an array ready on its GPU's default stream, which ours do not wait for.
 ArrayViews views_of(const AnyArrays& arrays) {
   ArrayViews views;
-  for (const auto& [name, array] : arrays) views[name] = {array.data(), shape_of(array)};
+  for (const auto& [name, array] : arrays) {
+    if (array.device_type() == nb::device::cuda::value)
+      load_gpu_backend().await_default_stream(array.device_id());
+    views[name] = {array.data(), shape_of(array)};
+  }
   return views;
 }
 
@@ -32,7 +37,7 @@ class CopyingSession {
 
   std::map<std::string, DeviceArray> run_on_device(const AnyArrays& inputs) {
     std::map<std::string, DeviceArray> outputs;
-    for (const auto& [name, copy] : run_and_copy(views_of(inputs))) {
+    for (const auto& [name, copy] : run_and_copy(inputs)) {
       const auto extents = extents_of(copy.shape);
       outputs[name] = {copy.values.get(),
                        extents.size(),
@@ -53,7 +58,7 @@ class CopyingSession {
     Buffer values;
   };
 
-  std::map<std::string, Copy> run_and_copy(const ArrayViews& inputs) {
+  std::map<std::string, Copy> run_and_copy(const AnyArrays& inputs) {
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(turn_);
     if (!device_) {
@@ -61,7 +66,7 @@ class CopyingSession {
       stream_ = device_->make_stream(Urgency::Normal);
     }
     std::map<std::string, Copy> copies;
-    for (const auto& [name, view] : session_.run_on_device(inputs)) {
+    for (const auto& [name, view] : session_.run_on_device(views_of(inputs))) {
       const Index bytes = view.shape.count() * Index{sizeof(float)};
       copies[name] = {view.shape, device_, device_->allocate(bytes, Memory::Device)};
       stream_->copy(copies[name].values.get(), view.data, bytes);

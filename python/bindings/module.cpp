@@ -1,6 +1,7 @@
 // The module `lockstep._core`.
 #include <gflags/gflags.h>
 #include <glog/logging.h>
+#include <omp.h>
 
 #include "bindings.h"
 #include "lockstep/error.h"
@@ -15,15 +16,25 @@ void start_log() {
   google::InitGoogleLogging("python");
 }
 
+// The child of a fork has none of OpenMP's threads, and would wait for them for ever.
+void end_threads_before_forks() {
+  namespace nb = nanobind;
+  const auto end_threads = nb::cpp_function([] { omp_pause_resource_all(omp_pause_hard); });
+  nb::module_::import_("os").attr("register_at_fork")(nb::arg("before") = end_threads);
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
   using namespace lockstep::python;
   start_log();
+  end_threads_before_forks();
   nb::set_leak_warnings(false);  // A script's nets may well live until it ends.
   module.attr("version") = LOCKSTEP_VERSION;
   nb::exception<lockstep::Error>(module, "Error", PyExc_RuntimeError).attr("__module__") =
       "lockstep";
+  module.def("set_log_level", [](int level) { FLAGS_minloglevel = level; });
+  module.def("log", [](const std::string& message) { LOG(INFO) << message; });
   bind_formats(module);
   bind_inference(module);
   bind_job(module);

@@ -3,8 +3,10 @@
 
 #include "casters.h"
 #include "core/parallel.h"
+#include "formats/hdf5_snapshots.h"
 #include "formats/snapshot_files.h"
 #include "inference/loaded_model.h"
+#include "layers/layer.h"
 #include "net/weights.h"
 #include "net/workbench.h"
 #include "python_layer.h"
@@ -155,6 +157,7 @@ void bind_passes(nb::class_<NetHandle>& type) {
 void bind_net(nb::module_& module) {
   module.def("load_net", load_net, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
+  module.def("layer_type_list", layer_type_names);
   nb::class_<NetHandle> type(module, "Net");
   type.def("name", on_this_rank<>([](const Net& net) { return net.description().options.name(); }))
       .def("layers", on_this_rank<>(layer_rows))
@@ -170,6 +173,11 @@ void bind_net(nb::module_& module) {
       .def("save", on_this_rank<std::string>([](const Net& net, const std::string& path) {
              write_snapshot_file(path, capture_weights(net));
            }))
+      .def("save_hdf5", on_this_rank<std::string>([](const Net& net, const std::string& path) {
+             write_hdf5(path, capture_weights(net));
+           }))
+      .def("exchange_layer_blobs",
+           on_this_rank<>([](Net& net) { net.workbench().exchange_host_parameters(); }))
       .def("borrow", on_this_rank<NetHandle>([](Net& net, const NetHandle& lender) {
              net.borrow_weights(*lender.net);
            }));

@@ -22,6 +22,8 @@ void Workplace::join_job() {
 }
 
 void Workplace::together(const std::function<void()>& work) const {
+  if (getpid() != process && (solver || (net && net->epoch_size())))
+    fail("a solver, or a net that reads data, does not outlast a fork. Make it in this process.");
   const nb::gil_scoped_release released;
   guest ? guest->run(work) : work();
 }

@@ -1,6 +1,8 @@
 // All that a solver, or a net on its own, consists of. Its Python objects share it.
 #pragma once
 
+#include <unistd.h>
+
 #include "bindings.h"
 #include "comm/job_guest.h"
 #include "solver/solver.h"
@@ -19,6 +21,7 @@ struct Workplace {
     return work();
   }
 
+  pid_t process = getpid();
   std::optional<JobGuest> guest;
   std::unique_ptr<Communicator> world = make_solo_communicator();
   std::optional<Rank> rank;

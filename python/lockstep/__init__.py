@@ -1,14 +1,16 @@
 """Lockstep from Python. `import lockstep as caffe` runs pycaffe scripts."""
 
-from . import _core, io, job, proto
-from ._core import Error
+from typing import TYPE_CHECKING
+
+from . import _absent, _core, io, job, proto
+from ._core import Error, layer_type_list, log
 from .blob import Blob
 from .classifier import Classifier
 from .inference import Model, Pipeline, Session
 from .job import rank, world_size
 from .launching import launch
 from .layer import Layer
-from .mode import TEST, TRAIN, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
+from .mode import TEST, TRAIN, init_log, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
 from .net import Net
 from .net_spec import NetSpec, layers, params, to_proto
 from .solver import (
@@ -23,6 +25,7 @@ from .solver import (
 )
 
 __version__ = _core.version
+solver_count, solver_rank = world_size, rank  # pycaffe's names.
 
 __all__ = [
     "TEST",
@@ -44,9 +47,12 @@ __all__ = [
     "Session",
     "Solver",
     "get_solver",
+    "init_log",
     "io",
     "launch",
+    "layer_type_list",
     "layers",
+    "log",
     "params",
     "proto",
     "rank",
@@ -54,8 +60,16 @@ __all__ = [
     "set_mode_cpu",
     "set_mode_gpu",
     "set_random_seed",
+    "solver_count",
+    "solver_rank",
     "to_proto",
     "world_size",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        _absent.refuse(__name__, name)
+
 
 job.end_job_on_uncaught_exceptions()

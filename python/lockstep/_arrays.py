@@ -45,7 +45,7 @@ def precision_named(name: str | None) -> _core.Precision | None:
 
 def name_list(names: Any) -> list[str]:
     """None, one name or several."""
-    return [names] if isinstance(names, str) else list(names or ())
+    return [names] if isinstance(names, str) else list(() if names is None else names)
 
 
 def path_list(paths: FilePath | Sequence[FilePath] | None) -> list[str]:

@@ -1,15 +1,17 @@
-"""The batches that a script feeds to a solver's net."""
+"""The batches that a script gives to a net."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from ._arrays import Array, host_floats
 from ._core import Error
 
 
 class Batches:
-    """No generator, since an exception such as Ctrl-C would end that for good."""
+    """Those that feed a solver. No generator, since Ctrl-C would end that for good."""
 
     def __init__(self, batches: Iterable[Any], names: list[str]) -> None:
         self._all = batches
@@ -31,3 +33,34 @@ class Batches:
         if not isinstance(batch, Mapping) or set(batch) != set(names):
             raise Error(f"a batch must be a dict or a tuple with an array for each of {names}.")
         return {name: host_floats(values, name) for name, values in batch.items()}
+
+
+class Split:
+    """Arrays as batches of one size. As in Caffe, zeros fill up the last one."""
+
+    def __init__(self, arrays: Mapping[str, Any], size: int) -> None:
+        self._arrays = {name: host_floats(values, name) for name, values in arrays.items()}
+        counts = {array.shape[:1] for array in self._arrays.values()}
+        if len(counts) != 1 or counts & {(), (0,)}:
+            raise Error("give arrays that all have the same number of samples.")
+        self._count: int = counts.pop()[0]
+        self._size = size
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for first in range(0, self._count, self._size):
+            yield {name: self._filled(array[first:]) for name, array in self._arrays.items()}
+
+    def _filled(self, rows: Array) -> Array:
+        batch = np.zeros((self._size, *rows.shape[1:]), np.float32)
+        batch[: len(rows)] = rows[: self._size]
+        return batch
+
+    def join(self, results: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
+        """Copies each batch's results before it asks for the next, less the rows of the filling."""
+        parts: dict[str, list[Array]] = {}
+        for number, result in enumerate(results):
+            left = self._count - number * self._size
+            for name, values in result.items():
+                kept = values[:left] if values.shape[:1] == (self._size,) else values
+                parts.setdefault(name, []).append(np.array(kept, ndmin=1))
+        return {name: np.concatenate(pieces) for name, pieces in parts.items()}

@@ -141,6 +141,8 @@ def _push(nets: tuple[Mirrors, ...]) -> None:
     mirrors = _distinct(nets)
     for mirror in mirrors:
         mirror.push()
+    for net in nets:
+        net.core.exchange_layer_blobs()
     for mirror in mirrors:
         mirror.is_old = True
 
@@ -148,9 +150,10 @@ def _push(nets: tuple[Mirrors, ...]) -> None:
 def _pull(nets: tuple[Mirrors, ...]) -> list[_core.Error]:
     """Goes on past a blob that cannot be read, or views of the others would show old values."""
     faults = []
-    for mirror in _distinct(nets):
+    pulls = [net.core.exchange_layer_blobs for net in nets] + [m.pull for m in _distinct(nets)]
+    for pull in pulls:
         try:
-            mirror.pull()
+            pull()
         except _core.Error as fault:
             faults.append(fault)
     return faults

@@ -1,6 +1,7 @@
 """The blobs and parameters of a net, whose memory is on its device."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -53,3 +54,8 @@ class ParameterBlob(Blob):
 
     def _resize(self, shape: Shape) -> None:
         raise Error(f"a parameter of {self._shape} cannot become {shape}. Change the net's file.")
+
+
+class ParameterBlobs(list[ParameterBlob]):
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise Error("a layer keeps its blobs. Write to their `data`, or use share_with.")

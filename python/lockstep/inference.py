@@ -69,7 +69,7 @@ class Session:
         self._core = _core.Session(model._core, model.gpu)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Takes arrays or any DLPack producers. Those on a GPU must be float32, and complete."""
+        """Takes arrays or any DLPack producers. Of an input's GPU, it awaits the default stream."""
         return self._core.run(_where_they_are(inputs))
 
     def run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:

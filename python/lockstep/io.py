@@ -27,6 +27,16 @@ def array_to_blobproto(array: Any, diff: Any = None) -> Any:
     return blob
 
 
+def arraylist_to_blobprotovector_str(arraylist: Sequence[Any]) -> bytes:
+    return bytes(
+        caffe_pb2.BlobProtoVector(blobs=map(array_to_blobproto, arraylist)).SerializeToString()
+    )
+
+
+def blobprotovector_str_to_arraylist(serialized: bytes) -> list[NDArray[np.float64]]:
+    return list(map(blobproto_to_array, caffe_pb2.BlobProtoVector.FromString(serialized).blobs))
+
+
 def array_to_datum(array: NDArray[Any], label: int | None = None) -> Any:
     """Takes channels x height x width. Bytes stay bytes, and anything else becomes floats."""
     if array.ndim != 3:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ._arrays import FilePath, path_list
 from ._core import Error
+from ._turns import release_prefixes
 
 _PROGRAMS = Path(__file__).parent / "bin"
 
@@ -35,13 +36,15 @@ def launch(
     first one is asked for. Leaving the loop early, as Ctrl-C does, snapshots and stops it. If it
     fails, this raises Error. The other arguments are the programs' flags of the same names.
     """
-    if gpus is not None and (cpu or not len(gpus)):
+    if (gpus is not None and (cpu or not len(gpus))) or (ranks is not None and ranks < 1):
         raise Error("give at least one GPU, or else cpu=True and a number of ranks.")
+    release_prefixes()
     with tempfile.TemporaryDirectory(prefix="lockstep-") as scratch:
         folder = Path(log_dir or scratch)
-        seats = {"include": gpus and "localhost:" + ",".join(map(str, gpus)), "np": ranks}
-        if cpu and ranks is None:
-            seats["np"] = 1
+        seats = {
+            "include": None if gpus is None else "localhost:" + ",".join(map(str, gpus)),
+            "np": 1 if cpu and ranks is None else ranks,
+        }
         flags = {
             "solver": os.fspath(solver),
             "cpu": cpu and "true",

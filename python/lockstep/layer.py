@@ -1,6 +1,7 @@
 """Layers written in Python, and how the library drives them."""
 
 import importlib
+import inspect
 import sys
 import threading
 from collections.abc import Sequence
@@ -45,6 +46,9 @@ class Layer:
     blobs: BlobList  # The parameters, which setup makes with add_blob.
     _prefetch = False  # Whether prefetch() runs on a thread of its own before each forward.
 
+    def __init__(self, param: Any = None) -> None:
+        """As in Caffe, a subclass's own may take the LayerParameter."""
+
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         pass
 
@@ -86,7 +90,8 @@ class Driver:
     def __init__(self, serialized: bytes, place: str, training: bool, rank: int, ranks: int):
         job.note_place(rank, ranks)
         config = caffe_pb2.LayerParameter.FromString(serialized)
-        self.layer = _layer_class(config.python_param.module, config.python_param.layer)()
+        kind = _layer_class(config.python_param.module, config.python_param.layer)
+        self.layer = kind(config) if inspect.signature(kind).parameters else kind()
         self.layer.param_str = self.layer.param_str_ = config.python_param.param_str
         self.layer.phase = Phase(mode.TRAIN if training else mode.TEST)
         self.layer.blobs = BlobList()

@@ -1,10 +1,10 @@
-"""pycaffe's global choices, which the nets and solvers that are made later take."""
+"""pycaffe's global choices. Nets and solvers take the device and the seed as they are made."""
 
 import operator
 import random
 from dataclasses import dataclass, field
 
-from ._core import Error
+from ._core import Error, set_log_level
 
 TRAIN = 0
 TEST = 1
@@ -42,3 +42,9 @@ def set_random_seed(seed: int) -> None:
         raise Error(f"a seed is from 0 to 2**63 - 1, not {seed}.")
     current.seed = operator.index(seed)
     current.net_seeds.seed(current.seed)
+
+
+def init_log(level: int | None = None, stderr: bool = True) -> None:
+    """Sets the least level that is logged: 1 for warnings, 2 for errors. All goes to stderr."""
+    if level is not None:
+        set_log_level(level)

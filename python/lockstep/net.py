@@ -4,17 +4,17 @@ import os
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core, mode
+from ._absent import refuse
 from ._arrays import Array, FilePath, host_floats, name_list, precision_named
-from ._batches import Batches
+from ._batches import Batches, Split
 from ._core import Error
 from ._mirror import Mirrors, between_passes, in_step
-from ._net_blobs import NetBlob, ParameterBlob
+from ._net_blobs import NetBlob, ParameterBlob, ParameterBlobs
 
 _Net = TypeVar("_Net", bound="Net")
 
@@ -22,7 +22,7 @@ _Net = TypeVar("_Net", bound="Net")
 @dataclass
 class BuiltInLayer:
     type: str
-    blobs: list[ParameterBlob]
+    blobs: ParameterBlobs
 
 
 class Net:
@@ -82,13 +82,15 @@ class Net:
         self.name = core.name()
         self.inputs, self.outputs, loss_weights = core.roles()
         self.blobs: OrderedDict[str, NetBlob] = OrderedDict()
-        self.params: OrderedDict[str, list[ParameterBlob]] = OrderedDict()
+        self.params: OrderedDict[str, ParameterBlobs] = OrderedDict()
         self.bottom_names: OrderedDict[str, list[str]] = OrderedDict()
         self.top_names: OrderedDict[str, list[str]] = OrderedDict()
         self.layers: list[Any] = []
         self._layer_names: list[str] = []
         for layer, (name, kind, bottoms, tops, blobs) in enumerate(core.layers()):
-            own = [ParameterBlob(self._mirrors, layer, i, b[1]) for i, b in enumerate(blobs)]
+            own = ParameterBlobs(
+                ParameterBlob(self._mirrors, layer, i, shape) for i, (_, shape) in enumerate(blobs)
+            )
             instance = core.python_layer(layer)
             self.layers.append(BuiltInLayer(kind, own) if instance is None else instance)
             self._layer_names.append(name)
@@ -97,6 +99,7 @@ class Net:
             self.blobs.update((top, NetBlob(self._mirrors, top)) for top in tops)
             if own:
                 self.params.setdefault(name, own)
+        self._blob_names = list(self.blobs)  # Scripts read this and _layer_names.
         self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
         self.blob_loss_weights = OrderedDict((name, loss_weights[name]) for name in self.blobs)
 
@@ -127,7 +130,8 @@ class Net:
 
     def _set_input(self, name: str, values: Array) -> None:
         if name not in self.inputs:
-            raise Error(f'the net has no input "{name}". It has {self.inputs}.')
+            remedy = " Write the blob's data, and start= after its layer." * (name in self.blobs)
+            raise Error(f'the net has no input "{name}". It has {self.inputs}.{remedy}')
         blob = self.blobs[name]
         # Caffe broadcasts, so scripts leave out leading axes of one.
         is_short = blob.shape == (1,) * (len(blob.shape) - values.ndim) + values.shape
@@ -155,19 +159,24 @@ class Net:
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> dict[str, Array]:
         """Runs any number of samples, in batches of the size that the inputs have now."""
-        arrays = {name: host_floats(inputs[name], name) for name in self._known([], list(inputs))}
-        counts = {array.shape[:1] for array in arrays.values()}
-        if len(counts) != 1 or counts & {(), (0,)}:
-            raise Error("forward_all needs inputs that all have the same number of samples.")
-        count, size = counts.pop()[0], self.blobs[next(iter(arrays))].num
-        parts: dict[str, list[Array]] = {}
-        for first in range(0, count, size):
-            rows = np.minimum(np.arange(first, first + size), count - 1)
-            batch: dict[str, Any] = {name: array[rows] for name, array in arrays.items()}
-            for name, values in self.forward(blobs, **batch).items():
-                kept = values[: count - first] if values.shape[:1] == (size,) else values
-                parts.setdefault(name, []).append(np.array(kept, ndmin=1))
-        return {name: np.concatenate(pieces) for name, pieces in parts.items()}
+        split = self._split(inputs)
+        return split.join(self.forward(blobs, **batch) for batch in split)
+
+    def forward_backward_all(
+        self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: Any
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Takes the inputs and the outputs' diffs, and returns what forward and backward do."""
+        split = self._split(arrays)
+        forwards, backwards = [], []
+        for batch in split:
+            inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
+            forwards.append(deepcopy(self.forward(blobs, **inputs)))
+            backwards.append(deepcopy(self.backward(diffs, **batch)))
+        return split.join(forwards), split.join(backwards)
+
+    def _split(self, arrays: dict[str, Any]) -> Split:
+        sizes = [self.blobs[name].num for name in self._known([], list(arrays))]
+        return Split(arrays, max([*sizes[:1], 1]))
 
     def _range(self, first: str | None, last: str | None) -> tuple[int, int]:
         for name in (first, last):
@@ -181,6 +190,8 @@ class Net:
 
     def _known(self, names: list[str], more: Sequence[str] | None) -> list[str]:
         for name in name_list(more):
+            if not isinstance(name, str):
+                raise Error("give arrays by name, as in forward(data=x).")
             if name not in self.blobs:
                 raise Error(f'the net has no blob "{name}". It has {list(self.blobs)}.')
         return names + name_list(more)
@@ -205,10 +216,16 @@ class Net:
         with in_step(self._mirrors):
             self._core.load(os.fspath(weights))
 
+    load_hdf5 = copy_from
+
     def save(self, path: FilePath) -> None:
         """Writes a .caffemodel, or HDF5 if the path ends in .h5."""
         with in_step(self._mirrors):
             self._core.save(os.fspath(path))
+
+    def save_hdf5(self, path: FilePath) -> None:
+        with in_step(self._mirrors):
+            self._core.save_hdf5(os.fspath(path))
 
     def share_with(self, other: "Net") -> None:
         """From now on, uses the weights of the other net's layers of the same names."""
@@ -247,3 +264,8 @@ class Net:
     def _batch_for_solver(self) -> dict[str, Array] | None:
         with between_passes(*self._family):
             return self._batches.take() if self._batches else None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            refuse(type(self).__name__, name)

@@ -86,10 +86,13 @@ class Function:
         own = _SETTINGS.get(self.type_name)
         for name, value in self.params.items():
             is_own = own is not None and name in own.message_type.fields_by_name
+            message = layer
             if own is not None and (is_own or name not in _LAYER_FIELDS):
-                _assign(getattr(layer, own.name), name, value)
-            else:
-                _assign(layer, name, value)
+                message = getattr(layer, own.name)
+            try:
+                _assign(message, name, value)
+            except (Error, TypeError, ValueError) as error:
+                raise Error(f"{self.type_name}({name}={value!r}): {error}") from None
         return layer
 
 
@@ -120,16 +123,15 @@ def _net(results: Iterable[Top | Function], given: Mapping[Top | Function, str])
         return names[item]
 
     for function in _in_order(results):
-        layer = function._settings()
+        layer = net.layer.add()
         first = function.tops[0] if function.tops else function
-        name = name_of(first, function.type_name)
-        layer.name = layer.name or name
+        layer.name = name_of(first, function.type_name)
         layer.bottom.extend(blobs[bottom] for bottom in function.inputs)
         for top in function.tops:
             is_in_place = function.in_place and top.n < len(function.inputs)
             blobs[top] = layer.bottom[top.n] if is_in_place else name_of(top, function.type_name)
             layer.top.append(blobs[top])
-        net.layer.append(layer)
+        layer.MergeFrom(function._settings())  # A `bottom` or `top` among them comes last.
     return net
 
 

@@ -1,34 +1,19 @@
 """pycaffe's solvers. Under mpirun, all ranks make one and make each of its calls together."""
 
+import operator
 import os
-import threading
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import _core, mode
+from ._absent import refuse
 from ._arrays import FilePath, path_list
 from ._core import Error
 from ._mirror import in_step
+from ._turns import note_idle, release_prefixes, turn_of
 from .net import Net
 from .proto import caffe_pb2
-
-_idle: "weakref.WeakSet[Solver]" = weakref.WeakSet()
-_idle_lock = threading.Lock()
-
-
-def _take_turn(keeper: "Solver") -> None:
-    """Other jobs are kept from a snapshot prefix, but a notebook's earlier solver gives way."""
-    with _idle_lock:
-        _idle.discard(keeper)
-        for solver in _idle:
-            solver._core.release_prefix()
-
-
-def _end_turn(solver: "Solver") -> None:
-    with _idle_lock:
-        _idle.add(solver)
 
 
 class Solver:
@@ -47,7 +32,7 @@ class Solver:
         set_layer: str = "",
         log_dir: FilePath | None = None,
     ) -> None:
-        _take_turn(self)
+        release_prefixes()
         self._core = _core.load_solver(
             os.fspath(solver_file),
             f'type: "{self._rule}" {set}' if self._rule else set,
@@ -61,8 +46,9 @@ class Solver:
             mode.current.seed,
         )
         self._nets = Net._of_solver(self._core.nets())
+        self._param: Any = None
         self.net, *self.test_nets = self._nets
-        _end_turn(self)
+        note_idle(self)
 
     @property
     def iter(self) -> int:
@@ -75,12 +61,23 @@ class Solver:
 
     @property
     def param(self) -> Any:
-        """A copy of the SolverParameter."""
-        return caffe_pb2.SolverParameter.FromString(self._core.config())
+        """The SolverParameter. After a change to it, the solver's next call raises Error."""
+        if self._param is None:
+            self._param = caffe_pb2.SolverParameter.FromString(self._core.config())
+            self._param_bytes = self._param.SerializeToString()
+        return self._param
+
+    def _refuse_changed_param(self) -> None:
+        if self._param is not None and self._param.SerializeToString() != self._param_bytes:
+            self._param = None
+            raise Error(
+                "solver.param was changed, but a solver keeps its settings. Go on in a new one: "
+                "get_solver(path, snapshot=solver.snapshot(), set='base_lr: 0.001')."
+            )
 
     def step(self, iterations: int) -> None:
         """Ctrl-C on any rank ends it on all, after the same whole iteration."""
-        if not 0 <= iterations < 2**31 - self.iter:
+        if not 0 <= operator.index(iterations) < 2**31 - self.iter:
             raise Error(f"a solver cannot take {iterations} more steps.")
         with self._at_work():
             self._core.step(iterations)
@@ -101,16 +98,19 @@ class Solver:
         with self._at_work():
             self._core.restore(os.fspath(state_file))
 
+    def share_weights(self, net: Net) -> None:
+        net.share_with(self.net)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            refuse(type(self).__name__, name)
+
     @contextmanager
     def _at_work(self) -> Iterator[None]:
-        with in_step(*self._nets[0]._family):
-            if self not in _idle:
-                raise Error("a solver cannot be called from one of its own layers or batches.")
-            try:
-                _take_turn(self)
-                yield
-            finally:
-                _end_turn(self)
+        self._refuse_changed_param()
+        with in_step(*self._nets[0]._family), turn_of(self):
+            yield
 
 
 get_solver = Solver

@@ -24,8 +24,11 @@ class EuclideanLoss(caffe.Layer):
 class Gain(caffe.Layer):
     """A learned factor for each channel. It can work in place."""
 
-    def setup(self, bottom, top):
+    def __init__(self, param):
+        super().__init__(param)
         self.calls = []
+
+    def setup(self, bottom, top):
         self.blobs.add_blob(bottom[0].channels)
         self.blobs[0].data[...] = float(self.param_str)
 

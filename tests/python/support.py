@@ -43,6 +43,7 @@ NOISE = layer(
     rest="dummy_data_param { shape { dim: [5, 3] } shape { dim: [5, 2] } "
     'data_filler { type: "gaussian" } }',
 )
+CONSTANT = NOISE.replace('type: "gaussian"', "value: 1")
 FED = inputs(x=(5, 3), y=(5, 2))
 BODY = dense("hidden", "x", 4) + layer("tanh", "TanH", "hidden", "hidden")
 BODY += dense("out", "hidden", 2)

@@ -7,7 +7,7 @@ import unittest
 import lockstep
 import numpy as np
 from google.protobuf import text_format
-from lockstep import io, layers, params
+from lockstep import coord_map, io, layers, params
 from lockstep.proto import caffe_pb2
 from support import Case, noise
 
@@ -21,6 +21,10 @@ class IoTest(Case):
             np.testing.assert_array_equal(
                 io.blobproto_to_array(io.array_to_blobproto(array)), array
             )
+        listed = io.blobprotovector_str_to_arraylist(
+            io.arraylist_to_blobprotovector_str([[1], [2]])
+        )
+        self.assertEqual([array.tolist() for array in listed], [[1], [2]])
         old = caffe_pb2.BlobProto(num=1, channels=2, height=1, width=1, data=[3, 4])
         self.assertEqual(io.blobproto_to_array(old).tolist(), [[[[3]], [[4]]]])
 
@@ -73,6 +77,38 @@ class IoTest(Case):
         self.assertEqual(n.to_proto(), text_format.Parse(wanted, caffe_pb2.NetParameter()))
         with self.refuses('PoolingParameter has no field "kernel"'):
             layers.Pooling(n.x, kernel=2).to_proto()
+
+    def test_a_bottom_by_name_follows_the_others(self):
+        loss = (
+            layers.SoftmaxWithLoss(layers.Input(), bottom="label", name="loss").to_proto().layer[1]
+        )
+        self.assertEqual((loss.name, list(loss.bottom)), ("loss", ["Input1", "label"]))
+
+    def test_a_crop_aligns_an_upsampled_map_with_its_image(self):
+        def window(**settings):
+            return {"num_output": 1, "weight_filler": {"value": 1}, **settings}
+
+        n = lockstep.NetSpec()
+        n.x = layers.Input(shape={"dim": [1, 1, 21, 25]})
+        n.a = layers.Convolution(n.x, **window(kernel_size=3, dilation=2, pad_h=6, pad_w=8))
+        n.b = layers.Pooling(layers.ReLU(n.a), pool="AVE", kernel_size=3, stride=2, pad=1)
+        n.up = layers.Deconvolution(n.b, convolution_param=window(kernel_size=5, stride=2))
+        n.out = coord_map.crop(n.up, n.x)
+        n.again = coord_map.crop(n.up, n.out)
+        dot = np.zeros((21, 25))
+        dot[10, 12] = 1
+        blobs = self.net(str(n.to_proto())).forward(["out"], x=dot)
+        spot = blobs["out"][0, 0]
+        self.close([np.average(axis, weights=spot) for axis in np.indices(dot.shape)], [10, 12])
+        self.close(blobs["again"], blobs["out"])
+        for words, (source, target) in {
+            "cannot scale": (n.b, n.x),
+            "Pad an earlier": (n.x, n.a),
+            "between pixels": (layers.Pooling(n.a, kernel_size=2), n.x),
+            "no common one": (layers.InnerProduct(n.x), n.x),
+        }.items():
+            with self.refuses(words):
+                coord_map.crop(source, target)
 
     def test_a_spec_takes_paths_and_names_a_wrong_choice(self):
         [data] = layers.Data(source=self.folder, backend="LMDB").to_proto().layer

@@ -88,6 +88,23 @@ class LayersTest(Case):
             self.close(nets[0].params[name][0].diff, nets[1].params[name][0].diff)
         self.assertEqual(nets[0].layer_dict["gain"].calls, ["forward", "backward"])
 
+    def test_a_loop_over_all_layers_blobs_learns_saves_and_loads_theirs(self):
+        results = []
+        for middle in (GAIN, SCALE):
+            lockstep.set_random_seed(1)
+            net = self.net(FED + BODY + middle + LOSS)
+            for _ in range(2):
+                net.forward(x=X, y=Y)
+                net.backward()
+                for blob in (blob for own in net.layers for blob in own.blobs):
+                    blob.data[...] -= 0.1 * blob.diff
+                    blob.diff[...] = 0
+            net.save(self.folder / "w")
+            loaded = self.net(FED + BODY + middle, weights=self.folder / "w")
+            results.append(loaded.layers[-1].blobs[0].data)
+        self.close(*results)
+        self.assertFalse(np.allclose(results[0], 2))
+
     def test_tops_may_take_their_shapes_in_forward(self):
         batches = [(noise(9, 3, seed=i), noise(9, 2, seed=i)) for i in range(5)]
         chosen = [(x[y[:, 0] > 0], y[y[:, 0] > 0]) for x, y in batches]

@@ -2,10 +2,41 @@
 
 import lockstep
 import numpy as np
-from support import BODY, FED, FILLERS, LOSS, NOISE, Case, by_formula, dense, inputs, layer, noise
+from lockstep import draw
+from support import (
+    BODY,
+    CONSTANT,
+    FED,
+    FILLERS,
+    LOSS,
+    NOISE,
+    Case,
+    by_formula,
+    dense,
+    inputs,
+    layer,
+    noise,
+)
 
 X, Y = noise(5, 3), noise(5, 2)
 FORCED = "force_backward: true " + FED + BODY + LOSS
+FORK = """
+import multiprocessing, os, sys
+os.environ["OMP_NUM_THREADS"] = "2"
+import lockstep
+net, solver = lockstep.Net(sys.argv[1], lockstep.TEST), lockstep.get_solver(sys.argv[2])
+def forward():
+    return net.forward()["out"].tolist()
+def step():
+    solver.step(1)
+wanted = forward()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(forward).get(20) == wanted)
+    try:
+        pool.apply_async(step).get(20)
+    except lockstep.Error as error:
+        print(error)
+"""
 
 
 class NetTest(Case):
@@ -151,6 +182,61 @@ class NetTest(Case):
         self.close(net.forward(start="hidden")["loss"], first)
         self.assertNotEqual(float(net.forward()["loss"]), first)
 
+    def test_constant_dummy_data_keeps_what_is_written_to_it(self):
+        net = self.net(CONSTANT + BODY + LOSS)
+        self.close(net.blobs["y"].data, 1)
+        net.blobs["y"].data[...] = 0
+        self.close(net.forward()["loss"], by_formula(net, np.ones((5, 3)), 0)["loss"])
+        for name, values in (("x", X[:2]), ("y", Y[:2])):
+            net.blobs[name].reshape(*values.shape)
+            net.blobs[name].data[...] = values
+        net.reshape()
+        wanted = by_formula(net, X[:2], Y[:2])
+        for _ in range(2):
+            self.close(net.forward()["loss"], wanted["loss"])
+        net.backward()
+        self.close(net.params["hidden"][0].diff, wanted["d_w1"])
+
+    def test_an_input_that_is_worked_on_in_place_can_take_its_own_result(self):
+        square = layer("square", "Power", "x", "x", "power_param { power: 2 }")
+        net = self.net("force_backward: true " + inputs(x=(1,)) + square + layer("y", "ReLU", "x"))
+        self.assertEqual([net.forward(x=[x])["y"].item() for x in (2, 4, 3)], [4, 16, 9])
+        self.close(net.forward()["y"], 81)  # As in Caffe.
+        self.close(net.backward(y=1)["x"], 18)
+
+    def test_any_number_of_samples_goes_forward_and_backward(self):
+        net = self.net("force_backward: true " + inputs(x=(5, 3)) + BODY)
+        x, y = noise(12, 3), noise(12, 2)
+        wanted = by_formula(net, x, y)
+        blobs, diffs = net.forward_backward_all(["hidden"], x=x, out=wanted["d_out"])
+        self.close(blobs["hidden"], wanted["hidden"])
+        self.close(diffs["x"], wanted["d_x"])
+        self.close(net.params["out"][0].diff, wanted["d_w2"])
+
+    def test_hdf5_needs_no_extension(self):
+        first, second = (self.net(FED + BODY) for _ in range(2))
+        first.save_hdf5(self.folder / "w")
+        self.assertEqual((self.folder / "w").read_bytes()[:4], b"\x89HDF")
+        second.load_hdf5(self.folder / "w")
+        self.close(second.forward(x=X)["out"], first.forward(x=X)["out"])
+
+    def test_a_fork_runs_nets_or_says_why_not(self):
+        path = self.write("big.prototxt", inputs(x=(256, 256)) + dense("out", "x", 256))
+        done = self.script(FORK, path, self.solver_file(NOISE + BODY + LOSS))
+        self.assertRegex(done.stdout, "^True\n.*does not outlast a fork")
+
+    def test_the_rest_of_pycaffe_is_there_or_names_its_alternative(self):
+        self.assertLessEqual({"Convolution", "Python"}, set(lockstep.layer_type_list()))
+        self.assertEqual((lockstep.solver_rank(), lockstep.solver_count()), (0, 1))
+        for owner, name, words in (
+            (lockstep, "NCCL", "mpirun"),
+            (draw, "draw_net_to_file", "--dot"),
+            (self.net(FED + BODY), "after_forward", "start="),
+            (self.solver(NOISE + BODY + LOSS), "apply_update", "step"),
+        ):
+            with self.assertRaisesRegex(AttributeError, words):
+                getattr(owner, name)
+
     def test_shapes_follow_the_inputs(self):
         net = self.net(FED + BODY)
         net.blobs["x"].reshape(7, 3)
@@ -194,6 +280,8 @@ class NetTest(Case):
             'no layer "a"': lambda: net.forward(start="a"),
             'no blob "a"': lambda: net.forward(["a"]),
             'no input "a"': lambda: net.forward(a=1),
+            "arrays by name": lambda: net.forward(X),
+            "keeps its blobs": lambda: net.layers[0].blobs.__setitem__(0, X),
             "comes after": lambda: net.forward(start="loss", end="input"),
             "real numbers": lambda: net.forward(x=[["a"]]),
             r"net.prototxt:2: .*label.* 7": lambda: net.forward(x=[[0, 0, 0]], y=[7]),

@@ -113,6 +113,8 @@ class RanksTest(Case):
 
     def test_leaving_a_launch_early_snapshots_and_stops_it(self):
         path = self.solver_file(NOISE + BODY + LOSS, "display: 100")
+        earlier = lockstep.get_solver(path)  # It gives up the prefix.
+        earlier.step(1)
         job = lockstep.launch(path, ranks=2, cpu=True, set="max_iter: 100000000")
         next(job)
         job.close()

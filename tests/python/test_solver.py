@@ -13,6 +13,7 @@ import lockstep
 import numpy as np
 from support import (
     BODY,
+    CONSTANT,
     FED,
     FILLERS,
     LOSS,
@@ -226,6 +227,25 @@ class SolverTest(Case):
         path = self.solver_file(NOISE + BODY + LOSS)
         param = lockstep.AdamSolver(path, set="max_iter: 4").param
         self.assertEqual((param.type, param.max_iter), ("Adam", 4))
+
+    def test_a_change_to_param_is_refused_and_not_lost(self):
+        solver = self.solver(NOISE + BODY + LOSS)
+        solver.param.base_lr = 0.5
+        with self.refuses("solver.param was changed"):
+            solver.step(1)
+        self.close(solver.param.base_lr, 0.1)
+        solver.step(1)
+        self.assertEqual(solver.iter, 1)
+
+    def test_what_is_written_to_constant_dummy_data_enters_later_steps(self):
+        solver = self.solver(CONSTANT + BODY + LOSS)
+        solver.step(1)
+        solver.net.blobs["x"].data, solver.net.blobs["y"].data = X, Y
+        for _ in range(2):
+            wanted = by_formula(solver.net, X, Y)
+            solver.step(1)
+            self.close(solver.loss, wanted["loss"])
+            self.close(solver.net.blobs["hidden"].data, wanted["hidden"])
 
     def test_a_long_step_lets_threads_run_and_ends_on_ctrl_c(self):
         solver = self.solver(NOISE + BODY + LOSS)
