@@ -7,8 +7,7 @@ function(add_folders name)
   target_link_libraries(${name} PRIVATE lockstep_settings fmt::fmt system::glog)
 endfunction()
 
-add_folders(lockstep_engine core device device/cpu device/cpu/convolution comm cluster graph
-  graph/ops graph/passes runtime)
+add_folders(lockstep_engine core device device/cpu comm cluster graph graph/ops graph/passes runtime)
 target_link_libraries(lockstep_engine PRIVATE system::dnnl MPI::MPI_CXX OpenMP::OpenMP_CXX)
 target_precompile_headers(lockstep_engine PRIVATE
   <algorithm> <functional> <map> <memory> <string> <unordered_map> <variant> <vector> <fmt/format.h>)

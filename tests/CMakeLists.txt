@@ -42,7 +42,7 @@ function(add_test_program name)
 endfunction()
 
 add_test_program(unit_tests core device comm cluster graph runtime formats data data/images layers net solver inference)
-target_link_libraries(unit_tests PRIVATE JPEG::JPEG ZLIB::ZLIB)
+target_link_libraries(unit_tests PRIVATE JPEG::JPEG ZLIB::ZLIB ${CMAKE_DL_LIBS})
 add_test_program(rank_tests ranks)
 add_test_program(corpus_tests corpus)
 add_test_program(program_tests tools)

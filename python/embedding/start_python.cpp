@@ -17,7 +17,7 @@ const char* interpreter_path() {
                                                              : "python3";
 }
 
-// This file lies in lockstep/lib of an installed package, or in lib of a build folder.
+// This file lies in lockstep/lib of a wheel, or in lib of a build folder or a prefix.
 std::filesystem::path folder_of_package() {
   const auto above =
       std::filesystem::path(library_path(interpreter_path)).parent_path().parent_path();

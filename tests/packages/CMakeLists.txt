@@ -18,5 +18,7 @@ set(variables ${environment} ASAN_OPTIONS=detect_leaks=0 "LOCKSTEP_BUILD=${PROJE
   "LOCKSTEP_PROBE=$<TARGET_FILE:trainer_probe>" "CMAKE=${CMAKE_COMMAND}" "CXX=${CMAKE_CXX_COMPILER}")
 if(LOCKSTEP_SANITIZE)
   list(APPEND variables CXXFLAGS=-fsanitize=${LOCKSTEP_SANITIZE})
+elseif(LOCKSTEP_PYTHON)
+  list(APPEND variables "MODULE_PYTHON=${LOCKSTEP_OPENCV_PYTHON}")
 endif()
 set_tests_properties(trainer_api cmake_package wheel PROPERTIES TIMEOUT 300 ENVIRONMENT "${variables}")

@@ -10,6 +10,7 @@ from commands import ON_TWO_RANKS, SOURCE, PackageTest, run
 
 CMAKE = os.environ["CMAKE"]
 BUILD = Path(os.environ["LOCKSTEP_BUILD"])
+PYTHON = os.environ.get("MODULE_PYTHON")
 
 
 class CMakePackage(PackageTest):
@@ -24,7 +25,8 @@ class CMakePackage(PackageTest):
             return sorted(path.relative_to(root) for path in root.rglob("*.h"))
 
         self.assertEqual(headers(self.prefix / "include"), headers(SOURCE / "include"))
-        self.assertEqual(sorted(os.listdir(self.prefix)), ["bin", "include", "lib", "libexec"])
+        folders = ["bin", "include", "lib", "libexec"]
+        self.assertEqual(sorted({*os.listdir(self.prefix)} - {"python"}), folders)
 
     def test_the_programs_know_their_installed_names(self):
         self.expect_every_program_in(self.prefix / "bin")
@@ -38,6 +40,12 @@ class CMakePackage(PackageTest):
         trainer = self.prefix / "bin/lockstep-trainer"
         log = run(trainer, "device_query", fails=True, LD_DEBUG="files", CUDA_VISIBLE_DEVICES="-1")
         self.assertIn(f"calling init: {self.prefix}/lib/liblockstep_cuda.so", log)
+
+    @unittest.skipUnless(PYTHON, "SKIPPED: it needs LOCKSTEP_PYTHON, and no sanitizer")
+    def test_the_module_launches_a_job_with_a_python_layer(self):
+        self.expect_python_layers_in(
+            self.prefix / "python/lockstep", PYTHON, self.prefix / "python"
+        )
 
     def test_the_example_learns_the_same_on_one_and_two_ranks(self):
         example = shutil.copytree(SOURCE / "examples/cpp_api", self.folder / "example")

@@ -97,6 +97,9 @@ class Wheel(PackageTest):
         (part,) = Path("out/scores").glob("*.npy")
         self.assertEqual(numpy.load(part).argmax(1).tolist(), labels)
 
+    def test_the_module_launches_a_job_with_a_python_layer(self):
+        self.expect_python_layers_in(self.package, "python")
+
     def terminate_in_training(self, prefix, *starter):
         """Returns the exit status."""
         log = Path(f"{prefix}.log")
