@@ -5,6 +5,8 @@
 namespace lockstep::cuda {
 
 const CudnnPlan* AttentionPlans::find(const AttentionProblem& problem, const CudnnTarget& target) {
+  // Each plan runs a compiler, so a net whose shapes keep changing is better off without.
+  constexpr std::size_t kMostProblems = 64;
   if (!plans_.contains(problem)) {
     if (plans_.size() == kMostProblems) return nullptr;
     const std::vector<CudnnPlan> engines = attention_engines(problem, target);

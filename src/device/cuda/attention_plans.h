@@ -10,9 +10,6 @@ namespace lockstep::cuda {
 
 class AttentionPlans {
  public:
-  // Each plan runs a compiler, so a net whose shapes keep changing is better off without.
-  static constexpr std::size_t kMostProblems = 64;
-
   // Null if there is none. The answer for a problem never changes.
   const CudnnPlan* find(const AttentionProblem& problem, const CudnnTarget& target);
 

@@ -40,6 +40,7 @@ class GraphRoutine final : public Routine {
 };
 
 CapturedGraph gather(Stream& stream, const std::function<void()>& enqueue) {
+  const auto turn = hold_off_captures();
   // In the global mode, an allocation by a loader or another session would spoil the capture.
   check(cudaStreamBeginCapture(select(stream), cudaStreamCaptureModeThreadLocal),
         "start a capture");
@@ -69,7 +70,8 @@ std::unique_ptr<Routine> capture_graph(const Gpu& gpu, Stream& stream,
     return nullptr;
   } catch (const Error& error) {
     // A fault that has nothing to do with the capture comes again when the work is enqueued.
-    LOG(WARNING) << "Going on without a CUDA graph, which is slower: " << error.what();
+    // It is no warning, since only rank 0 logs those.
+    LOG(ERROR) << "Going on without a CUDA graph, which is slower: " << error.what();
     return nullptr;
   }
 }
@@ -78,6 +80,11 @@ bool is_capturing(Stream& stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(select(stream), &status), "look at a stream");
   return status != cudaStreamCaptureStatusNone;
+}
+
+std::unique_lock<std::mutex> hold_off_captures() {
+  static std::mutex turn;
+  return std::unique_lock(turn);
 }
 
 }  // namespace lockstep::cuda

@@ -1,5 +1,7 @@
 #include "device/cuda/convolutions.h"
 
+#include <glog/logging.h>
+
 #include "device/cuda/library_bias.h"
 #include "device/cuda/stopwatch.h"
 #include "device/epilogue.h"
@@ -16,6 +18,15 @@ EpilogueForm fusable_form(const Epilogue& epilogue) {
   return {epilogue.bias != nullptr,
           epilogue.addend.is_given() ? std::optional(epilogue.addend.type) : std::nullopt,
           epilogue.relu, epilogue.ceiling};
+}
+
+// The fault is in a tensor-core kernel, and its limits are not published.
+void warn_of_faulty_cudnn(const ConvolutionProblem& problem) {
+  const std::size_t version = cudnnGetVersion();
+  if (version < 90800 || version >= 91500) return;
+  if (problem.input.rank() != 5 || problem.precision == Precision::Fp32) return;
+  LOG_FIRST_N(WARNING, 1) << "cuDNN 9.8 to 9.14 can give wrong results for 3D convolutions. Use a "
+                             "later one, or the precision FP32.";
 }
 
 class FusedConvolution final : public Routine {
@@ -74,6 +85,7 @@ std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
 
 ConvolutionPlan Convolutions::choose(const ConvolutionProblem& problem,
                                      const EpilogueForm& epilogue) {
+  warn_of_faulty_cudnn(problem);
   std::optional<TrialArrays> trial;
   const auto seconds_of = [&](const ConvolutionPlan& plan) {
     if (!trial_stream_) trial_stream_ = device_.make_stream(Urgency::Normal);

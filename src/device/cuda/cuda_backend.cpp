@@ -1,5 +1,6 @@
 // The entry point of liblockstep_cuda.so.
 #include "device/cuda/cuda_device.h"
+#include "device/cuda/cuda_streams.h"
 #include "device/cuda/inventory.h"
 #include "device/cuda/libraries.h"
 
@@ -10,6 +11,7 @@ class CudaBackend final : public GpuBackend {
  public:
   std::vector<GpuInfo> inventory() const override { return list_gpus(); }
   std::unique_ptr<Device> open(int id) const override { return open_device(id); }
+  void await_default_stream(int id) const override { cuda::await_default_stream(Gpu(id)); }
   std::vector<Library> libraries() const override { return loaded_libraries(); }
   GpuHealth health(int id) const override { return examine_device(id); }
   GpuProperties properties(int id) const override { return caffe_properties(id); }

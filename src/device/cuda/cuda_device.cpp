@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "device/cuda/attention_plans.h"
+#include "device/cuda/capture.h"
 #include "device/cuda/convolutions.h"
 #include "device/cuda/cuda_streams.h"
 #include "device/cuda/inventory.h"
@@ -17,7 +18,11 @@ class CudaDevice final : public Device {
  public:
   CudaDevice(int id, const GpuInfo& info)
       : gpu_(id), name_(info.name), capability_(info.capability), cudnn_(gpu_, info) {}
-  ~CudaDevice() override { gpu_.select(); }
+
+  ~CudaDevice() override {
+    gpu_.select();
+    ending_ = hold_off_captures();
+  }
 
   std::string description() const override { return fmt::format("GPU {}, {}", gpu_.id(), name_); }
   bool is_gpu() const override { return true; }
@@ -75,6 +80,7 @@ class CudaDevice final : public Device {
   }
 
  private:
+  std::unique_lock<std::mutex> ending_;  // Outlasts the libraries' handles.
   Gpu gpu_;
   std::string name_;
   int capability_;

@@ -126,6 +126,13 @@ std::unique_ptr<Event> make_event(const Gpu& gpu, Timing timing) {
   return std::make_unique<CudaEvent>(gpu, timing);
 }
 
+// Not a poll, which could find the stream busy for ever if another thread keeps feeding it.
+void await_default_stream(const Gpu& gpu) {
+  gpu.select();
+  const Wait wait(Awaited::Device, "");
+  check(cudaStreamSynchronize(cudaStreamLegacy), "finish the work that gives an input");
+}
+
 cudaStream_t select(Stream& stream) { return static_cast<CudaStream&>(stream).select(); }
 
 }  // namespace lockstep::cuda

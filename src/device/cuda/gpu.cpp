@@ -25,6 +25,12 @@ const char* remedy(cudaError_t status) {
       return "Use a smaller batch, or see with nvidia-smi what else is using the GPU.";
     case cudaErrorDevicesUnavailable:
       return "Another process holds the GPU in exclusive mode: choose a free one with --gpu.";
+    case cudaErrorInitializationError:
+      return "A fork of a process that has used a GPU cannot use one: start it afresh, as "
+             "Python's multiprocessing does with \"spawn\". Otherwise check nvidia-smi.";
+    case cudaErrorSystemNotReady:
+      return "On a machine with NVSwitches, start the service nvidia-fabricmanager, in the "
+             "driver's version.";
     case cudaErrorIllegalAddress:
     case cudaErrorMisalignedAddress:
     case cudaErrorLaunchFailure:
@@ -55,22 +61,22 @@ void Gpu::await(const std::function<cudaError_t()>& query) const {
   for (; status == cudaErrorNotReady; status = query()) {
     const auto waited = std::chrono::steady_clock::now() - start;
     // The host is ahead, so only the GPU can tell which collective it has come to.
-    const Activity* remote =
-        waited < kSpin || watched_.empty() ? nullptr : watched_[0]->first_unfinished();
-    if (remote != nullptr && *remote != shown) {
+    const Activity* reached =
+        waited < kSpin || remote_ == nullptr ? nullptr : remote_->first_unfinished();
+    if (reached != nullptr && *reached != shown) {
       wait.reset();
-      shown = *remote;
+      shown = *reached;
     }
     if (!wait) wait.emplace(shown.awaited, shown.what, shown.iteration);
-    if (waited > kGraceWhileUnwinding && std::uncaught_exceptions() > 0) {
-      for (RemoteWork* work : watched_) work->abandon();
+    if (remote_ != nullptr) {
+      if (waited > kGraceWhileUnwinding && std::uncaught_exceptions() > 0) remote_->abandon();
+      remote_->check_health();
     }
-    for (RemoteWork* work : watched_) work->check_health();
     waited < kSpin ? std::this_thread::yield() : std::this_thread::sleep_for(kNap);
   }
   check(status, "finish the GPU's work");
   // A collective that fails may still end, with a wrong sum.
-  for (RemoteWork* work : watched_) work->check_health();
+  if (remote_ != nullptr) remote_->check_health();
 }
 
 }  // namespace lockstep::cuda

@@ -4,7 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
-#include <vector>
+#include <string>
 
 #include "core/handle.h"
 #include "core/vitals.h"
@@ -44,15 +44,15 @@ class Gpu {
   void await(const std::function<cudaError_t()>& query) const;
 
   void mark(Awaited until_here, const std::string& name, Stream& stream) const {
-    if (!watched_.empty()) watched_[0]->mark(until_here, name, stream);
+    if (remote_ != nullptr) remote_->mark(until_here, name, stream);
   }
 
-  void watch(RemoteWork& work) { watched_.push_back(&work); }
-  void unwatch(RemoteWork& work) { std::erase(watched_, &work); }
+  // Null for none.
+  void watch(RemoteWork* work) { remote_ = work; }
 
  private:
   int id_;
-  std::vector<RemoteWork*> watched_;
+  RemoteWork* remote_ = nullptr;
 };
 
 }  // namespace lockstep::cuda

@@ -8,7 +8,7 @@
 
 namespace lockstep::cuda {
 
-// All ranks call this together. The result must outlive its routines.
+// All ranks call this together, once for a Gpu. The result must outlive its routines.
 std::unique_ptr<Collectives> connect_nccl(Gpu& gpu, const Peers& peers);
 
 }  // namespace lockstep::cuda

@@ -27,6 +27,7 @@ const char* remedy(ncclResult_t status) {
     case ncclUnhandledCudaError:
       return "The GPU may be full, or Slurm's --gpu-bind may hide its peers. NCCL_DEBUG=INFO shows "
              "the call that failed.";
+    case ncclInProgress: return "Unset NCCL_COMM_BLOCKING.";
     default: return "Run with NCCL_DEBUG=INFO to see why.";
   }
 }
@@ -68,7 +69,7 @@ void check(ncclResult_t status, const char* action) {
   fail("NCCL could not {} ({}). {}", action, detail, remedy(status));
 }
 
-NcclCommunicators::NcclCommunicators(Gpu& gpu) : gpu_(gpu) { gpu_.watch(*this); }
+NcclCommunicators::NcclCommunicators(Gpu& gpu) : gpu_(gpu) { gpu_.watch(this); }
 
 // It delegates so that the destructor runs even if only some of the communicators were made.
 NcclCommunicators::NcclCommunicators(Gpu& gpu, const Peers& peers) : NcclCommunicators(gpu) {
@@ -82,7 +83,7 @@ NcclCommunicators::NcclCommunicators(Gpu& gpu, const Peers& peers) : NcclCommuni
 }
 
 NcclCommunicators::~NcclCommunicators() {
-  gpu_.unwatch(*this);
+  gpu_.watch(nullptr);
   gpu_.select();
   // An orderly end waits for the other ranks, which a failing rank cannot count on.
   if (std::uncaught_exceptions() > 0) abandon();
@@ -90,12 +91,17 @@ NcclCommunicators::~NcclCommunicators() {
   handles_.clear();
 }
 
-ncclComm_t NcclCommunicators::of(Channel channel) const {
+void NcclCommunicators::require_open() const {
   if (handles_.empty()) fail("NCCL was shut down by an earlier fault. Restart the job.");
+}
+
+ncclComm_t NcclCommunicators::of(Channel channel) const {
+  require_open();
   return (channel == Channel::Inline ? handles_.front() : handles_.back()).get();
 }
 
 void NcclCommunicators::mark(Awaited until_here, const std::string& name, Stream& stream) {
+  require_open();                    // A graph would still launch, and leave its sums undone.
   if (is_capturing(stream)) return;  // The graph is marked as a whole.
   if (spare_.empty()) first_unfinished();
   if (spare_.empty()) spare_.push_back({{}, make_event(gpu_, Timing::Off)});

@@ -32,6 +32,7 @@ class NcclCommunicators final : public RemoteWork {
 
  private:
   explicit NcclCommunicators(Gpu& gpu);
+  void require_open() const;
 
   struct Started {
     Activity activity;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <future>
 
+#include "device/cuda/capture.h"
 #include "device/cuda/cuda_streams.h"
 #include "device/cuda/memory.h"
 #include "fake_runtime.h"
@@ -150,6 +151,13 @@ BOOST_FIXTURE_TEST_CASE(an_input_may_lie_on_another_gpu, Capturing) {
   BOOST_TEST(*elements<int>(number) == 5);
 }
 
+BOOST_FIXTURE_TEST_CASE(the_default_stream_of_the_given_gpu_is_awaited, CleanRuntime) {
+  const Gpu sound(0);
+  const Gpu crashed(1);
+  BOOST_CHECK_NO_THROW(await_default_stream(sound));
+  BOOST_CHECK_THROW(await_default_stream(crashed), Error);
+}
+
 BOOST_FIXTURE_TEST_CASE(a_lack_of_memory_is_reported_for_the_right_gpu, Capturing) {
   const Gpu other(0);
   fake::fail_next("cudaMalloc");
@@ -193,6 +201,16 @@ BOOST_FIXTURE_TEST_CASE(a_capture_that_fails_leaves_the_stream_usable, Capturing
   expect_no_trace_of_the_capture();
 }
 
+BOOST_FIXTURE_TEST_CASE(another_thread_ends_a_library_only_after_a_capture, Capturing) {
+  std::future<void> ended;
+  const auto graph = capture_clearing([&] {
+    ended = std::async(std::launch::async, [] { hold_off_captures(); });
+    BOOST_TEST((ended.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout));
+  });
+  ended.get();
+  BOOST_TEST(!!graph);
+}
+
 BOOST_FIXTURE_TEST_CASE(the_environment_can_turn_graphs_off, Capturing) {
   setenv("LOCKSTEP_CUDA_GRAPHS", "0", 1);
   BOOST_TEST(!capture_clearing());
@@ -211,10 +229,10 @@ BOOST_FIXTURE_TEST_CASE(the_watchdog_learns_of_each_replay_that_has_collectives,
 
     std::vector<Awaited> awaited;
   } marks;
-  gpu.watch(marks);
+  gpu.watch(&marks);
   for (const bool has_collectives : {false, true})
     stream->capture([] {}, has_collectives)->enqueue(*stream, nullptr);
-  gpu.unwatch(marks);
+  gpu.watch(nullptr);
   BOOST_TEST((marks.awaited == std::vector{Awaited::Device, Awaited::Ranks}));
 }
 

@@ -169,6 +169,13 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return cudaErrorStreamCaptureUnsupported;
 }
 
+// Other code has left a crashed kernel in the default stream of GPU 1.
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const Call call(__func__);
+  if (stream != cudaStreamLegacy) call.complain("would never learn that another rank has died");
+  return current_gpu == 0 ? cudaSuccess : cudaErrorLaunchFailure;
+}
+
 // The event may be another GPU's.
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   Call(__func__).use(stream);
