@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import resource
-import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from measurement import MeasurementError, run
+import flags
+from measurement import run, run_benchmark
+from prototxt import quoted
 
 DEPTHS = (1_000, 10_000)
 BLOCK_LAYERS = 5
@@ -41,7 +40,7 @@ def write_solver(directory: Path, depth: int, named: bool) -> Path:
             name = f'name: "layer{i}" ' if named else ""
             print(f"layer {{ {name}{fields} }}", file=file)
     solver = directory / "solver.prototxt"
-    solver.write_text(f'net: "{net}"\n{SOLVER}\n')
+    solver.write_text(f"net: {quoted(str(net))}\n{SOLVER}\n")
     return solver
 
 
@@ -53,22 +52,18 @@ def seconds(command: list[str]) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def least_seconds(command: list[str], depth: int, named: bool, repeats: int) -> float:
-    with tempfile.TemporaryDirectory() as directory:
-        solver = write_solver(Path(directory), depth, named)
+def print_table(trainer: str, repeats: int, scratch: Path) -> None:
+    def least_seconds(command: list[str], depth: int, named: bool) -> float:
+        solver = write_solver(scratch, depth, named)
         return min(seconds([*command, "--solver", str(solver)]) for _ in range(repeats))
 
-
-def print_table(trainer: str, repeats: int) -> None:
     row = "{:<14} {:<8} {:>10} {:>14} {:>14} {:>6}".format
     print(row("Work", "Layers", "Start-up", *(f"{depth:,} layers" for depth in DEPTHS), "Ratio"))
     commands = {"one iteration": [trainer, "train", "--cpu"], "check": [trainer, "check"]}
     for work, command in commands.items():
         for named in (True, False):
-            start_up = least_seconds(command, BLOCK_LAYERS, named, repeats)
-            shallow, deep = (
-                least_seconds(command, depth, named, repeats) - start_up for depth in DEPTHS
-            )
+            start_up = least_seconds(command, BLOCK_LAYERS, named)
+            shallow, deep = (least_seconds(command, depth, named) - start_up for depth in DEPTHS)
             times = (f"{value:.3f} s" for value in (start_up, shallow, deep))
             ratio = f"{deep / shallow:.1f}" if shallow > 0 else "noise"
             print(row(work, "named" if named else "unnamed", *times, ratio), flush=True)
@@ -76,16 +71,13 @@ def print_table(trainer: str, repeats: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trainer", default="bin/trainer", help="the program to time")
-    parser.add_argument("--repeats", type=int, default=5, help="runs, of which the fastest counts")
-    arguments = parser.parse_args()
-    if arguments.repeats < 1:
-        parser.error("--repeats must be at least 1")
-    try:
-        print_table(arguments.trainer, arguments.repeats)
-    except MeasurementError as error:
-        sys.exit(str(error))
+    parser = flags.make_parser(__doc__)
+    flags.add_program(parser, "trainer")
+    parser.add_argument(
+        "--repeats", type=flags.count, default=5, help="runs, of which the fastest counts"
+    )
+    options = parser.parse_args()
+    run_benchmark(lambda scratch: print_table(options.trainer, options.repeats, scratch))
 
 
 if __name__ == "__main__":

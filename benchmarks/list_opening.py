@@ -5,17 +5,14 @@ from __future__ import annotations
 import argparse
 import math
 import resource
-import shutil
 import statistics
 import struct
-import sys
-import tempfile
 import time
 from pathlib import Path
 
-import machine
-from lockstep_side import DEFAULT_TRAINER
-from measurement import MeasurementError, run
+import flags
+import report
+from measurement import run, run_benchmark
 from prototxt import quoted
 
 CLASSES = 1000
@@ -38,7 +35,7 @@ def write_set(directory: Path, lines: int) -> Path:
     """Lines are distinct and as long as ImageNet's. Their files exist, in one linked folder."""
     folders = [f"n{1_440_764 + 11_003 * label:08}" for label in range(CLASSES)]
     names = [f"image_{number:09}.JPEG" for number in range(math.ceil(lines / CLASSES))]
-    (directory / "images").mkdir()
+    (directory / "images").mkdir(parents=True)
     for name in names:
         (directory / "images" / name).write_bytes(IMAGE)
     for folder in folders:
@@ -56,39 +53,34 @@ def seconds(command: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def print_row(trainer: str, lines: int, repeats: int) -> None:
-    with tempfile.TemporaryDirectory() as directory:
-        source = write_set(Path(directory), lines)
-        solver = Path(directory, "solver.prototxt")
-        solver.write_text(SOLVER.format(source=quoted(str(source)), root=quoted(directory)))
-        command = [trainer, "--cpu", "--solver", str(solver)]
-        median = statistics.median(seconds(command) for _ in range(repeats))
-        size = source.stat().st_size
+def row_of(directory: Path, lines: int, options: argparse.Namespace) -> list[str]:
+    source = write_set(directory, lines)
+    solver = directory / "solver.prototxt"
+    solver.write_text(SOLVER.format(source=quoted(str(source)), root=quoted(str(directory))))
+    command = [options.trainer, "--cpu", "--solver", str(solver)]
+    median = statistics.median(seconds(command) for _ in range(options.rounds))
+    size = source.stat().st_size
     # The most of any run so far, so the longer list must come later.
     peak = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(f"| {lines:,} | {size / 1e6:,.0f} | {median:.2f} | {peak / 1e6:,.0f} |", flush=True)
+    return [f"{lines:,}", f"{size / 1e6:,.0f}", f"{median:.2f}", f"{peak / 1e6:,.0f}"]
+
+
+def compare(options: argparse.Namespace, scratch: Path) -> None:
+    rows = [["Lines", "List, MB", "Seconds", "Peak memory, MB"]]
+    rows += [row_of(scratch / str(lines), lines, options) for lines in (CLASSES, options.lines)]
+    note = "from the trainer's start to its end, with the list in the page cache"
+    print(report.table(rows, {**report.setup_of(), "Seconds": note}, labels=0))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = flags.make_parser(__doc__)
     parser.add_argument("--lines", type=int, default=10_000_000, help="length of the list")
-    parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
-    parser.add_argument("--trainer", default=str(DEFAULT_TRAINER), help="Lockstep's trainer")
+    flags.add_rounds(parser, 3)
+    flags.add_program(parser, "trainer")
     options = parser.parse_args()
-    if options.repeats < 1 or not CLASSES < options.lines < PRIME:
-        parser.error(f"--repeats must be positive, and --lines between {CLASSES} and {PRIME}")
-    if not shutil.which(options.trainer):
-        parser.error(f"no trainer at {options.trainer}; run make, or name one with --trainer")
-    print("| Lines | List, MB | Seconds | Peak memory, MB |\n|---:|---:|---:|---:|")
-    try:
-        for lines in (CLASSES, options.lines):
-            print_row(options.trainer, lines, options.repeats)
-    except (MeasurementError, OSError) as error:
-        sys.exit(str(error))
-    print(f"\n- CPU: {machine.cpu_model()}, {len(machine.usable_cores())} cores")
-    print("- Seconds are from the trainer's start to its end, with the list in the page cache")
+    if not CLASSES < options.lines < PRIME:
+        parser.error(f"--lines must be between {CLASSES} and {PRIME}")
+    run_benchmark(lambda scratch: compare(options, scratch))
 
 
 if __name__ == "__main__":

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import math
-import shutil
 import statistics
 import sys
-import tempfile
-from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
+import flags
 import machine
-from lockstep_side import DEFAULT_TRAINER, logged_rate, timed_steps
-from measurement import MeasurementError, run
+import report
+from lockstep_side import logged_rate, timed_steps
+from measurement import Measurement, interleaved, run, run_benchmark
 from prototxt import quoted
 
 try:
@@ -47,8 +44,6 @@ net_param {{
   }}
 }}
 """
-
-Measurement = Callable[[], float]  # Gives images a second.
 
 
 def lockstep_rate(trainer: str, solver: Path, steps: int) -> float:
@@ -87,22 +82,13 @@ def torch_sides(folder: Path, seconds: float) -> dict[str, Measurement]:
     return sides
 
 
-def measure(sides: dict[str, Measurement], rounds: int) -> dict[str, list[float]]:
-    """Interleaves the sides, so that a change in the machine's speed falls on all."""
-    rates: dict[str, list[float]] = {name: [] for name in sides}
-    for number in range(1, rounds + 1):
-        for name, measurement in sides.items():
-            rates[name].append(measurement())
-            print(f"Round {number}, {name}: {rates[name][-1]:,.0f} images/s", file=sys.stderr)
-    return rates
-
-
-def print_table(rates: dict[str, list[float]]) -> None:
-    print("| Loader | Median images/s | Range | Lockstep / this |\n|---|---:|---:|---:|")
+def rows_of(rates: dict[str, list[float]]) -> list[list[str]]:
+    rows = [["Loader", "Median images/s", "Range", "Lockstep / this"]]
     for name, own in rates.items():
         median = statistics.median(own)
         ratio = statistics.median(rates["Lockstep"]) / median
-        print(f"| {name} | {median:,.0f} | {min(own):,.0f} to {max(own):,.0f} | {ratio:.2f} |")
+        rows.append([name, f"{median:,.0f}", f"{min(own):,.0f} to {max(own):,.0f}", f"{ratio:.2f}"])
+    return rows
 
 
 def compare(options: argparse.Namespace, scratch: Path) -> None:
@@ -113,33 +99,24 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
         size = statistics.mean(path.stat().st_size for path in folder.glob("*/*.jpg"))
         images = f"{PHOTOS} generated JPEGs of {size / 1000:.0f} kB on average"
     sides = {"Lockstep": lockstep_side(folder, scratch, options)}
-    print_table(measure(sides | torch_sides(folder, options.seconds), options.rounds))
-    print(f"\n- Images: {images}, in batches of {BATCH_SIZE}")
-    print(f"- CPU: {machine.cpu_model()}, {len(machine.usable_cores())} cores")
-    print("-", ", ".join(f"{name} {version(name)}" for name in ("torch", "torchvision", "pillow")))
-    print(f"- Rounds: {options.rounds}, of about {options.seconds:g} s a measurement")
+    rates = interleaved(sides | torch_sides(folder, options.seconds), options.rounds)
+    setup = {
+        "Images": f"{images}, in batches of {BATCH_SIZE}",
+        **report.setup_of("torch", "torchvision", "pillow"),
+        "Rounds": f"{options.rounds}, of about {options.seconds:g} s a measurement",
+    }
+    print(report.table(rows_of(rates), setup))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = flags.make_parser(__doc__)
     parser.add_argument("--folder", type=Path, help="class folders to read, not generated JPEGs")
-    parser.add_argument("--rounds", type=int, default=3, help="measurements behind each median")
-    parser.add_argument("--seconds", type=float, default=3, help="length of a measurement")
-    parser.add_argument("--trainer", default=str(DEFAULT_TRAINER), help="Lockstep's trainer")
+    flags.add_rounds(parser, 3, seconds=3)
+    flags.add_program(parser, "trainer")
     options = parser.parse_args()
-    if options.rounds < 1 or not 0 < options.seconds < math.inf:
-        parser.error("--rounds and --seconds must be positive and finite")
-    if not shutil.which(options.trainer):
-        parser.error(f"no trainer at {options.trainer}; run make, or name one with --trainer")
     if options.folder and not options.folder.is_dir():
         parser.error(f"--folder: there is no folder {options.folder}")
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(options, Path(scratch))
-    except (MeasurementError, OSError) as error:
-        sys.exit(str(error))
+    run_benchmark(lambda scratch: compare(options, scratch))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,11 @@ import re
 import statistics
 import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 import prototxt
 from description import Net
 from measurement import Configuration, MeasurementError, interval_steps, run
 
-DEFAULT_TRAINER = Path(__file__).resolve().parents[1] / "bin" / "trainer"
 RATE_LINE = re.compile(r"\] Iteration (\d+) \((\S+) iter/s, ")
 
 

@@ -1,4 +1,4 @@
-"""What both sides share: configurations, calibration and running a subprocess."""
+"""How all scripts measure: in subprocesses, for a calibrated time, and in turns."""
 
 from __future__ import annotations
 
@@ -6,12 +6,18 @@ import math
 import os
 import shlex
 import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 from description import Net
 
 MINIMUM_STEPS = 2
+TOLERANCE = 1e-3  # Of the largest output.
+Measurement = Callable[[], float]  # Gives a rate.
 
 
 class MeasurementError(Exception):
@@ -60,8 +66,28 @@ def calibrate(side: Side, net: Net, configuration: Configuration, seconds: float
         steps = math.ceil(wanted / 8)
 
 
+def interleaved(
+    sides: Mapping[str, Measurement], rounds: int, unit: str = "images/s"
+) -> dict[str, list[float]]:
+    """Measures in turns, so that a change in the machine's speed falls on all sides."""
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    for number in range(1, rounds + 1):
+        for name, measurement in sides.items():
+            rates[name].append(measurement())
+            print(f"Round {number}, {name}: {rates[name][-1]:,.2f} {unit}", file=sys.stderr)
+    return rates
+
+
+def require_agreement(label: str, scores: Any, reference: Any) -> None:
+    difference = abs(scores - reference).max() / abs(reference).max()
+    print(f"{label}: outputs differ by {difference:.1e} of the largest", file=sys.stderr)
+    if not difference <= TOLERANCE:
+        raise MeasurementError(f"{label}: that is over {TOLERANCE:g}, so nothing is timed.")
+
+
 def run(command: list[str], threads: int, **variables: str) -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads), **variables}
+    environment["GLOG_minloglevel"] = "0"  # The figures are in the log.
     try:
         process = subprocess.run(
             command,
@@ -78,3 +104,13 @@ def run(command: list[str], threads: int, **variables: str) -> subprocess.Comple
             f"{shlex.join(command)}\nended with status {process.returncode}:\n{process.stderr}"
         )
     return process
+
+
+def run_benchmark(benchmark: Callable[[Path], object], *errors: type[Exception]) -> None:
+    """Gives it a scratch folder. If it cannot measure, the script ends with the message alone."""
+    expected: tuple[type[Exception], ...] = (MeasurementError, OSError, *errors)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            benchmark(Path(scratch))
+    except expected as error:
+        sys.exit(str(error))

@@ -6,13 +6,13 @@ import argparse
 import re
 import resource
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
+import flags
 import machine
 import prototxt
-from lockstep_side import DEFAULT_TRAINER, logged_rate, timed_steps
-from measurement import MeasurementError, run
+from lockstep_side import logged_rate, timed_steps
+from measurement import run, run_benchmark
 from nets import NETS
 from torch_side import WORKER
 
@@ -46,20 +46,12 @@ def compare(options: argparse.Namespace, scratch: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = flags.make_parser(__doc__)
     parser.add_argument("--net", choices=NETS, default="resnet50", help="net to train")
-    parser.add_argument("--steps", type=int, default=2, help="steps after the warm-up")
-    parser.add_argument("--trainer", default=str(DEFAULT_TRAINER), help="Lockstep's trainer")
+    parser.add_argument("--steps", type=flags.count, default=2, help="steps after the warm-up")
+    flags.add_program(parser, "trainer")
     options = parser.parse_args()
-    if options.steps < 1:
-        parser.error("--steps must be positive")
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(options, scratch)
-    except (MeasurementError, OSError) as error:
-        sys.exit(str(error))
+    run_benchmark(lambda scratch: compare(options, str(scratch)))
 
 
 if __name__ == "__main__":

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import sys
 import time
 from collections import deque
+from functools import partial
 from typing import Any
 
 import lockstep
 import numpy as np
 
+import flags
 import machine
 import report
-from inference import ModelFiles, parse_options, print_report, random_images, require_agreement
-from measurement import Configuration, MeasurementError
+from measurement import Configuration, interleaved, require_agreement, run_benchmark
+from model_files import ModelFiles, random_images
 
 
 def rate_of(pipeline: lockstep.Pipeline, inputs: dict[str, Any], seconds: float) -> float:
-    """Gives the micro-batches a second while all stages are busy, as in a long job."""
+    """Gives the samples a second while all stages are busy, as in a long job."""
     in_flight = deque(pipeline.submit(inputs) for _ in range(len(pipeline.stages) + 1))
     ends: list[float] = []
     while len(ends) < 3 or ends[-1] - ends[0] < seconds:
@@ -26,7 +27,8 @@ def rate_of(pipeline: lockstep.Pipeline, inputs: dict[str, Any], seconds: float)
         ends.append(time.perf_counter())
         in_flight.append(pipeline.submit(inputs))
     in_flight[-1].result()
-    return (len(ends) - 1) / (ends[-1] - ends[0])
+    (samples,) = inputs.values()
+    return len(samples) * (len(ends) - 1) / (ends[-1] - ends[0])
 
 
 def measure(name: str, options: argparse.Namespace) -> tuple[list[str], list[report.Series]]:
@@ -45,16 +47,15 @@ def measure(name: str, options: argparse.Namespace) -> tuple[list[str], list[rep
     (reference,), (scores,) = (own.submit(inputs).result().values() for own in (whole, split))
     require_agreement(f"{name}, 1 and {options.stages} stages", scores, reference)
 
+    sides = {
+        f"{name}, stages: {len(own.stages)}": partial(rate_of, own, inputs, options.seconds)
+        for own in (whole, split)
+    }
+    rounds = interleaved(sides, options.rounds, "samples/s")
     results = [
-        report.Series(name, batch, "Lockstep", Configuration(stages, 1), 0)
-        for stages in (1, options.stages)
+        report.Series(name, batch, "Lockstep", Configuration(stages, 1), 0, own)
+        for stages, own in zip((1, options.stages), rounds.values())
     ]
-    for number in range(1, options.rounds + 1):
-        for pipeline, series in zip((whole, split), results):
-            rate = rate_of(pipeline, inputs, options.seconds) * batch
-            series.images_per_second.append(rate)
-            label = f"{name}, round {number}, stages: {len(pipeline.stages)}"
-            print(f"{label}: {rate:,.2f} samples/s", file=sys.stderr)
     rates = [series.median for series in results]
     weights = [
         " + ".join(f"{stage.weight_bytes / 1e6:.0f}" for stage in pipeline.stages)
@@ -64,28 +65,39 @@ def measure(name: str, options: argparse.Namespace) -> tuple[list[str], list[rep
     return [name, *figures, *weights], results
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stages", type=int, default=2, help="each needs a core")
-    parser.add_argument("--micro_batch", type=int, default=1, help="samples that travel together")
-    parser.add_argument("--tokens", type=int, default=64, help="in a sample of GPT-2")
-    options = parse_options(parser, ["gpt2", "resnet50"], 2, ["torch", "transformers"])
-    if not 2 <= options.stages <= len(machine.usable_cores()):
-        parser.error("--stages must be at least 2, and at most the number of cores")
-    if options.micro_batch < 1 or not 1 <= options.tokens <= 1024:
-        parser.error("--micro_batch must be at least 1, and --tokens from 1 to 1024")
+def compare(options: argparse.Namespace) -> None:
     sizes = ["1 stage", f"{options.stages} stages"]
     rows = [["Net", *(f"{size}, samples/s" for size in sizes), "Speed-up"]]
     rows[0] += [f"{size}, MB of weights" for size in sizes]
     results = []
-    try:
-        for name in options.nets:
-            row, own = measure(name, options)
-            rows.append(row)
-            results += own
-        print_report(rows, results, options)
-    except (MeasurementError, OSError, lockstep.Error) as error:
-        sys.exit(str(error))
+    for name in options.nets:
+        row, own = measure(name, options)
+        rows.append(row)
+        results += own
+    setup = report.setup_of()
+    setup["Rounds"] = f"{options.rounds}, of at least {options.seconds:g} s a measurement"
+    print(report.table(rows, setup))
+    report.write_json(options.json, results, setup)
+
+
+def main() -> None:
+    parser = flags.make_parser(__doc__)
+    flags.add_nets(parser, ["gpt2", "resnet50"])
+    parser.add_argument("--stages", type=int, default=2, help="each needs a core")
+    parser.add_argument(
+        "--micro_batch", type=flags.count, default=1, help="samples that travel together"
+    )
+    parser.add_argument("--tokens", type=flags.count, default=64, help="in a sample of GPT-2")
+    flags.add_rounds(parser, 3, seconds=2)
+    flags.add_work(parser)
+    flags.add_json(parser)
+    options = parser.parse_args()
+    flags.require_packages(parser, "torch", "transformers")
+    if not 2 <= options.stages <= len(machine.usable_cores()):
+        parser.error("--stages must be at least 2, and at most the number of cores")
+    if options.tokens > 1024:
+        parser.error("--tokens must be at most 1024")
+    run_benchmark(lambda _: compare(options), lockstep.Error)
 
 
 if __name__ == "__main__":

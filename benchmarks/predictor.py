@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import argparse
-import json
 import shutil
 import statistics
-import struct
 import sys
-import tempfile
 import time
-from collections import Counter
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import flags
 import machine
+import report
 from description import Net
-from lockstep_side import DEFAULT_TRAINER
-from measurement import MeasurementError, run
+from measurement import Measurement, MeasurementError, interleaved, run, run_benchmark
 from nets import NETS
-from prototxt import LayerWriter, fields, layer_message, message
+from prototxt import deploy_text
 
 try:
     import numpy as np
     import torch
+    from safetensors.torch import save_file
     from torch import nn
 
     import photos
-    from loader import Measurement, measure
-    from torch_module import make_module
+    from torch_module import caffe_blobs, make_module
     from torch_predictor import DEVIATION, MEAN, RESIZE, SIDE, TorchPredictor, Tuning, image_folders
 except ImportError as missing:
     sys.exit(f"{missing}. Install benchmarks/requirements.txt.")
@@ -67,45 +63,10 @@ def calibrated_module(net: Net, folder: Path) -> nn.Module:
     return module.eval()
 
 
-def caffe_blobs(module: nn.Module) -> dict[str, torch.Tensor]:
-    """Under the names that LayerWriter gives the same layers."""
-    counts: Counter[str] = Counter()
-    blobs = {}
-
-    def add(stem: str, *tensors: torch.Tensor) -> None:
-        counts[stem] += 1
-        for number, tensor in enumerate(tensors):
-            blobs[f"{stem}{counts[stem]}.{number}"] = tensor.detach()
-
-    for layer in module.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            add("bn", layer.running_mean, layer.running_var, torch.ones(1))
-            add("scale", layer.weight, layer.bias)
-        elif isinstance(layer, (nn.Conv2d, nn.Linear)):
-            add("conv" if isinstance(layer, nn.Conv2d) else "ip", *layer.parameters())
-    return blobs
-
-
-def write_model(net: Net, module: nn.Module, scratch: Path) -> None:
-    writer = LayerWriter()
-    writer.write(net.layers, "data")
-    shape = message("input_param", message("shape", fields(dim=[1, 3, SIDE, SIDE])))
-    lines = layer_message("data", "Input", [], ["data"], shape) + writer.lines
-    (scratch / "net.prototxt").write_text("\n".join(lines) + "\n")
-
-    header, data = {}, bytearray()
-    for name, tensor in caffe_blobs(module).items():
-        start = len(data)
-        data += tensor.numpy().tobytes()
-        header[name] = {"dtype": "F32", "shape": tensor.shape, "data_offsets": [start, len(data)]}
-    text = json.dumps(header).encode()
-    (scratch / "net.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
-
-
 def lockstep_rate(options: argparse.Namespace, scratch: Path) -> float:
     """Counts the whole process, with its start and the loading of the net."""
     shutil.rmtree(scratch / "out", ignore_errors=True)
-    flags = {
+    settings = {
         "model": scratch / "net.prototxt",
         "weights": scratch / "net.safetensors",
         "input": scratch / "images",
@@ -115,7 +76,7 @@ def lockstep_rate(options: argparse.Namespace, scratch: Path) -> float:
         "std": ",".join(map(str, DEVIATION)),
     }
     command = [options.predictor, "--round_crop", "--gpu=0" if options.gpu else "--cpu"]
-    command += [f"--{name}={value}" for name, value in flags.items()]
+    command += [f"--{name}={value}" for name, value in settings.items()]
     command += [f"--batch_size={options.batch_size}"] if options.batch_size else []
     start = time.perf_counter()
     run(command, threads=len(machine.usable_cores()))
@@ -151,64 +112,57 @@ def check_scores(scratch: Path) -> float:
     return difference
 
 
-def compare(net: Net, options: argparse.Namespace, scratch: Path) -> str:
+def row_of(net: Net, options: argparse.Namespace, scratch: Path) -> list[str]:
     module = calibrated_module(net, scratch / "images")
-    write_model(net, module, scratch)
+    (scratch / "net.prototxt").write_text(deploy_text(net))
+    save_file(caffe_blobs(module), scratch / "net.safetensors")
     script = TorchPredictor(module, scratch / "images", options.modes, options.gpu)
     tuning = tune(script, options, scratch / "torch.npy")
     sides: dict[str, Measurement] = {
         "Lockstep": partial(lockstep_rate, options, scratch),
         "PyTorch": partial(script.images_per_second, tuning, options.images, scratch / "torch.npy"),
     }
-    ours, theirs = measure(sides, options.rounds).values()
+    ours, theirs = interleaved(sides, options.rounds).values()
     cells = [
         f"{statistics.median(x):,.1f} ({min(x):,.1f} to {max(x):,.1f})" for x in (ours, theirs)
     ]
     ratio = statistics.median(ours) / statistics.median(theirs)
-    cells += [f"{ratio:.2f}", str(tuning), f"{check_scores(scratch):.2%}"]
-    return f"| {net.name} | {' | '.join(cells)} |"
+    return [net.name, *cells, f"{ratio:.2f}", str(tuning), f"{check_scores(scratch):.2%}"]
 
 
-def report(options: argparse.Namespace, scratch: Path) -> None:
+def compare(options: argparse.Namespace, scratch: Path) -> None:
     torch.set_num_threads(len(machine.usable_cores()))
     write_images(scratch / "images", options.images)
-    rows = [compare(NETS[name], options, scratch) for name in options.nets]
-    print("| Net | predictor, images/s | PyTorch | Ratio | PyTorch's best | Scores differ by |")
-    print("|---|---:|---:|---:|---|---:|", *rows, sep="\n")
-    print(f"\n- Images: {options.images} generated JPEGs, resized to {RESIZE}, cropped to {SIDE}")
-    print(f"- CPU: {machine.cpu_model()}, {len(machine.usable_cores())} cores")
-    if options.gpu:
-        print(f"- GPU: {machine.gpu_model()}")
-    print("-", ", ".join(f"{name} {version(name)}" for name in ("torch", "torchvision", "pillow")))
-    print(f"- Medians of {options.rounds} rounds. Only predictor's time includes starting up")
+    header = [
+        "Net",
+        "predictor, images/s",
+        "PyTorch",
+        "Ratio",
+        "PyTorch's best",
+        "Scores differ by",
+    ]
+    rows = [row_of(NETS[name], options, scratch) for name in options.nets]
+    setup = {
+        "Images": f"{options.images} generated JPEGs, resized to {RESIZE}, cropped to {SIDE}",
+        **report.setup_of("torch", "torchvision", "pillow", gpu=options.gpu),
+        "Rounds": f"{options.rounds}. Only predictor's time includes starting up",
+    }
+    print(report.table([header, *rows], setup))
 
 
 def main() -> None:
-    names = ["resnet50", "mobilenet_v2"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    parser.add_argument("--nets", nargs="+", choices=names, default=names, help="what to run")
+    parser = flags.make_parser(__doc__)
+    flags.add_nets(parser, ["resnet50", "mobilenet_v2"])
     parser.add_argument(
         "--modes", nargs="+", choices=MODES, default=MODES, help="PyTorch's, to try"
     )
-    parser.add_argument("--images", type=int, default=512, help="JPEGs in a measurement")
-    parser.add_argument("--rounds", type=int, default=3, help="measurements behind each median")
-    parser.add_argument("--batch_size", type=int, help="predictor's, if not its default")
+    parser.add_argument("--images", type=flags.count, default=512, help="JPEGs in a measurement")
+    flags.add_rounds(parser, 3)
+    parser.add_argument("--batch_size", type=flags.count, help="predictor's, if not its default")
     parser.add_argument("--gpu", action="store_true", help="use GPU 0; give many more --images")
-    parser.add_argument(
-        "--predictor", default=str(DEFAULT_TRAINER.with_name("predictor")), help="Lockstep's"
-    )
+    flags.add_program(parser, "predictor")
     options = parser.parse_args()
-    if min(options.rounds, options.images) < 1:
-        parser.error("--rounds and --images must be positive")
-    if not shutil.which(options.predictor):
-        parser.error(f"no predictor at {options.predictor}; run make, or name one with --predictor")
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            report(options, Path(scratch))
-    except (MeasurementError, OSError) as error:
-        sys.exit(str(error))
+    run_benchmark(lambda scratch: compare(options, scratch))
 
 
 if __name__ == "__main__":

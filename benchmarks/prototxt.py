@@ -145,6 +145,13 @@ def net_lines(net: Net) -> list[str]:
     return fields(name=quoted(net.name)) + data_layer(net) + writer.lines + loss
 
 
+def deploy_text(net: Net) -> str:
+    shape = message("input_param", message("shape", fields(dim=[1, *net.image_shape])))
+    writer = LayerWriter()
+    writer.write(net.layers, "data")
+    return "\n".join([*layer_message("data", "Input", [], ["data"], shape), *writer.lines, ""])
+
+
 def solver_lines(net: Net, net_path: str) -> list[str]:
     return fields(
         net=quoted(net_path),

@@ -9,12 +9,11 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import statistics
-import sys
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from lockstep_side import DEFAULT_TRAINER, LockstepSide
-from measurement import Configuration, MeasurementError, calibrate
+import flags
+from lockstep_side import LockstepSide
+from measurement import Configuration, Measurement, calibrate, interleaved, run_benchmark
 from nets import NETS
 
 
@@ -30,7 +29,7 @@ def compare(options: argparse.Namespace) -> None:
         with ThreadPoolExecutor(2) as jobs:
             return min(jobs.map(lambda _: side.steps_per_second(half, one, steps), range(2)))
 
-    cases: dict[str, Callable[[], float]] = {
+    cases: dict[str, Measurement] = {
         "1 rank": lambda: side.steps_per_second(half, one, steps),
         "2 separate jobs": side_by_side,
         "2 ranks, `sync_batch_norm: false`": lambda: unsynchronised.steps_per_second(
@@ -38,30 +37,21 @@ def compare(options: argparse.Namespace) -> None:
         ),
         "2 ranks": lambda: side.steps_per_second(net, two, steps),
     }
-    rounds = [{name: case() for name, case in cases.items()} for _ in range(options.rounds)]
+    rates = interleaved(cases, options.rounds, "steps/s")
     print("| Job | Steps/s | Of 1 rank's |\n|---|---:|---:|")
-    for name in cases:
-        rate = statistics.median(rates[name] for rates in rounds)
-        share = statistics.median(rates[name] / rates["1 rank"] for rates in rounds)
-        print(f"| {name} | {rate:.2f} | {share:.1%} |")
+    for name, own in rates.items():
+        share = statistics.median(rate / alone for rate, alone in zip(own, rates["1 rank"]))
+        print(f"| {name} | {statistics.median(own):.2f} | {share:.1%} |")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = flags.make_parser(__doc__)
     parser.add_argument("--net", choices=NETS, default="resnet20", help="net to train")
-    parser.add_argument("--rounds", type=int, default=5, help="measurements behind each median")
-    parser.add_argument("--seconds", type=float, default=3, help="length of a measurement")
-    parser.add_argument("--trainer", default=str(DEFAULT_TRAINER), help="Lockstep's trainer")
+    flags.add_rounds(parser, 5, seconds=3)
+    flags.add_program(parser, "trainer")
     parser.add_argument("--mpirun", default="mpirun", help="Open MPI's launcher")
     options = parser.parse_args()
-    if options.rounds < 1 or not options.seconds > 0:
-        parser.error("--rounds and --seconds must be positive")
-    try:
-        compare(options)
-    except MeasurementError as error:
-        sys.exit(str(error))
+    run_benchmark(lambda _: compare(options))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
 
+import machine
 from measurement import Configuration
 
 
@@ -18,7 +21,7 @@ class Series:
     side: str
     configuration: Configuration
     steps: int
-    images_per_second: list[float] = field(default_factory=list)
+    images_per_second: list[float]
 
     @property
     def median(self) -> float:
@@ -44,16 +47,30 @@ def as_markdown(results: list[Series], setup: dict[str, str]) -> str:
     sides = list(dict.fromkeys(series.side for series in results))
     figures = [f"{side} images/s" for side in sides]
     figures += [f"{sides[0]} / {rival}" for rival in sides[1:]]
-    rows = [
-        ["Net", "Batch", "Configuration", *figures],
-        ["---", "---:", "---"] + ["---:"] * len(figures),
-    ]
+    rows = [["Net", "Batch", "Configuration", *figures]]
     for net in dict.fromkeys(series.net for series in results):
         rows += net_rows([series for series in results if series.net == net], sides)
-    table = ["| " + " | ".join(row) + " |" for row in rows]
-    return "\n".join([*table, "", *(f"- {name}: {value}" for name, value in setup.items())])
+    return table(rows, setup, labels=3)
 
 
-def as_json(results: list[Series], setup: dict[str, str]) -> str:
+def table(rows: list[list[str]], setup: dict[str, str], labels: int = 1) -> str:
+    """The first row is the header. Columns after the labels hold figures, and the setup follows."""
+    header, *body = rows
+    rule = ["---"] * labels + ["---:"] * (len(header) - labels)
+    lines = ["| " + " | ".join(row) + " |" for row in (header, rule, *body)]
+    return "\n".join([*lines, "", *(f"- {name}: {value}" for name, value in setup.items())])
+
+
+def setup_of(*packages: str, gpu: bool = False) -> dict[str, str]:
+    return {
+        "CPU": machine.cpu_model(),
+        "Cores": str(len(machine.usable_cores())),
+        **({"GPU": machine.gpu_model()} if gpu else {}),
+        **{package: version(package) for package in packages},
+    }
+
+
+def write_json(path: Path | None, results: list[Series], setup: dict[str, str]) -> None:
     entries = [{**asdict(series), "median": series.median} for series in results]
-    return json.dumps({"setup": setup, "results": entries}, indent=2) + "\n"
+    if path:
+        path.write_text(json.dumps({"setup": setup, "results": entries}, indent=2) + "\n")

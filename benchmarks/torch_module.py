@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import torch
@@ -73,3 +74,22 @@ def make_layer(layer: Layer) -> nn.Module:
 
 def make_module(layers: Sequence[Layer]) -> nn.Module:
     return nn.Sequential(*map(make_layer, layers))
+
+
+def caffe_blobs(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Under the names that LayerWriter gives the same layers."""
+    counts: Counter[str] = Counter()
+    blobs = {}
+
+    def add(stem: str, *tensors: torch.Tensor) -> None:
+        counts[stem] += 1
+        for number, tensor in enumerate(tensors):
+            blobs[f"{stem}{counts[stem]}.{number}"] = tensor.detach()
+
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            add("bn", layer.running_mean, layer.running_var, torch.ones(1))
+            add("scale", layer.weight, layer.bias)
+        elif isinstance(layer, (nn.Conv2d, nn.Linear)):
+            add("conv" if isinstance(layer, nn.Conv2d) else "ip", *layer.parameters())
+    return blobs

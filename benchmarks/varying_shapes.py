@@ -7,19 +7,19 @@ from __future__ import annotations
 
 import argparse
 import statistics
-import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+import flags
 import machine
 from description import Convolution, GlobalAveragePooling
-from lockstep_side import DEFAULT_TRAINER, logged_rate, timed_steps
-from measurement import MeasurementError, run
+from lockstep_side import logged_rate, timed_steps
+from measurement import interleaved, run, run_benchmark
 from nets import NETS
-from prototxt import LayerWriter, layer_message
+from prototxt import LayerWriter, fields, layer_message, message, quoted
 
 CLASSES = 21
 PIXELS = 320 * 240
@@ -38,13 +38,14 @@ def write_job(folder: Path, sizes: list[tuple[int, int]]) -> str:
     writer = LayerWriter()
     body = [*layers[: layers.index(GlobalAveragePooling())], Convolution(64, CLASSES, 1, bias=True)]
     scores = writer.write(body, "data")
-    source = [f'seg_data_param {{ source: "{folder}/list.txt" root_dir: "{folder}/" }}']
+    files = fields(source=quoted(f"{folder}/list.txt"), root_dir=quoted(f"{folder}/"))
+    source = message("seg_data_param", files)
     lines = layer_message("data", "SegData", [], ["data", "label"], source) + writer.lines
     lines += layer_message("large", "Interp", [scores, "label"], ["large"])
     lines += layer_message("loss", "SoftmaxWithLoss", ["large", "label"], ["loss"])
     solver = folder / "solver.prototxt"
-    fields = 'base_lr: 0.001 lr_policy: "fixed" snapshot_after_train: false'
-    solver.write_text("\n".join([fields, "net_param {", *lines, "}"]))
+    settings = 'base_lr: 0.001 lr_policy: "fixed" snapshot_after_train: false'
+    solver.write_text("\n".join([settings, *message("net_param", lines)]))
     return str(solver)
 
 
@@ -54,18 +55,13 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
         "One size": write_job(scratch / "fixed", [(240, 320)] * 8),
         "200 sizes": write_job(scratch / "varying", [(h, round(PIXELS / h)) for h in heights]),
     }
-    rates: dict[str, list[float]] = {name: [] for name in solvers}
-    for _ in range(options.rounds):
-        for name, solver in solvers.items():
-            command = [
-                options.trainer,
-                "--cpu",
-                "--solver",
-                solver,
-                "--set",
-                timed_steps(options.steps),
-            ]
-            rates[name].append(logged_rate(run(command, len(machine.usable_cores())).stderr))
+
+    def rate_of(solver: str) -> float:
+        words = ["--cpu", "--solver", solver, "--set", timed_steps(options.steps)]
+        return logged_rate(run([options.trainer, *words], len(machine.usable_cores())).stderr)
+
+    sides = {name: partial(rate_of, solver) for name, solver in solvers.items()}
+    rates = interleaved(sides, options.rounds, "steps/s")
     print("| Images | Steps/s | Of one size's |\n|---|---:|---:|")
     for name, own in rates.items():
         rate = statistics.median(own)
@@ -73,20 +69,12 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    parser.add_argument("--steps", type=int, default=32, help="in a measurement")
-    parser.add_argument("--rounds", type=int, default=3, help="measurements behind each median")
-    parser.add_argument("--trainer", default=str(DEFAULT_TRAINER), help="Lockstep's trainer")
+    parser = flags.make_parser(__doc__)
+    parser.add_argument("--steps", type=flags.count, default=32, help="in a measurement")
+    flags.add_rounds(parser, 3)
+    flags.add_program(parser, "trainer")
     options = parser.parse_args()
-    if min(options.steps, options.rounds) < 1:
-        parser.error("--steps and --rounds must be positive")
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(options, Path(scratch))
-    except (MeasurementError, OSError) as error:
-        sys.exit(str(error))
+    run_benchmark(lambda scratch: compare(options, scratch))
 
 
 if __name__ == "__main__":
