@@ -172,6 +172,18 @@ class DeployNetTest(ConversionTest):
         with self.assertWarnsRegex(UserWarning, '"data" keeps its batch size.*layer "r"'):
             self.assertEqual(dims_of(self.export().input[0]), [2, 3, 6, 6])
 
+    def test_a_batch_that_moves_to_another_axis_brings_no_warning(self):
+        self.write_net(
+            INPUT
+            + """layer { type: "Permute" bottom: "data" top: "a" permute_param { order: 1 } }
+            layer { type: "Flatten" bottom: "a" top: "b" flatten_param { axis: 0 end_axis: 1 } }
+            layer { type: "Reshape" bottom: "b" top: "y"
+                    reshape_param { shape { dim: [3, -1, 36] } } }"""
+        )
+        self.export()
+        expected = self.x["data"].swapaxes(0, 1).reshape(3, -1, 36)
+        self.assert_same(run_onnx("net.onnx", self.x), {"y": expected})
+
     def test_large_weights_go_into_a_second_file(self):
         self.write_net(INPUT + BODY.replace("num_output: 3", "num_output: 30"))
         with mock.patch("lockstep.onnx.exporting.LARGEST_MESSAGE", 100):
@@ -194,6 +206,7 @@ class DeployNetTest(ConversionTest):
     def test_bad_files_and_outputs_change_nothing(self):
         self.export()
         Path("other.prototxt").write_text(INPUT + BODY.replace('name: "fc"', 'name: "fc8"'))
+        Path("latin.prototxt").write_text(INPUT + BODY.replace("relu", "rélu"), "latin-1")
         Path("folder").mkdir()
         for arguments, phrase in [
             (("other.prototxt", "net.caffemodel", "net.onnx"), "no weights for it"),
@@ -202,7 +215,10 @@ class DeployNetTest(ConversionTest):
             (("net.caffemodel", "net.prototxt", "net.onnx"), "net.caffemodel"),
             (("net.prototxt", "net.caffemodel", "./net.caffemodel"), "also an input"),
             (("net.prototxt", "net.caffemodel", "folder"), "is a folder"),
-            (("net.prototxt", "net.caffemodel", "net.onnx/inner.onnx"), "cannot write"),
+            (("net.prototxt", "net.caffemodel", "net.onnx/inner.onnx"), "net.onnx is not a folder"),
+            (("net.prototxt", "net.caffemodel", "new/"), "is a folder"),
+            (("\udce9.prototxt", "net.caffemodel", "net.onnx"), "not UTF-8"),
+            (("latin.prototxt", "net.caffemodel", "net.onnx"), "latin.prototxt:5: the name"),
         ]:
             with self.subTest(arguments):
                 self.assert_refused(lambda: export_model(*arguments), phrase)  # noqa: B023

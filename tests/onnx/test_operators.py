@@ -70,6 +70,8 @@ def resize_cases():
         yield case(f"y = Resize<{settings}>(x, , s)", s=[1.0, 1.0, 2.0, 0.7])
     for rounding in ("round_prefer_ceil", "floor", "ceil"):
         yield case(f'y = Resize<nearest_mode="{rounding}", axes=[2,3]>(x, , , s)', s=[11, 12])
+    settings = 'coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor"'
+    yield case(f"y = Resize<{settings}>(x, r, s)", MAPS, 11, r=np.zeros(0), s=[1.0, 1.0, 2.0, 1.5])
     yield case('y = Resize<mode="linear">(x, s)', MAPS, 10, s=[1.0, 1.0, 2.0, 1.5])
     yield case("y = Upsample(x, s)", MAPS, 9, s=[1.0, 1.0, 2.0, 3.0])
 
@@ -79,6 +81,18 @@ def reduction_cases():
         yield case(f"s = Mul(x, c) y = Reduce{kind}(s, a)", a=[-1, -2], c=0.2)
         yield case(f"y = Reduce{kind}<keepdims=0>(x, a)", a=[1])
     yield case("y = ReduceMean<axes=[1, 3]>(x)", MAPS, 11)
+
+
+def attention_cases():
+    yield case("y = Attention(x, z, x)", PAIR, 23)
+    yield case("y = Attention<is_causal=1, scale=0.1>(x, z, z)", MAPS + ", float[N,2,7,6] z", 23)
+    yield case(
+        "y = Attention<q_num_heads=3, kv_num_heads=1>(x, z, z)", TOKENS + ", float[N,4,2] z", 23
+    )
+    for mask in ((7, 7), np.tri(7, dtype=bool).T):
+        yield case("y = Attention(x, z, z, m)", PAIR, 23, m=mask)
+    body = "m = Less(k, o) y = Attention(x, z, z, m)"
+    yield case(body, PAIR + ", float[N,1,7,7] k", 23, o=1.5)
 
 
 def arithmetic_cases():
@@ -161,6 +175,7 @@ CASES = [
     case("y = RMSNormalization(x, s)", TOKENS, 23, s=(6,)),
     *(case(f"y = LpNormalization<p={order}, axis=1>(x)") for order in (1, 2)),
     *reduction_cases(),
+    *attention_cases(),
     *(
         case(f"r = Relu(x) i = ArgMax<axis=1, {more}>(r) y = Cast<to=1>(i)")
         for more in ("keepdims=0", "select_last_index=1")
@@ -180,6 +195,11 @@ CASES = [
     case("y = Concat<axis=-2>(x, z, x)", PAIR),
     case("a, y, c = Split<axis=2, num_outputs=3>(x)"),
     case("a, b = Split<axis=1>(x, s) y = Concat<axis=1>(b, a)", s=[1, 3]),
+    *(
+        case("s = SplitToSequence<axis=2>(x, n) y = SequenceAt(s, i)", n=n, i=-1)
+        for n in (3, [2, 5])
+    ),
+    case("s = SplitToSequence<axis=1, keepdims=0>(x) y = SequenceAt(s, i)", i=2),
     case("y = Slice(x, b, e, a)", b=[0, 1, -4], e=[2**62, 3, -1], a=[0, 1, -1]),
     *(case("y = Slice(x, b, e, a, s)", b=[b, b], e=[9, 9], a=[2, 3], s=[2, 2]) for b in (0, 1)),
     case("y = Slice(x, b, e, a, s)", b=[-1], e=[-99], a=[1], s=[-1]),
@@ -249,6 +269,45 @@ class OperatorTest(ConversionTest):
         with self.assertWarnsRegex(UserWarning, "fixed batch of 1"):
             self.assert_same(self.run_imported({"x": x}), {"y": np.concatenate(singles)})
 
+    def test_a_free_batch_that_is_not_really_free_is_refused_with_the_way_out(self):
+        for body, constants in [
+            ("s = Shape<end=1>(x) n = Cast<to=1>(s) y = Div(x, n)", {}),
+            ("s = Shape<end=1>(x) n = Cast<to=1>(s) v = Div(w, n) y = MatMul(x, v)", {"w": (6, 3)}),
+            ("y = Slice(x, b, e)", {"b": [0], "e": [2]}),
+            ("r = Reshape(x, s) y = MatMul(r, w)", {"s": [1, -1], "w": (6, 3)}),
+        ]:
+            with self.subTest(body):
+                write_model(body, ROWS, **constants)
+                self.assert_refused(lambda: import_model("net.onnx", "a"), "--input_shape x=1x6")
+                x = {"x": normal(1, 6)}
+                results = self.run_imported(x, input_shapes={"x": (1, 6)})
+                self.assert_same(results, run_onnx("net.onnx", x))
+
+    def test_an_edited_fp16_model_that_only_the_checker_refuses_imports(self):
+        weights = np.float16(normal(6, 3))
+        model = write_model(
+            "h = Cast<to=10>(x) m = MatMul(h, w) y = Cast<to=1>(m)", ROWS, w=weights
+        )
+        model.graph.node.append(model.graph.node.pop(0))
+        model.graph.ClearField("name")
+        model.graph.output[0].type.tensor_type.ClearField("shape")
+        onnx.save(model, "net.onnx")
+        x = normal(3, 6)
+        self.assert_same(self.run_imported({"x": x}), {"y": x @ np.float32(weights)})
+
+    def test_an_old_batch_norm_of_weights_is_computed_in_its_own_mode(self):
+        x, w = normal(3, 2, 6), normal(1, 2, 6)
+        standardised = (w - w.mean(2, keepdims=True)) / np.sqrt(w.var(2, keepdims=True) + 3)
+        for outputs, factor in (("n", (w - 1) / 2), ("n, a, b, c, d", standardised)):
+            body = f"{outputs} = BatchNormalization<epsilon=3.0>(w, o, z, o, o) y = Mul(x, n)"
+            write_model(body, "float[N,2,6] x", 11, w=w, o=np.ones(2), z=np.zeros(2))
+            self.assert_same(self.run_imported({"x": x}), {"y": x * factor})
+
+    def test_a_norm_without_weights_gets_none(self):
+        ones, zeros = (f"Constant<value=float[4] {{{x}, {x}, {x}, {x}}}>()" for x in (1, 0))
+        self.compare(write_model(f"s = {ones} b = {zeros} y = InstanceNormalization(x, s, b)"))
+        self.assertNotIn("Scale", imported_layers()[1])
+
     def test_outputs_keep_their_names_even_if_read_or_equal(self):
         self.compare(write_model("y = Relu(x) z = Neg(y) w = Identity(z)", outputs="y z w"))
 
@@ -298,6 +357,14 @@ class OperatorTest(ConversionTest):
         )
         self.assertNotRegex(message, "Tan|Mod|Reshape")
 
+    def test_operators_that_the_opset_lacks_are_listed_with_the_others(self):
+        write_model("r = Relu(x) a = Sin(r) b = Gelu(a) y = Magic(b)")
+        self.assert_refused(
+            lambda: import_model("net.onnx", "imported"), "Sin:", "Gelu that", "Magic that"
+        )
+        x = normal(2, 4, 7, 6)
+        self.assert_same(self.run_imported({"x": x}, outputs=["r"]), {"r": np.maximum(x, 0)})
+
     def test_earlier_outputs_leave_out_what_is_unsupported(self):
         write_model("r = Relu(x) y = Sin(r)")
         x = normal(2, 4, 7, 6)
@@ -313,6 +380,9 @@ class OperatorTest(ConversionTest):
         )
         self.assert_refused(
             lambda: import_model("net.onnx", "a", input_shapes={"x": (1, 4, 5, 5)}), "only its free"
+        )
+        self.assert_refused(
+            lambda: import_model("net.onnx", "a", input_shapes={"x": (0, 3, 5, 5)}), "at least 1"
         )
         import_model("net.onnx", "imported", input_shapes={"x": (8, 3, 5, 4)})
         self.assertEqual(imported_layers()[0].blobs["y"].data.shape, (8, 3, 5, 4))
@@ -334,6 +404,11 @@ class OperatorTest(ConversionTest):
         self.assert_refused(convert, "3x5x3x3", "3x4x3x3")
         write_model("y = Reshape(x, s)", s=[0, 5])
         self.assert_refused(convert, "(Reshape) does not fit")
+        write_model("y = MatMul(x, w)", w=[[np.nan]] * 6)
+        self.assert_refused(convert, "MatMul with NaN")
+        for body in ("y = Relu(absent)", "a = Relu(y) y = Relu(a)", "a = Relu(x)", "y = LRN(x)"):
+            write_model(body)
+            self.assert_refused(convert, "net.onnx is not a valid")
         write_model("y = Relu(x)", MAPS, 6)
         self.assert_refused(convert, "opset 6")
 

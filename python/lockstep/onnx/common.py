@@ -62,6 +62,14 @@ def check_names(file: str, asked: Collection[str], known: Collection[str], noun:
             raise Error(f'{file} has no {noun} "{name}". Among those that it has are: {some}.')
 
 
+def checked_shapes(shapes: Shapes | None) -> dict[str, Shape]:
+    checked = {name: tuple(map(int, shape)) for name, shape in (shapes or {}).items()}
+    for name, shape in checked.items():
+        if min(shape, default=0) < 1:
+            raise Error(f'input_shapes gives "{name}" the shape {shape}. Sizes must be at least 1.')
+    return checked
+
+
 class PoolingAxis(NamedTuple):
     """Where the windows of a pooling lie along one axis."""
 

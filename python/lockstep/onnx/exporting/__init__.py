@@ -11,13 +11,13 @@ from onnx import helper
 from onnx.external_data_helper import set_external_data
 
 import lockstep
-from lockstep._arrays import name_list
-from lockstep.onnx.common import Refusals, Shapes, UnsupportedError
+from lockstep._arrays import FilePath, name_list
+from lockstep.onnx.common import Refusals, Shapes, UnsupportedError, checked_shapes
 from lockstep.onnx.exporting import arithmetic, routing, sequences, windows
 from lockstep.onnx.exporting.deploy import DeployNet, make_deploy_net
 from lockstep.onnx.exporting.free_axes import find_free_axes
 from lockstep.onnx.exporting.graph import Graph, Layer, Value
-from lockstep.onnx.files import LARGEST_MESSAGE, PathLike, check_output, staged
+from lockstep.onnx.files import LARGEST_MESSAGE, check_output, staged
 
 OPSET = 17
 IR_VERSION = 8  # That of the opset, so that runtimes of its age take the file.
@@ -26,9 +26,9 @@ EXPORTERS = {**arithmetic.LAYERS, **routing.LAYERS, **sequences.LAYERS, **window
 
 
 def export_model(
-    model: PathLike,
-    weights: PathLike | None,
-    output: PathLike,
+    model: FilePath,
+    weights: FilePath | None,
+    output: FilePath,
     *,
     input_shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
@@ -39,9 +39,9 @@ def export_model(
     default they are those that only losses and metrics read, or no layer.
     Raises lockstep.Error, and then writes nothing.
     """
+    check_output(output, [model, weights] if weights else [model])
     path = Path(output)
-    check_output(path, [model, weights])
-    net = make_deploy_net(os.fspath(model), input_shapes or {}, name_list(outputs))
+    net = make_deploy_net(os.fspath(model), checked_shapes(input_shapes), name_list(outputs))
     graph = _convert(net, os.fspath(weights or ""))
     result = helper.make_model(
         graph,

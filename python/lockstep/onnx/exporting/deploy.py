@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -43,10 +43,13 @@ class DeployNet:
         return layers[len(self.inputs) :]
 
 
-def make_deploy_net(file: str, shapes: Shapes, outputs: Sequence[str] | None) -> DeployNet:
+def make_deploy_net(file: str, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> DeployNet:
     encoded, lines = read_deploy_net(file)
     net = caffe_pb2.NetParameter.FromString(encoded)
     layers = [PlacedLayer(*pair) for pair in zip(net.layer, lines)]
+    _check_text(file, [net.name])
+    for config, line in layers:
+        _check_text(line, [config.name, config.type, *config.bottom, *config.top])
     is_fed = any(is_source(layer.config) and layer.config.type != "DummyData" for layer in layers)
     sources = [
         layer
@@ -68,7 +71,7 @@ def make_deploy_net(file: str, shapes: Shapes, outputs: Sequence[str] | None) ->
 
     inputs = {}
     for name in [name for name in dict.fromkeys([*feeders, *needed]) if name in needed]:
-        given = tuple(map(int, shapes[name])) if name in shapes else None
+        given = shapes.get(name)
         if name in feeders:
             inputs[name] = describe_source(*feeders[name], name, given)
         elif given:
@@ -80,6 +83,12 @@ def make_deploy_net(file: str, shapes: Shapes, outputs: Sequence[str] | None) ->
                 f"--input_shape {name}=1x3x224x224."
             )
     return DeployNet(file, net.name or Path(file).stem, inputs, kept, list(dict.fromkeys(outputs)))
+
+
+def _check_text(place: str, names: Sequence[str | bytes]) -> None:
+    for name in names:
+        if isinstance(name, bytes):  # As Protobuf gives what it cannot decode.
+            raise Error(f"{place}: the name {name!r} is not UTF-8, as ONNX needs. Change it.")
 
 
 def _is_constant(config: Message) -> bool:

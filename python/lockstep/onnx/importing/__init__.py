@@ -10,19 +10,19 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from lockstep import Error
-from lockstep._arrays import name_list
+from lockstep._arrays import FilePath, name_list
 from lockstep._core import outline_net
 from lockstep.io import array_to_blobproto
-from lockstep.onnx.common import Array, Message, Shapes
-from lockstep.onnx.files import LARGEST_MESSAGE, PathLike, check_output, staged
+from lockstep.onnx.common import Array, Message, Shapes, checked_shapes
+from lockstep.onnx.files import LARGEST_MESSAGE, check_output, staged
 from lockstep.onnx.importing.model_file import ModelFile
-from lockstep.onnx.importing.translation import Translation
+from lockstep.onnx.importing.translation import translate
 from lockstep.proto import caffe_pb2
 
 
 def import_model(
-    model: PathLike,
-    output: PathLike,
+    model: FilePath,
+    output: FilePath,
     *,
     input_shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
@@ -36,9 +36,8 @@ def import_model(
     net_path, weights_path = _paths_for(os.fspath(output))
     for path in (net_path, weights_path):
         check_output(path, [model])
-    file = ModelFile(os.fspath(model), input_shapes or {}, name_list(outputs))
-    translation = Translation(file)
-    net, arrays = translation.finish()
+    file = ModelFile(os.fspath(model), checked_shapes(input_shapes), name_list(outputs))
+    net, arrays, guessed_batch = translate(file)
     if sum(array.nbytes for own in arrays for array in own) > LARGEST_MESSAGE:
         raise Error(f"{file.path}: the weights take more than the 2 GiB that a .caffemodel holds.")
 
@@ -48,10 +47,11 @@ def import_model(
         stand_in.write_text(text_format.MessageToString(net, as_utf8=True), encoding="utf-8")
         # A damaged model may have weights that do not fit its shapes.
         outline_net(net.SerializeToString(), file.path, [file.path] * len(net.layer), str(weights))
-    if translation.net.guessed_batch:
+    if guessed_batch:
         warnings.warn(
-            f"{file.path} has a fixed batch of 1, and mixes it into other axes. Compare a larger "
-            "batch with single samples before you rely on it, or export with a free batch axis.",
+            f"{file.path} was imported with a fixed batch of 1, which it mixes into other axes. "
+            "Compare a larger batch with single samples before you rely on it. A larger batch in "
+            "the file, or in --input_shape if the file's is free, avoids the guess.",
             stacklevel=2,
         )
     return net_path, weights_path

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.onnx.common import Array, UnsupportedError
+from lockstep.onnx.common import LOWEST, Array, UnsupportedError
 from lockstep.onnx.importing import algebra, moves
 from lockstep.onnx.importing.algebra import add, affine, multiply, subtract
 from lockstep.onnx.importing.net import Batch, Blob
@@ -107,6 +107,8 @@ def group_normalization(node: Node) -> Blob:
     grouped = moves.reshape(x, (samples, groups, math.prod(x.shape[1:]) // groups))
     y = moves.reshape(_layer_norm(node, grouped, 2), x.shape)
     scale, bias = (node.constant(i).repeat(channels // node.constant(i).size) for i in (1, 2))
+    if not x.net.reads_weights and np.all(scale == 1) and not np.any(bias):
+        return y  # As PyTorch writes a norm that learns nothing.
     return _scaled_by_channel(y, scale, bias)
 
 
@@ -200,9 +202,44 @@ def softmax(node: Node) -> Blob:
     return moves.reshape(rows.then("Softmax", softmax_param={"axis": axis}), x.shape, x.batch)
 
 
+def _by_head(node: Node, index: int) -> Blob:
+    """Gives samples x heads x tokens x features."""
+    x = node.inputs[index]
+    if not isinstance(x, Blob):
+        raise UnsupportedError("of a constant")
+    if x.rank == 4:
+        return x
+    heads = node.setting("kv_num_heads" if index else "q_num_heads")
+    return moves.swap(moves.reshape_axis(x, 2, heads, x.shape[2] // heads), 1, 2)
+
+
+def attention(node: Node) -> Blob:
+    mask, *cache = node.inputs[3:] or [None]
+    if any(x is not None for x in cache) or node.setting("softcap"):
+        raise UnsupportedError("with a cache or a softcap")
+    if max(node.setting(f"{side}_window_size", -1) for side in ("left", "right")) >= 0:
+        raise UnsupportedError("with a window")
+    query, *pair = (_by_head(node, index) for index in range(3))
+    key, value = (moves.repeat(x, 1, query.shape[1] // x.shape[1]) for x in pair)
+    scale = node.setting("scale", query.shape[3] ** -0.5)
+    scores = affine(_product(query, moves.swap(key, 2, 3)), scale)
+    if mask is not None:
+        if mask.shape[-1] != key.shape[2]:
+            raise UnsupportedError("with a mask that is shorter than the keys")
+        mask = multiply(subtract(1, mask), LOWEST) if node.is_integer[3] else mask
+        scores = add(scores, mask, frozen=True)
+    if node.setting("is_causal"):
+        scores = add(scores, np.triu(np.full(scores.shape[2:], LOWEST), 1), frozen=True)
+    y = _product(scores.then("Softmax", softmax_param={"axis": 3}), value)
+    if node.x.rank == 4:
+        return y
+    return moves.reshape(moves.swap(y, 1, 2), (*node.x.shape[:2], y.shape[1] * y.shape[3]))
+
+
 OPERATORS: dict[str, Importer] = {
     "Gemm": gemm,
     "MatMul": lambda node: _product(*node.inputs),
+    "Attention": attention,
     "BatchNormalization": batch_normalization,
     "LayerNormalization": layer_normalization,
     "InstanceNormalization": group_normalization,

@@ -66,7 +66,7 @@ def add_operator(node: Node) -> Any:
 
 
 def divide(node: Node) -> Any:
-    if node.is_integer:
+    if all(node.is_integer):
         raise UnsupportedError("of integers")
     return multiply(node.inputs[0], algebra.reciprocal(node.inputs[1]))
 
@@ -140,7 +140,7 @@ def cast(node: Node) -> Blob:
         to = node.setting("to")
     if to == TensorProto.BOOL:
         return is_positive(x.then("AbsVal"))
-    if to in FLOAT_TYPES or node.is_integer:
+    if to in FLOAT_TYPES or node.is_integer[0]:
         return x
     return x.net.stand_in(TRUNCATION, "Cast to integers, other than for a Gather", [x], x.shape)
 

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
+from onnx import helper
 
 from lockstep import Error
-from lockstep.onnx.common import Message, Shape, Shapes, check_names
+from lockstep.onnx.common import Message, Shape, check_names
 
 OLDEST_OPSET = 7  # Earlier ones broadcast by other rules.
-TRACED_BATCH = 2  # With 1, a Reshape would not show where the batch goes.
+STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 class ModelFile:
-    def __init__(self, path: str, shapes: Shapes, outputs: Sequence[str] | None) -> None:
+    def __init__(self, path: str, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> None:
         self.path = path
         model = _read(path)
         graph = model.graph
-        self.opsets = {entry.domain: entry.version for entry in model.opset_import}
-        self.opsets[""] = self.opsets.get("", self.opsets.get("ai.onnx", OLDEST_OPSET))
-        if self.opsets[""] < OLDEST_OPSET:
+        versions = (x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS)
+        self.opset = max(versions, default=OLDEST_OPSET)
+        if self.opset < OLDEST_OPSET:
             raise Error(
-                f"{path} has opset {self.opsets['']}, but needs at least {OLDEST_OPSET}. Raise it "
+                f"{path} has opset {self.opset}, but needs at least {OLDEST_OPSET}. Raise it "
                 "with onnx.version_converter."
             )
         if graph.sparse_initializer:
@@ -34,31 +35,53 @@ class ModelFile:
         inputs = {x.name: x for x in graph.input if x.name not in self.weights}
         check_names(path, shapes, inputs, "input")
         tensors = dict.fromkeys([*inputs, *(name for node in graph.node for name in node.output)])
-        check_names(path, outputs or [], tensors, "tensor")
+        check_names(path, outputs, tensors, "tensor")
         self.outputs = list(dict.fromkeys(outputs or [output.name for output in graph.output]))
 
         self.read = set(self.outputs)
         self.nodes: list[Message] = []
-        for node in reversed(graph.node):
+        for node in reversed(_in_order(graph.node)):
             if self.read.intersection(filter(None, node.output)):
                 self.read.update(names_read_by(node))
                 self.nodes.append(node)
         self.nodes.reverse()
+        self._check([*inputs, *self.weights], model.opset_import)
 
         self.inputs = {name: x for name, x in inputs.items() if name in self.read}
         if not self.inputs:
             raise Error(f"{path}: no output depends on an input, so there is no net to import.")
-        # As the prototxt gives them, and as the nodes are followed.
         self.shapes = {name: self._shape(name, shapes.get(name)) for name in self.inputs}
-        self.traced = dict(self.shapes)
-        is_fixed = any(x.type.tensor_type.shape.dim[0].dim_value > 0 for x in self.inputs.values())
-        if not is_fixed and not shapes:
-            self.traced = {
-                name: (TRACED_BATCH * shape[0], *shape[1:]) for name, shape in self.shapes.items()
-            }
-        self.batch = math.gcd(*(shape[0] for shape in self.traced.values()))
+        self.has_free_batch = not shapes and not any(
+            x.type.tensor_type.shape.dim[0].dim_value > 0 for x in self.inputs.values()
+        )
 
-    def _shape(self, name: str, given: Sequence[int] | None) -> Shape:
+    def schema_of(self, node: Message) -> onnx.defs.OpSchema | None:
+        """None unless the operator is a standard one of the file's opset."""
+        if node.domain in STANDARD_DOMAINS:
+            with suppress(onnx.defs.SchemaError):
+                return onnx.defs.get_schema(node.op_type, self.opset, "")
+        return None
+
+    def _check(self, given: Sequence[str], opsets: Sequence[Message]) -> None:
+        """Shows ONNX's checker only the needed nodes.
+
+        It would refuse files that runtimes take, and stop at the first operator that it lacks.
+        """
+        try:
+            inputs, outputs = (
+                [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []) for name in names]
+                for names in (given, self.outputs)
+            )
+            graph = helper.make_graph(self.nodes, "net", inputs, outputs)
+            for node in graph.node:
+                schema = self.schema_of(node)
+                node.domain = "" if schema and not schema.deprecated else "other"
+            opsets = [*opsets, helper.make_opsetid("", self.opset), helper.make_opsetid("other", 1)]
+            onnx.checker.check_model(helper.make_model(graph, opset_imports=opsets))
+        except (onnx.checker.ValidationError, TypeError, ValueError) as error:
+            raise Error(f"{self.path} is not a valid ONNX model: {error}") from error
+
+    def _shape(self, name: str, given: Shape | None) -> Shape:
         dims = self.inputs[name].type.tensor_type.shape.dim
         stored = [max(dim.dim_value, 0) for dim in dims]
         text = "x".join(str(size or dim.dim_param or "?") for size, dim in zip(stored, dims))
@@ -77,7 +100,7 @@ class ModelFile:
                 f'{self.path}: input "{name}" is {text}, and --input_shape can set only its free '
                 "axes. The batch can be changed in the prototxt."
             )
-        return tuple(map(int, given))
+        return given
 
 
 def names_read_by(node: Message) -> Iterator[str]:
@@ -88,14 +111,32 @@ def names_read_by(node: Message) -> Iterator[str]:
             yield from names_read_by(inner)
 
 
+def _in_order(nodes: Sequence[Message]) -> list[Message]:
+    """Tools that edit a model, as those that convert it to FP16, put their nodes at its end."""
+    pending = {name for node in nodes for name in node.output}
+    ordered: list[Message] = []
+    while True:
+        waiting = []
+        for node in nodes:
+            if pending.isdisjoint(names_read_by(node)):
+                pending.difference_update(node.output)
+                ordered.append(node)
+            else:
+                waiting.append(node)
+        if len(waiting) == len(nodes):
+            return ordered + waiting
+        nodes = waiting
+
+
 def _read(path: str) -> Message:
     try:
         model = onnx.load(path, "protobuf")
-        onnx.checker.check_model(path)
+        if not model.HasField("graph"):
+            raise DecodeError
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
     except OSError as error:
         raise Error(f"cannot read {error.filename or path}: {error.strerror}.") from error
     except DecodeError as error:
         raise Error(f"{path} is not an ONNX model, or is cut short.") from error
-    except (onnx.checker.ValidationError, ValueError) as error:
+    except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise Error(f"{path} is not a valid ONNX model: {error}") from error
-    return onnx.inliner.inline_local_functions(model) if model.functions else model

@@ -89,6 +89,12 @@ def tile(x: Blob, axis: int, count: int) -> Blob:
     return x if count == 1 else x.then("Tile", tile_param={"axis": x.axis(axis), "tiles": count})
 
 
+def repeat(x: Blob, axis: int, count: int) -> Blob:
+    """Repeats each element in turn, where `tile` repeats the whole axis."""
+    copies = tile(unsqueeze(x, [axis + 1]), axis + 1, count)
+    return reshape(copies, replaced(x.shape, axis, x.shape[axis] * count), x.batch)
+
+
 def expand(x: Blob, shape: Sequence[int]) -> Blob:
     x = unsqueeze(x, range(len(shape) - x.rank))
     for axis, extent in enumerate(np.broadcast_shapes(x.shape, tuple(shape))):

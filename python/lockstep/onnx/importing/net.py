@@ -82,6 +82,8 @@ class Net:
         batch: Batch | None = None,
         **settings: Any,
     ) -> list[Blob]:
+        if any(np.isnan(array).any() for array in arrays):
+            raise UnsupportedError("with NaN among its weights")
         config = caffe_pb2.LayerParameter(type=kind, **settings)
         for _ in arrays if frozen else ():
             config.param.add(lr_mult=0, decay_mult=0)

@@ -17,7 +17,7 @@ class Node:
     proto: Message
     opset: int
     inputs: list[Any]  # Blobs, arrays, and None for those that are left out.
-    is_integer: bool  # Whether all inputs are whole numbers. Blobs hold those as floats too.
+    is_integer: list[bool]  # Blobs hold whole numbers and truth values as floats too.
     is_only_reader: list[bool]
 
     @property

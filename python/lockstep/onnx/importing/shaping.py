@@ -53,6 +53,17 @@ def split(node: Node) -> list[Blob]:
     return moves.split(node.x, axis, node.setting("split", even, 1))
 
 
+def split_to_sequence(node: Node) -> Blob:
+    """Gives a stand-in, whose bottoms are the parts."""
+    x, axis, sizes = node.x, node.setting("axis", 0), node.setting("", 1, 1)
+    if isinstance(sizes, int):
+        sizes = np.diff([*range(0, x.shape[axis], sizes), x.shape[axis]]).tolist()
+    parts = moves.split(x, axis, sizes)
+    if node.constant(1) is None and not node.setting("keepdims", 1):
+        parts = [moves.squeeze(part, [axis]) for part in parts]
+    return x.net.stand_in("", "SplitToSequence, other than for a SequenceAt", parts, x.shape)
+
+
 def slice_(node: Node) -> Blob:
     x, starts, ends = node.x, node.setting("starts", index=1), node.setting("ends", index=2)
     axes, steps = node.setting("axes", range(len(ends)), 3), node.setting("", [1] * len(ends), 4)
@@ -128,6 +139,8 @@ OPERATORS: dict[str, Importer] = {
     "Transpose": transpose,
     "Concat": concat,
     "Split": split,
+    "SplitToSequence": split_to_sequence,
+    "SequenceAt": lambda node: node.x.layer.bottoms[node.constant(1).item()],
     "Slice": slice_,
     "Gather": gather,
     "Expand": lambda node: moves.expand(node.x, node.setting("shape", index=1)),

@@ -178,6 +178,7 @@ def _resampling(node: Node, inputs: int, outputs: int, scale: float) -> Array:
         "half_pixel": centres,
         "pytorch_half_pixel": centres * (outputs > 1),
         "align_corners": steps * (inputs - 1) / max(outputs - 1, 1),
+        "tf_half_pixel_for_nn": centres + 0.5,
         "asymmetric": steps / np.float32(scale),
     }
     if rule not in rules:
@@ -225,8 +226,7 @@ def resize(node: Node) -> Blob:
         extent = x.shape[axis]
         matrix = _resampling(node, extent, size, scale)
         if np.array_equal(matrix, np.eye(extent).repeat(size // extent, 0)):
-            copies = moves.tile(moves.unsqueeze(x, [axis + 1]), axis + 1, size // extent)
-            x = moves.reshape(copies, moves.replaced(x.shape, axis, size), x.batch)
+            x = moves.repeat(x, axis, size // extent)
         else:
             x = moves.swap(linear(moves.swap(x, axis, -1), matrix, frozen=True), axis, -1)
     return x
