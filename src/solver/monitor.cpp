@@ -133,6 +133,7 @@ void Monitor::log_waits(const std::vector<Waits>& by_rank) {
   LOG_IF(WARNING, starved->for_data > kWorthTelling)
       << fmt::format("Waiting for data took {:.0f}% of the time on rank {}",
                      100 * starved->for_data, starved - by_rank.begin());
+  if (stretch_.timed_iterations == 0) return;  // Its waits only repeat an earlier timing.
   const std::optional<int> slow = slow_ranks_.add(by_rank);
   if (!slow) return;
   LOG(WARNING) << fmt::format(
