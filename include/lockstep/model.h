@@ -81,7 +81,8 @@ class Session {
   ~Session();
 
   Tensors run(const Tensors& inputs);
-  // The inputs lie in the memory of the host or of any GPU, and must be complete.
+  // The inputs must be complete. They lie in the host's memory or, for a model on a GPU, in that of
+  // any GPU.
   Tensors run_views(const ArrayViews& inputs);
   // The same, but the outputs stay on the device. They are complete on return, and valid until the
   // next run.

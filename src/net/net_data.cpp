@@ -53,7 +53,8 @@ void NetData::start(const BatchCursor& cursor) {
     if (feeds_.contains(layer)) continue;
     if (open.source->size() == 0) {
       fail(
-          "{}: it has no samples. Only a program can give it arrays; for files, use another layer.",
+          "{}: it has no samples. Give it arrays with Python's set_input_arrays; for files, use "
+          "another layer.",
           net_.description.layers[layer].place());
     }
     // A source with a batch size of its own has taken as many batches as the first one.
