@@ -96,11 +96,15 @@ std::string describe_stall(std::span<const RankState> ranks, double seconds) {
   });
   std::vector<std::string> hosts;
   for (const RankState& state : ranks) hosts.push_back(state.host);
+  const bool is_one_host = std::ranges::count(hosts, hosts[0]) == std::ssize(hosts);
+  const bool may_be_out_of_step = elsewhere != ranks.end() || (is_one_host && ranks.size() > 1);
   return fmt::format(
-      "{} did not finish on {} within {:.0f} s{}. {}", collective, host_list(hosts), seconds,
+      "{} did not finish on {} within {:.0f} s{}. {}{}", collective, host_list(hosts), seconds,
       elsewhere == ranks.end() ? ""
                                : fmt::format(", and {} is in {}{}", who(*elsewhere),
                                              elsewhere->activity.what, when(elsewhere->activity)),
+      may_be_out_of_step ? "If a script drives the job, it must make the same calls on all ranks. "
+                         : "",
       kNetworkRemedy);
 }
 

@@ -50,6 +50,14 @@ BOOST_AUTO_TEST_CASE(if_all_ranks_wait_the_network_is_suspect) {
                   {"on a, b within", "NCCL_SOCKET_IFNAME", "NCCL_DEBUG"});
 }
 
+BOOST_AUTO_TEST_CASE(ranks_in_different_waits_or_on_one_host_may_be_out_of_step) {
+  std::vector<RankState> ranks = waiting_ranks();
+  BOOST_TEST(describe_stall(ranks, 10).find("same calls") == std::string::npos);
+  expect_mentions(describe_stall(std::span(ranks).first(2), 10), {"same calls"});
+  ranks[2].activity.what = "a broadcast";
+  expect_mentions(describe_stall(ranks, 10), {"rank 2 (b) is in a broadcast", "same calls"});
+}
+
 BOOST_AUTO_TEST_CASE(a_request_to_stop_shortens_only_a_wait_for_what_is_stuck) {
   std::vector<RankState> ranks = waiting_ranks();
   ranks[1].patience = 5;

@@ -12,6 +12,10 @@ Uploader::Uploader(std::unique_ptr<Device> device, BatchForm form)
       stream_(device_->make_stream(Urgency::Normal)) {
   result_ = form_.normalization != nullptr ? add_reordering(add_unpacking())
                                            : reinterpret_cast<const float*>(add_transfer(0));
+  Index most_bytes = 0;
+  for (const auto& routine : routines_)
+    most_bytes = std::max(most_bytes, routine->workspace_bytes());
+  if (most_bytes > 0) workspace_ = device_->allocate(most_bytes, Memory::Device);
 }
 
 std::byte* Uploader::add_transfer(std::size_t field) {
@@ -73,7 +77,7 @@ ArrayView Uploader::upload(std::span<const Sample> samples) {
     }
     if (arrived != pinned) stream_->copy(arrived.get(), pinned.get(), form_.samples * bytes);
   }
-  for (const auto& routine : routines_) routine->enqueue(*stream_, nullptr);
+  for (const auto& routine : routines_) routine->enqueue(*stream_, workspace_.get());
   stream_->synchronize();
   return {result_, form_.shape()};
 }

@@ -48,6 +48,7 @@ class Uploader {
   std::vector<Transfer> transfers_;
   std::vector<Buffer> buffers_;
   std::vector<std::unique_ptr<Routine>> routines_;
+  Buffer workspace_;
   const float* result_ = nullptr;
 };
 
