@@ -70,15 +70,17 @@ class Session:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Takes arrays or any DLPack producers. Of an input's GPU, it awaits the default stream."""
-        return self._core.run(_where_they_are(inputs))
+        return self._core.run(self._where_they_are(inputs))
 
     def run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The same, but the outputs stay on the model's device, for `from_dlpack` to take."""
-        return self._core.run_on_device(_where_they_are(inputs))
+        return self._core.run_on_device(self._where_they_are(inputs))
 
-
-def _where_they_are(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x if is_on_gpu(x) else host_floats(x, name) for name, x in inputs.items()}
+    def _where_they_are(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        for name, x in inputs.items():
+            if self.model.gpu is None and is_on_gpu(x):
+                raise Error(f'"{name}" is on a GPU, but the model is on the CPU. Give Model gpu=N.')
+        return {name: x if is_on_gpu(x) else host_floats(x, name) for name, x in inputs.items()}
 
 
 class Pending:

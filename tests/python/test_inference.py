@@ -30,6 +30,13 @@ class InferenceTest(Case):
             for outputs in threads.map(lambda x: session.run({"x": x}), forms):
                 self.close(outputs["hidden"], self.wanted["hidden"])
 
+    def test_a_model_on_the_cpu_refuses_an_array_on_a_gpu(self):
+        session, x = lockstep.Session(lockstep.Model(*self.files)), OnlyDlpack(self.x)
+        x.__dlpack_device__ = lambda: (2, 0)
+        for run in (session.run, session.run_on_device):
+            with self.refuses('"x" is on a GPU, but the model is on the CPU'):
+                run({"x": x})
+
     def test_outputs_on_the_device_outlive_later_runs_and_the_session(self):
         session = lockstep.Session(lockstep.Model(*self.files))
         out = session.run_on_device({"x": self.x})["out"]
