@@ -94,6 +94,7 @@ BOOST_AUTO_TEST_CASE(the_seed_decides_the_run) {
 
 BOOST_AUTO_TEST_CASE(a_field_switches_each_optimising_pass_off) {
   const SmoothProject project;
+  project.replace(R"(type: "BN")", R"(type: "TanH")");  // It takes any layout.
   const Rank rank = make_rank("cpu");
   const auto size_of_program = [&](const std::string& changes) {
     Solver solver(project.config(changes), rank);
