@@ -25,6 +25,9 @@ class IoTest(Case):
             io.arraylist_to_blobprotovector_str([[1], [2]])
         )
         self.assertEqual([array.tolist() for array in listed], [[1], [2]])
+        turned = noise(70, 90).T
+        blob = io.array_to_blobproto(turned, -turned)
+        np.testing.assert_array_equal(io.blobproto_to_array(blob, return_diff=True), -turned)
         old = caffe_pb2.BlobProto(num=1, channels=2, height=1, width=1, data=[3, 4])
         self.assertEqual(io.blobproto_to_array(old).tolist(), [[[[3]], [[4]]]])
 
