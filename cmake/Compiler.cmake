@@ -29,3 +29,9 @@ if(LOCKSTEP_SANITIZE)
   target_link_options(lockstep_settings INTERFACE -fsanitize=${LOCKSTEP_SANITIZE})
 endif()
 target_compile_options(lockstep_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+
+# Most of a file's time goes into the same headers and templates, so a few are compiled as one.
+function(compile_in_batches target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()

@@ -5,6 +5,7 @@ function(add_folders name)
   list(FILTER sources EXCLUDE REGEX "/skeletons.cpp$")
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PRIVATE lockstep_settings fmt::fmt system::glog)
+  compile_in_batches(${name})
 endfunction()
 
 add_folders(lockstep_engine core device device/cpu comm cluster graph graph/ops graph/passes runtime)

@@ -11,6 +11,7 @@ endfunction()
 
 file(GLOB trainer_sources CONFIGURE_DEPENDS trainer/*.cpp)
 add_program(trainer ${trainer_sources})
+compile_in_batches(trainer)
 add_program(convert_mnist_data convert_mnist_data.cpp)
 target_link_libraries(convert_mnist_data PRIVATE ZLIB::ZLIB)
 add_program(extract_features extract_features.cpp)

@@ -5,7 +5,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 # A library of its own, so that the tests plan with the very same objects. The frontend only builds
 # descriptors, and optimising it would double the time that it takes to compile.
 add_library(lockstep_cudnn_graphs OBJECT attention_graph.cpp convolution_graph.cpp frontend.cpp)
-set_target_properties(lockstep_cudnn_graphs PROPERTIES UNITY_BUILD ON)
+compile_in_batches(lockstep_cudnn_graphs)
 target_compile_options(lockstep_cudnn_graphs PRIVATE -O0)
 target_compile_definitions(lockstep_cudnn_graphs PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_include_directories(lockstep_cudnn_graphs SYSTEM PRIVATE "${CUDNN_FRONTEND_INCLUDE_DIR}")

@@ -42,7 +42,7 @@ configure_file(h100-device-properties.json "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/da
 add_executable(cuda_plans_test attention_plan_test.cpp convolution_plan_test.cpp
   net_plans_test.cpp product_parts_test.cpp tuning_test.cpp)
 target_link_libraries(cuda_plans_test PRIVATE test_support lockstep_cudnn_plans)
-set_target_properties(cuda_plans_test PROPERTIES UNITY_BUILD ON)
+compile_in_batches(cuda_plans_test)
 add_dependencies(tests cuda_plans_test)
 add_test(NAME cuda_plans_test COMMAND cuda_plans_test)
 
