@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import re
+import shlex
 import signal
 import socket
 import struct
@@ -137,6 +138,12 @@ class JobTest(unittest.TestCase):
         )
         self.addCleanup(job.kill)
         return job
+
+    def start_unlike(self, first, second):
+        """A command for each of two ranks. Debian 13's mpirun crashes on its own `a : b`."""
+        is_first = '[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ]'
+        script = f"{is_first} && exec {shlex.join(first)}; exec {shlex.join(second)}"
+        return self.start(["sh", "-c", script])
 
     def run_to_end(self, command, ranks=2):
         job = self.start(command, ranks)

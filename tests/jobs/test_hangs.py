@@ -72,9 +72,7 @@ class Hangs(JobTest):
         self.expect_one_error(job, 30, "stuck on the file pipe")
 
     def test_a_rank_that_never_starts_mpi_ends_the_job(self):
-        job = self.start(
-            [*trainer("collective_timeout: 2"), ":", "-np", "1", "sleep", "99"], ranks=1
-        )
+        job = self.start_unlike(trainer("collective_timeout: 2"), ["sleep", "99"])
         self.expect_one_error(job, 30, "the start of MPI", HOST, "NCCL_SOCKET_IFNAME")
 
     def test_a_long_test_is_no_stall_and_can_be_stopped(self):
@@ -135,7 +133,7 @@ class Agreement(JobTest):
         path = self.folder / "other" / name
         path.write_bytes(path.read_bytes().replace(old, new))
         command = trainer("", *flags)
-        return self.start([*command, ":", "-np", "1", "-wdir", str(path.parent), *command], ranks=1)
+        return self.start_unlike(command, ["env", "-C", "other", *command])
 
     def test_what_differs_between_the_ranks_is_named(self):
         for name, old, new, message in (

@@ -72,8 +72,8 @@ class JobsTest(PredictorTest):
             ({"output": "elsewhere"}, "rank 1.*a disk that all hosts share"),
             ({"input": "other"}, "differs between the ranks"),
         ]:
-            both = [*self.command(), ":", "-np", "1", *self.command(**named)]
-            self.expect_one_error(self.start(both, ranks=1), 60, pattern)
+            job = self.start_unlike(self.command(), self.command(**named))
+            self.expect_one_error(job, 60, pattern)
 
     def test_threads_do_not_change_the_files(self):
         self.predict(*FLAGS)
