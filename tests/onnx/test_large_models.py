@@ -184,6 +184,7 @@ class ImportTest(ConversionTest):
         files = ["--solver", "solver.prototxt", "--weights", weights]
         done = subprocess.run(
             [MPIRUN, "-np", "2", TRAINER, "--cpu", *files],
+            env={**os.environ, "GLOG_minloglevel": "0"},
             capture_output=True,
             text=True,
             timeout=300,
