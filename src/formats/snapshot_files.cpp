@@ -1,5 +1,7 @@
 #include "formats/snapshot_files.h"
 
+#include <glog/logging.h>
+
 #include "core/error.h"
 #include "formats/file.h"
 #include "formats/hdf5.h"
@@ -15,7 +17,7 @@ std::string serialized(const std::string& path, const auto& message, std::string
   if (std::ssize(front) + static_cast<Index>(message.ByteSizeLong()) > kLargestMessage) {
     fail("{} would pass Protobuf's limit of 2 GiB. Use snapshot_format: HDF5.", path);
   }
-  message.AppendToString(&front);
+  CHECK(message.AppendToString(&front));
   return front;
 }
 
