@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - gxx=14  # The newest that CUDA 12 accepts.
+  - binutils  # For `ar`, which a machine without a compiler lacks too.
   - cmake>=3.25.2
   - ninja
   - python=3.12  # The pins of tests/requirements.txt have wheels for it.
