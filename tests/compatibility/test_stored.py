@@ -1,6 +1,7 @@
 """What each release stored still opens whole. No archive in `stored` is ever rewritten."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 import unittest
@@ -22,7 +23,7 @@ class StoredFilesTest(unittest.TestCase):
         self.assertTrue(ARCHIVES)
         for archive in ARCHIVES:
             with tempfile.TemporaryDirectory() as scratch:
-                subprocess.run(["tar", "-xf", archive, "-C", scratch], check=True)
+                shutil.unpack_archive(archive, scratch)
                 yield Path(scratch)
 
     def run_in(self, folder, command):
