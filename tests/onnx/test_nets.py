@@ -207,6 +207,7 @@ class DeployNetTest(ConversionTest):
         self.export()
         Path("other.prototxt").write_text(INPUT + BODY.replace('name: "fc"', 'name: "fc8"'))
         Path("latin.prototxt").write_text(INPUT + BODY.replace("relu", "rélu"), "latin-1")
+        Path("empty.prototxt").write_text(INPUT + BODY.replace('"fc"', '""'))
         Path("folder").mkdir()
         for arguments, phrase in [
             (("other.prototxt", "net.caffemodel", "net.onnx"), "no weights for it"),
@@ -219,6 +220,7 @@ class DeployNetTest(ConversionTest):
             (("net.prototxt", "net.caffemodel", "new/"), "is a folder"),
             (("\udce9.prototxt", "net.caffemodel", "net.onnx"), "not UTF-8"),
             (("latin.prototxt", "net.caffemodel", "net.onnx"), "latin.prototxt:5: the name"),
+            (("empty.prototxt", "net.caffemodel", "net.onnx"), "a top has an empty name"),
         ]:
             with self.subTest(arguments):
                 self.assert_refused(lambda: export_model(*arguments), phrase)  # noqa: B023

@@ -50,6 +50,8 @@ def make_deploy_net(file: str, shapes: Mapping[str, Shape], outputs: Sequence[st
     _check_text(file, [net.name])
     for config, line in layers:
         _check_text(line, [config.name, config.type, *config.bottom, *config.top])
+        if "" in config.top:  # ONNX reads it as a tensor that is left out.
+            raise Error(f"{line}: a top has an empty name, which ONNX does not allow. Name it.")
     is_fed = any(is_source(layer.config) and layer.config.type != "DummyData" for layer in layers)
     sources = [
         layer
