@@ -69,8 +69,9 @@ add_test(NAME opencv
   COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/opencv/test_opencv.py" -v)
 add_test(NAME opencv_images
   COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/opencv/test_images.py" -v)
+# It starts the probe hundreds of times, and each would wait for UCX to hook the allocator.
 set_tests_properties(opencv_images PROPERTIES TIMEOUT 600
-  ENVIRONMENT "LOCKSTEP_IMAGE_PROBE=$<TARGET_FILE:image_probe>")
+  ENVIRONMENT "LOCKSTEP_IMAGE_PROBE=$<TARGET_FILE:image_probe>;UCX_MEM_EVENTS=no")
 add_test(NAME benchmarks
   COMMAND Python3::Interpreter -B -m unittest discover -s "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks")
 add_test(NAME install
