@@ -1,4 +1,4 @@
-"""Times training steps in Lockstep and in PyTorch, and prints each one's median images a second."""
+"""Times training steps in Lockstep and in PyTorch, and prints each one's median rate."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ import report
 from description import Net
 from lockstep_side import LockstepSide
 from measurement import Configuration, Side, calibrate, configurations, interleaved, run_benchmark
-from nets import NETS
+from nets import IMAGE_NETS, NETS
 from torch_side import TorchSide, torch_version
 
 
 def measure(net: Net, sides: list[Side], options: argparse.Namespace) -> list[report.Series]:
     def rate(side: Side, configuration: Configuration, steps: int) -> float:
-        return side.steps_per_second(net, configuration, steps) * net.batch_size
+        return net.rate(side.steps_per_second(net, configuration, steps))
 
     print(f"{net.name}: calibrating", file=sys.stderr)
     cores = len(machine.usable_cores())
@@ -28,10 +28,11 @@ def measure(net: Net, sides: list[Side], options: argparse.Namespace) -> list[re
         for own in configurations(net, cores, options.gpu, options.bf16)
         for side in sides
     }
-    rates = interleaved({label: partial(rate, *job) for label, job in plan.items()}, options.rounds)
+    measurements = {label: partial(rate, *job) for label, job in plan.items()}
+    rates = interleaved(measurements, options.rounds, net.rate_unit)
     return [
-        report.Series(net.name, net.batch_size, side.name, configuration, steps, rates[label])
-        for label, (side, configuration, steps) in plan.items()
+        report.Series(net.name, net.batch_size, side.name, own, steps, rates[label], net.rate_unit)
+        for label, (side, own, steps) in plan.items()
     ]
 
 
@@ -61,7 +62,7 @@ def compare(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = flags.make_parser(__doc__)
-    flags.add_nets(parser, NETS)
+    flags.add_nets(parser, IMAGE_NETS, others=NETS)
     flags.add_rounds(parser, 3, seconds=8)
     parser.add_argument("--gpu", action="store_true", help="time GPU 0 instead of the CPU")
     parser.add_argument(

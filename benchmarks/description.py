@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Union
 
-LEARNING_RATE = 0.01
-MOMENTUM = 0.9
-WEIGHT_DECAY = 1e-4
 
-Filler = Literal["msra", "xavier"]
+@dataclass(frozen=True)
+class Gaussian:
+    std: float
+
+
+Filler = Union[Literal["msra", "xavier"], Gaussian]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class InnerProduct:
     inputs: int
     outputs: int
     filler: Filler = "xavier"
+    per_token: bool = False  # Projects the last axis, and not the whole sample.
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,41 @@ class GlobalAveragePooling:
 
 @dataclass(frozen=True)
 class Activation:
-    function: Literal["ReLU", "ReLU6"]
+    function: Literal["ReLU", "ReLU6", "GELU"]  # GELU takes the formula with tanh.
 
 
 @dataclass(frozen=True)
 class Dropout:
     ratio: float
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    features: int
+
+
+@dataclass(frozen=True)
+class PositionEmbed:
+    positions: int
+    features: int
+    filler: Filler
+
+
+@dataclass(frozen=True)
+class CausalAttention:
+    """Its input's features are the query, the key and the value in turn."""
+
+    heads: int
+
+
+@dataclass(frozen=True)
+class TiedEmbed:
+    """body(table[ids]) times the transposed table, which gives a score for each word."""
+
+    vocabulary: int
+    features: int
+    filler: Filler
+    body: Sequence[Layer]
 
 
 @dataclass(frozen=True)
@@ -80,19 +112,82 @@ Layer = Union[
     GlobalAveragePooling,
     Activation,
     Dropout,
+    LayerNorm,
+    PositionEmbed,
+    CausalAttention,
+    TiedEmbed,
     Residual,
 ]
 
 
 @dataclass(frozen=True)
+class Image:
+    """A sample of values from -1 to 1, with one label."""
+
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.channels, self.height, self.width)
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Text:
+    """A sample of token ids, with a label for each. Both are among the net's classes."""
+
+    tokens: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.tokens,)
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return (self.tokens,)
+
+
+@dataclass(frozen=True)
+class SGD:
+    learning_rate: float = 0.01
+    momentum: float = 0.9
+    weight_decay: float = 1e-4
+
+
+@dataclass(frozen=True)
+class AdamW:
+    """The defaults are those of examples/transformers/solver.prototxt."""
+
+    learning_rate: float = 1e-4
+    betas: tuple[float, float] = (0.9, 0.95)
+    weight_decay: float = 0.01
+    max_gradient_norm: float = 1
+
+
+@dataclass(frozen=True)
 class Net:
-    """A classifier, trained with softmax cross-entropy."""
+    """A classifier of images or of tokens, trained with softmax cross-entropy."""
 
     name: str
-    image_shape: tuple[int, int, int]
+    sample: Image | Text
     classes: int
     batch_size: int  # Over all ranks.
     layers: Sequence[Layer]
+    optimizer: SGD | AdamW = SGD()
+
+    @property
+    def rate_unit(self) -> str:
+        return "tokens/s" if isinstance(self.sample, Text) else "images/s"
+
+    def rate(self, steps_per_second: float) -> float:
+        """Converts to `rate_unit`."""
+        per_sample = self.sample.tokens if isinstance(self.sample, Text) else 1
+        return steps_per_second * self.batch_size * per_sample
 
 
 def parameter_count(layers: Sequence[Layer]) -> int:
@@ -106,6 +201,12 @@ def parameter_count(layers: Sequence[Layer]) -> int:
             count += (layer.inputs + 1) * layer.outputs
         elif isinstance(layer, BatchNorm):
             count += 2 * layer.channels
+        elif isinstance(layer, LayerNorm):
+            count += 2 * layer.features
+        elif isinstance(layer, PositionEmbed):
+            count += layer.positions * layer.features
+        elif isinstance(layer, TiedEmbed):
+            count += layer.vocabulary * layer.features + parameter_count(layer.body)
         elif isinstance(layer, Residual):
             count += parameter_count([*layer.body, *layer.shortcut])
     return count

@@ -41,14 +41,19 @@ def add_rounds(parser: argparse.ArgumentParser, rounds: int, seconds: float = 0)
         )
 
 
-def add_nets(parser: argparse.ArgumentParser, known: Collection[str]) -> None:
+def add_nets(
+    parser: argparse.ArgumentParser, default: Collection[str], others: Collection[str] = ()
+) -> None:
+    known = list(dict.fromkeys([*default, *others]))
+
     def names(text: str) -> list[str]:
         chosen = list(dict.fromkeys(text.split(",")))
         if unknown := ", ".join(name for name in chosen if name not in known):
             raise argparse.ArgumentTypeError(f"no net {unknown}; choose from {', '.join(known)}")
         return chosen
 
-    parser.add_argument("--nets", type=names, default=",".join(known), help="nets to time")
+    description = f"nets to time, with commas between them: any of {', '.join(known)}"
+    parser.add_argument("--nets", type=names, default=",".join(default), help=description)
 
 
 def add_program(parser: argparse.ArgumentParser, name: str) -> None:

@@ -22,7 +22,7 @@ from measurement import (
     run_benchmark,
 )
 from model_files import ModelFiles, random_images
-from nets import NETS
+from nets import IMAGE_NETS
 
 Runner = Callable[[Any], Any]  # From an array of images to one of scores.
 
@@ -52,7 +52,7 @@ def torch_runner(files: ModelFiles, batch: int, threads: int, compiled: bool = F
 
     torch.set_num_threads(threads)
     module = files.module().requires_grad_(False)
-    if files.name in NETS:
+    if files.name in IMAGE_NETS:
         module = fuse(module).eval()
     module = module.to(memory_format=torch.channels_last)
     if compiled:

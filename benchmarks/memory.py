@@ -13,7 +13,7 @@ import machine
 import prototxt
 from lockstep_side import logged_rate, timed_steps
 from measurement import run, run_benchmark
-from nets import NETS
+from nets import IMAGE_NETS
 from torch_side import WORKER
 
 PLAN_LINE = re.compile(r"Planned memory of a rank: (\S+) MiB")
@@ -32,7 +32,7 @@ def measured(command: list[str]) -> tuple[str, float]:
 
 
 def compare(options: argparse.Namespace, scratch: str) -> None:
-    net = NETS[options.net]
+    net = IMAGE_NETS[options.net]
     peer = [sys.executable, str(WORKER), net.name, f"--threads={len(machine.usable_cores())}"]
     output, theirs = measured([*peer, "--ranks=1", "--warm_up=1", f"--steps={options.steps}"])
     print("| Side | Peak, MiB | Of PyTorch's | Plan, MiB | Images/s |\n|---|---:|---:|---:|---:|")
@@ -47,7 +47,7 @@ def compare(options: argparse.Namespace, scratch: str) -> None:
 
 def main() -> None:
     parser = flags.make_parser(__doc__)
-    parser.add_argument("--net", choices=NETS, default="resnet50", help="net to train")
+    parser.add_argument("--net", choices=IMAGE_NETS, default="resnet50", help="net to train")
     parser.add_argument("--steps", type=flags.count, default=2, help="steps after the warm-up")
     flags.add_program(parser, "trainer")
     options = parser.parse_args()

@@ -14,7 +14,7 @@ import numpy as np
 
 from flags import TOP
 from measurement import run
-from nets import NETS
+from nets import IMAGE_NETS
 from prototxt import deploy_text
 
 IMAGE_SHAPE = (3, 224, 224)
@@ -39,15 +39,15 @@ class ModelFiles:
         return folder
 
     def weights(self) -> Path:
-        write = write_convnet if self.name in NETS else write_transformer
+        write = write_convnet if self.name in IMAGE_NETS else write_transformer
         return self._cached("weights", functools.partial(write, self.name))
 
     def prototxt(self, *flags: str) -> Path:
         """`flags` are those of examples/transformers/write_net.py."""
         weights = self.weights()
         path = weights.with_name("net.prototxt")
-        if self.name in NETS:
-            path.write_text(deploy_text(NETS[self.name]))
+        if self.name in IMAGE_NETS:
+            path.write_text(deploy_text(IMAGE_NETS[self.name]))
         else:
             script = TOP / "examples/transformers/write_net.py"
             run([sys.executable, str(script), str(weights), str(path), *flags], threads=1)
@@ -56,10 +56,10 @@ class ModelFiles:
     def module(self, attention: str = "sdpa") -> Any:
         import torch
 
-        if self.name in NETS:
+        if self.name in IMAGE_NETS:
             from torch_module import make_module
 
-            module = make_module(NETS[self.name].layers)
+            module = make_module(IMAGE_NETS[self.name].layers)
             module.load_state_dict(torch.load(self.weights() / "module.pt"))
             return module.eval()
         import transformers
@@ -108,7 +108,7 @@ def write_convnet(name: str, folder: Path) -> None:
     from torch_module import caffe_blobs, make_module
 
     torch.manual_seed(1)
-    module = make_module(NETS[name].layers).requires_grad_(False)
+    module = make_module(IMAGE_NETS[name].layers).requires_grad_(False)
     for layer in module.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.weight.uniform_(0.2, 0.8)

@@ -1,22 +1,33 @@
-"""The four benchmark nets, and the backbones that they share with the examples."""
+"""The benchmark nets, and the backbones that they share with the examples."""
 
 from __future__ import annotations
 
+import math
+
 from description import (
     Activation,
+    AdamW,
     BatchNorm,
+    CausalAttention,
     Convolution,
     Dropout,
+    Gaussian,
     GlobalAveragePooling,
+    Image,
     InnerProduct,
     Layer,
+    LayerNorm,
     MaxPooling,
     Net,
+    PositionEmbed,
     Residual,
+    Text,
+    TiedEmbed,
 )
 
 RELU = Activation("ReLU")
 RELU6 = Activation("ReLU6")
+GPT_FILLER = Gaussian(std=0.02)
 
 
 def normalized_convolution(
@@ -75,7 +86,7 @@ def lenet() -> Net:
         RELU,
         InnerProduct(500, 10),
     ]
-    return Net("lenet", (1, 28, 28), classes=10, batch_size=128, layers=layers)
+    return Net("lenet", Image(1, 28, 28), classes=10, batch_size=128, layers=layers)
 
 
 def resnet20_backbone() -> list[Layer]:
@@ -99,12 +110,12 @@ def resnet50_backbone(dilated: bool = False) -> list[Layer]:
 
 def resnet20() -> Net:
     layers = [*resnet20_backbone(), GlobalAveragePooling(), InnerProduct(64, 10)]
-    return Net("resnet20", (3, 32, 32), classes=10, batch_size=128, layers=layers)
+    return Net("resnet20", Image(3, 32, 32), classes=10, batch_size=128, layers=layers)
 
 
 def resnet50() -> Net:
     layers = [*resnet50_backbone(), GlobalAveragePooling(), InnerProduct(2048, 1000)]
-    return Net("resnet50", (3, 224, 224), classes=1000, batch_size=32, layers=layers)
+    return Net("resnet50", Image(3, 224, 224), classes=1000, batch_size=32, layers=layers)
 
 
 def mobilenet_v2() -> Net:
@@ -115,7 +126,44 @@ def mobilenet_v2() -> Net:
         layers += inverted_block(*block, expansion=6)
     layers += [*normalized_convolution(320, 1280, 1), RELU6]
     layers += [GlobalAveragePooling(), Dropout(0.2), InnerProduct(1280, 1000)]
-    return Net("mobilenet_v2", (3, 224, 224), classes=1000, batch_size=32, layers=layers)
+    return Net("mobilenet_v2", Image(3, 224, 224), classes=1000, batch_size=32, layers=layers)
 
 
-NETS = {net.name: net for net in (lenet(), resnet20(), resnet50(), mobilenet_v2())}
+def gpt_block(width: int, heads: int, depth: int) -> list[Layer]:
+    # GPT-2 scales each branch's last weights, so that the sum's variance does not grow with depth.
+    output_filler = Gaussian(GPT_FILLER.std / math.sqrt(2 * depth))
+    attention: list[Layer] = [
+        LayerNorm(width),
+        InnerProduct(width, 3 * width, GPT_FILLER, per_token=True),
+        CausalAttention(heads),
+        InnerProduct(width, width, output_filler, per_token=True),
+    ]
+    mlp: list[Layer] = [
+        LayerNorm(width),
+        InnerProduct(width, 4 * width, GPT_FILLER, per_token=True),
+        Activation("GELU"),
+        InnerProduct(4 * width, width, output_filler, per_token=True),
+    ]
+    return [Residual(attention), Residual(mlp)]
+
+
+def gpt(
+    name: str, *, depth: int, width: int, heads: int, tokens: int, vocabulary: int, batch_size: int
+) -> Net:
+    body: list[Layer] = [PositionEmbed(tokens, width, GPT_FILLER)]
+    body += [*gpt_block(width, heads, depth) * depth, LayerNorm(width)]
+    layers = [TiedEmbed(vocabulary, width, GPT_FILLER, body)]
+    return Net(name, Text(tokens), vocabulary, batch_size, layers, AdamW())
+
+
+def gpt2() -> Net:
+    return gpt("gpt2", depth=12, width=768, heads=12, tokens=1024, vocabulary=50257, batch_size=16)
+
+
+def mini_gpt() -> Net:
+    """Its vocabulary is odd, as GPT-2's is, so its rows of scores are as badly aligned."""
+    return gpt("mini_gpt", depth=2, width=128, heads=2, tokens=128, vocabulary=1003, batch_size=4)
+
+
+IMAGE_NETS = {net.name: net for net in (lenet(), resnet20(), resnet50(), mobilenet_v2())}
+NETS = IMAGE_NETS | {net.name: net for net in (gpt2(), mini_gpt())}

@@ -53,7 +53,7 @@ def measure(name: str, options: argparse.Namespace) -> tuple[list[str], list[rep
     }
     rounds = interleaved(sides, options.rounds, "samples/s")
     results = [
-        report.Series(name, batch, "Lockstep", Configuration(stages, 1), 0, own)
+        report.Series(name, batch, "Lockstep", Configuration(stages, 1), 0, own, "samples/s")
         for stages, own in zip((1, options.stages), rounds.values())
     ]
     rates = [series.median for series in results]

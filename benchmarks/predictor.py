@@ -17,7 +17,7 @@ import machine
 import report
 from description import Net
 from measurement import Measurement, MeasurementError, interleaved, run, run_benchmark
-from nets import NETS
+from nets import IMAGE_NETS
 from prototxt import deploy_text
 
 try:
@@ -141,7 +141,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
         "PyTorch's best",
         "Scores differ by",
     ]
-    rows = [row_of(NETS[name], options, scratch) for name in options.nets]
+    rows = [row_of(IMAGE_NETS[name], options, scratch) for name in options.nets]
     setup = {
         "Images": f"{options.images} generated JPEGs, resized to {RESIZE}, cropped to {SIDE}",
         **report.setup_of("torch", "torchvision", "pillow", gpu=options.gpu),

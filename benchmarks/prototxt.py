@@ -8,18 +8,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from description import (
-    LEARNING_RATE,
-    MOMENTUM,
-    WEIGHT_DECAY,
+    SGD,
     Activation,
+    AdamW,
     BatchNorm,
+    CausalAttention,
     Convolution,
     Dropout,
+    Filler,
+    Gaussian,
     GlobalAveragePooling,
     InnerProduct,
     Layer,
+    LayerNorm,
     MaxPooling,
     Net,
+    PositionEmbed,
+    Text,
+    TiedEmbed,
 )
 
 
@@ -57,6 +63,12 @@ def layer_message(
     return message("layer", [*header, *settings])
 
 
+def filler_message(name: str, filler: Filler) -> list[str]:
+    if isinstance(filler, Gaussian):
+        return message(name, fields(type=quoted("gaussian"), std=f"{filler.std:g}"))
+    return message(name, fields(type=quoted(filler)))
+
+
 class LayerWriter:
     """Collects layers, named conv1, conv2 and so on. Each method returns the last top."""
 
@@ -80,11 +92,11 @@ class LayerWriter:
                 dilation=[] if layer.dilation == 1 else layer.dilation,
                 group=layer.groups,
                 bias_term=layer.bias,
-            ) + message("weight_filler", fields(type=quoted(layer.filler)))
+            ) + filler_message("weight_filler", layer.filler)
             return self._add("conv", "Convolution", [blob], message("convolution_param", settings))
         if isinstance(layer, InnerProduct):
-            settings = fields(num_output=layer.outputs)
-            settings += message("weight_filler", fields(type=quoted(layer.filler)))
+            settings = fields(num_output=layer.outputs, axis=-1 if layer.per_token else [])
+            settings += filler_message("weight_filler", layer.filler)
             return self._add("ip", "InnerProduct", [blob], message("inner_product_param", settings))
         if isinstance(layer, BatchNorm):
             self._add_in_place("bn", "BatchNorm", blob, self._batch_norm_settings)
@@ -103,12 +115,37 @@ class LayerWriter:
             settings = fields(pool="AVE", global_pooling=True)
             return self._add("pool", "Pooling", [blob], message("pooling_param", settings))
         if isinstance(layer, Activation):
+            if layer.function == "GELU":
+                settings = message("gelu_param", fields(approximate=True))
+                return self._add_in_place("gelu", "GELU", blob, settings)
             return self._add_in_place("relu", layer.function, blob)
         if isinstance(layer, Dropout):
             settings = fields(dropout_ratio=layer.ratio)
             return self._add_in_place("drop", "Dropout", blob, message("dropout_param", settings))
+        if isinstance(layer, LayerNorm):
+            return self._add("norm", "LayerNorm", [blob])
+        if isinstance(layer, PositionEmbed):
+            settings = fields(num_positions=layer.positions)
+            settings += filler_message("filler", layer.filler)
+            settings = message("position_embed_param", settings)
+            return self._add("positions", "PositionEmbed", [blob], settings)
+        if isinstance(layer, CausalAttention):
+            settings = fields(num_heads=layer.heads, causal=True)
+            return self._add("attention", "Attention", [blob], message("attention_param", settings))
+        if isinstance(layer, TiedEmbed):
+            return self._write_tied_embed(layer, blob)
         branches = [self.write(layer.body, blob), self.write(layer.shortcut, blob)]
         return self._add("sum", "Eltwise", branches)
+
+    def _write_tied_embed(self, layer: TiedEmbed, ids: str) -> str:
+        table = message("param", fields(name=quoted(self._next_name("table"))))
+        settings = fields(input_dim=layer.vocabulary, num_output=layer.features, bias_term=False)
+        settings += filler_message("weight_filler", layer.filler)
+        blob = self._add("embed", "Embed", [ids], table + message("embed_param", settings))
+        blob = self.write(layer.body, blob)
+        settings = fields(num_output=layer.vocabulary, axis=-1, bias_term=False)
+        settings = table + message("inner_product_param", settings)
+        return self._add("head", "InnerProduct", [blob], settings)
 
     def _add(self, stem: str, kind: str, bottoms: list[str], settings: Sequence[str] = ()) -> str:
         name = self._next_name(stem)
@@ -126,12 +163,14 @@ class LayerWriter:
 
 def data_layer(net: Net) -> list[str]:
     uniform = quoted("uniform")
+    pixels = fields(type=uniform, min=-1, max=1)
+    # Labels and token ids are truncated, so this range reaches every class and none beyond.
+    classes = fields(type=uniform, min=0, max=f"{net.classes - 0.01:.2f}")
     settings = [
-        *message("shape", fields(dim=[net.batch_size, *net.image_shape])),
-        *message("shape", fields(dim=net.batch_size)),
-        *message("data_filler", fields(type=uniform, min=-1, max=1)),
-        # Labels are truncated, so this range reaches every class and none beyond.
-        *message("data_filler", fields(type=uniform, min=0, max=f"{net.classes - 0.01:.2f}")),
+        *message("shape", fields(dim=[net.batch_size, *net.sample.shape])),
+        *message("shape", fields(dim=[net.batch_size, *net.sample.label_shape])),
+        *message("data_filler", classes if isinstance(net.sample, Text) else pixels),
+        *message("data_filler", classes),
     ]
     return layer_message(
         "data", "DummyData", [], ["data", "label"], message("dummy_data_param", settings)
@@ -141,25 +180,36 @@ def data_layer(net: Net) -> list[str]:
 def net_lines(net: Net) -> list[str]:
     writer = LayerWriter()
     scores = writer.write(net.layers, "data")
-    loss = layer_message("loss", "SoftmaxWithLoss", [scores, "label"], ["loss"])
+    settings = message("softmax_param", fields(axis=2)) if isinstance(net.sample, Text) else []
+    loss = layer_message("loss", "SoftmaxWithLoss", [scores, "label"], ["loss"], settings)
     return fields(name=quoted(net.name)) + data_layer(net) + writer.lines + loss
 
 
 def deploy_text(net: Net) -> str:
-    shape = message("input_param", message("shape", fields(dim=[1, *net.image_shape])))
+    shape = message("input_param", message("shape", fields(dim=[1, *net.sample.shape])))
     writer = LayerWriter()
     writer.write(net.layers, "data")
     return "\n".join([*layer_message("data", "Input", [], ["data"], shape), *writer.lines, ""])
 
 
+def optimizer_fields(optimizer: SGD | AdamW) -> dict[str, object]:
+    shared = {"base_lr": optimizer.learning_rate, "weight_decay": optimizer.weight_decay}
+    if isinstance(optimizer, SGD):
+        return {"type": quoted("SGD"), **shared, "momentum": optimizer.momentum}
+    return {
+        "type": quoted("AdamW"),
+        **shared,
+        "momentum": optimizer.betas[0],
+        "momentum2": optimizer.betas[1],
+        "clip_gradients": optimizer.max_gradient_norm,
+    }
+
+
 def solver_lines(net: Net, net_path: str) -> list[str]:
     return fields(
         net=quoted(net_path),
-        type=quoted("SGD"),
-        base_lr=LEARNING_RATE,
+        **optimizer_fields(net.optimizer),
         lr_policy=quoted("fixed"),
-        momentum=MOMENTUM,
-        weight_decay=WEIGHT_DECAY,
         global_batch_size=net.batch_size,
         max_iter=100,
         display=10,

@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 import flags
 from lockstep_side import LockstepSide
 from measurement import Configuration, Measurement, calibrate, interleaved, run_benchmark
-from nets import NETS
+from nets import IMAGE_NETS
 
 
 def compare(options: argparse.Namespace) -> None:
-    net = NETS[options.net]
+    net = IMAGE_NETS[options.net]
     half = dataclasses.replace(net, batch_size=net.batch_size // 2)
     side = LockstepSide(options.trainer, options.mpirun)
     unsynchronised = dataclasses.replace(side, fields="sync_batch_norm: false")
@@ -46,7 +46,7 @@ def compare(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = flags.make_parser(__doc__)
-    parser.add_argument("--net", choices=NETS, default="resnet20", help="net to train")
+    parser.add_argument("--net", choices=IMAGE_NETS, default="resnet20", help="net to train")
     flags.add_rounds(parser, 5, seconds=3)
     flags.add_program(parser, "trainer")
     parser.add_argument("--mpirun", default="mpirun", help="Open MPI's launcher")

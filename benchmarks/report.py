@@ -21,11 +21,12 @@ class Series:
     side: str
     configuration: Configuration
     steps: int
-    images_per_second: list[float]
+    rates: list[float]
+    unit: str = "images/s"
 
     @property
     def median(self) -> float:
-        return statistics.median(self.images_per_second)
+        return statistics.median(self.rates)
 
 
 def net_rows(results: list[Series], sides: list[str]) -> list[list[str]]:
@@ -36,7 +37,7 @@ def net_rows(results: list[Series], sides: list[str]) -> list[list[str]]:
     if len(rates) > 1:
         rates["**best**"] = {side: max(row[side] for row in rates.values()) for side in sides}
     return [
-        [results[0].net, str(results[0].batch_size), label]
+        [results[0].net, str(results[0].batch_size), results[0].unit, label]
         + [f"{row[side]:,.1f}" for side in sides]
         + [f"{row[sides[0]] / row[rival]:.2f}" for rival in sides[1:]]
         for label, row in rates.items()
@@ -45,12 +46,11 @@ def net_rows(results: list[Series], sides: list[str]) -> list[list[str]]:
 
 def as_markdown(results: list[Series], setup: dict[str, str]) -> str:
     sides = list(dict.fromkeys(series.side for series in results))
-    figures = [f"{side} images/s" for side in sides]
-    figures += [f"{sides[0]} / {rival}" for rival in sides[1:]]
-    rows = [["Net", "Batch", "Configuration", *figures]]
+    ratios = [f"{sides[0]} / {rival}" for rival in sides[1:]]
+    rows = [["Net", "Batch", "Unit", "Configuration", *sides, *ratios]]
     for net in dict.fromkeys(series.net for series in results):
         rows += net_rows([series for series in results if series.net == net], sides)
-    return table(rows, setup, labels=3)
+    return table(rows, setup, labels=4)
 
 
 def table(rows: list[list[str]], setup: dict[str, str], labels: int = 1) -> str:

@@ -11,14 +11,19 @@ from torch import nn
 from description import (
     Activation,
     BatchNorm,
+    CausalAttention,
     Convolution,
     Dropout,
     Filler,
+    Gaussian,
     GlobalAveragePooling,
     InnerProduct,
     Layer,
+    LayerNorm,
     MaxPooling,
+    PositionEmbed,
     Residual,
+    TiedEmbed,
 )
 
 
@@ -27,18 +32,55 @@ class ResidualModule(nn.Module):
         super().__init__()
         self.body = make_module(residual.body)
         self.shortcut = make_module(residual.shortcut)
+        # A product over tokens returns a view, and writing to a view costs autograd a copy.
+        self.adds_in_place = not isinstance(residual.body[-1], InnerProduct)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self.body(features).add_(self.shortcut(features))
+        body, shortcut = self.body(features), self.shortcut(features)
+        return body.add_(shortcut) if self.adds_in_place else body + shortcut
+
+
+class PositionEmbedModule(nn.Module):
+    def __init__(self, layer: PositionEmbed) -> None:
+        super().__init__()
+        self.table = filled(nn.Embedding(layer.positions, layer.features), layer.filler)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features + self.table.weight[: features.size(1)]
+
+
+class CausalAttentionModule(nn.Module):
+    def __init__(self, layer: CausalAttention) -> None:
+        super().__init__()
+        self.heads = layer.heads
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        query, key, value = (
+            part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in features.chunk(3, dim=2)
+        )
+        heads = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return heads.transpose(1, 2).flatten(2)
+
+
+class TiedEmbedModule(nn.Module):
+    def __init__(self, layer: TiedEmbed) -> None:
+        super().__init__()
+        self.table = filled(nn.Embedding(layer.vocabulary, layer.features), layer.filler)
+        self.body = make_module(layer.body)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return nn.functional.linear(self.body(self.table(ids)), self.table.weight)
 
 
 def filled(module: nn.Module, filler: Filler) -> nn.Module:
     """Initialises as Caffe does, whose xavier counts only the fan-in."""
-    if filler == "msra":
+    if isinstance(filler, Gaussian):
+        nn.init.normal_(module.weight, std=filler.std)
+    elif filler == "msra":
         nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
     else:
         nn.init.kaiming_uniform_(module.weight, nonlinearity="linear")
-    if module.bias is not None:
+    if getattr(module, "bias", None) is not None:
         nn.init.zeros_(module.bias)
     return module
 
@@ -57,8 +99,8 @@ def make_layer(layer: Layer) -> nn.Module:
         )
         return filled(convolution, layer.filler)
     if isinstance(layer, InnerProduct):
-        linear = nn.Linear(layer.inputs, layer.outputs)
-        return nn.Sequential(nn.Flatten(), filled(linear, layer.filler))
+        linear = filled(nn.Linear(layer.inputs, layer.outputs), layer.filler)
+        return linear if layer.per_token else nn.Sequential(nn.Flatten(), linear)
     if isinstance(layer, BatchNorm):
         return nn.BatchNorm2d(layer.channels)
     if isinstance(layer, MaxPooling):
@@ -66,9 +108,19 @@ def make_layer(layer: Layer) -> nn.Module:
     if isinstance(layer, GlobalAveragePooling):
         return nn.AdaptiveAvgPool2d(1)
     if isinstance(layer, Activation):
+        if layer.function == "GELU":
+            return nn.GELU(approximate="tanh")
         return {"ReLU": nn.ReLU, "ReLU6": nn.ReLU6}[layer.function](inplace=True)
     if isinstance(layer, Dropout):
         return nn.Dropout(layer.ratio)
+    if isinstance(layer, LayerNorm):
+        return nn.LayerNorm(layer.features)
+    if isinstance(layer, PositionEmbed):
+        return PositionEmbedModule(layer)
+    if isinstance(layer, CausalAttention):
+        return CausalAttentionModule(layer)
+    if isinstance(layer, TiedEmbed):
+        return TiedEmbedModule(layer)
     return ResidualModule(layer)
 
 
@@ -77,7 +129,7 @@ def make_module(layers: Sequence[Layer]) -> nn.Module:
 
 
 def caffe_blobs(module: nn.Module) -> dict[str, torch.Tensor]:
-    """Under the names that LayerWriter gives the same layers."""
+    """Gives an image net's, under the names that LayerWriter gives the same layers."""
     counts: Counter[str] = Counter()
     blobs = {}
 

@@ -12,41 +12,62 @@ from pathlib import Path
 import torch
 from torch import distributed, multiprocessing, nn
 
-from description import LEARNING_RATE, MOMENTUM, WEIGHT_DECAY, Net
+from description import SGD, AdamW, Net, Text
 from machine import usable_cores
 from nets import NETS
 from torch_module import make_module
 
+Step = Callable[[], torch.Tensor]  # Gives the loss.
 
-def make_step(net: Net, batch_size: int, options: argparse.Namespace) -> Callable[[], None]:
+
+def random_batch(net: Net, batch_size: int, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    shape = (batch_size, *net.sample.shape)
+    if isinstance(net.sample, Text):
+        inputs = torch.randint(net.classes, shape, device=device)
+    else:
+        inputs = torch.empty(shape, device=device, memory_format=torch.channels_last)
+        inputs.uniform_(-1, 1)
+    return inputs, torch.randint(net.classes, (batch_size, *net.sample.label_shape), device=device)
+
+
+def make_optimizer(settings: SGD | AdamW, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    shared = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "fused": True}
+    if isinstance(settings, SGD):
+        return torch.optim.SGD(parameters, momentum=settings.momentum, **shared)
+    return torch.optim.AdamW(parameters, betas=settings.betas, **shared)
+
+
+def make_step(net: Net, batch_size: int, options: argparse.Namespace) -> Step:
     device = "cuda" if options.gpu else "cpu"
-    layout = {"device": device, "memory_format": torch.channels_last}
-    images = torch.empty(batch_size, *net.image_shape, **layout).uniform_(-1, 1)
-    labels = torch.randint(net.classes, (batch_size,), device=device)
-    module = make_module(net.layers).to(**layout)
+    inputs, labels = random_batch(net, batch_size, device)
+    with torch.device(device):  # Filling GPT-2's weights on the CPU would take seconds.
+        module = make_module(net.layers).to(memory_format=torch.channels_last)
     if distributed.is_initialized():
         module = nn.parallel.DistributedDataParallel(
             module, gradient_as_bucket_view=True, broadcast_buffers=False
         )
-    optimizer = torch.optim.SGD(
-        module.parameters(), LEARNING_RATE, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True
-    )
+    parameters = list(module.parameters())
+    optimizer = make_optimizer(net.optimizer, parameters)
 
-    def loss() -> torch.Tensor:
+    def compute_loss() -> torch.Tensor:
         with torch.autocast(device, torch.bfloat16, enabled=options.bf16):
-            return nn.functional.cross_entropy(module(images), labels)
+            return nn.functional.cross_entropy(module(inputs).flatten(0, -2), labels.flatten())
 
-    forward = torch.compile(loss) if options.compile else loss
+    forward = torch.compile(compute_loss) if options.compile else compute_loss
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         optimizer.zero_grad(set_to_none=True)
-        forward().backward()
+        loss = forward()
+        loss.backward()
+        if isinstance(net.optimizer, AdamW):
+            nn.utils.clip_grad_norm_(parameters, net.optimizer.max_gradient_norm, foreach=True)
         optimizer.step()
+        return loss.detach()
 
     return step
 
 
-def seconds_for(step: Callable[[], None], count: int, gpu: bool) -> float:
+def seconds_for(step: Step, count: int, gpu: bool) -> float:
     """Leaves the GPU idle and the ranks level, so that the next call starts clean."""
     start = time.perf_counter()
     for _ in range(count):

@@ -18,7 +18,7 @@ import machine
 from description import Convolution, GlobalAveragePooling
 from lockstep_side import logged_rate, timed_steps
 from measurement import interleaved, run, run_benchmark
-from nets import NETS
+from nets import IMAGE_NETS
 from prototxt import LayerWriter, fields, layer_message, message, quoted
 
 CLASSES = 21
@@ -34,7 +34,7 @@ def write_job(folder: Path, sizes: list[tuple[int, int]]) -> str:
         Image.fromarray(random.integers(0, CLASSES, size, np.uint8)).save(folder / f"{i}.png")
     (folder / "list.txt").write_text("".join(f"{i}.bmp {i}.png\n" for i in range(len(sizes))))
 
-    layers = list(NETS["resnet20"].layers)
+    layers = list(IMAGE_NETS["resnet20"].layers)
     writer = LayerWriter()
     body = [*layers[: layers.index(GlobalAveragePooling())], Convolution(64, CLASSES, 1, bias=True)]
     scores = writer.write(body, "data")

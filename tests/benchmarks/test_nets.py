@@ -1,16 +1,19 @@
 """The benchmark nets have their published sizes, and the trainer's log is read correctly."""
 
+import re
 import sys
 import unittest
+from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "benchmarks"))
 
 from description import parameter_count
+from flags import TOP
 from lockstep_side import logged_rate
 from measurement import Configuration, MeasurementError
-from nets import NETS
-from prototxt import quoted
+from nets import IMAGE_NETS, NETS
+from prototxt import net_lines, quoted, solver_lines
 from report import Series, as_markdown
 
 PREFIX = "I0102 03:04:05.678901 4242 solver.cpp:218] "
@@ -36,8 +39,49 @@ class NetTest(unittest.TestCase):
             "resnet20": 272_474,
             "resnet50": 25_557_032,
             "mobilenet_v2": 3_504_872,
+            "gpt2": 124_439_808,
+            # Words and positions, two blocks of 12 w^2 + 13 w, and the last norm.
+            "mini_gpt": (1003 + 128) * 128 + 2 * (12 * 128**2 + 13 * 128) + 2 * 128,
         }
         self.assertEqual(counts, published)
+
+    def test_rates_count_images_or_tokens(self):
+        resnet50, gpt2 = NETS["resnet50"], NETS["gpt2"]
+        self.assertEqual((resnet50.rate(2), resnet50.rate_unit), (2 * 32, "images/s"))
+        self.assertEqual((gpt2.rate(2), gpt2.rate_unit), (2 * 16 * 1024, "tokens/s"))
+
+    def test_the_gpts_are_not_image_nets(self):
+        self.assertEqual(NETS.keys() - IMAGE_NETS.keys(), {"gpt2", "mini_gpt"})
+
+    def test_gpt2_has_its_layers_and_one_table(self):
+        lines = net_lines(NETS["gpt2"])
+        kinds = Counter(re.findall(r'^  type: "(\w+)"', "\n".join(lines), re.MULTILINE))
+        blocks = {"LayerNorm": 2, "InnerProduct": 4, "Attention": 1, "GELU": 1, "Eltwise": 2}
+        ends = [
+            "DummyData",
+            "Embed",
+            "PositionEmbed",
+            "LayerNorm",
+            "InnerProduct",
+            "SoftmaxWithLoss",
+        ]
+        self.assertEqual(
+            kinds, Counter({kind: 12 * count for kind, count in blocks.items()}) + Counter(ends)
+        )
+        fields = Counter(line.strip() for line in lines)
+        self.assertEqual(fields['name: "table1"'], 2)
+        self.assertEqual(fields["causal: true"], 12)
+        self.assertEqual(fields["approximate: true"], 12)
+        self.assertEqual(fields["std: 0.00408248"], 24)  # 0.02 / sqrt(24)
+
+    def test_the_gpts_have_the_optimizer_of_the_example(self):
+        example = (TOP / "examples/transformers/solver.prototxt").read_text()
+        optimizer = re.findall(
+            r"(?m)^(?:type|momentum2?|weight_decay|clip_gradients|base_lr):.*", example
+        )
+        self.assertEqual(len(optimizer), 6)
+        for name in ("gpt2", "mini_gpt"):
+            self.assertLessEqual(set(optimizer), set(solver_lines(NETS[name], "net.prototxt")))
 
     def test_paths_are_escaped(self):
         self.assertEqual(quoted('a "b"\\c\n'), r'"a \042b\042\134c\012"')
@@ -68,7 +112,9 @@ class ReportTest(unittest.TestCase):
             Series("lenet", 128, "Lockstep", ranks, 2, [70, 50, 60]),
             Series("lenet", 128, "PyTorch", ranks, 2, [30, 30, 30]),
         ]
-        self.assertIn("| lenet | 128 | **best** | 60.0 | 40.0 | 1.50 |", as_markdown(results, {}))
+        self.assertIn(
+            "| lenet | 128 | images/s | **best** | 60.0 | 40.0 | 1.50 |", as_markdown(results, {})
+        )
 
 
 if __name__ == "__main__":
