@@ -14,17 +14,24 @@ from description import Net
 from lockstep_side import LockstepSide
 from measurement import Configuration, Side, calibrate, configurations, interleaved, run_benchmark
 from nets import IMAGE_NETS, NETS
-from torch_side import TorchSide, torch_version
+from torch_side import TorchSide, can_import_torch
+
+SIDES = ("lockstep", "pytorch", "compiled")
+DEFAULT_SIDES = ["lockstep", "pytorch"]
 
 
 def measure(net: Net, sides: list[Side], options: argparse.Namespace) -> list[report.Series]:
     def rate(side: Side, configuration: Configuration, steps: int) -> float:
         return net.rate(side.steps_per_second(net, configuration, steps))
 
-    print(f"{net.name}: calibrating", file=sys.stderr)
+    def steps_for(side: Side, configuration: Configuration) -> int:
+        return options.steps or calibrate(side, net, configuration, options.seconds)
+
+    if not options.steps:
+        print(f"{net.name}: calibrating", file=sys.stderr)
     cores = len(machine.usable_cores())
     plan = {
-        f"{net.name}, {side.name}, {own}": (side, own, calibrate(side, net, own, options.seconds))
+        f"{net.name}, {side.name}, {own}": (side, own, steps_for(side, own))
         for own in configurations(net, cores, options.gpu, options.bf16)
         for side in sides
     }
@@ -36,44 +43,72 @@ def measure(net: Net, sides: list[Side], options: argparse.Namespace) -> list[re
     ]
 
 
-def compare(options: argparse.Namespace) -> None:
-    sides: list[Side] = [LockstepSide(options.trainer, options.mpirun)]
-    version = torch_version()
-    if version:
-        sides += [TorchSide(), TorchSide(compiled=True)] if options.compile else [TorchSide()]
-    else:
+def chosen_sides(options: argparse.Namespace) -> list[Side]:
+    """Lockstep comes first, since the table divides the first side's rate by the others'."""
+    names = options.sides
+    if names is DEFAULT_SIDES and not can_import_torch():
         print(
             f"{sys.executable} cannot import torch, so only Lockstep is timed. "
             "To compare, install benchmarks/requirements.txt.",
             file=sys.stderr,
         )
-    setup = {
-        **report.setup_of(gpu=options.gpu),
-        "PyTorch": version or "not importable",
-        "Rounds": f"{options.rounds}, of about {options.seconds:g} s a measurement",
+        names = ["lockstep"]
+    sides: dict[str, Side] = {
+        "lockstep": LockstepSide(options.trainer, options.mpirun),
+        "pytorch": TorchSide(),
+        "compiled": TorchSide(compiled=True),
     }
+    return [sides[name] for name in SIDES if name in names]
+
+
+def setup_of(sides: list[Side], options: argparse.Namespace) -> dict[str, str]:
+    versions = [side.version for side in sides if isinstance(side, TorchSide)]
+    length = f"{options.steps} steps" if options.steps else f"{options.seconds:g} s"
+    return {
+        **report.setup_of(gpu=options.gpu),
+        "PyTorch": versions[0] if versions else "not timed",
+        "Rounds": f"{options.rounds}, of about {length} a measurement",
+    }
+
+
+def compare(options: argparse.Namespace) -> None:
+    sides = chosen_sides(options)
     results = []
     for name in options.nets:
         net = replace(NETS[name], batch_size=options.batch_size or NETS[name].batch_size)
         results += measure(net, sides, options)
+        setup = setup_of(sides, options)
+        report.write_json(options.json, results, setup)  # A later net may meet a time limit.
     print(report.as_markdown(results, setup))
-    report.write_json(options.json, results, setup)
 
 
 def main() -> None:
     parser = flags.make_parser(__doc__)
     flags.add_nets(parser, IMAGE_NETS, others=NETS)
     flags.add_rounds(parser, 3, seconds=8)
+    parser.add_argument(
+        "--steps",
+        type=flags.count,
+        help="steps of a measurement, in place of calibrating to --seconds",
+    )
+    parser.add_argument(
+        "--sides",
+        nargs="+",
+        choices=SIDES,
+        default=DEFAULT_SIDES,
+        help="what to time; compiled is torch.compile",
+    )
     parser.add_argument("--gpu", action="store_true", help="time GPU 0 instead of the CPU")
     parser.add_argument(
         "--bf16", action="store_true", help="time BF16, which needs hardware for it"
     )
-    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--batch_size", type=flags.count, help="in place of each net's own")
     flags.add_program(parser, "trainer")
     parser.add_argument("--mpirun", default="mpirun", help="Open MPI's launcher")
     flags.add_json(parser)
     options = parser.parse_args()
+    if options.sides is not DEFAULT_SIDES and set(options.sides) != {"lockstep"}:
+        flags.require_packages(parser, "torch")
     run_benchmark(lambda _: compare(options))
 
 

@@ -11,24 +11,34 @@ from dataclasses import dataclass
 
 import prototxt
 from description import Net
-from measurement import Configuration, MeasurementError, interval_steps, run
+from measurement import (
+    Configuration,
+    MeasurementError,
+    interval_steps,
+    run,
+    warm_up_intervals,
+    warm_up_steps,
+)
 
 RATE_LINE = re.compile(r"\] Iteration (\d+) \((\S+) iter/s, ")
 
 
-def logged_rate(log: str) -> float:
-    """Returns the steps a second over all display intervals but the first, which is warm-up."""
-    rates = [float(rate) for iteration, rate in RATE_LINE.findall(log) if int(iteration) > 0][1:]
+def logged_rate(log: str, skipped_intervals: int = 1) -> float:
+    """Returns the steps a second over the display intervals that follow the warm-up.
+
+    The trainer waits for the GPU's loss before it reads the clock, at both ends of an interval.
+    """
+    rates = [float(rate) for iteration, rate in RATE_LINE.findall(log) if int(iteration) > 0]
+    rates = rates[skipped_intervals:]
     if not rates or not all(0 < rate < math.inf for rate in rates):
         raise MeasurementError(f"The trainer logged no usable rate after its warm-up:\n{log}")
     return statistics.harmonic_mean(rates)
 
 
-def timed_steps(steps: int) -> str:
+def timed_steps(steps: int, gpu: bool = False) -> str:
     """Gives the solver's fields for a warm-up, and about this many steps after it."""
     display = interval_steps(steps)
-    # Iteration max_iter logs no rate, so one more step closes the last interval.
-    return f"max_iter: {display * (1 + steps // display) + 1} display: {display}"
+    return f"max_iter: {warm_up_steps(steps, gpu) + steps // display * display} display: {display}"
 
 
 @dataclass
@@ -44,8 +54,10 @@ class LockstepSide:
             command = [*self._launcher(configuration.ranks), self.trainer]
             command += ["--solver", prototxt.write_files(net, directory)]
             command += ["--gpu", "0"] if configuration.gpu else ["--cpu"]
-            command += ["--set", f"{timed_steps(steps)} precision: {precision} {self.fields}"]
-            return logged_rate(run(command, configuration.threads).stderr)
+            schedule = timed_steps(steps, configuration.gpu)
+            command += ["--set", f"{schedule} precision: {precision} {self.fields}"]
+            log = run(command, configuration.threads).stderr
+        return logged_rate(log, warm_up_intervals(steps, configuration.gpu))
 
     def _launcher(self, ranks: int) -> list[str]:
         if ranks == 1:

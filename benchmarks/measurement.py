@@ -16,6 +16,8 @@ from typing import Any, Protocol
 from description import Net
 
 MINIMUM_STEPS = 2
+# Lockstep captures its CUDA graph in the third step, and torch.compile compiles in the first ones.
+GPU_WARM_UP_STEPS = 5
 TOLERANCE = 1e-3  # Of the largest output.
 Measurement = Callable[[], float]  # Gives a rate.
 
@@ -52,8 +54,17 @@ def configurations(net: Net, cores: int, gpu: bool, bf16: bool) -> list[Configur
 
 
 def interval_steps(steps: int) -> int:
-    """Both sides warm up for one step and one such interval."""
+    """Gives the steps between two of the rates that the trainer logs."""
     return max(1, steps // 4)
+
+
+def warm_up_intervals(steps: int, gpu: bool) -> int:
+    return math.ceil((GPU_WARM_UP_STEPS - 1) / interval_steps(steps)) if gpu else 1
+
+
+def warm_up_steps(steps: int, gpu: bool) -> int:
+    """Is the same for both sides: the first step, and whole intervals after it."""
+    return 1 + warm_up_intervals(steps, gpu) * interval_steps(steps)
 
 
 def calibrate(side: Side, net: Net, configuration: Configuration, seconds: float) -> int:
@@ -74,7 +85,8 @@ def interleaved(
     for number in range(1, rounds + 1):
         for name, measurement in sides.items():
             rates[name].append(measurement())
-            print(f"Round {number}, {name}: {rates[name][-1]:,.2f} {unit}", file=sys.stderr)
+            line = f"Round {number}, {name}: {rates[name][-1]:,.2f} {unit}"
+            print(line, file=sys.stderr, flush=True)
     return rates
 
 

@@ -16,7 +16,7 @@ import flags
 import prototxt
 from lockstep_side import logged_rate, timed_steps
 from machine import cpu_model, usable_cores
-from measurement import interleaved, run, run_benchmark
+from measurement import interleaved, run, run_benchmark, warm_up_intervals
 from nets import NETS
 
 PRELUDE = "import sys, lockstep; s = lockstep.get_solver(sys.argv[1], set=sys.argv[2]); "
@@ -39,7 +39,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     threads = max(len(usable_cores()) // options.ranks, 1)
     mpirun = [options.mpirun, "-np", str(options.ranks), "--bind-to", "none"]
     solver = prototxt.write_files(NETS[options.net], str(folder))
-    fields = f"{timed_steps(options.steps)} random_seed: 1 snapshot_after_train: true "
+    fields = f"{timed_steps(options.steps, options.gpu)} random_seed: 1 snapshot_after_train: true "
     fields += f"deterministic: true solver_mode: {'GPU' if options.gpu else 'CPU'}"
     commands = {"trainer": [options.trainer, "--solver", solver, "--set", fields]}
     commands |= {
@@ -52,7 +52,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
         (snapshot,) = folder.glob("*.caffemodel")
         weights[name] = snapshot.read_bytes()
         snapshot.unlink()
-        return logged_rate(log)
+        return logged_rate(log, warm_up_intervals(options.steps, options.gpu))
 
     rates = interleaved(
         {name: partial(train, name) for name in commands}, options.rounds, "steps/s"

@@ -1,17 +1,22 @@
-"""Times one net in PyTorch and prints its steps a second. torch_side.py starts it."""
+"""Times one net in PyTorch for torch_side.py, and prints torch's version and the steps a second."""
 
 from __future__ import annotations
 
 import argparse
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
-from torch import distributed, multiprocessing, nn
+try:
+    import torch
+    from torch import distributed, multiprocessing, nn
+except (ImportError, OSError) as error:
+    sys.exit(f"{sys.executable} cannot import torch: {error}. Install benchmarks/requirements.txt.")
 
+import flags
 from description import SGD, AdamW, Net, Text
 from machine import usable_cores
 from nets import NETS
@@ -71,12 +76,15 @@ def seconds_for(step: Step, count: int, gpu: bool) -> float:
     """Leaves the GPU idle and the ranks level, so that the next call starts clean."""
     start = time.perf_counter()
     for _ in range(count):
-        step()
+        loss = step()
     if gpu:
         torch.cuda.synchronize()
     if distributed.is_initialized():
         distributed.barrier()
-    return time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    if not loss.isfinite():  # The trainer refuses such a run too.
+        sys.exit(f"PyTorch's loss is {loss.item()}, so its speed does not count.")
+    return seconds
 
 
 def run_rank(rank: int, options: argparse.Namespace, rendezvous: str) -> None:
@@ -100,7 +108,7 @@ def run_rank(rank: int, options: argparse.Namespace, rendezvous: str) -> None:
     seconds_for(step, options.warm_up, options.gpu)
     seconds = seconds_for(step, options.steps, options.gpu)
     if rank == 0:
-        print(options.steps / seconds, flush=True)
+        print(torch.__version__, options.steps / seconds, flush=True)
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
@@ -109,11 +117,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("net", choices=NETS)
     for count in ("--ranks", "--threads", "--warm_up", "--steps"):
-        parser.add_argument(count, type=int, required=True)
+        parser.add_argument(count, type=flags.count, required=True)
     for switch in ("--gpu", "--bf16", "--compile"):
         parser.add_argument(switch, action="store_true")
     parser.add_argument("--batch_size", type=int, help="of all ranks")
     options = parser.parse_args()
+    if options.gpu and not torch.cuda.is_available():
+        sys.exit(f"PyTorch {torch.__version__} finds no GPU. Check its build and the driver.")
     with tempfile.TemporaryDirectory() as directory:
         rendezvous = f"file://{Path(directory, 'rendezvous')}"
         if options.ranks == 1:
