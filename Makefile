@@ -4,6 +4,7 @@
 BUILD_DIR ?= build
 BIN_DIR ?= bin
 PREFIX ?= /usr/local
+BUNDLE_CUDA ?= 12 13
 JOBS ?= $(shell nproc)
 
 switch = $(if $(filter-out 0,$(1)),$(2),$(3))
@@ -28,7 +29,7 @@ CONDA_SETTINGS := $(USE_CONDA)$(CONDA_CUDA)$(CONDA_MPI)$(if $(wildcard conda-env
 endif
 export PATH := $(if $(MPI_DIR),$(MPI_DIR)/bin:)$(PATH)
 
-.PHONY: all configure packages venv data demo test lint install bundle clean
+.PHONY: all configure packages venv data demo simulator test lint install bundle clean
 .NOTPARALLEL:
 
 all: configure
@@ -49,6 +50,13 @@ data: packages all
 demo: data
 	@examples/fashion_mnist/demo "$(BIN_DIR)"
 
+# Its last line is the simulator's path, for scripts/simulate-gpu.
+simulator: all
+	@test -d "$(BUILD_DIR)/tests/simulator" || \
+		{ echo "error: the simulator needs the CUDA back end. docs/gpu.md says how to build it."; exit 1; }
+	@$(BUILD) --target gpu_simulator
+	@echo "$(abspath $(BUILD_DIR))/simulator/libcuda.so.1"
+
 test: venv all
 	@$(BUILD) --target tests
 	@ctest --test-dir "$(BUILD_DIR)" --verbose
@@ -61,8 +69,9 @@ install: all
 
 bundle: packages all
 	@scripts/install-packages patchelf
-	@$(BUILD) --target unit_tests rank_tests program_tests kernel_bandwidth
-	@scripts/bundle "$(BUILD_DIR)" "$(BIN_DIR)"
+	@$(BUILD) --target unit_tests rank_tests kernel_bandwidth
+	@MAKEFLAGS= JOBS=$(JOBS) scripts/bundle-parts "$(BUILD_DIR)" $(call switch,$(CPU_ONLY),,$(BUNDLE_CUDA))
+	@scripts/bundle "$(BUILD_DIR)" "$(BIN_DIR)" $(call switch,$(CPU_ONLY),,$(BUNDLE_CUDA))
 
 clean:
 	rm -rf "$(BUILD_DIR)" "$(BIN_DIR)"

@@ -22,6 +22,7 @@ endif()
 if(LOCKSTEP_WERROR)
   list(APPEND flags -Werror)
 endif()
+set(LOCKSTEP_WARNINGS ${flags})
 if(LOCKSTEP_SANITIZE)
   # The first fault ends the program, so that no test passes over one. -O1 keeps its trace whole.
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
@@ -33,5 +34,5 @@ target_compile_options(lockstep_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${
 # Most of a file's time goes into the same headers and templates, so a few are compiled as one.
 function(compile_in_batches target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()

@@ -143,5 +143,14 @@ if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
   go_without_cuda("cudnn-frontend is not in ${frontend}. Install pip, or set CUDNN_FRONTEND_DIR.")
 endif()
 
+# Kernels call constexpr functions of the standard library, such as std::array's. Their PTX stays
+# plain text, which the simulated GPU reads, and which packs better into the bundle.
+set(flags --expt-relaxed-constexpr --no-compress
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
+if(LOCKSTEP_WERROR)
+  list(APPEND flags --Werror=all-warnings -Xcompiler=-Werror)
+endif()
+target_compile_options(lockstep_settings INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
+
 set(LOCKSTEP_CUDA ON)
 message(STATUS "Building the CUDA back end with CUDA ${nvcc_release}, for ${LOCKSTEP_CUDA_ARCH}")

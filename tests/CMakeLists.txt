@@ -25,6 +25,9 @@ add_dependencies(test_support test_data)
 compile_in_batches(test_support)
 target_include_directories(test_support PUBLIC .)
 target_compile_options(test_support PUBLIC -O0)
+# These two go through every number of whole nets.
+set_source_files_properties(support/device_arrays.cpp support/reference_device.cpp
+  PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(test_support
   PUBLIC lockstep Boost::unit_test_framework nlohmann_json::nlohmann_json system::lmdb)
 target_precompile_headers(test_support PRIVATE <boost/test/unit_test.hpp>
@@ -48,6 +51,26 @@ add_test_program(rank_tests ranks)
 add_test_program(corpus_tests corpus)
 add_test_program(program_tests tools)
 add_dependencies(program_tests trainer convert_mnist_data extract_features convert_imageset compute_image_mean)
+
+# For gpu-check. On the CPU it only shows that it has every kernel.
+add_executable(kernel_bandwidth gpu/kernel_bandwidth.cpp)
+target_compile_options(kernel_bandwidth PRIVATE -O0)
+target_link_libraries(kernel_bandwidth PRIVATE lockstep)
+add_dependencies(tests kernel_bandwidth)
+add_test(NAME kernel_bandwidth COMMAND kernel_bandwidth --cpu --small)
+
+if(LOCKSTEP_CUDA)
+  add_subdirectory(simulator)
+  # The probes are a library, since nvcc should see neither Boost nor a precompiled header.
+  add_library(cuda_probes STATIC device/cuda/probes.cu)
+  target_include_directories(cuda_probes PRIVATE .)
+  target_link_libraries(cuda_probes PRIVATE lockstep_cuda_host)
+  set_target_properties(cuda_probes PROPERTIES CUDA_ARCHITECTURES 75-virtual)
+  # The simulator comes first, so that its functions replace NVIDIA's.
+  add_test_program(cuda_tests device/cuda)
+  target_link_libraries(cuda_tests PRIVATE gpu_simulator cuda_probes lockstep_cuda_host)
+  add_dependencies(cuda_tests lockstep_cuda)
+endif()
 
 add_executable(image_probe opencv/image_probe.cpp)
 target_link_libraries(image_probe PRIVATE lockstep)
@@ -73,9 +96,9 @@ add_test(NAME opencv_images
 set_tests_properties(opencv_images PROPERTIES TIMEOUT 600
   ENVIRONMENT "LOCKSTEP_IMAGE_PROBE=$<TARGET_FILE:image_probe>;UCX_MEM_EVENTS=no")
 add_test(NAME benchmarks
-  COMMAND Python3::Interpreter -B -m unittest discover -s "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks")
+  COMMAND Python3::Interpreter -B -m unittest discover -v -s "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks")
 add_test(NAME install
-  COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_install.py")
+  COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_install.py" -v)
 set(environment
   BOOST_TEST_REPORT_LEVEL=short BOOST_TEST_COLOR_OUTPUT=0 "LOCKSTEP_BIN=${LOCKSTEP_BIN_DIR}" "MPIRUN=${MPIEXEC_EXECUTABLE}"
   "LOCKSTEP_SOURCE=${PROJECT_SOURCE_DIR}" "LOCKSTEP_CACHE_DIR=${PROJECT_BINARY_DIR}/cache"
@@ -101,6 +124,6 @@ endforeach()
 set_tests_properties(compatibility docs PROPERTIES TIMEOUT 300
   ENVIRONMENT "${environment};PYTHONPATH=${PROJECT_BINARY_DIR}/python;ASAN_OPTIONS=detect_leaks=0")
 
-foreach(folder IN ITEMS predictor python transformers onnx packages device/cuda)
+foreach(folder IN ITEMS predictor python transformers onnx packages gpu)
   add_subdirectory(${folder})
 endforeach()

@@ -1,5 +1,7 @@
 """Lockstep from Python. `import lockstep as caffe` runs pycaffe scripts."""
 
+import os as _os
+import sys as _sys
 from typing import TYPE_CHECKING
 
 from . import _absent, _core, io, job, proto
@@ -23,6 +25,10 @@ from .solver import (
     Solver,
     get_solver,
 )
+
+# This Python's packages may hold the only copy of NVIDIA's libraries.
+if _sys.executable:
+    _os.environ.setdefault("LOCKSTEP_PYTHON", _sys.executable)
 
 __version__ = _core.version
 solver_count, solver_rank = world_size, rank  # pycaffe's names.

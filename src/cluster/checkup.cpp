@@ -54,12 +54,10 @@ double timed_all_reduce(const Rank& rank, Index count, Channel channel, int repe
   return elapsed.count() / repeats;
 }
 
-}  // namespace
-
-Findings check_gpus(const std::function<const GpuBackend&()>& load) {
+Findings check_gpus() {
   Findings findings;
   try {
-    const GpuBackend& backend = load();
+    const GpuBackend& backend = load_gpu_backend();
     for (const Library& library : backend.libraries()) findings.push_back(library_line(library));
     for (int id = 0; const GpuInfo& gpu : backend.inventory()) {
       const GpuHealth health = backend.health(id);
@@ -74,6 +72,8 @@ Findings check_gpus(const std::function<const GpuBackend&()>& load) {
   }
   return findings;
 }
+
+}  // namespace
 
 Findings check_shared_memory(Index free_bytes) {
   constexpr Index kEnough = 512 << 20;
@@ -91,8 +91,8 @@ Findings check_host() {
   Findings findings{library_line(mpi_library()), library_line(cpu::onednn_library())};
   std::error_code error;
   const auto space = std::filesystem::space("/dev/shm", error);
-  for (const Findings& more : {check_shared_memory(error ? 0 : static_cast<Index>(space.available)),
-                               check_gpus(load_gpu_backend)}) {
+  for (const Findings& more :
+       {check_shared_memory(error ? 0 : static_cast<Index>(space.available)), check_gpus()}) {
     findings.insert(findings.end(), more.begin(), more.end());
   }
   return findings;

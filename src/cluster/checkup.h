@@ -1,7 +1,6 @@
 // What `trainer doctor` finds out about a host and a job.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,10 +12,8 @@ namespace lockstep {
 // Lines of a report. One that starts with "PROBLEM: " goes on with the remedy.
 using Findings = std::vector<std::string>;
 
-// `load` throws Error if there is no back end.
-Findings check_gpus(const std::function<const GpuBackend&()>& load);
 Findings check_shared_memory(Index free_bytes);
-// Those two, and the libraries.
+// That, the libraries and the GPUs.
 Findings check_host();
 
 struct AllReduceSpeed {

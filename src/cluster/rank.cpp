@@ -35,12 +35,12 @@ struct Survey {
   std::vector<std::string> gpu_problems;  // By rank; empty for one that has a GPU.
 };
 
-Survey survey(Communicator& world, bool wants_gpus, const BackendLoader& load) {
+Survey survey(Communicator& world, bool wants_gpus) {
   std::string uuids;
   std::string problem;
   try {
     if (wants_gpus) {
-      for (const GpuInfo& gpu : load().inventory()) uuids += gpu.uuid + ' ';
+      for (const GpuInfo& gpu : load_gpu_backend().inventory()) uuids += gpu.uuid + ' ';
     }
   } catch (const Error& error) {
     problem = error.what();
@@ -104,8 +104,8 @@ GpuPlacement place_request(const DeviceRequest& request, const Words& chosen,
   return place_on_gpus(ids, sites, own_command());
 }
 
-Rank take_gpu(Communicator& world, const GpuPlacement& placement, const GpuBackend& backend) {
-  Rank rank{world, backend.open(placement.ids[world.rank()]), nullptr};
+Rank take_gpu(Communicator& world, const GpuPlacement& placement) {
+  Rank rank{world, load_gpu_backend().open(placement.ids[world.rank()]), nullptr};
   if (world.size() == 1 || placement.shared) {
     rank.collectives = world.collectives(*rank.device);
     return rank;
@@ -160,13 +160,13 @@ struct Placement {
   std::optional<GpuPlacement> gpus;
 };
 
-Placement place_ranks(Communicator& world, DeviceRequest wanted, const BackendLoader& load) {
+Placement place_ranks(Communicator& world, DeviceRequest wanted) {
   const Words chosen = split_at(variable_or_empty(kChosenGpus), ',');
   if (wanted.mode == DeviceRequest::Mode::Any && !chosen.empty() && chosen != Words{kAnyGpu}) {
     wanted.mode = DeviceRequest::Mode::Gpu;
     wanted.origin = "the launcher";
   }
-  const Survey found = survey(world, wanted.mode != DeviceRequest::Mode::Cpu, load);
+  const Survey found = survey(world, wanted.mode != DeviceRequest::Mode::Cpu);
   if (!uses_gpus(wanted, found)) return {found.sites};
   const GpuPlacement gpus = place_request(wanted, chosen, found.sites);
   LOG_IF(WARNING, !gpus.warning.empty()) << gpus.warning;
@@ -182,16 +182,16 @@ void settle_in(Rank& rank, const std::vector<Site>& sites) {
 
 }  // namespace
 
-Rank take_device(Communicator& world, const DeviceRequest& request, const BackendLoader& load) {
-  const auto [sites, gpus] = place_ranks(world, request, load);
-  Rank rank = gpus ? take_gpu(world, *gpus, load()) : take_cpu(world, sites);
+Rank take_device(Communicator& world, const DeviceRequest& request) {
+  const auto [sites, gpus] = place_ranks(world, request);
+  Rank rank = gpus ? take_gpu(world, *gpus) : take_cpu(world, sites);
   test_collectives(rank);
   settle_in(rank, sites);
   return rank;
 }
 
 OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request) {
-  const auto [sites, gpus] = place_ranks(world, request, load_gpu_backend);
+  const auto [sites, gpus] = place_ranks(world, request);
   OwnDevice own{.threads = cpu_threads(world, sites)};
   if (gpus) own.gpu = gpus->ids[world.rank()];
   Rank rank{world, own.gpu ? load_gpu_backend().open(*own.gpu) : make_cpu_device(own.threads),

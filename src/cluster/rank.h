@@ -1,7 +1,6 @@
 // Gives this process its device, and connects that to the devices of the other ranks.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -28,12 +27,9 @@ struct Rank {
   Index memory_bytes = std::numeric_limits<Index>::max();  // Its share of what its device had free.
 };
 
-using BackendLoader = std::function<const GpuBackend&()>;
-
 // All ranks call these together. The first logs the table. The launcher's choice of GPUs replaces
 // the request's ids.
-Rank take_device(Communicator& world, const DeviceRequest& request,
-                 const BackendLoader& load = load_gpu_backend);
+Rank take_device(Communicator& world, const DeviceRequest& request);
 // Lines that say who took what.
 std::vector<std::string> rank_table(const Rank& rank);
 

@@ -78,9 +78,11 @@ void Watchdog::disconnect() {
 }
 
 void Watchdog::report(const std::string& fault) {
-  if (rank_ == 0) return end_job_(fault, failure_status());
-  const std::string text = fmt::format("rank {} ({}): {}", rank_, host_name(), fault);
   std::unique_lock lock(mutex_);
+  // Another rank's fault that came well before this one, and has waited for an errand, caused it.
+  if (rank_ == 0)
+    return end_job_(seconds_since_fault_ > kSecondsOfHeadStart ? fault_ : fault, status());
+  const std::string text = fmt::format("rank {} ({}): {}", rank_, host_name(), fault);
   if (mailbox_) mailbox_->send(0, kFault, text);
   while (mailbox_ && states_[1].silent_seconds < kSecondsOfPatience) {
     const Wait sign_of_life(Awaited::Ranks, "the end of the job");

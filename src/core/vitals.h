@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <ctime>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -49,18 +50,17 @@ class Wait {
   const Wait* outer_ = nullptr;
 };
 
-// Marks work of this process that is worth finishing even in a job that has failed.
+// Marks work of this process that is worth finishing even in a job that has failed. One that was
+// moved from marks nothing, since std::async keeps those until the result is taken.
 class Errand {
  public:
   Errand() { ++count_; }
-  Errand(const Errand& /*other*/) : Errand() {}
-  Errand& operator=(const Errand&) = default;
-  ~Errand() { --count_; }
 
   static bool is_any_open() { return count_ > 0; }
 
  private:
   static std::atomic<int> count_;
+  std::shared_ptr<void> open_{nullptr, [](void* /*nothing*/) { --count_; }};
 };
 
 // Those of the thread that makes it. That thread destroys it, or ends first.

@@ -45,7 +45,8 @@ class GpuBackend : public Interface {
   virtual GpuProperties properties(int id) const = 0;
 };
 
-// Throws Error, with the reason, if the module or a library that it needs cannot be loaded.
+// Loads the module that suits the driver, the cards and the libraries at hand, of those for CUDA 12
+// and 13 that the build has. Throws Error, with the reason, if none loads.
 const GpuBackend& load_gpu_backend();
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-#if defined(__CUDACC__) || defined(LOCKSTEP_EMULATED_GPU)
+#ifdef __CUDACC__
 
 // Unrolled, a loop over lanes keeps them in a GPU's registers.
 #define LOCKSTEP_ROLLED

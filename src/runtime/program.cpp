@@ -24,7 +24,8 @@ Step lower_node(const Graph& graph, const Node& node, const Target& target,
             .name = lowering.name(),
             .is_collective = node.op->is_collective()};
   const auto touch = [&](ValueId id, bool writes) {
-    step.accesses.push_back({static_cast<std::byte*>(addresses[id]), graph[id].bytes(), writes});
+    step.accesses.push_back(
+        {static_cast<std::byte*>(addresses[id]), graph[id].bytes(), writes, graph[id].type});
   };
   for (int i = 0; i < std::ssize(node.inputs); ++i) touch(node.inputs[i], node.op->modifies(i));
   for (const ValueId output : node.outputs) touch(output, true);

@@ -16,6 +16,7 @@ struct Access {
   const std::byte* start;
   Index bytes;
   bool writes;
+  DataType type = DataType::Float32;
 };
 
 struct Step {

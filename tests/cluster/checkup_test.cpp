@@ -9,22 +9,6 @@
 namespace lockstep::test {
 namespace {
 
-// A new card and an old one.
-class TwoCards final : public GpuBackend {
- public:
-  std::vector<GpuInfo> inventory() const override {
-    return {{"New", "a", 90, Index{80} << 30}, {"Old", "b", 37, Index{12} << 30}};
-  }
-  std::unique_ptr<Device> open(int /*id*/) const override { return nullptr; }
-  std::vector<Library> libraries() const override {
-    return {{"cuDNN", "9.1", "/lib/cudnn"}, {"Driver"}};
-  }
-  GpuHealth health(int id) const override {
-    return {1 << 30, id == 0, id == 0 ? "" : "it is too old."};
-  }
-  GpuProperties properties(int /*id*/) const override { return {}; }
-};
-
 std::string joined(const Findings& findings) {
   return fmt::format("{}", fmt::join(findings, "\n"));
 }
@@ -32,21 +16,6 @@ std::string joined(const Findings& findings) {
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(checkup)
-
-BOOST_AUTO_TEST_CASE(each_gpu_and_library_has_its_line) {
-  const TwoCards cards;
-  BOOST_TEST(joined(check_gpus([&]() -> const GpuBackend& { return cards; })) ==
-             "cuDNN: 9.1 (/lib/cudnn)\n"
-             "Driver: not found\n"
-             "GPU 0: New, sm_90, 1024 of 81920 MiB free, this build has code for it\n"
-             "GPU 1: Old, sm_37, 1024 of 12288 MiB free, this build has no code for it\n"
-             "PROBLEM: it is too old.");
-}
-
-BOOST_AUTO_TEST_CASE(a_back_end_that_does_not_load_is_a_finding) {
-  BOOST_TEST(joined(check_gpus([]() -> const GpuBackend& { fail("a library is missing."); })) ==
-             "PROBLEM: no GPU can be used, since a library is missing.");
-}
 
 BOOST_AUTO_TEST_CASE(a_failed_start_up_test_names_the_hosts_and_the_remedy) {
   struct Unreachable final : Collectives {

@@ -80,4 +80,12 @@ expect_plain_weights() {
   cmp plain_iter_20.caffemodel "$1_iter_20.caffemodel" || fail "$1 ends with other weights"
 }
 
+# The losses of a log are those of the run on one host's CPU.
+expect_plain_losses() {
+  paste <(grep -oP 'Iteration \d+[ ,].*loss = \K\S+' plain.log) \
+    <(grep -oP 'Iteration \d+[ ,].*loss = \K\S+' "$1") |
+    awk 'NF != 2 || ($1 - $2)^2 > (1e-4 * $1)^2 { wrong = 1 } END { exit wrong || NR != 3 }' ||
+    fail "$1 has other losses"
+}
+
 source=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")

@@ -117,7 +117,7 @@ BOOST_AUTO_TEST_CASE(cuts_that_make_no_stages_are_explained) {
 
 BOOST_AUTO_TEST_CASE(results_keep_their_order_and_a_stages_failure_reaches_the_caller) {
   ServedNet net(served_convolutions());
-  FakeGpu first, second;
+  WatchedCpu first, second;
   Pipeline pipeline(load_served({first.opener(), second.opener()}, {"c"}));
   std::vector<std::future<Tensors>> results;
   for (int i = 0; i < 12; ++i)

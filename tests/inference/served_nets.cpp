@@ -90,50 +90,41 @@ std::vector<Model> load_served(const std::vector<DeviceOpener>& openers,
   return models;
 }
 
-class FakeGpu::Handle final : public ForwardingDevice {
+class WatchedCpu::Handle final : public ForwardingDevice {
  public:
-  explicit Handle(FakeGpu& gpu) : gpu_(gpu) {}
+  explicit Handle(WatchedCpu& watch) : watch_(watch) {}
   using ForwardingDevice::plan;
 
   Buffer allocate(Index bytes, Memory memory) override {
     const Buffer buffer = ForwardingDevice::allocate(bytes, memory);
-    const std::scoped_lock lock(gpu_.mutex_);
-    gpu_.allocations_[buffer.get()] = bytes;
-    return {buffer.get(), [&gpu = gpu_, buffer](std::byte* start) {
-              const std::scoped_lock own(gpu.mutex_);
-              gpu.allocations_.erase(start);
+    const std::scoped_lock lock(watch_.mutex_);
+    watch_.allocations_[buffer.get()] = bytes;
+    return {buffer.get(), [&watch = watch_, buffer](std::byte* start) {
+              const std::scoped_lock own(watch.mutex_);
+              watch.allocations_.erase(start);
             }};
   }
 
   std::unique_ptr<Stream> make_stream(Urgency urgency) override {
-    ++gpu_.streams;
+    ++watch_.streams;
     return ForwardingDevice::make_stream(urgency);
   }
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
-    if (gpu_.is_broken) fail("the GPU has fallen off the bus.");
-    for (const void* array : {arrays.input, arrays.weights, arrays.output})
-      require_own(static_cast<const std::byte*>(array));
+    if (watch_.is_broken) fail("the device has fallen off the bus.");
     return ForwardingDevice::plan(problem, arrays);
   }
 
  private:
-  void require_own(const std::byte* address) const {
-    const std::scoped_lock lock(gpu_.mutex_);
-    auto found = gpu_.allocations_.upper_bound(address);
-    if (found == gpu_.allocations_.begin() || (--found, address >= found->first + found->second))
-      fail("an illegal memory access.");
-  }
-
-  FakeGpu& gpu_;
+  WatchedCpu& watch_;
 };
 
-DeviceOpener FakeGpu::opener() {
+DeviceOpener WatchedCpu::opener() {
   return [this] { return std::make_unique<Handle>(*this); };
 }
 
-Index FakeGpu::allocated_bytes() const {
+Index WatchedCpu::allocated_bytes() const {
   const std::scoped_lock lock(mutex_);
   Index total = 0;
   for (const auto& [start, bytes] : allocations_) total += bytes;

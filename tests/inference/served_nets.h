@@ -34,8 +34,8 @@ std::vector<Model> load_served(const std::vector<DeviceOpener>& openers,
                                const std::vector<std::string>& cuts = {},
                                std::optional<Precision> precision = {});
 
-// Stands for one GPU. Its devices throw Error for weights that are not in its own memory.
-class FakeGpu {
+// Opens CPU devices, and counts the memory and the streams that they are asked for.
+class WatchedCpu {
  public:
   DeviceOpener opener();
 

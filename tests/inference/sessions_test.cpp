@@ -97,14 +97,14 @@ BOOST_DATA_TEST_CASE(a_session_made_on_one_thread_serves_a_pool, available_devic
 
 BOOST_AUTO_TEST_CASE(four_sessions_at_once_share_one_copy_of_the_weights) {
   ServedNet net(served_convolutions());
-  FakeGpu gpu;
+  WatchedCpu cpu;
   {
-    const Model model = load_served({gpu.opener()})[0];
-    const int streams_of_model = gpu.streams;
+    const Model model = load_served({cpu.opener()})[0];
+    const int streams_of_model = cpu.streams;
     std::vector<Session> sessions;
     for (int i = 0; i < 4; ++i) sessions.emplace_back(model);
-    BOOST_TEST(gpu.streams - streams_of_model >= 4);
-    BOOST_TEST(gpu.allocated_bytes() < model.weight_bytes() * 11 / 10);
+    BOOST_TEST(cpu.streams - streams_of_model >= 4);
+    BOOST_TEST(cpu.allocated_bytes() < model.weight_bytes() * 11 / 10);
 
     std::vector<std::future<Tensors>> results;
     for (int i = 0; i < 4; ++i) {
@@ -122,7 +122,7 @@ BOOST_AUTO_TEST_CASE(four_sessions_at_once_share_one_copy_of_the_weights) {
     BOOST_TEST(alone.weight_bytes() > unpacked);
     BOOST_TEST(model.weight_bytes() == alone.weight_bytes());
   }
-  BOOST_TEST(gpu.allocated_bytes() == 0);
+  BOOST_TEST(cpu.allocated_bytes() == 0);
 }
 
 BOOST_AUTO_TEST_CASE(a_packed_inner_product_replaces_its_original) {
@@ -176,26 +176,36 @@ BOOST_AUTO_TEST_CASE(a_metric_that_outgrows_the_report_is_refused) {
   expect_error([&] { run(2, 7); }, {"\"score\"", "label 7"});
 }
 
-BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_devices) {
+// Where there is one GPU, both are on that.
+BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_gpus,
+                     *boost::unit_test::precondition(has_gpu)) {
   ServedNet net(served_convolutions());
-  FakeGpu first, second;
-  std::array sessions{Session(load_served({first.opener()})[0]),
-                      Session(load_served({second.opener()})[0])};
-  for (int i = 0; i < 6; ++i) {
-    const Tensors images = served_images(1 + i, 8, i);
-    expect_same_blobs(sessions[i % 2].run(images), net.expected(images), 1e-5);
+  const auto opener_of = [](int place) -> DeviceOpener {
+    const GpuBackend& backend = load_gpu_backend();
+    return [&backend, place] { return backend.open(place % std::ssize(backend.inventory())); };
+  };
+  std::array wholes{Session(load_served({opener_of(0)})[0]),
+                    Session(load_served({opener_of(1)})[0])};
+  const std::vector<Model> halves = load_served({opener_of(1), opener_of(0)}, {"c"});
+  Session first(halves[0]), second(halves[1]);
+  for (int i = 0; i < 8; ++i) {  // The later runs replay graphs.
+    const Tensors images = served_images(2, 8, i);
+    expect_same_blobs(wholes[i % 2].run(images), net.expected(images), 1e-5);
+    const Tensor& data = images.at("data");
+    const ArrayViews between = first.run_on_device({{"data", {data.values.data(), data.shape}}});
+    expect_same_blobs(second.run_views(between), net.expected(images), 1e-5);
   }
 }
 
 BOOST_AUTO_TEST_CASE(changing_sizes_take_bounded_memory) {
   const ServedNet net(served_convolutions());
-  FakeGpu gpu;
-  Session session(load_served({gpu.opener()})[0]);
+  WatchedCpu cpu;
+  Session session(load_served({cpu.opener()})[0]);
   const auto after_sizes = [&](Index most_samples) {
     for (Index samples = 1; samples <= most_samples; ++samples) {
       for (Index side = 5; side < 25; ++side) session.run(served_images(samples, side));
     }
-    return gpu.allocated_bytes();
+    return cpu.allocated_bytes();
   };
   const Index first = after_sizes(2);
   BOOST_TEST(after_sizes(2) <= first * 11 / 10);

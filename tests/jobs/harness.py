@@ -18,6 +18,8 @@ TRAINER = str(Path(os.environ["LOCKSTEP_BIN"]).resolve() / "trainer")
 RESTARTER = [str(Path(TRAINER).with_name("launcher")), "--np", "2", "--max_restarts", "2", "--"]
 MPIRUN = os.environ["MPIRUN"]
 HOST = socket.gethostname()
+ON_GPU = os.environ.get("LOCKSTEP_TEST_DEVICE") == "gpu"
+DEVICE_FLAG = "--gpu=all" if ON_GPU else "--cpu"
 FOREVER = "max_iter: 2000000000"
 
 NET = """name: "smooth"
@@ -34,7 +36,8 @@ layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "
 layer { name: "accuracy" type: "Accuracy" bottom: "fc" bottom: "label" top: "accuracy"
   include { phase: TEST } }
 """
-SOLVER = """net: "net.prototxt" solver_mode: CPU random_seed: 1 deterministic: true
+SOLVER = f"""net: "net.prototxt" solver_mode: {"GPU" if ON_GPU else "CPU"} precision: FP32
+random_seed: 1 deterministic: true
 base_lr: 0.001 lr_policy: "fixed" momentum: 0.9 max_iter: 20 display: 50 snapshot_prefix: "run"
 """
 

@@ -7,7 +7,7 @@ import resource
 import signal
 import time
 
-from harness import FOREVER, RESTARTER, JobTest, trainer, wait_until
+from harness import DEVICE_FLAG, FOREVER, RESTARTER, JobTest, trainer, wait_until
 
 
 class Signals(JobTest):
@@ -69,7 +69,7 @@ class Signals(JobTest):
                 job.kill()
 
     def test_the_launcher_tells_a_stopped_run_and_does_not_restart_it(self):
-        job = self.start([*RESTARTER, *trainer(FOREVER, "--cpu", "--resume")], ranks=0)
+        job = self.start([*RESTARTER, *trainer(FOREVER, DEVICE_FLAG, "--resume")], ranks=0)
         job.wait_for("Iteration 50,")
         job.process.send_signal(signal.SIGUSR1)
         wait_until(self.snapshots, lambda: job.log)
@@ -133,7 +133,8 @@ class Snapshots(JobTest):
             "; fc: inner_product_param { num_output: 200000 }"
         )
         job = self.start(trainer("snapshot: 2", "--set_layer", layers))
-        self.expect_one_error(job, 90, "rank 1 .*list.txt:6: ")
+        # The job ends with the snapshot, and not after the minute that one may take.
+        self.expect_one_error(job, 50, "rank 1 .*list.txt:6: ")
         self.assertEqual(self.snapshots(), [2])
 
     def test_a_second_job_cannot_take_the_prefix(self):

@@ -35,11 +35,12 @@ class CMakePackage(PackageTest):
         self.assertRegex(usage, "nohup lockstep-launcher .* -- lockstep-trainer --solver")
 
     def test_the_cuda_module_is_found_beside_the_library(self):
-        if not (BUILD / "lib/liblockstep_cuda.so").exists():
+        modules = [path.name for path in BUILD.glob("lib/liblockstep_cuda*.so")]
+        if not modules:
             self.skipTest("SKIPPED: this build has no CUDA back end")
         trainer = self.prefix / "bin/lockstep-trainer"
         log = run(trainer, "device_query", fails=True, LD_DEBUG="files", CUDA_VISIBLE_DEVICES="-1")
-        self.assertIn(f"calling init: {self.prefix}/lib/liblockstep_cuda.so", log)
+        self.assertIn(f"calling init: {self.prefix}/lib/{modules[0]}", log)
 
     @unittest.skipUnless(PYTHON, "SKIPPED: it needs LOCKSTEP_PYTHON, and no sanitizer")
     def test_the_module_launches_a_job_with_a_python_layer(self):

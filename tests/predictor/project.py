@@ -117,9 +117,11 @@ class PredictorTest(harness.JobTest):
 
     def command(self, *flags, **named):
         usual = {"model": "net.prototxt", "weights": "net.safetensors", "input": "images"}
+        if harness.ON_GPU:
+            usual["precision"] = "FP32"
         settings = {**usual, "output": "out", **named}
         named_flags = [f"--{name}={value}" for name, value in settings.items()]
-        return [str(BIN / "predictor"), "--cpu", *named_flags, *flags]
+        return [str(BIN / "predictor"), harness.DEVICE_FLAG, *named_flags, *flags]
 
     def predict(self, *flags, ranks=0, **named):
         return self.run_to_end(self.command(*flags, **named), ranks)

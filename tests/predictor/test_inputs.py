@@ -310,7 +310,7 @@ class NetsTest(PredictorTest):
         self.predict(*flags, "--normalize", output="other")
 
     def test_a_precision_of_16_bits_is_near(self):
-        self.predict("--precision=bf16", "--blobs=fc")
+        self.predict("--blobs=fc", precision="bf16")
         self.assertTrue(1e-5 < abs(self.array("fc") - self.expected["fc"]).max() < 0.05)
 
     def test_names_of_blobs_stay_inside_the_folder(self):

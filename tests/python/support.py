@@ -12,6 +12,7 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = Path(lockstep.__file__).parent / "bin"
+ON_GPU = os.environ.get("LOCKSTEP_TEST_DEVICE") == "gpu"
 FILLERS = 'weight_filler { type: "xavier" } bias_filler { type: "gaussian" std: 0.1 }'
 
 
@@ -97,7 +98,7 @@ class Case(unittest.TestCase):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
-        lockstep.set_mode_cpu()
+        lockstep.set_mode_gpu() if ON_GPU else lockstep.set_mode_cpu()
         lockstep.set_random_seed(1)
 
     def write(self, name, text):
@@ -105,10 +106,12 @@ class Case(unittest.TestCase):
         return self.folder / name
 
     def net(self, text, phase=lockstep.TEST, **options):
-        return lockstep.Net(self.write("net.prototxt", text), phase, **options)
+        return lockstep.Net(self.write("net.prototxt", text), phase, precision="FP32", **options)
 
     def solver_file(self, net, fields="", name="solver", momentum=0.9):
-        common = 'base_lr: 0.1 lr_policy: "fixed" max_iter: 10 random_seed: 3 solver_mode: CPU'
+        common = 'base_lr: 0.1 lr_policy: "fixed" max_iter: 10 random_seed: 3'
+        common += "" if "precision" in fields else " precision: FP32"
+        common += " solver_mode: GPU" if ON_GPU else " solver_mode: CPU"
         text = f"net_param {{ {net} }} {common} momentum: {momentum} {fields}"
         return self.write(f"{name}.prototxt", text)
 

@@ -1,10 +1,11 @@
 """Models, sessions and pipelines."""
 
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 import lockstep
 import numpy as np
-from support import BODY, Case, by_formula, inputs, noise
+from support import BODY, ON_GPU, Case, by_formula, dense, inputs, noise
 
 
 class OnlyDlpack:
@@ -36,6 +37,23 @@ class InferenceTest(Case):
         for run in (session.run, session.run_on_device):
             with self.refuses('"x" is on a GPU, but the model is on the CPU'):
                 run({"x": x})
+
+    @unittest.skipUnless(ON_GPU, "SKIPPED: sessions on two GPUs, since no GPU is tested")
+    def test_sessions_alternate_between_two_gpus_and_take_each_others_arrays(self):
+        tail = self.write("tail.prototxt", inputs(hidden=(5, 4)) + dense("out", "hidden", 2))
+        heads, tails = (
+            [
+                lockstep.Session(
+                    lockstep.Model(net, self.files[1], gpu=gpu, precision="FP32", **more)
+                )
+                for gpu in (0, 1)
+            ]
+            for net, more in ((self.files[0], {"outputs": ["hidden"]}), (tail, {}))
+        )
+        for turn in range(8):
+            between = heads[turn % 2].run_on_device({"x": self.x})
+            self.assertEqual(between["hidden"].__dlpack_device__(), (2, turn % 2))
+            self.close(tails[1 - turn % 2].run(between)["out"], self.wanted["out"])
 
     def test_outputs_on_the_device_outlive_later_runs_and_the_session(self):
         session = lockstep.Session(lockstep.Model(*self.files))

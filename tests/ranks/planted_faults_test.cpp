@@ -170,11 +170,6 @@ BOOST_AUTO_TEST_CASE(an_input_buffer_reused_too_early) {
                                     "iter_size: 4") > kNoticed);
 }
 
-BOOST_AUTO_TEST_CASE(mpi_never_touches_device_memory) {
-  const Rank rank = rank_with(make_shuffled_device({.guards_memory = true}));
-  BOOST_TEST(distance_from_one_rank(rank, "max_iter: 3") <= 1e-5);
-}
-
 BOOST_AUTO_TEST_CASE(batch_norm_takes_one_collective_a_direction_and_none_in_a_test) {
   const Rank rank = rank_with(make_cpu_device(1));
   train(config("max_iter: 1 test_interval: 1 test_iter: 1"), rank, {.net = {.bucket_floats = 128}});

@@ -246,11 +246,7 @@ BOOST_AUTO_TEST_CASE(a_replayed_training_equals_a_plain_one) {
   BOOST_TEST(distance(replayed, train(config, rank)) == 0);
 }
 
-BOOST_AUTO_TEST_CASE(cuda_graphs_change_no_bit) {
-  if (available_devices().back() != "gpu") {
-    fmt::print("SKIPPED: CUDA graphs against plain launches, since no GPU is tested\n");
-    return;
-  }
+BOOST_AUTO_TEST_CASE(cuda_graphs_change_no_bit, *boost::unit_test::precondition(has_gpu)) {
   const SmoothProject project;
   const SolverConfig config =
       project.config("deterministic: true iter_size: 2 test_interval: 6 test_iter: 4");

@@ -3,7 +3,6 @@
 #include "support/expect.h"
 #include "support/golden.h"
 #include "support/nets.h"
-#include "support/shuffled_device.h"
 #include "support/training.h"
 
 namespace lockstep::test {
@@ -135,8 +134,9 @@ BOOST_AUTO_TEST_CASE(a_wrong_setting_is_named_with_its_place) {
   expect_error([] { SolverConfig("net.prototxt"); }, {"describes a net, not a solver"});
 }
 
-BOOST_AUTO_TEST_CASE(the_solver_or_else_the_types_of_nvcaffe_choose_the_precision) {
-  const auto gpu = make_shuffled_device({.guards_memory = true});
+BOOST_AUTO_TEST_CASE(the_solver_or_else_the_types_of_nvcaffe_choose_the_precision,
+                     *boost::unit_test::precondition(has_gpu)) {
+  const auto gpu = make_rank("gpu").device;
   const auto chosen = [&](const std::string& in_solver, const std::string& in_net) {
     proto::SolverParameter fields;
     parse_prototxt(in_solver, "solver", fields);

@@ -46,6 +46,13 @@ void announce_devices() {
   }
 }
 
+boost::test_tools::assertion_result has_gpu(boost::unit_test::test_unit_id test) {
+  if (available_devices().back() == "gpu") return true;
+  fmt::print("SKIPPED: {}, since no GPU is tested\n",
+             boost::unit_test::framework::get(test, boost::unit_test::TUT_ANY).p_name.get());
+  return false;
+}
+
 Communicator& solo() {
   static const auto kSolo = make_solo_communicator();
   return *kSolo;

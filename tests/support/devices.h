@@ -1,6 +1,7 @@
 // The devices that numerical tests take as their parameter.
 #pragma once
 
+#include <boost/test/unit_test.hpp>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@ namespace lockstep::test {
 // names one alone, which may also be "nccl": ranks on one GPU that pass for separate hosts.
 std::vector<std::string> available_devices();
 void announce_devices();
+// A precondition: "gpu" is among them. If not, it says that the test is skipped.
+boost::test_tools::assertion_result has_gpu(boost::unit_test::test_unit_id test);
 
 // The ranks that this program was started with.
 Communicator& world();

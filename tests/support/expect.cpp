@@ -5,6 +5,26 @@
 #include "lockstep/error.h"
 
 namespace lockstep::test {
+namespace {
+
+double length_of(const Tensor& tensor) {
+  double squares = 0;
+  for (const double value : tensor.values) squares += value * value;
+  return std::sqrt(squares);
+}
+
+double length_of_difference(const Tensor& actual, const Tensor& expected) {
+  BOOST_REQUIRE(actual.values.size() == expected.values.size());
+  double squares = 0;
+  const float* other = actual.values.data();
+  for (const double value : expected.values) {
+    const double difference = *other++ - value;
+    squares += difference * difference;
+  }
+  return std::sqrt(squares);
+}
+
+}  // namespace
 
 double distance(std::span<const float> actual, std::span<const float> expected) {
   if (actual.size() != expected.size()) return INFINITY;
@@ -28,6 +48,26 @@ void expect_close(const Tensor& actual, const Tensor& expected, double tolerance
   BOOST_TEST(to_string(actual.shape) == to_string(expected.shape),
              "the shapes of " << what << " differ");
   expect_close(actual.values, expected.values, tolerance, what);
+}
+
+double expect_same_gradients(const Tensors& actual, const Tensors& expected, double tolerance) {
+  std::map<std::string, double> lengths;
+  double whole = 0;
+  for (const auto& [name, gradient] : expected) {
+    if (name.starts_with("d ")) whole = std::hypot(whole, lengths[name] = length_of(gradient));
+  }
+  BOOST_REQUIRE(whole > 0);
+  // A bias that the next batch norm removes has a gradient of rounding noise alone.
+  const double noise = 1e-4 * whole;
+  double worst = 0;
+  for (const auto& [name, length] : lengths) {
+    const double error =
+        length_of_difference(actual.at(name), expected.at(name)) / (length + noise);
+    if (!(error <= tolerance)) BOOST_ERROR(name << " differs by " << error << " of its length");
+    worst = std::max(worst, error);
+  }
+  BOOST_TEST_MESSAGE("the worst gradient differs by " << worst << ", of " << tolerance);
+  return worst;
 }
 
 void expect_mentions(const std::string& text, const std::vector<std::string>& fragments) {

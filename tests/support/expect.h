@@ -20,6 +20,10 @@ void expect_close(const std::vector<float>& actual, const std::vector<float>& ex
 void expect_close(const Tensor& actual, const Tensor& expected, double tolerance,
                   const std::string& what = "values");
 
+// Compares those named "d ..." one by one, so that a fault in a small one does not drown in the
+// large ones. Returns the largest difference, as a share of its gradient's length.
+double expect_same_gradients(const Tensors& actual, const Tensors& expected, double tolerance);
+
 void expect_mentions(const std::string& text, const std::vector<std::string>& fragments);
 // Expects an Error whose message holds each of the fragments.
 void expect_error(const std::function<void()>& body, const std::vector<std::string>& fragments);

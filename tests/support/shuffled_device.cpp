@@ -1,15 +1,11 @@
 #include "support/shuffled_device.h"
 
-#include <sys/mman.h>
-
 #include <cstring>
 #include <deque>
 #include <functional>
-#include <map>
 #include <random>
 #include <thread>
 
-#include "core/portable.h"
 #include "support/forwarding_device.h"
 
 namespace lockstep::test {
@@ -44,29 +40,6 @@ class Scheduler {
   std::deque<Queue> queues_;
 };
 
-// Device memory that faults when the host touches it.
-class Guard {
- public:
-  Buffer allocate(Index bytes) {
-    const Index size = round_up(bytes + 1, 4096);
-    void* start = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    regions_[start] = size;
-    return {static_cast<std::byte*>(start), [this, size](std::byte* region) {
-              regions_.erase(region);
-              munmap(region, size);
-            }};
-  }
-
-  void with_access(const std::function<void()>& work) const {
-    for (const auto& [start, size] : regions_) mprotect(start, size, PROT_READ | PROT_WRITE);
-    work();
-    for (const auto& [start, size] : regions_) mprotect(start, size, PROT_NONE);
-  }
-
- private:
-  std::map<void*, Index> regions_;
-};
-
 class ShuffledEvent final : public Event {
  public:
   explicit ShuffledEvent(Scheduler& scheduler) : scheduler_(scheduler) {}
@@ -85,12 +58,12 @@ class ShuffledEvent final : public Event {
 
 class ShuffledStream final : public Stream {
  public:
-  ShuffledStream(Scheduler& scheduler, const Guard& guard, bool is_deaf)
-      : scheduler_(scheduler), guard_(guard), queue_(scheduler.add_queue()), is_deaf_(is_deaf) {}
+  ShuffledStream(Scheduler& scheduler, bool is_deaf)
+      : scheduler_(scheduler), queue_(scheduler.add_queue()), is_deaf_(is_deaf) {}
 
   void on_device(std::function<void()> work) {
-    queue_.emplace_back([&guard = guard_, work = std::move(work)] {
-      guard.with_access(work);
+    queue_.emplace_back([work = std::move(work)] {
+      work();
       return true;
     });
   }
@@ -126,7 +99,6 @@ class ShuffledStream final : public Stream {
 
  private:
   Scheduler& scheduler_;
-  const Guard& guard_;
   Queue& queue_;
   bool is_deaf_;
 };
@@ -156,18 +128,15 @@ class ShuffledDevice final : public ForwardingDevice {
   explicit ShuffledDevice(const Shuffling& shuffling)
       : shuffling_(shuffling), scheduler_(shuffling.seed) {}
 
-  bool is_gpu() const override { return shuffling_.guards_memory; }
-
   Buffer allocate(Index bytes, Memory memory) override {
-    const bool is_guarded = shuffling_.guards_memory && memory == Memory::Device;
-    Buffer buffer = is_guarded ? guard_.allocate(bytes) : ForwardingDevice::allocate(bytes, memory);
-    guard_.with_access([&] { std::memset(buffer.get(), 0xFF, bytes); });
+    Buffer buffer = ForwardingDevice::allocate(bytes, memory);
+    std::memset(buffer.get(), 0xFF, bytes);
     return buffer;
   }
 
   std::unique_ptr<Stream> make_stream(Urgency /*urgency*/) override {
     const bool is_deaf = scheduler_.queue_count() == shuffling_.deaf_stream;
-    return std::make_unique<ShuffledStream>(scheduler_, guard_, is_deaf);
+    return std::make_unique<ShuffledStream>(scheduler_, is_deaf);
   }
 
   std::unique_ptr<Event> make_event(Timing /*timing*/) override {
@@ -189,7 +158,6 @@ class ShuffledDevice final : public ForwardingDevice {
 
   Shuffling shuffling_;
   Scheduler scheduler_;
-  Guard guard_;
   std::unique_ptr<Stream> cpu_stream_ = ForwardingDevice::make_stream(Urgency::Normal);
 };
 

@@ -1,5 +1,6 @@
-// A CPU that behaves like the least helpful GPU. New memory is full of NaN, nothing runs until the
-// host waits for it, and the streams then advance in a random order that their events allow.
+// The CPU's routines and MPI's collectives at their least helpful. New memory is full of NaN,
+// nothing runs until the host waits for it, and the streams then advance in a random order that
+// their events allow.
 #pragma once
 
 #include <memory>
@@ -12,9 +13,6 @@ struct Shuffling {
   unsigned seed = 0;
   // A planted fault: the stream that was made n-th ignores its waits.
   int deaf_stream = -1;
-  // Stands in for a GPU whose memory the host must not touch: device memory is readable only while
-  // a stream works on it, and never while a task waits for other ranks.
-  bool guards_memory = false;
 };
 
 std::unique_ptr<Device> make_shuffled_device(const Shuffling& shuffling);

@@ -1,5 +1,6 @@
 #include "device/cuda/attention_graph.h"
 
+#include "core/error.h"
 #include "device/cuda/frontend.h"
 
 namespace lockstep::cuda {
@@ -41,24 +42,29 @@ void add_attention(CudnnGraph& graph, const AttentionProblem& problem) {
   set_output(of_value, form(kValueGradient, problem.keys));
 }
 
+// cuDNN's heuristics offer engines for all of these.
+void refuse_unsafe_attention(const AttentionProblem& problem) {
+  constexpr Index kLargestGridAxis = 65535;
+  if (storage_of(problem.precision) == DataType::Float32)
+    fail("cuDNN fuses it only in the precisions BF16 and FP16");
+  if (problem.keys == 1) fail("cuDNN's kernels do not support a single key");
+  if (std::max(problem.batch, problem.heads) > kLargestGridAxis)
+    fail("cuDNN's kernels take at most {} samples and heads", kLargestGridAxis);
+  // For these the frontend uploads the lengths from a temporary, which a CUDA graph would outlive.
+  if (problem.backward && problem.keys % 128 != 0 && cudnnGetVersion() <= 91500)
+    fail("up to 9.15.0, cuDNN trains it safely only for a multiple of 128 keys");
+}
+
 }  // namespace
 
 std::vector<CudnnPlan> attention_engines(const AttentionProblem& problem,
                                          const CudnnTarget& target) {
-  const DataType type = storage_of(problem.precision);
-  // NVIDIA documents it for 16 bits and fewer.
-  if (type == DataType::Float32 || problem.batch == 0 || problem.queries == 0) return {};
-  // For these the frontend uploads the lengths from a temporary, which a CUDA graph would outlive.
-  if (problem.backward && problem.keys % 128 != 0 && cudnnGetVersion() <= 91500) return {};
+  refuse_unsafe_attention(problem);
   std::vector<Note> unwanted;
   if (problem.deterministic) unwanted.push_back(Note::NONDETERMINISTIC);
-  try {
-    const auto graph = start_graph(type, target);
-    add_attention(*graph, problem);
-    return engines_of(graph, target, unwanted);
-  } catch (const std::runtime_error&) {
-    return {};
-  }
+  const auto graph = start_graph(storage_of(problem.precision), target);
+  add_attention(*graph, problem);
+  return engines_of(graph, target, unwanted);
 }
 
 }  // namespace lockstep::cuda

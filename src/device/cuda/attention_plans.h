@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <set>
 
 #include "device/cuda/attention_graph.h"
 
@@ -10,11 +10,14 @@ namespace lockstep::cuda {
 
 class AttentionPlans {
  public:
-  // Null if there is none. The answer for a problem never changes.
+  // Null if there is none, and then it logs why, once for each reason. The answer for a problem
+  // never changes.
   const CudnnPlan* find(const AttentionProblem& problem, const CudnnTarget& target);
 
  private:
-  std::map<AttentionProblem, std::optional<CudnnPlan>> plans_;
+  std::map<AttentionProblem, CudnnPlan> plans_;
+  std::set<AttentionProblem> refused_;
+  std::set<std::string> reasons_;  // That have been logged.
 };
 
 CudnnAddresses addresses_of(const AttentionArrays& arrays);

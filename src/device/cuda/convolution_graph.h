@@ -27,8 +27,6 @@ struct ConvolutionStrides {
   std::vector<Index> input;
   std::vector<Index> weights;
   std::vector<Index> output;
-
-  bool operator==(const ConvolutionStrides&) const = default;
 };
 
 // Best first. Those that are not precise enough, or pass the workspace limit, do not build. Throws

@@ -1,7 +1,6 @@
 #include "device/cuda/convolutions.h"
 
-#include <glog/logging.h>
-
+#include "core/error.h"
 #include "device/cuda/library_bias.h"
 #include "device/cuda/stopwatch.h"
 #include "device/epilogue.h"
@@ -20,13 +19,19 @@ EpilogueForm fusable_form(const Epilogue& epilogue) {
           epilogue.relu, epilogue.ceiling};
 }
 
-// The fault is in a tensor-core kernel, and its limits are not published.
-void warn_of_faulty_cudnn(const ConvolutionProblem& problem) {
+// These versions have faulty kernels for 3D convolutions in TF32 and in 16 bits, and the sizes that
+// they get wrong are not published. FP32 takes the same arrays as TF32, and is right.
+ConvolutionProblem clear_of_faulty_kernels(ConvolutionProblem problem) {
   const std::size_t version = cudnnGetVersion();
-  if (version < 90800 || version >= 91500) return;
-  if (problem.input.rank() != 5 || problem.precision == Precision::Fp32) return;
-  LOG_FIRST_N(WARNING, 1) << "cuDNN 9.8 to 9.14 can give wrong results for 3D convolutions. Use a "
-                             "later one, or the precision FP32.";
+  if (version < 90800 || version >= 91600 || problem.input.rank() != 5) return problem;
+  if (storage_of(problem.precision) != DataType::Float32) {
+    fail(
+        "cuDNN 9.{} can give wrong results for a 3D convolution in 16 bits. Use cuDNN 9.16 or "
+        "later, or the precision TF32.",
+        version / 100 % 100);
+  }
+  problem.precision = Precision::Fp32;
+  return problem;
 }
 
 class FusedConvolution final : public Routine {
@@ -75,8 +80,9 @@ struct TrialArrays {
 
 }  // namespace
 
-std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
+std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& wanted,
                                             const ConvolutionArrays& arrays) {
+  const ConvolutionProblem problem = clear_of_faulty_kernels(wanted);
   if (plans_.size() >= kMostCachedPlans) plans_.clear();
   const std::pair key{problem, fusable_form(arrays.epilogue)};
   if (!plans_.contains(key)) plans_.emplace(key, choose(problem, key.second));
@@ -85,7 +91,6 @@ std::unique_ptr<Routine> Convolutions::plan(const ConvolutionProblem& problem,
 
 ConvolutionPlan Convolutions::choose(const ConvolutionProblem& problem,
                                      const EpilogueForm& epilogue) {
-  warn_of_faulty_cudnn(problem);
   std::optional<TrialArrays> trial;
   const auto seconds_of = [&](const ConvolutionPlan& plan) {
     if (!trial_stream_) trial_stream_ = device_.make_stream(Urgency::Normal);

@@ -14,7 +14,7 @@ class Convolutions {
  public:
   Convolutions(Device& device, CudnnLibrary& cudnn) : device_(device), cudnn_(cudnn) {}
 
-  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem, const ConvolutionArrays& arrays);
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& wanted, const ConvolutionArrays& arrays);
 
  private:
   ConvolutionPlan choose(const ConvolutionProblem& problem, const EpilogueForm& epilogue);

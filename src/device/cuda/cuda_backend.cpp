@@ -1,4 +1,4 @@
-// The entry point of liblockstep_cuda.so.
+// The entry point of the module.
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/cuda_streams.h"
 #include "device/cuda/inventory.h"
@@ -9,6 +9,8 @@ namespace {
 
 class CudaBackend final : public GpuBackend {
  public:
+  CudaBackend() { load_nvrtc_builtins(); }
+
   std::vector<GpuInfo> inventory() const override { return list_gpus(); }
   std::unique_ptr<Device> open(int id) const override { return open_device(id); }
   void await_default_stream(int id) const override { cuda::await_default_stream(Gpu(id)); }

@@ -4,6 +4,7 @@
 #include <cudnn.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -18,10 +19,9 @@ namespace lockstep::cuda {
 
 inline constexpr Index kCudnnAlignment = 16;  // Of each array, in bytes.
 
-// The GPU that a plan is for: a handle's or, where there is none, one that is only described.
+// The GPU that a plan is for.
 struct CudnnTarget {
   cudnnHandle_t handle = nullptr;
-  std::string description;  // cuDNN's device properties, as JSON.
   std::string card;
   int capability = 0;
   Index workspace_limit = 0;  // Of a convolution.
@@ -40,11 +40,11 @@ class CudnnPlan {
   std::string engine() const;
   // Whether building it runs a compiler.
   bool is_compiled_at_run_time() const;
-  // In elements, as the graph holds them.
-  std::vector<Index> strides_of(Index array) const;
 
-  // False if the engine is ruled out, or refuses. The functions below need a plan that was built.
-  bool build() const;
+  // Builds the plan, or says why not: the engine is ruled out, or refuses. The functions below need
+  // a plan that was built.
+  std::optional<std::string> refusal_to_build() const;
+  bool build() const { return !refusal_to_build(); }
   Index workspace_bytes() const;
   // Runs on the handle's stream.
   void enqueue(cudnnHandle_t handle, CudnnAddresses& addresses, void* workspace) const;

@@ -34,10 +34,6 @@ std::shared_ptr<CudnnGraph> start_graph(DataType type, const CudnnTarget& target
       .set_intermediate_data_type(frontend::DataType_t::FLOAT)
       .set_compute_data_type(frontend::DataType_t::FLOAT)
       .set_sm_version(target.capability);
-  if (target.handle != nullptr) return graph;
-  const auto properties = std::make_shared<frontend::DeviceProperties>();
-  check(properties->deserialize({target.description.begin(), target.description.end()}));
-  graph->set_device_properties(properties);
   return graph;
 }
 
@@ -77,13 +73,10 @@ bool CudnnPlan::is_compiled_at_run_time() const {
   return std::ranges::count(notes, frontend::BehaviorNote_t::RUNTIME_COMPILATION) > 0;
 }
 
-std::vector<Index> CudnnPlan::strides_of(Index array) const {
-  Tensor_attributes tensor;
-  check(graph_->query_tensor_attributes_of_uid(array, tensor));
-  return tensor.get_stride();
+std::optional<std::string> CudnnPlan::refusal_to_build() const {
+  auto status = graph_->build_plan_at_index(index_);
+  return status.is_good() ? std::nullopt : std::optional(status.get_message());
 }
-
-bool CudnnPlan::build() const { return graph_->build_plan_at_index(index_).is_good(); }
 
 Index CudnnPlan::workspace_bytes() const {
   Index bytes = 0;

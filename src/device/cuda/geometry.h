@@ -1,5 +1,4 @@
-// How a kernel's domain is dealt out to blocks and threads. Plain host code, which the emulator
-// shares.
+// How a kernel's domain is dealt out to blocks and threads.
 #pragma once
 
 #include "kernels/skeleton.h"

@@ -5,6 +5,9 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <nccl.h>
+#include <nvrtc.h>
+
+#include <filesystem>
 
 #include "device/cuda/inventory.h"
 
@@ -33,14 +36,44 @@ Library runtime() {
   return {"CUDA runtime", cuda_version_text(code), library_path(cudaRuntimeGetVersion)};
 }
 
+std::string nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  nvrtcVersion(&major, &minor);
+  return fmt::format("{}.{}", major, minor);
+}
+
+std::string nvrtc_builtins_name() { return "libnvrtc-builtins.so." + nvrtc_version(); }
+
+Library nvrtc_builtins() {
+  const Handle<void*, dlclose> library{dlopen(nvrtc_builtins_name().c_str(), RTLD_LAZY)};
+  if (!library) return {"NVRTC's built-ins"};
+  return {"NVRTC's built-ins", nvrtc_version(),
+          library_path(dlsym(library.get(), "getBuiltinHeader"))};
+}
+
+std::string cudnn_version() {
+  return fmt::format("{}, for CUDA {}", version_text(cudnnGetVersion()),
+                     cuda_version_text(static_cast<int>(cudnnGetCudartVersion())));
+}
+
 }  // namespace
+
+void load_nvrtc_builtins() {
+  const auto file =
+      std::filesystem::path(library_path(nvrtcVersion)).replace_filename(nvrtc_builtins_name());
+  dlopen(file.c_str(), RTLD_NOW);  // If it lies elsewhere, NVRTC's own search may still find it.
+}
 
 std::vector<Library> loaded_libraries() {
   return {driver(),
+          {"CUDA back end", "for CUDA " + cuda_version_text(CUDART_VERSION), library_path(runtime)},
           runtime(),
-          {"cuDNN", version_text(cudnnGetVersion()), library_path(cudnnGetVersion)},
+          {"cuDNN", cudnn_version(), library_path(cudnnGetCudartVersion)},
           {"cuBLASLt", version_text(cublasLtGetVersion()), library_path(cublasLtGetVersion)},
-          {"NCCL", nccl_version(), library_path(ncclGetVersion)}};
+          {"NCCL", nccl_version(), library_path(ncclGetVersion)},
+          {"NVRTC", nvrtc_version(), library_path(nvrtcVersion)},
+          nvrtc_builtins()};
 }
 
 std::string nccl_version() {

@@ -8,6 +8,11 @@
 
 namespace lockstep::cuda {
 
+// NVRTC opens this part of itself by its bare name, so it misses one that lies beside it in a
+// folder off the search path. cuDNN could then compile nothing, and so not fuse attention. This
+// must come before cuDNN's first plan.
+void load_nvrtc_builtins();
+
 std::vector<Library> loaded_libraries();
 
 // "2.28.9".

@@ -25,11 +25,10 @@ namespace {
 Buffer allocate(const Gpu& gpu, Index bytes, Memory memory) {
   gpu.select();
   const bool pinned = memory == Memory::Pinned;
-  const Index rounded = round_up(std::max<Index>(bytes, 1), kAlignment);
+  const Index size = std::max<Index>(bytes, 1);
   void* address = nullptr;
   const Wait wait(Awaited::Device, "");
-  const cudaError_t status =
-      pinned ? cudaMallocHost(&address, rounded) : cudaMalloc(&address, rounded);
+  const cudaError_t status = pinned ? cudaMallocHost(&address, size) : cudaMalloc(&address, size);
   if (status == cudaErrorMemoryAllocation) fail_for_lack_of(memory, gpu, bytes);
   check(status, "allocate memory");
   return {static_cast<std::byte*>(address), [&gpu, pinned](std::byte* allocation) {

@@ -15,6 +15,7 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr std::chrono::seconds kPatienceForAbort{5};
+constexpr auto kPatienceForCause = 2 * kPatienceForAbort;
 
 const char* remedy(ncclResult_t status) {
   switch (status) {
@@ -123,6 +124,8 @@ void NcclCommunicators::check_health() {
     check(ncclCommGetAsyncError(handle.get(), &state), "report its state");
     if (state == ncclSuccess) continue;
     abandon();
+    // A rank that fails aborts NCCL before it can report why, and its message should end the job.
+    if (std::uncaught_exceptions() == 0) std::this_thread::sleep_for(kPatienceForCause);
     return check(state, "finish a sum over the ranks");
   }
 }

@@ -1,13 +1,10 @@
-// The GPU's launch skeletons. There is no launch syntax here, so the emulator runs the same code.
-// They use no atomics: a sum's order depends on its domain and its packs alone.
+// The GPU's launch skeletons. They use no atomics: a sum's order depends on its domain and its
+// packs alone.
 #pragma once
 
 #include "device/cuda/block.h"
 
 namespace lockstep::cuda {
-
-template <class Kernel>
-inline constexpr int kLanesOf = kTakesPacks<Kernel> ? kPackFloats : 1;
 
 // Without __grid_constant__, a kernel that indexes its own arrays is copied to each thread's stack.
 template <class Kernel, int N>

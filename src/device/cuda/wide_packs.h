@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "device/cuda/geometry.h"
 #include "kernels/kernel.h"
 
 namespace lockstep::cuda {
@@ -31,6 +32,21 @@ inline bool wants_wide_packs(const PoolGradient<2>& kernel) {
 }
 inline bool wants_wide_packs(const TiledPoolGradient& kernel) {
   return kernel.x_gradient.is_narrow();
+}
+
+template <class Kernel>
+concept HasWidePacks = requires(const Kernel& kernel) { wants_wide_packs(kernel); };
+
+template <class Kernel>
+inline constexpr int kLanesOf = kTakesPacks<Kernel> ? kPackFloats : 1;
+
+// The columns that a thread takes at a time.
+template <class Kernel>
+int lanes_for([[maybe_unused]] const Kernel& kernel, [[maybe_unused]] Domain domain) {
+  if constexpr (HasWidePacks<Kernel>) {
+    if (domain.columns % kWidePack == 0 && wants_wide_packs(kernel)) return kWidePack;
+  }
+  return kLanesOf<Kernel>;
 }
 
 }  // namespace lockstep::cuda

@@ -1,9 +1,9 @@
-// cuDNN's engines for attention. They are compiled at run time, so cuDNN offers them only where it
-// finds a driver, for which the toolkit's stub will do. They cannot be loaded through that.
+// Which problems of attention cuDNN is given.
 #include <boost/test/unit_test.hpp>
 
 #include "device/cuda/attention_plans.h"
-#include "h100.h"
+#include "device/cuda/planning.h"
+#include "support/expect.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -14,7 +14,7 @@ constexpr AttentionProblem kCross{2, 3, 5, 77, 40, false, Precision::Bf16};
 
 }  // namespace
 
-BOOST_AUTO_TEST_SUITE(with_stub, *boost::unit_test::disabled())
+BOOST_AUTO_TEST_SUITE(attention_plans)
 
 BOOST_AUTO_TEST_CASE(attention_has_engines_in_both_directions) {
   for (AttentionProblem problem : {kVit, kGpt, kCross}) {
@@ -29,30 +29,27 @@ BOOST_AUTO_TEST_CASE(attention_has_engines_in_both_directions) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(attention_finds_the_heads_within_each_token) {
-  using namespace attention_array;
-  AttentionProblem problem = kCross;
-  problem.backward = true;
-  const CudnnPlan plan = attention_engines(problem, h100()).at(0);
-  for (const Id id : {kQuery, kOutput, kOutputGradient, kQueryGradient})
-    BOOST_TEST(plan.strides_of(id) == (std::vector<Index>{600, 40, 120, 1}));
-  for (const Id id : {kKeyGradient, kValueGradient})
-    BOOST_TEST(plan.strides_of(id) == (std::vector<Index>{9240, 40, 120, 1}));
-  BOOST_TEST(plan.strides_of(kLogSums) == (std::vector<Index>{15, 5, 1, 1}));
+BOOST_AUTO_TEST_CASE(attention_that_is_rejected_or_unsafe_has_its_reason_and_no_plan) {
+  const auto expect_refusal = [](const AttentionProblem& problem, const std::string& reason) {
+    test::expect_error([&] { attention_engines(problem, h100()); }, {reason});
+    BOOST_TEST(AttentionPlans().find(problem, h100()) == nullptr);
+  };
+  expect_refusal({2, 3, 5, 5, 12, false, Precision::Bf16}, "multiple of 8");
+  expect_refusal({2, 3, 5, 5, 64, false, Precision::Tf32}, "BF16 and FP16");
+  expect_refusal({2, 3, 5, 1, 64, false, Precision::Bf16}, "a single key");
+  expect_refusal({65536, 1, 5, 5, 64, false, Precision::Bf16}, "at most 65535");
+  expect_refusal({1, 65536, 5, 5, 64, false, Precision::Bf16}, "at most 65535");
+  BOOST_TEST(AttentionPlans().find({65535, 1, 5, 2, 64, false, Precision::Bf16}, h100()) !=
+             nullptr);
 }
 
-BOOST_AUTO_TEST_CASE(attention_that_cudnn_rejects_has_no_engine) {
-  for (const AttentionProblem& problem :
-       {AttentionProblem{2, 3, 5, 5, 12, false, Precision::Bf16},
-        AttentionProblem{2, 3, 5, 5, 64, false, Precision::Tf32},
-        AttentionProblem{0, 3, 5, 5, 64, false, Precision::Bf16},
-        AttentionProblem{2, 3, 1, 1, 64, false, Precision::Bf16, false, true}})
-    BOOST_TEST(attention_engines(problem, h100()).empty());
-}
-
-BOOST_AUTO_TEST_CASE(attention_whose_engines_do_not_load_has_no_plan) {
-  BOOST_TEST(!attention_engines(kCross, h100()).empty());
-  BOOST_TEST(AttentionPlans().find(kCross, h100()) == nullptr);
+BOOST_AUTO_TEST_CASE(only_so_many_shapes_are_compiled_and_those_stay) {
+  AttentionPlans plans;
+  const auto is_fused = [&](Index keys) {
+    return plans.find({1, 1, 4, keys, 8, false, Precision::Bf16}, h100()) != nullptr;
+  };
+  for (Index keys = 1; keys < 70; ++keys) BOOST_TEST(is_fused(keys) == (2 <= keys && keys <= 65));
+  BOOST_TEST(is_fused(2));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

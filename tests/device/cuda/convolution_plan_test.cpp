@@ -2,7 +2,9 @@
 #include <boost/test/unit_test.hpp>
 #include <map>
 
-#include "h100.h"
+#include "device/cuda/planning.h"
+#include "device/cuda/simulated_gpu.h"
+#include "support/nets.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -96,24 +98,38 @@ BOOST_AUTO_TEST_CASE(a_planted_wrong_window_stride_is_caught) {
   }
 }
 
-// cuDNN accepts all of these, so it is the comparison in planning_fault() that must catch them.
-BOOST_AUTO_TEST_CASE(a_planted_wrong_memory_stride_is_caught) {
+// cuDNN accepts all of these, so it is their results or their accesses that must give them away.
+BOOST_FIXTURE_TEST_CASE(a_planted_wrong_memory_stride_is_caught, SimulatedGpu) {
+  using namespace convolution_array;
   using Strides = ConvolutionStrides;
-  const Strides right{{200704, 1, 3584, 64}, {576, 1, 192, 64}, {401408, 1, 7168, 128}};
+  CudnnLibrary cudnn(gpu, describe_gpu(gpu.id()));
+  ConvolutionProblem problem = convolution({2, 4, 6, 6}, {8, 4, 3, 3}, {2, 8, 6, 6}, 1, 1);
+  const auto results_with = [&](const Strides& strides) {
+    const std::array counts{problem.input.count(), problem.weights.count(), problem.output.count()};
+    std::array<float*, 3> arrays{};
+    for (unsigned i = 0; i < 3; ++i) arrays[i] = upload(test::spread_values({counts[i]}, i).values);
+    const auto engines = convolution_engines(problem, {}, strides, cudnn.target());
+    run(*cudnn.routine(*std::ranges::find_if(engines, &CudnnPlan::build),
+                       {{kInput, arrays[0]}, {kWeights, arrays[1]}, {kOutput, arrays[2]}}));
+    const int written = problem.pass == ConvolutionPass::Forward        ? 2
+                        : problem.pass == ConvolutionPass::DataGradient ? 0
+                                                                        : 1;
+    return download(arrays[written], counts[written]);
+  };
+  const Strides right{{144, 1, 24, 4}, {36, 1, 12, 4}, {288, 1, 48, 8}};
   const std::map<std::string, Strides> planted{
-      {"channels-first input", {{200704, 3136, 56, 1}, right.weights, right.output}},
-      {"transposed window", {right.input, {576, 1, 64, 192}, right.output}},
-      {"channels-first weights", {right.input, {576, 9, 3, 1}, right.output}},
-      {"gap between samples", {right.input, right.weights, {401536, 1, 7168, 128}}}};
+      {"channels-first input", {{144, 36, 6, 1}, right.weights, right.output}},
+      {"transposed window", {right.input, {36, 1, 4, 12}, right.output}},
+      {"channels-first weights", {right.input, {36, 9, 3, 1}, right.output}},
+      {"gap between samples", {right.input, right.weights, {296, 1, 48, 8}}}};
   for (const ConvolutionPass pass : kPasses) {
-    ConvolutionProblem problem = plain();
     problem.pass = pass;
-    BOOST_TEST(stride_fault(convolution_engines(problem, {}, right, h100()).at(0), problem) == "");
-    for (const auto& [kind, strides] : planted) {
-      BOOST_TEST_CONTEXT(kind) {
-        BOOST_TEST(stride_fault(convolution_engines(problem, {}, strides, h100()).at(0), problem) !=
-                   "");
-      }
+    const std::vector<float> expected = results_with(right);
+    for (const auto& entry : planted) {
+      double distance = 0;
+      const std::string fault =
+          fault_of([&] { distance = test::distance(results_with(entry.second), expected); });
+      BOOST_TEST((distance > 0.1 || fault.find("out of bounds") != std::string::npos), entry.first);
     }
   }
 }

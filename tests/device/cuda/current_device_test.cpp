@@ -1,13 +1,9 @@
-// Our streams, events, memory and graphs, over the fake runtime.
-#include <boost/test/unit_test.hpp>
+// Our streams, events, memory and graphs, on two GPUs and from several threads.
 #include <cstdlib>
 #include <future>
 
-#include "device/cuda/capture.h"
-#include "device/cuda/cuda_streams.h"
-#include "device/cuda/memory.h"
-#include "fake_runtime.h"
-#include "lockstep/error.h"
+#include "device/cuda/simulated_gpu.h"
+#include "device/gpu_backend.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -76,44 +72,35 @@ struct GpuUser {
   int received = 0;
 };
 
-struct CleanRuntime {
-  ~CleanRuntime() {
-    for (const std::string& violation : fake::take_violations()) BOOST_ERROR(violation);
-    BOOST_TEST(fake::live_objects(0) + fake::live_objects(1) == 0);
-  }
-};
-
-struct Capturing : CleanRuntime {
-  Capturing() { *elements<int>(number) = 7; }
-
+struct Capturing : SimulatedGpu {
   std::unique_ptr<Routine> capture_clearing(const std::function<void()>& more = [] {}) {
     const auto enqueue = [&] {
-      stream->clear(number.get(), sizeof(int));
+      stream->clear(number, sizeof(int));
       more();
     };
     return stream->capture(enqueue, false);
   }
 
+  int value() { return download(number, 1)[0]; }
+
   void expect_no_trace_of_the_capture() {
-    BOOST_TEST(*elements<int>(number) == 7);
-    stream->clear(number.get(), sizeof(int));
-    stream->synchronize();
-    BOOST_TEST(*elements<int>(number) == 0);
+    BOOST_TEST(value() == 7);
+    stream->clear(number, sizeof(int));
+    BOOST_TEST(value() == 0);
   }
 
-  Gpu gpu{1};
-  std::unique_ptr<Stream> stream = make_stream(gpu, Urgency::Normal);
-  Buffer number = allocate(gpu, sizeof(int), Memory::Pinned);
+  int* number = upload<int>({7});
 };
 
 // Takes the users of two GPUs through their lives in turns.
 void alternate(const std::function<void(const std::function<void()>&)>& perform) {
+  const int difference = usage_of(0).objects - usage_of(1).objects;
   GpuUser first(0);
   GpuUser second(1);
   const std::array lives{first.life(10), second.life(11)};
   for (std::size_t i = 0; i < lives[0].size(); ++i) {
     for (const Actions& life : lives) perform(life[i]);
-    BOOST_TEST(fake::live_objects(0) == fake::live_objects(1));
+    BOOST_TEST(usage_of(0).objects - usage_of(1).objects == difference);
   }
   BOOST_TEST(first.received == 10);
   BOOST_TEST(second.received == 11);
@@ -121,15 +108,17 @@ void alternate(const std::function<void(const std::function<void()>&)>& perform)
 
 }  // namespace
 
-BOOST_FIXTURE_TEST_CASE(one_thread_alternates_between_two_gpus, CleanRuntime) {
+BOOST_AUTO_TEST_SUITE(current_device)
+
+BOOST_FIXTURE_TEST_CASE(one_thread_alternates_between_two_gpus, Simulator) {
   alternate([](const auto& action) { action(); });
 }
 
-BOOST_FIXTURE_TEST_CASE(each_call_comes_from_a_new_thread, CleanRuntime) {
+BOOST_FIXTURE_TEST_CASE(each_call_comes_from_a_new_thread, Simulator) {
   alternate([](const auto& action) { std::async(std::launch::async, action).get(); });
 }
 
-BOOST_FIXTURE_TEST_CASE(four_threads_use_two_gpus_at_once, CleanRuntime) {
+BOOST_FIXTURE_TEST_CASE(four_threads_use_two_gpus_at_once, Simulator) {
   std::vector<std::future<int>> results;
   for (int i = 0; i < 4; ++i) {
     results.push_back(std::async(std::launch::async, [i] {
@@ -143,72 +132,65 @@ BOOST_FIXTURE_TEST_CASE(four_threads_use_two_gpus_at_once, CleanRuntime) {
   for (int i = 0; i < 4; ++i) BOOST_TEST(results[i].get() == 100 * i + 19);
 }
 
-BOOST_FIXTURE_TEST_CASE(an_input_may_lie_on_another_gpu, Capturing) {
+// The other code's work is in the default stream of its own GPU, and the copy is not.
+BOOST_FIXTURE_TEST_CASE(an_input_from_another_gpu_is_complete_once_it_is_awaited, Capturing) {
   const Gpu other(0);
   const Buffer input = allocate(other, sizeof(int), Memory::Device);
-  *elements<int>(input) = 5;
-  stream->copy(number.get(), input.get(), sizeof(int));
-  BOOST_TEST(*elements<int>(number) == 5);
+  const auto copy_after = [&](const Gpu& awaited, int byte) {
+    other.select();
+    cudaMemsetAsync(input.get(), byte, sizeof(int), cudaStreamLegacy);
+    await_default_stream(awaited);
+    stream->copy(number, input.get(), sizeof(int));
+    stream->synchronize();
+    await_default_stream(other);
+  };
+  copy_after(other, 1);
+  BOOST_TEST(value() == 0x01010101);
+  expect_fault([&] { copy_after(gpu, 2); }, {"races with"});
 }
 
-BOOST_FIXTURE_TEST_CASE(the_default_stream_of_the_given_gpu_is_awaited, CleanRuntime) {
-  const Gpu sound(0);
-  const Gpu crashed(1);
-  BOOST_CHECK_NO_THROW(await_default_stream(sound));
-  BOOST_CHECK_THROW(await_default_stream(crashed), Error);
-}
-
-BOOST_FIXTURE_TEST_CASE(a_lack_of_memory_is_reported_for_the_right_gpu, Capturing) {
+BOOST_FIXTURE_TEST_CASE(a_lack_of_memory_is_reported_for_the_right_gpu, SimulatedGpu) {
+  uninitialised<std::byte>(free_bytes() - (2 << 20));
   const Gpu other(0);
-  fake::fail_next("cudaMalloc");
-  BOOST_CHECK_EXCEPTION(allocate(gpu, 1, Memory::Device), Error, [](const Error& error) {
-    return std::string(error.what()).starts_with("GPU 1 cannot provide 1 MiB of memory: 2 MiB");
-  });
-}
-
-BOOST_FIXTURE_TEST_CASE(a_planted_call_on_the_wrong_gpu_is_caught, Capturing) {
-  cudaStream_t handle = select(*stream);
-  const Gpu other(0);
-  cudaStreamQuery(handle);
-  std::async(std::launch::async, [&] { cudaStreamQuery(handle); }).get();
-  const std::vector<std::string> violations = fake::take_violations();
-  BOOST_TEST(violations.at(0) == "cudaStreamQuery for GPU 1 with GPU 0 current");
-  BOOST_TEST(violations.at(1) == "cudaStreamQuery with no GPU selected");
+  test::expect_error([&] { allocate(gpu, 3 << 20, Memory::Device); },
+                     {"GPU 1 cannot provide 3 MiB of memory: 2 MiB"});
 }
 
 BOOST_FIXTURE_TEST_CASE(captured_work_runs_only_when_it_is_replayed, Capturing) {
   const auto graph = capture_clearing();
-  BOOST_TEST(*elements<int>(number) == 7);
+  BOOST_TEST(value() == 7);
   graph->enqueue(*stream, nullptr);
-  BOOST_TEST(*elements<int>(number) == 0);
+  BOOST_TEST(value() == 0);
 }
 
 BOOST_FIXTURE_TEST_CASE(work_that_needs_the_host_is_not_captured, Capturing) {
   EmptyTask task;
   int pageable = 0;
   BOOST_TEST(!capture_clearing([&] { stream->submit(task); }));
-  BOOST_TEST(!capture_clearing([&] { stream->copy(&pageable, number.get(), sizeof pageable); }));
+  BOOST_TEST(!capture_clearing([&] { stream->copy(&pageable, number, sizeof pageable); }));
   BOOST_TEST(task.runs + pageable == 0);
   expect_no_trace_of_the_capture();
 }
 
 BOOST_FIXTURE_TEST_CASE(a_capture_that_fails_leaves_the_stream_usable, Capturing) {
   BOOST_TEST(!capture_clearing([] { throw Error("a library refuses"); }));
-  for (const char* function : {"cudaStreamEndCapture", "cudaGraphInstantiateWithFlags"}) {
-    fake::fail_next(function);
-    BOOST_TEST(!capture_clearing());
-  }
+  BOOST_TEST(!capture_clearing([&] { cudaStreamQuery(select(*stream)); }));
+  control.failing_call = "cudaGraphInstantiateWithFlags";
+  BOOST_TEST(!capture_clearing());
   expect_no_trace_of_the_capture();
 }
 
-BOOST_FIXTURE_TEST_CASE(another_thread_ends_a_library_only_after_a_capture, Capturing) {
+// The module has a lock of its own, so both threads go through its devices.
+BOOST_FIXTURE_TEST_CASE(another_thread_ends_its_libraries_only_after_a_capture, Simulator) {
+  const auto device = load_gpu_backend().open(1);
+  auto ending = load_gpu_backend().open(1);
   std::future<void> ended;
-  const auto graph = capture_clearing([&] {
-    ended = std::async(std::launch::async, [] { hold_off_captures(); });
+  const auto end_the_other = [&] {
+    ended = std::async(std::launch::async, [&] { ending.reset(); });
     BOOST_TEST((ended.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout));
-  });
+  };
+  BOOST_TEST(!!device->make_stream(Urgency::Normal)->capture(end_the_other, false));
   ended.get();
-  BOOST_TEST(!!graph);
 }
 
 BOOST_FIXTURE_TEST_CASE(the_environment_can_turn_graphs_off, Capturing) {
@@ -236,4 +218,5 @@ BOOST_FIXTURE_TEST_CASE(the_watchdog_learns_of_each_replay_that_has_collectives,
   BOOST_TEST((marks.awaited == std::vector{Awaited::Device, Awaited::Ranks}));
 }
 
+BOOST_AUTO_TEST_SUITE_END()
 }  // namespace lockstep::cuda

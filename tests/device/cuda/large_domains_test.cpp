@@ -1,11 +1,8 @@
 // Domains that are too large to run or to allocate: their geometry, and one block of them.
-#include <sys/mman.h>
-
-#include <boost/test/unit_test.hpp>
-#include <memory>
-
-#include "emulator.h"
-#include "kernels/elementwise.h"
+#include "device/cuda/probes.h"
+#include "device/cuda/simulated_gpu.h"
+#include "device/gpu_backend.h"
+#include "kernels/kernel.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -13,74 +10,53 @@ namespace {
 constexpr std::array kSkeletons{Skeleton::Map, Skeleton::ReduceRows, Skeleton::ReduceColumns};
 constexpr Index kPast32Bits = Index{1} << 32;
 
-struct Reach {
-  Index least = 0;
-  Index last_row = -1;
-  Index last_column = -1;
-};
-
-// Touches no array, and notes how far the indices go.
-template <Skeleton Over>
-struct Scout : ReductionKernel<Over> {
-  Reach* reach;
-
-  auto operator()(Index row) const {
-    return [this, row]<int N>(Lanes<N> lanes) {
-      reach->least = std::min({reach->least, row, lanes.column});
-      reach->last_row = std::max(reach->last_row, row);
-      reach->last_column = std::max(reach->last_column, lanes.column + N - 1);
-      return std::array{Pack<N>(0)};
-    };
-  }
-
-  void finish(Index /*group*/, Index /*column*/, const std::array<double, 1>& /*totals*/) const {}
-};
-
-// Each axis is just over a multiple of the grid, so its end falls to the first block.
-template <Skeleton Over>
-void expect_to_reach_the_end(Domain domain) {
-  Reach reach;
-  Emulator{.budget = {32768, 32768}, .first_block_only = true}.run(Scout<Over>{.reach = &reach},
-                                                                   domain);
-  BOOST_TEST(reach.least == 0);
-  BOOST_TEST(reach.last_row == domain.groups * domain.rows - 1);
-  BOOST_TEST(reach.last_column == domain.columns - 1);
-}
-
-// Only the pages that are touched take up memory.
-std::shared_ptr<float[]> reserve_floats(Index count) {
-  const std::size_t bytes = count * sizeof(float);
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  BOOST_REQUIRE(address != MAP_FAILED);
-  return {static_cast<float*>(address), [bytes](float* floats) { munmap(floats, bytes); }};
-}
-
 Index count_of(Extents extents) { return Index{extents.x} * extents.y * extents.z; }
+
+bool within_limits(LaunchShape shape) {
+  const auto [grid, block] = shape;
+  return count_of(grid) > 0 && grid.x < 1U << 31 && grid.y <= 65535 && grid.z <= 65535 &&
+         count_of(block) > 0 && count_of(block) <= kBlockThreads && block.z <= 64;
+}
 
 }  // namespace
 
-BOOST_AUTO_TEST_CASE(indices_pass_32_bits) {
+BOOST_AUTO_TEST_SUITE(large_domains)
+
+// Each axis is just over a multiple of the grid, so its end falls to the first block.
+BOOST_FIXTURE_TEST_CASE(indices_pass_32_bits, SimulatedGpu) {
+  control.first_block_only = true;
   for (const Domain domain : {Domain{kPast32Bits + 1, 3}, Domain{1, 4 * kPast32Bits + 3},
                               Domain{1, 3, kPast32Bits + 1}}) {
-    expect_to_reach_the_end<Skeleton::Map>(domain);
-    expect_to_reach_the_end<Skeleton::ReduceRows>(domain);
-    expect_to_reach_the_end<Skeleton::ReduceColumns>(domain);
+    for (const Skeleton skeleton : kSkeletons) {
+      Reach* const flags = upload(std::vector<Reach>(1));
+      const Probe probe = scout(skeleton, flags, domain, {32768, 32768});
+      // The second launch reads the parts of all blocks.
+      const Buffer parts = allocate(gpu, probe->workspace_bytes(), Memory::Device);
+      stream->clear(parts.get(), probe->workspace_bytes());
+      probe->enqueue(*stream, parts.get());
+      const Reach reach = download(flags, 1)[0];
+      BOOST_TEST((reach.last_row == 1 && reach.last_column == 1 && reach.outside == 0));
+    }
   }
 }
 
-BOOST_AUTO_TEST_CASE(addresses_pass_two_billion_elements) {
+BOOST_FIXTURE_TEST_CASE(addresses_pass_two_billion_elements, SimulatedGpu) {
   constexpr Index kRows = (Index{1} << 29) + 1;
   constexpr Index kLast = 4 * kRows - 1;
-  const auto array = reserve_floats(kLast + 1);
-  array[kLast] = 3;
+  const auto device = load_gpu_backend().open(gpu.id());
+  // Only the pages that are touched take up memory. Each row repeats the first of `x`.
+  auto* const array = uninitialised<float>(kLast + 1);
+  const float* const x = upload<float>({1, 2, 3, 4});
   Elementwise square{.function = Function::Multiply,
-                     .arrays = {.operands = {array.get(), array.get()},
-                                .result = array.get(),
+                     .arrays = {.operands = {x, x},
+                                .result = array,
                                 .rows = {.axes = 1, .column_strides = {1, 1, 0, 1}}}};
-  square.arrays.rows.strides[0] = {4, 4, 0, 4};
-  Emulator{.first_block_only = true}.run(square, {kRows, 4});
-  BOOST_TEST(array[kLast] == 9);
+  square.arrays.rows.strides[0] = {0, 0, 0, 4};
+  control.first_block_only = true;
+  const auto own = device->make_stream(Urgency::Normal);
+  device->plan(KernelCall{square, {kRows, 4}})->enqueue(*own, nullptr);
+  own->synchronize();
+  BOOST_TEST(download(array + kLast, 1)[0] == 16);
 }
 
 BOOST_AUTO_TEST_CASE(every_geometry_is_within_the_limits_of_cuda) {
@@ -132,4 +108,5 @@ BOOST_AUTO_TEST_CASE(many_short_groups_take_one_launch_that_keeps_its_threads_bu
   }
 }
 
+BOOST_AUTO_TEST_SUITE_END()
 }  // namespace lockstep::cuda

@@ -3,8 +3,9 @@
 #include <filesystem>
 #include <set>
 
-#include "h100.h"
+#include "device/cuda/planning.h"
 #include "net/net.h"
+#include "support/files.h"
 #include "support/forwarding_device.h"
 
 namespace lockstep::cuda {

@@ -1,82 +1,42 @@
-// Kernels whose answers are known exactly, for testing the skeletons themselves.
+// Kernels whose answers are known exactly, for testing the skeletons and the simulator.
 #pragma once
 
-#include <span>
-#include <vector>
+#include <memory>
 
-#include "emulator.h"
+#include "device/cuda/geometry.h"
+#include "device/stream.h"
 
 namespace lockstep::cuda {
 
-// Small negative whole numbers: any order of sums is exact, and a stray zero spoils a maximum. No
-// two calls give the same, so what an earlier launch left in shared memory cannot pass for right.
-inline std::vector<float> fresh_numbers(Index count) {
-  static std::uint32_t state = 1;
-  std::vector<float> numbers(count);
-  for (float& number : numbers) {
-    state = state * 1664525 + 1013904223;
-    number = -1 - static_cast<float>(state >> 23);
-  }
-  return numbers;
-}
+using Probe = std::unique_ptr<Routine>;
 
 // y += x, so an element that is visited twice is as wrong as one that is missed.
-template <class Base>
-struct AddInto : Base {
-  const float* x;
-  float* y;
-  Index columns;
-
-  auto operator()(Index row) const {
-    return [this, start = row * columns]<int N>(Lanes<N> lanes) {
-      static_assert(N == 1 || kTakesPacks<Base>);
-      lanes.store(y + start, lanes.load(y + start) + lanes.load(x + start));
-    };
-  }
-};
+Probe add_into(const float* x, float* y, Domain domain, GridBudget budget = {},
+               bool takes_packs = true);
 
 // Combines x, and x + x as a second term. It adds to `results`, for the same reason.
-template <Skeleton Over, class Combination>
-struct TwoTerms : ReductionKernel<Over, 2, Combination> {
-  const float* x;
-  std::array<double, 2>* results;
-  Index columns;
+using TwoTotals = std::array<double, 2>;
+Probe two_terms(Skeleton over, bool sums, const float* x, TwoTotals* results, Domain domain,
+                GridBudget budget);
 
-  auto operator()(Index row) const {
-    return [start = x + row * columns](auto lanes) {
-      const auto value = lanes.load(start);
-      return std::array{value, value + value};
-    };
-  }
+// What a kernel that touches no array has seen of its indices. Each flag is set to 1.
+struct Reach {
+  int last_row;
+  int last_column;
+  int outside;
+};
+Probe scout(Skeleton skeleton, Reach* reach, Domain domain, GridBudget budget);
 
-  void finish(Index group, Index column, const std::array<double, 2>& totals) const {
-    auto& result =
-        results[Over == Skeleton::ReduceRows ? group * columns + column : group + column];
-    for (int term = 0; term < 2; ++term) result[term] += totals[term];
-  }
+enum class Mistake {
+  MisalignedPack,      // Loads x[1] to x[4] as one.
+  DivergentBarrier,    // Only the first half of a block's threads meet.
+  ReadOfNeighbour,     // x[i] = x[i + 1], in place.
+  UnwrittenShared,     // Reads shared memory that no thread wrote.
+  UnknownInstruction,  // One that the simulator lacks.
+  None,
 };
 
-// Whether a reduction of fresh numbers, `offset` floats off alignment, gives what plain loops give.
-template <Skeleton Over, class Combination = Sum>
-bool reduces_correctly(const Emulator& emulator, Domain domain, Index offset = 0) {
-  constexpr bool kSums = std::is_same_v<Combination, Sum>;
-  const auto [rows, columns, groups] = domain;
-  const std::vector<float> numbers = fresh_numbers(offset + groups * rows * columns);
-  const std::span x = std::span(numbers).subspan(offset);
-  const Index totals = Over == Skeleton::ReduceRows ? columns : 1;
-
-  const double nothing = kSums ? 0 : -INFINITY;
-  std::vector<std::array<double, 2>> expected(groups * totals, {nothing, nothing});
-  for (Index i = 0; i < std::ssize(x); ++i) {
-    auto& [once, twice] = expected[i / (rows * columns) * totals + i % totals];
-    once = kSums ? once + x[i] : std::max<double>(once, x[i]);
-    twice = 2 * once;
-  }
-  std::vector<std::array<double, 2>> results(expected.size());
-  emulator.run(
-      TwoTerms<Over, Combination>{.x = x.data(), .results = results.data(), .columns = columns},
-      domain);
-  return results == expected;
-}
+// `x` has an element for each thread, and one more.
+void launch_mistake(Mistake mistake, LaunchShape shape, float* x, Stream& stream);
 
 }  // namespace lockstep::cuda

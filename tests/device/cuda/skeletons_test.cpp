@@ -1,7 +1,6 @@
-// The skeletons, emulated, on domains of every awkward size.
-#include <boost/test/unit_test.hpp>
-
-#include "probes.h"
+// The skeletons, on domains of every awkward size.
+#include "device/cuda/probes.h"
+#include "device/cuda/simulated_gpu.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -25,64 +24,92 @@ const std::vector<Domain> kDomains{  // Rows, columns and groups.
 // The small budget makes threads loop, as they do on large domains.
 const std::vector<GridBudget> kBudgets{{}, {3, 3}};
 
-void for_each_case(const std::function<bool(const Emulator&, Domain, Index offset)>& is_correct) {
-  for (const Domain domain : kDomains) {
-    for (const GridBudget budget : kBudgets) {
-      for (const Order order : kOrders) {
+// Small negative whole numbers: any order of sums is exact, and a stray zero spoils a maximum.
+std::vector<float> whole_numbers(Index count, std::uint32_t state) {
+  std::vector<float> numbers(count);
+  for (float& number : numbers) {
+    state = state * 1664525 + 1013904223;
+    number = -1 - static_cast<float>(state >> 23);
+  }
+  return numbers;
+}
+
+struct Skeletons : SimulatedGpu {
+  // An offset of one float puts the arrays off their alignment.
+  void for_each_case(const std::function<bool(Domain, GridBudget, Index offset)>& is_correct) {
+    for (const Domain domain : kDomains) {
+      for (const GridBudget budget : kBudgets) {
         for (const Index offset : {0, 1}) {
-          BOOST_TEST(is_correct({order, budget}, domain, offset),
-                     domain.groups << " groups of " << domain.rows << "x" << domain.columns << ", "
-                                   << order << ", budget " << budget.map << ", offset " << offset);
+          BOOST_TEST(is_correct(domain, budget, offset),
+                     domain.groups << " groups of " << domain.rows << "x" << domain.columns
+                                   << ", budget " << budget.map << ", offset " << offset);
+          buffers.clear();
         }
       }
     }
   }
-}
 
-template <class Base>
-bool maps_correctly(const Emulator& emulator, Domain domain, Index offset) {
-  const Index count = domain.groups * domain.rows * domain.columns;
-  const std::vector<float> x = fresh_numbers(count);
-  std::vector<float> y = fresh_numbers(offset + count);
-  std::vector<float> expected = y;
-  for (Index i = 0; i < count; ++i) expected[offset + i] += x[i];
-  emulator.run(AddInto<Base>{.x = x.data(), .y = y.data() + offset, .columns = domain.columns},
-               domain);
-  return y == expected;
-}
+  void expect_right_maps(bool takes_packs) {
+    for_each_case([&](Domain domain, GridBudget budget, Index offset) {
+      const Index count = domain.groups * domain.rows * domain.columns;
+      const std::vector<float> x = whole_numbers(count, 1);
+      std::vector<float> expected = whole_numbers(offset + count, 2);
+      float* const y = upload(expected);
+      for (Index i = 0; i < count; ++i) expected[offset + i] += x[i];
+      run(*add_into(upload(x), y + offset, domain, budget, takes_packs));
+      return download(y, offset + count) == expected;
+    });
+  }
 
-// Of 2^24 and then ones, all of which a float would drop.
-template <Skeleton Over>
-double ones_lost(Domain domain) {
-  std::vector<float> x(domain.rows * domain.columns, 1);
-  x[0] = 0x1p24F;
-  std::array<double, 2> result{};
-  Emulator{.budget = {1, 1}}.run(
-      TwoTerms<Over, Sum>{.x = x.data(), .results = &result, .columns = domain.columns}, domain);
-  return 0x1p24 + static_cast<double>(x.size() - 1) - result[0];
-}
+  void expect_right_reductions(Skeleton over, bool sums) {
+    for_each_case([&](Domain domain, GridBudget budget, Index offset) {
+      const auto [rows, columns, groups] = domain;
+      const std::vector<float> x = whole_numbers(offset + groups * rows * columns, 3);
+      const Index totals = over == Skeleton::ReduceRows ? columns : 1;
+      const double nothing = sums ? 0 : -INFINITY;
+      std::vector<TwoTotals> expected(groups * totals, {nothing, nothing});
+      for (Index i = 0; i < groups * rows * columns; ++i) {
+        auto& [once, twice] = expected[i / (rows * columns) * totals + i % totals];
+        once = sums ? once + x[offset + i] : std::max<double>(once, x[offset + i]);
+        twice = 2 * once;
+      }
+      TwoTotals* const results = upload(std::vector<TwoTotals>(expected.size()));
+      run(*two_terms(over, sums, upload(x) + offset, results, domain, budget));
+      return download(results, groups * totals) == expected;
+    });
+  }
+
+  // Of 2^24 and then ones, all of which a float would drop.
+  double ones_lost(Skeleton over, Domain domain) {
+    std::vector<float> x(domain.rows * domain.columns, 1);
+    x[0] = 0x1p24F;
+    TwoTotals* const result = upload(std::vector<TwoTotals>(1));
+    run(*two_terms(over, true, upload(x), result, domain, {1, 1}));
+    return 0x1p24 + static_cast<double>(x.size() - 1) - download(result, 1)[0][0];
+  }
+};
 
 }  // namespace
 
+BOOST_FIXTURE_TEST_SUITE(skeletons, Skeletons)
+
 BOOST_AUTO_TEST_CASE(a_map_visits_each_element_once) {
-  for_each_case(maps_correctly<MapKernel>);
-  for_each_case(maps_correctly<ScalarMapKernel>);
+  for (const bool takes_packs : {true, false}) expect_right_maps(takes_packs);
 }
 
 BOOST_AUTO_TEST_CASE(reducing_rows_finishes_each_column_once) {
-  for_each_case(reduces_correctly<Skeleton::ReduceRows, Sum>);
-  for_each_case(reduces_correctly<Skeleton::ReduceRows, Largest>);
+  for (const bool sums : {true, false}) expect_right_reductions(Skeleton::ReduceRows, sums);
 }
 
 BOOST_AUTO_TEST_CASE(reducing_columns_finishes_each_group_once) {
-  for_each_case(reduces_correctly<Skeleton::ReduceColumns, Sum>);
-  for_each_case(reduces_correctly<Skeleton::ReduceColumns, Largest>);
+  for (const bool sums : {true, false}) expect_right_reductions(Skeleton::ReduceColumns, sums);
 }
 
 BOOST_AUTO_TEST_CASE(long_sums_go_on_in_doubles) {
-  BOOST_TEST(std::abs(ones_lost<Skeleton::ReduceRows>({100000, 1})) < kFloatRun);
-  BOOST_TEST(std::abs(ones_lost<Skeleton::ReduceColumns>({1, 400000})) < kFloatRun);
-  BOOST_TEST(std::abs(ones_lost<Skeleton::ReduceColumns>({100000, 4})) < kFloatRun);
+  BOOST_TEST(std::abs(ones_lost(Skeleton::ReduceRows, {100000, 1})) < kFloatRun);
+  BOOST_TEST(std::abs(ones_lost(Skeleton::ReduceColumns, {1, 400000})) < kFloatRun);
+  BOOST_TEST(std::abs(ones_lost(Skeleton::ReduceColumns, {100000, 4})) < kFloatRun);
 }
 
+BOOST_AUTO_TEST_SUITE_END()
 }  // namespace lockstep::cuda

@@ -2,7 +2,8 @@
 #include <boost/test/unit_test.hpp>
 
 #include "core/error.h"
-#include "h100.h"
+#include "device/cuda/planning.h"
+#include "support/files.h"
 
 namespace lockstep::cuda {
 

@@ -1,0 +1,360 @@
+// usage: kernel_bandwidth --gpu | --cpu [--small]
+// Prints the bytes a second that each kernel moves, as a share of what a plain copy does. Small
+// arrays only show that the program works.
+#include <fmt/format.h>
+
+#include <set>
+#include <utility>
+
+#include "core/error.h"
+#include "device/cpu/cpu_device.h"
+#include "device/cuda/stopwatch.h"
+#include "device/gpu_backend.h"
+#include "kernels/kernel.h"
+
+namespace lockstep::cuda {
+namespace {
+
+// Makes a call's arrays, and counts each as moved once.
+class Bench {
+ public:
+  explicit Bench(std::unique_ptr<Device> device) : device_(std::move(device)) {}
+
+  template <class T>
+  T* upload(const std::vector<T>& values) {
+    const auto bytes = static_cast<Index>(values.size() * sizeof(T));
+    void* const array = allocate(bytes);
+    stream_->copy(array, values.data(), bytes);
+    stream_->synchronize();
+    return static_cast<T*>(array);
+  }
+
+  // Not zeros, since a GPU divides by those slowly.
+  Numbers numbers(Index count, DataType type) {
+    const Numbers array(allocate(count * size_of(type)), type);
+    Elementwise fill{.function = Function::Copy, .arrays = {{upload<float>({0.5F})}, array}};
+    fill.arrays.rows.column_strides.back() = 1;
+    const auto routine = device_->plan(KernelCall{fill, {1, count}});
+    const Buffer workspace = device_->allocate(routine->workspace_bytes(), Memory::Device);
+    routine->enqueue(*stream_, workspace.get());
+    stream_->synchronize();
+    return array;
+  }
+
+  float* floats(Index count) { return numbers(count, DataType::Float32).floats(); }
+  double* doubles(Index count) { return upload(std::vector<double>(count, 1)); }
+
+  std::uint8_t* bytes(Index count) {
+    void* const array = allocate(count);
+    stream_->clear(array, count);
+    return static_cast<std::uint8_t*>(array);
+  }
+
+  // For an array that is read and then written.
+  Numbers updated(Index count, DataType type = DataType::Float32) {
+    moved_ += count * size_of(type);
+    return numbers(count, type);
+  }
+
+  void measure_copy(Index bytes) {
+    struct Copy final : Routine {
+      void enqueue(Stream& stream, void* /*workspace*/) override { stream.copy(to, from, size); }
+      void* to = nullptr;
+      void* from = nullptr;
+      Index size = 0;
+    } copy;
+    copy.to = this->bytes(bytes);
+    copy.from = this->bytes(bytes);
+    copy.size = bytes;
+    report(fmt::format("A copy on {}", device_->description()), copy);
+  }
+
+  void measure(const std::string& name, const Kernel& kernel, Domain domain) {
+    measured_.insert(kernel.index());
+    report(name, *device_->plan(KernelCall{kernel, domain}));
+  }
+
+  void require_all_kernels() const {
+    for (std::size_t index = 0; index < std::variant_size_v<Kernel>; ++index) {
+      if (!measured_.contains(index))
+        fail("kernel_bandwidth.cpp needs a call of kernel {}.", index);
+    }
+  }
+
+ private:
+  void* allocate(Index bytes) {
+    moved_ += bytes;
+    return arrays_.emplace_back(device_->allocate(bytes, Memory::Device)).get();
+  }
+
+  void report(const std::string& name, Routine& routine) {
+    const double seconds = least_seconds(*device_, *stream_, routine);
+    const auto bytes = static_cast<double>(std::exchange(moved_, 0));
+    if (copy_rate_ == 0) copy_rate_ = bytes / seconds;
+    fmt::print("{:8.1f} MB {:9.1f} us {:7.1f} GB/s {:4.0f}%  {}\n", bytes / 1e6, seconds * 1e6,
+               bytes / seconds / 1e9, 100 * bytes / seconds / copy_rate_, name);
+    arrays_.clear();
+  }
+
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<Stream> stream_ = device_->make_stream(Urgency::Normal);
+  std::vector<Buffer> arrays_;
+  Index moved_ = 0;
+  double copy_rate_ = 0;
+  std::set<std::size_t> measured_;
+};
+
+// Maps are as in ResNet-50, and rows of tokens as in ViT-B.
+constexpr Index kSide = 56;
+constexpr Index kChannels = 128;
+constexpr Index kFeatures = 768;
+
+struct Cases {
+  Index positions() const { return batch * kSide * kSide; }
+  Index count() const { return positions() * kChannels; }
+  Numbers map() const { return bench.numbers(count(), type); }
+  float* channels() const { return bench.floats(kChannels); }
+
+  void measure(const char* name, const Kernel& kernel, Domain domain) const {
+    bench.measure(fmt::format("{}{}", name, type == DataType::Float32 ? "" : ", BF16"), kernel,
+                  domain);
+  }
+
+  void element_by_element() const {
+    const Domain all{1, count()};
+    Elementwise sum{.function = Function::Add, .arrays = {{map(), map()}, map()}};
+    sum.arrays.rows.column_strides.fill(1);
+    measure("Elementwise", sum, all);
+    ElementwisePair pair{{}, Function::Add, Function::Relu, 0, {{map(), map()}, map()}};
+    pair.arrays.rows.column_strides.fill(1);
+    measure("ElementwisePair", pair, all);
+    measure("Gelu", Gelu{{}, map(), map(), false, false}, all);
+    measure("Gelu by tanh", Gelu{{}, map(), map(), true, false}, all);
+    measure("Gelu's slope", Gelu{{}, map(), map(), false, true}, all);
+    measure("ApplyEpilogue",
+            ApplyEpilogue{{}, {channels(), map(), true}, bench.updated(count(), type), kChannels},
+            {positions(), kChannels});
+    const Index bytes = count() / kMaskBits;
+    const Domain mask{bytes / kChannels, kChannels};
+    measure("MakeMask", MakeMask{{}, map(), bench.bytes(bytes), kChannels}, mask);
+    measure("ApplyMask", ApplyMask{{}, bench.bytes(bytes), map(), map(), kChannels}, mask);
+  }
+
+  template <Skeleton Over, class Combination>
+  void reduce(const char* name) const {
+    constexpr bool kOverRows = Over == Skeleton::ReduceRows;
+    Reduce<Over, Combination> kernel{.operand = map(),
+                                     .result = kOverRows ? channels() : bench.floats(positions()),
+                                     .rows = {.axes = 1},
+                                     .results_per_group = kOverRows ? kChannels : 1};
+    kernel.rows.strides[0] = {kChannels};
+    measure(name, kernel,
+            kOverRows ? Domain{positions(), kChannels} : Domain{1, kChannels, positions()});
+  }
+
+  void batch_norm() const {
+    const Domain domain{positions(), kChannels};
+    const auto norm = [&] {
+      return Normalization{map(), channels(), channels(), channels(), channels(), kChannels, true};
+    };
+    const auto means = [&] { return bench.floats(2 * kChannels); };
+    measure("ChannelMoments",
+            ChannelMoments{{}, map(), bench.doubles(2 * kChannels + 1), positions(), kChannels},
+            domain);
+    measure("Normalize", Normalize{{}, norm(), {}, map()}, domain);
+    measure("NormalizeSums",
+            NormalizeSums{{}, norm(), map(), bench.doubles(1), channels(), channels(), means()},
+            domain);
+    measure("NormalizeGradient", NormalizeGradient{{}, norm(), map(), means(), map()}, domain);
+  }
+
+  void row_by_row() const {
+    const Index tokens = count() / kFeatures;
+    const auto matrix = [&] { return bench.numbers(tokens * kFeatures, type); };
+    const auto column = [&] { return bench.floats(tokens); };
+    const auto row = [&] { return bench.floats(kFeatures); };
+    const auto scores = [&] {
+      return LabelledScores{matrix(), column(), column(), column(), kFeatures};
+    };
+    const Domain groups{1, kFeatures, tokens};
+    const Domain rows{tokens, kFeatures};
+    measure("RowStatistics", RowStatistics{{}, matrix(), column(), column(), kFeatures}, groups);
+    measure("NormalizeRows",
+            NormalizeRows{{}, matrix(), column(), column(), row(), row(), matrix(), kFeatures},
+            rows);
+    measure("LogLikelihood", LogLikelihood{{}, scores(), column()}, groups);
+    measure("LogLikelihoodGradient", LogLikelihoodGradient{{}, scores(), column(), matrix()}, rows);
+    measure("Take", Take{{}, picks(tokens), matrix(), bench.floats(tokens * kFeatures)}, rows);
+  }
+
+  // Of each slice once.
+  TakeGeometry picks(Index slices) const {
+    std::vector<float> indices(slices);
+    for (Index i = 0; i < slices; ++i) indices[i] = static_cast<float>(i * 7919 % slices);
+    return {bench.upload(indices), Divisor(slices), slices, kFeatures};
+  }
+
+  // Maxima of windows of 3, at stride 2.
+  template <int Axes>
+  void pooling(const char* name, const char* gradient_name) const {
+    constexpr Index kInputs = Axes == 2 ? kSide : 14;
+    PoolingGeometry<Axes> geometry{.channels = kChannels};
+    geometry.axes.fill({Divisor(kInputs), Divisor(kInputs / 2), Divisor(2), 3, 0});
+    const Index inputs = batch * kInputs * kInputs * (Axes == 2 ? 1 : kInputs);
+    const Index outputs = inputs >> Axes;
+    const auto x = [&] { return bench.numbers(inputs * kChannels, type); };
+    const auto y = [&] { return bench.numbers(outputs * kChannels, type); };
+    const auto winners = [&] { return Winners{.taps = bench.bytes(outputs * kChannels)}; };
+    measure(name, Pool<Axes>{{}, geometry, x(), y(), winners()}, {outputs, kChannels});
+    measure(gradient_name, PoolGradient<Axes>{{}, geometry, y(), winners(), x()},
+            {inputs, kChannels});
+  }
+
+  void tiled_pooling() const {
+    PoolingGeometry<2> geometry{.channels = kChannels};
+    geometry.axes.fill({Divisor(kSide), Divisor(kSide / 2), Divisor(2), 2, 0});
+    const Index outputs = count() / 4;
+    measure(
+        "TiledPoolGradient",
+        TiledPoolGradient{{}, geometry, bench.numbers(outputs, type), bench.bytes(outputs), map()},
+        {positions() / 4, kChannels});
+  }
+
+  // Each image has one region, which covers it.
+  void regions() const {
+    constexpr Index kBins = 7;
+    const auto geometry = [&] {
+      std::vector<float> images;
+      std::vector<float> boxes;
+      for (Index i = 0; i < batch; ++i) {
+        images.push_back(static_cast<float>(i));
+        boxes.insert(boxes.end(), {0, 0, kSide - 1, kSide - 1});
+      }
+      return RoiGeometry{bench.upload(images),
+                         bench.upload(boxes),
+                         1,
+                         batch,
+                         kSide,
+                         kSide,
+                         kChannels,
+                         kBins,
+                         kBins};
+    };
+    const auto bins = [&] { return bench.floats(batch * kBins * kBins * kChannels); };
+    measure("RoiPool", RoiPool{{}, geometry(), map().floats(), bins(), bins()},
+            {batch * kBins * kBins, kChannels});
+    measure("RoiPoolGradient, with all of its sparse result counted",
+            RoiPoolGradient{{}, geometry(), bins(), bins(), map().floats()}, {batch, kChannels});
+  }
+
+  void inputs() const {
+    constexpr int kPixels = 224;
+    constexpr Index kLine = Index{3} * kPixels;
+    const Index lines = batch * kPixels;
+    measure("UnpackImages",
+            UnpackImages{
+                .bytes = bench.bytes(lines * kLine),
+                .edits = bench.upload(std::vector(batch, ImageEdits{{0, 0, kPixels, kPixels}})),
+                .means = bench.floats(kLine),
+                .scales = bench.floats(kLine),
+                .result = bench.floats(lines * kLine),
+                .height = Divisor(kPixels),
+                .columns = kLine,
+                .channels = 3},
+            {lines, kLine});
+    measure("RandomFill",
+            RandomFill{.result = map().floats(),
+                       .pass = pass(),
+                       .distribution = Distribution::gaussian(0, 1),
+                       .sample_size = count() / batch},
+            {batch, count() / batch});
+    measure("CheckIndices",
+            CheckIndices{
+                {}, map().floats(), map().floats(), bench.floats(1), bench.floats(2), 1, 2, NAN},
+            {1, count()});
+  }
+
+  void updates() const {
+    const Index blocks = count() / kParameterBlock;
+    const auto updated = [&] { return bench.updated(count()).floats(); };
+    measure("UpdateWeights",
+            UpdateWeights{.settings = {.momentum = 0.9F},
+                          .weights = updated(),
+                          .gradients = map().floats(),
+                          .history = updated(),
+                          .multipliers = bench.floats(2 * blocks),
+                          .pass = pass()},
+            {blocks, kParameterBlock});
+    measure("AverageWeights", AverageWeights{{}, map().floats(), updated(), pass()}, {1, count()});
+    const Index tokens = 32 * batch;
+    measure("AddPicks",
+            AddPicks{{},
+                     picks(tokens),
+                     bench.floats(tokens * kFeatures),
+                     bench.updated(tokens * kFeatures).floats(),
+                     64},
+            {64, kFeatures});
+  }
+
+  // Their time is that of a launch.
+  void tiny_ones() const {
+    measure("BatchStatistics",
+            BatchStatistics{{},
+                            bench.doubles(2 * kChannels + 1),
+                            channels(),
+                            channels(),
+                            channels(),
+                            channels(),
+                            nullptr,
+                            kChannels,
+                            1e-5F},
+            {1, kChannels});
+    measure("AdjustLossScale", AdjustLossScale{{}, bench.floats(2), bench.floats(1)}, {1, 1});
+  }
+
+  const PassScalars* pass() const { return bench.upload<PassScalars>({{.rate = 0.1F}}); }
+
+  Bench& bench;
+  Index batch;
+  DataType type;
+};
+
+void measure_all(Bench& bench, Index batch) {
+  const Cases full{bench, batch, DataType::Float32};
+  bench.measure_copy(full.count() * Index{sizeof(float)});
+  for (const Cases& cases : {full, Cases{bench, batch, DataType::BFloat16}}) {
+    cases.element_by_element();
+    cases.reduce<Skeleton::ReduceRows, Sum>("Sum over rows");
+    cases.reduce<Skeleton::ReduceRows, Largest>("Maximum over rows");
+    cases.reduce<Skeleton::ReduceColumns, Sum>("Sum over columns");
+    cases.reduce<Skeleton::ReduceColumns, Largest>("Maximum over columns");
+    cases.batch_norm();
+    cases.row_by_row();
+    cases.pooling<2>("Pool", "PoolGradient");
+    cases.tiled_pooling();
+    cases.pooling<3>("Pool in 3D", "PoolGradient in 3D");
+  }
+  full.regions();
+  full.inputs();
+  full.updates();
+  full.tiny_ones();
+  bench.require_all_kernels();
+}
+
+}  // namespace
+}  // namespace lockstep::cuda
+
+int main(int argc, char** argv) {
+  using namespace lockstep;
+  const bool is_small = argc == 3 && argv[2] == std::string_view("--small");
+  const std::string_view flag = argc == 2 || is_small ? argv[1] : "";
+  try {
+    if (flag != "--gpu" && flag != "--cpu") fail("give --gpu or --cpu.");
+    const bool on_gpu = flag == "--gpu";
+    cuda::Bench bench(on_gpu ? load_gpu_backend().open(0) : make_cpu_device(1));
+    cuda::measure_all(bench, is_small ? 1 : 256);
+  } catch (const Error& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 1;
+  }
+}

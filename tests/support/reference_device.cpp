@@ -1,0 +1,173 @@
+#include "support/reference_device.h"
+
+#include <bit>
+
+#include "core/error.h"
+#include "support/forwarding_device.h"
+
+namespace lockstep::test {
+namespace {
+
+// To the nearest number with TF32's ten bits after the point.
+float nearest_tf32(float value) {
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000) & ~0x1FFFU);
+}
+
+// FP32 copies of a library call's arrays.
+class WideArrays {
+ public:
+  WideArrays(Device& cpu, Precision precision) : cpu_(cpu), precision_(precision) {}
+
+  float* factor(void* array, Index count) {
+    float* const copy = copy_of({array, storage_of(precision_)}, count);
+    if (precision_ == Precision::Tf32) std::transform(copy, copy + count, copy, nearest_tf32);
+    return copy;
+  }
+
+  float* result(void* array, Index count) {
+    float* const copy = allocate(count);
+    results_.push_back({{array, storage_of(precision_)}, copy, count});
+    return copy;
+  }
+
+  float* either(bool is_result, void* array, Index count) {
+    return is_result ? result(array, count) : factor(array, count);
+  }
+
+  Epilogue epilogue(Epilogue narrow, Index count) {
+    if (narrow.addend.is_given()) narrow.addend = copy_of(narrow.addend, count);
+    return narrow;
+  }
+
+  void store_results() const {
+    for (const auto& [array, copy, count] : results_) {
+      for (Index i = 0; i < count; ++i) array.set(i, copy[i]);
+    }
+  }
+
+ private:
+  struct Result {
+    Numbers array;
+    const float* copy;
+    Index count;
+  };
+
+  float* allocate(Index count) {
+    return elements<float>(buffers_.emplace_back(cpu_.allocate(4 * count, Memory::Device)));
+  }
+
+  float* copy_of(Numbers array, Index count) {
+    float* const copy = allocate(count);
+    for (Index i = 0; i < count; ++i) copy[i] = array[i];
+    return copy;
+  }
+
+  Device& cpu_;
+  Precision precision_;
+  std::vector<Buffer> buffers_;
+  std::vector<Result> results_;
+};
+
+class WidenedCall final : public HostRoutine {
+ public:
+  using Plan = std::function<std::unique_ptr<Routine>(Device&, WideArrays&)>;
+
+  WidenedCall(Device& cpu, Precision precision, Plan plan)
+      : cpu_(cpu), precision_(precision), plan_(std::move(plan)) {}
+
+  void start() override {
+    WideArrays arrays(cpu_, precision_);
+    const std::unique_ptr<Routine> routine = plan_(cpu_, arrays);
+    const Buffer workspace = cpu_.allocate(routine->workspace_bytes(), Memory::Device);
+    const auto stream = cpu_.make_stream(Urgency::Normal);
+    routine->enqueue(*stream, workspace.get());
+    stream->synchronize();
+    arrays.store_results();
+  }
+
+ private:
+  Device& cpu_;
+  Precision precision_;
+  Plan plan_;
+};
+
+class ReferenceDevice final : public ForwardingDevice {
+ public:
+  explicit ReferenceDevice(Device& gpu) : gpu_(gpu) {}
+  using ForwardingDevice::plan;
+
+  bool multiplies(DataType type) const override { return gpu_.multiplies(type); }
+  bool attends(const AttentionProblem& problem) override { return gpu_.attends(problem); }
+
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
+                                const ConvolutionArrays& arrays) override {
+    return widened(problem.precision, [=](Device& cpu, WideArrays& wide) {
+      ConvolutionProblem exact = problem;
+      exact.precision = Precision::Fp32;
+      exact.tuning = Tuning::Heuristic;
+      using enum ConvolutionPass;
+      return cpu.plan(
+          exact,
+          {wide.either(problem.pass == DataGradient, arrays.input, problem.input.count()),
+           wide.either(problem.pass == WeightGradient, arrays.weights, problem.weights.count()),
+           wide.either(problem.pass == Forward, arrays.output, problem.output.count()),
+           wide.epilogue(arrays.epilogue, problem.output.count())});
+    });
+  }
+
+  std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
+    return widened(product.precision, [=](Device& cpu, WideArrays& wide) {
+      const Index results = product.batch * product.rows * product.columns;
+      MatrixProduct exact = product;
+      exact.precision = Precision::Fp32;
+      exact.left = wide.factor(product.left, product.batch * product.rows * product.depth);
+      exact.right = wide.factor(product.right, product.batch * product.depth * product.columns);
+      exact.result = wide.result(product.result, results);
+      exact.epilogue = wide.epilogue(product.epilogue, results);
+      return cpu.plan(exact);
+    });
+  }
+
+  std::unique_ptr<Routine> plan_attention(const AttentionProblem& problem,
+                                          const AttentionArrays& arrays) override {
+    return widened(problem.precision, [=](Device& cpu, WideArrays& wide) {
+      const Index per_token = problem.batch * problem.heads * problem.head_size;
+      const Index queries = per_token * problem.queries;
+      const Index keys = per_token * problem.keys;
+      AttentionProblem exact = problem;
+      exact.precision = Precision::Fp32;
+      AttentionArrays copies{wide.factor(arrays.query, queries), wide.factor(arrays.key, keys),
+                             wide.factor(arrays.value, keys),
+                             wide.either(!problem.backward, arrays.output, queries),
+                             arrays.log_sums};
+      if (problem.backward) {
+        copies.output_gradient = wide.factor(arrays.output_gradient, queries);
+        copies.query_gradient = wide.result(arrays.query_gradient, queries);
+        copies.key_gradient = wide.result(arrays.key_gradient, keys);
+        copies.value_gradient = wide.result(arrays.value_gradient, keys);
+      }
+      if (!cpu.attends(exact)) fail("the CPU has no routine for this attention.");
+      return cpu.plan_attention(exact, copies);
+    });
+  }
+
+ private:
+  std::unique_ptr<Routine> widened(Precision precision, WidenedCall::Plan plan) {
+    return std::make_unique<WidenedCall>(*library_, precision, std::move(plan));
+  }
+
+  Device& gpu_;
+  std::unique_ptr<Device> library_ = make_cpu_device(2);
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_reference_device(Device& gpu) {
+  return std::make_unique<ReferenceDevice>(gpu);
+}
+
+bool is_library_call(const Routine& routine) {
+  return dynamic_cast<const WidenedCall*>(&routine) != nullptr;
+}
+
+}  // namespace lockstep::test
