@@ -1,6 +1,6 @@
 """usage: check_skips.py LOG...
 
-Fails if the output of `ctest --verbose`, or of another test, has a skip that .ci/skips does not allow.
+Fails if the output of `ctest --verbose`, or of another test, has a skip that .ci/skips lacks.
 """
 
 from __future__ import annotations

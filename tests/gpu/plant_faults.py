@@ -1,7 +1,7 @@
 """usage: plant_faults.py [BUILD_DIR [NAME...]]
 
-Plants each of these faults in the CUDA back end, rebuilds, and requires that a test on the simulated
-GPU fails. It edits the checkout's sources and puts them back, and takes about 15 minutes.
+Plants each of these faults in the CUDA back end, rebuilds, and requires that a test on the
+simulated GPU fails. It edits the checkout's sources, and puts them back.
 """
 
 import re
@@ -18,7 +18,8 @@ FAULTS = [
     ("kernel_assumes_alignment", "../../kernels/pack.h",
      "if (aligned(address)) return *", "if (address != nullptr) return *", "gpu_back_end"),
     ("kernel_workspace_too_small", "kernel_routine.cuh",
-     "return groups * parts * columns *", "return groups * (parts / 2) * columns *", "gpu_back_end"),
+     "return groups * parts * columns *", "return groups * (parts / 2) * columns *",
+     "gpu_back_end"),
     ("cublas_addend_always_read", "matrix_products.cpp",
      "addend.is_given() ? 1 : 0;", "addend.is_given() ? 1 : 1e-30F;", "gpu_unit"),
     ("cublas_promised_alignment", "product_parts.h",

@@ -52,13 +52,13 @@ void expect_close(const Tensor& actual, const Tensor& expected, double tolerance
 
 double expect_same_gradients(const Tensors& actual, const Tensors& expected, double tolerance) {
   std::map<std::string, double> lengths;
-  double whole = 0;
+  double squares = 0;
   for (const auto& [name, gradient] : expected) {
-    if (name.starts_with("d ")) whole = std::hypot(whole, lengths[name] = length_of(gradient));
+    if (name.starts_with("d ")) squares += std::pow(lengths[name] = length_of(gradient), 2);
   }
-  BOOST_REQUIRE(whole > 0);
+  BOOST_REQUIRE(squares > 0);
   // A bias that the next batch norm removes has a gradient of rounding noise alone.
-  const double noise = 1e-4 * whole;
+  const double noise = 1e-4 * std::sqrt(squares);
   double worst = 0;
   for (const auto& [name, length] : lengths) {
     const double error =
