@@ -26,8 +26,9 @@ from .solver import (
     get_solver,
 )
 
-# This Python's packages may hold the only copy of NVIDIA's libraries.
-if _sys.executable:
+# This Python's packages may hold the only copy of NVIDIA's libraries. A frozen application's
+# executable is no Python.
+if _sys.executable and not getattr(_sys, "frozen", False):
     _os.environ.setdefault("LOCKSTEP_PYTHON", _sys.executable)
 
 __version__ = _core.version

@@ -97,7 +97,8 @@ must_fuse() {
 conclude() {
   say "${totals[PASSED]} passed, ${totals[FAILED]} failed, ${totals[UNFINISHED]} unfinished," \
     "${totals[SKIPPED]} skipped, in $SECONDS s. The logs are in $archive."
-  ((totals[FAILED] == 0))
+  ((totals[FAILED] == 0)) || exit 1
+  ((totals[UNFINISHED] == 0)) || exit 3
 }
 
 interrupt() {

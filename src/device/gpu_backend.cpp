@@ -64,8 +64,7 @@ const GpuBackend* open_module(int cuda_major) {
   return entry != nullptr ? reinterpret_cast<decltype(&lockstep_gpu_backend)>(entry)() : nullptr;
 }
 
-const GpuBackend& open_best_module() {
-  const std::vector<int> majors = suitable_modules();
+const GpuBackend& open_first_of(const std::vector<int>& majors) {
   // Libraries that the user or the system has put on the search path come before pip's.
   for (const int major : majors) {
     if (const GpuBackend* backend = open_module(major)) return *backend;
@@ -85,6 +84,18 @@ const GpuBackend& open_best_module() {
       "the CUDA back end does not load ({}). Add that library's folder to LD_LIBRARY_PATH, or set "
       "LOCKSTEP_PYTHON to a Python that has PyTorch for CUDA {}.",
       fmt::join(reasons, "; "), fmt::join(majors, " or "));
+}
+
+const GpuBackend& open_best_module() {
+  const std::vector<int> majors = suitable_modules();
+  const GpuBackend& first = open_first_of(majors);
+  // cuDNN has one name for both versions of CUDA, and wants the NVRTC and cuBLASLt of its own.
+  const int of_cudnn = first.cuda_major_of_cudnn();
+  try {
+    return std::ranges::count(majors, of_cudnn) > 0 ? open_first_of({of_cudnn}) : first;
+  } catch (const Error&) {
+    return first;
+  }
 }
 
 }  // namespace

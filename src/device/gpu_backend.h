@@ -39,6 +39,8 @@ class GpuBackend : public Interface {
 
   // The driver and NVIDIA's libraries, as this process loaded them. Needs no GPU or driver.
   virtual std::vector<Library> libraries() const = 0;
+  // The major version of CUDA that the loaded cuDNN was built for.
+  virtual int cuda_major_of_cudnn() const = 0;
   // This process must not have the GPU open.
   virtual GpuHealth health(int id) const = 0;
   // The lines of Caffe's device_query, in its order.

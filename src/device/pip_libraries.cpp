@@ -34,22 +34,37 @@ bool is_for_another_cuda(const fs::path& folder, int cuda_major) {
   return !has_cublas(cuda_major) && (has_cublas(12) || has_cublas(13));
 }
 
-}  // namespace
-
-std::vector<fs::path> nvidia_package_folders() {
-  // The working folder is on the path too, as "". Nothing is loaded from there.
-  const Handle<std::FILE*, pclose> answer(popen(R"(
-      for python in "$LOCKSTEP_PYTHON" python3; do
-        "$python" -c 'import sys; print(*filter(None, sys.path), sep="\n")'
-      done </dev/null 2>/dev/null)",
-                                                "r"));
+// `python` is a word of the shell's.
+std::vector<fs::path> nvidia_folders_of(std::string_view python) {
+  const std::string command = fmt::format(
+      R"({} -c 'import sys; print(*sys.path, sep="\n")' </dev/null 2>/dev/null)", python);
+  const Handle<std::FILE*, pclose> answer(popen(command.c_str(), "r"));
   std::vector<fs::path> folders;
   std::array<char, PATH_MAX> line{};
   while (answer && std::fgets(line.data(), line.size(), answer.get()) != nullptr) {
     const fs::path folder = fs::path(trimmed(line.data())) / "nvidia";
-    if (std::error_code unreadable; fs::is_directory(folder, unreadable)) folders.push_back(folder);
+    // The working folder is on the path too, and may be anybody's.
+    std::error_code unreadable;
+    if (fs::is_directory(folder, unreadable) && !fs::equivalent(folder, "nvidia", unreadable))
+      folders.push_back(folder);
   }
   return folders;
+}
+
+}  // namespace
+
+std::vector<fs::path> nvidia_package_folders() {
+  std::vector<fs::path> folders = nvidia_folders_of(R"("$LOCKSTEP_PYTHON")");
+  return folders.empty() ? nvidia_folders_of("python3") : folders;
+}
+
+fs::path find_pip_library(const std::string& name, int cuda_major,
+                          const std::vector<fs::path>& folders) {
+  for (const fs::path& folder : folders) {
+    const std::optional<fs::path> file = file_in_packages(folder, name);
+    if (file && !is_for_another_cuda(folder, cuda_major)) return *file;
+  }
+  return name;
 }
 
 void load_pip_libraries(int cuda_major, const std::vector<fs::path>& folders) {
@@ -58,11 +73,8 @@ void load_pip_libraries(int cuda_major, const std::vector<fs::path>& folders) {
                               "libnccl.so.2", "libcudnn.so.9"}) {
     const std::string name = fmt::format(fmt::runtime(pattern), cuda_major);
     if (dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr) continue;
-    std::optional<fs::path> file;
-    for (const fs::path& folder : folders) {
-      if (!file && !is_for_another_cuda(folder, cuda_major)) file = file_in_packages(folder, name);
-    }
-    if (dlopen(file.value_or(name).c_str(), RTLD_NOW) == nullptr) fail("{}", dlerror());
+    if (dlopen(find_pip_library(name, cuda_major, folders).c_str(), RTLD_NOW) == nullptr)
+      fail("{}", dlerror());
   }
 }
 

@@ -30,7 +30,7 @@ struct BFloat16 {
 
   LOCKSTEP_HOST_DEVICE static std::uint16_t narrow(float value) {
 #ifdef __CUDA_ARCH__
-    return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+    return static_cast<__nv_bfloat16_raw>(__float2bfloat16_rn(value)).x;
 #else
     const auto bits = same_bits<std::uint32_t>(value);
     const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;

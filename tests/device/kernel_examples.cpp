@@ -281,8 +281,11 @@ void ExampleArrays::run(const KernelCall& call) {
 
 std::vector<ExampleArrays::Array> ExampleArrays::read() const {
   std::vector<Array> all;
-  for (const auto& [address, count, type] : arrays_)
-    all.push_back({type, read_numbers(*stream_, address, count, type)});
+  for (const auto& [address, count, type] : arrays_) {
+    const std::vector<std::byte> bytes = download_bytes(*stream_, address, count * size_of(type));
+    std::vector<double>& values = all.emplace_back(Array{type}).values;
+    for (Index i = 0; i < count; ++i) values.push_back(number_at(bytes.data(), type, i));
+  }
   return all;
 }
 

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """usage: plant_faults.py [BUILD_DIR [NAME...]]
 
 Plants each of these faults in the CUDA back end, rebuilds, and requires that a test on the
@@ -64,10 +65,13 @@ def first_error(build, test):
 
 def main():
     build = sys.argv[1] if len(sys.argv) > 1 else "build"
+    faults = [fault for fault in FAULTS if not sys.argv[2:] or fault[0] in sys.argv[2:]]
+    rebuild(build)
+    for test in dict.fromkeys(test for *_, test in faults):
+        if error := first_error(build, test):
+            sys.exit(f"{test} fails with no fault planted: {error}")
     missed = []
-    for name, file, old, new, test in FAULTS:
-        if sys.argv[2:] and name not in sys.argv[2:]:
-            continue
+    for name, file, old, new, test in faults:
         path = CUDA / file
         original = path.read_text()
         if original.count(old) != 1:

@@ -59,24 +59,26 @@ class Libraries(GpuTest):
             "there is no NVIDIA driver|leaves no GPU visible",
         )
 
-    def test_the_module_suits_the_driver_and_the_cards(self):
+    def test_the_module_suits_the_driver_the_cards_and_cudnn(self):
         """A copy of the build's module stands for the other one."""
         shutil.copy(BUILD / "lib/liblockstep.so", self.folder)
         for major in (12, 13):
             shutil.copy(MODULE, self.folder / f"liblockstep_cuda{major}.so")
 
-        def chosen(driver, capability):
+        def chosen(driver, capability, cudnn=13000):
             # The stand-in may be refused by the card, which doctor says after it has named it.
             script = f'LD_PRELOAD="$LD_PRELOAD:{self.folder}/liblockstep.so" "$@"; true'
             report = self.run_with(
                 ["sh", "-c", script, "-", *DOCTOR],
                 LOCKSTEP_SIMULATOR_DRIVER=driver,
                 LOCKSTEP_SIMULATOR_CAPABILITY=capability,
+                LOCKSTEP_SIMULATOR_CUDA_OF_CUDNN=cudnn,
             )
             return Path(files_in(report)["CUDA back end"]).stem[-2:]
 
         self.assertEqual([chosen(13000, 90), chosen(13010, 75)], ["13", "13"])
         self.assertEqual([chosen(12020, 90), chosen(13000, 70)], ["12", "12"])
+        self.assertEqual(chosen(13000, 90, cudnn=12080), "12")
         (self.folder / "liblockstep_cuda13.so").write_text("As if its libraries were missing.")
         self.assertEqual(chosen(13000, 90), "12")
 

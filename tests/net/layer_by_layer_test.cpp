@@ -75,14 +75,11 @@ double compare_step(SteppedPass& gpu, SteppedPass& cpu, std::size_t number) {
   cpu.run(reference);
   double worst = 0;
   for (std::size_t i = 0; i < step.accesses.size(); ++i) {
-    const Access& expected = reference.accesses[i];
-    if (!expected.writes || expected.start == nullptr) continue;
-    const auto read = [&](SteppedPass& pass, const Access& array) {
-      return read_numbers(pass.stream, array.start, array.bytes / size_of(array.type), array.type);
-    };
-    worst = std::max(worst, relative_error(read(gpu, step.accesses[i]), read(cpu, expected)));
-    gpu.stream.copy(const_cast<std::byte*>(expected.start), step.accesses[i].start, expected.bytes);
-    gpu.stream.synchronize();
+    const auto [start, bytes, writes, type] = reference.accesses[i];
+    if (!writes || start == nullptr) continue;
+    const std::vector<std::byte> actual = download_bytes(gpu.stream, step.accesses[i].start, bytes);
+    worst = std::max(worst, relative_error(actual.data(), start, bytes / size_of(type), type));
+    std::ranges::copy(actual, const_cast<std::byte*>(start));
   }
   return worst;
 }
@@ -93,6 +90,8 @@ void expect_same_steps(const SteppedNet& net) {
   BOOST_REQUIRE(gpu.steps.size() == cpu.steps.size());
   double worst = 0;
   for (std::size_t number = 0; number < gpu.steps.size(); ++number) {
+    BOOST_TEST_MESSAGE("step " << number << ", "
+                               << gpu.steps[number].name);  // Shows where a hang is.
     const double error = compare_step(gpu, cpu, number);
     const double tolerance = tolerance_of(cpu.steps[number], net.precision);
     BOOST_TEST(error <= tolerance, "step " << number << ", " << gpu.steps[number].name

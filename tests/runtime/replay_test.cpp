@@ -7,6 +7,7 @@
 #include "support/devices.h"
 #include "support/expect.h"
 #include "support/forwarding_device.h"
+#include "support/scoped_variable.h"
 #include "support/training.h"
 
 namespace lockstep::test {
@@ -253,9 +254,8 @@ BOOST_AUTO_TEST_CASE(cuda_graphs_change_no_bit, *boost::unit_test::precondition(
   const Rank rank = make_rank("gpu");
   BOOST_TEST(!!rank.device->make_stream(Urgency::Normal)->capture([] {}, false));
   const Run replayed = train(config, rank);
-  setenv("LOCKSTEP_CUDA_GRAPHS", "0", 1);
+  const ScopedVariable graphs("LOCKSTEP_CUDA_GRAPHS", "0");
   const Run plain = train(config, rank);
-  unsetenv("LOCKSTEP_CUDA_GRAPHS");
   BOOST_TEST(distance(replayed, plain) == 0);
 }
 

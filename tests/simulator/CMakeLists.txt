@@ -25,6 +25,6 @@ endforeach()
 target_compile_options(gpu_simulator PRIVATE ${LOCKSTEP_WARNINGS}
   -O3 -march=native -fopenmp-simd -ffp-contract=off -fno-math-errno)
 target_link_libraries(gpu_simulator
-  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS} rt)
+  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gpu_simulator PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -45,6 +45,7 @@ const Settings& settings() {
       .capability = number_in("LOCKSTEP_SIMULATOR_CAPABILITY").value_or(90),
       .driver_version = number_in("LOCKSTEP_SIMULATOR_DRIVER").value_or(CUDART_VERSION),
       .cudnn_version = number_in("LOCKSTEP_SIMULATOR_CUDNN"),
+      .cuda_of_cudnn = number_in("LOCKSTEP_SIMULATOR_CUDA_OF_CUDNN"),
       .compiles_engines = number_in("LOCKSTEP_SIMULATOR_COMPILES") == 1,
       .rounding = number_in("LOCKSTEP_SIMULATOR_ROUNDING").value_or(0),
       .count_file = std::getenv(kCountFile) != nullptr ? std::getenv(kCountFile) : ""};

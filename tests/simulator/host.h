@@ -21,6 +21,7 @@ struct Settings {
   int capability;                    // 90 for sm_90.
   int driver_version;                // The newest CUDA that the driver supports: 12020 for 12.2.
   std::optional<int> cudnn_version;  // To report in place of the real one.
+  std::optional<int> cuda_of_cudnn;  // Likewise, the version of CUDA that it was built for.
   bool compiles_engines;             // Whether cuDNN really runs NVRTC, which takes seconds a plan.
   int rounding;            // Each number stands for another GPU, which rounds in its own way.
   std::string count_file;  // If this is given, nothing large is computed.
@@ -28,13 +29,13 @@ struct Settings {
   bool is_counting() const { return !count_file.empty(); }
 };
 
-// As they were at the first call.
+// The environment is read once, at the first call.
 const Settings& settings();
 
 // By device id, as CUDA_VISIBLE_DEVICES leaves them. They differ from host to host.
 std::vector<Uuid> visible_gpus();
 
-// Of this process, in its MPI job.
+// Whether this process is rank 0 of its MPI job, or in no job.
 bool is_first_rank();
 
 }  // namespace lockstep::simulator

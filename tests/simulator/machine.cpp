@@ -4,7 +4,7 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <thread>
+#include <filesystem>
 
 namespace lockstep::simulator {
 namespace {
@@ -45,12 +45,16 @@ VectorClock Machine::submit(int queue, VectorClock after,
                             std::shared_ptr<const Operation> operation) {
   std::call_once(starts_thread_,
                  [this] { std::thread([this] { run_neglected_work(); }).detach(); });
+  asked_since_submitting_.erase(std::this_thread::get_id());
   if (scheduler.is_idle()) has_work_.notify_one();
   return scheduler.submit(queue, std::move(after), std::move(operation));
 }
 
 bool Machine::query(const VectorClock& point) {
-  if (scheduler.observe(point)) return true;
+  if (scheduler.has_observed(point)) return true;
+  VectorClock& asked = asked_since_submitting_[std::this_thread::get_id()];
+  if (asked.covers(point) && scheduler.observe(point)) return true;
+  asked.merge(point);
   host_is_waiting_ = true;
   if (!scheduler.work_towards(point)) yield();
   return false;
@@ -120,7 +124,17 @@ void lockstep_simulator_usage(int gpu, GpuUsage* usage) {
   usage->objects += machine().memory.allocation_count(gpu);
 }
 
-// The build makes each function of NVIDIA's that is not simulated call this.
-extern "C" [[noreturn]] void unknown_call(const char* name) {
+// The build makes each function of NVIDIA's that is not simulated call this. Their real libraries
+// try the driver as they start and plan, and get the status that the toolkit's stub gives.
+extern "C" int unknown_call(const char* name, const void* caller) {
+  constexpr int kStubLibrary = 34;
+  Dl_info file{};
+  const bool is_of_the_driver = name[0] == 'c' && std::isupper(name[2]) != 0;
+  if (is_of_the_driver && dladdr(caller, &file) != 0) {
+    const std::string library = std::filesystem::path(file.dli_fname).filename();
+    for (const char* start : {"libcudnn", "libcublas", "libcudart", "libnccl", "libnvrtc"}) {
+      if (library.starts_with(start)) return kStubLibrary;
+    }
+  }
   end_process(fmt::format("{} is not simulated. Add it to tests/simulator", name));
 }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <thread>
 #include <typeindex>
 
 #include "core/handle.h"
@@ -26,7 +27,7 @@ struct Object : Interface {
 
 class Machine {
  public:
-  // The visible ones, as they were at the first call.
+  // The visible GPUs. CUDA_VISIBLE_DEVICES is read once, at the first call.
   const std::vector<Uuid>& gpus();
   void forget_gpus();
   void select(int gpu);
@@ -84,7 +85,8 @@ class Machine {
 
   // Like Scheduler::submit. The work is sure to run, even if the host never asks about it.
   VectorClock submit(int queue, VectorClock after, std::shared_ptr<const Operation> operation);
-  // Whether the point is reached. Only then does it work towards it, so the first answer is no.
+  // Whether the point is reached. A thread that only glances at it, and goes on submitting work,
+  // always hears no. Otherwise the GPU's speed would decide whether that work is ordered.
   bool query(const VectorClock& point);
   // Other threads go on meanwhile, so `point` is a copy.
   void wait(VectorClock point);
@@ -106,6 +108,7 @@ class Machine {
   std::map<int, GpuUsage> usage_;
   std::map<Address, std::shared_ptr<Object>> objects_;
   std::map<std::type_index, std::shared_ptr<void>> states_;
+  std::map<std::thread::id, VectorClock> asked_since_submitting_;
   Address last_handle_ = 100;  // CUDA has names for the streams 0, 1 and 2.
   std::condition_variable has_work_;
   std::once_flag starts_thread_;

@@ -68,7 +68,7 @@ class Memory {
   Index free_bytes(int gpu) const;
   int allocation_count(int gpu) const;
 
-  // Also for one that was freed.
+  // Also true for an address whose allocation was freed.
   bool is_on_device(Address address) const;
   bool is_pinned(Address address, Index bytes) const;
   // Throws Fault if no allocation holds the address.

@@ -43,7 +43,7 @@ void enqueue_copy(Machine& machine, void* to, const void* from, Index bytes, Str
 
 cudaError_t query(Machine& machine, const Position& position) {
   require(position.capture == nullptr, "the host asks about work that was only captured");
-  require_no_own_capture();
+  require_captures_allow_call();
   return machine.query(position.clock) ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -121,7 +121,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {
   return runtime_call(__func__, [&](Machine& machine) {
-    require_no_own_capture();
+    require_captures_allow_call();
     *address = machine.memory.allocate(machine.current_gpu(), static_cast<Index>(bytes));
     return *address != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
@@ -129,7 +129,7 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
 
 cudaError_t cudaMallocHost(void** address, size_t bytes) {
   return runtime_call(__func__, [&](Machine& machine) {
-    require_no_own_capture();
+    require_captures_allow_call();
     *address = machine.memory.allocate_pinned(machine.current_gpu(), static_cast<Index>(bytes));
     return *address != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
@@ -137,7 +137,7 @@ cudaError_t cudaMallocHost(void** address, size_t bytes) {
 
 cudaError_t cudaFree(void* address) {
   return runtime_call(__func__, [&](Machine& machine) {
-    require_no_own_capture();
+    require_captures_allow_call();
     machine.wait(machine.scheduler.end_of(machine.current_gpu()));
     machine.memory.free(machine.current_gpu(), address_of(address));
   });
@@ -145,7 +145,7 @@ cudaError_t cudaFree(void* address) {
 
 cudaError_t cudaFreeHost(void* address) {
   return runtime_call(__func__, [&](Machine& machine) {
-    require_no_own_capture();
+    require_captures_allow_call();
     machine.wait(machine.scheduler.end_of(machine.current_gpu()));
     machine.memory.free_pinned(machine.current_gpu(), address_of(address));
   });
@@ -211,7 +211,8 @@ cudaError_t cudaStreamQuery(cudaStream_t handle) {
   return runtime_call(__func__, [&](Machine& machine) {
     const Stream& stream = use_stream(handle);
     if (!stream.is_capturing()) return query(machine, stream.tail);
-    stream.tail.capture->is_invalid = true;  // It is no fault, since nothing else gives one up.
+    // This is no fault: CUDA has no call to abandon a capture, so the back end uses this one.
+    stream.tail.capture->is_invalid = true;
     return cudaErrorStreamCaptureUnsupported;
   });
 }
@@ -220,7 +221,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   return runtime_call(__func__, [&](Machine& machine) {
     const Stream& stream = use_stream(handle);
     require(stream.is_default, "a wait that blocks would never learn that another rank has died");
-    require_no_own_capture();
+    require_captures_allow_call();
     machine.wait(stream.tail.clock);
   });
 }

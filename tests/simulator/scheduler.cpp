@@ -77,7 +77,6 @@ VectorClock Scheduler::end_of(int gpu) const {
 
 bool Scheduler::observe(const VectorClock& point) {
   if (!finished_.covers(point)) return false;
-  if (observed_.covers(point)) return true;
   observed_.merge(point);
   forget_ordered_tasks();
   return true;

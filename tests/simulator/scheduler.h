@@ -3,7 +3,7 @@
 // Each stream, and each branch of a graph, is a queue. An operation carries the vector clock of all
 // that precedes it: through its queue, through events, and through what the host had waited for.
 // Two operations race if neither precedes the other and their footprints conflict. That does not
-// depend on the order in which they happened to run, so one run finds every race of its schedule.
+// depend on the order in which they happened to run. A wait of any thread counts for all threads.
 //
 // Work runs as late as it can: when the host asks about it. A host that reads a result too early,
 // or overwrites a source too early, therefore gets wrong numbers.
@@ -33,6 +33,7 @@ class Scheduler {
 
   // Whether the work before the point is done. If so the host knows, and its later work follows.
   bool observe(const VectorClock& point);
+  bool has_observed(const VectorClock& point) const { return observed_.covers(point); }
   // Works towards the point for a few milliseconds. Returns false if all work that is ready waits
   // for other ranks. If an operation throws Fault, it counts as done.
   bool work_towards(const VectorClock& point);

@@ -24,7 +24,7 @@ void Stream::enqueue(Operation operation) {
   auto shared = std::make_shared<const Operation>(std::move(operation));
   if (!is_capturing()) {
     // Such work would run once, now, and be missing from the graph.
-    if (is_default) require_no_own_capture();
+    if (is_default) require_captures_allow_call();
     tail.clock = machine().submit(queue, tail.clock, std::move(shared));
     return;
   }
@@ -117,7 +117,7 @@ bool ExecutableGraph::uses(const void* communicator) const {
   });
 }
 
-void require_no_own_capture() {
+void require_captures_allow_call() {
   for (const auto& capture : stream_table().open_captures) {
     require(capture->thread != std::this_thread::get_id(), "this is forbidden during a capture");
     require(capture->mode != cudaStreamCaptureModeGlobal,

@@ -90,7 +90,7 @@ class ExecutableGraph : public Object {
 };
 
 // For calls that CUDA forbids during a capture of this thread, or a global one of any thread.
-void require_no_own_capture();
+void require_captures_allow_call();
 // For calls that wait for the whole GPU, which no capture on it survives.
 void require_no_capture_on(int gpu);
 

@@ -6,24 +6,20 @@
 set(passed_on
   "^cuda(GetErrorString|RuntimeGetVersion)$"
   "^nccl(GetErrorString|GetVersion)$"
-  "^cudnn(GetErrorString|GetCudartVersion|GetMaxDeviceVersion|GetProperty|.*VersionCheck)$"
+  "^cudnn(GetErrorString|GetMaxDeviceVersion|GetProperty|.*VersionCheck)$"
   "^cublasLt(GetStatusString|GetVersion|GetProperty)$"
   "^cublasLt(MatmulDesc|MatmulPreference|MatrixLayout)(Create|Destroy|[GS]etAttribute|Init)")
 list(JOIN passed_on "|" passed_on)
 
 execute_process(COMMAND "${NM}" --dynamic --defined-only ${LIBRARIES}
   OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
-set(source "void unknown_call(const char* name);\n")
+set(source "int unknown_call(const char* name, const void* caller);\n")
 string(REGEX MATCHALL " T (__cuda|cuda|cudnn|cublasLt|nccl|cu)[A-Z][A-Za-z0-9_]*" names "${symbols}")
 list(TRANSFORM names REPLACE " T " "")
 list(FILTER names EXCLUDE REGEX "${passed_on}")
 list(REMOVE_DUPLICATES names)
 foreach(name IN LISTS names)
-  set(body "unknown_call(\"${name}\");")
-  # The real cuDNN tries the driver as it plans, and gets the status that the toolkit's stub gives.
-  if(name MATCHES "^cu[A-Z]")
-    set(body "")
-  endif()
-  string(APPEND source "__attribute__((weak)) int ${name}(void) { ${body} return 34; }\n")
+  string(APPEND source "__attribute__((weak)) int ${name}(void) {"
+    " return unknown_call(\"${name}\", __builtin_return_address(0)); }\n")
 endforeach()
 file(WRITE "${OUTPUT}" "${source}")

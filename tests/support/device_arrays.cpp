@@ -6,27 +6,28 @@
 
 namespace lockstep::test {
 
-std::vector<double> read_numbers(Stream& stream, const void* array, Index count, DataType type) {
-  std::vector<double> stored(count);  // Room enough for any type.
-  stream.copy(stored.data(), array, count * size_of(type));
+std::vector<std::byte> download_bytes(Stream& stream, const void* array, Index bytes) {
+  std::vector<std::byte> copy(bytes);
+  stream.copy(copy.data(), array, bytes);
   stream.synchronize();
-  if (type == DataType::Float64) return stored;
-  std::vector<double> values(count);
-  for (Index i = 0; i < count; ++i) {
-    values[i] = type == DataType::Byte ? reinterpret_cast<const std::uint8_t*>(stored.data())[i]
-                                       : Numbers(stored.data(), type)[i];
-  }
-  return values;
+  return copy;
 }
 
-double relative_error(const std::vector<double>& actual, const std::vector<double>& expected) {
-  const double* other = actual.data();
+double number_at(const std::byte* array, DataType type, Index i) {
+  if (type == DataType::Float64) return reinterpret_cast<const double*>(array)[i];
+  if (type == DataType::Byte) return static_cast<double>(array[i]);
+  return Numbers(const_cast<std::byte*>(array), type)[i];
+}
+
+double relative_error(const std::byte* actual, const std::byte* expected, Index count,
+                      DataType type) {
   double errors = 0;
   double squares = 0;
-  for (const double value : expected) {
-    errors += (*other - value) * (*other - value);
+  for (Index i = 0; i < count; ++i) {
+    const double value = number_at(expected, type, i);
+    const double error = number_at(actual, type, i) - value;
+    errors += error * error;
     squares += value * value;
-    ++other;
   }
   if (errors == 0) return 0;
   return std::isnan(errors) ? INFINITY : std::sqrt(errors / squares);

@@ -1,4 +1,4 @@
-// A device's arrays of any type, as doubles.
+// A device's arrays of any type, on the host.
 #pragma once
 
 #include <vector>
@@ -8,9 +8,12 @@
 
 namespace lockstep::test {
 
-std::vector<double> read_numbers(Stream& stream, const void* array, Index count, DataType type);
+std::vector<std::byte> download_bytes(Stream& stream, const void* array, Index bytes);
 
-// The length of their difference, as a share of the expected one's. Infinite for a NaN.
-double relative_error(const std::vector<double>& actual, const std::vector<double>& expected);
+double number_at(const std::byte* array, DataType type, Index i);
+
+// The length of the arrays' difference, as a share of the expected one's. Infinite for a NaN.
+double relative_error(const std::byte* actual, const std::byte* expected, Index count,
+                      DataType type);
 
 }  // namespace lockstep::test

@@ -9,6 +9,7 @@ class ForwardingDevice : public Device {
  public:
   std::string description() const override { return cpu_->description(); }
   bool is_gpu() const override { return false; }
+  bool multiplies(DataType type) const override { return cpu_->multiplies(type); }
   Buffer allocate(Index bytes, Memory memory) override { return cpu_->allocate(bytes, memory); }
   std::unique_ptr<Stream> make_stream(Urgency urgency) override {
     return cpu_->make_stream(urgency);

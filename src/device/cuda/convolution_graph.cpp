@@ -80,6 +80,9 @@ std::vector<CudnnPlan> convolution_engines(const ConvolutionProblem& problem,
   graph->deselect_workspace_greater_than(target.workspace_limit);
   std::vector unwanted{Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION};
   if (problem.precision == Precision::Fp32) unwanted.push_back(Note::TENSOR_CORE);
+  // Winograd's transforms multiply the error of TF32's rounding, which Ampere brought.
+  if (problem.precision == Precision::Tf32 && target.capability >= 80)
+    unwanted.push_back(Note::WINOGRAD);
   if (problem.deterministic) unwanted.push_back(Note::NONDETERMINISTIC);
   std::vector<CudnnPlan> engines = engines_of(graph, target, unwanted);
   if (only_tensor_cores) graph->select_numeric_notes({Note::TENSOR_CORE});

@@ -1,4 +1,6 @@
 // The entry point of the module.
+#include <cudnn.h>
+
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/cuda_streams.h"
 #include "device/cuda/inventory.h"
@@ -15,6 +17,9 @@ class CudaBackend final : public GpuBackend {
   std::unique_ptr<Device> open(int id) const override { return open_device(id); }
   void await_default_stream(int id) const override { cuda::await_default_stream(Gpu(id)); }
   std::vector<Library> libraries() const override { return loaded_libraries(); }
+  int cuda_major_of_cudnn() const override {
+    return static_cast<int>(cudnnGetCudartVersion() / 1000);
+  }
   GpuHealth health(int id) const override { return examine_device(id); }
   GpuProperties properties(int id) const override { return caffe_properties(id); }
 };

@@ -69,7 +69,7 @@ std::vector<Library> loaded_libraries() {
   return {driver(),
           {"CUDA back end", "for CUDA " + cuda_version_text(CUDART_VERSION), library_path(runtime)},
           runtime(),
-          {"cuDNN", cudnn_version(), library_path(cudnnGetCudartVersion)},
+          {"cuDNN", cudnn_version(), library_path(cudnnGetProperty)},
           {"cuBLASLt", version_text(cublasLtGetVersion()), library_path(cublasLtGetVersion)},
           {"NCCL", nccl_version(), library_path(ncclGetVersion)},
           {"NVRTC", nvrtc_version(), library_path(nvrtcVersion)},

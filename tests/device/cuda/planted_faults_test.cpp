@@ -1,5 +1,6 @@
 // The simulator is only worth what it catches.
 #include <cublasLt.h>
+#include <dlfcn.h>
 #include <nccl.h>
 #include <sys/wait.h>
 
@@ -9,6 +10,7 @@
 #include "device/cuda/capture.h"
 #include "device/cuda/probes.h"
 #include "device/cuda/simulated_gpu.h"
+#include "support/scoped_variable.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -72,9 +74,6 @@ struct ThreadRank {
 };
 
 struct TwoRanks : Simulator {
-  TwoRanks() { setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 1); }
-  ~TwoRanks() { unsetenv("NCCL_LAUNCH_ORDER_IMPLICIT"); }
-
   std::string fault_when(const std::function<void(ThreadRank&, int rank)>& work) {
     std::array<ncclUniqueId, 2> ids{};
     for (ncclUniqueId& id : ids) ncclGetUniqueId(&id);
@@ -86,6 +85,8 @@ struct TwoRanks : Simulator {
     };
     return fault_of([&] { const std::jthread first(live, 0), second(live, 1); });
   }
+
+  test::ScopedVariable ordered{"NCCL_LAUNCH_ORDER_IMPLICIT", "1"};
 };
 
 }  // namespace
@@ -123,6 +124,16 @@ BOOST_AUTO_TEST_CASE(a_race_on_global_memory_is_caught) {
   expect_fault(
       [&] {
         make(Mistake::ReadOfNeighbour, {{2, 1, 1}, {1, 1, 1}});
+      },
+      {"blocks 0 and 1 race"});
+}
+
+BOOST_AUTO_TEST_CASE(threads_may_write_to_one_place_only_if_they_write_one_value) {
+  make(Mistake::SameFlag, {{2, 1, 1}, {64, 1, 1}});
+  expect_fault([&] { make(Mistake::RivalStores); }, {"between a store and another"});
+  expect_fault(
+      [&] {
+        make(Mistake::RivalStores, {{2, 1, 1}, {1, 1, 1}});
       },
       {"blocks 0 and 1 race"});
 }
@@ -198,7 +209,8 @@ BOOST_AUTO_TEST_CASE(a_dropped_event_is_caught_in_either_order_and_in_a_graph) {
              [&] { write_twice(waits), stream->synchronize(); },
              [&] { write_twice(waits), side->synchronize(), stream->synchronize(); },
              [&] { run(*graph); }}) {
-      BOOST_TEST((fault_of(finish).find("races with memset") == std::string::npos) == waits);
+      if (waits) BOOST_TEST(fault_of(finish) == "");
+      if (!waits) expect_fault(finish, {"races with memset"});
       stream->synchronize();
     }
   }
@@ -209,6 +221,17 @@ BOOST_AUTO_TEST_CASE(a_wait_of_the_host_orders_two_streams) {
   side->synchronize();
   clear_x(*stream);
   BOOST_TEST(fault_of([&] { stream->synchronize(); }) == "");
+}
+
+BOOST_AUTO_TEST_CASE(a_glance_at_an_event_orders_nothing) {
+  clear_x(*side);
+  side->record(*event);
+  for (int glance = 0; glance < 3; ++glance) {
+    BOOST_TEST(!event->reached());
+    stream->clear(x + 1, 4);
+  }
+  clear_x(*stream);
+  expect_fault([&] { stream->synchronize(); }, {"races with memset"});
 }
 
 BOOST_AUTO_TEST_CASE(a_host_that_does_not_wait_for_a_copy_gets_no_result) {
@@ -261,15 +284,18 @@ BOOST_AUTO_TEST_CASE(a_graph_that_outlives_its_memory_is_caught) {
   expect_fault([&] { run(*graph); }, {"freed"});
 }
 
-BOOST_AUTO_TEST_CASE(an_unknown_call_ends_the_process) {
-  const pid_t child = fork();
-  if (child == 0) {
-    close(STDERR_FILENO);
-    _exit(cudaDeviceSynchronize());
+BOOST_AUTO_TEST_CASE(an_unknown_call_of_the_runtime_or_the_driver_ends_the_process) {
+  for (const char* name : {"cudaDeviceSynchronize", "cuCtxSynchronize"}) {
+    const auto function = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, name));
+    const pid_t child = fork();
+    if (child == 0) {
+      close(STDERR_FILENO);
+      _exit(function());
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    BOOST_TEST((WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT), name);
   }
-  int status = 0;
-  waitpid(child, &status, 0);
-  BOOST_TEST((WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -85,6 +85,8 @@ __global__ void make_mistake(Mistake mistake, float* x) {
   }
   if (mistake == Mistake::DivergentBarrier && threadIdx.x < blockDim.x / 2) __syncthreads();
   if (mistake == Mistake::ReadOfNeighbour) x[i] = x[i + 1];
+  if (mistake == Mistake::RivalStores) x[0] = static_cast<float>(i);
+  if (mistake == Mistake::SameFlag) x[0] = 1;
   if (mistake == Mistake::UnwrittenShared) {
     posted[threadIdx.x] = x[i];
     __syncthreads();

@@ -31,6 +31,8 @@ enum class Mistake {
   MisalignedPack,      // Loads x[1] to x[4] as one.
   DivergentBarrier,    // Only the first half of a block's threads meet.
   ReadOfNeighbour,     // x[i] = x[i + 1], in place.
+  RivalStores,         // Each thread writes its own number to x[0].
+  SameFlag,            // Each thread writes 1 to x[0], which is no mistake.
   UnwrittenShared,     // Reads shared memory that no thread wrote.
   UnknownInstruction,  // One that the simulator lacks.
   None,

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <filesystem>
 #include <set>
 
 #include "kernels/numbers.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr Index kPieceBytes = 1 << 20;
 
 using Communicators = std::set<const Communicator*>;
+using MeetingPlaces = std::map<std::string, int>;  // Their file descriptors, by path.
 
 std::string describe(AllReduceForm form) {
   return fmt::format("{} numbers of type {}{}", form.count, static_cast<int>(form.type),
@@ -43,16 +45,29 @@ Index element_bytes(ncclDataType_t type) {
   return 2;
 }
 
-Communicator::Communicator(std::string name, int ranks, int rank)
-    : name_(std::move(name)), ranks_(ranks), rank_(rank) {
+std::string make_meeting_place() {
+  const int file = memfd_create("simulated NCCL", MFD_CLOEXEC);
+  require(file >= 0, "the simulator cannot make a file in memory");
+  const std::string process = std::filesystem::read_symlink("/proc/self");
+  std::string path = fmt::format("/proc/{}/fd/{}", process, file);
+  machine().state<MeetingPlaces>()[path] = file;
+  return path;
+}
+
+void close_meeting_place(const std::string& path) {
+  if (const auto own = machine().state<MeetingPlaces>().extract(path)) close(own.mapped());
+}
+
+Communicator::Communicator(const std::string& meeting_place, int ranks, int rank)
+    : ranks_(ranks), rank_(rank) {
   require(0 <= rank && rank < ranks, "there is no rank {} among {}", rank, ranks);
   const std::size_t bytes = ranks * sizeof(Slot);
-  const int file = shm_open(name_.c_str(), O_RDWR | O_CREAT, 0600);
+  const int file = open(meeting_place.c_str(), O_RDWR | O_CLOEXEC);
   void* const start = file >= 0 && ftruncate(file, static_cast<off_t>(bytes)) == 0
                           ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
                           : MAP_FAILED;
   close(file);
-  require(start != MAP_FAILED, "the unique id is not rank 0's, or /dev/shm cannot be written");
+  require(start != MAP_FAILED, "the unique id is not that of a running process on this machine");
   shared_ = {static_cast<std::byte*>(start), [bytes](std::byte* pages) { munmap(pages, bytes); }};
   machine().state<Communicators>().insert(this);
 }
@@ -72,7 +87,6 @@ bool Communicator::join(const Uuid& gpu_identity) {
     while (!slot(rank).has_joined) machine().yield();
     gpus.insert(slot(rank).gpu);
   }
-  shm_unlink(name_.c_str());
   return std::ssize(gpus) == ranks_;
 }
 

@@ -21,13 +21,18 @@ struct AllReduceForm {
 
 Index element_bytes(ncclDataType_t type);
 
+// The path of a new, empty file in memory, which lasts no longer than this process.
+std::string make_meeting_place();
+// Does nothing in another process than the one that made it.
+void close_meeting_place(const std::string& path);
+
 // A large collective goes in rounds. In each, a rank posts a piece of its array, waits until all
 // have, and sums the pieces. No rank can be two rounds ahead, so two buffers each are enough.
 class Communicator : public Object {
  public:
   static constexpr const char* kNoun = "communicator";
 
-  Communicator(std::string name, int ranks, int rank);
+  Communicator(const std::string& meeting_place, int ranks, int rank);
   ~Communicator() override;
 
   // Waits for all ranks. Returns false if two of them have the same GPU.
@@ -47,7 +52,6 @@ class Communicator : public Object {
   void require_same_order_as(int late_rank) const;
   void sum_pieces(AllReduceForm form, Index count, std::byte* result) const;
 
-  std::string name_;
   int ranks_;
   int rank_;
   Pages shared_;

@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "simulator/libraries/products.h"
 #include "simulator/streams.h"
@@ -70,10 +71,32 @@ DeviceArray matrices_at(const void* address, cublasLtMatrixLayout_t layout, bool
   return array;
 }
 
+void require_simulated(cublasLtMatmulDesc_t operation) {
+  for (const auto& [attribute, usual] :
+       {std::pair<cublasLtMatmulDescAttributes_t, int>{CUBLASLT_MATMUL_DESC_SCALE_TYPE, CUDA_R_32F},
+        {CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_HOST},
+        {CUBLASLT_MATMUL_DESC_TRANSC, CUBLAS_OP_N},
+        {CUBLASLT_MATMUL_DESC_FILL_MODE, CUBLAS_FILL_MODE_FULL},
+        {CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, -1}}) {
+    require(attribute_of<int>(operation, attribute) == usual,
+            "this value of the attribute {} is not simulated", static_cast<int>(attribute));
+  }
+  // Pointers and sizes.
+  for (const auto attribute :
+       {CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER,
+        CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+        CUBLASLT_MATMUL_DESC_C_SCALE_POINTER, CUBLASLT_MATMUL_DESC_D_SCALE_POINTER,
+        CUBLASLT_MATMUL_DESC_AMAX_D_POINTER}) {
+    require(attribute_of<Index>(operation, attribute) == 0, "the attribute {} is not simulated",
+            static_cast<int>(attribute));
+  }
+}
+
 // d = epilogue(alpha * a * b + beta * c).
 struct Matmul {
   Matmul(cublasLtMatmulDesc_t operation, std::array<const void*, 4> addresses,
          std::array<cublasLtMatrixLayout_t, 4> layouts) {
+    require_simulated(operation);
     const auto setting = [&](auto attribute) { return attribute_of<int>(operation, attribute); };
     a = matrices_at(addresses[0], layouts[0], setting(CUBLASLT_MATMUL_DESC_TRANSA) != CUBLAS_OP_N);
     b = matrices_at(addresses[1], layouts[1], setting(CUBLASLT_MATMUL_DESC_TRANSB) != CUBLAS_OP_N);
@@ -90,13 +113,11 @@ struct Matmul {
 
     const int arithmetic = setting(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
     in_tf32 = arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32;
-    require((arithmetic == CUBLAS_COMPUTE_32F || (in_tf32 && a.type == DataType::Float32)) &&
-                setting(CUBLASLT_MATMUL_DESC_SCALE_TYPE) == CUDA_R_32F,
-            "this compute type or scale type is not simulated");
-    const int epilogue = setting(CUBLASLT_MATMUL_DESC_EPILOGUE);
+    require(arithmetic == CUBLAS_COMPUTE_32F || (in_tf32 && a.type == DataType::Float32),
+            "the compute type {} is not simulated", arithmetic);
+    epilogue = setting(CUBLASLT_MATMUL_DESC_EPILOGUE);
     require(epilogue == CUBLASLT_EPILOGUE_DEFAULT || (epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS) == 0,
             "the epilogue {} is not simulated", epilogue);
-    has_relu = (epilogue & CUBLASLT_EPILOGUE_RELU) != 0;
     if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0)
       bias = {attribute_of<Address>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER),
               d.type,
@@ -118,8 +139,8 @@ struct Matmul {
     const Values offsets = bias ? bias->load(memory) : Values(shape.rows);
     for (Index i = 0; i < std::ssize(result); ++i) {
       result[i] = alpha * result[i] + beta * addend[i] + offsets[i / shape.columns % shape.rows];
-      if (has_relu)
-        result[i] = std::fmax(result[i], 0.0F);  // NVIDIA does not promise to keep a NaN.
+      // NVIDIA does not promise to keep a NaN.
+      if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) result[i] = std::fmax(result[i], 0.0F);
     }
     d.store(result, memory);
   }
@@ -130,14 +151,16 @@ struct Matmul {
   float alpha = 1;
   float beta = 0;
   bool in_tf32 = false;
-  bool has_relu = false;
+  int epilogue = 0;
 };
 
 // What the heuristics leave in a cublasLtMatmulAlgo_t.
 struct Algorithm {
   std::array<Index, 4> alignments;  // That the search was promised, of a, b, c and d.
   Index workspace_bytes;
-  std::array<Index, 3> unused;
+  Index bias_alignment;
+  Index epilogue;
+  Index unused;
 };
 
 void require_fit(const Matmul& product, const Algorithm& algorithm) {
@@ -151,6 +174,8 @@ void require_fit(const Matmul& product, const Algorithm& algorithm) {
                       algorithm.alignments[i], "the second matrix of a batch");
     }
   }
+  require(product.epilogue == algorithm.epilogue, "the algorithm is for another epilogue");
+  if (product.bias) require_aligned(product.bias->address, algorithm.bias_alignment, "the bias");
   require(!product.d.overlaps(product.a) && !product.d.overlaps(product.b) &&
               (product.c.address == product.d.address || !product.d.overlaps(product.c)),
           "the result overlaps an operand");
@@ -164,11 +189,13 @@ cublasStatus_t cublas_call(std::string_view name, const auto& body) {
 }  // namespace lockstep::simulator
 
 using namespace lockstep::simulator;
+using lockstep::DataType;
 using lockstep::Index;
 
 // NOLINTBEGIN(readability-identifier-naming)
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   return cublas_call(__func__, [&](Machine& machine) {
+    require_captures_allow_call();
     *handle = machine.add<cublasLtHandle_t>(std::make_shared<CublasHandle>());
   });
 }
@@ -190,11 +217,18 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   return cublas_call(__func__, [&](Machine& machine) {
     constexpr Index kWantedWorkspace = 4096;
     machine.use<CublasHandle>(handle);
-    const Matmul checked(operation, {}, {a, b, c, d});
+    const Matmul product(operation, {}, {a, b, c, d});
+    const int ways_to_sum =
+        attribute_of<int>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK);
+    require(product.d.type == DataType::Float32 ||
+                (ways_to_sum & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
+            "the search allows algorithms that add the parts of a sum in 16 bits");
     Algorithm algorithm{
         .workspace_bytes =
             std::min(kWantedWorkspace,
-                     attribute_of<Index>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES))};
+                     attribute_of<Index>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)),
+        .bias_alignment = std::gcd(product.bias ? product.bias->address : 0, Index{16}),
+        .epilogue = product.epilogue};
     for (int i = 0; i < 4; ++i)
       algorithm.alignments[i] =
           attribute_of<int>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i);
@@ -224,6 +258,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     const auto run = [=](MemoryAccess& memory) {
       memory.clobber(address_of(workspace), given);
       product.run(memory);
+      memory.clobber(address_of(workspace), given);  // In case the result lies there.
     };
     use_stream(stream).enqueue({"cuBLASLt", product.bytes(), run, true});
   });

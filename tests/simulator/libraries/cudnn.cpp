@@ -169,6 +169,10 @@ size_t cudnnGetVersion() {
   return settings().cudnn_version.value_or(REAL_CUDNN(cudnnGetVersion)());
 }
 
+size_t cudnnGetCudartVersion() {
+  return settings().cuda_of_cudnn.value_or(REAL_CUDNN(cudnnGetCudartVersion)());
+}
+
 void cudnnGetLastErrorString(char* message, size_t size) {
   if (own_cudnn_error.empty()) return REAL_CUDNN(cudnnGetLastErrorString)(message, size);
   std::snprintf(message, size, "%s", std::exchange(own_cudnn_error, "").c_str());
@@ -176,6 +180,7 @@ void cudnnGetLastErrorString(char* message, size_t size) {
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   return cudnn_call(__func__, [&](Machine& machine) {
+    require_captures_allow_call();
     *handle = machine.add<cudnnHandle_t>(std::make_shared<CudnnHandle>());
   });
 }
@@ -232,8 +237,9 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
   }
   if (const auto copy = copy_of(descriptor);
       copy != nullptr && type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+    auto& children = copy->children[attribute] = {};
     for (void* const child : std::span(static_cast<void* const*>(elements), count))
-      copy->children[attribute].push_back(copy_of(child));
+      children.push_back(copy_of(child));
   } else if (copy != nullptr) {
     const auto* const bytes = static_cast<const std::byte*>(elements);
     copy->values[attribute].assign(bytes, bytes + count * element_bytes(type));

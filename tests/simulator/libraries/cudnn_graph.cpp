@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "simulator/libraries/cudnn_operations.h"
 #include "simulator/libraries/products.h"
 #include "simulator/machine.h"
 
@@ -12,55 +13,6 @@ namespace lockstep::simulator {
 namespace {
 
 using Attribute = Descriptor::Attribute;
-
-// The attributes of an operation that are its tensors. An input may be missing.
-struct Signature {
-  const char* name;  // Of a graph that has this operation, if it gives the graph its name.
-  std::vector<Attribute> inputs;
-  std::vector<Attribute> outputs;
-};
-
-Signature signature_of(const Descriptor& operation) {
-  switch (operation.kind) {
-    case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
-      return {
-          "convolution",
-          {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W},
-          {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}};
-    case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR:
-      return {"data gradient",
-              {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY},
-              {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX}};
-    case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
-      return {"weight gradient",
-              {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
-               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
-              {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW}};
-    case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
-      return {"attention",
-              {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC},
-              {CUDNN_ATTR_OPERATION_MATMUL_CDESC}};
-    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
-      return {nullptr,
-              {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
-               CUDNN_ATTR_OPERATION_POINTWISE_TDESC},
-              {CUDNN_ATTR_OPERATION_POINTWISE_YDESC}};
-    case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
-      return {
-          nullptr, {CUDNN_ATTR_OPERATION_REDUCTION_XDESC}, {CUDNN_ATTR_OPERATION_REDUCTION_YDESC}};
-    case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
-      return {nullptr, {CUDNN_ATTR_OPERATION_RESHAPE_XDESC}, {CUDNN_ATTR_OPERATION_RESHAPE_YDESC}};
-#if CUDNN_VERSION >= 91301
-    case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR:
-      return {"attention",
-              {CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC,
-               CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC},
-              {CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC}};
-#endif
-    default: fault("cuDNN's operation {} is not simulated", static_cast<int>(operation.kind));
-  }
-}
 
 // Integers and truth values are only ever virtual, and are kept as floats.
 DataType type_of(cudnnDataType_t type, bool is_virtual) {
@@ -123,8 +75,6 @@ Values pointwise(const Descriptor& function, const Operands& operands, const Siz
       const float ceiling = function.real(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, INFINITY);
       const bool keeps_nan =
           function.one<int>(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION) == CUDNN_PROPAGATE_NAN;
-      require(function.real(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, 0) == 0,
-              "a leaky ReLU is not simulated");
       return each([&](Index i) {
         const float value = values[0][i];
         return std::isnan(value) && !keeps_nan ? floor : std::clamp(value, floor, ceiling);
@@ -175,7 +125,7 @@ Values batched_product(Values left, Values right, DataType type, const Sizes& le
 }
 
 // Attention's forward pass as one operation. Returns the output and the logarithms of the sums.
-std::vector<Values> whole_attention(const Operands& operands) {
+std::vector<Values> sdpa_forward(const Operands& operands) {
   const GraphTensor &query = *operands[0], &key = *operands[1], &value = *operands[2];
   const float scale = operands.size() > 3 ? operands[3]->values->at(0) : 1;
   Sizes turned = key.extents;
@@ -211,6 +161,7 @@ class GraphRun {
     // cuDNN aligns it further by itself, and NVIDIA's frontend relies on that.
     if (engine.workspace_bytes > 0) require_aligned(workspace_, 4, "cuDNN's workspace");
     for (const auto& operation : operations()) {
+      require_simulated(*operation);
       const Signature signature = signature_of(*operation);
       if (signature.name != nullptr) name_ = signature.name;
       for (const Attribute input : signature.inputs) bind(*operation, input, pack);
@@ -249,6 +200,7 @@ class GraphRun {
         if (output.is_in_memory) output.store(*output.values, memory);
       }
     }
+    memory.clobber(workspace_, engine_.workspace_bytes);  // In case an output lies there.
   }
 
  private:
@@ -302,8 +254,6 @@ class GraphRun {
 
   Values convolution(const Descriptor& window, Convolved result, const Operands& operands,
                      const GraphTensor& output) const {
-    require(window.one<int>(CUDNN_ATTR_CONVOLUTION_CONV_MODE) == CUDNN_CROSS_CORRELATION,
-            "a convolution that flips its window is not simulated");
     std::vector extents{operands[0]->extents, operands[1]->extents};
     extents.insert(extents.begin() + static_cast<int>(result), output.extents);
     const int version = settings().cudnn_version.value_or(static_cast<int>(CUDNN_VERSION));
@@ -345,7 +295,7 @@ class GraphRun {
         return {reduction(operation.child(CUDNN_ATTR_OPERATION_REDUCTION_DESC), x, output.extents)};
       case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
         return {reinterpreted(*x.values, x.extents, x.strides, output.extents, output.strides)};
-      default: return whole_attention(operands);
+      default: return sdpa_forward(operands);
     }
   }
 

@@ -1,6 +1,5 @@
 // NCCL's entry points.
 #include <cstring>
-#include <random>
 
 #include "simulator/libraries/communicator.h"
 #include "simulator/streams.h"
@@ -9,6 +8,7 @@ namespace lockstep::simulator {
 namespace {
 
 thread_local const char* last_nccl_error = "";
+thread_local int open_groups = 0;
 
 ncclResult_t nccl_call(std::string_view name, const auto& body) {
   return api_call(name, ncclSystemError, body);
@@ -33,24 +33,33 @@ using lockstep::Index;
 // NOLINTBEGIN(readability-identifier-naming)
 const char* ncclGetLastError(ncclComm_t /*communicator*/) { return last_nccl_error; }
 
-// Each collective is launched at once, so a group changes nothing.
-ncclResult_t ncclGroupStart() { return ncclSuccess; }
-ncclResult_t ncclGroupEnd() { return ncclSuccess; }
+ncclResult_t ncclGroupStart() {
+  ++open_groups;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  return nccl_call(__func__, [&](Machine& /*machine*/) {
+    require(open_groups > 0, "no group is open");
+    --open_groups;
+  });
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return nccl_call(__func__, [&](Machine& /*machine*/) {
-    std::random_device random;
     *id = {};
-    fmt::format_to(id->internal, "/lockstep-simulator-{:08x}{:08x}", random(), random());
+    make_meeting_place().copy(id->internal, sizeof id->internal);
   });
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* handle, int ranks, ncclUniqueId id, int rank) {
   return nccl_call(__func__, [&](Machine& machine) {
-    require_no_own_capture();
+    require_captures_allow_call();
     id.internal[sizeof id.internal - 1] = '\0';
     const auto communicator = std::make_shared<Communicator>(id.internal, ranks, rank);
-    if (!communicator->join(identity_of_current_gpu(machine))) {
+    const bool has_own_gpu = communicator->join(identity_of_current_gpu(machine));
+    close_meeting_place(id.internal);
+    if (!has_own_gpu) {
       last_nccl_error = "Duplicate GPU detected";
       return ncclInvalidUsage;
     }
@@ -94,6 +103,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
     const Address source = address_of(from);
     const Address destination = address_of(to);
     const Index bytes = form.count * element_bytes(type);
+    require(open_groups == 0, "a collective within a group is not simulated");
     require(reduction == ncclSum, "only NCCL's sum is simulated");
     require(source == destination || std::abs(source - destination) >= bytes,
             "an all-reduce overlaps itself, and is not in place");

@@ -29,8 +29,8 @@ struct Convolution {
   Index order;  // Each number gives another order of the sums.
 };
 
-// Computes the output, or the gradient of the input or the weights, from the other two in that
-// order of the three.
+// Computes the array that `result` names. `first` and `second` are the other two of input, weights
+// and output, in that order.
 Values convolve(const Convolution& convolution, Convolved result, const Values& first,
                 const Values& second);
 

@@ -99,6 +99,11 @@ Execute integer_product(Opcode& opcode) {
 }
 
 template <class T>
+bool is_minus_one(T x) {
+  return std::is_signed_v<T> && x == T(-1);
+}
+
+template <class T>
 Execute integer_arithmetic(Opcode& opcode) {
   const std::string_view name = opcode.name;
   if (name == "add") return lanewise<T, T, T>(std::plus<uint64_t>());
@@ -106,9 +111,17 @@ Execute integer_arithmetic(Opcode& opcode) {
   if (name == "neg") return lanewise<T, T>(std::negate<uint64_t>());
   if (name == "abs") return lanewise<T, T>([](int64_t a) { return a < 0 ? -to_bits(a) : a; });
   if (name == "mul" || name == "mad") return integer_product<T>(opcode);
-  // A GPU does not trap on a division by zero.
-  if (name == "div") return lanewise<T, T, T>([](T a, T b) { return b == 0 ? T(-1) : T(a / b); });
-  if (name == "rem") return lanewise<T, T, T>([](T a, T b) { return b == 0 ? T(-1) : T(a % b); });
+  // A GPU does not trap on a division by zero, nor on one that overflows.
+  if (name == "div") {
+    return lanewise<T, T, T>([](T a, T b) {
+      return b == 0 ? T(-1) : is_minus_one(b) ? T(-to_bits(a)) : T(a / b);
+    });
+  }
+  if (name == "rem") {
+    return lanewise<T, T, T>([](T a, T b) {
+      return b == 0 ? T(-1) : is_minus_one(b) ? T(0) : T(a % b);
+    });
+  }
   if (name == "min") return lanewise<T, T, T>([](T a, T b) { return a < b ? a : b; });
   if (name == "max") return lanewise<T, T, T>([](T a, T b) { return a < b ? b : a; });
   return nullptr;
@@ -215,7 +228,9 @@ Execute comparison(Opcode& opcode) {
 template <class To, class From>
 To saturated(From x) {
   using Limits = std::numeric_limits<To>;
-  if (std::isnan(x)) return 0;
+  // With 64 bits on either side, a NaN becomes the top bit alone.
+  if (std::isnan(x))
+    return static_cast<To>(std::max(sizeof(To), sizeof(From)) == 8 ? 1ULL << (kBits<To> - 1) : 0);
   if (x <= static_cast<From>(Limits::min())) return Limits::min();
   return x >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(x);
 }
@@ -234,8 +249,9 @@ Execute conversion_of_float(Opcode& opcode, std::string_view to, bool to_whole_n
   });
 }
 
-Execute conversion(Opcode& opcode, std::string_view from, bool to_whole_number) {
+Execute conversion(Opcode& opcode, std::string_view from, int rounding, bool to_whole_number) {
   const std::string_view to = opcode.take_last();
+  if (to.ends_with("f16") && rounding != FE_TONEAREST) return nullptr;
   if (from == "f16" && to == "f32")
     return lanewise<float, uint16_t>([](uint16_t x) { return Float16::widen(x); });
   if (from == "f32" && to == "f16")
@@ -341,7 +357,7 @@ Execute computation(Opcode& opcode, const InstructionText& text, Instruction& in
   if (name == "ld" || name == "st") return load_or_store(opcode, type);
   if (name == "cvta") opcode.take("to");
   if (name == "mov" || name == "cvta") return move(type, text.operands);
-  if (name == "cvt") return conversion(opcode, type, to_whole_number);
+  if (name == "cvt") return conversion(opcode, type, instruction.rounding, to_whole_number);
   if (name == "selp") {
     return lanewise<uint64_t, uint64_t, uint64_t, bool>(
         [](uint64_t a, uint64_t b, bool takes_a) { return takes_a ? a : b; });
@@ -369,8 +385,9 @@ std::optional<Instruction> instruction_for(const InstructionText& text) {
   } else if (opcode.name == "bar" && opcode.take("sync") &&
              text.operands == std::vector<Words>{{"0"}}) {
     instruction.flow = Flow::Barrier;
-  } else if ((instruction.execute = computation(opcode, text, instruction)) == nullptr) {
-    return std::nullopt;
+  } else {
+    instruction.execute = computation(opcode, text, instruction);
+    if (instruction.execute == nullptr) return std::nullopt;
   }
   return opcode.is_used_up() ? std::optional(instruction) : std::nullopt;
 }

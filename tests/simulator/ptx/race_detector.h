@@ -1,6 +1,6 @@
-// Finds a thread that reads what another writes, with no barrier between them.
+// Finds a thread that reads or overwrites what another writes, with no barrier between them.
 //
-// Two threads that only write to one place are no fault: kernels do that to raise a flag.
+// Threads that all write one value to one place are no fault: kernels do that to raise a flag.
 #pragma once
 
 #include <optional>
@@ -21,6 +21,7 @@ struct Access {
   Index width;        // In bytes, of each thread's part.
   bool is_broadcast;  // If so, all of them load the same part.
   bool stores;
+  std::uint64_t first_value;  // That a store writes.
 };
 
 class RaceDetector {
@@ -41,6 +42,9 @@ class RaceDetector {
     Index block;
     Index barriers;
   };
+
+  static void require_order(const Entry& other, const Entry& store, const char* memory);
+  void check_stores(const char* memory) const;
 
   std::vector<Entry> loads_;
   std::vector<Entry> stores_;

@@ -32,17 +32,17 @@ std::optional<int> Warp::run() {
     paths_.pop_back();
     follow(path);
   }
-  const auto [place, lanes] = std::exchange(at_barrier_, {0, 0});
+  const auto [counter, lanes] = std::exchange(at_barrier_, {0, 0});
   if (lanes == 0) return std::nullopt;
   require(lanes == all_lanes_, "only some threads of a block reach a barrier");
-  add_path({place + 1, lanes});
-  return place;
+  add_path({counter + 1, lanes});
+  return counter;
 }
 
 void Warp::add_path(Path path) {
   if (path.lanes == 0) return;
-  const auto next = std::ranges::lower_bound(paths_, path.place, std::greater(), &Path::place);
-  if (next != paths_.end() && next->place == path.place) {
+  const auto next = std::ranges::lower_bound(paths_, path.counter, std::greater(), &Path::counter);
+  if (next != paths_.end() && next->counter == path.counter) {
     next->lanes |= path.lanes;
   } else {
     paths_.insert(next, path);
@@ -51,10 +51,10 @@ void Warp::add_path(Path path) {
 
 // Until it branches, or catches up with the next path.
 void Warp::follow(Path path) {
-  auto& [place, lanes] = path;
-  for (const int next_path = paths_.empty() ? -1 : paths_.back().place; place != next_path;
-       ++place) {
-    const Instruction& instruction = kernel_->code[place];
+  auto& [counter, lanes] = path;
+  for (const int next_path = paths_.empty() ? -1 : paths_.back().counter; counter != next_path;
+       ++counter) {
+    const Instruction& instruction = kernel_->code[counter];
     LaneMask taking = lanes;
     if (instruction.guard >= 0) {
       const std::uint64_t* const guard = lanes_of(instruction.guard);
@@ -70,11 +70,11 @@ void Warp::follow(Path path) {
     }
     if (instruction.flow == Flow::Branch) add_path({instruction.target, taking});
     if (instruction.flow == Flow::Barrier) {
-      require(at_barrier_.lanes == 0 || at_barrier_.place == place,
+      require(at_barrier_.lanes == 0 || at_barrier_.counter == counter,
               "the threads of a block wait at different barriers");
-      at_barrier_ = {place, at_barrier_.lanes | taking};
+      at_barrier_ = {counter, at_barrier_.lanes | taking};
     }
-    return add_path({place + 1, lanes & ~taking});
+    return add_path({counter + 1, lanes & ~taking});
   }
   add_path(path);
 }
@@ -101,8 +101,9 @@ Warp::Run Warp::first_run(const Instruction& instruction, LaneMask lanes, Index 
       run.lanes = length_with(step);
   }
   try {
+    const std::uint64_t value = stores ? lanes_of(instruction.operands[1])[first] : 0;
     run.bytes = memory_->access(
-        {address, first_thread_ + first, run.lanes, width, run.is_broadcast, stores},
+        {address, first_thread_ + first, run.lanes, width, run.is_broadcast, stores, value},
         instruction.space);
   } catch (const Fault& error) {
     fault("thread {}, at \"{}\": {}", first_thread_ + first, instruction.text, error.what());

@@ -16,8 +16,8 @@ class Warp {
   Warp(const Kernel& kernel, BlockMemory& memory, Register* registers, int first_thread,
        int threads);
 
-  // Runs until its threads have ended, or wait at a barrier. Returns the barrier's place in the
-  // code, or nothing if they have ended. Throws Fault if they do not all do the same.
+  // Runs until its threads have ended, or wait at a barrier. Returns the barrier's program
+  // counter, or nothing if they have ended. Throws Fault if they do not all do the same.
   std::optional<int> run();
 
   std::uint64_t* lanes_of(int number) const { return registers_[number].lanes.data(); }
@@ -42,7 +42,7 @@ class Warp {
 
  private:
   struct Path {
-    int place;
+    int counter;  // The program counter: an index into the kernel's code.
     LaneMask lanes;
   };
 
