@@ -227,9 +227,10 @@ class JobsTest(PredictorTest):
             self.write("list.txt", "one.bmp\n" * count)
             flags = ["--blobs=data", "--part_size=99999"]
             command = self.command(*flags, input="list.txt", output=f"out{count}")
-            job = self.start(
-                ["env", "ASAN_OPTIONS=quarantine_size_mb=1:detect_leaks=0", *command], 0
-            )
+            # Allocators otherwise keep much of what was freed, such as the simulator's arrays.
+            frugal = ["ASAN_OPTIONS=quarantine_size_mb=1:detect_leaks=0"]
+            frugal += ["MALLOC_MMAP_THRESHOLD_=131072"]
+            job = self.start(["env", *frugal, *command], 0)
             peak = 0
             while job.process.poll() is None:
                 status = Path(f"/proc/{job.process.pid}/status").read_text()

@@ -150,6 +150,7 @@ class TrainingTest(ScriptTest):
             *("--weights", FIXTURES / "gpt2/model.safetensors"),
             *("--set_layer", "text: hdf5_data_param { shuffle: false }"),
             "--set",
+            "precision: FP32 "
             'net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" warmup_iter: 0 max_iter: 10 '
             'display: 1 average_loss: 1 snapshot_after_train: false snapshot_prefix: "run"',
             ranks=ranks,
