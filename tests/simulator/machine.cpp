@@ -13,13 +13,13 @@ using namespace std::chrono_literals;
 
 thread_local int gpu_of_thread = -1;
 
-[[noreturn]] void end_process(const std::string& message) {
+}  // namespace
+
+void end_process(const std::string& message) {
   std::fprintf(stderr, "simulated GPU: %s.\n", message.c_str());
   std::signal(SIGABRT, SIG_DFL);  // A test framework would go on, with the machine still locked.
   std::abort();
 }
-
-}  // namespace
 
 const std::vector<Uuid>& Machine::gpus() {
   if (!gpus_) gpus_ = visible_gpus();

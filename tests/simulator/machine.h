@@ -117,6 +117,8 @@ class Machine {
 
 Machine& machine();
 
+[[noreturn]] void end_process(const std::string& message);
+
 // The body of an entry point. `body` takes the machine, and returns a status or nothing. `failure`
 // is the status after a fault that a test keeps, or where a test asks for one.
 template <class Status>

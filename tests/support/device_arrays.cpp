@@ -25,7 +25,9 @@ double relative_error(const std::byte* actual, const std::byte* expected, Index 
   double squares = 0;
   for (Index i = 0; i < count; ++i) {
     const double value = number_at(expected, type, i);
-    const double error = number_at(actual, type, i) - value;
+    const double other = number_at(actual, type, i);
+    if (std::isinf(value) && other == value) continue;  // A causal mask has those.
+    const double error = other - value;
     errors += error * error;
     squares += value * value;
   }

@@ -74,7 +74,8 @@ void describe_the_card(void* descriptor, cudnnBackendAttributeName_t attribute) 
     REAL_CUDNN(cudnnBackendSetAttribute)
     (card, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::ssize(kH100Properties),
      kH100Properties.data());
-    REAL_CUDNN(cudnnBackendFinalize)(card);
+    if (REAL_CUDNN(cudnnBackendFinalize)(card) != CUDNN_STATUS_SUCCESS)
+      end_process("this cuDNN refuses the card of h100.h. CUDNN_LOGLEVEL_DBG=1 shows why");
     return card;
   }();
   REAL_CUDNN(cudnnBackendSetAttribute)

@@ -22,6 +22,7 @@ inline constexpr std::string_view kH100Properties = R"({
   "l2CacheSize": 52428800,
   "maxBlockSize": [1024, 1024, 64],
   "memClockRateKHz": 2619000,
+  "memoryBusWidth": 5120,
   "maxGridSize": [2147483647, 65535, 65535],
   "supportCoopLaunch": 1,
   "pciDeviceId": 0,
