@@ -30,6 +30,9 @@ void expect_invariant(const SolverConfig& config, const std::string& device, dou
   }
 }
 
+// At iteration 0 batch norm has no statistics, so a test would magnify each rounding.
+const std::string kWithTests = " test_interval: 10 test_initialization: false ";
+
 const std::vector<int> kSeeds{1, 2, 3, 4, 5};
 
 }  // namespace
@@ -67,14 +70,14 @@ BOOST_DATA_TEST_CASE(recomputing_changes_no_run, available_devices(), device) {
 // The test's last batch is one sample, so it leaves ranks without any.
 BOOST_DATA_TEST_CASE(thirteen_samples_split_unevenly,
                      boost::unit_test::data::make(available_devices()) * kSeeds, device, seed) {
-  expect_invariant(SmoothProject().config(fmt::format(
-                       "random_seed: {} global_batch_size: 13 test_interval: 10", seed)),
+  expect_invariant(SmoothProject().config(
+                       fmt::format("random_seed: {} global_batch_size: 13", seed) + kWithTests),
                    device, 1e-5);
 }
 
 BOOST_AUTO_TEST_CASE(all_ranks_split_a_batch_of_35) {
   const SmoothProject project;
-  const SolverConfig config = project.config("global_batch_size: 35 test_interval: 10");
+  const SolverConfig config = project.config("global_batch_size: 35" + kWithTests);
   const Run alone = train(config, make_rank("cpu"));
   expect_same_run(train(config, make_rank("cpu", world()), kSmallBuckets), alone, 1e-5, world());
 }
@@ -101,7 +104,8 @@ BOOST_DATA_TEST_CASE(one_sample_a_rank_with_accumulation_and_clipping, available
   project.replace("top: \"loss\"", "top: \"loss\" loss_param { ignore_label: 1 }");
   expect_invariant(
       project.config("global_batch_size: 3 iter_size: 3 clip_gradients: 1 type: 'Nesterov' "
-                     "test_interval: 10 test_iter: 2"),
+                     "test_iter: 2" +
+                     kWithTests),
       device, 1e-5);
 }
 
@@ -121,7 +125,7 @@ BOOST_DATA_TEST_CASE(a_gather_takes_a_test_batch_that_leaves_ranks_empty, availa
   project.replace(R"(layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label")",
                   R"(layer { type: "Gather" bottom: ["fc", "label"] top: ["fcs", "labels"] }
                      layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fcs" bottom: "labels")");
-  expect_invariant(project.config("global_batch_size: 13 test_interval: 10"), device, 1e-5);
+  expect_invariant(project.config("global_batch_size: 13" + kWithTests), device, 1e-5);
 }
 
 BOOST_DATA_TEST_CASE(resnet20_agrees_for_one_step, available_devices(), device) {
