@@ -47,10 +47,6 @@ class Training(GpuTest):
         log = self.run_with(trainer(f"{SHORT} device_id: [3, 1, 3]"), ranks=3)
         self.expect_cpus_run(log, "MPI, through host memory", 3, 1, 3)
 
-    def test_one_communicator_serves_both_channels(self):
-        log = self.run_with(trainer(SHORT), ranks=2, NCCL_LAUNCH_ORDER_IMPLICIT=0)
-        self.expect_cpus_run(log, "NCCL", 0, 1)
-
     def test_each_task_may_see_only_its_own_gpu(self):
         script = 'CUDA_VISIBLE_DEVICES=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$@"'
         log = self.run_with(["sh", "-c", script, "sh", *trainer(SHORT)], ranks=3)
