@@ -154,6 +154,12 @@ Execute bit_operation(Opcode& opcode) {
     return lanewise<T, T, uint32_t>(
         [](T a, uint32_t by) { return by < kBits<T> ? a >> by : a >> (kBits<T> - 1) >> 1; });
   }
+  if (name == "shf" && opcode.take("l") && opcode.take("wrap")) {
+    return lanewise<uint32_t, uint32_t, uint32_t, uint32_t>(
+        [](uint64_t low, uint64_t high, uint32_t by) {
+          return (high << 32 | low) << by % 32 >> 32;
+        });
+  }
   if (name == "bfe" && std::is_unsigned_v<T>) {
     return lanewise<T, T, uint8_t, uint8_t>([](uint64_t a, uint32_t at, uint32_t count) {
       return at < 64 ? a >> at & low_bits(count) : 0;
