@@ -104,7 +104,7 @@ conclude() {
 interrupt() {
   if [[ -n $running ]]; then kill "$running" && wait "$running"; fi
   pack_logs
-  say "Interrupted."
+  say "Interrupted${running:+ in the stage $name}."
   exit 130
 }
 trap interrupt INT TERM HUP

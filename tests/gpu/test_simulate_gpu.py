@@ -1,6 +1,7 @@
 """scripts/simulate-gpu itself."""
 
 import json
+import os
 
 from gpu_case import SIMULATE, GpuTest, trainer
 
@@ -17,7 +18,7 @@ snapshot_after_train: false"""
 class Counting(GpuTest):
     def count(self, ranks):
         (self.folder / "solver.prototxt").write_text(SUM)
-        starter = ["sh", "-c", f'"$MPIRUN" -np {ranks} "$@"', "-"]
+        starter = [os.environ["MPIRUN"], "-np", ranks]
         self.run_with([SIMULATE, "--gpus", 2, "--count", "a count.json", *starter, *trainer()])
         return json.loads((self.folder / "a count.json").read_text())
 
@@ -40,6 +41,20 @@ class Counting(GpuTest):
         self.assertIn("captured no step", log)
         self.assertEqual((self.folder / "count.json").read_text(), "earlier")
 
+    def test_a_counted_run_ends_before_it_replaces_a_snapshot(self):
+        def snapshots():
+            return {path: path.read_bytes() for path in self.folder.glob("kept/run_iter*")}
+
+        command = trainer("snapshot_prefix: 'kept/run' max_iter: 4")
+        self.run_with([*command, "--cpu"])
+        before = snapshots()
+        self.assertEqual(len(before), 2)
+        for starter in ([], [os.environ["MPIRUN"], "-np", 2]):
+            log = self.run_with([SIMULATE, "--gpus", 2, "--count", "c.json", *starter, *command])
+            self.assertIn("does not save kept/run_iter_4.caffemodel", log)
+            self.assertEqual(snapshots(), before)
+            self.assertGreater(json.loads((self.folder / "c.json").read_text())["launches"], 5)
+
 
 class Usage(GpuTest):
     def test_the_commands_status_is_passed_on(self):
@@ -51,6 +66,7 @@ class Usage(GpuTest):
             (["--gpus"], "--gpus takes a value"),
             (["--gpu", "2", "true"], "no option --gpu"),
             (["--count", "missing/count.json", "true"], "cannot write missing/count.json"),
+            (["--count", "--gpus", "2", "true"], "--count takes a file"),
             ([], "give a command"),
         ):
             self.assertIn(message, self.run_with([SIMULATE, *words], status=2))

@@ -9,12 +9,18 @@
 #include <cstring>
 #include <sstream>
 
+#include "simulator/machine.h"
+
 namespace lockstep::simulator {
 namespace {
 
 std::optional<int> number_in(const char* variable) {
   const char* const text = std::getenv(variable);
-  return text != nullptr ? std::optional(std::atoi(text)) : std::nullopt;
+  if (text == nullptr) return std::nullopt;
+  char* end = nullptr;
+  const long number = std::strtol(text, &end, 10);
+  if (*end != '\0') end_process(fmt::format("{} is {}, which is no whole number", variable, text));
+  return static_cast<int>(number);
 }
 
 // The first byte is the GPU's number, and the host's name follows.

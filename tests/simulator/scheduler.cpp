@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "simulator/fault.h"
+#include "simulator/file_guard.h"
 #include "simulator/host.h"
 
 namespace lockstep::simulator {
@@ -115,6 +116,8 @@ bool Scheduler::try_to_run(int queue) {
         (!operation.computes && operation.bytes <= kLargestWhileCounting)) {
       if (operation.run) operation.run(memory);
       if (operation.poll && !operation.poll(memory)) return false;
+    } else {
+      guard_files();
     }
     task.footprint.normalize();
     require_no_race(task);

@@ -1,0 +1,29 @@
+#include "simulator/file_guard.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <string_view>
+
+namespace lockstep::simulator {
+namespace {
+
+std::atomic<bool> guards_files = false;
+
+}  // namespace
+
+void guard_files() { guards_files = true; }
+
+}  // namespace lockstep::simulator
+
+// Snapshots and the predictor's parts are written as drafts, and then renamed.
+int rename(const char* from, const char* to) noexcept {
+  constexpr int kEndedBeforeSaving = 77;  // scripts/simulate-gpu takes this for success.
+  if (!lockstep::simulator::guards_files) return renameat(AT_FDCWD, from, AT_FDCWD, to);
+  if (std::string_view(from).ends_with(".partial")) unlink(from);
+  std::fprintf(stderr, "--count computes nothing, so the run ends here and does not save %s.\n",
+               to);
+  _exit(kEndedBeforeSaving);
+}
