@@ -50,11 +50,11 @@ data: packages all
 demo: data
 	@examples/fashion_mnist/demo "$(BIN_DIR)"
 
-# Its last line is the simulator's path, for scripts/simulate-gpu.
-simulator: all
+# For scripts/simulate-gpu, which reads the last line. A build keeps the settings that it has.
+simulator: $(if $(wildcard $(BUILD_DIR)/options),,configure)
 	@test -d "$(BUILD_DIR)/tests/simulator" || \
 		{ echo "error: the simulator needs the CUDA back end. docs/gpu.md says how to build it."; exit 1; }
-	@$(BUILD) --target gpu_simulator
+	@$(BUILD) --target all gpu_simulator
 	@echo "$(abspath $(BUILD_DIR))/simulator/libcuda.so.1"
 
 test: venv all
