@@ -7,6 +7,10 @@
 // Alone, a fault throws Error. With several ranks, the others would wait for the one that failed,
 // so the first message is printed and the job ends, with status 1. So it does, on any number of
 // ranks, if a call makes no progress for the solver's collective_timeout.
+//
+// While a Trainer lives, a signal that would end the process, such as Ctrl-C or `kill`, first has
+// it snapshot, and SIGUSR1 only does that. Signals that the program handles or ignores stay its
+// own.
 #pragma once
 
 #include <memory>
@@ -23,7 +27,7 @@ struct TrainerOptions {
   std::string layer_settings = {};        // --set_layer
   std::vector<std::string> weights = {};  // --weights: later files win.
   std::string snapshot = {};              // --snapshot: a .solverstate to go on from.
-  bool resume = false;                    // --resume: from the newest snapshot, if there is one.
+  bool resume = false;                    // --resume: the run that last wrote under the prefix.
 };
 
 // On the disk of rank 0.

@@ -80,6 +80,7 @@ std::tuple<Names, Names, std::map<std::string, float>> blob_roles(const Net& net
 void set_feeder(const NetHandle& self, nb::object next) {
   Workbench& bench = self.place->alone([&] { return self.net; })->workbench();
   bench.feeder = nullptr;
+  if (!bench.fed.is_resumed) bench.fed = {};
   if (next.is_none()) return;
   bench.feeder = [next = held(std::move(next)), place = self.place.get(), net = self.net] {
     const nb::gil_scoped_acquire acquired;
@@ -146,6 +147,12 @@ void bind_passes(nb::class_<NetHandle>& type) {
            }))
       .def("recall", on_all_ranks<>([](Net& net) { net.workbench().recall_all(); }))
       .def("set_feeder", set_feeder, nb::arg().none())
+      .def("fed_place", on_this_rank<>([](Net& net) {
+             return std::pair(net.workbench().fed.batches, net.workbench().fed.length);
+           }))
+      .def("set_fed_place", on_this_rank<Index, Index>([](Net& net, Index batches, Index length) {
+             net.workbench().fed = {batches, length};
+           }))
       .def("set_arrays", on_this_rank<std::string, Tensor, Tensor>(
                              [](Net& net, const std::string& layer, Tensor data, Tensor labels) {
                                net.set_arrays(layer, std::move(data), std::move(labels));

@@ -23,6 +23,15 @@ class PythonLayer final : public HostLayer {
   }
   Arrays parameters() override { return call<Arrays>("parameters"); }
   void set_parameters(Arrays values) override { call<void>("set_parameters", std::move(values)); }
+  std::string state() override {
+    const nb::gil_scoped_acquire acquired;
+    const auto bytes = call<nb::bytes>("state");
+    return {bytes.c_str(), bytes.size()};
+  }
+  void set_state(const std::string& state) override {
+    const nb::gil_scoped_acquire acquired;
+    call<void>("set_state", nb::bytes(state.data(), state.size()));
+  }
 
   nb::object instance() const { return driver_->attr("layer"); }
 

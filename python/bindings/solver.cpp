@@ -1,5 +1,6 @@
 // A solver, on one rank or on all that a launcher has started.
 #include <chrono>
+#include <csignal>
 
 #include "workplace.h"
 
@@ -27,7 +28,8 @@ struct SolverChoices {
   std::optional<Index> seed;
 };
 
-// Ctrl-C becomes a request to stop, so that all ranks end the step after the same iteration.
+// Runs Python's signal handlers. What one raises becomes a request to stop, so that all ranks end
+// the step after the same iteration.
 std::function<void()> signal_poll(Workplace& place) {
   using Clock = std::chrono::steady_clock;
   return [&place, next = Clock::now()]() mutable {
@@ -36,7 +38,7 @@ std::function<void()> signal_poll(Workplace& place) {
     next = Clock::now() + std::chrono::milliseconds(50);  // Another thread may hold the GIL for 5.
     if (PyErr_CheckSignals() == 0) return;
     place.interruption = std::make_exception_ptr(nb::python_error());
-    place.requests.stop = true;
+    place.requests.take(SIGINT);
   };
 }
 
@@ -71,23 +73,20 @@ void make_solver(Workplace& place, const std::string& path, const SolverChoices&
   for (Net* test : solver.test_nets()) test->workbench();
 }
 
-// Without a count, it solves.
-void train(const SolverHandle& self, std::optional<int> count) {
+// Without a count, it solves. Returns the signal that some rank has stopped for, or 0.
+int train(const SolverHandle& self, std::optional<int> count) {
   Workplace& place = *self.place;
-  place.requests.stop = false;
   place.interruption = nullptr;
   place.is_solving = !count;
-  place.together([&] {
-    if (count) {
-      place.solver->step(*count);
-    } else {
-      place.solver->solve();
-    }
-  });
+  try {
+    place.together([&] { count ? place.solver->step(*count) : void(place.solver->solve()); });
+  } catch (...) {
+    place.requests.withdraw_stop();
+    throw;
+  }
+  if (place.solver->was_stopped() || place.interruption) place.requests.withdraw_stop();
   if (place.interruption) std::rethrow_exception(std::exchange(place.interruption, nullptr));
-  if (!place.solver->was_stopped()) return;
-  PyErr_SetString(PyExc_KeyboardInterrupt, "another rank was interrupted");
-  throw nb::python_error();
+  return place.solver->stop_signal();
 }
 
 }  // namespace
@@ -111,6 +110,8 @@ void bind_solver(nb::module_& module) {
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
       nb::arg().none(), nb::arg().none());
 
+  module.def("stop_status", stop_status);
+
   using Self = const SolverHandle&;
   nb::class_<SolverHandle>(module, "Solver")
       .def("nets",
@@ -127,8 +128,14 @@ void bind_solver(nb::module_& module) {
       .def("iteration", [](Self self) { return self.solver().iteration(); })
       .def("smoothed_loss", [](Self self) { return self.solver().smoothed_loss(); })
       .def("release_prefix", [](Self self) { self.solver().release_prefix(); })
-      .def("step", [](Self self, int count) { train(self, count); })
-      .def("solve", [](Self self) { train(self, std::nullopt); })
+      .def("rank_count",
+           [](Self self) { return self.place->world ? self.place->world->size() : 1; })
+      .def("has_unsaved_work",
+           [](Self self) { return self.place->solver && self.place->solver->has_unsaved_work(); })
+      .def("take_signal", [](Self self, int number) { self.place->requests.take(number); })
+      .def("withdraw_stop", [](Self self) { self.place->requests.withdraw_stop(); })
+      .def("step", [](Self self, int count) { return train(self, count); })
+      .def("solve", [](Self self) { return train(self, std::nullopt); })
       .def("snapshot",
            [](Self self) {
              std::string path;

@@ -2,29 +2,50 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 
 from ._arrays import Array, host_floats
-from ._core import Error
+from ._core import Error, Net
 
 
 class Batches:
     """Those that feed a solver. No generator, since Ctrl-C would end that for good."""
 
-    def __init__(self, batches: Iterable[Any], names: list[str]) -> None:
+    def __init__(self, batches: Iterable[Any], names: list[str], net: Net) -> None:
         self._all = batches
         self._rest = iter(batches)
+        self._can_start_over = self._rest is not batches
+        self._taken = 0  # Since the last start.
         self._names = names
+        self._net = net  # It holds the place, for snapshots.
 
     def take(self) -> dict[str, Array] | None:
         """None if they have run out, and cannot start over."""
+        wanted, length = self._net.fed_place()
+        # A place in a list of another length is one in other batches.
+        if (
+            self._can_start_over
+            and wanted != self._taken
+            and (not wanted or length == self._length())
+        ):
+            self._seek(wanted)
         taken = list(islice(self._rest, 1))
         if not taken:
-            self._rest = iter(self._all)
+            self._seek(0)
             taken = list(islice(self._rest, 1))
+        self._taken += len(taken)
+        self._net.set_fed_place(self._taken if self._can_start_over else 0, self._length())
         return self._named(taken[0]) if taken else None
+
+    def _length(self) -> int:
+        return length_hint(self._all, -1)
+
+    def _seek(self, place: int) -> None:
+        self._rest = islice(self._all, place, None)
+        self._taken = place
 
     def _named(self, batch: Any) -> dict[str, Array]:
         names = self._names

@@ -23,9 +23,13 @@ def note_idle(solver: Any) -> None:
         _idle.add(solver)
 
 
+def is_idle(solver: Any) -> bool:
+    return solver in _idle
+
+
 @contextmanager
 def turn_of(solver: Any) -> Iterator[None]:
-    if solver not in _idle:
+    if not is_idle(solver):
         raise Error("a solver cannot be called from one of its own layers or batches.")
     try:
         with _lock:

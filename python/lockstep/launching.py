@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ._arrays import FilePath, path_list
@@ -65,7 +66,7 @@ def _words(flags: Mapping[str, object]) -> list[str]:
 
 
 def _run(command: list[object], metrics: Path, output: Path) -> Iterator[dict[str, float]]:
-    read = metrics.stat().st_size if metrics.exists() else 0  # Earlier runs' lines.
+    lines = _NewLines(metrics)
     # Python layers import what this process would.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     with output.open("wb") as log:
@@ -82,9 +83,7 @@ def _run(command: list[object], metrics: Path, output: Path) -> Iterator[dict[st
         while is_running:
             time.sleep(0.05)
             is_running = job.poll() is None
-            for line in _whole_lines(metrics, read):
-                read += len(line)
-                yield json.loads(line)
+            yield from lines.read()
     finally:
         job.terminate()
         job.wait()
@@ -96,9 +95,20 @@ def _run(command: list[object], metrics: Path, output: Path) -> Iterator[dict[st
         raise Error(f"the job ended with status {job.returncode}: {fault.strip()}")
 
 
-def _whole_lines(path: Path, start: int) -> list[bytes]:
-    if not path.exists():
+class _NewLines:
+    """The metrics that are written from now on. A new run replaces the file as it starts."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._start = time.time()
+        self._inode = self._offset = 0
+
+    def read(self) -> list[dict[str, float]]:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            if (inode := os.fstat(file.fileno()).st_ino) != self._inode:
+                self._inode, self._offset = inode, 0
+            file.seek(self._offset)
+            lines = [line for line in file if line.endswith(b"\n")]
+            self._offset += sum(map(len, lines))
+            return [row for row in map(json.loads, lines) if row["time"] >= self._start]
         return []
-    with path.open("rb") as file:
-        file.seek(start)
-        return [line for line in file if line.endswith(b"\n")]

@@ -5,10 +5,10 @@ import inspect
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
-from . import job, mode
+from . import _layer_state, job, mode
 from ._arrays import Array, Shape
 from ._core import Error
 from .blob import Blob, HostBlob
@@ -66,6 +66,17 @@ class Layer:
     def prefetch(self) -> None:
         pass
 
+    def state_dict(self) -> Any:
+        """What the layer needs to go on after a resume, such as its place in its data.
+
+        It is called before each iteration. It may hold Python's plain values and NumPy's arrays.
+        """
+        return None
+
+    def load_state_dict(self, state: Any) -> None:
+        """Returns to an earlier result of state_dict. It follows setup."""
+        raise Error(f"{type(self).__name__} has no load_state_dict for the snapshot's state.")
+
 
 def _layer_class(module_name: str, name: str) -> type[Layer]:
     # Layers that were written for Caffe import it under that name.
@@ -103,6 +114,7 @@ class Driver:
         ]
         self._is_set_up = False
         self._fetched: Future[None] | None = None
+        self._state_before_prefetch = b""
 
     def reshape(self, shapes: list[Shape]) -> list[Shape]:
         for blob, shape in zip(self._bottom, shapes, strict=True):
@@ -144,9 +156,28 @@ class Driver:
         for blob, values in zip(self.layer.blobs, arrays, strict=True):
             blob.data = values
 
-    def _call(self, method: str, *arguments: Any) -> None:
+    def state(self) -> bytes:
+        """That from which the next batch follows, even if it has been prefetched."""
+        return self._state_before_prefetch if self.layer._prefetch else self._current_state()
+
+    def set_state(self, state: bytes) -> None:
+        if self._fetched is not None:
+            wait([self._fetched])
+        self._call("load_state_dict", _layer_state.loads(state))
+        self._start_prefetch()
+
+    def _current_state(self) -> bytes:
+        state = self._call("state_dict")
+        if state is None:
+            return b""
         try:
-            getattr(self.layer, method)(*arguments)
+            return _layer_state.dumps(state)
+        except Error as error:
+            raise Error(f"{self._place}: {error}") from None
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self.layer, method)(*arguments)
         except Exception as error:
             if sys.version_info >= (3, 11):
                 error.add_note(f"in the {method} of {self._place}")
@@ -161,6 +192,7 @@ class Driver:
                 done.set_exception(error)
 
         if self.layer._prefetch:
+            self._state_before_prefetch = self._current_state()
             self._fetched = Future()
             # A daemon, since nobody wants the batch after the last one.
             threading.Thread(target=fetch, args=(self._fetched,), daemon=True).start()

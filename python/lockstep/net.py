@@ -258,7 +258,7 @@ class Net:
         # The core must not hold what may refer to its solver, or neither would ever be freed.
         net = weakref.proxy(self)
         with self._mirrors.lock:
-            self._batches = None if batches is None else Batches(batches, self.inputs)
+            self._batches = None if batches is None else Batches(batches, self.inputs, self._core)
             self._core.set_feeder(None if batches is None else lambda: net._batch_for_solver())
 
     def _batch_for_solver(self) -> dict[str, Array] | None:

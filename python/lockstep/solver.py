@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +11,8 @@ from ._absent import refuse
 from ._arrays import FilePath, path_list
 from ._core import Error
 from ._mirror import in_step
-from ._turns import note_idle, release_prefixes, turn_of
+from ._signals import deferring_signals, end_script
+from ._turns import is_idle, note_idle, release_prefixes, turn_of
 from .net import Net
 from .proto import caffe_pb2
 
@@ -76,18 +77,16 @@ class Solver:
             )
 
     def step(self, iterations: int) -> None:
-        """Ctrl-C on any rank ends it on all, after the same whole iteration."""
+        """Ctrl-C or `kill` on any rank has all snapshot and raise, after the same iteration."""
         if not 0 <= operator.index(iterations) < 2**31 - self.iter:
             raise Error(f"a solver cannot take {iterations} more steps.")
-        with self._at_work():
-            self._core.step(iterations)
+        self._train(lambda: self._core.step(iterations))
 
     def solve(self, resume_file: FilePath | None = None) -> None:
         """Trains up to max_iter, with the last snapshot and test."""
         if resume_file is not None:
             self.restore(resume_file)
-        with self._at_work():
-            self._core.solve()
+        self._train(self._core.solve)
 
     def snapshot(self) -> str:
         """Returns the path of the .solverstate."""
@@ -106,10 +105,25 @@ class Solver:
         def __getattr__(self, name):
             refuse(type(self).__name__, name)
 
+    def _train(self, call: Callable[[], int]) -> None:
+        with deferring_signals(self):
+            with self._at_work():
+                stop_signal = call()
+            if stop_signal:
+                end_script(stop_signal)
+
+    def _meet_requests(self) -> None:
+        """Writes the snapshot that a signal has asked for, after any call of another thread."""
+        with self.net._mirrors.lock:
+            if self._core.has_unsaved_work() and is_idle(self):
+                with turn_of(self):
+                    self._core.step(0)
+            self._core.withdraw_stop()
+
     @contextmanager
     def _at_work(self) -> Iterator[None]:
         self._refuse_changed_param()
-        with in_step(*self._nets[0]._family), turn_of(self):
+        with deferring_signals(self), in_step(*self._nets[0]._family), turn_of(self):
             yield
 
 

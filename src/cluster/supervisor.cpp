@@ -112,8 +112,12 @@ int supervise(const Launch& launch, int max_restarts, const Announcer& say) {
   for (int restarts = 0;; ++restarts) {
     const int status = supervisor.run();
     if (status == 0) return 0;
-    // The signals are the status if they came before the ranks could catch them.
-    if (status == kStoppedEarly || status == 128 + SIGTERM || status == 128 + SIGUSR2) break;
+    if (status == kStoppedEarly) {
+      say("The job stopped early, as it was asked to. With --resume, the same command goes on.");
+      return kStoppedEarly;
+    }
+    // The signals are the status if the ranks do not catch them, or did not yet.
+    if (status == 128 + SIGTERM || status == 128 + SIGUSR2) break;
     const bool was_stopping = supervisor.is_stopping() || status == kFailedWhileStopping;
     if (was_stopping || restarts == max_restarts) {
       say(fmt::format("The job failed with status {}{}.", status,
@@ -126,7 +130,7 @@ int supervise(const Launch& launch, int max_restarts, const Announcer& say) {
     supervisor.pause(seconds);
     if (supervisor.is_stopping()) break;
   }
-  say("The job stopped early, as it was asked to. With --resume, the same command goes on.");
+  say("The job stopped early, as it was asked to, but wrote no snapshot for that.");
   return kStoppedEarly;
 }
 

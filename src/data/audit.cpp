@@ -4,25 +4,20 @@
 #include <map>
 #include <mutex>
 #include <set>
-#include <span>
 
 #include "core/error.h"
 #include "core/parallel.h"
 
 namespace lockstep {
-namespace {
 
-void check_labels(Sample& sample, const LabelRange& range) {
-  const std::size_t count = sample.fields[range.field].shape.count();
-  for (const float label : std::span(sample.elements(range.field), count)) {
+void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored) {
+  for (const float label : labels) {
     const float index = std::trunc(label);
-    if (index >= 0 && index < static_cast<float>(range.limit)) continue;
-    if (!range.ignored || index != static_cast<float>(*range.ignored))
-      throw Error(bad_label_text(label, range.limit));
+    if (index >= 0 && index < static_cast<float>(limit)) continue;
+    if (!ignored || index != static_cast<float>(*ignored))
+      throw Error(bad_label_text(label, limit));
   }
 }
-
-}  // namespace
 
 std::string bad_label_text(float label, Index limit) {
   return fmt::format(
@@ -44,7 +39,10 @@ std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands
       Sample sample = read_sample(source, {index, plan.augmentation.with(index), true});
       plan.check_fields(sample);
       at(whereabouts(source, index), [&] {
-        for (const LabelRange& range : demands.labels) check_labels(sample, range);
+        for (const auto& [field, limit, ignored] : demands.labels) {
+          const std::size_t count = sample.fields[field].shape.count();
+          check_labels({sample.elements(field), count}, limit, ignored);
+        }
         // A net that takes this many shapes takes any.
         constexpr std::size_t kEnoughShapes = 100;
         const std::lock_guard lock(mutex);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "data/reading_plan.h"
 
@@ -24,6 +25,9 @@ struct Demands {
 // A message for each bad sample of this rank's part of the source, in order.
 std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands& demands,
                                           int threads);
+
+// Throws Error for a label that is neither below `limit` nor ignored.
+void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored);
 
 // The words for a label that is not below `limit`.
 std::string bad_label_text(float label, Index limit);

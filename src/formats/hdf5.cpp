@@ -73,8 +73,10 @@ Hdf5File::Hdf5File() {
 
 Hdf5File::Hdf5File(const Growing& file) : path_(file.path) {
   const auto lock = enter_hdf5();
-  file_ =
-      own(H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT), "create it").release();
+  file_ = own(file.exists ? H5Fopen(path_.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)
+                          : H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT),
+              "open it for writing")
+              .release();
 }
 
 Hdf5File::~Hdf5File() {
@@ -171,6 +173,13 @@ void Hdf5File::append(const std::string& name, const Tensor& rows) {
         H5Fflush(file_, H5F_SCOPE_GLOBAL) < 0)
       fail("cannot write {}. Make room there, or choose another path.", path_);
   });
+}
+
+void Hdf5File::truncate(const std::string& name, Index rows) {
+  const auto lock = enter_hdf5();
+  const Shape kept = shape(name).with(0, rows);
+  const std::vector<hsize_t> extents(kept.extents().begin(), kept.extents().end());
+  own(H5Dset_extent(dataset(name), extents.data()), "shorten " + name);
 }
 
 std::vector<Index> Hdf5File::read_integers(const std::string& name) const {

@@ -17,9 +17,10 @@ class Hdf5File {
   explicit Hdf5File(const std::string& path, Index cache_bytes = 1 << 20);
   // A new one in memory, until it is saved.
   Hdf5File();
-  // A new one on the disk, which replaces any that is there.
+  // One on the disk, to append to.
   struct Growing {
     std::string path;
+    bool exists = false;  // If not, a new one replaces any that is there.
   };
   explicit Hdf5File(const Growing& file);
   Hdf5File(const Hdf5File&) = delete;
@@ -41,6 +42,7 @@ class Hdf5File {
   void write_text(const std::string& name, const std::string& text);
   // Adds slices along axis 0, to a dataset that the first call makes. The file is whole afterwards.
   void append(const std::string& name, const Tensor& rows);
+  void truncate(const std::string& name, Index rows);
   void add_group(const std::string& name);
   void save(const std::string& path) const;
 

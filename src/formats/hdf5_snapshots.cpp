@@ -30,6 +30,11 @@ std::vector<StoredLayer> read_hdf5_weights(const std::string& path) {
   return result;
 }
 
+std::string read_hdf5_header(const std::string& path) {
+  const std::vector<Index> bytes = Hdf5File(path).read_integers("lockstep");
+  return {bytes.begin(), bytes.end()};
+}
+
 proto::SolverState read_hdf5_state(const std::string& path) {
   const Hdf5File file(path);
   const std::vector<std::string> listed = file.datasets();
@@ -46,11 +51,8 @@ proto::SolverState read_hdf5_state(const std::string& path) {
   state.set_learned_net(file.read_text("learned_net"));
   state.set_iter(static_cast<int>(number("iter")));
   state.set_current_step(static_cast<int>(number("current_step")));
-  if (names.contains("lockstep")) {
-    const std::vector<Index> bytes = file.read_integers("lockstep");
-    if (!state.ParseFromString(std::string(bytes.begin(), bytes.end())))
-      fail("{} is damaged. Resume from an earlier snapshot.", path);
-  }
+  if (names.contains("lockstep") && !state.ParseFromString(read_hdf5_header(path)))
+    fail("{} is damaged. Resume from an earlier snapshot.", path);
   for (auto [group, blobs] :
        {std::pair{"history", state.mutable_history()}, {"average", state.mutable_average()}}) {
     for (std::string name; names.contains(name = fmt::format("{}/{}", group, blobs->size()));) {

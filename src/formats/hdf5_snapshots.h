@@ -6,6 +6,8 @@
 namespace lockstep {
 
 std::vector<StoredLayer> read_hdf5_weights(const std::string& path);
+// The bytes of a state but for its blobs.
+std::string read_hdf5_header(const std::string& path);
 proto::SolverState read_hdf5_state(const std::string& path);
 
 void write_hdf5(const std::string& path, const proto::NetParameter& model);

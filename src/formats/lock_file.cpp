@@ -36,6 +36,10 @@ bool LockFile::try_to_lock() {
     return true;
   }
   // The last holder may have removed the file between our opening and locking it.
+  return is_held();
+}
+
+bool LockFile::is_held() const {
   struct stat held {};
   struct stat named {};
   return fstat(fileno(file_.get()), &held) == 0 && stat(path_.c_str(), &named) == 0 &&

@@ -15,7 +15,12 @@ class LockFile {
   LockFile(std::string path, const std::string& owner);
   LockFile(const LockFile&) = delete;
   LockFile& operator=(const LockFile&) = delete;
-  ~LockFile() { std::remove(path_.c_str()); }
+  ~LockFile() {
+    if (is_held()) std::remove(path_.c_str());
+  }
+
+  // False once the file has been removed.
+  bool is_held() const;
 
  private:
   bool try_to_lock();

@@ -9,10 +9,13 @@
 
 #include "core/error.h"
 #include "formats/file.h"
+#include "formats/move_aside.h"
 #include "proto/events.pb.h"
 
 namespace lockstep {
 namespace {
+
+namespace fs = std::filesystem;
 
 double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -41,23 +44,71 @@ std::string event_record(proto::BoardEvent event, int step, double time) {
   return with_checksum(little_endian(payload.size(), 8)) + with_checksum(payload);
 }
 
+constexpr const char* kLinesFile = "metrics.jsonl";
+constexpr const char* kRunFile = "metrics.run";  // Whose the folder's curves are.
+
+RunId owner_of_curves(const fs::path& folder) {
+  RunId run = kUnknownRun;
+  std::ifstream(folder / kRunFile) >> std::hex >> run;
+  return run;
+}
+
+// The file that names their owner comes last.
+std::vector<fs::path> curve_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    if (file.filename() == kLinesFile ||
+        file.filename().string().starts_with("events.out.tfevents."))
+      files.push_back(file);
+  }
+  if (fs::exists(folder / kRunFile)) files.push_back(folder / kRunFile);
+  return files;
+}
+
+// TensorBoard itself drops the points from the start of a later event file on.
+void copy_curves_before(int iteration, const fs::path& from, const fs::path& to) {
+  for (const fs::path& file : curve_files(from)) {
+    if (file.filename() != kLinesFile && file.filename() != kRunFile) fs::copy(file, to);
+  }
+  std::ifstream lines(from / kLinesFile);
+  std::ofstream kept(to / kLinesFile);
+  for (std::string line; std::getline(lines, line);) {
+    const auto parsed = nlohmann::json::parse(line, nullptr, false);
+    if (parsed.is_object() && parsed.value("iteration", iteration) < iteration)
+      kept << line << '\n';
+  }
+}
+
+void claim_curves(const fs::path& folder, const CurveStart& start) {
+  if (owner_of_curves(folder) == start.run) return;
+  const fs::path archive = folder / "earlier";
+  move_aside(curve_files(folder), archive);
+  const std::vector<fs::path> earlier = archived_folders(archive);
+  const auto source = std::ranges::find(earlier, start.parent_run, [](const fs::path& other) {
+    return std::optional(owner_of_curves(other));
+  });
+  if (source != earlier.end()) copy_curves_before(start.iteration, *source, folder);
+  write_file(folder / kRunFile, fmt::format("{:016x}\n", start.run));
+}
+
 }  // namespace
 
-MetricFiles::MetricFiles(const std::filesystem::path& folder, const std::string& host,
-                         int first_step)
-    : folder_(folder) {
+MetricFiles::MetricFiles(const fs::path& folder, const std::string& host, const CurveStart& start)
+    : folder_(folder), run_(start.run) {
   const double now = wall_time();
-  prepare_to_write(folder / "metrics.jsonl");
-  lines_.open(folder / "metrics.jsonl", std::ios::app);
+  prepare_to_write(folder / kLinesFile);
+  claim_curves(folder, start);
+  lines_.open(folder / kLinesFile, std::ios::app);
   events_.open(folder / fmt::format("events.out.tfevents.{:010}.{}.{}", static_cast<Index>(now),
                                     host, getpid()),
                std::ios::binary | std::ios::app);
   proto::BoardEvent version;
   version.set_file_version("brain.Event:2");
-  proto::BoardEvent start;
+  proto::BoardEvent session;
   constexpr int kSessionStart = 1;
-  start.mutable_session_log()->set_status(kSessionStart);
-  events_ << event_record(version, 0, now) << event_record(start, first_step, now) << std::flush;
+  session.mutable_session_log()->set_status(kSessionStart);
+  events_ << event_record(version, 0, now) << event_record(session, start.iteration, now)
+          << std::flush;
 }
 
 void MetricFiles::write(int step, const Metrics& metrics) {

@@ -3,25 +3,38 @@
 
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "formats/snapshot_files.h"
 
 namespace lockstep {
 
 using Metrics = std::vector<std::pair<std::string, double>>;
 
+struct CurveStart {
+  RunId run;
+  std::optional<RunId> parent_run;  // That wrote the snapshot which it starts from, if any.
+  int iteration;
+};
+
 class MetricFiles {
  public:
-  // Adds to what earlier runs left in the folder. TensorBoard drops their points from `first_step`
-  // on.
-  MetricFiles(const std::filesystem::path& folder, const std::string& host, int first_step);
+  // The curves go on from the run's own, or from a copy of its parent's up to the start. Those of
+  // another run move to the subfolder `earlier`.
+  MetricFiles(const std::filesystem::path& folder, const std::string& host,
+              const CurveStart& start);
+
+  RunId run() const { return run_; }
 
   // A full disk costs a warning, and not the run.
   void write(int step, const Metrics& metrics);
 
  private:
   std::string folder_;
+  RunId run_;
   std::ofstream events_;
   std::ofstream lines_;
   bool has_failed_ = false;

@@ -35,6 +35,17 @@ std::uint32_t checksum_of(proto::SolverState& state) {
   return sum;
 }
 
+// The checksum and the stamp. Their fields have fixed widths.
+proto::SolverState front_of(proto::SolverState& state) {
+  proto::SolverState front;
+  front.set_checksum(checksum_of(state));
+  if (!state.has_run()) return front;
+  front.set_weights_checksum(state.weights_checksum());
+  front.set_run(state.run());
+  front.set_time(state.time());
+  return front;
+}
+
 proto::SolverState read_binary_state(const std::string& path) {
   constexpr std::string_view kRole = "solver snapshot";
   const std::string bytes = read_file(path, kRole, kLargestMessage);
@@ -85,6 +96,20 @@ proto::SolverState read_solverstate(const std::string& path) {
   return state;
 }
 
+SnapshotStamp read_stamp(const std::string& path) {
+  constexpr Index kFrontBytes = 32;
+  try {
+    if (std::error_code unknown; !std::filesystem::is_regular_file(path, unknown)) return {};
+    const std::string bytes =
+        is_hdf5_file(path) ? read_hdf5_header(path) : read_file_part(path, {0, kFrontBytes});
+    proto::SolverState front;
+    if (!front.ParseFromString(bytes)) return {};
+    return {front.run(), front.time(), front.weights_checksum()};
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 std::string header_of(proto::SolverState& state) {
   proto::SolverState blobs;
   const auto swap_blobs = [&] {
@@ -102,9 +127,8 @@ void write_snapshot_file(const std::string& path, const proto::NetParameter& mod
 }
 
 // The checksum comes first, so that a file that is cut between two fields still has it.
-void write_snapshot_file(const std::string& path, proto::SolverState state) {
-  proto::SolverState front;
-  front.set_checksum(checksum_of(state));
+void write_snapshot_file(const std::string& path, proto::SolverState& state) {
+  const proto::SolverState front = front_of(state);
   if (path.ends_with(".h5"))
     return write_hdf5(path, state, front.SerializeAsString() + header_of(state));
   write_file(path, serialized(path, state, front.SerializeAsString()));

@@ -21,11 +21,24 @@ std::vector<StoredLayer> read_caffemodel(const std::string& path);
 // Throws Error if it is damaged.
 proto::SolverState read_solverstate(const std::string& path);
 
+using RunId = std::uint64_t;
+inline constexpr RunId kUnknownRun = 0;
+
+// Who wrote a snapshot, and when. A .solverstate starts with it.
+struct SnapshotStamp {
+  RunId run = kUnknownRun;
+  std::int64_t time = 0;
+  std::uint32_t weights_checksum = 0;
+};
+
+// Reads no blob and checks nothing. The run is unknown if the file has no stamp, or cannot be read.
+SnapshotStamp read_stamp(const std::string& path);
+
 // The bytes of all but its blobs. The state ends up as it was.
 std::string header_of(proto::SolverState& state);
 
 // As HDF5 if the path ends in ".h5".
 void write_snapshot_file(const std::string& path, const proto::NetParameter& model);
-void write_snapshot_file(const std::string& path, proto::SolverState state);
+void write_snapshot_file(const std::string& path, proto::SolverState& state);
 
 }  // namespace lockstep

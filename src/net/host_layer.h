@@ -24,6 +24,10 @@ class HostLayer : public Interface {
 
   virtual std::vector<Tensor> parameters() = 0;
   virtual void set_parameters(std::vector<Tensor> values) = 0;
+
+  // What it needs to go on from here after a resume. Empty if it keeps nothing.
+  virtual std::string state() = 0;
+  virtual void set_state(const std::string& state) = 0;
 };
 
 struct HostLayerSite {

@@ -1,6 +1,7 @@
 #include "net/net.h"
 
 #include "comm/agreement.h"
+#include "data/audit.h"
 #include "net/host_layer.h"
 #include "net/report.h"
 #include "net/workbench.h"
@@ -16,7 +17,7 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
       outline_(parts_, {}),
       cursor_{.batch = outline_.batch ? std::max<Index>(outline_.batch->global, 1) : world.size(),
               .epoch = settings.whole_epochs ? epoch_size().value_or(0) : 0},
-      data_(parts_, executor, world) {
+      data_(parts_, outline_, executor, world) {
   check_ranks_agree();
   if (training != nullptr) check_same_classes(*training);
   try {
@@ -118,6 +119,7 @@ CompiledNet Net::plan(Request request) {
 
 Request Net::for_next_batch(Request request) {
   if (cursor_.next_size() < cursor_.batch) request.samples = cursor_.next_size();
+  if (parts_.shapes_vary()) await_batch();
   request.source_fields = data_.unusual_fields(cursor_);
   return request;
 }
@@ -139,7 +141,27 @@ void Net::run(const CompiledNet& program, Pass pass) {
   data_.write_out(program);
 }
 
+void Net::take_input(const std::function<void()>& step) const {
+  input_guard ? input_guard(step) : step();
+}
+
+void Net::check_labels(int layer, int top, std::span<const float> values) const {
+  const std::string& name = description().layers[layer].config.top(top);
+  if (!input_guard || outline_.blobs.at(name).layer != layer) return;
+  for (const LabelSite& site : outline_.label_sites) {
+    if (site.blob != name) continue;
+    at(description().layers[site.layer].place(),
+       [&] { lockstep::check_labels(values, site.limit, site.ignored); });
+  }
+}
+
+void Net::await_batch() {
+  if (!input_guard || parts_.sources.empty()) return;
+  input_guard([&] { data_.inspect_next(cursor_, std::bind_front(&Net::check_labels, this)); });
+}
+
 Index Net::take_batch(const CompiledNet& program) {
+  if (!parts_.shapes_vary()) await_batch();
   data_.deliver(program, cursor_);
   // Where the caller brings the samples, random numbers must move on by as many as it brings.
   if (const auto& batch = program.source().batch; workbench_ && parts_.sources.empty() && batch)

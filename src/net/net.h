@@ -1,6 +1,7 @@
 // A net on one rank: its parameters, its sources, and the programs that it is compiled to.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
@@ -74,6 +75,17 @@ class Net {
   // In samples of all ranks.
   const BatchCursor& cursor() const { return cursor_; }
   void seek(Index position);
+  // These three are in carried_state.cpp. The first may wait for the device.
+  proto::CarriedState carried_state();
+  // Returns to an earlier carried_state() of this rank.
+  void rewind(const proto::CarriedState& state);
+  // Goes on from those of a job with any number of ranks. All ranks call this together.
+  void resume(const std::vector<proto::CarriedState>& by_rank);
+
+  // If set, it runs each step in which a pass takes samples, which may fail on one rank alone.
+  // Those come before the pass changes anything, and check the labels that they bring.
+  std::function<void(const std::function<void()>& step)> input_guard;
+
   // Of the first source, if there is one.
   std::optional<Index> epoch_size() const;
   std::vector<std::string> class_names() const;
@@ -84,6 +96,10 @@ class Net {
   Request for_next_batch(Request request);
   // Returns the batch's position.
   Index take_batch(const CompiledNet& program);
+  void take_input(const std::function<void()>& step) const;
+  // Under an input guard, throws Error if a layer would refuse one of these values of a top.
+  void check_labels(int layer, int top, std::span<const float> values) const;
+  void await_batch();
   void set_first_weights();
   void check_ranks_agree();
   void check_same_classes(const Net& training) const;

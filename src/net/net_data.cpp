@@ -6,7 +6,6 @@
 
 #include "data/audit.h"
 #include "data/sources/memory.h"
-#include "formats/file.h"
 
 namespace lockstep {
 namespace {
@@ -23,6 +22,11 @@ std::vector<std::string> all_lines(Communicator& world, const std::vector<std::s
   return lines;
 }
 
+// From this one on, a source's tops are its fields as they were read. An image is unpacked first.
+int first_plain_top(const proto::LayerParameter& source) {
+  return source.type() == "HDF5Data" ? 0 : 1;
+}
+
 // What the layers that read a source's tops as labels accept.
 std::vector<LabelRange> label_ranges(const NetGraph& outline, int layer,
                                      const proto::LayerParameter& config) {
@@ -31,13 +35,20 @@ std::vector<LabelRange> label_ranges(const NetGraph& outline, int layer,
     const std::size_t top = std::ranges::find(config.top(), site.blob) - config.top().begin();
     const bool is_own =
         static_cast<int>(top) < config.top_size() && outline.blobs.at(site.blob).layer == layer;
-    if (is_own && (top > 0 || config.type() == "HDF5Data"))
+    if (is_own && static_cast<int>(top) >= first_plain_top(config))
       ranges.push_back({top, site.limit, site.ignored});
   }
   return ranges;
 }
 
 }  // namespace
+
+NetData::NetData(NetParts& net, const NetGraph& outline, Executor& executor, Communicator& world)
+    : net_(net), executor_(executor), world_(world) {
+  for (const Sink& sink : outline.sinks) {
+    if (world.is_root()) outputs_.try_emplace(sink.layer, sink.file);
+  }
+}
 
 template <class Body>
 decltype(auto) NetData::in_layer(int layer, Body body) const {
@@ -82,6 +93,19 @@ std::string NetData::next_sample(int layer) {
   return whereabouts(*net_.sources.at(layer).source, feeds_.at(layer).next().index);
 }
 
+void NetData::inspect_next(const BatchCursor& cursor, const Inspector& inspect) {
+  start(cursor);
+  for (auto& [layer, feed] : feeds_) {
+    const Loader::Batch& batch = *in_layer(layer, [&own = feed] { return &own.next(); });
+    const Index samples = batch.rows - net_.sources.at(layer).plan.rows_for(0);
+    const proto::LayerParameter& config = net_.description.layers[layer].config;
+    for (int top = first_plain_top(config); top < config.top_size(); ++top) {
+      const std::size_t count = samples * batch.fields[top].shape.count();
+      inspect(layer, top, {reinterpret_cast<const float*>(batch.arrays[top]), count});
+    }
+  }
+}
+
 void NetData::deliver(const CompiledNet& program, const BatchCursor& cursor) {
   start(cursor);
   CHECK(unusual_fields(cursor) == program.request().source_fields) << "Use Net::compile_next.";
@@ -93,6 +117,7 @@ void NetData::deliver(const CompiledNet& program, const BatchCursor& cursor) {
 }
 
 void NetData::write_out(const CompiledNet& program) {
+  if (!net_.settings.writes_outputs) return;
   for (const Sink& sink : program.source().sinks) {
     const Shape& shape = sink.value.shape();
     // A value that all ranks have is written once.
@@ -104,14 +129,12 @@ void NetData::write_out(const CompiledNet& program) {
         world_.all_gather({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(float)});
     if (!world_.is_root()) continue;
     in_layer(sink.layer, [&] {
-      if (!files_.contains(sink.layer)) prepare_to_write(sink.file);
-      Hdf5File& file = files_.try_emplace(sink.layer, Hdf5File::Growing{sink.file}).first->second;
       for (std::size_t rank = 0; rank < parts.size(); ++rank) {
         if (parts[rank].empty()) continue;
         if (shapes[rank] != shapes[0]) fail("its samples differ in shape. Set crop_size.");
         Tensor part(shape.with(0, std::ssize(parts[rank]) / sizeof(float) / shape.count(1)));
         std::memcpy(part.values.data(), parts[rank].data(), parts[rank].size());
-        file.append(sink.dataset, part);
+        outputs_.at(sink.layer).append(sink.dataset, part);
       }
     });
   }

@@ -8,15 +8,14 @@
 
 #include "comm/communicator.h"
 #include "data/feed.h"
-#include "formats/hdf5.h"
 #include "net/compiled_net.h"
+#include "net/hdf5_output.h"
 
 namespace lockstep {
 
 class NetData {
  public:
-  NetData(NetParts& net, Executor& executor, Communicator& world)
-      : net_(net), executor_(executor), world_(world) {}
+  NetData(NetParts& net, const NetGraph& outline, Executor& executor, Communicator& world);
 
   // By layer, those of the batch at the cursor that differ from the source's first sample's.
   std::map<int, Fields> unusual_fields(const BatchCursor& cursor);
@@ -24,11 +23,18 @@ class NetData {
   // Where that of such a layer comes from.
   std::string next_sample(int layer);
 
+  // Waits for the batch at the cursor, and shows each top that it holds as it is.
+  using Inspector = std::function<void(int layer, int top, std::span<const float> values)>;
+  void inspect_next(const BatchCursor& cursor, const Inspector& inspect);
+
   // Before and after a pass over the batch at the cursor. All ranks call the second together.
   void deliver(const CompiledNet& program, const BatchCursor& cursor);
   void write_out(const CompiledNet& program);
   // The next batch may be any.
   void stop() { feeds_.clear(); }
+
+  // By layer. Only rank 0 has any.
+  std::map<int, Hdf5Output>& outputs() { return outputs_; }
 
   // Gives a MemoryData layer its samples.
   void assign(const std::string& layer, Tensor data, Tensor labels);
@@ -55,7 +61,7 @@ class NetData {
   FeedRecord record_;
   std::map<int, Feed> feeds_;  // By layer.
   std::vector<float*> destinations_;
-  std::map<int, Hdf5File> files_;
+  std::map<int, Hdf5Output> outputs_;
   std::set<std::string> reported_;
   Index skipped_ = 0;
 };

@@ -30,6 +30,8 @@ struct NetSettings {
   // Whether a list may have malformed lines, since all of them are about to be checked.
   bool audits_data = false;
 
+  bool writes_outputs = true;  // Whether HDF5Output layers write their files.
+
   DataType exchanged_type = DataType::Float32;  // Of all gradient buckets but the last.
 
   // For inference: no gradients, and weights that are neither filled in nor kept in two widths.

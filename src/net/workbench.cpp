@@ -19,7 +19,11 @@ std::optional<float> dummy_constant(const proto::LayerParameter& layer, int top)
 }  // namespace
 
 Workbench::Workbench(Net& net)
-    : net_(net), parts_(net.parts_), executor_(net.executor_), map_(parts_, net.outline()) {
+    : net_(net),
+      parts_(net.parts_),
+      executor_(net.executor_),
+      map_(parts_, net.outline()),
+      statistics_(parts_.parameters, executor_) {
   for (const Blob& top : net.outline().tops) slots_.push_back({{top.value.shape()}});
   for (const auto& [name, tops] : map_.by_name) shown_[name] = tops.front();
   for (const auto& [layer, host] : parts_.hosts) host->wanted = map_.propagates[layer];
@@ -83,6 +87,15 @@ void Workbench::set_values(const std::string& name, Tensor contents) {
 
 void Workbench::set_gradient(const std::string& name, Tensor contents) {
   if (!are_same(gradient(name), contents)) gradients_[name] = {hold(std::move(contents))};
+}
+
+Tensor Workbench::recurrent_state(std::pair<int, int> key) const {
+  if (carried_.contains(key)) return read(carried_.at(key).after);
+  return Tensor(net_.outline().states.at(key).shape());
+}
+
+void Workbench::set_recurrent_state(std::pair<int, int> key, Tensor contents) {
+  carried_[key].after = hold(std::move(contents));
 }
 
 // As in Caffe, an input holds what layers have made of it in place. So it does not matter that

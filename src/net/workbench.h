@@ -8,6 +8,7 @@
 #include <set>
 
 #include "net/net.h"
+#include "net/saved_statistics.h"
 #include "net/top_map.h"
 
 namespace lockstep {
@@ -41,6 +42,17 @@ class Workbench {
 
   // If set, it gives the inputs of each whole pass.
   std::function<Tensors()> feeder;
+  // The place in the list that the feeder's batches come from. The caller keeps it up to date.
+  struct FedPlace {
+    Index batches = 0;
+    Index length = 0;
+    bool is_resumed = false;  // It is a snapshot's, so it holds for a list that is yet to be fed.
+  } fed;
+
+  // What a layer's n-th state is for the next pass. One of another shape than the pass's is zeros.
+  Tensor recurrent_state(std::pair<int, int> key) const;
+  void set_recurrent_state(std::pair<int, int> key, Tensor contents);
+
   // Has the next whole pass put its weights aside, so that its blobs can be recalled after its
   // update.
   void keep_next_weights() { keeps_weights_ = true; }
@@ -91,6 +103,7 @@ class Workbench {
   // second returns the batch's position.
   void prepare(Request& request);
   Index load_whole(const CompiledNet& program);
+  void take_fed_batch();
   void run_host_layers();
   void note_whole(const CompiledNet& program);
   void outdate(LayerRange range);
@@ -130,7 +143,7 @@ class Workbench {
   std::shared_ptr<const CompiledNet> batch_holder_;
   bool is_prepared_ = false;
 
-  Buffer statistics_;
+  SavedStatistics statistics_;
   Buffer weights_of_pass_;
   bool keeps_weights_ = false;
   bool has_weights_of_pass_ = false;

@@ -10,12 +10,22 @@ Index float_bytes(Index count) { return count * size_of(DataType::Float32); }
 
 }  // namespace
 
-void Workbench::prepare(Request& request) {
-  if (!feeder) carry_inputs(all_layers());
-  for (auto& [name, contents] : feeder ? feeder() : Tensors()) {
+void Workbench::take_fed_batch() {
+  for (auto& [name, contents] : feeder()) {
     const int top = map_.named(name).front();
     if (!map_.tops[top].is_input) fail("a batch has \"{}\", which no Input layer gives.", name);
+    const int layer = map_.tops[top].layer;
+    net_.check_labels(layer, top - map_.tops_of[layer].front(), contents.values);
     slots_[top] = {hold(std::move(contents))};
+  }
+}
+
+void Workbench::prepare(Request& request) {
+  if (!feeder) carry_inputs(all_layers());
+  if (!net_.outline().inputs.empty()) {
+    net_.take_input([&] {
+      if (feeder) take_fed_batch();
+    });
   }
   batch_ = {.source_fields = request.source_fields, .samples = request.samples};
   run_host_layers();
@@ -111,10 +121,13 @@ void Workbench::run_host(int layer, HostStep& host) {
   host.bottom_shapes.emplace();
   for (const int top : map_.bottoms_of[layer])
     host.bottom_shapes->push_back(bottoms.emplace_back(read(slots_[top])).shape);
-  for (std::size_t i = 0; Tensor & top : host.layer->forward(std::move(bottoms))) {
-    host.top_shapes[i] = top.shape;
-    slots_[map_.tops_of[layer][i++]] = {hold(std::move(top))};
-  }
+  net_.take_input([&] {
+    for (int i = 0; Tensor & top : host.layer->forward(std::move(bottoms))) {
+      net_.check_labels(layer, i, top.values);
+      host.top_shapes[i] = top.shape;
+      slots_[map_.tops_of[layer][i++]] = {hold(std::move(top))};
+    }
+  });
   take_host_parameters(layer, host);
 }
 
@@ -253,35 +266,18 @@ std::shared_ptr<CompiledNet> Workbench::run_part(const NetPart& part, Work work,
 }
 
 void Workbench::execute(const CompiledNet& program, Purpose purpose) {
-  std::vector<std::span<float>> statistics;
-  Index floats = 0;
-  for (const Parameter& parameter : parts_.parameters.all()) {
-    if (purpose == Purpose::Show || parameter.request.role != ParameterRole::Statistic) continue;
-    floats +=
-        std::ssize(statistics.emplace_back(parameter.weights, parameter.request.shape.count()));
-  }
-  // A session's are those of a model that other sessions are reading.
-  if (parts_.settings.is_frozen) statistics.clear();
-  if (!statistics_ && !statistics.empty())
-    statistics_ = executor_.allocate_zeros(float_bytes(floats));
-  const auto copy_statistics = [&](bool back) {
-    for (float* aside = elements<float>(statistics_); const std::span<float> own : statistics) {
-      executor_.compute().copy(back ? own.data() : aside, back ? aside : own.data(),
-                               float_bytes(std::ssize(own)));
-      aside += own.size();
-    }
-  };
-
+  // A session's statistics are those of a model that other sessions are reading.
+  const bool keeps_statistics = purpose != Purpose::Show && !parts_.settings.is_frozen;
   Pass pass;
   pass.scalars.position = position_;
-  copy_statistics(false);
+  if (keeps_statistics) statistics_.save();
   try {
     executor_.run(program.program(), pass);
   } catch (...) {
-    copy_statistics(true);
+    statistics_.restore();
     throw;
   }
-  copy_statistics(true);
+  statistics_.restore();
   if (purpose == Purpose::Show) net_.data().write_out(program);
   program.raise_own_faults();
 }

@@ -2,7 +2,6 @@
 
 #include <glog/logging.h>
 
-#include "formats/file.h"
 #include "solver/trace.h"
 
 namespace lockstep {
@@ -48,13 +47,12 @@ Monitor::Monitor(const Rank& rank, Net& net, std::string log_dir, std::string tr
       trace_path_(std::move(trace)),
       hosts_(world_.all_gather(host_name())),
       sample_(*rank.device, false),
-      trace_(*rank.device, true) {
-  if (world_.is_root() && !trace_path_.empty()) prepare_to_write(trace_path_);
-}
+      trace_(*rank.device, true) {}
 
-void Monitor::start(int iteration, int last_iteration) {
-  if (world_.is_root() && !log_dir_.empty() && !files_)
-    files_.emplace(log_dir_, host_name(), iteration);
+void Monitor::start(const CurveStart& start, int last_iteration) {
+  if (world_.is_root() && !log_dir_.empty() && (!files_ || files_->run() != start.run))
+    files_.emplace(log_dir_, host_name(), start);
+  const int iteration = start.iteration;
   first_traced_ = iteration + std::clamp(last_iteration - iteration - kTracedIterations, 0,
                                          kUntracedIterations);
   start_stretch();

@@ -38,7 +38,7 @@ class Monitor {
   // Either path may be empty.
   Monitor(const Rank& rank, Net& net, std::string log_dir, std::string trace);
 
-  void start(int iteration, int last_iteration);
+  void start(const CurveStart& start, int last_iteration);
   // What the passes of an iteration are to be timed on. Mostly null.
   Timeline* begin_iteration(int iteration);
   void end_iteration(int iteration);

@@ -108,6 +108,12 @@ OptimizerSettings::OptimizerSettings(const SolverConfig& config)
       .keep_step = config->snapshot_diff()};
 }
 
+std::string_view OptimizerSettings::type_name() const {
+  return std::array{
+      "SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW"}[static_cast<int>(
+      update.rule)];
+}
+
 Optimizer::Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor)
     : settings_(settings), parameters_(net.parameters()), executor_(executor) {
   histories_ = executor.allocate_zeros(history_floats() * Index{sizeof(float)});

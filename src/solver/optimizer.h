@@ -14,6 +14,8 @@ struct OptimizerSettings {
   // Throws Error for an unknown rule, or settings that do not suit it.
   explicit OptimizerSettings(const SolverConfig& config);
 
+  std::string_view type_name() const;
+
   UpdateSettings update;
   float average_decay;  // 0 for no moving average of the weights.
 };

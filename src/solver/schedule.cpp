@@ -7,37 +7,42 @@
 namespace lockstep {
 namespace {
 
-using Fields = proto::SolverParameter;
+using SolverFields = proto::SolverParameter;
 
 struct Policy {
   const char* name;
-  double (*factor)(const Fields&, int iteration, int& step);
+  double (*factor)(const SolverFields&, int iteration);
   bool divides_by_stepsize = false;
 };
 
 // A program may step past max_iter, where a curve would rise again or have no value.
-double share_done(const Fields& f, int iteration) {
+double share_done(const SolverFields& f, int iteration) {
   return iteration < f.max_iter() ? 1.0 * iteration / f.max_iter() : 1;
+}
+
+// As in Caffe, they are passed in the order of the list, and at most one in an iteration.
+int stepvalues_passed(const SolverFields& f, int iteration) {
+  int passed = 0;
+  for (Index at = -1; passed < f.stepvalue_size(); ++passed) {
+    at = std::max<Index>(at + 1, f.stepvalue(passed));
+    if (at > iteration) break;
+  }
+  return passed;
 }
 
 // clang-format off
 const std::array<Policy, 9> kPolicies{{
-    {"cosine", [](const Fields& f, int i, int&) { return (1 + std::cos(M_PI * share_done(f, i))) / 2; }},
-    {"fixed", [](const Fields&, int, int&) { return 1.0; }},
-    {"step", [](const Fields& f, int i, int& step) {
-       step = i / f.stepsize();
-       return std::pow<double>(f.gamma(), step);
-     }, true},
-    {"multistep", [](const Fields& f, int i, int& step) {
-       if (step < f.stepvalue_size() && i >= f.stepvalue(step)) ++step;
-       return std::pow<double>(f.gamma(), step);
-     }},
-    {"exp", [](const Fields& f, int i, int&) { return std::pow<double>(f.gamma(), i); }},
-    {"exp10", [](const Fields& f, int i, int&) { return std::pow(10, -1.0 * i / f.stepsize()); },
+    {"cosine", [](const SolverFields& f, int i) { return (1 + std::cos(M_PI * share_done(f, i))) / 2; }},
+    {"fixed", [](const SolverFields&, int) { return 1.0; }},
+    {"step", [](const SolverFields& f, int i) { return std::pow<double>(f.gamma(), i / f.stepsize()); },
      true},
-    {"inv", [](const Fields& f, int i, int&) { return std::pow(1 + 1.0 * i * f.gamma(), -f.power()); }},
-    {"poly", [](const Fields& f, int i, int&) { return std::pow(1 - share_done(f, i), f.power()); }},
-    {"sigmoid", [](const Fields& f, int i, int&) {
+    {"multistep", [](const SolverFields& f, int i) { return std::pow<double>(f.gamma(), stepvalues_passed(f, i)); }},
+    {"exp", [](const SolverFields& f, int i) { return std::pow<double>(f.gamma(), i); }},
+    {"exp10", [](const SolverFields& f, int i) { return std::pow(10, -1.0 * i / f.stepsize()); },
+     true},
+    {"inv", [](const SolverFields& f, int i) { return std::pow(1 + 1.0 * i * f.gamma(), -f.power()); }},
+    {"poly", [](const SolverFields& f, int i) { return std::pow(1 - share_done(f, i), f.power()); }},
+    {"sigmoid", [](const SolverFields& f, int i) {
        return 1 / (1 + std::exp(-f.gamma() * (1.0 * i - f.stepsize())));
      }},
 }};
@@ -59,9 +64,13 @@ Schedule::Schedule(const SolverConfig& config) : config_(config.fields()) {
   factor_ = policy->factor;
 }
 
-float Schedule::rate(int iteration) {
-  double rate = std::max<double>(config_.base_lr() * factor_(config_, iteration, current_step),
-                                 config_.min_lr());
+int Schedule::steps_taken(int iteration) const {
+  if (config_.lr_policy() == "step") return std::max(iteration, 0) / config_.stepsize();
+  return config_.lr_policy() == "multistep" ? stepvalues_passed(config_, iteration) : 0;
+}
+
+float Schedule::rate(int iteration) const {
+  double rate = std::max<double>(config_.base_lr() * factor_(config_, iteration), config_.min_lr());
   if (iteration < config_.rampup_interval()) {
     const double done = 1.0 * iteration / config_.rampup_interval();
     rate = config_.rampup_lr() + (config_.base_lr() - config_.rampup_lr()) * done * done;

@@ -10,14 +10,14 @@ class Schedule {
   // Throws Error for an unknown lr_policy, or one that lacks a field.
   explicit Schedule(const SolverConfig& config);
 
-  // Call it once for each iteration, in order.
-  float rate(int iteration);
-
-  int current_step = 0;  // How many steps "step" or "multistep" has taken. Snapshots hold it.
+  float rate(int iteration) const;
+  // How often "step" or "multistep" has lowered the rate by this iteration. Caffe reads it from
+  // snapshots.
+  int steps_taken(int iteration) const;
 
  private:
   const proto::SolverParameter& config_;
-  double (*factor_)(const proto::SolverParameter&, int iteration, int& step);
+  double (*factor_)(const proto::SolverParameter&, int iteration);
 };
 
 }  // namespace lockstep

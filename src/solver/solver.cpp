@@ -1,4 +1,5 @@
-// The loop. solver_start.cpp makes a solver, and solver_state.cpp saves and restores it.
+// The loop. solver_start.cpp makes a solver, solver_state.cpp saves and restores it, and
+// solver_stop.cpp ends it early.
 #include "solver/solver.h"
 
 #include <glog/logging.h>
@@ -19,14 +20,13 @@ bool Solver::solve() {
   LOG_IF(WARNING, iteration_ > config_->max_iter()) << fmt::format(
       "The snapshot is of iteration {}, past the max_iter of {}, so there is nothing to train.",
       iteration_, config_->max_iter());
-  const int first = iteration_;
-  step(config_->max_iter() - iteration_);
-  const bool has_news = iteration_ > first || !asked_.stop;
-  if (has_news && config_->snapshot_after_train() && saved_iteration_ != iteration_)
-    start_snapshot();
-  if (!asked_.stop) conclude();
-  if (has_news && asked_.snapshot && saved_iteration_ != iteration_) start_snapshot();
-  shelf_.finish();
+  with_input_guards([&] {
+    train(config_->max_iter() - iteration_);
+    if (asked_.stop) return;
+    if (config_->snapshot_after_train() && saved_iteration_ != iteration_) start_snapshot();
+    conclude();
+  });
+  meet_requests();
   all_gather(world_, 0);  // No rank leaves before the snapshot is whole.
   LOG_IF(INFO, asked_.stop) << fmt::format(
       "Stopped on request after {} of {} iterations{}", iteration_, config_->max_iter(),
@@ -36,11 +36,9 @@ bool Solver::solve() {
 }
 
 void Solver::conclude() {
-  const Parameters& parameters = net_.parameters();
-  float* const statistics = parameters.weights() + parameters.learned_floats();
-  const std::tuple before{
-      net_.cursor().position, recent_losses_,
-      executor_.download(statistics, parameters.floats() - parameters.learned_floats())};
+  const std::vector<float> losses = recent_losses_;
+  bookmarks_.try_emplace(&net_, net_);
+  statistics_.save();
   if (is_due(config_->display())) {
     net_.run(*net_.compile_next({}));
     record_loss(iteration_, net_.read_report(), 1);
@@ -48,14 +46,17 @@ void Solver::conclude() {
     monitor_.report(iteration_, {{"train/loss", smoothed_loss_}});
   }
   if (is_due(config_->test_interval())) test_all();
-  // The pass for the last loss is no part of the run that a snapshot continues.
-  const auto& [position, losses, values] = before;
-  net_.seek(position);
+  // These passes are no part of the run that a snapshot continues.
+  return_to_bookmarks();
   recent_losses_ = losses;
-  executor_.upload(statistics, values);
 }
 
 void Solver::step(int iterations) {
+  with_input_guards([&] { train(iterations); });
+  meet_requests();
+}
+
+void Solver::train(int iterations) {
   while (reports_.size() > 0) reports_.pop();  // Those of a step that an exception ended.
   reported_ = iteration_;
   if (iteration_ == 0 || iteration_ != end_of_step_) {  // Short steps in a row share their rate.
@@ -63,44 +64,27 @@ void Solver::step(int iterations) {
     displayed_at_ = Clock::now();
   }
   end_of_step_ = iteration_ + iterations;
-  monitor_.start(iteration_, end_of_step_);
+  monitor_.start({checkpoints_.run(), parent_run_, iteration_}, end_of_step_);
   asked_ = {};
   exchange_requests();
   while (iteration_ < end_of_step_ && !asked_.stop) iterate();
   take_all_reports();
   monitor_.finish_trace();
   net_.data().report_skipped();
-  shelf_.finish();
   Wait::set_iteration(-1);
-}
-
-Solver::Asked Solver::own_requests() const {
-  if (options_.poll) options_.poll();
-  const double minutes = minutes_between_snapshots();
-  const std::chrono::duration<double, std::ratio<60>> elapsed = Clock::now() - saved_at_;
-  const Requests* const requests = options_.requests;
-  // A signal that asks for both sets the stop last, so that is read first.
-  const bool stop = requests != nullptr && requests->stop;
-  return {(requests != nullptr && requests->snapshot) ||
-              (world_.is_root() && minutes > 0 && elapsed.count() >= minutes),
-          stop};
-}
-
-// For when no training pass carries them. Returns whether to stop.
-bool Solver::exchange_requests() {
-  if (options_.requests == nullptr) return false;
-  for (const Asked& asked : all_gather(world_, own_requests()))
-    asked_ = {asked_.snapshot || asked.snapshot, asked_.stop || asked.stop};
-  return asked_.stop;
 }
 
 void Solver::iterate() {
   Wait::set_iteration(iteration_);
   if (is_due(config_->test_interval()) && (iteration_ > 0 || config_->test_initialization()))
     monitor_.pause([&] { test_all(); });
-  if (asked_.stop) return;
+  if (asked_.stop) return return_to_bookmarks();  // The resumed run then does the tests whole.
   const float rate = schedule_.rate(iteration_);
+  // A single pass over a data set changes nothing until it has its batch.
+  if (config_->iter_size() > 1) statistics_.save();
+  if (config_->iter_size() > 1 || net_.varies()) bookmarks_.try_emplace(&net_, net_);
   run_passes(rate);
+  drop_bookmarks();
   // Before the report is checked, since these lines are how one finds the source of a NaN.
   if (debugs() && is_due(config_->display()) && world_.is_root()) {
     progress_.erase();
@@ -115,13 +99,13 @@ void Solver::iterate() {
 
   ++iteration_;
   if (is_due(config_->snapshot()) || asked_.snapshot) monitor_.pause([&] { start_snapshot(); });
-  shelf_.check();
+  checkpoints_.check();
   progress_.show(iteration_, config_->max_iter(), net_.cursor().batch * config_->iter_size());
 }
 
 void Solver::run_passes(float rate) {
   Pass pass{.scalars = optimizer_.scalars(iteration_, rate),
-            .timeline = monitor_.begin_iteration(iteration_),
+            .timeline = timeline_ = monitor_.begin_iteration(iteration_),
             .is_alike_on_all_ranks = !net_.varies()};
   const Asked own = own_requests();
   pass.scalars.requests = {own.snapshot ? 1.0F : 0.0F, own.stop ? 1.0F : 0.0F};
@@ -136,6 +120,7 @@ void Solver::run_passes(float rate) {
       net_.workbench().keep_next_weights();
     net_.run(*program_, pass);
   }
+  timeline_ = nullptr;
 }
 
 std::span<const float> Solver::take_report() {
@@ -186,8 +171,7 @@ void Solver::display(std::span<const float> report, float rate) {
 
 void Solver::test_all() {
   take_all_reports();
-  std::vector<Index> positions;
-  for (const TestNet& test : test_nets_) positions.push_back(test.net.cursor().position);
+  for (TestNet& test : test_nets_) bookmarks_.try_emplace(&test.net, test.net);
   for (int number = 0; TestNet & test : test_nets_) {
     if (asked_.stop) break;
     LOG(INFO) << fmt::format("Iteration {}, Testing net (#{})", iteration_, number);
@@ -202,13 +186,10 @@ void Solver::test_all() {
     LOG_IF(INFO, config_->test_compute_loss()) << fmt::format("Test loss: {:g}", result.loss);
     log_outputs("Test", result.outputs);
     monitor_.report_test(iteration_, number, result);
-    if (number == 0) shelf_.note_test(iteration_, score_of(result, test.net));
+    if (number == 0) checkpoints_.note_test(iteration_, score_of(result, test.net));
     if (options_.on_test) options_.on_test(iteration_, number, result);
     ++number;
   }
-  if (!asked_.stop) return;
-  // The resumed run then does these tests whole.
-  for (int i = 0; TestNet & test : test_nets_) test.net.seek(positions[i++]);
 }
 
 }  // namespace lockstep

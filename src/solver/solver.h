@@ -4,29 +4,32 @@
 #include <chrono>
 #include <functional>
 #include <list>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cluster/rank.h"
 #include "comm/signals.h"
+#include "net/saved_statistics.h"
+#include "solver/checkpoint_manager.h"
 #include "solver/evaluation.h"
 #include "solver/monitor.h"
 #include "solver/optimizer.h"
 #include "solver/progress.h"
 #include "solver/report_queue.h"
 #include "solver/schedule.h"
-#include "solver/shelf.h"
 
 namespace lockstep {
 
 struct SolverOptions {
   std::vector<std::string> weights;  // Replace the solver's own list. Later files win.
   std::string snapshot;              // A .solverstate to resume from.
-  bool resume = false;               // From the prefix's newest snapshot, if it has one.
+  bool resume = false;               // The run that last wrote under the prefix, if there is one.
   proto::NetState train_state;
   NetSettings net;  // The solver's fields are laid over these.
 
+  double default_snapshot_minutes = 15;
   Requests* requests = nullptr;  // On all ranks or on none.
   std::string log_dir;           // Gets the curves.
   std::string trace;
@@ -47,14 +50,14 @@ class Solver {
 
   // Up to max_iter, with the last snapshot and test. Returns false if it was asked to stop sooner.
   bool solve();
-  // Returns with these iterations and their snapshots complete, or when it is asked to stop.
+  // Returns with these iterations and their snapshots complete, or when it has stopped on request.
   void step(int iterations);
   // Returns the path of the .solverstate, once that is written.
   std::string snapshot();
-  // Goes on from a .solverstate.
+  // Starts a new run from a .solverstate.
   void restore(const std::string& path);
   // Lets another solver write under the snapshot prefix, until this one's next snapshot.
-  void release_prefix() { shelf_.release(); }
+  void release_prefix() { checkpoints_.release(); }
 
   int iteration() const { return iteration_; }
   Net& net() { return net_; }
@@ -63,6 +66,11 @@ class Solver {
   float smoothed_loss() const { return smoothed_loss_; }
   // Whether a request ended the last step or solve.
   bool was_stopped() const { return asked_.stop; }
+  // The signal that some rank got for that, or 0.
+  int stop_signal() const { return stop_signal_; }
+  bool has_unsaved_work() const {
+    return iteration_ != first_iteration_ && iteration_ != saved_iteration_;
+  }
 
  private:
   struct TestNet {
@@ -78,27 +86,49 @@ class Solver {
     bool stop = false;
   };
 
+  // Where a net stood before work that may have to be undone.
+  struct Bookmark {
+    explicit Bookmark(Net& net) : position(net.cursor().position), carried(net.carried_state()) {}
+
+    Index position;
+    proto::CarriedState carried;
+  };
+
   using Clock = std::chrono::steady_clock;
 
   // In solver_start.cpp.
   std::uint64_t choose_seed();
   NetSettings net_settings(bool training, bool whole_epochs) const;
   void plan_memory();
+  std::vector<Net*> all_nets();
+  std::vector<std::string> given_weights() const;
   void load_given_weights();
 
   // In solver_state.cpp.
-  double minutes_between_snapshots() const;
   bool plans_snapshots() const;
+  bool is_snapshot_overdue() const;
   std::optional<StoredState> find_state_to_resume();
   std::optional<StoredState> share_state(StoredState found);
-  // `is_newest` says that --resume found it, under this run's prefix and with its checksums whole.
-  void restore(const StoredState& stored, bool is_newest);
+  // Unless it `continues_run`, a new run branches off there.
+  void restore(const StoredState& stored, bool continues_run);
+  bool take_snapshot_request();
+  // Of the nets at their bookmarks, if they have any.
   void start_snapshot();
+
+  // In solver_stop.cpp.
+  Asked own_requests() const;
+  bool exchange_requests();
+  void meet_requests();
+  // Within `body`, a bad sample on any rank has all of them save before they throw.
+  void with_input_guards(const std::function<void()>& body);
+  void guard_input(const std::function<void()>& step);
+  void save_last_good_iteration();
+  void return_to_bookmarks();
+  void drop_bookmarks();
 
   bool is_due(int interval) const { return interval > 0 && iteration_ % interval == 0; }
   bool debugs() const { return config_->debug_info() || net_.description().options.debug_info(); }
-  Asked own_requests() const;
-  bool exchange_requests();
+  void train(int iterations);
   void iterate();
   void run_passes(float rate);
   std::span<const float> take_report();
@@ -114,7 +144,7 @@ class Solver {
   Communicator& world_;
   Schedule schedule_;
   OptimizerSettings optimizer_settings_;
-  Shelf shelf_;
+  CheckpointManager checkpoints_;
   std::optional<StoredState> resumed_;  // Only rank 0 has its blobs.
   std::uint64_t seed_;
   NetDescription description_;  // Only until `net_` takes it.
@@ -126,6 +156,9 @@ class Solver {
   std::shared_ptr<CompiledNet> program_;
   ReportQueue reports_;
   ProgressLine progress_;
+  SavedStatistics statistics_{net_.parameters(), executor_};
+  std::map<Net*, Bookmark> bookmarks_;
+  Timeline* timeline_ = nullptr;  // Of the current iteration's passes.
 
   int iteration_ = 0;
   int end_of_step_ = 0;
@@ -135,6 +168,9 @@ class Solver {
   int displayed_iteration_ = 0;
   Clock::time_point displayed_at_;
   Asked asked_;
+  int stop_signal_ = 0;
+  std::optional<RunId> parent_run_;  // That wrote the snapshot which this solver goes on from.
+  int first_iteration_ = 0;          // That snapshot's.
   int saved_iteration_ = -1;
   Clock::time_point saved_at_ = Clock::now();
 };

@@ -24,6 +24,18 @@ void check_names_suit_hdf5(const Net& net) {
   }
 }
 
+void check_outputs_differ(const std::vector<Net*>& nets) {
+  std::set<std::pair<std::filesystem::path, std::string>> datasets;
+  for (const Net* net : nets) {
+    for (const Sink& sink : net->outline().sinks) {
+      const auto file = std::filesystem::absolute(sink.file).lexically_normal();
+      if (datasets.emplace(file, sink.dataset).second) continue;
+      fail("{}: another layer or phase writes {} too. Give each a file_name of its own.",
+           net->description().layers[sink.layer].place(), sink.file);
+    }
+  }
+}
+
 }  // namespace
 
 Solver::TestNet::TestNet(TestPlan plan, Solver& solver)
@@ -38,7 +50,7 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
       world_(rank.world),
       schedule_(config_),
       optimizer_settings_(config_),
-      shelf_(config_),
+      checkpoints_(config_),
       resumed_(find_state_to_resume()),
       seed_(choose_seed()),
       description_(config_.training_net(options_.train_state)),
@@ -63,6 +75,10 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
   }
   if (plans_snapshots() && config_->snapshot_format() == proto::SolverParameter::HDF5)
     check_names_suit_hdf5(net_);
+  check_outputs_differ(all_nets());
+  for (Net* net : all_nets()) {
+    if (!net->outline().states.empty()) net->workbench();  // It carries them between programs.
+  }
 
   plan_memory();
 
@@ -83,6 +99,12 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
 std::vector<Net*> Solver::test_nets() {
   std::vector<Net*> nets;
   for (TestNet& test : test_nets_) nets.push_back(&test.net);
+  return nets;
+}
+
+std::vector<Net*> Solver::all_nets() {
+  std::vector<Net*> nets = test_nets();
+  nets.insert(nets.begin(), &net_);
   return nets;
 }
 
@@ -113,12 +135,14 @@ NetSettings Solver::net_settings(bool training, bool whole_epochs) const {
   return settings;
 }
 
+std::vector<std::string> Solver::given_weights() const {
+  if (!options_.weights.empty()) return options_.weights;
+  return comma_list(fmt::format("{}", fmt::join(config_->weights(), ",")));
+}
+
 void Solver::load_given_weights() {
-  std::vector<Net*> nets = test_nets();
-  nets.insert(nets.begin(), &net_);
-  const auto listed = comma_list(fmt::format("{}", fmt::join(config_->weights(), ",")));
-  for (const std::string& path : options_.weights.empty() ? listed : options_.weights) {
-    log_loaded_layers(path, load_weights(path, nets));
+  for (const std::string& path : given_weights()) {
+    log_loaded_layers(path, load_weights(path, all_nets()));
     require_same_weights(world_, path);
   }
 }

@@ -3,12 +3,13 @@
 #include <glog/logging.h>
 
 #include "comm/agreement.h"
-#include "formats/snapshot_files.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
 
 namespace lockstep {
 namespace {
+
+namespace fs = std::filesystem;
 
 void check_options(const SolverOptions& options) {
   if (options.snapshot.empty()) return;
@@ -18,18 +19,28 @@ void check_options(const SolverOptions& options) {
     fail("give --snapshot to resume a run or --weights to start from a model, but not both.");
 }
 
-}  // namespace
-
-double Solver::minutes_between_snapshots() const {
-  constexpr double kForResumableRuns = 15;
-  return options_.resume && !config_->has_snapshot_minutes() ? kForResumableRuns
-                                                             : config_->snapshot_minutes();
+proto::SolverState::CarriedByNet gather_carried(Communicator& world,
+                                                const proto::CarriedState& own) {
+  const std::vector<std::string> by_rank = world.all_gather(own.SerializeAsString());
+  proto::SolverState::CarriedByNet all;
+  if (std::ranges::all_of(by_rank, &std::string::empty)) return all;
+  for (const std::string& bytes : by_rank) CHECK(all.add_rank()->ParseFromString(bytes));
+  return all;
 }
+
+}  // namespace
 
 bool Solver::plans_snapshots() const {
   const int every = config_->snapshot();
   return (every > 0 && every <= config_->max_iter()) || config_->snapshot_after_train() ||
-         minutes_between_snapshots() > 0;
+         config_->snapshot_minutes() > 0 || (!config_->has_snapshot_minutes() && options_.resume);
+}
+
+bool Solver::is_snapshot_overdue() const {
+  const double minutes = config_->has_snapshot_minutes() ? config_->snapshot_minutes()
+                                                         : options_.default_snapshot_minutes;
+  const std::chrono::duration<double, std::ratio<60>> elapsed = Clock::now() - saved_at_;
+  return world_.is_root() && plans_snapshots() && minutes > 0 && elapsed.count() >= minutes;
 }
 
 // Only rank 0 reads and writes snapshots, so the hosts need not share a disk.
@@ -40,14 +51,12 @@ std::optional<StoredState> Solver::find_state_to_resume() {
                              {"--weights", fmt::format("{}", fmt::join(options_.weights, ","))}});
   StoredState found;
   if (world_.is_root()) {
-    if (plans_snapshots()) shelf_.claim();
+    if (plans_snapshots()) checkpoints_.claim();
     if (options_.resume) {
-      found = shelf_.newest_complete().value_or(found);
+      found = find_snapshot_to_resume(config_.snapshot_prefix(), given_weights()).value_or(found);
       LOG_IF(INFO, found.path.empty()) << "Starting afresh, since there is no snapshot to resume";
     } else if (!options_.snapshot.empty()) {
-      found = {options_.snapshot, read_solverstate(options_.snapshot)};
-    } else if (plans_snapshots()) {
-      shelf_.warn_of_earlier_run();
+      found = StoredState::read(options_.snapshot);
     }
   }
   return share_state(std::move(found));
@@ -58,13 +67,21 @@ std::optional<StoredState> Solver::share_state(StoredState found) {
   if (found.path.empty()) return std::nullopt;
   const std::string header = world_.all_gather(header_of(found.state))[0];
   if (!world_.is_root()) CHECK(found.state.ParseFromString(header));
+  const std::string_view type = optimizer_settings_.type_name();
+  if (found.state.has_solver_type() && found.state.solver_type() != type) {
+    fail(
+        "{} holds the history of {}, which {} cannot take over. Set type: \"{}\" to go on, or "
+        "start a new run with --weights {}.",
+        found.path, found.state.solver_type(), type, found.state.solver_type(),
+        found.weights_path());
+  }
   return found;
 }
 
 void Solver::restore(const std::string& path) {
   if (path.empty()) fail("give the path of a .solverstate to restore.");
   const StoredState stored =
-      *share_state(world_.is_root() ? StoredState{path, read_solverstate(path)} : StoredState());
+      *share_state(world_.is_root() ? StoredState::read(path) : StoredState());
   const auto seed = static_cast<std::uint64_t>(stored.state.random_seed());
   LOG_IF(WARNING, stored.state.has_random_seed() && seed != seed_)
       << "The snapshot's seed was " << seed << ", so the run goes on differently. To keep it, give "
@@ -72,7 +89,7 @@ void Solver::restore(const std::string& path) {
   restore(stored, false);
 }
 
-void Solver::restore(const StoredState& stored, bool is_newest) {
+void Solver::restore(const StoredState& stored, bool continues_run) {
   const proto::SolverState& state = stored.state;
   at(stored.path, [&] {
     if (!world_.is_root()) return;
@@ -84,58 +101,76 @@ void Solver::restore(const StoredState& stored, bool is_newest) {
           "from its .caffemodel with --weights.",
           layers.missing[0]);
     }
-    LOG_IF(WARNING, !is_newest && !stored.has_own_weights())
-        << stored.weights_path() << " is not the file that was written with this state.";
     optimizer_.restore(state);
-    if (is_newest) shelf_.inherit(state);
+    continues_run ? checkpoints_.continue_run(state) : checkpoints_.start_run();
   });
   net_.broadcast_weights();
   optimizer_.broadcast(net_);
-  iteration_ = state.iter();
-  saved_iteration_ = is_newest ? iteration_ : -1;
-  schedule_.current_step = state.current_step();
-  recent_losses_.assign(state.recent_loss().begin(), state.recent_loss().end());
-  net_.seek(state.position());
-  for (int i = 0; TestNet & test : test_nets_) {
-    if (i < state.test_position_size()) test.net.seek(state.test_position(i++));
+  for (int i = 0; Net * net : all_nets()) {
+    const bool has_position = i > 0 && i <= state.test_position_size();
+    net->seek(i == 0 ? state.position() : has_position ? state.test_position(i - 1) : 0);
+    std::vector<proto::CarriedState> by_rank;
+    if (i < state.carried_size())
+      by_rank.assign(state.carried(i).rank().begin(), state.carried(i).rank().end());
+    at(stored.path, [&] { net->resume(by_rank); });
+    ++i;
   }
+  iteration_ = first_iteration_ = state.iter();
+  parent_run_ = state.run();
+  recent_losses_.assign(state.recent_loss().begin(), state.recent_loss().end());
+  std::error_code unknown;
+  const bool is_saved =
+      continues_run || fs::equivalent(stored.path, checkpoints_.paths(iteration_).state, unknown);
+  saved_iteration_ = all_gather(world_, is_saved ? iteration_ : -1)[0];
   log_resumption(stored.path, state, world_.size(), net_.cursor().batch * config_->iter_size());
+}
+
+// Returns whether nobody has asked for this snapshot, and only the default interval has passed.
+bool Solver::take_snapshot_request() {
+  const bool was_asked = std::exchange(asked_.snapshot, false);
+  bool has_own_request = false;
+  if (Requests* const requests = options_.requests; requests != nullptr) {
+    has_own_request = requests->snapshot.exchange(false);
+    // A stop that this rank has not acted on yet needs a later snapshot.
+    if (has_own_request && requests->stop) requests->snapshot = true;
+  }
+  return was_asked && !has_own_request && !asked_.stop && !config_->has_snapshot_minutes() &&
+         is_snapshot_overdue() && !is_due(config_->snapshot()) && iteration_ != config_->max_iter();
 }
 
 void Solver::start_snapshot() {
   take_all_reports();
-  // All that was asked for until now is met by this one.
-  if (Requests* const requests = options_.requests;
-      requests != nullptr && requests->snapshot.exchange(false) && requests->stop)
-    requests->snapshot = true;
-  asked_.snapshot = false;
-  saved_iteration_ = iteration_;
-  saved_at_ = Clock::now();
-  if (!world_.is_root()) return;
-
-  shelf_.finish();  // So that the host holds one copy at a time.
-  Snapshot snapshot;
-  snapshot.weights = capture_weights(net_, config_->snapshot_diff());
+  Snapshot snapshot{.is_periodic = take_snapshot_request()};
   proto::SolverState& state = snapshot.state;
-  state.set_iter(iteration_);
-  state.set_current_step(schedule_.current_step);
-  state.set_position(net_.cursor().position);
-  state.set_random_seed(static_cast<std::int64_t>(seed_));
-  for (const TestNet& test : test_nets_) state.add_test_position(test.net.cursor().position);
-  state.mutable_recent_loss()->Assign(recent_losses_.begin(), recent_losses_.end());
-  state.set_ranks(world_.size());
-  state.set_batch(net_.cursor().batch * config_->iter_size());
-  optimizer_.save(state);
-  if (optimizer_.averages())
-    optimizer_.with_average([&] { snapshot.averaged_weights = capture_weights(net_); });
-  shelf_.put(std::move(snapshot));
+  for (Net* net : all_nets()) {
+    const Bookmark place = bookmarks_.contains(net) ? bookmarks_.at(net) : Bookmark(*net);
+    net == &net_ ? state.set_position(place.position) : state.add_test_position(place.position);
+    *state.add_carried() = gather_carried(world_, place.carried);
+  }
+  if (world_.is_root()) {
+    checkpoints_.finish();  // So that the host holds one copy at a time.
+    snapshot.weights = capture_weights(net_, config_->snapshot_diff());
+    state.set_iter(iteration_);
+    state.set_current_step(schedule_.steps_taken(iteration_ - 1));
+    state.set_solver_type(std::string(optimizer_settings_.type_name()));
+    state.set_random_seed(static_cast<std::int64_t>(seed_));
+    state.mutable_recent_loss()->Assign(recent_losses_.begin(), recent_losses_.end());
+    state.set_ranks(world_.size());
+    state.set_batch(net_.cursor().batch * config_->iter_size());
+    optimizer_.save(state);
+    if (optimizer_.averages())
+      optimizer_.with_average([&] { snapshot.averaged_weights = capture_weights(net_); });
+    checkpoints_.save(std::move(snapshot));
+  }
+  saved_iteration_ = iteration_;
   saved_at_ = Clock::now();
 }
 
 std::string Solver::snapshot() {
+  asked_ = {};
   start_snapshot();
-  shelf_.finish();
-  return shelf_.state_path(iteration_);
+  checkpoints_.finish();
+  return checkpoints_.paths(iteration_).state;
 }
 
 }  // namespace lockstep

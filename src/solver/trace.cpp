@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/error.h"
 #include "formats/file.h"
 
 namespace lockstep {
@@ -45,8 +46,13 @@ void write_trace(const std::string& path, const std::vector<Timeline::Interval>&
   }
   const auto all = world.all_gather(fmt::format("{}", fmt::join(events, ",\n")));
   if (!world.is_root()) return;
-  write_file(path, fmt::format("{{\"traceEvents\": [\n{}\n]}}\n", fmt::join(all, ",\n")));
-  LOG(INFO) << "Wrote a trace to " << path << ", which Perfetto opens";
+  try {
+    prepare_to_write(path);
+    write_file(path, fmt::format("{{\"traceEvents\": [\n{}\n]}}\n", fmt::join(all, ",\n")));
+    LOG(INFO) << "Wrote a trace to " << path << ", which Perfetto opens";
+  } catch (const Error& error) {
+    LOG(WARNING) << "The run goes on without its trace: " << error.what();
+  }
 }
 
 void write_schedule(const std::string& path, const Program& program,

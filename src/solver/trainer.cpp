@@ -3,8 +3,10 @@
 #include <glog/logging.h>
 
 #include <cerrno>
+#include <condition_variable>
 #include <limits>
 #include <mutex>
+#include <thread>
 
 #include "comm/job_guest.h"
 #include "solver/solver.h"
@@ -44,8 +46,40 @@ struct Trainer::State {
                                  .snapshot = options.snapshot,
                                  .resume = options.resume,
                                  .net = {.tunes = true},
+                                 .requests = &signal_requests(),
                                  .on_loss = [this](int, float value) { loss = value; }});
     iteration = solver->iteration();
+    stop_status(false);  // A bad value is better told now than at the stop.
+    signals.emplace();
+    watcher = std::jthread(std::bind_front(&State::watch_between_calls, this));
+  }
+
+  // Runs a call that all ranks make together.
+  void call(const std::function<void()>& work) {
+    const std::lock_guard lock(turn);
+    guest.run(work);
+  }
+
+  // The program may be busy with other things for as long as it likes.
+  void watch_between_calls(const std::stop_token& stop) {
+    std::unique_lock lock(turn);
+    std::condition_variable_any alarm;
+    while (!signal_requests().stop) {
+      if (stop.stop_requested()) return;
+      alarm.wait_for(lock, stop, std::chrono::milliseconds(100), [] { return false; });
+    }
+    try {
+      if (is_sound && solver->has_unsaved_work())
+        guest.run([&] { train([&] { solver->step(0); }); });
+    } catch (const std::exception& error) {
+      LOG(ERROR) << error.what();
+    }
+    end_process(signal_requests().signal);
+  }
+
+  [[noreturn]] void end_process(int signal) {
+    solver->release_prefix();
+    DeferredSignals::deliver(signal, stop_status(solver->has_unsaved_work()));
   }
 
   // After a fault in training, the weights may be NaN or half updated.
@@ -55,13 +89,17 @@ struct Trainer::State {
     work();
     is_sound = true;
     iteration = solver->iteration();
+    if (solver->was_stopped()) end_process(solver->stop_signal());
   }
 
   void check_is_sound() const {
     if (!is_sound) fail("this Trainer has failed. Make a new one, from its last snapshot.");
   }
 
+  std::mutex turn;  // Between the program's calls and the watcher.
   JobGuest guest{[this] {
+    watcher = {};
+    signals.reset();
     solver.reset();
     device.reset();
     world.reset();
@@ -74,6 +112,8 @@ struct Trainer::State {
   int rank_count = 1;
   int iteration = 0;
   float loss = std::numeric_limits<float>::quiet_NaN();
+  std::optional<DeferredSignals> signals;
+  std::jthread watcher;
 };
 
 Trainer::Trainer(const std::string& solver_file, const TrainerOptions& options)
@@ -86,7 +126,7 @@ Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 void Trainer::step(int iterations) {
-  state_->guest.run([&] {
+  state_->call([&] {
     const int most = std::numeric_limits<int>::max() - iteration();
     if (iterations < 0 || iterations > most)
       fail("cannot step {} iterations. Give 0 to {}.", iterations, most);
@@ -95,13 +135,13 @@ void Trainer::step(int iterations) {
 }
 
 void Trainer::solve() {
-  state_->guest.run([&] { state_->train([&] { state_->solver->solve(); }); });
+  state_->call([&] { state_->train([&] { state_->solver->solve(); }); });
 }
 
 SnapshotFiles Trainer::snapshot() {
   std::string state;
-  state_->guest.run([&] {
-    state_->check_is_sound();
+  state_->call([&] {
+    state_->train([&] { state_->solver->step(0); });  // Another rank may be stopping.
     state = state_->solver->snapshot();
     all_gather(*state_->world, 0);  // Rank 0 writes it.
   });

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import unittest
 
 from commands import ON_TWO_RANKS, PackageTest, run
@@ -84,6 +85,24 @@ class TrainerApi(PackageTest):
         log = self.probe(*actions, ranks=2, settings="collective_timeout: 3", fails=True)
         self.expect_shown(log, 1, 1, ranks=2)
         self.assertRegex(log, "error: .* within 3 s")
+
+    def test_a_signal_snapshots_and_then_ends_the_program_in_a_call_or_between_two(self):
+        for steps, (ranks, number, later) in enumerate(
+            [
+                (1, signal.SIGTERM, "solve"),
+                (1, signal.SIGUSR2, "sleep=60"),
+                (2, signal.SIGTERM, "snapshot"),
+            ],
+            1,
+        ):
+            actions = ["make", f"step={steps}", f"last_rank_signal={number:d}", later, "show"]
+            self.assertNotIn(", loss ", self.probe(*actions, ranks=ranks, fails=True))
+            self.expect_shown(self.probe("resume", "make", "step=1", "show"), steps + 1, steps + 1)
+
+    def test_a_signal_that_the_program_has_taken_stays_its_own(self):
+        number = f"{signal.SIGTERM:d}"
+        log = self.probe(f"ignore={number}", "make", f"last_rank_signal={number}", "solve", "show")
+        self.expect_shown(log, 5, 5)
 
     def test_use_after_the_end_of_mpi_is_explained(self):
         log = self.probe("init", "make", "finalize", "step=1", "make")

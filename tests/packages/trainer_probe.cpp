@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ struct Probe {
     if (verb == "step") trainer->step(std::stoi(value));
     if (verb == "solve") trainer->solve();
     if (verb == "snapshot") std::printf("saved %s\n", trainer->snapshot().weights.c_str());
+    if (verb == "last_rank_signal" && is_last_rank) std::raise(std::stoi(value));
+    if (verb == "ignore") std::signal(std::stoi(value), SIG_IGN);
     if (verb == "sleep") std::this_thread::sleep_for(std::chrono::seconds(std::stoi(value)));
     if (verb == "last_rank_quits" && is_last_rank) throw std::logic_error("the program gives up");
     if (verb == "last_rank_steps" && is_last_rank) trainer->step(std::stoi(value));

@@ -109,3 +109,34 @@ class Faulty(caffe.Layer):
     def backward(self, top, propagate_down, bottom):
         self.fail_in("backward")
         bottom[0].diff[...] = top[0].diff
+
+
+class Stream(caffe.Layer):
+    """Random batches that resume. With a param_str, it fails at that batch on the last rank."""
+
+    def setup(self, bottom, top):
+        self.draws = np.random.RandomState(caffe.rank())
+        self.count = 0
+        self._prefetch = self.param_str == "prefetch"
+
+    def reshape(self, bottom, top):
+        top[0].reshape(5, 3)
+        top[1].reshape(5, 2)
+
+    def prefetch(self):
+        self.batch = self.draws.normal(size=(5, 5))
+        self.count += 1
+
+    def forward(self, bottom, top):
+        if not self._prefetch:
+            self.prefetch()
+        if str(self.count) == self.param_str and caffe.rank() == caffe.world_size() - 1:
+            raise OSError("a bad file")
+        top[0].data[...], top[1].data[...] = self.batch[:, :3], self.batch[:, 3:]
+
+    def state_dict(self):
+        return {"draws": self.draws.get_state(), "count": np.int64(self.count)}
+
+    def load_state_dict(self, state):
+        self.draws.set_state(state["draws"])
+        self.count = state["count"]

@@ -100,7 +100,7 @@ BOOST_AUTO_TEST_CASE(snapshot_keep_spares_the_best_also_across_a_restart) {
   std::map<float, int> by_loss;
   for (const char* end : {"max_iter: 14", "max_iter: 20"}) {
     Solver(project.config(changes + end), rank,
-           {.resume = true,
+           {.resume = !by_loss.empty(),
             .on_test =
                 [&](int iteration, int /*net*/, const Evaluation& result) {
                   if (iteration > 0) by_loss[result.loss] = iteration;
@@ -135,6 +135,21 @@ BOOST_AUTO_TEST_CASE(snapshot_minutes_saves_by_the_clock) {
   BOOST_TEST(stored_iterations().empty());
   train(project.config("snapshot_minutes: 1e-9"), make_rank("cpu"));
   BOOST_TEST(stored_iterations().size() >= 9U);
+}
+
+BOOST_AUTO_TEST_CASE(by_default_the_clock_adds_snapshots_of_which_the_last_two_stay) {
+  const SmoothProject project;
+  const Rank rank = make_rank("cpu");
+  BOOST_TEST(SolverOptions().default_snapshot_minutes == 15);
+  train(project.config("max_iter: 10"), rank, {.default_snapshot_minutes = 1e-9});
+  BOOST_TEST(stored_iterations().empty());  // That run may not snapshot at all.
+  // With `display`, a request is seen in the iteration that carries it.
+  const std::string changes = "display: 1 snapshot: 7 snapshot_after_train: true ";
+  train(project.config(changes + "max_iter: 10"), rank, {.default_snapshot_minutes = 1e-9});
+  BOOST_TEST(stored_iterations() == (std::vector{7, 8, 9, 10}), boost::test_tools::per_element());
+  train(project.config(changes), rank, {.resume = true, .default_snapshot_minutes = 1e-9});
+  BOOST_TEST(stored_iterations() == (std::vector{7, 10, 14, 18, 19, 20}),
+             boost::test_tools::per_element());
 }
 
 BOOST_AUTO_TEST_CASE(only_a_rank_that_stays_slow_is_named_and_only_once) {

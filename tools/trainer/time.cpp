@@ -92,7 +92,7 @@ void log_traffic(const Program& program) {
 void time_command(const Invocation& call) {
   const int iterations = iterations_from_flags();
   if (!FLAGS_schedule.empty() && call.world.is_root()) prepare_to_write(FLAGS_schedule);
-  FlagNet model(call.world, proto::TRAIN, true, {.tunes = true});
+  FlagNet model(call.world, proto::TRAIN, true, {.writes_outputs = false, .tunes = true});
   Net& net = model.net();
   std::optional<Optimizer> optimizer;  // Its rate stays 0.
   if (model.solver()) optimizer.emplace(OptimizerSettings(*model.solver()), net, model.executor());

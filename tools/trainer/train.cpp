@@ -10,7 +10,7 @@
 #include "trainer/commands.h"
 
 DEFINE_string(snapshot, "", "the .solverstate to resume from");
-DEFINE_bool(resume, false, "resume from the newest complete snapshot, or else start afresh");
+DEFINE_bool(resume, false, "continue the run that last wrote under the prefix, if there is one");
 DEFINE_string(sigint_effect, "stop", "what SIGINT does: stop, snapshot or none");
 DEFINE_string(sighup_effect, "snapshot", "what SIGHUP does: stop, snapshot or none");
 DEFINE_string(trace, "", "a file that gets a few iterations for Perfetto");
@@ -20,13 +20,6 @@ DECLARE_string(solver);
 
 namespace lockstep {
 namespace {
-
-int status_when_stopped() {
-  const char* const wanted = std::getenv("LOCKSTEP_STOP_STATUS");
-  const int status = wanted != nullptr ? to_integer(wanted).value_or(-1) : 0;
-  if (status < 0 || status > 255) fail("LOCKSTEP_STOP_STATUS must be a number from 0 to 255.");
-  return status;
-}
 
 // A pipe can be read only once, and a fault is better told once the log has started.
 std::optional<double> early_timeout() {
@@ -49,7 +42,7 @@ std::optional<double> prepare_to_train() {
 }
 
 void train_command(const Invocation& call) {
-  const int stopped = status_when_stopped();
+  stop_status(false);  // A bad value is better told now than at the stop.
   SolverConfig config = solver_from_flags();
   call.job.set_timeout(config->collective_timeout());
   const Rank rank = take_device(call.world, with_device_flags(config.device_request()));
@@ -62,7 +55,7 @@ void train_command(const Invocation& call) {
                  .requests = &signal_requests(),
                  .log_dir = FLAGS_log_dir,
                  .trace = FLAGS_trace});
-  if (!solver.solve()) call.status = stopped;
+  if (!solver.solve()) call.status = stop_status(solver.has_unsaved_work()).value_or(0);
 }
 
 void test_command(const Invocation& call) {

@@ -1,0 +1,122 @@
+// What a net carries from one pass to the next, besides its parameters and its place in the stream.
+#include <glog/logging.h>
+
+#include <numeric>
+
+#include "net/host_layer.h"
+#include "net/net.h"
+#include "net/workbench.h"
+
+namespace lockstep {
+namespace {
+
+using CarriedLayer = proto::CarriedState::Layer;
+
+// Layers match by name, as their weights do, and those of one name by their order.
+CarriedLayer named_entry(const NetDescription& net, int layer) {
+  const auto name_of = [](const LayerDescription& other) { return other.config.name(); };
+  CarriedLayer entry;
+  entry.set_name(name_of(net.layers[layer]));
+  entry.set_namesakes_before(static_cast<int>(
+      std::ranges::count(net.layers.begin(), net.layers.begin() + layer, entry.name(), name_of)));
+  return entry;
+}
+
+// An empty one if the state has none.
+const CarriedLayer& entry_of(const proto::CarriedState& state, const NetDescription& net,
+                             int layer) {
+  const CarriedLayer wanted = named_entry(net, layer);
+  const auto found = std::ranges::find_if(state.layer(), [&](const CarriedLayer& entry) {
+    return entry.name() == wanted.name() && entry.namesakes_before() == wanted.namesakes_before();
+  });
+  return found != state.layer().end() ? *found : CarriedLayer::default_instance();
+}
+
+// This rank's streams of a recurrent state, of which each stored part has some rows. Zeros if the
+// streams are no longer the same.
+Tensor own_streams(const std::vector<Tensor>& parts, const Shape& shape, Communicator& world) {
+  const std::vector<Index> counts = all_gather(world, shape.count());
+  std::vector<float> all;
+  for (const Tensor& part : parts) all.insert(all.end(), part.values.begin(), part.values.end());
+  Tensor own(shape);
+  if (std::ssize(all) == std::reduce(counts.begin(), counts.end())) {
+    const Index first = std::reduce(counts.begin(), counts.begin() + world.rank());
+    std::copy_n(all.begin() + first, shape.count(), own.values.begin());
+  } else if (!parts.empty() && std::ranges::all_of(parts, [&](const Tensor& part) {
+               return part.shape == shape && part.values == parts[0].values;
+             })) {
+    own = parts[0];  // After a Gather, each rank has all streams.
+  } else {
+    LOG_IF(WARNING, !parts.empty()) << "The batch has other streams than in the snapshot, so "
+                                       "recurrent layers start from zeros.";
+  }
+  return own;
+}
+
+}  // namespace
+
+proto::CarriedState Net::carried_state() {
+  std::map<int, CarriedLayer> entries;
+  const auto entry = [&](int layer) -> CarriedLayer& {
+    return entries.try_emplace(layer, named_entry(description(), layer)).first->second;
+  };
+  for (const auto& [key, value] : outline_.states)
+    *entry(key.first).add_recurrent() = to_proto(workbench().recurrent_state(key));
+  for (const auto& [layer, host] : parts_.hosts) {
+    if (std::string own = host->layer->state(); !own.empty())
+      entry(layer).set_python(std::move(own));
+  }
+  for (const auto& [layer, output] : data_.outputs())
+    *entry(layer).mutable_dataset() = output.extent();
+
+  proto::CarriedState state;
+  for (auto& [layer, own] : entries) *state.add_layer() = std::move(own);
+  if (workbench_ && workbench_->fed.batches > 0) {
+    state.set_fed_batches(workbench_->fed.batches);
+    state.set_fed_length(workbench_->fed.length);
+  }
+  return state;
+}
+
+void Net::rewind(const proto::CarriedState& state) {
+  for (const auto& [key, value] : outline_.states) {
+    const auto& blobs = entry_of(state, description(), key.first).recurrent();
+    workbench().set_recurrent_state(
+        key, key.second < blobs.size() ? from_proto(blobs[key.second]).tensor : Tensor());
+  }
+  for (const auto& [layer, host] : parts_.hosts) {
+    const CarriedLayer& entry = entry_of(state, description(), layer);
+    if (entry.has_python()) host->layer->set_state(entry.python());
+  }
+  for (auto& [layer, output] : data_.outputs())
+    output.seek(entry_of(state, description(), layer).dataset());
+  if (workbench_ || state.has_fed_batches())
+    workbench().fed = {.batches = state.fed_batches(), .length = state.fed_length()};
+}
+
+void Net::resume(const std::vector<proto::CarriedState>& by_rank) {
+  const bool has_same_ranks = std::ssize(by_rank) == world_.size();
+  rewind(by_rank.empty() ? proto::CarriedState() : by_rank[has_same_ranks ? world_.rank() : 0]);
+  if (workbench_) workbench_->fed.is_resumed = true;
+  if (has_same_ranks) return;
+
+  for (const auto& [layer, host] : parts_.hosts) {
+    const auto python_state = [&, own = layer](const proto::CarriedState& state) {
+      return entry_of(state, description(), own).python();
+    };
+    if (std::ranges::adjacent_find(by_rank, std::not_equal_to(), python_state) == by_rank.end())
+      continue;
+    fail("{}: its state differs between the snapshot's {}. Resume on as many.",
+         description().layers[layer].place(), counted(std::ssize(by_rank), "rank"));
+  }
+  for (const auto& [key, value] : outline_.states) {
+    std::vector<Tensor> parts;
+    for (const proto::CarriedState& state : by_rank) {
+      const auto& blobs = entry_of(state, description(), key.first).recurrent();
+      if (key.second < blobs.size()) parts.push_back(from_proto(blobs[key.second]).tensor);
+    }
+    workbench().set_recurrent_state(key, own_streams(parts, value.shape(), world_));
+  }
+}
+
+}  // namespace lockstep

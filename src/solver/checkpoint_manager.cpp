@@ -1,0 +1,219 @@
+#include "solver/checkpoint_manager.h"
+
+#include <glog/logging.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <random>
+#include <ranges>
+#include <thread>
+
+#include "core/error.h"
+#include "formats/file.h"
+#include "formats/move_aside.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kPeriodicSnapshotsKept = 2;
+
+// False too if the weights have been changed since, or cannot be read.
+bool is_written_by(RunId run, const SnapshotPaths& paths) {
+  const SnapshotStamp stamp = read_stamp(paths.state);
+  try {
+    return stamp.run == run &&
+           file_checksum(paths.weights, "weights file") == stamp.weights_checksum;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+CheckpointManager::CheckpointManager(const SolverConfig& config)
+    : config_(config),
+      prefix_(config.snapshot_prefix()),
+      staging_(prefix_ + ".partial"),
+      is_hdf5_(config->snapshot_format() == proto::SolverParameter::HDF5) {
+  start_run();
+}
+
+void CheckpointManager::claim() {
+  if (lock_ && lock_->is_held()) return;
+  at(config_.place("snapshot_prefix") + ": snapshot_prefix", [&] {
+    prepare_to_write(paths(config_->max_iter()).averaged_weights);
+    try {
+      lock_.emplace(prefix_ + ".lock",
+                    fmt::format("another job (process {} on {})", getpid(), host_name()));
+    } catch (const Error& error) {
+      fail("{} Give each job a prefix of its own.", error.what());
+    }
+    commit();
+  });
+}
+
+void CheckpointManager::start_run() {
+  finish();
+  std::random_device entropy;
+  run_ = std::uniform_int_distribution<RunId>(kUnknownRun + 1)(entropy);
+  kept_.clear();
+  best_.reset();
+}
+
+void CheckpointManager::continue_run(const proto::SolverState& state) {
+  if (state.has_best_iter()) best_ = {state.best_iter(), state.best_score()};
+  if (state.run() == kUnknownRun) return;
+  run_ = state.run();
+  for (const ListedSnapshot& snapshot : list_snapshots(prefix_)) {
+    if (snapshot.stamp.run != run_ || snapshot.iteration > state.iter()) continue;
+    const bool is_periodic = std::ranges::count(state.periodic_iter(), snapshot.iteration) > 0;
+    kept_.emplace(snapshot.iteration, Kept{snapshot.paths, is_periodic});
+  }
+}
+
+void CheckpointManager::save(Snapshot snapshot) {
+  finish();
+  claim();
+  proto::SolverState& state = snapshot.state;
+  const SnapshotPaths own = paths(state.iter());
+  kept_.insert_or_assign(state.iter(), Kept{own, snapshot.is_periodic});
+  state.set_learned_net(own.weights);
+  state.set_run(run_);
+  state.set_time(std::chrono::system_clock::now().time_since_epoch() /
+                 std::chrono::microseconds(1));
+  for (const auto& [iteration, kept] : kept_) {
+    if (kept.is_periodic) state.add_periodic_iter(iteration);
+  }
+  if (best_) {
+    state.set_best_iter(best_->first);
+    state.set_best_score(best_->second);
+  }
+  const char* const form = is_hdf5_ ? "HDF5" : "binary proto";
+  LOG(INFO) << fmt::format("Snapshotting to {} file {}", form, own.weights);
+  LOG_IF(INFO, snapshot.averaged_weights)
+      << "Saving the averaged weights to " << own.averaged_weights;
+  LOG(INFO) << fmt::format("Snapshotting solver state to {} file {}", form, own.state);
+  start_writer(std::move(snapshot));
+}
+
+void CheckpointManager::note_test(int iteration, float score) {
+  if (!kept_.contains(iteration) || std::isnan(score) || (best_ && score <= best_->second)) return;
+  if (!std::exchange(best_, {{iteration, score}}) || config_->snapshot_keep() == 0) return;
+  finish();
+  start_writer(std::nullopt);
+}
+
+std::vector<SnapshotPaths> CheckpointManager::take_surplus() {
+  const int keep = config_->snapshot_keep() > 0 ? config_->snapshot_keep() : INT_MAX;
+  int room = keep;
+  int periodic_room = std::min(keep, kPeriodicSnapshotsKept);
+  std::vector<SnapshotPaths> surplus;
+  for (const std::map all = kept_; const auto& [iteration, kept] : std::views::reverse(all)) {
+    const bool has_room = (kept.is_periodic ? periodic_room-- : room--) > 0;
+    if (has_room || (keep != INT_MAX && best_ && iteration == best_->first)) continue;
+    surplus.push_back(kept.paths);
+    kept_.erase(iteration);
+  }
+  return surplus;
+}
+
+void CheckpointManager::start_writer(std::optional<Snapshot> snapshot) {
+  std::promise<std::unique_ptr<Vitals>> started;
+  std::future<std::unique_ptr<Vitals>> vitals = started.get_future();
+  writing_ = std::async(
+      std::launch::async,
+      [this, surplus = take_surplus()](auto promise, std::optional<Snapshot> own) {
+        promise.set_value(std::make_unique<Vitals>());
+        if (own) write(*own);
+        prune(surplus);
+      },
+      std::move(started), std::move(snapshot));
+  writer_ = vitals.get();
+}
+
+void CheckpointManager::check() {
+  if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    finish();
+}
+
+void CheckpointManager::finish() {
+  await_writer();
+  if (writing_.valid()) writing_.get();
+}
+
+// The writer's progress counts as this thread's.
+void CheckpointManager::await_writer() {
+  const auto is_done = [&] {
+    return writing_.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
+  };
+  while (writing_.valid() && !is_done()) {
+    const std::string file = writer_->activity().what;
+    const Wait wait(Awaited::Snapshot, file);
+    while (!writer_->has_advanced() && !is_done()) continue;
+  }
+}
+
+fs::path CheckpointManager::staged(const fs::path& path) const {
+  return staging_ / path.filename();
+}
+
+// The second attempt is for a folder that is being removed during the first.
+void CheckpointManager::write(Snapshot& snapshot) const {
+  for (int attempt = 1;; ++attempt) {
+    try {
+      stage(snapshot);
+      commit();
+      if (!fs::exists(snapshot.state.learned_net()))
+        fail("{} was removed as it was written.", snapshot.state.learned_net());
+      return;
+    } catch (const Error&) {
+      // A snapshot that is staged whole stays, for the next job to commit.
+      std::error_code ignored;
+      if (!fs::exists(staged(latest_snapshot_file(prefix_)), ignored))
+        fs::remove_all(staging_, ignored);
+      if (attempt == 2) throw;
+      std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    }
+  }
+}
+
+void CheckpointManager::stage(Snapshot& snapshot) const {
+  const SnapshotPaths own = paths(snapshot.state.iter());
+  prepare_to_write(staged(own.weights));
+  write_snapshot_file(staged(own.weights), snapshot.weights);
+  snapshot.state.set_weights_checksum(file_checksum(staged(own.weights), "weights file"));
+  if (snapshot.averaged_weights)
+    write_snapshot_file(staged(own.averaged_weights), *snapshot.averaged_weights);
+  write_snapshot_file(staged(own.state), snapshot.state);
+  LatestSnapshot{run_, snapshot.state.iter(), is_hdf5_}.write(
+      staged(latest_snapshot_file(prefix_)));
+}
+
+// The staged `<prefix>.latest` says that the snapshot is whole, so it moves last. The weights move
+// first, so if they have left, the earlier files have too.
+void CheckpointManager::commit() const {
+  const std::string latest_file = latest_snapshot_file(prefix_);
+  std::error_code ignored;
+  if (const auto latest = LatestSnapshot::read(staged(latest_file))) {
+    const SnapshotPaths own = latest->paths(prefix_);
+    if (fs::exists(staged(own.weights), ignored) && !is_written_by(latest->run, own))
+      move_aside({own.state, own.weights, own.averaged_weights}, prefix_ + ".earlier");
+    for (const std::string& file : {own.weights, own.averaged_weights, own.state, latest_file}) {
+      if (fs::exists(staged(file), ignored)) move_file(staged(file), file);
+    }
+  }
+  fs::remove_all(staging_, ignored);
+}
+
+void CheckpointManager::prune(const std::vector<SnapshotPaths>& surplus) const {
+  for (const SnapshotPaths& own : surplus) {
+    if (!is_written_by(run_, own)) continue;
+    std::error_code ignored;
+    for (const std::string& file : {own.state, own.weights, own.averaged_weights})
+      fs::remove(file, ignored);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+// How a run ends early without losing its work: on request, or for a bad sample.
+#include <glog/logging.h>
+
+#include "solver/solver.h"
+
+namespace lockstep {
+
+Solver::Asked Solver::own_requests() const {
+  if (options_.poll) options_.poll();
+  const Requests* const requests = options_.requests;
+  // A signal that asks for both sets the stop last, so that is read first.
+  const bool stop = requests != nullptr && requests->stop;
+  return {(requests != nullptr && requests->snapshot) || is_snapshot_overdue(), stop};
+}
+
+// For when no training pass carries them. Returns whether to stop.
+bool Solver::exchange_requests() {
+  if (options_.requests == nullptr) return false;
+  for (const Asked& asked : all_gather(world_, own_requests()))
+    asked_ = {asked_.snapshot || asked.snapshot, asked_.stop || asked.stop};
+  return asked_.stop;
+}
+
+void Solver::meet_requests() {
+  const bool is_wanted = asked_.snapshot || (asked_.stop && config_->snapshot_after_train());
+  if (is_wanted && has_unsaved_work()) start_snapshot();
+  checkpoints_.finish();
+  stop_signal_ = 0;
+  // With this exchange, no rank leaves before the snapshot is whole.
+  if (asked_.stop)
+    stop_signal_ = std::ranges::max(all_gather<int>(world_, options_.requests->signal));
+}
+
+void Solver::with_input_guards(const std::function<void()>& body) {
+  const auto clean_up = [&] {
+    for (Net* net : all_nets()) net->input_guard = nullptr;
+    drop_bookmarks();
+    timeline_ = nullptr;
+  };
+  for (Net* net : all_nets()) net->input_guard = std::bind_front(&Solver::guard_input, this);
+  try {
+    body();
+  } catch (...) {
+    clean_up();
+    throw;
+  }
+  clean_up();
+}
+
+// The ranks agree before any of them starts the pass, which could then not be undone.
+void Solver::guard_input(const std::function<void()>& step) {
+  std::exception_ptr own_fault;
+  std::string message;
+  try {
+    step();
+  } catch (const std::exception& error) {
+    own_fault = std::current_exception();
+    message = fmt::format("rank {} ({}): {}", world_.rank(), host_name(), error.what());
+  }
+  std::vector<std::string> messages;
+  if (world_.size() > 1) {
+    executor_.measured({.timeline = timeline_}, "the other ranks' data", Timeline::Kind::Waiting,
+                       Lane::Compute, [&] { messages = world_.all_gather(message); });
+  }
+  std::erase(messages, "");
+  if (!own_fault && messages.empty()) return;
+  save_last_good_iteration();
+  if (own_fault) std::rethrow_exception(own_fault);
+  throw Error(messages[0]);
+}
+
+void Solver::save_last_good_iteration() {
+  take_all_reports();  // These throw if the last iteration was not good.
+  statistics_.restore();
+  try {
+    if (plans_snapshots() && has_unsaved_work()) start_snapshot();
+    checkpoints_.finish();
+  } catch (const Error& error) {
+    LOG(ERROR) << "The last good iteration cannot be saved: " << error.what();
+  }
+  all_gather(world_, 0);  // A rank that fails ends the job, so none does before this.
+}
+
+void Solver::return_to_bookmarks() {
+  for (const auto& [net, bookmark] : std::exchange(bookmarks_, {})) {
+    net->seek(bookmark.position);
+    net->rewind(bookmark.carried);
+  }
+  statistics_.restore();
+}
+
+void Solver::drop_bookmarks() {
+  bookmarks_.clear();
+  statistics_.discard();
+}
+
+}  // namespace lockstep
