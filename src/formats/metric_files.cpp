@@ -88,7 +88,7 @@ void claim_curves(const fs::path& folder, const CurveStart& start) {
     return std::optional(owner_of_curves(other));
   });
   if (source != earlier.end()) copy_curves_before(start.iteration, *source, folder);
-  write_file(folder / kRunFile, fmt::format("{:016x}\n", start.run));
+  std::ofstream(folder / kRunFile) << fmt::format("{:016x}\n", start.run);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ proto::SolverState read_solverstate(const std::string& path);
 using RunId = std::uint64_t;
 inline constexpr RunId kUnknownRun = 0;
 
-// Who wrote a snapshot, and when. A .solverstate starts with it.
+// Which run wrote a snapshot, and when that job began. A .solverstate starts with it.
 struct SnapshotStamp {
   RunId run = kUnknownRun;
   std::int64_t time = 0;

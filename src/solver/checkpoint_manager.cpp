@@ -33,10 +33,7 @@ bool is_written_by(RunId run, const SnapshotPaths& paths) {
 }  // namespace
 
 CheckpointManager::CheckpointManager(const SolverConfig& config)
-    : config_(config),
-      prefix_(config.snapshot_prefix()),
-      staging_(prefix_ + ".partial"),
-      is_hdf5_(config->snapshot_format() == proto::SolverParameter::HDF5) {
+    : config_(config), prefix_(config.snapshot_prefix()), staging_(prefix_ + ".partial") {
   start_run();
 }
 
@@ -58,6 +55,7 @@ void CheckpointManager::start_run() {
   finish();
   std::random_device entropy;
   run_ = std::uniform_int_distribution<RunId>(kUnknownRun + 1)(entropy);
+  started_at_ = std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
   kept_.clear();
   best_.reset();
 }
@@ -81,8 +79,7 @@ void CheckpointManager::save(Snapshot snapshot) {
   kept_.insert_or_assign(state.iter(), Kept{own, snapshot.is_periodic});
   state.set_learned_net(own.weights);
   state.set_run(run_);
-  state.set_time(std::chrono::system_clock::now().time_since_epoch() /
-                 std::chrono::microseconds(1));
+  state.set_time(started_at_);
   for (const auto& [iteration, kept] : kept_) {
     if (kept.is_periodic) state.add_periodic_iter(iteration);
   }
@@ -90,7 +87,7 @@ void CheckpointManager::save(Snapshot snapshot) {
     state.set_best_iter(best_->first);
     state.set_best_score(best_->second);
   }
-  const char* const form = is_hdf5_ ? "HDF5" : "binary proto";
+  const char* const form = is_hdf5() ? "HDF5" : "binary proto";
   LOG(INFO) << fmt::format("Snapshotting to {} file {}", form, own.weights);
   LOG_IF(INFO, snapshot.averaged_weights)
       << "Saving the averaged weights to " << own.averaged_weights;
@@ -187,7 +184,7 @@ void CheckpointManager::stage(Snapshot& snapshot) const {
   if (snapshot.averaged_weights)
     write_snapshot_file(staged(own.averaged_weights), *snapshot.averaged_weights);
   write_snapshot_file(staged(own.state), snapshot.state);
-  LatestSnapshot{run_, snapshot.state.iter(), is_hdf5_}.write(
+  LatestSnapshot{run_, snapshot.state.iter(), is_hdf5()}.write(
       staged(latest_snapshot_file(prefix_)));
 }
 

@@ -34,7 +34,7 @@ class CheckpointManager {
   ~CheckpointManager() { await_writer(); }
 
   RunId run() const { return run_; }
-  SnapshotPaths paths(int iteration) const { return {prefix_, iteration, is_hdf5_}; }
+  SnapshotPaths paths(int iteration) const { return {prefix_, iteration, is_hdf5()}; }
 
   // Checks that snapshots can be written, and keeps other jobs from writing them.
   void claim();
@@ -60,6 +60,7 @@ class CheckpointManager {
     bool is_periodic;
   };
 
+  bool is_hdf5() const { return config_->snapshot_format() == proto::SolverParameter::HDF5; }
   std::filesystem::path staged(const std::filesystem::path& path) const;
   // Forgets the snapshots that are no longer to be kept, and returns them.
   std::vector<SnapshotPaths> take_surplus();
@@ -76,10 +77,10 @@ class CheckpointManager {
   const SolverConfig& config_;
   std::string prefix_;
   std::filesystem::path staging_;
-  bool is_hdf5_;
   std::optional<LockFile> lock_;
 
   RunId run_ = kUnknownRun;
+  std::int64_t started_at_ = 0;
   std::map<int, Kept> kept_;  // This run's snapshots, by iteration.
   std::optional<std::pair<int, float>> best_;
 

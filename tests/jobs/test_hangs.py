@@ -92,14 +92,15 @@ class Hangs(JobTest):
         job.signal_all(signal.SIGSTOP)
         # Writing blocks on a pipe, under whichever name it starts within the next iterations.
         now = int(job.log.rsplit("Iteration ", 1)[1].split()[0].rstrip(","))
+        (self.folder / "run.partial").mkdir()
         for iteration in range(now, now + 500):
-            os.mkfifo(self.folder / f"run_iter_{iteration}.caffemodel.{root}.partial")
+            os.mkfifo(self.folder / f"run.partial/run_iter_{iteration}.caffemodel.{root}.partial")
         time.sleep(3)  # Nor does the time count in which the whole job is suspended.
         os.kill(root, signal.SIGUSR1)
         job.signal_all(signal.SIGCONT)
         job.wait_for(f"Iteration {now + 600},")
         os.kill(root, signal.SIGTERM)
-        self.expect_one_error(job, 30, r"rank 0 .*stuck on the file run_iter_\d+.caffemodel")
+        self.expect_one_error(job, 30, r"rank 0 .*stuck on the file \S*run_iter_\d+.caffemodel")
 
     def test_a_log_that_nobody_reads_ends_the_job(self):
         command = trainer(f"{FOREVER} display: 1 collective_timeout: 2")

@@ -1,5 +1,6 @@
 """A script's solver saves before it stops, and its snapshots hold the place in its data."""
 
+import os
 import pickle
 import re
 import signal
@@ -15,8 +16,8 @@ BATCHES = [(noise(5, 3, seed=i), noise(5, 2, seed=i)) for i in range(7)]
 SCRIPT = """import os, sys, time, lockstep
 solver = lockstep.get_solver(sys.argv[1], set="max_iter: 2000000000")
 solver.step(3)
-print("ready", os.getpid(), flush=True)
 try:
+    print("ready", os.getpid(), flush=True)
     exec(sys.argv[2])
 finally:
     print("reached", solver.iter, flush=True)
@@ -112,7 +113,7 @@ class Signals(Case):
         ) as job:
             self.addCleanup(job.kill)
             rank = next(int(line.split()[1]) for line in job.stdout if line.startswith("ready"))
-            subprocess.run(["kill", f"-{number}", str(rank if to_a_rank else job.pid)], check=True)
+            os.kill(rank if to_a_rank else job.pid, number)
             self.log = job.communicate(timeout=60)[0]
         reached = re.search(r"reached (\d+)", self.log)[1]
         state = self.folder / f"solver_iter_{reached}.solverstate"

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdio>
+#include <filesystem>
 #include <string_view>
 
 namespace lockstep::simulator {
@@ -21,8 +22,12 @@ void guard_files() { guards_files = true; }
 // Snapshots and the predictor's parts are written as drafts, and then renamed.
 int rename(const char* from, const char* to) noexcept {
   constexpr int kEndedBeforeSaving = 77;  // scripts/simulate-gpu takes this for success.
-  if (!lockstep::simulator::guards_files) return renameat(AT_FDCWD, from, AT_FDCWD, to);
+  const bool moves_aside = std::string_view(to).find("earlier/") != std::string_view::npos;
+  if (!lockstep::simulator::guards_files || moves_aside)
+    return renameat(AT_FDCWD, from, AT_FDCWD, to);
   if (std::string_view(from).ends_with(".partial")) unlink(from);
+  const std::filesystem::path folder = std::filesystem::path(from).parent_path();
+  if (folder.extension() == ".partial") rmdir(folder.c_str());
   std::fprintf(stderr, "--count computes nothing, so the run ends here and does not save %s.\n",
                to);
   _exit(kEndedBeforeSaving);
