@@ -22,6 +22,31 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]
+
+
+def size(text: str) -> list[int]:
+    return [int(side) for side in text.lower().split("x")]
+
+
+def add_import_flags(parser: argparse.ArgumentParser) -> None:
+    for flag, example in (("--mean", ".485,.456,.406"), ("--std", ".229,.224,.225")):
+        purpose = f"what the model was trained with, for RGB pixels from 0 to 1: {example}"
+        parser.add_argument(flag, type=numbers, metavar="R,G,B", help=purpose)
+    parser.add_argument(
+        "--resize",
+        type=size,
+        metavar="SIZE",
+        help="the images' shorter side, such as 256, or their height and width, as in 224x224",
+    )
+    for flag, purpose in (
+        ("--frozen", "weights that stay fixed in training, such as 'backbone.*'"),
+        ("--learned", "weights that are trained, though they look fixed or --frozen names them"),
+    ):
+        parser.add_argument(flag, type=names, action="extend", metavar="A,B", help=purpose)
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m lockstep", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -46,6 +71,8 @@ def make_parser() -> argparse.ArgumentParser:
     import_.add_argument(
         "--output", required=True, metavar="NAME", help="writes NAME.prototxt and NAME.caffemodel"
     )
+
+    add_import_flags(import_)
 
     for each in (export, import_):
         each.add_argument(
@@ -76,6 +103,8 @@ def convert(options: argparse.Namespace) -> None:
         export_model(options.model, options.weights, options.output, **choices)
         print(f"Wrote {options.output}")
     else:
+        for name in ("mean", "std", "resize", "frozen", "learned"):
+            choices[name] = getattr(options, name)
         print("Wrote {} and {}".format(*import_model(options.model, options.output, **choices)))
 
 

@@ -34,7 +34,7 @@ Tensor probe(std::vector<LayerDescription> layers, Index channels) {
 }  // namespace
 
 bool can_absorb(const proto::LayerParameter& config) {
-  if (config.top_size() != 1) return false;
+  if (config.bottom_size() != 1 || config.top_size() != 1) return false;
   if (config.type() == "InnerProduct")
     return config.inner_product_param().axis() == 1 && !config.inner_product_param().transpose();
   return (config.type() == "Convolution" || config.type() == "ConvolutionDepthwise") &&

@@ -51,6 +51,10 @@ Values clip_layer(Layer& layer) {
                 where(greater(config.min(), x), config.min(), x))};
 }
 
+Values where_layer(Layer& layer) {
+  return {where(layer.bottom(0), layer.bottom(1), layer.bottom(2))};
+}
+
 const Registration kArithmeticLayers{
     {"Power", power_layer},
     {"Exp", exp_layer},
@@ -58,6 +62,7 @@ const Registration kArithmeticLayers{
     {"AbsVal", abs_val_layer},
     {"Threshold", threshold_layer},
     {"Clip", clip_layer},
+    {"Where", where_layer, 3},
 };
 
 }  // namespace

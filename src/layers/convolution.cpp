@@ -37,6 +37,23 @@ struct ConvolutionSetup {
   Window window;
 };
 
+// Two bottoms with one top are the maps and weights that the net computes.
+bool has_given_weights(const Layer& layer) {
+  return layer.bottoms().size() == 2 && layer.top_count() == 1;
+}
+
+Value convolution_weights(Layer& layer, const Shape& shape) {
+  if (!has_given_weights(layer)) {
+    return layer.parameter(
+        {shape, layer.config().convolution_param().weight_filler(), Layout::ChannelsLast});
+  }
+  if (layer.bottom(1).shape() != shape) {
+    fail("its second bottom is {}, and not weights of {}. For two inputs, give it two tops.",
+         layer.bottom(1).shape(), shape);
+  }
+  return layer.bottom(1);
+}
+
 enum class ConvolutionKind { Plain, Depthwise, Transposed };
 
 template <ConvolutionKind Kind>
@@ -55,13 +72,12 @@ Values convolution_layer(Layer& layer) {
   const bool is_transposed = Kind == ConvolutionKind::Transposed;
   const Shape channels =
       is_transposed ? Shape{inputs, outputs / groups} : Shape{outputs, inputs / groups};
-  const Value weights = layer.parameter(
-      {channels.joined(Shape(setup.window.size)), config.weight_filler(), Layout::ChannelsLast});
+  const Value weights = convolution_weights(layer, channels.joined(Shape(setup.window.size)));
   const Value bias =
       config.bias_term() ? layer.parameter({{outputs}, config.bias_filler()}) : Value();
 
   Values tops;
-  for (const Value bottom : layer.bottoms()) {
+  for (const Value bottom : has_given_weights(layer) ? Values{layer.bottom(0)} : layer.bottoms()) {
     const Value x = setup.batched(bottom);
     const Value y = is_transposed ? transposed_convolution(x, weights, setup.window, groups)
                                   : convolution(x, weights, setup.window);

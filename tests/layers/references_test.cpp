@@ -59,6 +59,7 @@ const std::vector<Example> kExamples{
      {{1, 1, 2, 4}, {1, 4 / 3.0F, 5 / 3.0F, 2, 1, 4 / 3.0F, 5 / 3.0F, 2}}},
     {"type: 'Axpy'", {{{1, 2, 1, 1}, {2, -1}}, counting({1, 2, 1, 2}), Tensor({1, 2, 1, 2}, 10)},
      {{1, 2, 1, 2}, {12, 14, 7, 6}}},
+    {"type: 'Where'", {{{1, 2}, {1, 0}}, counting({2, 2}), {{2, 1}, {-1, -2}}}, {{2, 2}, {1, -1, 3, -2}}, {0}},
     {"type: 'Permute' permute_param { order: [2, 0] }", {counting({1, 2, 3})}, {{3, 1, 2}, {1, 4, 2, 5, 3, 6}}},
     {"type: 'Convolution' convolution_param { num_output: 1 bias_term: false } blobs { shape { dim: [1, 2] } data: [1, 2] }",
      {counting({2, 2})}, {{2, 1}, {5, 11}}},

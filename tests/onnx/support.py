@@ -10,6 +10,7 @@ try:
     import lockstep
     import numpy as np
     import onnx
+    import onnx.parser
     import onnxruntime
     from lockstep.onnx import export_model, import_model
 except ModuleNotFoundError as error:
@@ -17,23 +18,60 @@ except ModuleNotFoundError as error:
 
 SOURCE = Path(__file__).resolve().parents[2]
 TOLERANCE = 1e-4
+MAPS = "float[N,4,7,6] x"
+SOLVER = 'net: "train.prototxt" base_lr: %s lr_policy: "fixed" max_iter: 1 solver_mode: CPU'
+SUM_OF_SQUARES = """layer { name: "loss" type: "Reduction" bottom: "y" top: "loss" loss_weight: 1
+                            reduction_param { operation: SUMSQ } }"""
 
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
-def run_onnx(path, inputs):
+def onnx_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def run_onnx(path, inputs):
+    session = onnx_session(path)
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))
 
 
 def run_lockstep(net, weights, inputs, outputs=None):
     model = lockstep.Model(net, weights, outputs=outputs, threads=1)
     return lockstep.Session(model).run({name: np.float32(x) for name, x in inputs.items()})
+
+
+def write_model(body, inputs=MAPS, opset=18, outputs="y", **constants):
+    """A tuple among the constants is the shape of random weights, and a list holds integers."""
+    declared = ", ".join(f"float[] {name}" for name in outputs.split())
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}, "other": 1]> '
+        f"net ({inputs}) => ({declared}) {{ {body} }}"
+    )
+    for seed, (name, value) in enumerate(constants.items()):
+        array = normal(*value, seed=seed) / 2 if isinstance(value, tuple) else np.array(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for output, known in zip(model.graph.output, inferred.graph.output):
+        output.type.tensor_type.shape.CopyFrom(known.type.tensor_type.shape)
+    onnx.save(model, "net.onnx")
+    return model
+
+
+def inputs_for(model, batch):
+    inputs = {}
+    for seed, declared in enumerate(model.graph.input):
+        tensor = declared.type.tensor_type
+        x = normal(*(dim.dim_value or batch for dim in tensor.shape.dim), seed=seed) * 2
+        inputs[declared.name] = (
+            x if tensor.elem_type == onnx.TensorProto.FLOAT else np.int64(abs(x)) % 3
+        )
+    return inputs
 
 
 def dims_of(declaration):
@@ -100,3 +138,15 @@ class ConversionTest(unittest.TestCase):
             self.assertIn(phrase, str(caught.exception))
         self.assertEqual(files(), before)
         return str(caught.exception)
+
+    def step_imported(self, inputs, rate, **options):
+        """Imports net.onnx, and gives its y after a step of SGD on the sum of y's squares."""
+        net, weights = import_model("net.onnx", "imported", **options)
+        Path("train.prototxt").write_text(net.read_text() + SUM_OF_SQUARES)
+        Path("solver.prototxt").write_text(SOLVER % rate)
+        inputs = {name: np.float32(x) for name, x in inputs.items()}
+        solver = lockstep.get_solver("solver.prototxt", weights=str(weights))
+        solver.net.feed([inputs])
+        solver.step(1)
+        solver.net.save("stepped.caffemodel")
+        return run_lockstep(net, "stepped.caffemodel", inputs)["y"]

@@ -107,6 +107,7 @@ class ImportTest(ConversionTest):
     def setUp(self):
         super().setUp()
         torch.manual_seed(0)
+        warnings.filterwarnings("ignore", "PyTorch has folded")
 
     def compare(self, name, model, x, *ways):
         with torch.no_grad():
@@ -161,9 +162,7 @@ class ImportTest(ConversionTest):
             for weights in model.parameters():
                 weights.data += torch.randn_like(weights) / 5
             ways = {"dynamo": True}, {"dynamo": False}, {"dynamo": False, "free": False}
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*fixed batch of 1")
-                self.compare(name, model, x, *ways)
+            self.compare(name, model, x, *ways)
 
     def test_resnet18_fine_tunes_on_a_folder_on_two_ranks(self):
         model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)

@@ -85,6 +85,7 @@ CASES = [
     *cases("Bias", "bias", "axis: 0", shapes=[MAPS, MAPS[:3]]),
     Case("Axpy", shapes=[(2, 4, 1, 1), MAPS, MAPS]),
     Case("Axpy", shapes=[(2, 4), MAPS, MAPS]),
+    Case("Where", shapes=[MAPS, MAPS, (2, 4, 1, 1)]),
     *cases(
         "Eltwise",
         "eltwise",
@@ -274,11 +275,15 @@ class LayerTest(ConversionTest):
             layer { name: "y" type: "Bias" bottom: ["s", "c"] top: "y" }""")
         self.compare(self.export(), {"x": normal(5, 3)})
 
-    def test_batch_statistics_in_a_test_are_kept_with_a_warning(self):
+    def test_batch_statistics_in_a_test_are_only_those_of_one_sample(self):
         self.write_net(net_of(Case("BatchNorm", "batch_norm_param { use_global_stats: false }")))
-        with self.assertWarnsRegex(UserWarning, "statistics of its batch"):
-            graph = self.export()
-        self.compare(graph, {"x0": normal(3, *MAPS[1:])})
+        self.assert_refused(self.export, "BatchNorm whose use_global_stats")
+        single = [1, *MAPS[1:]]
+        with self.assertWarnsRegex(UserWarning, "keeps its batch size.*statistics of its batch"):
+            graph = self.export(input_shapes={"x0": single})
+        self.assertEqual(dims_of(graph.input[0]), single)
+        x = {"x0": normal(*single)}
+        self.assert_same(run_onnx("net.onnx", x), run_lockstep("net.prototxt", "net.caffemodel", x))
 
     def test_every_documented_layer_is_exported_or_stripped(self):
         manual = (SOURCE / "docs/layers.md").read_text(encoding="utf-8")

@@ -172,6 +172,14 @@ class DeployNetTest(ConversionTest):
         with self.assertWarnsRegex(UserWarning, '"data" keeps its batch size.*layer "r"'):
             self.assertEqual(dims_of(self.export().input[0]), [2, 3, 6, 6])
 
+    def test_a_net_that_would_join_its_samples_keeps_its_batch_size(self):
+        self.write_net(
+            INPUT + 'layer { name: "r" type: "Reshape" bottom: "data" top: "y" '
+            "reshape_param { shape { dim: [2, -1] } } }"
+        )
+        with self.assertWarnsRegex(UserWarning, 'layer "r" sets the first axis to 2'):
+            self.assertEqual(dims_of(self.export().input[0]), [2, 3, 6, 6])
+
     def test_a_batch_that_moves_to_another_axis_brings_no_warning(self):
         self.write_net(
             INPUT

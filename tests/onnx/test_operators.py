@@ -3,44 +3,23 @@
 import itertools
 from pathlib import Path
 
-from support import ConversionTest, import_model, lockstep, normal, np, onnx, run_onnx
-
-import onnx.parser  # isort: skip
 from lockstep.onnx.importing.translation import IMPORTERS
+from support import (
+    MAPS,
+    ConversionTest,
+    import_model,
+    inputs_for,
+    lockstep,
+    normal,
+    np,
+    onnx,
+    run_onnx,
+    write_model,
+)
 
-MAPS = "float[N,4,7,6] x"
 PAIR = MAPS + ", float[N,4,7,6] z"
 TOKENS = "float[N,5,6] x"
 ROWS = "float[N,6] x"
-
-
-def write_model(body, inputs=MAPS, opset=18, outputs="y", **constants):
-    """A tuple among the constants is the shape of random weights, and a list holds integers."""
-    declared = ", ".join(f"float[] {name}" for name in outputs.split())
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": {opset}, "other": 1]> '
-        f"net ({inputs}) => ({declared}) {{ {body} }}"
-    )
-    for seed, (name, value) in enumerate(constants.items()):
-        array = normal(*value, seed=seed) / 2 if isinstance(value, tuple) else np.array(value)
-        array = array.astype(np.float32) if array.dtype == np.float64 else array
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    for output, known in zip(model.graph.output, inferred.graph.output):
-        output.type.tensor_type.shape.CopyFrom(known.type.tensor_type.shape)
-    onnx.save(model, "net.onnx")
-    return model
-
-
-def inputs_for(model, batch):
-    inputs = {}
-    for seed, declared in enumerate(model.graph.input):
-        tensor = declared.type.tensor_type
-        x = normal(*(dim.dim_value or batch for dim in tensor.shape.dim), seed=seed) * 2
-        inputs[declared.name] = (
-            x if tensor.elem_type == onnx.TensorProto.FLOAT else np.int64(abs(x)) % 3
-        )
-    return inputs
 
 
 def case(body, *arguments, **constants):
@@ -206,6 +185,9 @@ CASES = [
     case("y = Slice<starts=[1], ends=[3], axes=[2]>(x)", MAPS, 9),
     *(case("y = Gather<axis=2>(x, i)", i=indices) for indices in (-1, [[0, 1], [5, 2]])),
     case("y = Gather(w, x)", "int64[N,5] x", w=(3, 4)),
+    case("t = GatherND(weight, i) y = Add(x, t)", ROWS, weight=(3, 2), i=[[2, 1], [0, -1]] * 3),
+    case("t = GatherElements(weight, i) y = Add(x, t)", ROWS, weight=(3,), i=[2, 1, 0, 0, 1, 1]),
+    case("t = Trilu<upper=0>(weight) y = MatMul(x, t)", ROWS, weight=(6, 3)),
     case("y = Expand(x, s)", "float[N,1,3] x", s=[1, 4, 1]),
     case("y = Tile(x, r)", r=[1, 2, 1, 3]),
     *(
@@ -260,14 +242,13 @@ class OperatorTest(ConversionTest):
         singles = [run_onnx("net.onnx", {"x": sample[None]})["y"] for sample in x]
         self.assert_same(self.run_imported({"x": x}), {"y": np.concatenate(singles)})
 
-    def test_a_batch_of_one_inside_other_axes_is_a_guess_and_says_so(self):
+    def test_a_batch_of_one_inside_other_axes_keeps_the_samples_apart(self):
         body = "t = Transpose<perm=[1,0,2]>(x) r = Reshape(t, s) m = MatMul(r, w) b = Reshape(m, u)"
         body += " y = Transpose<perm=[1,0,2]>(b)"
         write_model(body, "float[1,5,6] x", s=[5, 6], w=(6, 3), u=[5, 1, 3])
         x = normal(3, 5, 6)
         singles = [run_onnx("net.onnx", {"x": sample[None]})["y"] for sample in x]
-        with self.assertWarnsRegex(UserWarning, "fixed batch of 1"):
-            self.assert_same(self.run_imported({"x": x}), {"y": np.concatenate(singles)})
+        self.assert_same(self.run_imported({"x": x}), {"y": np.concatenate(singles)})
 
     def test_a_free_batch_that_is_not_really_free_is_refused_with_the_way_out(self):
         for body, constants in [

@@ -34,6 +34,7 @@ const std::vector<std::string> kPieces{
     "Pooling X>Y pooling_param { pool: AVE kernel_size: 3 pad: 1 }",
     "Sigmoid X>T | Pooling T>Y pooling_param { pool: STOCHASTIC kernel_size: 3 pad: 1 }",
     "Pooling X>T pooling_param { pool: AVE global_pooling: true } | Axpy T,X,X>Y",
+    "Threshold X>T | TanH X>U | Where T,X,U>Y",
     "Interp X>Y interp_param { height: 5 width: 6 }",
     "Permute X>Y permute_param { order: [0, 1, 3, 2] }",
     "Split X>T,U | Concat T,U>V concat_param { axis: 2 } | Slice V>Y,W slice_param { axis: 2 }",

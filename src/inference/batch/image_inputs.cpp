@@ -29,6 +29,7 @@ class ImageInputs : public Inputs {
  public:
   ImageInputs(const InputOptions& options, const ServedNet& net)
       : preparation_(net, options.image) {
+    preparation_.require_known_normalization();
     const bool may_surprise = net.source().type() == "Data" || options.image.crops > 1;
     LOG_IF(WARNING, preparation_.crops_unresized() && may_surprise &&
                         !options.image.transform.has_crop_size())

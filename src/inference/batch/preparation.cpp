@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <utility>
 
 #include "core/error.h"
 #include "formats/file.h"
@@ -74,6 +75,11 @@ Size declared_size(const ServedNet& net) {
   return {net.source().memory_data_param().height(), net.source().memory_data_param().width()};
 }
 
+bool tells_normalization(const TransformSettings& config) {
+  return config.has_scale() || config.has_mean_file() || config.mean_value_size() > 0 ||
+         config.std_value_size() > 0;
+}
+
 std::string size_text(Size size) { return fmt::format("{}x{}", size.height, size.width); }
 
 void check_gray_flag(const ImageOptions& options, Index channels) {
@@ -87,12 +93,17 @@ void check_gray_flag(const ImageOptions& options, Index channels) {
 Preparation::Preparation(const ServedNet& net, const ImageOptions& options)
     : options_(options),
       transform_(transform_settings(net.source(), options), false),
-      colors_(colors_of(net, transform_.config())) {
+      colors_(colors_of(net, transform_.config())),
+      lacks_normalization_(net.source().input_param().unknown_preprocessing() &&
+                           !tells_normalization(transform_.config())) {
   const TransformSettings& config = transform_.config();
   crop_ =
       config.has_crop_size() ? Size{config.crop_size(), config.crop_size()} : declared_size(net);
   if (!options.size && !options.transform.has_resize_shorter()) stored_ = stored_size(net.source());
-  if (!options.size && !resizes(config) && stored_.area() == 0) {
+  // An Input layer stores no images, so its new_height and new_width mean what --resize HxW does.
+  if (net.source().type() == "Input" && stored_.area() > 0)
+    options_.size = std::exchange(stored_, {});
+  if (!options_.size && !resizes(config) && stored_.area() == 0) {
     // A mean image has the size that the training images had.
     stored_ = transform_.normalization().mean_size();
     // Several crops of an image of their own size would all be the same.
@@ -100,6 +111,14 @@ Preparation::Preparation(const ServedNet& net, const ImageOptions& options)
     if (stored_.area() == 0 && !wants_crop && crop_.area() > 0) options_.size = crop_;
   }
   if (options.crops > 1 && crop_.area() == 0) fail("--crops needs a --crop_size.");
+}
+
+void Preparation::require_known_normalization() const {
+  if (!lacks_normalization_) return;
+  fail(
+      "the net was imported without its preprocessing. Give the --mean, --std and --resize that "
+      "it was trained with, here or to the import. For pixels from 0 to 1, give --mean 0, and for "
+      "those from 0 to 255, --scale 1 and perhaps --rgb.");
 }
 
 bool Preparation::crops_unresized() const {
@@ -172,6 +191,7 @@ Crop Preparation::crop_of(const Resampling& scaling, int number) const {
 }
 
 std::vector<Sample> Preparation::apply(Picture picture) const {
+  require_known_normalization();
   check_gray_flag(options_, picture.channels);
   picture = resized(std::move(picture), stored_);
   Resampling scaling = scaling_of(picture.size);

@@ -31,6 +31,8 @@ class Preparation {
   Colors colors() const { return colors_; }
   bool crops_unresized() const;
   Settings settings() const;
+  // Throws Error for an imported net, if neither its file nor the flags say what pixels it takes.
+  void require_known_normalization() const;
 
   // One for each crop. These throw Error if the image does not suit the settings.
   std::vector<Sample> apply(Picture picture) const;
@@ -44,6 +46,7 @@ class Preparation {
   ImageOptions options_;
   Transform transform_;
   Colors colors_;
+  bool lacks_normalization_;
   Size stored_;  // The layer's new_height and new_width.
   Size crop_;
 };

@@ -50,6 +50,7 @@ class VideoInputs final : public Inputs {
         preparation_(net, frame_options(options.image, net, clips_.config())),
         segments_(round_up(options.segments, clips_.config().num_segments())),
         groups_(std::max<Index>(segments_ / clips_.config().num_segments(), 1)) {
+    preparation_.require_known_normalization();
     clips_.list().require_well_formed();
     LOG_IF(INFO, segments_ != options.segments) << fmt::format(
         "Taking {} segments, since the net takes {} at a time.", segments_, segments_ / groups_);

@@ -71,6 +71,11 @@ def _convert(net: DeployNet, weights: str) -> onnx.GraphProto:
     refusals.check(heading)
 
     outline = net.outline(weights=weights)
+    for layer, place, (tops, _) in zip(net.layers, places, outline):
+        if arithmetic.uses_batch_statistics(layer.config) and tops[0][0] > 1:
+            mixes = "whose use_global_stats or phase makes a sample depend on its batch"
+            refusals.add(f"{layer.config.type} {mixes}", place)
+    refusals.check(heading)
     input_shapes, top_shapes = find_free_axes(net, [shapes for shapes, _ in outline])
     graph = Graph({*net.inputs, *(top for layer in net.layers for top in layer.config.top)})
     blobs = {}

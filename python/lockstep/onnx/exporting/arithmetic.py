@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from functools import reduce
 from typing import Any
 
@@ -149,16 +148,11 @@ def embed(layer: Layer) -> Value:
     return y + layer.blobs[1] if layer.config.embed_param.bias_term else y
 
 
-def _normalized(layer: Layer, blobs: list[Any], epsilon: float, by_batch: bool) -> Value:
+def _normalized(layer: Layer, blobs: list[Any], epsilon: float) -> Value:
     """The blobs are the slope, the bias, the mean and the variance."""
     x = layer.x if layer.x.rank > 1 else layer.x.unsqueeze([1])
     slope, shift, mean, variance = (blob.ravel() for blob in blobs)
-    if by_batch:
-        warnings.warn(
-            f'{layer.line}: layer "{layer.config.name}" uses the statistics of its batch even in a '
-            "test, and so does the exported model. Check its use_global_stats and phase.",
-            stacklevel=5,
-        )
+    if uses_batch_statistics(layer.config):
         axes = [0, *range(2, layer.x.rank)]
         centered = x - mean_of(x, axes)
         y = centered / (mean_of(centered * centered, axes) + epsilon).op("Sqrt")
@@ -168,20 +162,24 @@ def _normalized(layer: Layer, blobs: list[Any], epsilon: float, by_batch: bool) 
     return y if layer.x.rank > 1 else layer.as_top(y)
 
 
+def uses_batch_statistics(config: Message) -> bool:
+    """Whether it is a batch norm that does so even in a test."""
+    if config.type == "BatchNorm" and config.batch_norm_param.HasField("use_global_stats"):
+        return not config.batch_norm_param.use_global_stats
+    is_frozen = config.type == "BN" and config.bn_param.frozen
+    return config.type in ("BatchNorm", "BN", "SyncBN") and _trains(config) and not is_frozen
+
+
 def batch_norm(layer: Layer) -> Value:
-    config = layer.config.batch_norm_param
     means, variances, weight, *affine = layer.blobs
     factor = 1 / weight if weight.item() else 0
     affine = affine or [np.ones_like(means), np.zeros_like(means)]
-    is_set = config.HasField("use_global_stats")
-    by_batch = not config.use_global_stats if is_set else _trains(layer.config)
-    return _normalized(layer, [*affine, means * factor, variances * factor], config.eps, by_batch)
+    blobs = [*affine, means * factor, variances * factor]
+    return _normalized(layer, blobs, layer.config.batch_norm_param.eps)
 
 
 def fork_batch_norm(layer: Layer) -> Value:
-    config = layer.config.bn_param
-    is_frozen = config.frozen and layer.config.type == "BN"
-    return _normalized(layer, layer.blobs, config.eps, _trains(layer.config) and not is_frozen)
+    return _normalized(layer, layer.blobs, layer.config.bn_param.eps)
 
 
 def layer_norm(layer: Layer) -> Value:
@@ -273,6 +271,7 @@ LAYERS: dict[str, Exporter] = {
     "AbsVal": lambda layer: layer.x.op("Abs"),
     "Threshold": threshold,
     "Clip": clip,
+    "Where": lambda layer: layer.x.op("Greater", 0).op("Where", *layer.bottoms[1:]),
     "Scale": scale,
     "Bias": bias,
     "Axpy": axpy,

@@ -6,6 +6,7 @@ import warnings
 
 from lockstep import Error
 from lockstep.onnx.common import Names, Shape
+from lockstep.onnx.exporting.arithmetic import uses_batch_statistics
 from lockstep.onnx.exporting.deploy import DeployNet
 from lockstep.onnx.exporting.graph import FreeShape
 
@@ -28,6 +29,9 @@ def find_free_axes(
             continue
         try:
             grown = net.outline({name: _doubled(inputs[name], i) for name, i in axes.items()})
+            if stem == "batch":
+                first = {name for name, axis in axes.items() if axis == 0}
+                _require_separate_samples(net, first, tops, [shapes for shapes, _ in grown])
         except Error as error:
             obstacles.update(dict.fromkeys(fixed, error))
             continue
@@ -48,6 +52,25 @@ def find_free_axes(
         {name: FreeShape(shape, input_symbols[name]) for name, shape in inputs.items()},
         [list(map(FreeShape, shapes, symbols)) for shapes, symbols in zip(tops, top_symbols)],
     )
+
+
+def _require_separate_samples(
+    net: DeployNet, inputs: set[str], tops: TopShapes, grown_tops: TopShapes
+) -> None:
+    """Raises Error at a layer that takes a larger batch of these inputs, but mixes its samples."""
+    sizes = {net.inputs[name].shape[:1] for name in inputs}
+    batched = set(inputs)  # The blobs whose first axis is the batch and nothing else.
+    for (config, line), shapes, grown in zip(net.layers, tops, grown_tops):
+        if batched.intersection(config.bottom[:1]):
+            place, settings = f'{line}: layer "{config.name}"', config.reshape_param
+            if uses_batch_statistics(config):
+                raise Error(f"{place} would use the statistics of its batch.")
+            if settings.axis == 0 and (first := max(settings.shape.dim[:1], default=0)) > 0:
+                raise Error(f"{place} sets the first axis to {first}. Write 0 there.")
+        batched.difference_update(config.top)
+        for top, old, new in zip(config.top, shapes, grown):
+            if old[:1] in sizes and old[:1] != new[:1]:
+                batched.add(top)
 
 
 def _doubled(shape: Shape, axis: int) -> Shape:

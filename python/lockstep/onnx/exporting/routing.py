@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from lockstep.onnx.exporting.graph import END, INT64, Exporter, Extent, Layer, Value
@@ -38,12 +36,6 @@ def reshape(layer: Layer) -> Value:
     first = config.axis if config.axis >= 0 else x.rank + config.axis + 1
     end = x.rank if config.num_axes == -1 else first + config.num_axes
     middle = [dim or x.dims[first + i] for i, dim in enumerate(config.shape.dim)]
-    if x.shape.symbols.get(0) and first == 0 and middle and config.shape.dim[0] > 0:
-        warnings.warn(
-            f'{layer.line}: layer "{layer.config.name}" sets the first axis to {middle[0]} for any '
-            "batch, and so does the exported model. Write 0 there to keep the samples apart.",
-            stacklevel=4,
-        )
     dims = [*x.dims[:first], *middle, *x.dims[end:]]
     return x.reshape([dim if i in top.symbols else top.extents[i] for i, dim in enumerate(dims)])
 

@@ -29,13 +29,15 @@ def _convolved(layer: Layer, x: Value, kind: str, arrays: list[Message], groups:
     is_plain = axis == 1 and axes > 0
     if not is_plain:  # The axes before the channels act as one, and ONNX needs one after them.
         x = x.reshape([-1, *x.extents[axis:]] + [1] * (axes == 0))
-    weights = arrays[0] if axes else arrays[0][..., None]
+    weights = arrays[0]
+    if not axes:
+        weights = weights.unsqueeze([2]) if isinstance(weights, Value) else weights[..., None]
     y = x.op(
         kind,
         weights,
         *arrays[1:],
         group=groups,
-        kernel_shape=weights.shape[2:],
+        kernel_shape=per_axis(config, "kernel_size", axes, 1) or [1],
         strides=per_axis(config, "stride", axes, 1) or [1],
         pads=(per_axis(config, "pad", axes, 0) or [0]) * 2,
         dilations=per_axis(config, "dilation", axes, 1) or [1],
@@ -48,6 +50,8 @@ def convolution(layer: Layer) -> list[Value]:
     kind = "ConvTranspose" if layer.config.type == "Deconvolution" else "Conv"
     is_depthwise = layer.config.type == "ConvolutionDepthwise"
     groups = layer.x.extents[config.axis] if is_depthwise else config.group
+    if len(layer.bottoms) == 2 and len(layer.tops) == 1:
+        return [_convolved(layer, layer.x, kind, [layer.bottoms[1], *layer.blobs], groups)]
     return [_convolved(layer, x, kind, layer.blobs, groups) for x in layer.bottoms]
 
 

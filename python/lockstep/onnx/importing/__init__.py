@@ -15,8 +15,10 @@ from lockstep._core import outline_net
 from lockstep.io import array_to_blobproto
 from lockstep.onnx.common import Array, Message, Shapes, checked_shapes
 from lockstep.onnx.files import LARGEST_MESSAGE, check_output, staged
+from lockstep.onnx.importing.learning import Learning
 from lockstep.onnx.importing.model_file import ModelFile
-from lockstep.onnx.importing.translation import translate
+from lockstep.onnx.importing.preprocessing import ByChannel, Preprocessing, Size
+from lockstep.onnx.importing.translation import IMPORTERS, translate
 from lockstep.proto import caffe_pb2
 
 
@@ -26,18 +28,29 @@ def import_model(
     *,
     input_shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
+    mean: ByChannel = None,
+    std: ByChannel = None,
+    resize: Size = None,
+    frozen: Sequence[str] | None = None,
+    learned: Sequence[str] | None = None,
 ) -> tuple[Path, Path]:
     """Writes `output`.prototxt and `output`.caffemodel, and gives their paths.
 
     `input_shapes` include the batch axis, and are needed where the file leaves another axis free.
     `outputs` name tensors of the graph, in place of its own outputs.
+    `mean` and `std` are for RGB pixels from 0 to 1, and `resize` is the shorter side, or the height
+    and the width. The predictor prepares images by them.
+    `frozen` and `learned` are names of weights, with * for any text. They overrule the file.
     Raises lockstep.Error, and then writes nothing.
     """
     net_path, weights_path = _paths_for(os.fspath(output))
     for path in (net_path, weights_path):
         check_output(path, [model])
+    preprocessing = Preprocessing(mean, std, resize)
     file = ModelFile(os.fspath(model), checked_shapes(input_shapes), name_list(outputs))
-    net, arrays, guessed_batch = translate(file)
+    learning = Learning(file, IMPORTERS, name_list(frozen), name_list(learned))
+    net, arrays, *_ = translate(file, learning)
+    preprocessing.record(net, file.path)
     if sum(array.nbytes for own in arrays for array in own) > LARGEST_MESSAGE:
         raise Error(f"{file.path}: the weights take more than the 2 GiB that a .caffemodel holds.")
 
@@ -47,11 +60,10 @@ def import_model(
         stand_in.write_text(text_format.MessageToString(net, as_utf8=True), encoding="utf-8")
         # A damaged model may have weights that do not fit its shapes.
         outline_net(net.SerializeToString(), file.path, [file.path] * len(net.layer), str(weights))
-    if guessed_batch:
+    if folded := learning.folded_weights():
         warnings.warn(
-            f"{file.path} was imported with a fixed batch of 1, which it mixes into other axes. "
-            "Compare a larger batch with single samples before you rely on it. A larger batch in "
-            "the file, or in --input_shape if the file's is free, avoids the guess.",
+            f'PyTorch has folded parameters into "{folded[0]}" of {file.path}. The outputs are the '
+            "same, but to train those, export with optimize=False or do_constant_folding=False.",
             stacklevel=2,
         )
     return net_path, weights_path

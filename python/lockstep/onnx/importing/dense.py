@@ -8,36 +8,64 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.onnx.common import LOWEST, Array, UnsupportedError
+from lockstep.onnx.common import UnsupportedError
 from lockstep.onnx.importing import algebra, moves
 from lockstep.onnx.importing.algebra import add, affine, multiply, subtract
-from lockstep.onnx.importing.net import Batch, Blob
+from lockstep.onnx.importing.net import Batch, Blob, fixed
 from lockstep.onnx.importing.node import Importer, Node
+from lockstep.onnx.importing.weights import Weight
 
 Reducer = Callable[[Blob, Sequence[int]], Blob]  # Keeps the axes, with one element each.
 
 
-def linear(x: Blob, weights: Array, *bias: Array, frozen: bool = False) -> Blob:
-    """The weights are outputs x inputs, and act on the last axis."""
-    settings: dict[str, Any] = {"num_output": len(weights), "weight_filler": {"type": "xavier"}}
+def is_fixed_at(x: Blob | None, value: float) -> bool:
+    """Exporters write zeros for a bias that a layer lacks, and ones for such a scale."""
+    weight = x.as_weight() if x else None
+    return x is None or bool(weight and not weight.is_learned and np.all(weight.array == value))
+
+
+def linear(x: Blob, matrix: Blob) -> Blob:
+    """The matrix is inputs x outputs, has no batch, and acts on the last axis."""
+    settings: dict[str, Any] = {
+        "num_output": matrix.shape[1],
+        "bias_term": False,
+        "weight_filler": {"type": "xavier"},
+    }
     if x.axis(-1) != 1:
         settings["axis"] = x.rank - 1
-    if not bias:
-        settings["bias_term"] = False
-    return x.then(
-        "InnerProduct", arrays=[weights, *bias], frozen=frozen, inner_product_param=settings
-    )
+    if own := moves.swap(matrix, 0, 1).as_weight():
+        return x.then("InnerProduct", weights=[own], inner_product_param=settings)
+    if own := matrix.as_weight():
+        settings["transpose"] = True
+        return x.then("InnerProduct", weights=[own], inner_product_param=settings)
+    if matrix.layer.config.type == "Permute":
+        return x.then("MatMul", moves.swap(matrix, 0, 1), matmul_param={"transpose_right": True})
+    return x.then("MatMul", matrix)
 
 
-def _product(a: Any, b: Any) -> Blob:
-    if not isinstance(a, Blob):
-        if a.ndim != 2:
-            raise UnsupportedError("with a constant that is not a matrix")
-        return moves.swap(linear(moves.swap(b, -1, -2), a), -1, -2)
-    if not isinstance(b, Blob):
-        if b.ndim > 2:
-            raise UnsupportedError("with a constant that is not a matrix")
-        return linear(a, b.T) if b.ndim == 2 else moves.squeeze(linear(a, b[None]), [-1])
+def with_bias(x: Blob, bias: Blob | None) -> Any:
+    """x + bias. If x is an InnerProduct's, a copy of that layer holds the bias."""
+    if bias is None or (is_fixed_at(bias, 0) and bias.shape == x.shape[-1:]):
+        return x
+    layer, own = x.layer, bias.as_weight()
+    is_bare = layer.config.type == "InnerProduct" and len(layer.weights) == 1
+    if not is_bare or not own or bias.shape != x.shape[-1:]:
+        return add(x, bias)
+    settings = {field.name: value for field, value in layer.config.inner_product_param.ListFields()}
+    del settings["bias_term"]
+    weights = [*layer.weights, own]
+    return layer.bottoms[0].then("InnerProduct", weights=weights, inner_product_param=settings)
+
+
+def product(a: Blob, b: Blob) -> Blob:
+    if b.rank == 1:
+        return moves.squeeze(product(a, moves.unsqueeze(b, [1])), [-1])
+    if a.rank == 1:
+        return moves.squeeze(product(moves.unsqueeze(a, [0]), b), [-2])
+    if b.rank == 2 and not b.has_batch:
+        return linear(a, b)
+    if a.rank == 2 and not a.has_batch:
+        return moves.swap(linear(moves.swap(b, -1, -2), moves.swap(a, 0, 1)), -1, -2)
     a, b = algebra.aligned(a, b)
     a.axis(-1), b.axis(-2)
     leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -45,70 +73,89 @@ def _product(a: Any, b: Any) -> Blob:
 
 
 def gemm(node: Node) -> Any:
-    a, b = node.inputs[:2]
-    c = node.inputs[2] if node.inputs[2:] else None
     a, b = (
-        (moves.swap(x, 0, 1) if isinstance(x, Blob) else x.T) if node.setting(flag) else x
-        for x, flag in ((a, "transA"), (b, "transB"))
+        moves.swap(node.blob(i), 0, 1) if node.setting(flag) else node.blob(i)
+        for i, flag in enumerate(["transA", "transB"])
     )
-    alpha, beta = node.setting("alpha", 1), node.setting("beta", 1)
-    if isinstance(b, np.ndarray) and isinstance(c, np.ndarray) and c.shape == b.shape[1:]:
-        return linear(a, b.T * alpha, c * beta)
-    y = affine(_product(a, b), alpha)
-    return y if c is None else add(y, multiply(c, beta))
+    y, c = affine(product(a, b), node.setting("alpha", 1)), node.optional_blob(2)
+    return with_bias(y, c and affine(c, node.setting("beta", 1)))
 
 
-def _scaled_by_channel(x: Blob, scale: Array, bias: Array) -> Blob:
-    return x.then("Scale", arrays=[scale, bias], scale_param={"bias_term": True})
+def by_channel(values: Blob, x: Blob) -> Blob:
+    return moves.reshape(values, (x.shape[x.axis(1)], *[1] * (x.rank - 2)))
 
 
-def batch_normalization(node: Node) -> Blob:
+def _scaled_by_channel(x: Blob, scale: Blob, bias: Blob) -> Any:
+    scale, bias = by_channel(scale, x), by_channel(bias, x)
+    own = [each.as_weight(x.shape[1:2]) for each in (scale, bias)]
+    if all(own) and not is_fixed_at(bias, 0):
+        return x.then("Scale", weights=own, scale_param={"bias_term": True})
+    return _scaled_and_shifted(x, scale, bias)
+
+
+def _scaled_and_shifted(x: Blob, scale: Blob, bias: Blob | None) -> Any:
+    x = x if is_fixed_at(scale, 1) else multiply(x, scale)
+    return x if is_fixed_at(bias, 0) else add(x, bias)
+
+
+def _with_running_statistics(node: Node) -> Blob:
+    decay = node.setting("momentum", 0.9)
+    settings = {"eps": node.setting("epsilon", 1e-5), "moving_average_fraction": decay}
+    if node.is_frozen or not node.x.has_batch:
+        settings["use_global_stats"] = True
+    # Caffe keeps sums and their weight. At 1 / (1 - decay) that stays, and they move as ONNX's.
+    weight = 1 if "use_global_stats" in settings else 1 / max(1 - decay, 1e-6)
+    factor = np.float32(1) / np.float32(weight)  # As the layer rounds it, so that this cancels.
+    sums = (np.float64(node.constant(i)) / factor for i in (3, 4))
+    # A norm that is applied twice has one set of statistics.
+    names = (f"{node.proto.input[3]}/{own}" for own in ("mean", "variance", "weight"))
+    weights = [fixed(array, name) for array, name in zip([*sums, [weight]], names)]
+    return node.x.then("BatchNorm", weights=weights, batch_norm_param=settings)
+
+
+def batch_normalization(node: Node) -> Any:
     if not node.setting("spatial", 1):
         raise UnsupportedError("with statistics for each position")
-    scale, bias, mean, variance = (node.constant(i).astype(np.float64) for i in range(1, 5))
-    decay = node.setting("momentum", 0.9)
-    # Caffe keeps sums and their weight, which tends to 1 / (1 - decay). Starting near that, the
-    # statistics move on as ONNX's would, and a power of two leaves them exact.
-    weight = 2.0 ** -round(math.log2(max(1 - decay, 1e-4)))
-    y = node.x.then(
-        "BatchNorm",
-        arrays=[mean * weight, variance * weight, [weight]],
-        batch_norm_param={"eps": node.setting("epsilon", 1e-5), "moving_average_fraction": decay},
-    )
-    return _scaled_by_channel(y, scale, bias)
+    x = node.x
+    if not x.has_batch and (node.setting("training_mode") or len(node.proto.output) > 1):
+        y = moves.swap(_layer_norm(node, moves.swap(x, 0, 1), 1), 0, 1)  # It standardises weights.
+    elif any(isinstance(each, Blob) for each in node.inputs[3:]):
+        mean, variance = (by_channel(node.blob(i), x) for i in (3, 4))
+        y = multiply(subtract(x, mean), affine(variance, 1, node.setting("epsilon", 1e-5), -0.5))
+    else:
+        y = _with_running_statistics(node)
+    return _scaled_by_channel(y, node.blob(1), node.blob(2))
 
 
-def _layer_norm(node: Node, x: Blob, axis: int, blobs: Sequence[Array] = ()) -> Blob:
+def _layer_norm(node: Node, x: Blob, axis: int, weights: Sequence[Weight] = ()) -> Blob:
     axis = min(map(x.axis, range(axis % x.rank, x.rank)))
-    arrays = [np.broadcast_to(blob, (1,) * axis + x.shape[axis:]) for blob in blobs or (1, 0)]
+    neutral = [fixed(np.full(x.shape[axis:], value)) for value in (1, 0)]
     return x.then(
         "LayerNorm",
-        arrays=[array.reshape(x.shape[axis:]) for array in arrays],
-        frozen=not blobs,
+        weights=[*weights, *neutral[len(weights) :]],
         layer_norm_param={"axis": axis, "eps": node.setting("epsilon", 1e-5)},
     )
 
 
-def layer_normalization(node: Node) -> Blob:
-    bias = node.constant(2)
-    blobs = [node.constant(1), 0 if bias is None else bias]
-    y = _layer_norm(node, node.x, node.setting("axis", -1), blobs)
-    if bias is None:
-        y.layer.config.param.add()
-        y.layer.config.param.add(lr_mult=0, decay_mult=0)
-    return y
+def layer_normalization(node: Node) -> Any:
+    x, axis = node.x, node.setting("axis", -1)
+    scale, bias = node.blob(1), node.optional_blob(2)
+    features, given = x.shape[axis:], [scale, bias] if bias else [scale]
+    fitting = (each for each in given if math.prod(each.shape) == math.prod(features))
+    own = [weight for each in fitting if (weight := each.as_weight(features))]
+    if len(own) == len(given):
+        return _layer_norm(node, x, axis, own)
+    return _scaled_and_shifted(_layer_norm(node, x, axis), scale, bias)
 
 
-def group_normalization(node: Node) -> Blob:
+def group_normalization(node: Node) -> Any:
     """InstanceNormalization has a group for each channel."""
     x = node.x
     samples, channels = x.shape[:2]
     groups = node.setting("num_groups", channels)
     grouped = moves.reshape(x, (samples, groups, math.prod(x.shape[1:]) // groups))
-    y = moves.reshape(_layer_norm(node, grouped, 2), x.shape)
-    scale, bias = (node.constant(i).repeat(channels // node.constant(i).size) for i in (1, 2))
-    if not x.net.reads_weights and np.all(scale == 1) and not np.any(bias):
-        return y  # As PyTorch writes a norm that learns nothing.
+    y = moves.reshape(_layer_norm(node, grouped, 2), x.shape, x.batch)
+    scale, bias = (moves.repeat(node.blob(i), 0, channels // node.blob(i).shape[0]) for i in (1, 2))
     return _scaled_by_channel(y, scale, bias)
 
 
@@ -129,7 +176,9 @@ def lp_normalization(node: Node) -> Any:
 def _by_rows(x: Blob, axes: Sequence[int], reduce_rows: Callable[[Blob, int], Blob]) -> Blob:
     axes = sorted(map(x.axis, axes))
     kept = [axis for axis in range(x.rank) if axis not in axes]
-    y = reduce_rows(moves.permute(x, kept + axes), len(kept))
+    rows = moves.permute(x, kept + axes)
+    # A Reduction from axis 0 on would sum over the ranks, which all have the same weights.
+    y = reduce_rows(rows, len(kept)) if kept else reduce_rows(moves.unsqueeze(rows, [0]), 1)
     return moves.reshape(y, [1 if i in axes else n for i, n in enumerate(x.shape)], x.batch)
 
 
@@ -184,7 +233,7 @@ def arg_max(node: Node) -> Blob:
     if not node.setting("select_last_index"):  # Caffe takes the last of equal elements.
         is_less = algebra.is_positive(subtract(largest(x, [axis]), x))
         earliness = np.arange(x.shape[axis], 0, -1).reshape(-1, *[1] * (x.rank - axis - 1))
-        x = multiply(affine(is_less, -1, 1), earliness, frozen=True)
+        x = multiply(affine(is_less, -1, 1), earliness)
     y = x.then("ArgMax", argmax_param={"axis": axis})
     return y if node.setting("keepdims", 1) else moves.squeeze(y, [axis])
 
@@ -202,44 +251,9 @@ def softmax(node: Node) -> Blob:
     return moves.reshape(rows.then("Softmax", softmax_param={"axis": axis}), x.shape, x.batch)
 
 
-def _by_head(node: Node, index: int) -> Blob:
-    """Gives samples x heads x tokens x features."""
-    x = node.inputs[index]
-    if not isinstance(x, Blob):
-        raise UnsupportedError("of a constant")
-    if x.rank == 4:
-        return x
-    heads = node.setting("kv_num_heads" if index else "q_num_heads")
-    return moves.swap(moves.reshape_axis(x, 2, heads, x.shape[2] // heads), 1, 2)
-
-
-def attention(node: Node) -> Blob:
-    mask, *cache = node.inputs[3:] or [None]
-    if any(x is not None for x in cache) or node.setting("softcap"):
-        raise UnsupportedError("with a cache or a softcap")
-    if max(node.setting(f"{side}_window_size", -1) for side in ("left", "right")) >= 0:
-        raise UnsupportedError("with a window")
-    query, *pair = (_by_head(node, index) for index in range(3))
-    key, value = (moves.repeat(x, 1, query.shape[1] // x.shape[1]) for x in pair)
-    scale = node.setting("scale", query.shape[3] ** -0.5)
-    scores = affine(_product(query, moves.swap(key, 2, 3)), scale)
-    if mask is not None:
-        if mask.shape[-1] != key.shape[2]:
-            raise UnsupportedError("with a mask that is shorter than the keys")
-        mask = multiply(subtract(1, mask), LOWEST) if node.is_integer[3] else mask
-        scores = add(scores, mask, frozen=True)
-    if node.setting("is_causal"):
-        scores = add(scores, np.triu(np.full(scores.shape[2:], LOWEST), 1), frozen=True)
-    y = _product(scores.then("Softmax", softmax_param={"axis": 3}), value)
-    if node.x.rank == 4:
-        return y
-    return moves.reshape(moves.swap(y, 1, 2), (*node.x.shape[:2], y.shape[1] * y.shape[3]))
-
-
 OPERATORS: dict[str, Importer] = {
     "Gemm": gemm,
-    "MatMul": lambda node: _product(*node.inputs),
-    "Attention": attention,
+    "MatMul": lambda node: product(node.blob(0), node.blob(1)),
     "BatchNormalization": batch_normalization,
     "LayerNormalization": layer_normalization,
     "InstanceNormalization": group_normalization,

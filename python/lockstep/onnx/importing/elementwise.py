@@ -8,26 +8,25 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from lockstep.onnx.common import LOWEST, UnsupportedError
-from lockstep.onnx.importing import algebra, moves
-from lockstep.onnx.importing.algebra import add, affine, is_positive, multiply, subtract
-from lockstep.onnx.importing.net import Blob, finite
+from lockstep.onnx.importing import algebra, moves, pytorch
+from lockstep.onnx.importing.algebra import add, affine, clipped, is_positive, multiply, subtract
+from lockstep.onnx.importing.attention import guarded
+from lockstep.onnx.importing.dense import with_bias
+from lockstep.onnx.importing.element_types import FLOAT_TYPES, INDEX_TYPES, INTEGER_TYPES, type_name
+from lockstep.onnx.importing.net import Blob
 from lockstep.onnx.importing.node import Importer, Node
 
-FLOAT_TYPES = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 TRUNCATION = "Truncation"  # No layer, but Embed does it too.
 
 
-def clipped(x: Blob, least: float, most: float) -> Blob:
-    least, most = finite([min(least, most), most]).tolist()
-    if least == 0 and most in (6, -LOWEST):
-        return x.then("ReLU6" if most == 6 else "ReLU")
-    return x.then("Clip", clip_param={"min": least, "max": most})
-
-
-def clip(node: Node) -> Blob:
+def clip(node: Node) -> Any:
+    least, most = node.input(1), node.input(2)
+    if isinstance(least, Blob) or isinstance(most, Blob):
+        x = node.x if least is None else maximum(node.x, least)
+        return x if most is None else minimum(x, most)
     bounds = node.setting("min", LOWEST, 1), node.setting("max", -LOWEST, 2)
     return clipped(node.x, *(np.asarray(bound).item() for bound in bounds))
 
@@ -40,34 +39,24 @@ def maximum(a: Any, b: Any) -> Any:
     a = moves.expand(a, b.shape)
     if b.size == 1:
         return clipped(a, b.item(), math.inf)
-    return maximum(a, algebra.as_blob(np.broadcast_to(b, a.shape), a, frozen=True))
+    return maximum(a, algebra.as_blob(np.broadcast_to(b, a.shape), a))
 
 
-def minimum(node: Node) -> Any:
-    return multiply(reduce(maximum, (multiply(x, -1) for x in node.inputs)), -1)
+def minimum(a: Any, b: Any) -> Any:
+    return multiply(maximum(multiply(a, -1), multiply(b, -1)), -1)
 
 
 def add_operator(node: Node) -> Any:
     """A product that only this node reads takes a vector as its bias."""
-    for (x, bias), is_alone in zip((node.inputs, node.inputs[::-1]), node.is_only_reader):
-        if not isinstance(x, Blob) or isinstance(bias, Blob) or not is_alone:
-            continue
-        layer = x.layer
-        is_bare = layer.config.type == "InnerProduct" and len(layer.arrays) == 1
-        if is_bare and not layer.config.param and bias.shape == x.shape[-1:]:
-            settings = layer.config.inner_product_param
-            settings = {field.name: value for field, value in settings.ListFields()}
-            del settings["bias_term"]
-            arrays = [*layer.arrays, bias]
-            return layer.bottoms[0].then(
-                "InnerProduct", arrays=arrays, inner_product_param=settings
-            )
+    for index, is_alone in enumerate(node.is_only_reader):
+        x, other = node.inputs[index], node.inputs[1 - index]
+        is_product = isinstance(x, Blob) and x.layer.config.type == "InnerProduct"
+        if is_product and is_alone and other.shape == x.shape[-1:]:
+            return with_bias(x, node.blob(1 - index))
     return add(*node.inputs)
 
 
 def divide(node: Node) -> Any:
-    if all(node.is_integer):
-        raise UnsupportedError("of integers")
     return multiply(node.inputs[0], algebra.reciprocal(node.inputs[1]))
 
 
@@ -75,11 +64,18 @@ def power(node: Node) -> Blob:
     if not isinstance(node.inputs[0], Blob):
         if np.any(node.inputs[0] <= 0):
             raise UnsupportedError("of a base that is not positive")
-        exponent: Blob = multiply(node.inputs[1], np.log(node.inputs[0]), frozen=True)
+        exponent: Blob = multiply(node.inputs[1], np.log(node.inputs[0]))
         return exponent.then("Exp")
+    if isinstance(node.inputs[1], Blob) and not node.inputs[1].has_batch:
+        # As in GeM pooling. A learned exponent has no gradient unless the base is positive.
+        size: Blob = multiply(node.x.then("Log"), node.inputs[1])
+        return size.then("Exp")
     if node.constant(1).size != 1:
         raise UnsupportedError("with several exponents")
-    return affine(moves.expand(node.x, node.constant(1).shape), power=node.constant(1).item())
+    number = node.constant(1).item()
+    if node.types[0] in INTEGER_TYPES and (number < 0 or number % 1):
+        raise UnsupportedError("of integers, whose result it rounds")
+    return affine(moves.expand(node.x, node.constant(1).shape), power=number)
 
 
 def erf(node: Node) -> Blob:
@@ -92,13 +88,13 @@ def gelu(node: Node) -> Blob:
 
 
 def prelu(node: Node) -> Any:
-    x, slope = node.x, node.inputs[1]
-    if not isinstance(slope, Blob) and x.rank > 1:
-        shape = (1,) * (x.rank - slope.ndim) + slope.shape
-        if slope.size == 1:
-            return x.then("PReLU", arrays=[slope.reshape(())], prelu_param={"channel_shared": True})
-        if slope.size == shape[1]:
-            return x.then("PReLU", arrays=[slope.ravel()])
+    x, slope = node.x, algebra.with_rank(node.blob(1), node.x.rank)
+    count = math.prod(slope.shape)
+    if x.rank > 1 and count == 1 and (shared := slope.as_weight(())):
+        return x.then("PReLU", weights=[shared], prelu_param={"channel_shared": True})
+    is_by_channel = x.rank > 1 and count == slope.shape[1] == x.shape[1] and x.batch.axis != 1
+    if is_by_channel and (own := slope.as_weight((count,))):
+        return x.then("PReLU", weights=[own])
     return add(x.then("ReLU"), multiply(clipped(x, LOWEST, 0), slope))
 
 
@@ -128,21 +124,33 @@ def softsign(node: Node) -> Any:
 
 
 def dropout(node: Node) -> Blob:
+    if node.is_frozen:
+        return node.x
     return node.x.then("Dropout", dropout_param={"dropout_ratio": node.setting("ratio", 0.5, 1)})
 
 
+def detached(x: Blob) -> Blob:
+    return x.then("Split", propagate_down=[False])
+
+
+def identity(node: Node) -> Blob:
+    return detached(node.x) if pytorch.call_of(node.proto).function == "detach" else node.x
+
+
 def cast(node: Node) -> Blob:
-    x = node.x
-    if node.proto.op_type == "CastLike":
-        to = TensorProto.INT64 if node.constant(1).dtype.kind in "iu" else TensorProto.FLOAT
-        to = TensorProto.BOOL if node.constant(1).dtype == bool else to
-    else:
-        to = node.setting("to")
+    x, source = node.x, node.types[0]
+    to = node.types[1] if node.proto.op_type == "CastLike" else node.setting("to")
+    if to == source or to in FLOAT_TYPES:
+        return x
     if to == TensorProto.BOOL:
         return is_positive(x.then("AbsVal"))
-    if to in FLOAT_TYPES or node.is_integer[0]:
-        return x
-    return x.net.stand_in(TRUNCATION, "Cast to integers, other than for a Gather", [x], x.shape)
+    if source in INTEGER_TYPES and to in INTEGER_TYPES:
+        if to in INDEX_TYPES or np.can_cast(*map(helper.tensor_dtype_to_np_dtype, (source, to))):
+            return x
+    elif to in INDEX_TYPES:
+        obstacle = f"{node.proto.op_type} to integers, other than for a Gather"
+        return x.net.stand_in(TRUNCATION, obstacle, [x], x.shape)
+    raise UnsupportedError(f"from {type_name(source)} to {type_name(to)}")
 
 
 def negation(x: Blob) -> Blob:
@@ -150,19 +158,16 @@ def negation(x: Blob) -> Blob:
 
 
 def comparison(test: Callable[[Blob], Blob]) -> Importer:
-    return lambda node: test(subtract(*node.inputs, frozen=True))
+    return lambda node: test(subtract(*node.inputs))
 
 
 def where(node: Node) -> Any:
     condition, then, otherwise = node.inputs
     if isinstance(condition, Blob) and condition.layer.config.type == "IsNaN":
-        # PyTorch guards attention so against rows of -inf. Masks are finite here.
         [checked] = condition.layer.bottoms
         if checked is otherwise and checked.layer.config.type == "Softmax":
-            return otherwise
-    opposite = subtract(1, condition)
-    parts = multiply(condition, then, frozen=True), multiply(opposite, otherwise, frozen=True)
-    return add(*parts, frozen=True)
+            return guarded(checked, then)
+    return algebra.select(condition, then, otherwise)
 
 
 def layer(kind: str) -> Importer:
@@ -177,7 +182,7 @@ OPERATORS: dict[str, Importer] = {
     "Sum": lambda node: reduce(add, node.inputs),
     "Mean": lambda node: affine(reduce(add, node.inputs), 1 / len(node.inputs)),
     "Max": lambda node: reduce(maximum, node.inputs),
-    "Min": minimum,
+    "Min": lambda node: reduce(minimum, node.inputs),
     "Pow": power,
     "Neg": lambda node: affine(node.x, -1),
     "Sqrt": lambda node: affine(node.x, power=0.5),
@@ -204,7 +209,7 @@ OPERATORS: dict[str, Importer] = {
     "Softsign": softsign,
     "Mish": lambda node: multiply(node.x, node.x.then("BNLL").then("TanH")),
     "Dropout": dropout,
-    "Identity": lambda node: node.x,
+    "Identity": identity,
     "Cast": cast,
     "CastLike": cast,
     "Greater": comparison(is_positive),
@@ -213,8 +218,8 @@ OPERATORS: dict[str, Importer] = {
     "LessOrEqual": comparison(lambda x: negation(is_positive(x))),
     "Equal": comparison(lambda x: negation(is_positive(x.then("AbsVal")))),
     "Not": lambda node: negation(node.x),
-    "And": lambda node: multiply(*node.inputs, frozen=True),
-    "Or": lambda node: is_positive(add(*node.inputs, frozen=True)),
+    "And": lambda node: multiply(*node.inputs),
+    "Or": lambda node: is_positive(add(*node.inputs)),
     "IsNaN": lambda node: node.x.net.stand_in("IsNaN", "IsNaN", [node.x], node.x.shape),
     "Where": where,
 }

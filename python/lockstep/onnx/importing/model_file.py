@@ -8,13 +8,16 @@ from contextlib import suppress
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from lockstep import Error
-from lockstep.onnx.common import Message, Shape, check_names
+from lockstep.onnx.common import Array, Message, Shape, check_names
+from lockstep.onnx.importing.pytorch import Provenance
 
 OLDEST_OPSET = 7  # Earlier ones broadcast by other rules.
 STANDARD_DOMAINS = ("", "ai.onnx")
+# What NumPy raises for a damaged model, whose shapes ONNX's checker does not look at.
+MISFITS = (ArithmeticError, LookupError, MemoryError, RuntimeError, TypeError, ValueError)
 
 
 class ModelFile:
@@ -31,8 +34,8 @@ class ModelFile:
             )
         if graph.sparse_initializer:
             raise Error(f"{path} has sparse weights. Save them as dense ones.")
-        self.weights = {tensor.name: tensor for tensor in graph.initializer}
-        inputs = {x.name: x for x in graph.input if x.name not in self.weights}
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        inputs = {x.name: x for x in graph.input if x.name not in stored}
         check_names(path, shapes, inputs, "input")
         tensors = dict.fromkeys([*inputs, *(name for node in graph.node for name in node.output)])
         check_names(path, outputs, tensors, "tensor")
@@ -45,7 +48,13 @@ class ModelFile:
                 self.read.update(names_read_by(node))
                 self.nodes.append(node)
         self.nodes.reverse()
-        self._check([*inputs, *self.weights], model.opset_import)
+        self._check([*inputs, *stored], model.opset_import)
+
+        self.provenance = Provenance(model)
+        self.weights = {name: self.array(x) for name, x in stored.items() if name in self.read}
+        if not stored and not self.provenance.is_from_pytorch:
+            self._take_weights_from_constants()
+        self.nodes = self.provenance.restore(self.nodes, self.weights)
 
         self.inputs = {name: x for name, x in inputs.items() if name in self.read}
         if not self.inputs:
@@ -54,6 +63,31 @@ class ModelFile:
         self.has_free_batch = not shapes and not any(
             x.type.tensor_type.shape.dim[0].dim_value > 0 for x in self.inputs.values()
         )
+
+    def array(self, tensor: Message) -> Array:
+        try:
+            return numpy_helper.to_array(tensor)
+        except MISFITS as error:
+            raise Error(f'{self.path}: "{tensor.name}" is damaged: {error}.') from error
+
+    def stored_value(self, name: str) -> Array | None:
+        """Of a weight or a Constant node."""
+        if name in self.weights:
+            return self.weights[name]
+        return next((self.array(x) for output, x in self._constants() if output == name), None)
+
+    def _constants(self) -> Iterator[tuple[str, Message]]:
+        for node in self.nodes:
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+                yield node.output[0], node.attribute[0].t
+
+    def _take_weights_from_constants(self) -> None:
+        """Some exporters, such as Paddle's, write all weights as Constant nodes."""
+        constants = dict(self._constants())
+        products = (x for x in self.nodes if x.op_type in ("Conv", "Gemm", "MatMul"))
+        if any(node.input[1] in constants for node in products):
+            self.weights = {name: self.array(tensor) for name, tensor in constants.items()}
+            self.nodes = [node for node in self.nodes if node.output[0] not in constants]
 
     def schema_of(self, node: Message) -> onnx.defs.OpSchema | None:
         """None unless the operator is a standard one of the file's opset."""

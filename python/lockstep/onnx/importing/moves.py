@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lockstep.onnx.common import Shape, UnsupportedError
-from lockstep.onnx.importing.net import Batch, Blob
+from lockstep.onnx.importing.net import NO_BATCH, Batch, Blob
 
 MOST_RUNS = 256  # Each takes a layer.
 
@@ -28,9 +28,9 @@ def _batch_after_reshape(x: Blob, shape: Shape) -> Batch:
     if not places:
         raise UnsupportedError("that spreads the samples over several axes")
     # Only a batch of 1 leaves a choice. It likes an axis of its own, and does not join features.
+    # Each choice keeps the samples apart, but a later operator along that axis is then refused.
     if len(places) == 1 or outer == 1:
         return places[0]
-    x.net.guessed_batch = True
     alone = [place for place in places if shape[place.axis] == 1]
     return (alone or [place for place in places if place.axis < len(shape) - 1][::-1])[0]
 
@@ -39,13 +39,16 @@ def reshape(x: Blob, shape: Sequence[int], batch: Batch | None = None) -> Blob:
     shape = tuple(shape)
     if math.prod(shape) != math.prod(x.shape):
         raise ValueError(f"{x.shape} cannot become {shape}")
+    batch = batch if x.has_batch else NO_BATCH
     if shape == x.shape and batch in (None, x.batch):
         return x
     batch = batch or _batch_after_reshape(x, shape)
     if x.layer.config.type == "Reshape":
         return reshape(x.layer.bottoms[0], shape, batch)
-    stays = batch.axis == x.batch.axis and shape[batch.axis] == x.shape[batch.axis]
-    dims = replaced(shape, batch.axis, 0 if stays else -1)
+    dims = shape
+    if x.has_batch:
+        stays = batch.axis == x.batch.axis and shape[batch.axis] == x.shape[batch.axis]
+        dims = replaced(shape, batch.axis, 0 if stays else -1)
     return x.then("Reshape", batch=batch, reshape_param={"shape": {"dim": dims}})
 
 
@@ -59,7 +62,7 @@ def unsqueeze(x: Blob, axes: Sequence[int]) -> Blob:
     rank = x.rank + len(axes)
     kept = sorted(set(range(rank)) - {range(rank)[axis] for axis in axes})
     shape = [x.shape[kept.index(axis)] if axis in kept else 1 for axis in range(rank)]
-    return reshape(x, shape, Batch(kept[x.batch.axis], x.batch.outer))
+    return reshape(x, shape, Batch(kept[x.batch.axis], x.batch.outer) if x.has_batch else None)
 
 
 def squeeze(x: Blob, axes: Sequence[int]) -> Blob:
@@ -75,7 +78,7 @@ def permute(x: Blob, order: Sequence[int]) -> Blob:
     if x.layer.config.type == "Permute":
         earlier = x.layer.config.permute_param.order
         return permute(x.layer.bottoms[0], [earlier[axis] for axis in order])
-    batch = Batch(order.index(x.batch.axis), x.batch.outer)
+    batch = Batch(order.index(x.batch.axis), x.batch.outer) if x.has_batch else NO_BATCH
     return x.then("Permute", batch=batch, permute_param={"order": order})
 
 
@@ -110,6 +113,10 @@ def split(x: Blob, axis: int, sizes: Sequence[int]) -> list[Blob]:
 
 
 def cut(x: Blob, axis: int, start: int, end: int) -> Blob:
+    config = x.layer.config
+    is_tiled = config.type == "Tile" and config.tile_param.axis == axis
+    if is_tiled and (start, end) == (0, x.layer.bottoms[0].shape[axis]):
+        return x.layer.bottoms[0]
     sizes = [size for size in (start, end - start, x.shape[axis] - end) if size]
     return split(x, axis, sizes)[1 if start else 0]
 

@@ -11,6 +11,7 @@ import numpy as np
 from lockstep import Error
 from lockstep._core import outline_net
 from lockstep.onnx.common import LOWEST, Array, Message, Names, Shape, UnsupportedError
+from lockstep.onnx.importing.weights import Weight, write_params
 from lockstep.proto import caffe_pb2
 
 
@@ -20,6 +21,9 @@ class Batch:
 
     axis: int = 0
     outer: int = 1
+
+
+NO_BATCH = Batch(-1)  # Of weights, and of what is computed from weights alone.
 
 
 @dataclass(eq=False)
@@ -32,6 +36,17 @@ class Blob:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def has_batch(self) -> bool:
+        return self.batch != NO_BATCH
+
+    def as_weight(self, shape: Shape | None = None) -> Weight | None:
+        """What a layer can hold in place of reading this blob. None if the net computes it."""
+        layer = self.layer.bottoms[0].layer if self.layer.config.type == "Reshape" else self.layer
+        if layer.config.type != "Parameter":
+            return None
+        return layer.weights[0].reshaped(self.shape if shape is None else shape)
 
     def axis(self, axis: int) -> int:
         """Refuses the batch axis: a net that works along it trains only at one batch size."""
@@ -48,10 +63,10 @@ class Blob:
 class Layer:
     config: Message
     bottoms: list[Blob]
-    arrays: list[Array]
+    weights: list[Weight]
     stem: str
     place: str
-    has_learned: bool  # Whether it or a layer before it learns.
+    may_hide_rows: bool  # Whether it stands for -inf that can fill a row of scores.
     obstacle: str = ""  # Why no net may keep it.
     tops: list[Blob] = field(default_factory=list)
 
@@ -61,38 +76,47 @@ def finite(array: Any) -> Array:
     return np.clip(np.asarray(array, np.float64), LOWEST, -LOWEST)
 
 
+def fixed(array: Any, name: str = "") -> Weight:
+    if np.isnan(array).any():
+        raise UnsupportedError("with NaN among its weights")
+    return Weight(np.nan_to_num(np.array(array, np.float32)), name)
+
+
 class Net:
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
-        self.guessed_batch = False
         self.layers: list[Layer] = []
         # These three describe the node that is being translated.
         self.stem = ""
         self.place = ""
-        self.reads_weights = False
+        self.may_hide_rows = False
 
     def add(
         self,
         kind: str,
         bottoms: Sequence[Blob],
-        arrays: Sequence[Array] = (),
+        weights: Sequence[Weight] = (),
         *,
         tops: int = 1,
-        frozen: bool = False,
         batch: Batch | None = None,
         **settings: Any,
     ) -> list[Blob]:
-        if any(np.isnan(array).any() for array in arrays):
-            raise UnsupportedError("with NaN among its weights")
-        config = caffe_pb2.LayerParameter(type=kind, **settings)
-        for _ in arrays if frozen else ():
-            config.param.add(lr_mult=0, decay_mult=0)
-        layer = self._append(config, bottoms)
-        layer.arrays = [np.nan_to_num(np.array(array, np.float32)) for array in arrays]
-        layer.has_learned |= len(arrays) > 0 and not frozen
-        shapes = _top_shapes(config, bottoms, tops)
-        layer.tops = [Blob(self, shape, batch or bottoms[0].batch, layer) for shape in shapes]
+        layer = self._append(caffe_pb2.LayerParameter(type=kind, **settings), bottoms, weights)
+        shapes = _top_shapes(layer.config, bottoms, tops)
+        batch = batch or next((x.batch for x in bottoms if x.has_batch), NO_BATCH)
+        layer.tops = [Blob(self, shape, batch, layer) for shape in shapes]
         return layer.tops
+
+    def parameter(self, weight: Weight) -> Blob:
+        """Most layers hold their weights themselves, and so drop this one."""
+        shape = weight.array.shape
+        config = caffe_pb2.LayerParameter(
+            type="Parameter", parameter_param={"shape": {"dim": shape}}
+        )
+        layer = self._append(config, [], [weight])
+        layer.stem = weight.name or layer.stem
+        layer.tops = [Blob(self, shape, NO_BATCH, layer)]
+        return layer.tops[0]
 
     def stand_in(self, kind: str, obstacle: str, bottoms: Sequence[Blob], shape: Shape) -> Blob:
         """Adds a layer that does not exist. Later operators may look through it, and so drop it."""
@@ -108,10 +132,14 @@ class Net:
         blob.layer.config.input_param.shape.add(dim=written)
         return blob
 
-    def _append(self, config: Message, bottoms: Sequence[Blob]) -> Layer:
-        has_learned = any(bottom.layer.has_learned for bottom in bottoms)
-        self.layers.append(Layer(config, list(bottoms), [], self.stem, self.place, has_learned))
-        return self.layers[-1]
+    def _append(
+        self, config: Message, bottoms: Sequence[Blob], weights: Sequence[Weight] = ()
+    ) -> Layer:
+        layer = Layer(
+            config, list(bottoms), list(weights), self.stem, self.place, self.may_hide_rows
+        )
+        self.layers.append(layer)
+        return layer
 
     def needed_by(self, blobs: Iterable[Blob]) -> list[Layer]:
         needed = {blob.layer for blob in blobs}
@@ -120,8 +148,8 @@ class Net:
                 needed.update(bottom.layer for bottom in layer.bottoms)
         return [layer for layer in self.layers if layer in needed]
 
-    def finish(self, name: str, outputs: Mapping[str, Blob]) -> tuple[Message, list[list[Array]]]:
-        """Names the layers and blobs, and gives the net and each layer's weights."""
+    def finish(self, outputs: Mapping[str, Blob]) -> tuple[list[Layer], list[list[Array]]]:
+        """Names the layers and blobs, and gives the needed layers and the arrays of each."""
         layers = self.needed_by(outputs.values())
         read = {bottom for layer in layers for bottom in layer.bottoms}
         blobs = {layer.tops[0]: layer.stem for layer in layers if layer.config.type == "Input"}
@@ -143,7 +171,7 @@ class Net:
 
         layer_names, blob_names = Names(), Names(list(blobs.values()))
         stems = set()
-        for layer in sorted(layers, key=lambda layer: not layer.arrays):
+        for layer in sorted(layers, key=lambda layer: not any(x.name for x in layer.weights)):
             own = f"{layer.stem}/{layer.config.type.lower()}" if layer.stem in stems else layer.stem
             stems.add(layer.stem)
             layer.config.name = layer_names.take(own)
@@ -152,8 +180,7 @@ class Net:
             for top in layer.tops:
                 blobs[top] = blobs.get(top) or blob_names.take(layer.config.name)
                 layer.config.top.append(blobs[top])
-        net = caffe_pb2.NetParameter(name=name, layer=[layer.config for layer in layers])
-        return net, [layer.arrays for layer in layers]
+        return layers, write_params([(layer.config, layer.weights) for layer in layers])
 
 
 def _top_shapes(config: Message, bottoms: Sequence[Blob], tops: int) -> list[Shape]:

@@ -9,28 +9,41 @@ from typing import Any, Union
 from onnx import helper
 
 from lockstep.onnx.common import Array, Message, UnsupportedError
-from lockstep.onnx.importing.net import Blob
+from lockstep.onnx.importing.net import Blob, Net, fixed
 
 
 @dataclass
 class Node:
+    net: Net
     proto: Message
     opset: int
     inputs: list[Any]  # Blobs, arrays, and None for those that are left out.
-    is_integer: list[bool]  # Blobs hold whole numbers and truth values as floats too.
+    types: list[int]  # ONNX's. Blobs hold whole numbers and truth values as floats too.
     is_only_reader: list[bool]
+    is_frozen: bool  # Whether it acts in training as it does in a test.
 
     @property
     def x(self) -> Blob:
-        if not isinstance(self.inputs[0], Blob):
-            raise UnsupportedError("of a constant, with other inputs that are computed")
-        return self.inputs[0]
+        return self.blob(0)
+
+    def input(self, index: int) -> Any:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def blob(self, index: int) -> Blob:
+        """An array becomes a weight that is not learned."""
+        if not isinstance(self.inputs[index], Blob):
+            self.inputs[index] = self.net.parameter(fixed(self.inputs[index]))
+        blob: Blob = self.inputs[index]
+        return blob
+
+    def optional_blob(self, index: int) -> Blob | None:
+        return None if self.input(index) is None else self.blob(index)
 
     def constant(self, index: int) -> Array:
         """None if the input is left out."""
-        value = self.inputs[index] if index < len(self.inputs) else None
-        if isinstance(value, Blob):
-            raise UnsupportedError(f"whose input {index} is computed, and not a constant")
+        if isinstance(value := self.input(index), Blob):
+            origin = "computed" if value.has_batch else "learned"
+            raise UnsupportedError(f"whose input {index} is {origin}, and not a constant")
         return value
 
     def setting(self, name: str, otherwise: Any = None, index: int | None = None) -> Any:

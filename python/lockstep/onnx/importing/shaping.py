@@ -1,4 +1,4 @@
-"""Imports the operators that reshape, join, cut and pick."""
+"""Imports the operators that reshape, join and cut."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import math
 
 import numpy as np
 
-from lockstep.onnx.common import UnsupportedError
 from lockstep.onnx.importing import algebra, moves
-from lockstep.onnx.importing.elementwise import TRUNCATION
 from lockstep.onnx.importing.net import Blob
 from lockstep.onnx.importing.node import Importer, Node
 
@@ -36,9 +34,9 @@ def transpose(node: Node) -> Blob:
 
 
 def concat(node: Node) -> Blob:
-    like = next(x for x in node.inputs if isinstance(x, Blob))
+    like = max((x for x in node.inputs if isinstance(x, Blob)), key=lambda x: x.has_batch)
     parts = [
-        x if isinstance(x, Blob) else algebra.as_blob(x, like)
+        x if isinstance(x, Blob) and x.has_batch == like.has_batch else algebra.as_blob(x, like)
         for x in node.inputs
         if math.prod(x.shape)
     ]
@@ -70,26 +68,6 @@ def slice_(node: Node) -> Blob:
     for axis, start, end, step in zip(axes, starts, ends, steps):
         x = moves.take(x, axis % x.rank, range(x.shape[axis])[start:end:step])
     return x
-
-
-def gather(node: Node) -> Blob:
-    (data, indices), axis = node.inputs, node.setting("axis", 0)
-    axis = range(len(data.shape))[axis]
-    if isinstance(data, Blob):
-        indices = np.arange(data.shape[axis])[node.constant(1)]
-        picked = moves.take(data, axis, np.ravel(indices).tolist())
-        if axis == data.batch.axis and indices.ndim > 0:  # All of it, or take would have refused.
-            return moves.reshape(picked, moves.replaced(data.shape, axis, *indices.shape))
-        return moves.reshape_axis(picked, axis, *indices.shape)
-    if axis != 0:
-        raise UnsupportedError("from a constant, along another axis than the first")
-    if indices.layer.config.type == TRUNCATION:
-        [indices] = indices.layer.bottoms
-    table = data.reshape(len(data), -1)
-    settings = {"input_dim": len(table), "num_output": table.shape[1], "bias_term": False}
-    frozen = data.dtype.kind in "biu" or not indices.net.reads_weights
-    rows = indices.then("Embed", arrays=[table], frozen=frozen, embed_param=settings)
-    return moves.reshape_axis(rows, rows.rank - 1, *data.shape[1:])
 
 
 def tile(node: Node) -> Blob:
@@ -142,7 +120,6 @@ OPERATORS: dict[str, Importer] = {
     "SplitToSequence": split_to_sequence,
     "SequenceAt": lambda node: node.x.layer.bottoms[node.constant(1).item()],
     "Slice": slice_,
-    "Gather": gather,
     "Expand": lambda node: moves.expand(node.x, node.setting("shape", index=1)),
     "Tile": tile,
     "Pad": pad,

@@ -10,8 +10,8 @@ import numpy as np
 
 from lockstep.onnx.common import LOWEST, Array, PoolingAxis, UnsupportedError, outer_product
 from lockstep.onnx.importing import algebra, moves
-from lockstep.onnx.importing.dense import linear
-from lockstep.onnx.importing.net import Blob
+from lockstep.onnx.importing.dense import by_channel, is_fixed_at, linear
+from lockstep.onnx.importing.net import Blob, fixed
 from lockstep.onnx.importing.node import Importer, Node
 
 
@@ -26,7 +26,7 @@ def _window_fields(**lists: Sequence[int]) -> dict[str, Any]:
 
 
 def _maps(node: Node) -> Blob:
-    if node.x.batch.axis != 0:
+    if node.x.batch.axis > 0:
         raise UnsupportedError("along the batch axis")
     return node.x
 
@@ -65,8 +65,12 @@ def _cropped(y: Blob, starts: Sequence[int], sizes: Sequence[int]) -> Blob:
     return y
 
 
-def _convolution(node: Node, kind: str, x: Blob, outputs: int, pads: Sequence[int]) -> Blob:
-    weights, bias = node.constant(1), node.constant(2)
+def _convolution(node: Node, kind: str, x: Blob, outputs: int, pads: Sequence[int]) -> Any:
+    weights, bias = node.blob(1), node.optional_blob(2)
+    if weights.has_batch or (bias and bias.has_batch):
+        raise UnsupportedError("whose weights are computed from an input")
+    bias = None if is_fixed_at(bias, 0) else bias
+    own_weights, own_bias = weights.as_weight(), bias and bias.as_weight()
     settings = _window_fields(
         kernel_size=weights.shape[2:],
         stride=node.setting("strides", [1]),
@@ -76,14 +80,15 @@ def _convolution(node: Node, kind: str, x: Blob, outputs: int, pads: Sequence[in
     settings.update(num_output=outputs, weight_filler={"type": "msra"})
     if node.setting("group", 1) != 1:
         settings["group"] = node.setting("group")
-    if bias is None:
+    if not own_bias:
         settings["bias_term"] = False
-    arrays = [weights] if bias is None else [weights, bias]
-    return x.then(kind, arrays=arrays, convolution_param=settings)
+    held = [each for each in (own_weights, own_bias) if each]
+    y = x.then(kind, *([] if own_weights else [weights]), weights=held, convolution_param=settings)
+    return algebra.add(y, by_channel(bias, y)) if bias and not own_bias else y
 
 
 def _reaches(node: Node) -> list[int]:
-    sizes = node.constant(1).shape[2:]
+    sizes = node.inputs[1].shape[2:]
     dilations = node.setting("dilations", [1] * len(sizes))
     return [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations)]
 
@@ -93,7 +98,7 @@ def convolution(node: Node) -> Blob:
     x, (axes, _) = _maps(node), _axes_of(node, _reaches(node))
     for i, axis in enumerate(axes, 2):
         x = algebra.pad(x, i, 0, axis.overhang - axis.pad)
-    y = _convolution(node, "Convolution", x, len(node.constant(1)), [axis.pad for axis in axes])
+    y = _convolution(node, "Convolution", x, node.inputs[1].shape[0], [axis.pad for axis in axes])
     return _cropped(y, [0] * len(axes), [axis.outputs for axis in axes])
 
 
@@ -111,7 +116,7 @@ def transposed_convolution(node: Node) -> Blob:
         pads.append(min(before, after - extra + rows * stride))
         starts.append(before - pads[-1])
         sizes.append(whole - before - after)
-    outputs = node.constant(1).shape[1] * node.setting("group", 1)
+    outputs = node.inputs[1].shape[1] * node.setting("group", 1)
     return _cropped(_convolution(node, "Deconvolution", x, outputs, pads), starts, sizes)
 
 
@@ -144,7 +149,7 @@ def pooling(node: Node) -> Any:
             for axis, count, end in zip(axes, added, ends)
         ]
     )
-    return y if np.all(factors == 1) else algebra.multiply(y, factors, frozen=True)
+    return y if np.all(factors == 1) else algebra.multiply(y, factors)
 
 
 def lrn(node: Node) -> Blob:
@@ -217,6 +222,8 @@ def resize(node: Node) -> Blob:
     scales = node.setting("scales", index=2 if node.opset >= 11 else 1)
     sizes = node.setting("sizes", index=3) or (inputs * np.float32(scales)).astype(int).tolist()
     scales = scales or (np.float32(sizes) / inputs).tolist()
+    if not np.array_equal(_resampling(node, 2, 2, 1), np.eye(2)):
+        raise UnsupportedError("that shifts the axes whose size it keeps")
     changed = {x.axis(i): (size, s) for i, size, s in zip(axes, sizes, scales) if s != 1}
 
     is_interp = (node.setting("mode"), _coordinate_rule(node)) == ("linear", "align_corners")
@@ -228,7 +235,8 @@ def resize(node: Node) -> Blob:
         if np.array_equal(matrix, np.eye(extent).repeat(size // extent, 0)):
             x = moves.repeat(x, axis, size // extent)
         else:
-            x = moves.swap(linear(moves.swap(x, axis, -1), matrix, frozen=True), axis, -1)
+            rows = linear(moves.swap(x, axis, -1), x.net.parameter(fixed(matrix.T)))
+            x = moves.swap(rows, axis, -1)
     return x
 
 
