@@ -3,10 +3,9 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include <csignal>
-
 #include "comm/agreement.h"
 #include "core/error.h"
+#include "core/resource_limits.h"
 #include "formats/file.h"
 
 namespace lockstep {
@@ -40,8 +39,7 @@ void print_fault(const std::string& fault) {
 
 int run_program(int argc, char** argv, const char* usage, const Body& body,
                 const Prelude& prelude) {
-  // A write past a limit on file size should fail like any other, and not kill us.
-  std::signal(SIGXFSZ, SIG_IGN);
+  conserve_address_space();  // Before the job starts its threads.
   std::vector<std::string> arguments;
   double timeout = Job::kDefaultTimeout;
   std::exception_ptr mistake;

@@ -11,7 +11,7 @@ struct OwnDevice {
   std::optional<int> gpu;
   int threads = 1;  // If it is the CPU.
   int loader_threads = 1;
-  Index memory_bytes = 0;
+  Index memory_bytes = 0;  // What its GPU has free, or its share of what the host's limits leave.
 };
 
 // Chooses and logs as take_device does. All ranks call this together.

@@ -8,11 +8,13 @@
 #include <numeric>
 
 #include "cluster/checkup.h"
+#include "cluster/memory_share.h"
 #include "cluster/own_device.h"
 #include "cluster/placement.h"
 #include "cluster/this_host.h"
 #include "cluster/words.h"
 #include "core/error.h"
+#include "core/resource_limits.h"
 #include "device/cpu/cpu_device.h"
 
 namespace lockstep {
@@ -136,12 +138,9 @@ int loader_threads_for(const Rank& rank, const std::vector<Site>& sites) {
   return count;
 }
 
-Index memory_share(const Rank& rank) {
-  const Index free = rank.device->free_bytes();
-  const auto hosts = rank.world.all_gather(host_name());
-  const Index sharers = rank.device->is_gpu() ? 1 : std::ranges::count(hosts, host_name());
+Index device_memory_limit(const Rank& rank) {
   const std::string wanted = variable_or_empty("LOCKSTEP_MEMORY_LIMIT");
-  if (wanted.empty()) return free / sharers;
+  if (wanted.empty()) return rank.device->is_gpu() ? rank.device->free_bytes() : rank.memory_bytes;
   const std::optional<int> mebibytes = whole_number(wanted);
   if (!mebibytes)
     fail("LOCKSTEP_MEMORY_LIMIT is {}. Give it a number of MiB, or unset it.", in_quotes(wanted));
@@ -174,7 +173,9 @@ Placement place_ranks(Communicator& world, DeviceRequest wanted) {
 }
 
 void settle_in(Rank& rank, const std::vector<Site>& sites) {
-  rank.memory_bytes = memory_share(rank);
+  conserve_address_space();
+  rank.memory_bytes = device_memory_limit(rank);
+  if (!rank.device->is_gpu()) rank.cpu_threads = cpu_threads(rank.world, sites);
   rank.loader_threads = loader_threads_for(rank, sites);
   warn_if_pinned(rank, sites);
   for (const std::string& line : rank_table(rank)) LOG(INFO) << line;
@@ -199,6 +200,9 @@ OwnDevice choose_own_device(Communicator& world, const DeviceRequest& request) {
   settle_in(rank, sites);
   own.loader_threads = rank.loader_threads;
   own.memory_bytes = rank.memory_bytes;
+  if (own.gpu) return own;
+  const SpareMemory share = spare_host_memory(world, {.threads = own.threads + own.loader_threads});
+  own.memory_bytes = std::clamp<Index>(share.bytes, 0, own.memory_bytes);
   return own;
 }
 

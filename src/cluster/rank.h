@@ -24,7 +24,9 @@ struct Rank {
   std::unique_ptr<Device> device;
   std::unique_ptr<Collectives> collectives;  // Null for one rank.
   int loader_threads = 1;
-  Index memory_bytes = std::numeric_limits<Index>::max();  // Its share of what its device had free.
+  // LOCKSTEP_MEMORY_LIMIT, or else what its GPU had free. memory_share.h has the host's limits.
+  Index memory_bytes = std::numeric_limits<Index>::max();
+  int cpu_threads = 0;  // That compute, if its device is the CPU.
 };
 
 // All ranks call these together. The first logs the table. The launcher's choice of GPUs replaces

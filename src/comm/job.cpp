@@ -7,6 +7,7 @@
 
 #include "comm/mpi_communicator.h"
 #include "comm/watchdog.h"
+#include "core/resource_limits.h"
 #include "core/text.h"
 
 namespace lockstep {
@@ -44,6 +45,7 @@ Job::Job(Printer print_fault, double timeout)
       world_(make_solo_communicator()),
       watchdog_(std::make_unique<Watchdog>(launched_rank().value_or(0), timeout,
                                            std::bind_front(&Job::end, this))) {
+  survive_file_size_limit();
   launched_rank() ? start_mpi() : refuse_unconnected_tasks();
 }
 

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "core/resource_limits.h"
+
 namespace lockstep {
 namespace {
 
@@ -44,6 +46,7 @@ void TuningCache::store(const std::string& key, const std::string& value) {
   if ((key + value).find_first_of("\t\n") != std::string::npos) return;
   std::error_code ignored;
   std::filesystem::create_directories(file_.parent_path(), ignored);
+  survive_file_size_limit();
   // The first line break ends whatever a killed process left unfinished.
   std::ofstream(file_, std::ios::app) << '\n' + tuning_line(key, value) + '\n';
 }

@@ -31,6 +31,10 @@ Shape to_shape(const proto::BlobShape& shape) {
 }
 
 StoredBlob from_proto(const proto::BlobProto& blob) {
+  return from_proto(blob, {blob.data().begin(), blob.data().end()});
+}
+
+StoredBlob from_proto(const proto::BlobProto& blob, std::vector<float> data) {
   StoredBlob stored;
   stored.four_axes = blob.has_num() || blob.has_channels() || blob.has_height() || blob.has_width();
   auto& [shape, values] = stored.tensor;
@@ -41,7 +45,7 @@ StoredBlob from_proto(const proto::BlobProto& blob) {
   } else if (blob.double_data_size() > 0) {
     values.assign(blob.double_data().begin(), blob.double_data().end());
   } else {
-    values.assign(blob.data().begin(), blob.data().end());
+    values = std::move(data);
   }
   if (std::ssize(values) != shape.count()) {
     fail("a blob of {} holds {}. The file is damaged; fetch or write it again.", shape,
@@ -50,10 +54,14 @@ StoredBlob from_proto(const proto::BlobProto& blob) {
   return stored;
 }
 
-proto::BlobProto to_proto(const Tensor& tensor) {
+proto::BlobProto outline_blob(const Shape& shape) {
   proto::BlobProto blob;
-  const std::vector<Index>& extents = tensor.shape.extents();
-  blob.mutable_shape()->mutable_dim()->Add(extents.begin(), extents.end());
+  blob.mutable_shape()->mutable_dim()->Add(shape.extents().begin(), shape.extents().end());
+  return blob;
+}
+
+proto::BlobProto to_proto(const Tensor& tensor) {
+  proto::BlobProto blob = outline_blob(tensor.shape);
   blob.mutable_data()->Add(tensor.values.begin(), tensor.values.end());
   return blob;
 }

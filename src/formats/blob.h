@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <span>
 #include <string>
 
 #include "lockstep/tensor.h"
@@ -22,7 +23,15 @@ Shape to_shape(const proto::BlobShape& shape);
 
 // Throws Error if the values do not fill the shape.
 StoredBlob from_proto(const proto::BlobProto& blob);
+// The same for a blob whose `data` lies apart from it.
+StoredBlob from_proto(const proto::BlobProto& blob, std::vector<float> data);
 proto::BlobProto to_proto(const Tensor& tensor);
+// A blob that has a shape, but no values yet.
+proto::BlobProto outline_blob(const Shape& shape);
+
+inline std::span<const float> as_span(const google::protobuf::RepeatedField<float>& values) {
+  return {values.data(), static_cast<std::size_t>(values.size())};
+}
 
 // A .binaryproto, such as a mean image.
 Tensor read_blob_file(const std::string& path);

@@ -8,9 +8,11 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
 #include "core/handle.h"
+#include "core/resource_limits.h"
 #include "core/vitals.h"
 #include "formats/mix_up.h"
 
@@ -27,21 +29,47 @@ fs::path temporary_beside(const fs::path& path) {
 [[noreturn]] void fail_to_write(const fs::path& path, const std::string& reason) {
   std::error_code ignored;
   fs::remove(temporary_beside(path), ignored);
-  fail("cannot write {}: {}. Make room there, or choose another path.", path.string(), reason);
+  const bool is_limited = reason == std::strerror(EFBIG) && file_size_limit();
+  fail("cannot write {}: {}. {}", path.string(), reason,
+       is_limited ? "Raise ulimit -f." : "Make room there, or choose another path.");
 }
 
-// Each piece is synced, so that a slow disk can be told from a dead one.
-bool write_pieces(std::FILE* file, std::string_view contents, const fs::path& path) {
-  constexpr std::size_t kPieceBytes = 16 << 20;
-  for (std::size_t start = 0; start < contents.size(); start += kPieceBytes) {
-    const Wait wait(Awaited::File, path.native());
-    const std::string_view piece = contents.substr(start, kPieceBytes);
-    if (std::fwrite(piece.data(), 1, piece.size(), file) < piece.size() || std::fflush(file) != 0 ||
-        fsync(fileno(file)) != 0)
-      return false;
+// Keeps the first fault, and drops all that follows it.
+class PieceWriter {
+ public:
+  // `path` is the name by which the user knows the file.
+  PieceWriter(const fs::path& file, const char* mode, const fs::path& path)
+      : path_(path), file_(std::fopen(file.c_str(), mode)), fault_(file_ ? 0 : errno) {}
+
+  void append(std::string_view bytes) {
+    while (fault_ == 0 && !bytes.empty()) {
+      const Wait wait(Awaited::File, path_.native());
+      const std::string_view piece = bytes.substr(0, kSyncedBytes - unsynced_);
+      if (std::fwrite(piece.data(), 1, piece.size(), file_.get()) < piece.size()) fault_ = errno;
+      bytes.remove_prefix(piece.size());
+      if ((unsynced_ += piece.size()) == kSyncedBytes) sync();
+    }
   }
-  return true;
-}
+
+  // Returns the first fault as an errno, or 0.
+  int sync() {
+    unsynced_ = 0;
+    // EINVAL is the answer of pipes and terminals.
+    if (fault_ == 0 &&
+        (std::fflush(file_.get()) != 0 || (fsync(fileno(file_.get())) != 0 && errno != EINVAL)))
+      fault_ = errno;
+    return fault_;
+  }
+
+ private:
+  // Syncing this often tells a slow disk from a dead one, and keeps the system's cache small.
+  static constexpr std::size_t kSyncedBytes = 16 << 20;
+
+  const fs::path& path_;
+  File file_;
+  int fault_;
+  std::size_t unsynced_ = 0;
+};
 
 // Renaming a file onto one of these would destroy it. /dev/stdout may lead to a regular file.
 bool is_pipe_or_device(const fs::path& path) {
@@ -49,17 +77,9 @@ bool is_pipe_or_device(const fs::path& path) {
   return fs::is_other(path, unknown) || path.parent_path() == "/dev";
 }
 
-void write_through(const fs::path& path, std::string_view contents) {
-  const File file(std::fopen(path.c_str(), "ab"));
-  if (!file || std::fwrite(contents.data(), 1, contents.size(), file.get()) < contents.size() ||
-      std::fflush(file.get()) != 0)
-    fail_to_write(path, std::strerror(errno));
-}
-
 }  // namespace
 
-void read_pieces(const fs::path& path, std::string_view role,
-                 const std::function<void(std::string_view)>& take) {
+void read_pieces(const fs::path& path, std::string_view role, const PieceSink& take) {
   const Wait for_opening(Awaited::File, path.native());
   const File file(std::fopen(path.c_str(), "rb"));
   std::array<char, 1 << 16> piece;
@@ -135,13 +155,24 @@ std::string read_text_file(const std::string& path, std::string_view role) {
 }
 
 void write_file(const fs::path& path, std::string_view contents) {
+  write_pieces(path, [&](const PieceSink& sink) { sink(contents); });
+}
+
+void write_pieces(const fs::path& path, const std::function<void(const PieceSink&)>& produce) {
+  survive_file_size_limit();
   const Wait wait(Awaited::File, path.native());
-  if (is_pipe_or_device(path)) return write_through(path, contents);
+  const bool is_in_place = is_pipe_or_device(path);
   const fs::path temporary = temporary_beside(path);
-  const File file(std::fopen(temporary.c_str(), "wb"));
-  const bool written = file && write_pieces(file.get(), contents, path) &&
-                       std::rename(temporary.c_str(), path.c_str()) == 0;
-  if (!written) fail_to_write(path, std::strerror(errno));
+  PieceWriter writer(is_in_place ? path : temporary, is_in_place ? "ab" : "wb", path);
+  try {
+    produce([&](std::string_view piece) { writer.append(piece); });
+  } catch (...) {
+    std::remove(temporary.c_str());
+    throw;
+  }
+  if (const int fault = writer.sync(); fault != 0) fail_to_write(path, std::strerror(fault));
+  if (is_in_place) return;
+  if (std::rename(temporary.c_str(), path.c_str()) != 0) fail_to_write(path, std::strerror(errno));
   // The new name is on the disk only once its folder is.
   const Handle<DIR*, closedir> folder(opendir(fs::absolute(path).parent_path().c_str()));
   if (folder) fsync(dirfd(folder.get()));
@@ -155,6 +186,17 @@ void prepare_to_write(const fs::path& path) {
   const File probe(std::fopen(temporary_beside(path).c_str(), "wb"));
   if (!probe) fail_to_write(path, std::strerror(errno));
   fs::remove(temporary_beside(path), error);
+}
+
+std::optional<Index> free_disk_bytes(const fs::path& path) {
+  const Wait wait(Awaited::File, path.native());
+  std::error_code error;
+  fs::path folder = fs::absolute(path, error).parent_path();
+  while (folder.has_relative_path() && !fs::exists(folder, error)) folder = folder.parent_path();
+  const fs::space_info space = fs::space(folder, error);
+  // File systems in front of an object store give a capacity of 0, or one past all numbers.
+  if (error || space.capacity == 0 || !std::in_range<Index>(space.available)) return std::nullopt;
+  return static_cast<Index>(space.available);
 }
 
 std::string path_remedy(const fs::path& path) {

@@ -1,5 +1,6 @@
 #include "formats/hdf5.h"
 
+#include <glog/logging.h>
 #include <hdf5.h>
 
 #include <array>
@@ -7,8 +8,10 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/resource_limits.h"
 #include "formats/blob.h"
 #include "formats/file.h"
+#include "formats/hdf5_image.h"
 
 namespace lockstep {
 namespace {
@@ -20,6 +23,19 @@ std::unique_lock<std::recursive_mutex> enter_hdf5() {
   std::unique_lock lock(mutex);
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   return lock;
+}
+
+// After a write has failed, the library can neither mend the file nor close it, and crashes at
+// exit.
+void require_room_to_grow(const std::string& path, Index data_bytes) {
+  constexpr Index kChunkAndIndexBytes = 48 << 10;
+  const Index added = data_bytes + data_bytes / 64 + kChunkAndIndexBytes;
+  std::error_code is_new;
+  const auto size = static_cast<Index>(std::filesystem::file_size(path, is_new));
+  if (const auto limit = file_size_limit(); limit && (is_new ? 0 : size) + added > *limit)
+    fail("cannot write {}: it would grow too large. Raise ulimit -f.", path);
+  if (free_disk_bytes(path).value_or(added) < added)
+    fail("cannot write {}: its disk is full. Make room there, or choose another path.", path);
 }
 
 }  // namespace
@@ -62,16 +78,17 @@ Hdf5File::Hdf5File(const std::string& path, Index cache_bytes) : path_(path) {
   file_ = own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it").release();
 }
 
-Hdf5File::Hdf5File() {
+Hdf5File::Hdf5File() : image_(std::make_unique<Hdf5Image>()) {
   const auto lock = enter_hdf5();
   static std::atomic<int> made = 0;
   path_ = fmt::format("(new HDF5 file {})", ++made);
   const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
-  H5Pset_fapl_core(access, 1 << 20, false);
+  image_->attach_to(access);
   file_ = own(H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), "create it").release();
 }
 
 Hdf5File::Hdf5File(const Growing& file) : path_(file.path) {
+  require_room_to_grow(path_, 0);
   const auto lock = enter_hdf5();
   file_ = own(file.exists ? H5Fopen(path_.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)
                           : H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT),
@@ -116,14 +133,23 @@ Shape Hdf5File::shape(const std::string& name) const {
             [&] { return Shape(std::vector<Index>(extents.begin(), extents.begin() + rank)); });
 }
 
+int Hdf5File::checked_count(const std::string& name) const {
+  const Index count = shape(name).count();
+  if (count > kLargestMessage) fail("{}: {} claims to be {}.", path_, name, shape(name));
+  at(path_, [&] { require_host_memory(count * Index{sizeof(float)}); });
+  return static_cast<int>(count);
+}
+
 Tensor Hdf5File::read(const std::string& name) const {
-  const auto lock = enter_hdf5();
-  if (shape(name).count() > kLargestMessage)
-    fail("{}: {} claims to be {}.", path_, name, shape(name));
-  Tensor tensor(shape(name));
-  own(H5Dread(dataset(name), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.values.data()),
-      "read " + name);
+  Tensor tensor(shape(name), std::vector<float>(checked_count(name)));
+  read(name, tensor.values.data());
   return tensor;
+}
+
+void Hdf5File::read(const std::string& name, float* values) const {
+  const auto lock = enter_hdf5();
+  own(H5Dread(dataset(name), H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values),
+      "read " + name);
 }
 
 void Hdf5File::select(const std::string& name, Index first, Index rows,
@@ -148,6 +174,7 @@ void Hdf5File::read_row(const std::string& name, Index row, float* values) const
 }
 
 void Hdf5File::append(const std::string& name, const Tensor& rows) {
+  require_room_to_grow(path_, rows.shape.count() * Index{sizeof(float)});
   const auto lock = enter_hdf5();
   std::vector<hsize_t> extents(rows.shape.extents().begin(), rows.shape.extents().end());
   if (H5Lexists(file_, name.c_str(), H5P_DEFAULT) <= 0) {
@@ -202,19 +229,42 @@ std::string Hdf5File::read_text(const std::string& name) const {
   return text.data();
 }
 
-void Hdf5File::create(const std::string& name, hid_t type, const Shape& shape, const void* values) {
+Hdf5File::Id Hdf5File::declare(const std::string& name, hid_t type, const Shape& shape) {
   const std::vector<hsize_t> extents(shape.extents().begin(), shape.extents().end());
   const Id space = own(H5Screate_simple(shape.rank(), extents.data(), nullptr), "describe " + name);
   const Id links = own(H5Pcreate(H5P_LINK_CREATE), "start");
   H5Pset_create_intermediate_group(links, 1);
-  const Id made(H5Dcreate2(file_, name.c_str(), type, space, links, H5P_DEFAULT, H5P_DEFAULT));
+  const hid_t made = H5Dcreate2(file_, name.c_str(), type, space, links, H5P_DEFAULT, H5P_DEFAULT);
   if (made < 0) fail("HDF5 cannot hold \"{}\". Give each layer a name of its own.", name);
-  own(H5Dwrite(made, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values), "write " + name);
+  return Id(made);
+}
+
+void Hdf5File::create(const std::string& name, hid_t type, const Shape& shape, const void* values) {
+  own(H5Dwrite(declare(name, type, shape), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values),
+      "write " + name);
 }
 
 void Hdf5File::write(const std::string& name, const Tensor& tensor) {
   const auto lock = enter_hdf5();
   create(name, H5T_NATIVE_FLOAT, tensor.shape, tensor.values.data());
+}
+
+void Hdf5File::write_view(const std::string& name, const Shape& shape,
+                          std::span<const float> values) {
+  const auto lock = enter_hdf5();
+  const Id made = declare(name, H5T_NATIVE_FLOAT, shape);
+  if (shape.count() == 0) return;
+  // Writing one element makes the library choose the place of all.
+  const Id first = own(H5Dget_space(made), "describe " + name);
+  const std::vector<hsize_t> origin(shape.rank());
+  if (shape.rank() > 0) H5Sselect_elements(first, H5S_SELECT_SET, 1, origin.data());
+  const Id scalar = own(H5Screate(H5S_SCALAR), "start");
+  const float zero = 0;
+  own(H5Dwrite(made, H5T_NATIVE_FLOAT, scalar, first, H5P_DEFAULT, &zero), "write " + name);
+  if (values.empty()) return;
+  CHECK_EQ(std::ssize(values), shape.count());
+  image_->borrow(static_cast<Index>(H5Dget_offset(made)),
+                 {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
 }
 
 void Hdf5File::write_integers(const std::string& name, const std::vector<Index>& values) {
@@ -234,12 +284,20 @@ void Hdf5File::add_group(const std::string& name) {
   own(H5Gcreate2(file_, name.c_str(), H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT), "make " + name);
 }
 
-void Hdf5File::save(const std::string& path) const {
+void Hdf5File::flush() const {
   const auto lock = enter_hdf5();
   own(H5Fflush(file_, H5F_SCOPE_GLOBAL), "finish it");
-  std::string image(std::max<ssize_t>(H5Fget_file_image(file_, nullptr, 0), 0), '\0');
-  own(H5Fget_file_image(file_, image.data(), image.size()) > 0 ? 0 : -1, "finish it");
-  write_file(path, image);
+}
+
+Index Hdf5File::size() const {
+  flush();
+  return image_->size();
+}
+
+// Other threads may use the library meanwhile, as a data layer does while a snapshot is written.
+void Hdf5File::save(const std::string& path) const {
+  flush();
+  write_pieces(path, [&](const PieceSink& sink) { image_->emit(sink); });
 }
 
 }  // namespace lockstep

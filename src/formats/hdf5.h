@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "lockstep/tensor.h"
 
 namespace lockstep {
+
+class Hdf5Image;
 
 bool is_hdf5_file(const std::string& path);
 
@@ -31,19 +35,28 @@ class Hdf5File {
   std::vector<std::string> datasets() const;
 
   Shape shape(const std::string& name) const;
+  // How many values it has. Throws Error if the host cannot hold them.
+  int checked_count(const std::string& name) const;
   Tensor read(const std::string& name) const;
+  // Into room for all its values.
+  void read(const std::string& name, float* values) const;
   // One slice along axis 0.
   void read_row(const std::string& name, Index row, float* values) const;
   std::vector<Index> read_integers(const std::string& name) const;
   std::string read_text(const std::string& name) const;
 
   void write(const std::string& name, const Tensor& tensor);
+  // Like `write` for a file in memory, but takes no copy, so the values must stay until it is
+  // saved. A file that is only asked for its size needs none.
+  void write_view(const std::string& name, const Shape& shape, std::span<const float> values);
   void write_integers(const std::string& name, const std::vector<Index>& values);
   void write_text(const std::string& name, const std::string& text);
   // Adds slices along axis 0, to a dataset that the first call makes. The file is whole afterwards.
   void append(const std::string& name, const Tensor& rows);
   void truncate(const std::string& name, Index rows);
   void add_group(const std::string& name);
+  // These two are for a file in memory.
+  Index size() const;
   void save(const std::string& path) const;
 
  private:
@@ -53,9 +66,12 @@ class Hdf5File {
   std::int64_t dataset(const std::string& name) const;
   // Calls `transfer(memory, stored)` with the spaces of some slices along axis 0.
   void select(const std::string& name, Index first, Index rows, const auto& transfer) const;
+  void flush() const;
+  Id declare(const std::string& name, std::int64_t type, const Shape& shape);
   void create(const std::string& name, std::int64_t type, const Shape& shape, const void* values);
 
   std::string path_;
+  std::unique_ptr<Hdf5Image> image_;  // Of a file in memory.
   std::int64_t file_ = -1;
   // Open ones keep their cache of decompressed chunks.
   mutable std::vector<std::pair<std::string, std::int64_t>> open_datasets_;

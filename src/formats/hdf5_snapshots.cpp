@@ -56,30 +56,30 @@ proto::SolverState read_hdf5_state(const std::string& path) {
   for (auto [group, blobs] :
        {std::pair{"history", state.mutable_history()}, {"average", state.mutable_average()}}) {
     for (std::string name; names.contains(name = fmt::format("{}/{}", group, blobs->size()));) {
-      *blobs->Add() = to_proto(file.read(name));
+      proto::BlobProto& blob = *blobs->Add() = outline_blob(file.shape(name));
+      blob.mutable_data()->Resize(file.checked_count(name), 0);
+      file.read(name, blob.mutable_data()->mutable_data());
     }
   }
   return state;
 }
 
-void write_hdf5(const std::string& path, const proto::NetParameter& model) {
-  Hdf5File file;
+namespace {
+
+void add_weights(Hdf5File& file, const proto::NetParameter& model, bool with_diff) {
   file.add_group("data");
   for (const proto::LayerParameter& layer : model.layer()) {
     for (int i = 0; const proto::BlobProto& blob : layer.blobs()) {
       const std::string name = fmt::format("{}/{}", layer.name(), i++);
-      file.write("data/" + name, from_proto(blob).tensor);
-      if (blob.diff().empty()) continue;
-      file.write("diff/" + name,
-                 {to_shape(blob.shape()), std::vector(blob.diff().begin(), blob.diff().end())});
+      const Shape shape = to_shape(blob.shape());
+      file.write_view("data/" + name, shape, as_span(blob.data()));
+      if (with_diff || !blob.diff().empty())
+        file.write_view("diff/" + name, shape, as_span(blob.diff()));
     }
   }
-  file.save(path);
 }
 
-void write_hdf5(const std::string& path, const proto::SolverState& state,
-                const std::string& header) {
-  Hdf5File file;
+void add_state(Hdf5File& file, const proto::SolverState& state, const std::string& header) {
   file.write_text("learned_net", state.learned_net());
   file.write_integers("iter", {state.iter()});
   file.write_integers("current_step", {state.current_step()});
@@ -87,10 +87,37 @@ void write_hdf5(const std::string& path, const proto::SolverState& state,
   for (auto [group, blobs] :
        {std::pair{"history", &state.history()}, {"average", &state.average()}}) {
     file.add_group(group);
-    for (int i = 0; i < blobs->size(); ++i)
-      file.write(fmt::format("{}/{}", group, i), from_proto((*blobs)[i]).tensor);
+    for (int i = 0; const proto::BlobProto& blob : *blobs)
+      file.write_view(fmt::format("{}/{}", group, i++), to_shape(blob.shape()),
+                      as_span(blob.data()));
   }
+}
+
+}  // namespace
+
+void write_hdf5(const std::string& path, const proto::NetParameter& model) {
+  Hdf5File file;
+  add_weights(file, model, false);
   file.save(path);
+}
+
+void write_hdf5(const std::string& path, const proto::SolverState& state,
+                const std::string& header) {
+  Hdf5File file;
+  add_state(file, state, header);
+  file.save(path);
+}
+
+Index hdf5_bytes(const proto::NetParameter& model, bool with_diff) {
+  Hdf5File file;
+  add_weights(file, model, with_diff);
+  return file.size();
+}
+
+Index hdf5_bytes(const proto::SolverState& state, const std::string& header) {
+  Hdf5File file;
+  add_state(file, state, header);
+  return file.size();
 }
 
 }  // namespace lockstep

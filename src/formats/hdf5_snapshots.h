@@ -15,4 +15,8 @@ void write_hdf5(const std::string& path, const proto::NetParameter& model);
 void write_hdf5(const std::string& path, const proto::SolverState& state,
                 const std::string& header);
 
+// The sizes of those files. The blobs need only their shapes.
+Index hdf5_bytes(const proto::NetParameter& model, bool with_diff);
+Index hdf5_bytes(const proto::SolverState& state, const std::string& header);
+
 }  // namespace lockstep

@@ -1,11 +1,14 @@
 #include "formats/snapshot_files.h"
 
-#include <glog/logging.h>
+#include <google/protobuf/io/coded_stream.h>
+
+#include <map>
 
 #include "core/error.h"
 #include "formats/file.h"
 #include "formats/hdf5.h"
 #include "formats/hdf5_snapshots.h"
+#include "formats/message_stream.h"
 #include "formats/mix_up.h"
 #include "proto/stored.pb.h"
 
@@ -13,12 +16,26 @@ namespace lockstep {
 
 namespace {
 
-std::string serialized(const std::string& path, const auto& message, std::string front = "") {
-  if (std::ssize(front) + static_cast<Index>(message.ByteSizeLong()) > kLargestMessage) {
-    fail("{} would pass Protobuf's limit of 2 GiB. Use snapshot_format: HDF5.", path);
+// What a field of this many bytes takes after its tag.
+Index with_length_prefix(Index bytes) {
+  return static_cast<Index>(google::protobuf::io::CodedOutputStream::VarintSize64(bytes)) + bytes;
+}
+
+// By how much a message grows when one of its fields grows by `added` bytes.
+Index growth_around(const auto& field, Index added) {
+  const auto before = static_cast<Index>(field.ByteSizeLong());
+  return with_length_prefix(before + added) - with_length_prefix(before);
+}
+
+// By how much a message grows when each of these outlined blobs gets that many arrays of floats.
+Index growth_by_values(const auto& blobs, int arrays) {
+  constexpr Index kTagBytes = 1;
+  Index growth = 0;
+  for (const proto::BlobProto& blob : blobs) {
+    const Index bytes = to_shape(blob.shape()).count() * Index{sizeof(float)};
+    growth += growth_around(blob, arrays * (kTagBytes + with_length_prefix(bytes)));
   }
-  CHECK(message.AppendToString(&front));
-  return front;
+  return growth;
 }
 
 // Of all but the field that holds it.
@@ -35,7 +52,8 @@ std::uint32_t checksum_of(proto::SolverState& state) {
   return sum;
 }
 
-// The checksum and the stamp. Their fields have fixed widths.
+// The checksum and the stamp come first in a .solverstate, so that one that is cut short still has
+// them. Their fields have fixed widths.
 proto::SolverState front_of(proto::SolverState& state) {
   proto::SolverState front;
   front.set_checksum(checksum_of(state));
@@ -48,11 +66,16 @@ proto::SolverState front_of(proto::SolverState& state) {
 
 proto::SolverState read_binary_state(const std::string& path) {
   constexpr std::string_view kRole = "solver snapshot";
-  const std::string bytes = read_file(path, kRole, kLargestMessage);
   proto::SolverState state;
-  if (!state.ParseFromString(bytes) || !state.has_iter() || !state.has_learned_net()) {
-    fail_mixed_up(path, kRole, bytes);
-  }
+  const auto is_state = [&] { return state.has_iter() && state.has_learned_net(); };
+  const auto within_blob = [](proto::BlobProto& blob, int count) {
+    blob.mutable_data()->Resize(count, 0);
+    return blob.mutable_data()->mutable_data();
+  };
+  if (stream_message(path, state, within_blob) && is_state()) return state;
+  state = {};
+  const std::string bytes = read_file(path, kRole, kLargestMessage);
+  if (!state.ParseFromString(bytes) || !is_state()) fail_mixed_up(path, kRole, bytes);
   return state;
 }
 
@@ -62,17 +85,25 @@ std::vector<StoredLayer> read_caffemodel(const std::string& path) {
   if (is_hdf5_file(path)) return read_hdf5_weights(path);
   constexpr std::string_view kRole = "weights file";
   proto::StoredNet net;
-  if (const std::string bytes = read_file(path, kRole, kLargestMessage);
-      !net.ParseFromString(bytes) || net.layer_size() + net.layers_size() == 0) {
-    fail_mixed_up(path, kRole, bytes);
+  const auto is_net = [&] { return net.layer_size() + net.layers_size() > 0; };
+  std::map<const proto::BlobProto*, std::vector<float>> data;
+  const auto apart = [&](const proto::BlobProto& blob, int count) {
+    return (data[&blob] = std::vector<float>(count)).data();
+  };
+  if (!stream_message(path, net, apart) || !is_net()) {
+    data.clear();
+    const std::string bytes = read_file(path, kRole, kLargestMessage);
+    if (!net.ParseFromString(bytes) || !is_net()) fail_mixed_up(path, kRole, bytes);
   }
   std::vector<StoredLayer> layers;
   const auto add = [&](const auto& layer) {
     if (layer.blobs_size() == 0) return;
     layers.push_back({layer.name(), {}});
     at(fmt::format("{}: layer \"{}\"", path, layer.name()), [&] {
-      for (const proto::BlobProto& blob : layer.blobs())
-        layers.back().blobs.push_back(from_proto(blob));
+      for (const proto::BlobProto& blob : layer.blobs()) {
+        layers.back().blobs.push_back(
+            data.contains(&blob) ? from_proto(blob, std::move(data[&blob])) : from_proto(blob));
+      }
     });
   };
   for (const auto& layer : net.layer()) add(layer);
@@ -123,15 +154,30 @@ std::string header_of(proto::SolverState& state) {
 }
 
 void write_snapshot_file(const std::string& path, const proto::NetParameter& model) {
-  path.ends_with(".h5") ? write_hdf5(path, model) : write_file(path, serialized(path, model));
+  path.ends_with(".h5") ? write_hdf5(path, model) : write_messages(path, {&model});
 }
 
-// The checksum comes first, so that a file that is cut between two fields still has it.
 void write_snapshot_file(const std::string& path, proto::SolverState& state) {
   const proto::SolverState front = front_of(state);
   if (path.ends_with(".h5"))
     return write_hdf5(path, state, front.SerializeAsString() + header_of(state));
-  write_file(path, serialized(path, state, front.SerializeAsString()));
+  write_messages(path, {&front, &state});
+}
+
+Index snapshot_file_bytes(const std::string& path, const proto::NetParameter& outline,
+                          bool with_diff) {
+  if (path.ends_with(".h5")) return hdf5_bytes(outline, with_diff);
+  auto bytes = static_cast<Index>(outline.ByteSizeLong());
+  for (const proto::LayerParameter& layer : outline.layer())
+    bytes += growth_around(layer, growth_by_values(layer.blobs(), with_diff ? 2 : 1));
+  return bytes;
+}
+
+Index snapshot_file_bytes(const std::string& path, proto::SolverState outline) {
+  const std::string front = front_of(outline).SerializeAsString();
+  if (path.ends_with(".h5")) return hdf5_bytes(outline, front + header_of(outline));
+  return static_cast<Index>(front.size() + outline.ByteSizeLong()) +
+         growth_by_values(outline.history(), 1) + growth_by_values(outline.average(), 1);
 }
 
 }  // namespace lockstep

@@ -41,4 +41,9 @@ std::string header_of(proto::SolverState& state);
 void write_snapshot_file(const std::string& path, const proto::NetParameter& model);
 void write_snapshot_file(const std::string& path, proto::SolverState& state);
 
+// How many bytes those would write, given an outline: a message whose blobs have only their shapes.
+Index snapshot_file_bytes(const std::string& path, const proto::NetParameter& outline,
+                          bool with_diff);
+Index snapshot_file_bytes(const std::string& path, proto::SolverState outline);
+
 }  // namespace lockstep

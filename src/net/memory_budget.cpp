@@ -1,63 +1,90 @@
 #include "net/memory_budget.h"
 
+#include "cluster/memory_share.h"
+
 namespace lockstep {
 namespace {
 
 double in_mebibytes(Index bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
 // A feed has two batches on the device, and at least four more in the host's memory.
-Index feed_bytes(const CompiledNet& program, const Device& device) {
+constexpr Index kBatchesOnDevice = 2;
+constexpr Index kBatchesOnHost = 4;
+
+// For what no plan lists: compiled kernels, the samples being decoded, and buffers of files.
+constexpr Index kHostReserveBytes = 32 << 20;
+// Reading a state takes some of that, and a run that could start must be able to resume.
+constexpr Index kHostReserveOnResuming = 24 << 20;
+
+Index fed_batch_bytes(const CompiledNet& program) {
   Index bytes = 0;
   for (const auto& [layer, fields] : program.source().source_fields) {
     for (const Value field : fields) bytes += info(field).bytes();
   }
-  return bytes * (device.is_gpu() ? 2 : 6);
+  return bytes;
 }
 
 }  // namespace
 
 MemoryBudget::MemoryBudget(Net& first, const Request& request, const std::vector<Net*>& tests,
-                           Index optimizer_bytes)
-    : first_(first), request_(request), solver_(optimizer_bytes) {
+                           const SolverMemory& solver)
+    : first_(first),
+      request_(request),
+      solver_(solver),
+      on_gpu_(first.executor().device().is_gpu()) {
   const auto add = [&](Net& net, const Request& own) {
     const CompiledNet plan = net.plan(own);
     const auto workspaces = plan.workspace_bytes();
     for (int lane = 0; lane < kLanes; ++lane)
       workspaces_[lane] = std::max(workspaces_[lane], workspaces[lane]);
     weights_ += net.parameters().weight_bytes();
-    solver_ +=
+    gradients_ +=
         own.work == Work::Forward ? 0 : net.parameters().learned_floats() * Index{sizeof(float)};
-    return blobs_of(plan, net);
+    sources_ += std::ssize(plan.source().source_fields);
+    pinned_ += on_gpu_ ? kBatchesOnHost * fed_batch_bytes(plan) : 0;
+    return blobs_of(plan);
   };
   for (Net* test : tests) tests_ = tests_.beside(add(*test, {}));
   blobs_ = tests_.beside(add(first, request));
 }
 
-MemoryBudget::Blobs MemoryBudget::blobs_of(const CompiledNet& plan, const Net& net) {
-  return {plan.memory().lasting_bytes + feed_bytes(plan, net.executor().device()),
+MemoryBudget::Blobs MemoryBudget::blobs_of(const CompiledNet& plan) const {
+  const Index batches = kBatchesOnDevice + (on_gpu_ ? 0 : kBatchesOnHost);
+  return {plan.memory().lasting_bytes + batches * fed_batch_bytes(plan),
           plan.memory().scratch_bytes};
 }
 
+Index MemoryBudget::fixed_bytes() const {
+  return weights_ + solver_.weights_copy + gradients_ + solver_.optimizer + workspaces_[0] +
+         workspaces_[1] + (on_gpu_ ? 0 : file_bytes());
+}
+
 std::string MemoryBudget::summary() const {
-  return fmt::format(
+  const std::string files =
+      fmt::format("{} {:.1f}", solver_.loading > solver_.snapshot ? "files to load" : "snapshot",
+                  in_mebibytes(file_bytes()));
+  const std::string on_device = fmt::format(
       "Planned memory of a rank: {:.1f} MiB (weights {:.1f}, gradients and history {:.1f}, blobs "
-      "{:.1f}, workspace {:.1f})",
-      in_mebibytes(total()), in_mebibytes(weights_), in_mebibytes(solver_),
-      in_mebibytes(blobs_.total()), in_mebibytes(workspaces_[0] + workspaces_[1]));
+      "{:.1f}, workspace {:.1f}",
+      in_mebibytes(total()), in_mebibytes(weights_ + solver_.weights_copy),
+      in_mebibytes(gradients_ + solver_.optimizer), in_mebibytes(blobs_.total()),
+      in_mebibytes(workspaces_[0] + workspaces_[1]));
+  if (!on_gpu_) return on_device + (file_bytes() > 0 ? ", " + files : "") + ")";
+  return fmt::format("{}), and {:.1f} MiB on its host (input buffers {:.1f}, {})", on_device,
+                     in_mebibytes(pinned_ + file_bytes()), in_mebibytes(pinned_), files);
 }
 
 bool MemoryBudget::fits(Index batch_size, Index limit) const {
   Request smaller = request_;
   smaller.samples = batch_size * first_.outline().graph.ranks();
   try {
-    return fixed_bytes() + tests_.beside(blobs_of(first_.plan(smaller), first_)).total() <= limit;
+    return fixed_bytes() + tests_.beside(blobs_of(first_.plan(smaller))).total() <= limit;
   } catch (const Error&) {
     return false;  // Some layer needs the batch as it is.
   }
 }
 
-void MemoryBudget::require_within(Index limit) const {
-  if (total() <= limit) return;
+std::string MemoryBudget::batch_remedy(Index limit) const {
   Index fitting = 0;
   for (Index too_large = divide_up(first_.cursor().batch, first_.outline().graph.ranks());
        too_large - fitting > 1;) {
@@ -70,14 +97,48 @@ void MemoryBudget::require_within(Index limit) const {
       : fixed_bytes() < limit && fixed_bytes() + tests_.total() > limit
           ? "Give the test net a smaller batch."
           : "No batch fits.";
-  fail(
-      "{}, but there are only {:.1f} MiB. {} recompute: true and precision: BF16 need less memory.",
-      summary(), in_mebibytes(limit), remedy);
+  return remedy + " recompute: true and precision: BF16 need less memory.";
+}
+
+std::string MemoryBudget::excess(const Rank& rank) const {
+  const Index on_host = on_gpu_ ? pinned_ + file_bytes() : total();
+  const Index held = solver_.loaded + (on_gpu_ ? 0 : weights_ + gradients_ + solver_.optimizer);
+  const Index threads = rank.cpu_threads + sources_ * rank.loader_threads + 1;  // And the writer.
+  const Index reserve = solver_.loaded > 0 ? kHostReserveOnResuming : kHostReserveBytes;
+  const SpareMemory spare = spare_host_memory(rank.world, {on_host - held + reserve, threads});
+  const Index host_limit = std::max<Index>(on_host + spare.bytes, 0);
+  if (total() > rank.memory_bytes && (on_gpu_ || rank.memory_bytes < host_limit)) {
+    return fmt::format("{}, but there are only {:.1f} MiB. {}", summary(),
+                       in_mebibytes(rank.memory_bytes), batch_remedy(rank.memory_bytes));
+  }
+  if (spare.bytes >= 0) return "";
+  return fmt::format("{}, but {} leaves only {:.1f} MiB. Give the job more memory.{}", summary(),
+                     spare.limit, in_mebibytes(host_limit),
+                     on_gpu_ ? "" : " " + batch_remedy(host_limit));
 }
 
 void MemoryBudget::reserve(Executor& executor) const {
   executor.scratch(blobs_.scratch);
   executor.reserve_workspaces(workspaces_);
+}
+
+void require_room_for_weights(const Net& net) {
+  Index arenas = 0;
+  Index largest = 0;  // A filler makes its values on the host.
+  const bool is_narrow = storage_of(net.executor().precision()) != DataType::Float32;
+  for (const Parameter& parameter : net.parameters().all()) {
+    if (parameter.borrowed) continue;
+    const Index bytes = parameter.padded_count() * Index{sizeof(float)};
+    const bool has_gradient =
+        parameter.request.role == ParameterRole::Learned && parameter.spec.lr_mult() != 0;
+    arenas += bytes + (has_gradient ? bytes : 0) + (is_narrow ? bytes / 2 : 0);
+    largest = std::max(largest, bytes);
+  }
+  require_host_memory(net.world(), largest + (net.executor().device().is_gpu() ? 0 : arenas));
+}
+
+void require_room_on_device(const Net& net, Index bytes) {
+  if (!net.executor().device().is_gpu()) require_host_memory(net.world(), bytes);
 }
 
 }  // namespace lockstep

@@ -1,25 +1,39 @@
-// All the device memory that a rank's nets will take, known before any of them runs.
+// All the memory that a rank's nets and solver will take, known before any net runs.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "cluster/rank.h"
 #include "net/net.h"
 
 namespace lockstep {
 
+// What a solver takes beside its nets, in bytes.
+struct SolverMemory {
+  Index optimizer = 0;     // Its histories and average, which it has already.
+  Index weights_copy = 0;  // On the device.
+  // On the host, which never holds these two at the same time.
+  Index snapshot = 0;
+  Index loading = 0;
+  Index loaded = 0;  // The part of `loading` that has been read already.
+};
+
 class MemoryBudget {
  public:
-  // `optimizer_bytes` are those of its histories and average.
   MemoryBudget(Net& first, const Request& request, const std::vector<Net*>& tests,
-               Index optimizer_bytes);
+               const SolverMemory& solver);
 
+  void set_snapshot_bytes(Index bytes) { solver_.snapshot = bytes; }
+
+  // On the device, which for the CPU includes what is on the host.
   Index total() const { return fixed_bytes() + blobs_.total(); }
   // "Planned memory of a rank: ...".
   std::string summary() const;
 
-  // Throws Error, with a batch size that would fit, unless the total is within the limit.
-  void require_within(Index limit) const;
+  // Why the plan passes a limit of the rank's device or host, and a batch size that would fit.
+  // Empty if it passes none. All ranks call this together.
+  std::string excess(const Rank& rank) const;
   // Takes the memory that the programs share, so that none of them has to grow it.
   void reserve(Executor& executor) const;
 
@@ -34,17 +48,28 @@ class MemoryBudget {
     Index scratch = 0;  // All programs share it.
   };
 
-  static Blobs blobs_of(const CompiledNet& plan, const Net& net);
-  Index fixed_bytes() const { return weights_ + solver_ + workspaces_[0] + workspaces_[1]; }
+  Blobs blobs_of(const CompiledNet& plan) const;
+  Index file_bytes() const { return std::max(solver_.snapshot, solver_.loading); }
+  Index fixed_bytes() const;
   bool fits(Index batch_size, Index limit) const;
+  std::string batch_remedy(Index limit) const;
 
   Net& first_;
   Request request_;
+  SolverMemory solver_;
+  bool on_gpu_;
   Index weights_ = 0;
-  Index solver_;
+  Index gradients_ = 0;
+  Index sources_ = 0;
+  Index pinned_ = 0;  // The feeds' buffers on the host of a GPU.
   std::array<Index, kLanes> workspaces_{};
   Blobs tests_;
   Blobs blobs_;  // With those of the tests.
 };
+
+// Weights and histories are allocated before there is a plan, and a host that is short of memory
+// kills a process without a word. So these throw Error first. All ranks call them together.
+void require_room_for_weights(const Net& net);
+void require_room_on_device(const Net& net, Index bytes);
 
 }  // namespace lockstep

@@ -3,6 +3,8 @@
 #include "comm/agreement.h"
 #include "data/audit.h"
 #include "net/host_layer.h"
+#include "net/memory_budget.h"
+#include "net/pieces.h"
 #include "net/report.h"
 #include "net/workbench.h"
 
@@ -21,6 +23,7 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
   check_ranks_agree();
   if (training != nullptr) check_same_classes(*training);
   try {
+    if (!settings.is_frozen) require_room_for_weights(*this);
     settings.is_frozen
         ? parameters().allocate_frozen(report_size(outline_))
         : parameters().allocate(parts_.description.options.force_backward(), report_size(outline_));
@@ -199,9 +202,11 @@ void Net::broadcast_weights() {
 
 void Net::broadcast(float* array, Index count) {
   if (world_.size() == 1) return;
-  std::vector<float> values = executor_.download(array, count);
-  world_.broadcast(std::as_writable_bytes(std::span(values)));
-  executor_.upload(array, values);
+  for_each_piece(count, 1, [&](Index first, Index floats) {
+    std::vector<float> values = executor_.download(array + first, floats);
+    world_.broadcast(std::as_writable_bytes(std::span(values)));
+    executor_.upload(array + first, values);
+  });
 }
 
 void Net::seek(Index position) {

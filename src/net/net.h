@@ -34,6 +34,7 @@ class Net {
   const NetGraph& outline() const { return outline_; }
   TopMap top_map() const;
   const Executor& executor() const { return executor_; }
+  Communicator& world() const { return world_; }
 
   // What Work::Update does. Set it before compiling that.
   void set_updater(const Updater& updater) { updater_ = &updater; }

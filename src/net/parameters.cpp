@@ -5,6 +5,7 @@
 #include "formats/blob.h"
 #include "kernels/update.h"
 #include "layers/filler.h"
+#include "net/pieces.h"
 #include "net/report.h"
 
 namespace lockstep {
@@ -188,6 +189,15 @@ void Parameters::assign(std::span<const float> values) {
   narrow(0, floats_);
 }
 
+void Parameters::swap(float* arena) {
+  for_each_piece(floats_, 1, [&](Index first, Index count) {
+    const std::vector<float> own = executor_.download(weights() + first, count);
+    executor_.compute().copy(weights() + first, arena + first, count * Index{sizeof(float)});
+    executor_.upload(arena + first, own);
+  });
+  narrow(0, floats_);
+}
+
 std::vector<ParameterUse> Parameters::all_uses() const {
   std::vector<ParameterUse> all;
   for (const auto& [layer, uses] : uses_) all.insert(all.end(), uses.begin(), uses.end());
@@ -237,13 +247,33 @@ const std::vector<ParameterUse>& Parameters::of_layer(int layer) const {
   return found != uses_.end() ? found->second : kNone;
 }
 
-Tensor Parameters::read(const ParameterUse& use, const float* arena) const {
-  const Parameter& parameter = parameters_[use.parameter];
-  if (arena != nullptr && !parameter.learned) return Tensor(use.shape);
-  const ParameterRequest& stored = parameter.request;
+void Parameters::read_into(float* values, const Parameter& parameter, const float* arena) const {
+  if (arena != nullptr && !parameter.learned) return;
+  const Shape& shape = parameter.request.shape;
+  const Layout layout = parameter.request.layout;
   const float* address = arena != nullptr ? arena + parameter.offset : parameter.weights;
-  const std::vector<float> values = executor_.download(address, stored.shape.count());
-  return {use.shape, from_layout(values, stored.shape, stored.layout).values};
+  const Index row = layout == Layout::Plain ? 1 : shape.count(1);
+  for_each_piece(shape.count(), row, [&](Index first, Index count) {
+    std::vector<float> piece = executor_.download(address + first, count);
+    if (layout != Layout::Plain)
+      piece = from_layout(piece, shape.with(0, count / row), layout).values;
+    std::ranges::copy(piece, values + first);
+  });
+}
+
+Tensor Parameters::read(const ParameterUse& use, const float* arena) const {
+  Tensor tensor(use.shape);
+  read_into(tensor.values.data(), parameters_[use.parameter], arena);
+  return tensor;
+}
+
+proto::BlobProto Parameters::read_blob(const ParameterUse& use, const float* arena) const {
+  if (use.shape.count() > kLargestMessage)
+    fail("a blob of {} is too large to be saved. Split its layer in two.", use.shape);
+  proto::BlobProto blob = outline_blob(use.shape);
+  blob.mutable_data()->Resize(static_cast<int>(use.shape.count()), 0);
+  read_into(blob.mutable_data()->mutable_data(), parameters_[use.parameter], arena);
+  return blob;
 }
 
 void Parameters::write(const ParameterUse& use, const Tensor& values, float* arena) {
@@ -255,10 +285,15 @@ void Parameters::write(const ParameterUse& use, const Tensor& values, float* are
   if (wide == nullptr)
     wide = elements<float>(
         passing = executor_.allocate_zeros(stored.shape.count() * Index{sizeof(float)}));
-  if (stored.layout == Layout::Plain) {  // The largest blobs are, and so are not copied.
+  if (stored.layout == Layout::Plain) {
     executor_.upload(wide, values.values);
   } else {
-    executor_.upload(wide, to_layout({stored.shape, values.values}, stored.layout));
+    const Index row = stored.shape.count(1);
+    for_each_piece(stored.shape.count(), row, [&](Index first, Index count) {
+      const auto start = values.values.begin() + first;
+      const Tensor piece(stored.shape.with(0, count / row), std::vector(start, start + count));
+      executor_.upload(wide + first, to_layout(piece, stored.layout));
+    });
   }
   if (arena != nullptr || parameter.narrow_weights == nullptr) return;
   executor_.convert({parameter.narrow_weights, narrow_weights().type}, wide, stored.shape.count());

@@ -83,15 +83,20 @@ class Parameters {
   void narrow(Index first, Index end);
   // Replaces all weights, as they lie.
   void assign(std::span<const float> values);
+  // Exchanges all weights with an array of the device that is laid out like them.
+  void swap(float* arena);
 
   // In Caffe's order. `arena` is laid out like the gradients; without one, these are the weights.
   Tensor read(const ParameterUse& use, const float* arena = nullptr) const;
+  proto::BlobProto read_blob(const ParameterUse& use, const float* arena = nullptr) const;
   void write(const ParameterUse& use, const Tensor& values, float* arena = nullptr);
 
  private:
   int share(int owner, const proto::ParamSpec& spec, const Shape& shape);
   const Parameter* lent(int layer, int blob, const Shape& shape) const;
   void allocate_arenas(Index report_floats);
+  // Leaves `values` as they are where the parameter has no part in the arena.
+  void read_into(float* values, const Parameter& parameter, const float* arena) const;
 
   Numbers narrow_weights() const { return {narrow_.get(), storage_of(executor_.precision())}; }
 

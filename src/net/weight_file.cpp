@@ -98,22 +98,24 @@ std::optional<StoredLayer> WeightFile::tensors_of(const LayerKey& key,
   return stored;
 }
 
-std::vector<StoredBlob> WeightFile::read(int index, const LayerDescription& layer,
-                                         const Parameters& parameters) {
-  return at(layer.place(), [&]() -> std::vector<StoredBlob> {
+const std::vector<StoredBlob>& WeightFile::read(int index, const LayerDescription& layer,
+                                                const Parameters& parameters) {
+  return at(layer.place(), [&]() -> const std::vector<StoredBlob>& {
     const LayerKey& key = parameters.key_of(index);
     const std::vector<ParameterUse>& uses = parameters.of_layer(index);
-    std::optional<StoredLayer> stored;
+    last_read_ = {};
+    StoredLayer* stored = nullptr;
     if (tensors_) {
-      stored = tensors_of(key, layer.config, uses);
+      if (auto found = tensors_of(key, layer.config, uses))
+        stored = &(last_read_ = std::move(*found));
     } else if (const auto place = places_.find(key); place != places_.end()) {
-      stored = layers_[place->second];
+      stored = &layers_[place->second];
       is_read_[place->second] = true;
     }
-    if (!stored) return {};
+    if (stored == nullptr) return last_read_.blobs;
     check_fit(*stored, uses, parameters, path_);
     stored->blobs.resize(uses.size(), {.absent = true});
-    return std::move(stored->blobs);
+    return stored->blobs;
   });
 }
 

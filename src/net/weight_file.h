@@ -18,9 +18,9 @@ class WeightFile {
   const std::string& path() const { return path_; }
 
   // The blobs of the net's layer at this index, or none if it has no such layer. Throws Error
-  // unless they fit; a shared one may be absent.
-  std::vector<StoredBlob> read(int index, const LayerDescription& layer,
-                               const Parameters& parameters);
+  // unless they fit; a shared one may be absent. They stay until the next call.
+  const std::vector<StoredBlob>& read(int index, const LayerDescription& layer,
+                                      const Parameters& parameters);
   // The layers or tensors that have not been read.
   std::vector<std::string> unread() const;
 
@@ -34,6 +34,7 @@ class WeightFile {
   std::vector<bool> is_read_;
   std::optional<Safetensors> tensors_;
   std::set<std::string> read_tensors_;
+  StoredLayer last_read_;  // From `tensors_`, or else empty.
 };
 
 // Of all the files that the path stands for.

@@ -23,7 +23,7 @@ std::string first_few(const std::vector<std::string>& names) {
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets) {
   WeightFile file(path);
   LoadedLayers result;
-  const auto read = [&](const Net& net, int layer) {
+  const auto read = [&](const Net& net, int layer) -> const std::vector<StoredBlob>& {
     return file.read(layer, net.description().layers[layer], net.parameters());
   };
   // Each layer is read once to check it, and again to load it, so only one is held at a time.
@@ -34,7 +34,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
     const Parameters& parameters = net->parameters();
     for (int i = 0; i < std::ssize(net->description().layers); ++i) {
       if (parameters.of_layer(i).empty() || !taken.insert(parameters.key_of(i)).second) continue;
-      const std::vector<StoredBlob> blobs = read(*net, i);
+      const std::vector<StoredBlob>& blobs = read(*net, i);
       if (blobs.empty()) continue;
       matches.emplace_back(net, i);
       result.loaded.push_back(parameters.key_of(i).first);
@@ -72,7 +72,7 @@ void require_same_weights(Communicator& world, const std::string& path) {
   require_agreement(world, {{path, fmt::format("the checksum {:08x}", weights_checksum(path))}});
 }
 
-proto::NetParameter capture_weights(const Net& net, bool with_gradients) {
+proto::NetParameter outline_weights(const Net& net) {
   const Parameters& parameters = net.parameters();
   const NetDescription& description = net.description();
   proto::NetParameter model;
@@ -80,18 +80,27 @@ proto::NetParameter capture_weights(const Net& net, bool with_gradients) {
   for (int i = 0; i < std::ssize(description.layers); ++i) {
     proto::LayerParameter& layer = *model.add_layer() = description.layers[i].config;
     layer.clear_blobs();
-    for (const ParameterUse& use : parameters.of_layer(i)) {
-      const Tensor weights = parameters.read(use);
-      if (!std::ranges::all_of(weights.values, [](float x) { return std::isfinite(x); })) {
+    for (const ParameterUse& use : parameters.of_layer(i))
+      *layer.add_blobs() = outline_blob(use.shape);
+  }
+  return model;
+}
+
+proto::NetParameter capture_weights(const Net& net, bool with_gradients) {
+  const Parameters& parameters = net.parameters();
+  proto::NetParameter model = outline_weights(net);
+  for (int i = 0; i < model.layer_size(); ++i) {
+    for (int k = 0; const ParameterUse& use : parameters.of_layer(i)) {
+      proto::BlobProto& blob = *model.mutable_layer(i)->mutable_blobs(k++) =
+          parameters.read_blob(use);
+      if (!std::ranges::all_of(blob.data(), [](float x) { return std::isfinite(x); })) {
         fail(
             "{}: its weights are no longer finite, so no snapshot is written. Lower base_lr, or "
             "set clip_gradients.",
-            description.layers[i].place());
+            net.description().layers[i].place());
       }
-      proto::BlobProto& blob = *layer.add_blobs() = to_proto(weights);
-      if (!with_gradients) continue;
-      const std::vector<float> gradient = parameters.read(use, parameters.gradients()).values;
-      blob.mutable_diff()->Add(gradient.begin(), gradient.end());
+      if (with_gradients)
+        blob.mutable_diff()->Swap(parameters.read_blob(use, parameters.gradients()).mutable_data());
     }
   }
   return model;

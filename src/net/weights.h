@@ -19,6 +19,8 @@ struct LoadedLayers {
 // and changes nothing, if a matching layer has other blobs or if no layer matches.
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets);
 
+// What capture_weights gives, but with only the shapes of the blobs.
+proto::NetParameter outline_weights(const Net& net);
 // As a .caffemodel holds them. `with_gradients` adds what the gradient arena holds.
 proto::NetParameter capture_weights(const Net& net, bool with_gradients = false);
 

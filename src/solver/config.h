@@ -39,6 +39,7 @@ class SolverConfig {
   NetSettings net_settings(const Rank& rank, bool training, NetSettings settings = {}) const;
   DeviceRequest device_request() const;
   std::string snapshot_prefix() const;
+  void use_hdf5_snapshots() { fields_.set_snapshot_format(proto::SolverParameter::HDF5); }
 
  private:
   const Locations& locations_of(const std::string& field) const;

@@ -4,6 +4,7 @@
 
 #include "formats/blob.h"
 #include "graph/ops/update.h"
+#include "net/memory_budget.h"
 
 namespace lockstep {
 namespace {
@@ -116,6 +117,7 @@ std::string_view OptimizerSettings::type_name() const {
 
 Optimizer::Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor)
     : settings_(settings), parameters_(net.parameters()), executor_(executor) {
+  require_room_on_device(net, bytes());
   histories_ = executor.allocate_zeros(history_floats() * Index{sizeof(float)});
   if (settings.average_decay > 0)
     average_ = executor.allocate_zeros(parameters_.floats() * Index{sizeof(float)});
@@ -182,27 +184,38 @@ void Optimizer::check_loss_scale() {
 }
 
 void Optimizer::restart_average() {
-  if (averages())
-    executor_.upload(average_.get(),
-                     executor_.download(parameters_.weights(), parameters_.floats()));
+  if (!averages()) return;
+  executor_.compute().copy(average_.get(), parameters_.weights(),
+                           parameters_.floats() * Index{sizeof(float)});
+}
+
+void Optimizer::while_swapped(const std::function<void()>& body) {
+  parameters_.swap(elements<float>(average_));
+  try {
+    body();
+  } catch (...) {
+    parameters_.swap(elements<float>(average_));
+    throw;
+  }
+  parameters_.swap(elements<float>(average_));
 }
 
 void Optimizer::with_average(const std::function<void()>& body) {
   if (!averages()) return body();
-  const std::vector<float> own = executor_.download(parameters_.weights(), parameters_.floats());
-  parameters_.assign(executor_.download(average_.get(), parameters_.floats()));
-  try {
-    body();
-  } catch (...) {
-    parameters_.assign(own);
-    throw;
+  // A test net may update running statistics, which must not change their average.
+  std::map<float*, std::vector<float>> statistics;
+  for (const Parameter& parameter : parameters_.all()) {
+    if (parameter.request.role != ParameterRole::Statistic) continue;
+    float* const address = elements<float>(average_) + parameter.offset;
+    statistics[address] = executor_.download(address, parameter.request.shape.count());
   }
-  parameters_.assign(own);
+  while_swapped(body);
+  for (const auto& [address, values] : statistics) executor_.upload(address, values);
 }
 
 void Optimizer::append_blobs(Blobs& blobs, const float* arena) const {
   for (int i = 0; const Parameter& parameter : parameters_.all()) {
-    *blobs.Add() = to_proto(parameters_.read({i++, parameter.request.shape}, arena));
+    *blobs.Add() = parameters_.read_blob({i++, parameter.request.shape}, arena);
   }
 }
 
@@ -255,10 +268,7 @@ void Optimizer::restore(const proto::SolverState& state) {
     executor_.upload(loss_scale(), {state.loss_scale().data(), kLossScaleFloats});
   restart_average();
   if (!averages() || state.average_size() != each) return;
-  with_average([&] {
-    take_blobs(state.average(), 0, nullptr);
-    restart_average();
-  });
+  while_swapped([&] { take_blobs(state.average(), 0, nullptr); });
 }
 
 }  // namespace lockstep

@@ -36,7 +36,7 @@ class Optimizer final : public Updater {
   void check_loss_scale();
 
   Index bytes() const;
-  bool averages() const { return average_ != nullptr; }
+  bool averages() const { return settings_.average_decay > 0; }
   // Starts the average from the net's weights.
   void restart_average();
   // Runs `body` with the average, if there is one, in place of the net's weights.
@@ -57,6 +57,8 @@ class Optimizer final : public Updater {
   // It follows the histories.
   float* loss_scale() const { return history(settings_.update.histories()); }
   float* history(int which) const;
+  // Runs `body` while the net's weights and their average have changed places.
+  void while_swapped(const std::function<void()>& body);
   // A blob for each parameter, learned or not. Without an arena, these are the weights.
   void append_blobs(Blobs& blobs, const float* arena) const;
   void take_blobs(const Blobs& blobs, int first, float* arena);

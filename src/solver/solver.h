@@ -99,10 +99,12 @@ class Solver {
   // In solver_start.cpp.
   std::uint64_t choose_seed();
   NetSettings net_settings(bool training, bool whole_epochs) const;
-  void plan_memory();
   std::vector<Net*> all_nets();
   std::vector<std::string> given_weights() const;
   void load_given_weights();
+
+  // In solver_plan.cpp.
+  void plan_memory();
 
   // In solver_state.cpp.
   bool plans_snapshots() const;

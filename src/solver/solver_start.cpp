@@ -1,28 +1,15 @@
-// How a solver is made: its seed, nets, memory and first weights.
+// How a solver is made: its seed, nets and first weights.
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <random>
 
 #include "core/text.h"
-#include "net/memory_budget.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
 
 namespace lockstep {
 namespace {
-
-// HDF5 takes a name as a path, and would tidy it.
-void check_names_suit_hdf5(const Net& net) {
-  for (const auto& [key, layer] : net.parameters().layers()) {
-    const std::string path = "/" + key.first + "/";
-    if (key.second == 0 && path.find("//") == std::string::npos &&
-        path.find("/./") == std::string::npos)
-      continue;
-    fail("{}: an HDF5 snapshot cannot hold it under this name. Give it a plain name of its own.",
-         net.description().layers[layer].place());
-  }
-}
 
 void check_outputs_differ(const std::vector<Net*>& nets) {
   std::set<std::pair<std::filesystem::path, std::string>> datasets;
@@ -73,8 +60,6 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
     LOG(WARNING) << "Not testing: a net without a data set needs test_iter.";
     test_nets_.pop_back();
   }
-  if (plans_snapshots() && config_->snapshot_format() == proto::SolverParameter::HDF5)
-    check_names_suit_hdf5(net_);
   check_outputs_differ(all_nets());
   for (Net* net : all_nets()) {
     if (!net->outline().states.empty()) net->workbench();  // It carries them between programs.
@@ -106,14 +91,6 @@ std::vector<Net*> Solver::all_nets() {
   std::vector<Net*> nets = test_nets();
   nets.insert(nets.begin(), &net_);
   return nets;
-}
-
-void Solver::plan_memory() {
-  const MemoryBudget budget(net_, {.work = Work::Update, .keeps_all = debugs()}, test_nets(),
-                            optimizer_.bytes());
-  budget.require_within(rank_.memory_bytes);
-  LOG(INFO) << budget.summary();
-  budget.reserve(executor_);
 }
 
 std::uint64_t Solver::choose_seed() {

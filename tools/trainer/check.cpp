@@ -8,6 +8,7 @@
 #include "net/survey.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
+#include "solver/snapshot_plan.h"
 #include "trainer/commands.h"
 
 DEFINE_string(dot, "", "a file in which check draws the net for Graphviz");
@@ -45,11 +46,14 @@ void check_command(const Invocation& call) {
   audit(net);
   const bool trains = net.description().options.state().phase() == proto::TRAIN;
   std::optional<Optimizer> optimizer;
+  SolverMemory solver_memory;
   std::list<Net> tests;
   std::vector<Net*> test_list;
   if (const auto& solver = model.solver()) {
     const Schedule checked(*solver);
     optimizer.emplace(OptimizerSettings(*solver), net, model.executor());
+    solver_memory = {.optimizer = optimizer->bytes(),
+                     .snapshot = SnapshotPlan(*solver, net).host_bytes()};
     for (TestPlan& plan : solver->test_plans()) {
       test_list.push_back(&tests.emplace_back(std::move(plan.net),
                                               solver->net_settings(model.rank(), false, settings),
@@ -59,8 +63,7 @@ void check_command(const Invocation& call) {
   }
   std::vector<std::string> lines = survey_lines(net);
   const Work work = optimizer ? Work::Update : trains ? Work::Backward : Work::Forward;
-  lines.push_back(
-      MemoryBudget(net, {.work = work}, test_list, optimizer ? optimizer->bytes() : 0).summary());
+  lines.push_back(MemoryBudget(net, {.work = work}, test_list, solver_memory).summary());
   if (!world.is_root()) return;
   fmt::print("{}\n", fmt::join(lines, "\n"));
   if (!FLAGS_dot.empty()) write_file(FLAGS_dot, to_dot(net));

@@ -2,11 +2,11 @@
 
 #include <omp.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/resource_limits.h"
 #include "device/cpu/cpu_streams.h"
 #include "device/cpu/method_routine.h"
 #include "device/cpu/onednn.h"
@@ -64,16 +64,14 @@ class CpuDevice final : public Device {
     return type == DataType::Float32 || (type == DataType::BFloat16 && multiplies_bf16_);
   }
 
-  // Caches give way, so all of the machine's memory counts.
-  Index free_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+  Index free_bytes() const override { return std::max<Index>(tightest_memory_limit().room(), 0); }
 
   Buffer allocate(Index bytes, Memory /*memory*/) override {
     constexpr Index kHugePage = 2 << 20;
     const Index alignment = bytes >= kHugePage ? kHugePage : kAlignment;
     const Index rounded = round_up(std::max<Index>(bytes, 1), alignment);
-    // The system may promise more than it has, and kill us when we use it.
-    const bool fits = rounded / sysconf(_SC_PAGESIZE) < sysconf(_SC_PHYS_PAGES);
-    void* memory = fits ? std::aligned_alloc(alignment, rounded) : nullptr;
+    require_host_memory(rounded);
+    void* memory = std::aligned_alloc(alignment, rounded);
     if (memory == nullptr) {
       fail("this machine cannot provide {} MiB of memory. Use a smaller batch or net.",
            bytes >> 20);

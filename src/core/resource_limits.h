@@ -1,0 +1,49 @@
+// What the system lets this process take: the limits of the machine, of cgroups and of ulimit.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lockstep/shape.h"
+
+namespace lockstep {
+
+struct MemoryLimit {
+  Index room() const { return bytes - used; }
+
+  std::string name;  // For messages: "this machine", "ulimit -v".
+  Index bytes;
+  Index used;  // Without the file cache, which gives way.
+  // The same in all processes of a host that share the limit. Empty for one of this process alone.
+  std::string pool;
+};
+
+// Those of this moment, the machine's first. `root` is the folder that holds proc and sys.
+std::vector<MemoryLimit> memory_limits(const std::filesystem::path& root = "/");
+MemoryLimit tightest_memory_limit();
+// The memory that this process has written to, and so takes from each of its pools.
+Index resident_bytes(const std::filesystem::path& root = "/");
+
+// Reading the limits takes longer than writing to less memory than this.
+inline constexpr Index kLeastCheckedBytes = 16 << 20;
+
+// Throws Error unless this process can take that much more. The system would promise it all the
+// same, and kill the process when it is used.
+void require_host_memory(Index bytes);
+[[noreturn]] void fail_for_lack_of_memory(Index bytes, const std::string& limit, Index room);
+
+// What a new thread takes from the limits of ulimit, which count memory that is never touched.
+Index thread_stack_bytes();
+// Under those limits, keeps malloc from holding on to large arrays that were freed, and from
+// reserving another 64 MiB for each new thread.
+void conserve_address_space();
+
+// That of ulimit -f, in bytes.
+std::optional<Index> file_size_limit();
+// Makes a write past that limit fail like any other, in place of killing the process. A handler
+// that the program has set for SIGXFSZ stays.
+void survive_file_size_limit();
+
+}  // namespace lockstep

@@ -1,0 +1,172 @@
+#include "solver/snapshot_plan.h"
+
+#include "core/portable.h"
+#include "formats/snapshot_files.h"
+#include "net/weights.h"
+#include "solver/optimizer.h"
+
+namespace lockstep {
+namespace {
+
+Index bytes_of_values(const auto& blobs) {
+  Index floats = 0;
+  for (const proto::BlobProto& blob : blobs) floats += to_shape(blob.shape()).count();
+  return floats * Index{sizeof(float)};
+}
+
+std::string size_text(Index bytes) {
+  if (bytes < (10 << 20)) return counted(bytes, "byte");
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
+}
+
+// Adds the counters of a state, each at its longest.
+proto::SolverState with_counters(proto::SolverState state, const SolverConfig& config,
+                                 const Net& net) {
+  constexpr Index kLongest = std::numeric_limits<Index>::max();
+  const int last = config->max_iter();
+  state.set_iter(last);
+  state.set_current_step(last);
+  state.set_position(kLongest);
+  state.set_random_seed(kLongest);
+  state.set_weights_checksum(0);
+  state.set_ranks(net.world().size());
+  state.set_batch(net.cursor().batch * config->iter_size());
+  state.mutable_recent_loss()->Resize(std::min(config->average_loss(), last), 0);
+  std::ranges::fill(*state.mutable_test_position(), kLongest);
+  if (config->snapshot_keep() > 0) {
+    state.mutable_kept_iter()->Resize(std::min(config->snapshot_keep(), last) + 2, last);
+    state.set_best_iter(last);
+    state.set_best_score(0);
+  }
+  if (net.executor().precision() == Precision::Fp16) {
+    state.mutable_loss_scale()->Resize(2, 0);
+    state.set_skipped_updates(last);
+  }
+  return state;
+}
+
+// HDF5 takes a name as a path, and would tidy it.
+bool suits_hdf5(const LayerKey& key) {
+  const std::string path = "/" + key.first + "/";
+  return key.second == 0 && path.find("//") == std::string::npos &&
+         path.find("/./") == std::string::npos;
+}
+
+}  // namespace
+
+SnapshotPlan::SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header)
+    : config_(config),
+      net_(net),
+      weights_(outline_weights(net)),
+      state_(with_counters(std::move(header), config, net)) {
+  const auto outline_parameters = [&](auto* blobs) {
+    for (const Parameter& parameter : net.parameters().all())
+      *blobs->Add() = outline_blob(parameter.request.shape);
+  };
+  const bool averages = config->ema_decay() > 0;
+  for (int i = OptimizerSettings(config).update.histories(); i > 0; --i)
+    outline_parameters(state_.mutable_history());
+  if (averages) outline_parameters(state_.mutable_average());
+
+  for (const proto::LayerParameter& layer : weights_.layer())
+    weights_bytes_ += bytes_of_values(layer.blobs());
+  other_bytes_ = static_cast<Index>(state_.ByteSizeLong()) + bytes_of_values(state_.history()) +
+                 bytes_of_values(state_.average()) +
+                 (config->snapshot_diff() ? weights_bytes_ : 0) + (averages ? weights_bytes_ : 0);
+}
+
+std::string SnapshotPlan::path(std::string_view kind) const {
+  const bool is_hdf5 = config_->snapshot_format() == proto::SolverParameter::HDF5;
+  return fmt::format("{}_iter_{}{}{}", config_.snapshot_prefix(), config_->max_iter(), kind,
+                     is_hdf5 ? ".h5" : "");
+}
+
+std::vector<SnapshotPlan::File> SnapshotPlan::files() const {
+  std::vector<File> files;
+  const auto add = [&](const std::string& name, const auto&... contents) {
+    files.push_back({name, snapshot_file_bytes(name, contents...)});
+  };
+  proto::SolverState state = state_;
+  state.set_learned_net(path(".caffemodel"));
+  add(path(".caffemodel"), weights_, config_->snapshot_diff());
+  add(path(".solverstate"), state);
+  if (config_->ema_decay() > 0) add(path("_ema.caffemodel"), weights_, false);
+  return files;
+}
+
+bool SnapshotPlan::passes_protobuf_limit() const {
+  return config_->snapshot_format() != proto::SolverParameter::HDF5 &&
+         std::ranges::max(files(), {}, &File::bytes).bytes >= kLargestMessage;
+}
+
+std::string SnapshotPlan::unsuitable_layer() const {
+  for (const auto& [key, layer] : net_.parameters().layers()) {
+    const std::string place = net_.description().layers[layer].place();
+    if (config_->snapshot_format() == proto::SolverParameter::HDF5 && !suits_hdf5(key)) {
+      return place +
+             ": an HDF5 snapshot cannot hold it under this name. Give it a plain name of its own.";
+    }
+    for (const ParameterUse& use : net_.parameters().of_layer(layer)) {
+      if (use.shape.count() <= kLargestMessage) continue;
+      return fmt::format("{}: no snapshot can hold a blob of {}. Split the layer in two.", place,
+                         use.shape);
+    }
+  }
+  return "";
+}
+
+// The most that are on the disk at once, without those that the clock or a signal asks for.
+Index SnapshotPlan::count_on_disk(int first_iteration) const {
+  const int last = config_->max_iter();
+  const int every = config_->snapshot();
+  if (first_iteration > 0 && first_iteration >= last) return 0;
+  const Index periodic = every > 0 ? last / every - first_iteration / every : 0;
+  const bool has_final = config_->snapshot_after_train() && (every == 0 || last % every != 0);
+  const Index written = std::max<Index>(periodic + (has_final ? 1 : 0), 1);
+  if (config_->snapshot_keep() == 0) return written;
+  // An old snapshot is removed only once the new one is whole.
+  const Index inherited = every > 0 ? first_iteration / every : 0;
+  return std::min(written, std::max<Index>(config_->snapshot_keep() - inherited, 0) + 1);
+}
+
+std::string SnapshotPlan::lack_of_space(const StorageLimits& limits, Index snapshots) const {
+  constexpr Index kBlockBytes = 4096;
+  Index each = 0;
+  for (const File& file : files()) each += round_up(file.bytes, kBlockBytes);
+  if (!limits.free_space || snapshots <= *limits.free_space / each) return "";
+  return fmt::format(
+      "{}: the disk of {} has {} free, which is too little for {} of {}. Make room there, {}",
+      config_.place("snapshot_prefix"), config_.snapshot_prefix(), size_text(*limits.free_space),
+      counted(snapshots, "snapshot"), size_text(each),
+      *limits.free_space / each >= 2
+          ? "choose another snapshot_prefix, or keep fewer with snapshot_keep."
+          : "or choose another snapshot_prefix.");
+}
+
+std::string SnapshotPlan::obstacle(const StorageLimits& limits, int first_iteration) const {
+  // A run with more snapshots than this is often meant to be stopped long before its max_iter.
+  constexpr Index kMostRequired = 100;
+  if (std::string reason = unsuitable_layer(); !reason.empty()) return reason;
+  const File largest = std::ranges::max(files(), {}, &File::bytes);
+  if (passes_protobuf_limit()) {
+    return fmt::format(
+        "{}: {} would take {}, past Protobuf's limit of 2 GiB. Use snapshot_format: HDF5.",
+        config_.place("snapshot_format"), largest.path, size_text(largest.bytes));
+  }
+  if (limits.file_size && largest.bytes > *limits.file_size) {
+    return fmt::format("{} would take {}, but ulimit -f allows a file only {}. Raise that limit.",
+                       largest.path, size_text(largest.bytes), size_text(*limits.file_size));
+  }
+  return lack_of_space(limits, std::min(count_on_disk(first_iteration), kMostRequired));
+}
+
+std::string SnapshotPlan::risk(const StorageLimits& limits, int first_iteration) const {
+  constexpr Index kTimedKept = 2;
+  const Index counted_ones = count_on_disk(first_iteration);
+  if (counted_ones == 0) return "";
+  const bool is_timed = !config_->has_snapshot_minutes() || config_->snapshot_minutes() > 0;
+  const bool keeps_best = config_->snapshot_keep() > 0 && config_->test_interval() > 0;
+  return lack_of_space(limits, counted_ones + (is_timed ? kTimedKept : 0) + (keeps_best ? 1 : 0));
+}
+
+}  // namespace lockstep

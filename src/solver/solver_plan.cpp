@@ -1,0 +1,76 @@
+// What a solver makes sure of before its first step: that its memory and its snapshots will fit.
+#include <glog/logging.h>
+
+#include "core/resource_limits.h"
+#include "formats/file.h"
+#include "formats/safetensors.h"
+#include "net/memory_budget.h"
+#include "solver/snapshot_plan.h"
+#include "solver/solver.h"
+
+namespace lockstep {
+namespace {
+
+// The most that the host holds while it loads these files of weights, one after another.
+Index bytes_to_load(const std::vector<std::string>& paths, const Parameters& parameters) {
+  Index largest_layer = 0;
+  for (const ParameterUse& use : parameters.of_layer(parameters.largest_layer()))
+    largest_layer += use.shape.count() * Index{sizeof(float)};
+  Index most = 0;
+  for (const std::string& path : paths) {
+    std::error_code unknown;  // Loading says what is wrong with the path.
+    const auto size = static_cast<Index>(std::filesystem::file_size(path, unknown));
+    // Safetensors are read a layer at a time, as bytes and then as floats.
+    most = std::max(most, Safetensors::is_named_by(path) ? 2 * largest_layer : unknown ? 0 : size);
+  }
+  return most;
+}
+
+// A run that plans no snapshot may start, though a signal or a script can still ask it for one.
+void refuse_or_warn(const std::string& obstacle, bool plans_snapshots) {
+  if (obstacle.empty()) return;
+  if (plans_snapshots) throw Error(obstacle);
+  LOG(WARNING) << "A snapshot on request would fail. " << obstacle;
+}
+
+}  // namespace
+
+void Solver::plan_memory() {
+  proto::SolverState header;
+  for (const TestNet& test : test_nets_) header.add_test_position(test.net.cursor().position);
+  const SnapshotPlan snapshots(config_, net_, std::move(header));
+  if (!config_->has_snapshot_format() && snapshots.passes_protobuf_limit()) {
+    LOG(INFO) << "Snapshots will be HDF5 files, since they pass Protobuf's limit of 2 GiB";
+    config_.use_hdf5_snapshots();
+  }
+  if (world_.is_root()) {
+    const StorageLimits limits{file_size_limit(), free_disk_bytes(config_.snapshot_prefix())};
+    const int first = resumed_ ? resumed_->state.iter() : 0;
+    refuse_or_warn(snapshots.obstacle(limits, first), plans_snapshots());
+    const std::string risk = plans_snapshots() ? snapshots.risk(limits, first) : "";
+    LOG_IF(WARNING, !risk.empty()) << "A long run will fill the disk. " << risk;
+  }
+
+  SolverMemory memory{.optimizer = optimizer_.bytes()};
+  if (options_.recalls_blobs)
+    memory.weights_copy = net_.parameters().floats() * Index{sizeof(float)};
+  if (!resumed_) {
+    memory.loading = bytes_to_load(given_weights(), net_.parameters());
+  } else if (world_.is_root()) {
+    memory.loaded = static_cast<Index>(resumed_->state.ByteSizeLong());
+    memory.loading = memory.loaded + snapshots.weights_bytes();
+  }
+  const Index snapshot_bytes = world_.is_root() ? snapshots.host_bytes() : 0;
+  if (plans_snapshots()) memory.snapshot = snapshot_bytes;
+
+  MemoryBudget budget(net_, {.work = Work::Update, .keeps_all = debugs()}, test_nets(), memory);
+  if (const std::string excess = budget.excess(rank_); !excess.empty()) throw Error(excess);
+  LOG(INFO) << budget.summary();
+  if (!plans_snapshots()) {
+    budget.set_snapshot_bytes(snapshot_bytes);
+    refuse_or_warn(budget.excess(rank_), false);
+  }
+  budget.reserve(executor_);
+}
+
+}  // namespace lockstep
