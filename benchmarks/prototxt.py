@@ -201,7 +201,7 @@ def optimizer_fields(optimizer: SGD | AdamW) -> dict[str, object]:
         **shared,
         "momentum": optimizer.betas[0],
         "momentum2": optimizer.betas[1],
-        "clip_gradients": optimizer.max_gradient_norm,
+        "max_grad_norm": optimizer.max_gradient_norm,
     }
 
 

@@ -38,6 +38,7 @@ class LayerContext {
   // top, unchanged.
   //
   // The sum of all ranks' totals over the sum of their counts, which is taken to be at least 1.
+  // In a loss, a count that follows from the data alone also spans the passes of iter_size.
   virtual Value mean_over_ranks(Value total, Operand count) = 0;
   // The sum of the totals with global_batch_size, and otherwise, as in Caffe, their mean.
   virtual Value sum_over_ranks(Value total) = 0;

@@ -7,12 +7,23 @@
 
 namespace lockstep {
 
+// The host works these out from the iteration. Under a loss scale AdjustLossScale replaces them,
+// since only the device knows in time how many updates were skipped.
+struct UpdateFactors {
+  static constexpr Index kFloats = 4;
+
+  float unscale = 1;          // 1 over the loss scale.
+  float bias_correction = 1;  // Adam's, for both moments.
+  float delta = 0;            // What Adam adds to the root of its uncorrected second moment.
+  float average_gain = 1;     // The weights' share in their new average.
+};
+
 // Kernels read them from device memory, so a program's steps never change.
 struct PassScalars {
   Index position = 0;  // Of the global batch, in the stream of samples.
   float rate = 0;
-  float bias_correction = 1;  // Adam's.
-  float average_decay = 0;
+  int iteration = 0;
+  UpdateFactors factors;
   std::array<float, 2> requests{};  // 1 if this rank asks for a snapshot, and for a stop.
 };
 

@@ -16,8 +16,28 @@ enum class UpdateRule { Sgd, Nesterov, AdaGrad, RmsProp, AdaDelta, Adam, AdamW }
 // What LARC does with a blob's own rate.
 enum class LocalRate { None, Scale, Clip };
 
+LOCKSTEP_HOST_DEVICE double integer_power(double base, int exponent) {
+  double result = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) {
+    if (exponent % 2 == 1) result *= base;
+  }
+  return result;
+}
+
 struct UpdateSettings {
   int histories() const { return rule >= UpdateRule::AdaDelta ? 2 : 1; }
+  bool needs_norm() const { return clip_norm >= 0 || max_grad_norm > 0 || scales_loss; }
+
+  // For update number t, counted from 1 and without the skipped ones.
+  LOCKSTEP_HOST_DEVICE UpdateFactors factors(int t) const {
+    const float root = sqrtf(static_cast<float>(1 - integer_power(square_momentum, t)));
+    // The average starts out short, so that it soon forgets the fillers.
+    const float early_gain = 9 / (static_cast<float>(t) + 9);
+    return {.bias_correction = root / static_cast<float>(1 - integer_power(momentum, t)),
+            // PyTorch adds epsilon after the bias correction, and Caffe's Adam before it.
+            .delta = rule == UpdateRule::AdamW ? delta * root : delta,
+            .average_gain = fmaxf(1 - average_decay, early_gain)};
+  }
 
   UpdateRule rule = UpdateRule::Sgd;
   float momentum = 0;
@@ -25,8 +45,10 @@ struct UpdateSettings {
   float delta = 0;
   float weight_decay = 0;
   bool l1_decay = false;
-  float gradient_scale = 1;  // Applied after clipping.
-  float clip_norm = -1;      // Negative for none.
+  float gradient_scale = 1;  // Averages the sum over iter_size.
+  float clip_norm = -1;      // Of that sum. Negative for none.
+  float max_grad_norm = 0;   // Of the average. 0 for none.
+  float average_decay = 0;   // 0 for no moving average of the weights.
   LocalRate local_rate = LocalRate::None;
   float trust = 0;           // larc_eta.
   bool scales_loss = false;  // A gradient that has overflowed then leaves the weights as they are.
@@ -40,19 +62,18 @@ struct UpdateWeights : MapKernel {
   UpdateSettings settings;
   float* weights;
   float* gradients;
-  float* history;             // SGD's includes the rate, as Caffe's snapshots do.
-  float* second_history;      // For the rules that have one.
-  const float* multipliers;   // Each block's lr_mult and decay_mult.
-  const float* squared_norm;  // Of all gradients, if they are clipped.
-  const float* norm_ratios;   // For a local rate: |weights| / |gradient| of a block's blob, or 0.
+  float* history;                     // SGD's includes the rate, as Caffe's snapshots do.
+  float* second_history;              // For the rules that have one.
+  const float* multipliers;           // Each block's lr_mult and decay_mult.
+  const float* squared_norm;          // Of all gradients, if the settings need a norm.
+  const float* trained_squared_norm;  // Of those whose lr_mult is not 0, for max_grad_norm.
+  const float* norm_ratios;  // For a local rate: |weights| / |gradient| of a block's blob, or 0.
   const PassScalars* pass;
   Numbers narrow_weights;  // Optional.
-  const float* loss_scale;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index block) const {
-    const float unscale = settings.scales_loss ? 1 / *loss_scale : 1;
     const bool skips = settings.scales_loss && has_overflowed(*squared_norm);
-    const float scale = settings.gradient_scale * unscale * clipping(unscale);
+    const float scale = gradient_factor();
     const float rate = rate_of(block, scale) * multipliers[2 * block];
     const float decay = settings.weight_decay * multipliers[2 * block + 1];
     return [=, this, start = block * kParameterBlock](auto lanes) {
@@ -69,10 +90,19 @@ struct UpdateWeights : MapKernel {
     };
   }
 
-  LOCKSTEP_HOST_DEVICE float clipping(float unscale) const {
-    if (settings.clip_norm < 0) return 1;
-    const float norm = sqrtf(*squared_norm) * unscale;
-    return norm > settings.clip_norm ? settings.clip_norm / norm : 1;
+  // Takes the loss scale out of the summed gradient, averages it, and clips before and after that.
+  LOCKSTEP_HOST_DEVICE float gradient_factor() const {
+    constexpr float kPyTorchEpsilon = 1e-6F;
+    const auto clipping = [](float norm, float most) { return norm > most ? most / norm : 1; };
+    float factor = pass->factors.unscale;
+    if (settings.clip_norm >= 0)
+      factor *= clipping(factor * sqrtf(*squared_norm), settings.clip_norm);
+    factor *= settings.gradient_scale;
+    if (settings.max_grad_norm > 0) {
+      factor *=
+          clipping(factor * sqrtf(*trained_squared_norm) + kPyTorchEpsilon, settings.max_grad_norm);
+    }
+    return factor;
   }
 
   LOCKSTEP_HOST_DEVICE float rate_of(Index block, float gradient_scale) const {
@@ -114,28 +144,44 @@ struct UpdateWeights : MapKernel {
         return rate * move;
       }
       default:
-        return rate * pass->bias_correction * blend(history, momentum, (1 - momentum) * g) /
-               (root(mean_square(second_history, settings.square_momentum)) + delta);
+        return rate * pass->factors.bias_correction * blend(history, momentum, (1 - momentum) * g) /
+               (root(mean_square(second_history, settings.square_momentum)) + pass->factors.delta);
     }
   }
 };
 
-// Halves the scale after an overflow, and doubles it after many steps without one. The gradients
-// have been summed, so all ranks do the same.
+// Precedes an update under a loss scale, and gives it its factors. It halves the scale after an
+// overflow, and doubles it after many steps without one. The gradients have been summed, so all
+// ranks do the same.
 struct AdjustLossScale : ScalarMapKernel {
   static constexpr float kFirst = 0x1p15F;
   static constexpr float kLargest = 0x1p24F;
   static constexpr float kStepsToGrow = 2000;
 
-  float* state;  // The scale, and the steps since it changed.
+  // The floats of `state`.
+  enum { kScale, kStepsAtScale, kSkippedUpdates, kStateFloats };
+
+  UpdateSettings settings;
+  float* state;
+  UpdateFactors* factors;
+  float* scale_after_skip;  // Set to 0 unless this update is skipped.
   const float* squared_norm;
+  const PassScalars* pass;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index /*row*/) const {
     return [this](Lanes<1> /*lane*/) {
-      const bool shrinks = has_overflowed(*squared_norm);
-      if (!shrinks && ++state[1] < kStepsToGrow) return;
-      state[0] = fminf(fmaxf(state[0] * (shrinks ? 0.5F : 2), 1 / kLargest), kLargest);
-      state[1] = 0;
+      const bool skips = has_overflowed(*squared_norm);
+      *factors = settings.factors(pass->iteration + 1 - static_cast<int>(state[kSkippedUpdates]));
+      factors->unscale = 1 / state[kScale];
+      if (skips) {
+        factors->average_gain = 0;
+        ++state[kSkippedUpdates];
+      }
+      if (skips || ++state[kStepsAtScale] >= kStepsToGrow) {
+        state[kScale] = fminf(fmaxf(state[kScale] * (skips ? 0.5F : 2), 1 / kLargest), kLargest);
+        state[kStepsAtScale] = 0;
+      }
+      *scale_after_skip = skips ? state[kScale] : 0;
     };
   }
 };
@@ -146,7 +192,8 @@ struct AverageWeights : MapKernel {
   const PassScalars* pass;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index /*row*/) const {
-    return [this, gain = 1 - pass->average_decay](auto lanes) {
+    return [this, gain = pass->factors.average_gain](auto lanes) {
+      if (gain == 0) return;
       const auto before = lanes.load(average);
       lanes.store(average, before + gain * (lanes.load(weights) - before));
     };

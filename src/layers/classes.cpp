@@ -32,6 +32,8 @@ Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
   Loss::NormalizationMode mode = by_default;
   if (config.has_normalize()) mode = config.normalize() ? Loss::VALID : Loss::BATCH_SIZE;
   if (config.has_normalization()) mode = config.normalization();
+  // Then the count is known without a look at the labels.
+  if (mode == Loss::VALID && !config.has_ignore_label()) mode = Loss::FULL;
   switch (mode) {
     case Loss::VALID: return layer.mean_over_ranks(total, sum(valid));
     case Loss::FULL: return layer.mean_over_ranks(total, valid.shape().count());

@@ -41,6 +41,9 @@ class Completion {
   bool fuses_attention(AttentionProblem problem) const;
   void keep_for_part(const NetPart& part);
   void add_part_backward(const NetPart& part);
+  bool accumulates() const;
+  void clear_in_first_pass();
+  void report_output(const Blob& output, Value entry);
   Values add_report();
   std::vector<Bucket> add_backward(const Values& report_entries);
 
@@ -167,6 +170,29 @@ void Completion::add_part_backward(const NetPart& part) {
   differentiate(graph, seeds, wanted);
 }
 
+bool Completion::accumulates() const {
+  return net_.settings.iter_size > 1 &&
+         (request_.work != Work::Forward || request_.role == PassRole::Share);
+}
+
+// The report follows the gradients, so one store clears both.
+void Completion::clear_in_first_pass() {
+  Graph& graph = source_.graph;
+  const Parameters& parameters = net_.parameters;
+  const Index gradients = request_.work != Work::Forward ? parameters.learned_floats() : 0;
+  store(graph.scalar(0),
+        graph.external(parameters.report() - gradients, {gradients + parameters.report_floats()}));
+  graph.nodes.back().cadence = Cadence::FirstPass;
+  std::rotate(graph.nodes.begin(), graph.nodes.end() - 1, graph.nodes.end());
+}
+
+// A loss is that of the whole iteration. Any other output is that of its last pass.
+void Completion::report_output(const Blob& output, Value entry) {
+  const bool is_loss = output.loss_weight != 0 || net_.divisors.has_loss(output.layer);
+  if (!accumulates() || !is_loss) return store(output.value, entry);
+  store(output.value / net_.settings.iter_size, entry, StoreMode::Accumulate);
+}
+
 Values Completion::add_report() {
   Graph& graph = source_.graph;
   const Parameters& parameters = net_.parameters;
@@ -178,16 +204,10 @@ Values Completion::add_report() {
   info(source_.faults.raised).address = start + report::kFaults;
   info(source_.faults.detail).address = parameters.fault_detail();
 
-  const bool accumulates = net_.settings.accumulates && request_.work != Work::Forward;
-  if (accumulates) {
-    const Index floats = parameters.learned_floats() + parameters.report_floats();
-    store(graph.scalar(0), graph.external(parameters.gradients(), {floats}));
-    graph.nodes.back().cadence = Cadence::FirstPass;
-    std::rotate(graph.nodes.begin(), graph.nodes.end() - 1, graph.nodes.end());
-  }
+  if (accumulates()) clear_in_first_pass();
 
   Values entries{source_.faults.raised, graph.external(start + report::kLoss, {})};
-  store(source_.loss, entries.back(), accumulates ? StoreMode::Accumulate : StoreMode::Assign);
+  store(source_.loss, entries.back(), accumulates() ? StoreMode::Accumulate : StoreMode::Assign);
   if (request_.work == Work::Update) {
     entries.push_back(graph.external(start + report::kSnapshotRequests, {2}));
     store(graph.external(executor_.scalars()->requests.data(), {2}), entries.back());
@@ -196,7 +216,7 @@ Values Completion::add_report() {
   for (const Blob& output : source_.outputs) {
     if (output.is_share) {
       entries.push_back(graph.external(next, output.value.shape()));
-      store(output.value, entries.back());
+      report_output(output, entries.back());
       next += output.value.shape().count();
       if (output.divisor && net_.settings.whole_epochs)
         named_.divisors[output.name] = keep(broadcast(output.divisor, output.value.shape()));
@@ -255,7 +275,7 @@ std::vector<Bucket> Completion::add_backward(const Values& report_entries) {
     members.push_back(graph.external(parameters.gradients() + parameter.offset,
                                      parameter.request.shape, parameter.request.layout));
     wanted.push_back({source_.parameters[i], members.back(),
-                      net_.settings.accumulates ? StoreMode::Accumulate : StoreMode::Assign});
+                      accumulates() ? StoreMode::Accumulate : StoreMode::Assign});
   }
   members.insert(members.end(), report_entries.begin(), report_entries.end());
   close_bucket(all, parameters.report_floats());
@@ -268,6 +288,10 @@ std::vector<Bucket> Completion::add_backward(const Values& report_entries) {
 
 NamedValues complete(NetGraph& source, const NetParts& net, const Request& request,
                      const Updater* updater, const Executor& executor) {
+  if (request.role == PassRole::Counting) {
+    net.divisors.reduce_to_counting(source);
+    return {};
+  }
   return Completion(source, net, request, updater, executor).run();
 }
 

@@ -137,8 +137,13 @@ void LayerScope::set_state(Value state, Value next) { store(next, state); }
 
 Value LayerScope::mean_over_ranks(Value total, Operand count) {
   const Value own = count.value ? stop_gradient(count.value) : result_.graph.scalar(count.number);
-  const Value all = all_reduce(own);
-  return as_share(total / where(greater(all, 1), all, 1), all);
+  const MeanSite site{index_, means_++};
+  result_.counts[site] = own;
+  const bool is_counted = request_.role == PassRole::Share && net_.divisors.has(site);
+  const Value all = is_counted ? net_.divisors.count_like(own, site) : all_reduce(own);
+  const Value divisor = where(greater(all, 1), all, 1);
+  // The solver averages its passes, so each of them divides by the average count.
+  return as_share(total / (is_counted ? divisor / net_.settings.iter_size : divisor), all);
 }
 
 Value LayerScope::sum_over_ranks(Value total) {
@@ -222,8 +227,9 @@ Values LayerScope::host(const HostLayerMaker& make) {
 
   // A loss is taken to be a mean over this rank's samples. That of none may be NaN.
   const Index samples = batch().count;
-  for (int i = 0; i < top_count_ && net_.ranks > 1; ++i) {
-    if (step.loss_weights[i] == 0) continue;
+  for (int i = 0; i < top_count_; ++i) {
+    const bool spans_passes = net_.settings.iter_size > 1 && tops[i].shape().count() == 1;
+    if (step.loss_weights[i] == 0 || (net_.ranks == 1 && !spans_passes)) continue;
     tops[i] = mean_over_ranks(
         samples > 0 ? tops[i] * samples : result_.graph.filled(tops[i].shape(), 0), samples);
   }

@@ -80,6 +80,7 @@ class LayerScope final : public Layer {
   int draws_ = 0;
   int gathers_ = 0;
   int states_ = 0;
+  int means_ = 0;
   std::map<ValueId, Blob> marked_;  // What is known of the values that may become tops.
 };
 

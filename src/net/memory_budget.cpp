@@ -41,15 +41,15 @@ MemoryBudget::MemoryBudget(Net& first, const Request& request, const std::vector
     gradients_ +=
         own.work == Work::Forward ? 0 : net.parameters().learned_floats() * Index{sizeof(float)};
     sources_ += std::ssize(plan.source().source_fields);
-    pinned_ += on_gpu_ ? kBatchesOnHost * fed_batch_bytes(plan) : 0;
-    return blobs_of(plan);
+    pinned_ += on_gpu_ ? (kBatchesOnHost + net.batches_kept()) * fed_batch_bytes(plan) : 0;
+    return blobs_of(plan, net);
   };
   for (Net* test : tests) tests_ = tests_.beside(add(*test, {}));
   blobs_ = tests_.beside(add(first, request));
 }
 
-MemoryBudget::Blobs MemoryBudget::blobs_of(const CompiledNet& plan) const {
-  const Index batches = kBatchesOnDevice + (on_gpu_ ? 0 : kBatchesOnHost);
+MemoryBudget::Blobs MemoryBudget::blobs_of(const CompiledNet& plan, const Net& net) const {
+  const Index batches = kBatchesOnDevice + (on_gpu_ ? 0 : kBatchesOnHost + net.batches_kept());
   return {plan.memory().lasting_bytes + batches * fed_batch_bytes(plan),
           plan.memory().scratch_bytes};
 }
@@ -78,7 +78,7 @@ bool MemoryBudget::fits(Index batch_size, Index limit) const {
   Request smaller = request_;
   smaller.samples = batch_size * first_.outline().graph.ranks();
   try {
-    return fixed_bytes() + tests_.beside(blobs_of(first_.plan(smaller))).total() <= limit;
+    return fixed_bytes() + tests_.beside(blobs_of(first_.plan(smaller), first_)).total() <= limit;
   } catch (const Error&) {
     return false;  // Some layer needs the batch as it is.
   }

@@ -48,7 +48,7 @@ class MemoryBudget {
     Index scratch = 0;  // All programs share it.
   };
 
-  Blobs blobs_of(const CompiledNet& plan) const;
+  Blobs blobs_of(const CompiledNet& plan, const Net& net) const;
   Index file_bytes() const { return std::max(solver_.snapshot, solver_.loading); }
   Index fixed_bytes() const;
   bool fits(Index batch_size, Index limit) const;

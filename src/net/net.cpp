@@ -32,6 +32,7 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
          parts_.description.layers[parameters().largest_layer()].place(), error.what());
   }
   set_first_weights();
+  parts_.divisors = LossDivisors(parts_, outline_, executor);
   if (!parts_.hosts.empty()) workbench();
 }
 
@@ -102,17 +103,19 @@ void Net::check_ranks_agree() {
 std::shared_ptr<CompiledNet> Net::compile(const Request& request) {
   constexpr std::size_t kMostPrograms = 8;
   const std::size_t room = kMostPrograms + 2 * parts_.hosts.size();  // Each cuts the net.
-  const auto cached = std::ranges::find(programs_, request, &CompiledNet::request);
-  if (cached != programs_.end()) {
-    programs_.splice(programs_.begin(), programs_, cached);
+  auto& cache = request.role == PassRole::Counting ? counting_programs_ : programs_;
+  const auto cached = std::ranges::find(cache, request, &CompiledNet::request);
+  if (cached != cache.end()) {
+    cache.splice(cache.begin(), cache, cached);
   } else {
-    if (programs_.size() == room) programs_.pop_back();
-    programs_.push_front(std::make_shared<CompiledNet>(parts_, request, updater_, executor_));
+    if (cache.size() == room) cache.pop_back();
+    cache.push_front(std::make_shared<CompiledNet>(parts_, request, updater_, executor_));
     // A caller may have filled the inputs of others, but nobody holds on to shapes that vary.
-    if (varies() || parts_.settings.is_frozen)
-      std::erase_if(programs_, [](const auto& other) { return other->program().is_outgrown(); });
+    const auto is_outgrown = [](const auto& other) { return other->program().is_outgrown(); };
+    if (varies() || parts_.settings.is_frozen) std::erase_if(programs_, is_outgrown);
+    std::erase_if(counting_programs_, is_outgrown);
   }
-  return programs_.front();
+  return cache.front();
 }
 
 CompiledNet Net::plan(Request request) {

@@ -33,6 +33,8 @@ class Net {
   // For the shapes that the description gives, before any pass.
   const NetGraph& outline() const { return outline_; }
   TopMap top_map() const;
+  // How many batches the sources keep in the host's memory, for the losses' divisors.
+  int batches_kept() const { return parts_.divisors.empty() ? 0 : parts_.settings.iter_size; }
   const Executor& executor() const { return executor_; }
   Communicator& world() const { return world_; }
 
@@ -49,6 +51,14 @@ class Net {
 
   // Enqueues a pass over the next batch. All ranks call this together.
   void run(const CompiledNet& program, Pass pass = {});
+
+  // These two are in net_iteration.cpp, and all ranks call them together.
+  //
+  // Precedes the iter_size passes of an iteration, and returns the request for each of them. Where
+  // a loss's divisor needs that, it reads all their batches and counts them.
+  Request begin_iteration(Request request);
+  // Enqueues all passes of an iteration, for its report alone.
+  void forward_iteration();
 
   // From its first use on, or if the net has host layers, it sees to the inputs of all passes.
   Workbench& workbench();
@@ -101,6 +111,8 @@ class Net {
   // Under an input guard, throws Error if a layer would refuse one of these values of a top.
   void check_labels(int layer, int top, std::span<const float> values) const;
   void await_batch();
+  void run_passes(const Request& request);
+  void count_divisors();
   void set_first_weights();
   void check_ranks_agree();
   void check_same_classes(const Net& training) const;
@@ -112,6 +124,8 @@ class Net {
   BatchCursor cursor_;
   const Updater* updater_ = nullptr;
   std::list<std::shared_ptr<CompiledNet>> programs_;
+  // Apart, or an iteration's many small ones would evict those that are costly to compile.
+  std::list<std::shared_ptr<CompiledNet>> counting_programs_;
   NetData data_;
   std::unique_ptr<Workbench> workbench_;
 };

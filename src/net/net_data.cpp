@@ -78,6 +78,15 @@ void NetData::start(const BatchCursor& cursor) {
   }
 }
 
+void NetData::mark(const BatchCursor& cursor) {
+  start(cursor);
+  for (auto& [layer, feed] : feeds_) feed.mark();
+}
+
+void NetData::rewind() {
+  for (auto& [layer, feed] : feeds_) feed.rewind();
+}
+
 std::map<int, Fields> NetData::unusual_fields(const BatchCursor& cursor) {
   start(cursor);
   std::map<int, Fields> unusual;

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "comm/communicator.h"
-#include "data/feed.h"
 #include "net/compiled_net.h"
 #include "net/hdf5_output.h"
+#include "net/rewindable_feed.h"
 
 namespace lockstep {
 
@@ -36,6 +36,10 @@ class NetData {
   // By layer. Only rank 0 has any.
   std::map<int, Hdf5Output>& outputs() { return outputs_; }
 
+  // The batches that are delivered between these two are then delivered again.
+  void mark(const BatchCursor& cursor);
+  void rewind();
+
   // Gives a MemoryData layer its samples.
   void assign(const std::string& layer, Tensor data, Tensor labels);
 
@@ -59,7 +63,7 @@ class NetData {
   Executor& executor_;
   Communicator& world_;
   FeedRecord record_;
-  std::map<int, Feed> feeds_;  // By layer.
+  std::map<int, RewindableFeed> feeds_;  // By layer.
   std::vector<float*> destinations_;
   std::map<int, Hdf5Output> outputs_;
   std::set<std::string> reported_;

@@ -54,7 +54,9 @@ class Wiring {
     const proto::LayerParameter& config = net_.description.layers[index].config;
     const RandomKey key = net_.settings.key.with(config.name()).with(namesakes_[config.name()]++);
     const auto& part = request_.part;
-    const bool is_inside = !part || (index >= part->first && index < part->end);
+    const bool is_inside = request_.role == PassRole::Counting
+                               ? net_.divisors.needs_layer(index)
+                               : !part || (index >= part->first && index < part->end);
     if (!is_inside && config.bottom_size() > 0) {
       for (int i = 0; i < config.top_size(); ++i)
         name_top(config, i, {.value = as_given({}), .layer = index});

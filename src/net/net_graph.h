@@ -12,6 +12,7 @@
 #include "graph/graph.h"
 #include "graph/ops/check_indices.h"
 #include "graph/ops/random.h"
+#include "net/loss_divisors.h"
 #include "net/parameters.h"
 #include "net/settings.h"
 
@@ -40,6 +41,7 @@ struct NetParts {
   // For each layer's n-th gather: the shape and the samples that this rank had at first.
   std::map<std::pair<int, int>, std::pair<Shape, Index>> gathered;
   std::map<int, std::shared_ptr<HostStep>> hosts;  // By layer.
+  LossDivisors divisors;
 };
 
 struct Blob {
@@ -88,7 +90,8 @@ struct NetGraph {
   std::map<std::pair<int, int>, Value> states;  // Each layer's n-th, which a pass leaves the next.
   std::vector<Blob> outputs;                    // The tops that no layer reads, by name.
   Value loss;                                   // This rank's share.
-  Values parameters;  // As in Parameters::all(). Their addresses are not set.
+  Values parameters;                 // As in Parameters::all(). Their addresses are not set.
+  std::map<MeanSite, Value> counts;  // This rank's count of each mean_over_ranks.
   std::map<int, Values> source_fields;
   std::vector<Sink> sinks;
   FaultRecord faults;

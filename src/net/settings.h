@@ -23,8 +23,8 @@ struct NetSettings {
   // Whether a batch stops at the end of the data, so that an epoch has each sample once.
   bool whole_epochs = false;
   bool sync_batch_norm = true;
-  // Whether gradients and losses add up over the passes of an iteration.
-  bool accumulates = false;
+  // The passes of an iteration, over which gradients and losses add up.
+  int iter_size = 1;
 
   int loader_threads = 1;
   // Whether a list may have malformed lines, since all of them are about to be checked.
@@ -55,6 +55,13 @@ enum class Work {
   Update,    // Backward too.
 };
 
+// What a pass is to an iteration of several passes. See loss_divisors.h.
+enum class PassRole {
+  Alone,     // Its losses are means over its own batch.
+  Counting,  // It only adds its batch to the divisors of the iteration's losses.
+  Share,     // Its losses are divided by those, and add up to the iteration's.
+};
+
 // The layers [first, end), run on their own. Tops go by their places in NetGraph::tops.
 struct NetPart {
   int first = 0;
@@ -77,6 +84,7 @@ struct GivenTop {
 
 struct Request {
   Work work = Work::Forward;
+  PassRole role = PassRole::Alone;
   std::map<std::string, Shape> input_shapes;
   std::map<int, Fields> source_fields;   // By layer, where they are not those of its first sample.
   std::optional<Index> samples;          // Of all ranks, for a short last batch.

@@ -9,6 +9,7 @@
 
 #include "net/net.h"
 #include "net/saved_statistics.h"
+#include "net/recording.h"
 #include "net/top_map.h"
 
 namespace lockstep {
@@ -119,6 +120,13 @@ class Workbench {
   std::shared_ptr<CompiledNet> run_part(const NetPart& part, Work work, Purpose purpose);
   void execute(const CompiledNet& program, Purpose purpose);
 
+  // In workbench_counting.cpp. The batches that the feeder and the host's data layers give between
+  // the first two are then given again. The others are a counting pass's prepare and load_whole.
+  void mark();
+  void rewind();
+  void prepare_counting(Request& request);
+  Index load_counting(const CompiledNet& program);
+
   void run_backward(LayerRange range, bool learns, Purpose purpose);
   void recall(int top, Purpose purpose = Purpose::Recall);
   void recall_gradients(Purpose purpose);
@@ -142,6 +150,8 @@ class Workbench {
   bool wants_batch_ = false;
   std::shared_ptr<const CompiledNet> batch_holder_;
   bool is_prepared_ = false;
+  Recording<Tensors> fed_batches_;
+  std::map<int, Recording<std::vector<Tensor>>> host_batches_;  // By layer.
 
   SavedStatistics statistics_;
   Buffer weights_of_pass_;

@@ -11,7 +11,7 @@ Index float_bytes(Index count) { return count * size_of(DataType::Float32); }
 }  // namespace
 
 void Workbench::take_fed_batch() {
-  for (auto& [name, contents] : feeder()) {
+  for (auto& [name, contents] : fed_batches_.take(feeder)) {
     const int top = map_.named(name).front();
     if (!map_.tops[top].is_input) fail("a batch has \"{}\", which no Input layer gives.", name);
     const int layer = map_.tops[top].layer;
@@ -27,6 +27,7 @@ void Workbench::prepare(Request& request) {
       if (feeder) take_fed_batch();
     });
   }
+  if (request.role == PassRole::Counting) return prepare_counting(request);
   batch_ = {.source_fields = request.source_fields, .samples = request.samples};
   run_host_layers();
   describe_given(all_layers(), request);
@@ -43,6 +44,7 @@ void Workbench::run_host_layers() {
 }
 
 Index Workbench::load_whole(const CompiledNet& program) {
+  if (program.request().role == PassRole::Counting) return load_counting(program);
   if (!std::exchange(is_prepared_, false)) {  // The caller has filled the program's inputs.
     for (const auto& [name, value] : program.source().inputs)
       slots_[map_.named(name).front()] = {hold(program, value)};
@@ -121,8 +123,9 @@ void Workbench::run_host(int layer, HostStep& host) {
   host.bottom_shapes.emplace();
   for (const int top : map_.bottoms_of[layer])
     host.bottom_shapes->push_back(bottoms.emplace_back(read(slots_[top])).shape);
+  const auto forward = [&] { return host.layer->forward(std::move(bottoms)); };
   net_.take_input([&] {
-    for (int i = 0; Tensor & top : host.layer->forward(std::move(bottoms))) {
+    for (int i = 0; Tensor & top : host_batches_[layer].take(forward)) {
       net_.check_labels(layer, i, top.values);
       host.top_shapes[i] = top.shape;
       slots_[map_.tops_of[layer][i++]] = {hold(std::move(top))};

@@ -17,8 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kPeriodicSnapshotsKept = 2;
-
 // False too if the weights have been changed since, or cannot be read.
 bool is_written_by(RunId run, const SnapshotPaths& paths) {
   const SnapshotStamp stamp = read_stamp(paths.state);

@@ -18,6 +18,8 @@
 
 namespace lockstep {
 
+inline constexpr int kPeriodicSnapshotsKept = 2;
+
 // In host memory.
 struct Snapshot {
   Errand errand;

@@ -32,6 +32,8 @@ SolverConfig::SolverConfig(const std::string& path, const std::string& changes,
   if (changes_.has_type()) fields_.clear_solver_type();
   if (changes_.has_solver_type()) fields_.clear_type();
   overlay(fields_, changes_);
+  // PyTorch's first beta. Caffe's own types keep Caffe's default of 0.
+  if (fields_.type() == "AdamW" && !fields_.has_momentum()) fields_.set_momentum(0.9F);
   check();
   if (layer_changes_.empty()) return;
   std::vector<NetDescription> nets = listed_test_nets();
@@ -161,7 +163,7 @@ NetSettings SolverConfig::net_settings(const Rank& rank, bool training,
   settings.propagate_layouts &= fields_.propagate_layouts();
   settings.reuse_memory &= fields_.reuse_memory();
   if (fields_.gradient_exchange() == proto::BF16) settings.exchanged_type = DataType::BFloat16;
-  settings.accumulates = training && fields_.iter_size() > 1;
+  settings.iter_size = training ? fields_.iter_size() : 1;
   if (!fields_.has_global_batch_size()) return settings;
   require(
       fields_.global_batch_size() >= ranks, "global_batch_size",

@@ -5,6 +5,7 @@
 #include "formats/blob.h"
 #include "graph/ops/update.h"
 #include "net/memory_budget.h"
+#include "net/report.h"
 
 namespace lockstep {
 namespace {
@@ -13,13 +14,15 @@ constexpr const char* kResumeRemedy =
     "Resume with the net and solver type that wrote it, or start from its .caffemodel with "
     "--weights.";
 
+// These and the old enum solver_type are in the order of UpdateRule.
+constexpr std::array kRuleNames{"SGD",      "Nesterov", "AdaGrad", "RMSProp",
+                                "AdaDelta", "Adam",     "AdamW"};
+
 UpdateRule rule_of(const SolverConfig& config) {
   config.require(!config->has_type() || !config->has_solver_type(), "solver_type",
                  "and type are both set. Keep type.");
-  // The old enum and these names are in the order of UpdateRule.
   if (config->has_solver_type()) return static_cast<UpdateRule>(config->solver_type());
-  const std::vector<std::string> names{"SGD",      "Nesterov", "AdaGrad", "RMSProp",
-                                       "AdaDelta", "Adam",     "AdamW"};
+  const std::vector<std::string> names(kRuleNames.begin(), kRuleNames.end());
   const auto found = std::ranges::find(names, config->type());
   config.require(
       found != names.end(), "type",
@@ -51,6 +54,8 @@ BlockTable block_table(Graph& graph, const Parameters& parameters, Index first, 
     const Shape flat{parameter.padded_count()};
     table.blob_weights.push_back(graph.external(parameter.weights, flat));
     table.blob_gradients.push_back(graph.external(parameters.gradients() + parameter.offset, flat));
+    if (parameter.spec.lr_mult() != 0)
+      table.trained_gradients.push_back(table.blob_gradients.back());
   }
   table.multipliers = graph.constant(std::move(multipliers));
   table.blobs = graph.constant(std::move(blobs));
@@ -78,8 +83,7 @@ auto merged_by_parameter(const google::protobuf::RepeatedPtrField<proto::BlobPro
 
 }  // namespace
 
-OptimizerSettings::OptimizerSettings(const SolverConfig& config)
-    : average_decay(config->ema_decay()) {
+OptimizerSettings::OptimizerSettings(const SolverConfig& config) {
   const std::string& decay = config->regularization_type();
   config.require(decay == "L1" || decay == "L2", "regularization_type", R"(must be "L1" or "L2".)");
   const UpdateRule rule = rule_of(config);
@@ -88,13 +92,14 @@ OptimizerSettings::OptimizerSettings(const SolverConfig& config)
   };
   if (rule >= UpdateRule::Adam) require_fraction(config->momentum2(), "momentum2");
   if (rule == UpdateRule::RmsProp) require_fraction(config->rms_decay(), "rms_decay");
-  require_fraction(average_decay, "ema_decay");
+  require_fraction(config->ema_decay(), "ema_decay");
   if (rule >= UpdateRule::AdaDelta) require_fraction(config->momentum(), "momentum");
   if (rule == UpdateRule::AdaGrad || rule == UpdateRule::RmsProp) {
     config.require(config->momentum() == 0, "momentum",
                    "has no part in this solver type. Remove it.");
   }
   config.require(rule < UpdateRule::AdaGrad || config->delta() > 0, "delta", "must be above 0.");
+  config.require(config->max_grad_norm() >= 0, "max_grad_norm", "must be above 0, or 0 for none.");
   update = {
       .rule = rule,
       .momentum = config->momentum(),
@@ -104,30 +109,31 @@ OptimizerSettings::OptimizerSettings(const SolverConfig& config)
       .l1_decay = decay == "L1",
       .gradient_scale = 1 / static_cast<float>(config->iter_size()),
       .clip_norm = config->clip_gradients(),
+      .max_grad_norm = config->max_grad_norm(),
+      .average_decay = config->ema_decay(),
       .local_rate = local_rate_of(config),
       .trust = config->larc_eta(),
       .keep_step = config->snapshot_diff()};
 }
 
 std::string_view OptimizerSettings::type_name() const {
-  return std::array{
-      "SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW"}[static_cast<int>(
-      update.rule)];
+  return kRuleNames[static_cast<std::size_t>(update.rule)];
 }
 
 Optimizer::Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor)
     : settings_(settings), parameters_(net.parameters()), executor_(executor) {
   require_room_on_device(net, bytes());
   histories_ = executor.allocate_zeros(history_floats() * Index{sizeof(float)});
-  if (settings.average_decay > 0)
+  if (settings.update.average_decay > 0)
     average_ = executor.allocate_zeros(parameters_.floats() * Index{sizeof(float)});
   settings_.update.scales_loss = executor.precision() == Precision::Fp16;
-  executor.upload(loss_scale(), std::array{AdjustLossScale::kFirst, 0.0F});
+  executor.upload(loss_scale(), std::array{AdjustLossScale::kFirst});
   net.set_updater(*this);
 }
 
 Index Optimizer::history_floats() const {
-  return settings_.update.histories() * parameters_.learned_floats() + kLossScaleFloats;
+  return settings_.update.histories() * parameters_.learned_floats() +
+         AdjustLossScale::kStateFloats;
 }
 
 Index Optimizer::bytes() const {
@@ -138,9 +144,12 @@ float* Optimizer::history(int which) const {
   return elements<float>(histories_) + which * parameters_.learned_floats();
 }
 
-bool Optimizer::works_by_parts() const {
-  return settings_.update.clip_norm < 0 && !settings_.update.scales_loss;
+int Optimizer::skipped_updates() const {
+  return static_cast<int>(
+      executor_.download(loss_scale() + AdjustLossScale::kSkippedUpdates, 1)[0]);
 }
+
+bool Optimizer::works_by_parts() const { return !settings_.update.needs_norm(); }
 
 Value Optimizer::seed(Graph& graph) const {
   return settings_.update.scales_loss ? graph.external(loss_scale(), {}) : graph.scalar(1);
@@ -149,10 +158,13 @@ Value Optimizer::seed(Graph& graph) const {
 void Optimizer::add_update(Graph& graph, Index first, Index end) const {
   const auto part = [&](float* arena) { return graph.external(arena + first, {end - first}); };
   const Values weights = parameters_.slices(graph, first, end);
+  const LossScaling scaling{
+      graph.external(loss_scale(), {AdjustLossScale::kStateFloats}),
+      graph.external(&executor_.scalars()->factors.unscale, {UpdateFactors::kFloats}),
+      graph.external(parameters_.report() + report::kScaleAfterSkip, {})};
   update_weights({weights.front(), part(parameters_.gradients()), part(history(0)),
-                  part(history(settings_.update.histories() - 1)), weights.back(),
-                  graph.external(loss_scale(), {kLossScaleFloats})},
-                 block_table(graph, parameters_, first, end), settings_.update);
+                  part(history(settings_.update.histories() - 1)), weights.back()},
+                 block_table(graph, parameters_, first, end), scaling, settings_.update);
 }
 
 void Optimizer::add_ending(Graph& graph) const {
@@ -163,15 +175,9 @@ void Optimizer::add_ending(Graph& graph) const {
 }
 
 PassScalars Optimizer::scalars(int iteration, float rate) const {
-  const double updates = iteration + 1.0;
-  const UpdateSettings& update = settings_.update;
-  const double correction = std::sqrt(1 - std::pow(update.square_momentum, updates)) /
-                            (1 - std::pow(update.momentum, updates));
-  // The average starts out short, so that it soon forgets the fillers.
-  const double decay = std::min<double>(settings_.average_decay, updates / (updates + 9));
   return {.rate = rate,
-          .bias_correction = static_cast<float>(correction),
-          .average_decay = static_cast<float>(decay)};
+          .iteration = iteration,
+          .factors = settings_.update.factors(iteration + 1 - skipped_before_resume_)};
 }
 
 void Optimizer::check_loss_scale() {
@@ -232,6 +238,7 @@ void Optimizer::take_blobs(const Blobs& blobs, int first, float* arena) {
 
 void Optimizer::broadcast(Net& net) {
   net.broadcast(history(0), history_floats());
+  skipped_before_resume_ = skipped_updates();
   if (averages()) net.broadcast(elements<float>(average_), parameters_.floats());
 }
 
@@ -240,6 +247,7 @@ void Optimizer::save(proto::SolverState& state) {
     for (const float number : executor_.download(loss_scale(), kLossScaleFloats))
       state.add_loss_scale(number);
   }
+  if (const int skipped = skipped_updates(); skipped > 0) state.set_skipped_updates(skipped);
   for (int i = 0; i < settings_.update.histories(); ++i)
     append_blobs(*state.mutable_history(), history(i));
   for (const proto::BlobProto& blob : state.history()) {
@@ -263,9 +271,15 @@ void Optimizer::restore(const proto::SolverState& state) {
     fail("it holds {}, but this solver keeps {}. {}", counted(state.history_size(), "history blob"),
          histories * each, kResumeRemedy);
   }
+  if (const int skipped = state.skipped_updates();
+      skipped < 0 || skipped > std::max(state.iter(), 0))
+    fail("it is damaged: it counts {} skipped updates in {}. Resume from another snapshot.",
+         skipped, counted(state.iter(), "iteration"));
   for (int i = 0; i < histories; ++i) take_blobs(blobs, i * each, history(i));
   if (state.loss_scale_size() == kLossScaleFloats)
     executor_.upload(loss_scale(), {state.loss_scale().data(), kLossScaleFloats});
+  executor_.upload(loss_scale() + AdjustLossScale::kSkippedUpdates,
+                   std::array{static_cast<float>(state.skipped_updates())});
   restart_average();
   if (!averages() || state.average_size() != each) return;
   while_swapped([&] { take_blobs(state.average(), 0, nullptr); });

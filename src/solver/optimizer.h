@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 #include <vector>
 
 #include "kernels/update.h"
@@ -14,10 +15,10 @@ struct OptimizerSettings {
   // Throws Error for an unknown rule, or settings that do not suit it.
   explicit OptimizerSettings(const SolverConfig& config);
 
+  // As the field `type` spells it: "SGD", "AdamW".
   std::string_view type_name() const;
 
   UpdateSettings update;
-  float average_decay;  // 0 for no moving average of the weights.
 };
 
 class Optimizer final : public Updater {
@@ -51,11 +52,14 @@ class Optimizer final : public Updater {
  private:
   using Blobs = google::protobuf::RepeatedPtrField<proto::BlobProto>;
 
+  // Of AdjustLossScale's state, those that SolverState::loss_scale holds.
   static constexpr int kLossScaleFloats = 2;
 
   Index history_floats() const;
-  // It follows the histories.
+  // AdjustLossScale's state, which follows the histories.
   float* loss_scale() const { return history(settings_.update.histories()); }
+  // Waits for the device.
+  int skipped_updates() const;
   float* history(int which) const;
   // Runs `body` while the net's weights and their average have changed places.
   void while_swapped(const std::function<void()>& body);
@@ -67,7 +71,8 @@ class Optimizer final : public Updater {
   Parameters& parameters_;
   Executor& executor_;
   Buffer histories_;
-  Buffer average_;  // Of the whole weight arena, with the running statistics.
+  Buffer average_;                 // Of the whole weight arena, with the running statistics.
+  int skipped_before_resume_ = 0;  // A run that began in FP16 may go on without a loss scale.
 };
 
 }  // namespace lockstep

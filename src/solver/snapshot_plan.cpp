@@ -3,6 +3,7 @@
 #include "core/portable.h"
 #include "formats/snapshot_files.h"
 #include "net/weights.h"
+#include "solver/checkpoint_manager.h"
 #include "solver/optimizer.h"
 
 namespace lockstep {
@@ -29,12 +30,16 @@ proto::SolverState with_counters(proto::SolverState state, const SolverConfig& c
   state.set_position(kLongest);
   state.set_random_seed(kLongest);
   state.set_weights_checksum(0);
+  state.set_run(0);
+  state.set_time(0);
+  state.set_solver_type(std::string(OptimizerSettings(config).type_name()));
+  if (!config->has_snapshot_minutes())
+    state.mutable_periodic_iter()->Resize(kPeriodicSnapshotsKept + 1, last);
   state.set_ranks(net.world().size());
   state.set_batch(net.cursor().batch * config->iter_size());
   state.mutable_recent_loss()->Resize(std::min(config->average_loss(), last), 0);
   std::ranges::fill(*state.mutable_test_position(), kLongest);
   if (config->snapshot_keep() > 0) {
-    state.mutable_kept_iter()->Resize(std::min(config->snapshot_keep(), last) + 2, last);
     state.set_best_iter(last);
     state.set_best_score(0);
   }
@@ -75,22 +80,17 @@ SnapshotPlan::SnapshotPlan(const SolverConfig& config, const Net& net, proto::So
                  (config->snapshot_diff() ? weights_bytes_ : 0) + (averages ? weights_bytes_ : 0);
 }
 
-std::string SnapshotPlan::path(std::string_view kind) const {
-  const bool is_hdf5 = config_->snapshot_format() == proto::SolverParameter::HDF5;
-  return fmt::format("{}_iter_{}{}{}", config_.snapshot_prefix(), config_->max_iter(), kind,
-                     is_hdf5 ? ".h5" : "");
-}
-
 std::vector<SnapshotPlan::File> SnapshotPlan::files() const {
   std::vector<File> files;
   const auto add = [&](const std::string& name, const auto&... contents) {
     files.push_back({name, snapshot_file_bytes(name, contents...)});
   };
+  const SnapshotPaths paths(config_.snapshot_prefix(), config_->max_iter(), config_->snapshot_format() == proto::SolverParameter::HDF5);
   proto::SolverState state = state_;
-  state.set_learned_net(path(".caffemodel"));
-  add(path(".caffemodel"), weights_, config_->snapshot_diff());
-  add(path(".solverstate"), state);
-  if (config_->ema_decay() > 0) add(path("_ema.caffemodel"), weights_, false);
+  state.set_learned_net(paths.weights);
+  add(paths.weights, weights_, config_->snapshot_diff());
+  add(paths.state, state);
+  if (config_->ema_decay() > 0) add(paths.averaged_weights, weights_, false);
   return files;
 }
 
@@ -161,12 +161,11 @@ std::string SnapshotPlan::obstacle(const StorageLimits& limits, int first_iterat
 }
 
 std::string SnapshotPlan::risk(const StorageLimits& limits, int first_iteration) const {
-  constexpr Index kTimedKept = 2;
   const Index counted_ones = count_on_disk(first_iteration);
   if (counted_ones == 0) return "";
   const bool is_timed = !config_->has_snapshot_minutes() || config_->snapshot_minutes() > 0;
   const bool keeps_best = config_->snapshot_keep() > 0 && config_->test_interval() > 0;
-  return lack_of_space(limits, counted_ones + (is_timed ? kTimedKept : 0) + (keeps_best ? 1 : 0));
+  return lack_of_space(limits, counted_ones + (is_timed ? kPeriodicSnapshotsKept : 0) + (keeps_best ? 1 : 0));
 }
 
 }  // namespace lockstep

@@ -44,7 +44,6 @@ class SnapshotPlan {
   std::string risk(const StorageLimits& limits, int first_iteration) const;
 
  private:
-  std::string path(std::string_view kind) const;
   std::string unsuitable_layer() const;
   Index count_on_disk(int first_iteration) const;
   std::string lack_of_space(const StorageLimits& limits, Index snapshots) const;

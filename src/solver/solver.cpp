@@ -40,8 +40,8 @@ void Solver::conclude() {
   bookmarks_.try_emplace(&net_, net_);
   statistics_.save();
   if (is_due(config_->display())) {
-    net_.run(*net_.compile_next({}));
-    record_loss(iteration_, net_.read_report(), 1);
+    net_.forward_iteration();
+    record_loss(iteration_, net_.read_report(), config_->iter_size());
     LOG(INFO) << fmt::format("Iteration {}, loss = {:g}", iteration_, smoothed_loss_);
     monitor_.report(iteration_, {{"train/loss", smoothed_loss_}});
   }
@@ -109,10 +109,11 @@ void Solver::run_passes(float rate) {
             .is_alike_on_all_ranks = !net_.varies()};
   const Asked own = own_requests();
   pass.scalars.requests = {own.snapshot ? 1.0F : 0.0F, own.stop ? 1.0F : 0.0F};
+  const Request request = net_.begin_iteration({.work = Work::Update, .keeps_all = debugs()});
   for (int i = 0; i < config_->iter_size(); ++i) {
     if (!program_ || net_.varies()) {
       program_.reset();
-      program_ = net_.compile_next({.work = Work::Update, .keeps_all = debugs()});
+      program_ = net_.compile_next(request);
     }
     pass.first = i == 0;
     pass.last = i == config_->iter_size() - 1;
@@ -125,6 +126,12 @@ void Solver::run_passes(float rate) {
 
 std::span<const float> Solver::take_report() {
   const std::span<const float> report = reports_.pop();
+  if (const float scale = report[report::kScaleAfterSkip]; scale > 0) {
+    progress_.erase();
+    LOG(INFO) << fmt::format(
+        "Skipped the update of iteration {}, since a gradient overflowed. The loss scale is now {}",
+        reported_, scale);
+  }
   record_loss(reported_++, report, config_->iter_size());
   asked_.snapshot |= report[report::kSnapshotRequests] > 0;
   asked_.stop |= report[report::kStopRequests] > 0;

@@ -114,7 +114,8 @@ class Solver {
   // Unless it `continues_run`, a new run branches off there.
   void restore(const StoredState& stored, bool continues_run);
   bool take_snapshot_request();
-  // Of the nets at their bookmarks, if they have any.
+  // Their places and what they carry, at their bookmarks if they have any.
+  proto::SolverState state_of_nets();
   void start_snapshot();
 
   // In solver_stop.cpp.

@@ -36,9 +36,7 @@ void refuse_or_warn(const std::string& obstacle, bool plans_snapshots) {
 }  // namespace
 
 void Solver::plan_memory() {
-  proto::SolverState header;
-  for (const TestNet& test : test_nets_) header.add_test_position(test.net.cursor().position);
-  const SnapshotPlan snapshots(config_, net_, std::move(header));
+  const SnapshotPlan snapshots(config_, net_, state_of_nets());
   if (!config_->has_snapshot_format() && snapshots.passes_protobuf_limit()) {
     LOG(INFO) << "Snapshots will be HDF5 files, since they pass Protobuf's limit of 2 GiB";
     config_.use_hdf5_snapshots();

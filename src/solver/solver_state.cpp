@@ -138,15 +138,20 @@ bool Solver::take_snapshot_request() {
          is_snapshot_overdue() && !is_due(config_->snapshot()) && iteration_ != config_->max_iter();
 }
 
-void Solver::start_snapshot() {
-  take_all_reports();
-  Snapshot snapshot{.is_periodic = take_snapshot_request()};
-  proto::SolverState& state = snapshot.state;
+proto::SolverState Solver::state_of_nets() {
+  proto::SolverState state;
   for (Net* net : all_nets()) {
     const Bookmark place = bookmarks_.contains(net) ? bookmarks_.at(net) : Bookmark(*net);
     net == &net_ ? state.set_position(place.position) : state.add_test_position(place.position);
     *state.add_carried() = gather_carried(world_, place.carried);
   }
+  return state;
+}
+
+void Solver::start_snapshot() {
+  take_all_reports();
+  Snapshot snapshot{.state = state_of_nets(), .is_periodic = take_snapshot_request()};
+  proto::SolverState& state = snapshot.state;
   if (world_.is_root()) {
     checkpoints_.finish();  // So that the host holds one copy at a time.
     snapshot.weights = capture_weights(net_, config_->snapshot_diff());

@@ -77,7 +77,7 @@ class NetTest(unittest.TestCase):
     def test_the_gpts_have_the_optimizer_of_the_example(self):
         example = (TOP / "examples/transformers/solver.prototxt").read_text()
         optimizer = re.findall(
-            r"(?m)^(?:type|momentum2?|weight_decay|clip_gradients|base_lr):.*", example
+            r"(?m)^(?:type|momentum2?|weight_decay|max_grad_norm|base_lr):.*", example
         )
         self.assertEqual(len(optimizer), 6)
         for name in ("gpt2", "mini_gpt"):

@@ -8,7 +8,8 @@ namespace {
 constexpr Index kRows = 301;
 
 const PassScalars* example_pass(ExampleArrays& arrays) {
-  return arrays.constant<PassScalars>({{.position = 1000, .rate = 0.5F}});
+  return arrays.constant<PassScalars>(
+      {{.position = 1000, .rate = 0.5F, .iteration = 12, .factors = {.average_gain = 0.25F}}});
 }
 
 // A matrix, a repeated row and a transposed matrix.
@@ -234,14 +235,32 @@ void add_unpacking(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index 
 
 KernelCall update_weights(ExampleArrays& arrays, Index blocks) {
   const auto arena = [&] { return arrays.floats(blocks * kParameterBlock); };
-  return {UpdateWeights{.settings = {.momentum = 0.9F, .weight_decay = 0.1F, .clip_norm = 0.25F},
+  return {UpdateWeights{.settings = {.momentum = 0.9F,
+                                     .weight_decay = 0.1F,
+                                     .clip_norm = 0.25F,
+                                     .max_grad_norm = 0.125F},
                         .weights = arena(),
                         .gradients = arena(),
                         .history = arena(),
                         .multipliers = arrays.floats(2 * blocks),
                         .squared_norm = arrays.floats(1),
+                        .trained_squared_norm = arrays.floats(1),
                         .pass = example_pass(arrays)},
           {blocks, kParameterBlock}};
+}
+
+KernelCall adjust_loss_scale(ExampleArrays& arrays, float squared_norm) {
+  return {AdjustLossScale{
+              .settings = {.rule = UpdateRule::AdamW,
+                           .momentum = 0.9F,
+                           .square_momentum = 0.99F,
+                           .delta = 0.5F},
+              .state = arrays.floats(AdjustLossScale::kStateFloats),
+              .factors = reinterpret_cast<UpdateFactors*>(arrays.floats(UpdateFactors::kFloats)),
+              .scale_after_skip = arrays.floats(1),
+              .squared_norm = arrays.constant<float>({squared_norm}),
+              .pass = example_pass(arrays)},
+          {1, 1}};
 }
 
 }  // namespace
@@ -305,8 +324,8 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
   calls.push_back(
       {AverageWeights{{}, arrays.floats(channels), arrays.floats(channels), example_pass(arrays)},
        {1, channels}});
-  calls.push_back(
-      {AdjustLossScale{{}, arrays.floats(2), arrays.constant<float>({INFINITY})}, {1, 1}});
+  for (const float squared_norm : {1.0F, INFINITY})
+    calls.push_back(adjust_loss_scale(arrays, squared_norm));
   add_indexing(calls, arrays, channels);
   add_unpacking(calls, arrays, channels);
   for (const DataType type : {DataType::Float32, DataType::BFloat16}) {

@@ -309,7 +309,14 @@ struct Cases {
                             kChannels,
                             1e-5F},
             {1, kChannels});
-    measure("AdjustLossScale", AdjustLossScale{{}, bench.floats(2), bench.floats(1)}, {1, 1});
+    measure("AdjustLossScale",
+            AdjustLossScale{
+                .state = bench.floats(AdjustLossScale::kStateFloats),
+                .factors = reinterpret_cast<UpdateFactors*>(bench.floats(UpdateFactors::kFloats)),
+                .scale_after_skip = bench.floats(1),
+                .squared_norm = bench.floats(1),
+                .pass = pass()},
+            {1, 1});
   }
 
   const PassScalars* pass() const { return bench.upload<PassScalars>({{.rate = 0.1F}}); }

@@ -27,6 +27,7 @@ std::string input(const std::string& name, const Shape& shape) {
 std::vector<std::string> built_in_types() {
   std::vector<std::string> types = layer_type_names();
   std::erase(types, "Formula");
+  std::erase(types, "WeightedLoss");
   return types;
 }
 

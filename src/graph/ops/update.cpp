@@ -16,8 +16,8 @@ class UpdateOp final : public Op {
     kNarrowWeights,
     kMultipliers,
     kSquaredNorm,
-    kNormRatios,
-    kLossScale
+    kTrainedSquaredNorm,
+    kNormRatios
   };
 
   explicit UpdateOp(const UpdateSettings& settings) : settings_(settings) {}
@@ -35,10 +35,10 @@ class UpdateOp final : public Op {
             .second_history = node.input(kSecondHistory).floats(),
             .multipliers = node.input(kMultipliers).floats(),
             .squared_norm = node.input(kSquaredNorm).floats(),
+            .trained_squared_norm = node.input(kTrainedSquaredNorm).floats(),
             .norm_ratios = node.input(kNormRatios).floats(),
             .pass = node.target().pass,
-            .narrow_weights = narrow.info.type != DataType::Float32 ? narrow.numbers() : Numbers(),
-            .loss_scale = node.input(kLossScale).floats()},
+            .narrow_weights = narrow.info.type != DataType::Float32 ? narrow.numbers() : Numbers()},
         {node.input(kWeights).shape().count() / kParameterBlock, kParameterBlock});
   }
 
@@ -48,11 +48,25 @@ class UpdateOp final : public Op {
 
 class LossScaleOp final : public Op {
  public:
-  bool modifies(int input) const override { return input == 0; }
+  enum Input { kState, kFactors, kScaleAfterSkip, kSquaredNorm };
+
+  explicit LossScaleOp(const UpdateSettings& settings) : settings_(settings) {}
+
+  bool modifies(int input) const override { return input != kSquaredNorm; }
 
   void lower(Lowering& node) const override {
-    node.launch(AdjustLossScale{{}, node.input(0).floats(), node.input(1).floats()}, {});
+    node.launch(
+        AdjustLossScale{.settings = settings_,
+                        .state = node.input(kState).floats(),
+                        .factors = static_cast<UpdateFactors*>(node.input(kFactors).address),
+                        .scale_after_skip = node.input(kScaleAfterSkip).floats(),
+                        .squared_norm = node.input(kSquaredNorm).floats(),
+                        .pass = node.target().pass},
+        {});
   }
+
+ private:
+  UpdateSettings settings_;
 };
 
 class AverageOp final : public Op {
@@ -66,11 +80,18 @@ class AverageOp final : public Op {
   }
 };
 
+Value squared_norms(Values blobs) {
+  for (Value& blob : blobs) blob = sum_of_squares(blob, {0});
+  return concat(blobs, 0);
+}
+
+Value trained_squared_norm(const BlockTable& blocks, Value of_all) {
+  const Values& trained = blocks.trained_gradients;
+  const bool is_part = !trained.empty() && trained.size() < blocks.blob_gradients.size();
+  return is_part ? sum(squared_norms(trained)) : of_all;
+}
+
 Value norm_ratios(const BlockTable& blocks) {
-  const auto squared_norms = [](Values blobs) {
-    for (Value& blob : blobs) blob = sum_of_squares(blob, {0});
-    return concat(blobs, 0);
-  };
   const Value of_gradients = squared_norms(blocks.blob_gradients);
   return take(where(of_gradients, sqrt(squared_norms(blocks.blob_weights) / of_gradients), 0), 0,
               blocks.blobs);
@@ -79,26 +100,27 @@ Value norm_ratios(const BlockTable& blocks) {
 }  // namespace
 
 void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
-                    const UpdateSettings& settings) {
+                    const LossScaling& scaling, const UpdateSettings& settings) {
   Graph& graph = arenas.weights.graph();
   if (blocks.blob_weights.empty()) return;
   const Value unread = graph.scalar(0);
-  const Value squared_norm = settings.clip_norm >= 0 || settings.scales_loss
-                                 ? sum_of_squares(arenas.gradients, {0})
-                                 : unread;
-  const Values inputs{arenas.weights,
-                      arenas.gradients,
-                      arenas.history,
-                      arenas.second_history,
-                      arenas.narrow_weights,
-                      blocks.multipliers,
-                      squared_norm,
-                      settings.local_rate != LocalRate::None ? norm_ratios(blocks) : unread,
-                      settings.scales_loss ? arenas.loss_scale : unread};
-  graph.add(std::make_shared<UpdateOp>(settings), inputs, std::vector<ValueInfo>());
-  if (settings.scales_loss)
-    graph.add(std::make_shared<LossScaleOp>(), {arenas.loss_scale, squared_norm},
+  const Value squared_norm = settings.needs_norm() ? sum_of_squares(arenas.gradients, {0}) : unread;
+  if (settings.scales_loss) {
+    graph.add(std::make_shared<LossScaleOp>(settings),
+              {scaling.state, scaling.factors, scaling.scale_after_skip, squared_norm},
               std::vector<ValueInfo>());
+  }
+  const Values inputs{
+      arenas.weights,
+      arenas.gradients,
+      arenas.history,
+      arenas.second_history,
+      arenas.narrow_weights,
+      blocks.multipliers,
+      squared_norm,
+      settings.max_grad_norm > 0 ? trained_squared_norm(blocks, squared_norm) : unread,
+      settings.local_rate != LocalRate::None ? norm_ratios(blocks) : unread};
+  graph.add(std::make_shared<UpdateOp>(settings), inputs, std::vector<ValueInfo>());
 }
 
 void average_weights(Value weights, Value average) {

@@ -13,7 +13,13 @@ struct UpdateArenas {
   Value history;
   Value second_history;  // Not touched by a rule that has one history.
   Value narrow_weights;  // The weights again, unless there is a copy in 16 bits.
-  Value loss_scale;      // As AdjustLossScale takes it, if the loss is scaled.
+};
+
+// The external values that AdjustLossScale writes, if the loss is scaled.
+struct LossScaling {
+  Value state;
+  Value factors;  // Those of the pass's scalars.
+  Value scale_after_skip;
 };
 
 struct BlockTable {
@@ -21,12 +27,13 @@ struct BlockTable {
   Value blobs;        // For each block, its place in the next two.
   Values blob_weights;
   Values blob_gradients;
+  Values trained_gradients;  // Without those of frozen blobs, which force_backward computes too.
 };
 
 void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
-                    const UpdateSettings& settings);
+                    const LossScaling& scaling, const UpdateSettings& settings);
 
-// Moves the average toward the weights, by the pass's average_decay.
+// Moves the average toward the weights, by the pass's average_gain.
 void average_weights(Value weights, Value average);
 
 }  // namespace lockstep
