@@ -62,7 +62,8 @@ void extract(const Invocation& call) {
   state.set_phase(proto::TEST);
   const Rank rank = take_device(call.world, device_of(words));
   Executor executor(*rank.device, nullptr, precision_for({}, whole, *rank.device));
-  Net net(select_layers(whole, state), on_rank(rank), executor, call.world);
+  Net net(select_layers(whole, state), on_rank(rank, {.extracts_features = true}), executor,
+          call.world);
   log_loaded_layers(words[0], load_weights(words[0], {&net}));
   const Request request{.kept = {blobs.begin(), blobs.end()}};
   net.compile(request);  // A mistyped blob should make no database.

@@ -1,6 +1,7 @@
 """What callers pass, as the core takes it."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -15,10 +16,23 @@ Shape: TypeAlias = tuple[int, ...]
 FilePath: TypeAlias = str | os.PathLike[str]
 
 _DLPACK_HOST = (1, 3)  # Plain and pinned memory.
+_EXACT_IN_FLOAT = 2**24
 
 
 def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST
+
+
+def require_exact(array: Any, name: str) -> None:
+    """Refuses an integer that no 32-bit float equals. `array` may be on a GPU."""
+    if not re.search("int(32|64)", getattr(array.dtype, "name", str(array.dtype))):
+        return
+    for number in array[abs(array) > _EXACT_IN_FLOAT].tolist():
+        if int(np.float32(number)) != number:
+            raise Error(
+                f'"{name}" holds {number}, but a net takes floats, which count exactly only up to '
+                f"{_EXACT_IN_FLOAT}. Number ids from 0, and give measurements as floats."
+            )
 
 
 def host_floats(value: Any, name: str) -> Array:
@@ -33,7 +47,17 @@ def host_floats(value: Any, name: str) -> Array:
         raise Error(f'"{name}" is not an array: {error}') from None
     if array.dtype.kind not in "biuf":
         raise Error(f'"{name}" holds {array.dtype}. Give it real numbers.')
+    require_exact(array, name)
     return np.asarray(array, np.float32, order="C")
+
+
+def session_input(value: Any, name: str) -> Any:
+    """`value` where it is. The binding has its own library turn an array on a GPU into floats."""
+    if not is_on_gpu(value):
+        return host_floats(value, name)
+    if hasattr(value, "dtype"):
+        require_exact(value, name)
+    return value
 
 
 def precision_named(name: str | None) -> _core.Precision | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, Shape
+from ._arrays import Array, Shape, host_floats
 from ._core import Error
 
 
@@ -28,7 +28,7 @@ class Blob(ABC):
 
     @data.setter
     def data(self, values: Any) -> None:
-        self._view(False)[...] = values
+        self._view(False)[...] = host_floats(values, "data")
 
     @property
     def diff(self) -> Array:

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array, FilePath, Shape, host_floats, is_on_gpu, name_list, precision_named
+from ._arrays import (
+    Array,
+    FilePath,
+    Shape,
+    host_floats,
+    is_on_gpu,
+    name_list,
+    precision_named,
+    session_input,
+)
 from ._core import Error
 
 
@@ -80,7 +89,7 @@ class Session:
         for name, x in inputs.items():
             if self.model.gpu is None and is_on_gpu(x):
                 raise Error(f'"{name}" is on a GPU, but the model is on the CPU. Give Model gpu=N.')
-        return {name: x if is_on_gpu(x) else host_floats(x, name) for name, x in inputs.items()}
+        return {name: session_input(x, name) for name, x in inputs.items()}
 
 
 class Pending:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Array, FilePath
+from ._arrays import Array, FilePath, require_exact
 from ._core import Error
 from .proto import caffe_pb2
 
@@ -20,6 +20,7 @@ def blobproto_to_array(blob: Any, return_diff: bool = False) -> NDArray[np.float
 
 
 def array_to_blobproto(array: Any, diff: Any = None) -> Any:
+    require_exact(np.asarray(array), "array")
     blob = caffe_pb2.BlobProto(data=np.ravel(array).tolist())
     blob.shape.dim.extend(np.shape(array))
     if diff is not None:
@@ -46,8 +47,11 @@ def array_to_datum(array: NDArray[Any], label: int | None = None) -> Any:
     if array.dtype == np.uint8:
         datum.data = array.tobytes()
     else:
+        require_exact(array, "array")
         datum.float_data.extend(array.astype(float).ravel().tolist())
     if label is not None:
+        if float(label) % 1 != 0:
+            raise Error(f"a Datum's label is a whole number, not {label}. Store it as an array.")
         datum.label = int(label)
     return datum
 

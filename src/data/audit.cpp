@@ -7,12 +7,13 @@
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "kernels/check_indices.h"
 
 namespace lockstep {
 
 void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored) {
   for (const float label : labels) {
-    const float index = std::trunc(label);
+    const float index = whole_label(label);
     if (index >= 0 && index < static_cast<float>(limit)) continue;
     if (!ignored || index != static_cast<float>(*ignored))
       throw Error(bad_label_text(label, limit));
@@ -20,6 +21,12 @@ void check_labels(std::span<const float> labels, Index limit, std::optional<int>
 }
 
 std::string bad_label_text(float label, Index limit) {
+  if (std::isnan(whole_label(label)) && label > -1 && label < static_cast<float>(limit)) {
+    return fmt::format(
+        "there is a label or an id of {}, which is not a whole number. Check the data, and any "
+        "scale, mean or layer that changes them on the way.",
+        label);
+  }
   return fmt::format(
       "there is a label {}, but labels must be from 0 to {}. Number them from 0, give the net an "
       "output for each, or set ignore_label.",

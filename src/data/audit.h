@@ -26,10 +26,10 @@ struct Demands {
 std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands& demands,
                                           int threads);
 
-// Throws Error for a label that is neither below `limit` nor ignored.
+// Throws Error for a label that is neither a whole number from 0 to below `limit`, nor ignored.
 void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored);
 
-// The words for a label that is not below `limit`.
+// The words for such a label.
 std::string bad_label_text(float label, Index limit);
 
 }  // namespace lockstep

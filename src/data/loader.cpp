@@ -11,6 +11,11 @@ Loader::Loader(ReadingPlan plan, const std::vector<Room>& rooms, int threads)
   for (const Room& room : rooms) {
     Batch& batch = slots_.emplace_back().batch = {.fields = plan_.batch_fields(), .arrays = room};
     batch.arrays.resize(batch.fields.size());
+    // A spare row that no partner takes is unpacked too, where the pixels are labels.
+    const Part largest = plan_.part_of(plan_.cursor.batch);
+    const Index rows = plan_.rows_for(largest.end - largest.first);
+    for (std::size_t i = 0; plan_.mixes && i < room.size(); ++i)
+      std::fill_n(room[i], rows * batch.fields[i].bytes(), std::byte{0});
   }
   const std::lock_guard lock(mutex_);  // Or the first worker would move the cursor as it is copied.
   for (int i = 0; i < threads; ++i) {

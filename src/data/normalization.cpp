@@ -79,4 +79,18 @@ Tensor PixelNormalization::scales(Index channels, Index width) const {
   return line;
 }
 
+template <class Pixel>
+std::vector<float> PixelNormalization::apply(const BasicImage<Pixel>& image) const {
+  if (channels_ > 0) return {};
+  const std::vector<float> mean = means(image.channels, 1).values;
+  const std::vector<float> scale = scales(image.channels, 1).values;
+  std::vector<float> values(image.values.begin(), image.values.end());
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = (values[i] - mean[i % mean.size()]) * scale[i % scale.size()];
+  return values;
+}
+
+template std::vector<float> PixelNormalization::apply(const Image&) const;
+template std::vector<float> PixelNormalization::apply(const BasicImage<float>&) const;
+
 }  // namespace lockstep

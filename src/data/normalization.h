@@ -22,6 +22,10 @@ class PixelNormalization {
   Tensor means(Index channels, Index width) const;
   Tensor scales(Index channels, Index width) const;
 
+  // What the device would make of a whole image, channels-last. Empty if there is a mean image.
+  template <class Pixel>
+  std::vector<float> apply(const BasicImage<Pixel>& image) const;
+
  private:
   proto::TransformationParameter config_;
   Index pad_;

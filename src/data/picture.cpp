@@ -18,7 +18,8 @@ Picture encoded_picture(std::string bytes, Colors colors, const std::string& nam
   return {file->image.size(), file->image.channels(), file->image.channels() == 3,
           [file, named](const Resampling& resampling) {
             return named([&] { return file->image.decode(resampling); });
-          }};
+          },
+          file->image.is_lossy()};
 }
 
 std::string read_image_file(const std::string& path, std::string_view remedy) {
@@ -32,6 +33,15 @@ Image resample_rest(Image from, Resampling resampling) {
   resampling.from.top = resampling.from.left = 0;
   const bool is_done = resampling.to == from.size && resampling.window.size == from.size;
   return is_done ? std::move(from) : resample(from, resampling);
+}
+
+Picture as_labels(Picture picture) {
+  if (picture.is_lossy) fail_lossy_labels();
+  picture.pixels = [pixels = std::move(picture.pixels)](Resampling resampling) {
+    resampling.filter = Filter::Nearest;
+    return pixels(resampling);
+  };
+  return picture;
 }
 
 Picture resized(Picture picture, Size size) {

@@ -18,12 +18,16 @@ struct Picture {
   Index channels = 0;
   bool has_colors = false;  // Whether the channels are triples of blue, green and red.
   std::function<Image(const Resampling&)> pixels;
+  bool is_lossy = false;  // Whether its file's compression has changed the pixels.
 };
 
 // `name` goes in front of errors, unless it is empty.
 Picture encoded_picture(std::string bytes, Colors colors, const std::string& name);
 // Throws Error with `remedy` if there is no such file.
 std::string read_image_file(const std::string& path, std::string_view remedy);
+
+// For pixels that are class labels, which resizing must not blend. Throws Error if it is lossy.
+Picture as_labels(Picture picture);
 
 // Bilinear, as Caffe's new_height and new_width are. A size of 0 x 0 changes nothing.
 Picture resized(Picture picture, Size size);

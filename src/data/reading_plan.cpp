@@ -1,6 +1,7 @@
 #include "data/reading_plan.h"
 
 #include "core/error.h"
+#include "data/paired_reading.h"
 
 namespace lockstep {
 
@@ -13,20 +14,24 @@ Fields ReadingPlan::batch_fields() const {
 Sample ReadingPlan::read_at(Index position, std::vector<std::string>& skipped) const {
   constexpr int kMostReplacements = 100;
   Reading reading{order.sample_at(position), augmentation.with(position)};
-  std::optional<Sample> sample;
-  for (int tries = 0; !sample; ++tries) {
+  const std::span<const ReadingPlan> plans = paired.empty() ? std::span(this, 1) : paired;
+  std::vector<Sample> parts;
+  for (int tries = 0; parts.size() < plans.size(); ++tries) {
+    parts.clear();
+    const auto readings = paired.empty() ? std::vector{reading} : paired_readings(*this, reading);
     try {
-      sample = read_sample(*source, reading);
+      for (std::size_t i = 0; i < plans.size(); ++i)
+        parts.push_back(read_sample(*plans[i].source, readings[i]));
     } catch (const Error& error) {
-      if (!skips_unreadable) throw;
+      if (!plans[parts.size()].skips_unreadable) throw;
       if (tries == kMostReplacements)
         fail("{} samples in a row are unreadable. The last is {}", tries, error.what());
       skipped.emplace_back(error.what());
       reading.index = order.any_like(reading.index, reading.key.with("replacement").with(tries));
     }
   }
-  check_fields(*sample);
-  return std::move(*sample);
+  for (std::size_t i = 0; i < plans.size(); ++i) plans[i].check_fields(parts[i]);
+  return paired.empty() ? std::move(parts[0]) : joined_sample(*this, std::move(parts));
 }
 
 void ReadingPlan::check_fields(const Sample& sample) const {

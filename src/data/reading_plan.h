@@ -33,6 +33,8 @@ struct ReadingPlan {
   bool skips_unreadable = false;
   bool mixes = false;        // Each sample with its neighbour in the stream: 0 and 1, 2 and 3, ...
   bool shapes_vary = false;  // A rank has one sample at most, whose fields may differ from these.
+  // Those of the sources that a joined_plan reads as one. Empty for a single source.
+  std::vector<ReadingPlan> paired;
 };
 
 }  // namespace lockstep

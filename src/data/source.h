@@ -15,8 +15,9 @@ class Transform;
 
 struct Reading {
   Index index;
-  RandomKey key;          // All random choices come from it.
-  bool thorough = false;  // Reads all that any key could, so as to find faults.
+  RandomKey key;           // All random choices come from it.
+  bool thorough = false;   // Reads all that any key could, so as to find faults.
+  bool is_paired = false;  // Other sources read with this key too, and must come to the same crop.
 };
 
 class Source : public Interface {
@@ -29,6 +30,12 @@ class Source : public Interface {
   // What reading the sample opens, if its place does not say.
   virtual std::string path(Index /*index*/) const { return ""; }
 
+  // All values that a top has for a sample, as the net gets them but without any crop. Empty if
+  // they cannot be labels. Throws Error for a bad sample.
+  virtual std::vector<float> whole_top(Index /*index*/, int /*top*/) const { return {}; }
+  // For a source that would not take just any crop: the key that a paired reading should have.
+  virtual RandomKey preferred_key(const Reading& reading) const { return reading.key; }
+
   // Those of the first sample, or else of another that can be read.
   virtual Fields fields() const;
   // Throws Error for faults that show without reading a sample.
@@ -37,6 +44,8 @@ class Source : public Interface {
   // Of a source of images, whose samples are those that this packs.
   virtual const Transform* transform() const { return nullptr; }
   virtual std::optional<Quota> quota() const { return std::nullopt; }
+  // How many samples come before this one in the file. A source with a quota has sorted them.
+  virtual Index listed_number(Index index) const { return index; }
   // By label, if the labels were given out by name.
   virtual std::vector<std::string> class_names() const { return {}; }
 };

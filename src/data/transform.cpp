@@ -69,8 +69,11 @@ void copy_mirrored(const Pixel* from, Index width, Index channels, Pixel* to) {
 
 }  // namespace
 
-Transform::Transform(const proto::TransformationParameter& config, bool training)
-    : config_(checked(config)), training_(training), normalization_(config, training) {}
+Transform::Transform(const proto::TransformationParameter& config, bool training, ImageTops tops)
+    : config_(checked(config)), training_(training), tops_(tops), normalization_(config, training) {
+  if (tops.pixels_are_labels && training && config.has_color_jitter())
+    fail("its pixels are read as class labels, which color_jitter would change. Remove it here.");
+}
 
 Crop Transform::choose(Size image, Index channels, Draws& draws) const {
   Crop crop = choose_crop(config_, training_, image, draws);
@@ -95,7 +98,8 @@ Sample Transform::apply(const Picture& picture, const Crop& crop, const Tensor& 
                         Draws& draws) const {
   if (crop.output.area() * picture.channels > 4 * kMostPixels)
     fail("a sample would take more than 1 GiB. Use a smaller crop.");
-  Image image = picture.pixels(crop.resampling);
+  Image image = tops_.pixels_are_labels ? as_labels(picture).pixels(crop.resampling)
+                                        : picture.pixels(crop.resampling);
   if (training_ && config_.has_color_jitter())
     jitter_colors(image, picture.has_colors, config_.color_jitter(), draws);
   return pack(image, picture.has_colors, crop, label, draws);

@@ -2,6 +2,7 @@
 // the device what is still to be done to them.
 #pragma once
 
+#include "core/exact_float.h"
 #include "data/normalization.h"
 #include "data/picture.h"
 #include "data/sample.h"
@@ -11,15 +12,29 @@ namespace lockstep {
 // The fields of a sample that a Transform has packed.
 enum ImageField { kPixelsField, kLabelField, kEditsField, kOwnShareField /* If it is mixed. */ };
 
+// What the net does with the tops of a layer that reads images.
+struct ImageTops {
+  bool pixels_are_labels = false;  // As those of a mask are.
+  bool has_label = true;           // Whether there is a second top.
+};
+
+inline bool mixes_samples(const proto::TransformationParameter& config, bool training) {
+  return training && config.mixup_alpha() + config.cutmix_alpha() > 0;
+}
+
 class Transform {
  public:
   // Throws Error for settings that contradict each other or are out of range.
-  Transform(const proto::TransformationParameter& config, bool training);
+  Transform(const proto::TransformationParameter& config, bool training, ImageTops tops = {});
 
   const proto::TransformationParameter& config() const { return config_; }
   const PixelNormalization& normalization() const { return normalization_; }
   bool training() const { return training_; }
-  bool mixes() const { return training_ && config_.mixup_alpha() + config_.cutmix_alpha() > 0; }
+  bool mixes() const { return mixes_samples(config_, training_); }
+  const ImageTops& tops() const { return tops_; }
+
+  // A stored label as the second top gives it. Throws Error if that has no float for it.
+  float label(int stored) const { return tops_.has_label ? exact_float(stored) : 0; }
 
   // These throw Error if the image does not suit the settings.
   Sample apply(const Picture& picture, const Tensor& label, RandomKey key) const;
@@ -39,9 +54,10 @@ class Transform {
 
   proto::TransformationParameter config_;
   bool training_;
+  ImageTops tops_;
   PixelNormalization normalization_;
 };
 
-inline Tensor label_of(int label) { return Tensor({}, static_cast<float>(label)); }
+inline Tensor label_of(float label) { return Tensor({}, label); }
 
 }  // namespace lockstep

@@ -3,12 +3,14 @@
 #include <glog/logging.h>
 #include <hdf5.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <mutex>
 
 #include "core/error.h"
 #include "core/resource_limits.h"
+#include "core/exact_float.h"
 #include "formats/blob.h"
 #include "formats/file.h"
 #include "formats/hdf5_image.h"
@@ -167,10 +169,24 @@ void Hdf5File::select(const std::string& name, Index first, Index rows,
 
 void Hdf5File::read_row(const std::string& name, Index row, float* values) const {
   const auto lock = enter_hdf5();
-  select(name, row, 1, [&](hid_t memory, hid_t stored) {
-    own(H5Dread(dataset(name), H5T_NATIVE_FLOAT, memory, stored, H5P_DEFAULT, values),
-        "read " + name);
-  });
+  const auto read_as = [&](hid_t type, void* destination) {
+    select(name, row, 1, [&](hid_t memory, hid_t stored) {
+      own(H5Dread(dataset(name), type, memory, stored, H5P_DEFAULT, destination), "read " + name);
+    });
+  };
+  const auto read_exactly = [&]<class Integer>(hid_t type, std::vector<Integer> integers) {
+    integers.resize(shape(name).count(1));
+    read_as(type, integers.data());
+    at('"' + name + '"', [&] { std::ranges::transform(integers, values, exact_float<Integer>); });
+  };
+  const Id type = own(H5Dget_type(dataset(name)), "describe " + name);
+  if (H5Tget_class(type) != H5T_INTEGER || H5Tget_size(type) <= 2) {
+    read_as(H5T_NATIVE_FLOAT, values);
+  } else if (H5Tget_sign(type) == H5T_SGN_NONE) {
+    read_exactly(H5T_NATIVE_UINT64, std::vector<std::uint64_t>());
+  } else {
+    read_exactly(H5T_NATIVE_INT64, std::vector<std::int64_t>());
+  }
 }
 
 void Hdf5File::append(const std::string& name, const Tensor& rows) {

@@ -40,7 +40,7 @@ class Hdf5File {
   Tensor read(const std::string& name) const;
   // Into room for all its values.
   void read(const std::string& name, float* values) const;
-  // One slice along axis 0.
+  // One slice along axis 0. Throws Error for an integer that no float equals.
   void read_row(const std::string& name, Index row, float* values) const;
   std::vector<Index> read_integers(const std::string& name) const;
   std::string read_text(const std::string& name) const;

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/exact_float.h"
 #include "core/text.h"
 #include "formats/file.h"
 #include "kernels/numbers.h"
@@ -42,13 +43,8 @@ template <class Stored>
 float npy_number(const char* bytes) {
   Stored stored;
   std::memcpy(&stored, bytes, sizeof stored);
-  const auto value = static_cast<float>(stored);
-  if constexpr (std::is_integral_v<Stored> && sizeof stored > 2) {
-    if (static_cast<long double>(value) != static_cast<long double>(stored))
-      fail("it holds {}, but a net takes floats, which count exactly only up to {}.", stored,
-           kExactInFloat);
-  }
-  return value;
+  if constexpr (std::is_integral_v<Stored> && sizeof stored > 2) return exact_float(stored);
+  return static_cast<float>(stored);
 }
 
 float npy_half(const char* bytes) {

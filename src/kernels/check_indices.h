@@ -1,4 +1,5 @@
-// Turns labels into indices that are safe to use, and records any that are out of range.
+// Turns labels into indices that are safe to use, and records any that are out of range or
+// not whole numbers.
 #pragma once
 
 #include <cmath>
@@ -7,19 +8,28 @@
 
 namespace lockstep {
 
+// The whole number that a label stands for, or NaN if it is a fraction. The slack is that of
+// rounding alone, as when a mask's 255 is scaled by 0.00392157.
+LOCKSTEP_HOST_DEVICE float whole_label(float label) {
+  constexpr float kSlack = 0x1p-21F;
+  const float whole = truncf(label + (label < 0 ? -kSlack : kSlack));
+  return fabsf(label - whole) <= kSlack ? whole : NAN;
+}
+
 struct CheckIndices : ScalarMapKernel {
   const float* labels;
-  float* indices;  // -1 for a label that is ignored or out of range.
+  float* indices;  // -1 for a label that is ignored or refused.
   float* raised;   // Set to 1 by a fault.
   float* fault;    // Set to its site and label. Of several, any one will do.
   float site;
   float limit;
-  float ignored;  // NaN if none is.
+  float ignored;   // NaN if none is.
+  bool truncates;  // Whether a fraction is cut off, and not refused.
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index /*row*/) const {
     return [this](Lanes<1> lane) {
       const float label = labels[lane.column];
-      const float index = truncf(label);
+      const float index = truncates ? truncf(label) : whole_label(label);
       const bool in_range = index >= 0 && index < limit;
       indices[lane.column] = in_range && index != ignored ? index : -1;
       if (in_range || index == ignored) return;

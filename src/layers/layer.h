@@ -40,6 +40,16 @@ struct SourceBatch {
   const Source& source;
   Values fields;  // As a ReadingPlan lays them out.
   Index samples;
+  // Whether it is mixed together with a paired layer. Its last fields are then a Mix and the
+  // partners.
+  bool shares_mix = false;
+};
+
+// What later layers take a data layer's top for, from the least to the most demanding.
+enum class TopUse {
+  Numbers,
+  Ids,          // Or something else that two samples cannot be blended in.
+  ClassLabels,  // Of a prediction that is made from other tops.
 };
 
 // What mixup or CutMix did to the samples that some labels are of.
@@ -88,6 +98,7 @@ class Layer : public LayerContext, public Interface {
   // This rank's number of samples, for a layer that makes them with this batch_size.
   virtual Index samples(Index batch_size) = 0;
   virtual SourceBatch read(const SourceRequest& request) = 0;
+  virtual TopUse use_of(int top) const = 0;
   virtual int loader_threads() const = 0;
   // After each pass, appends the samples of all ranks to these datasets of an HDF5 file.
   virtual void write(const std::string& file, const std::map<std::string, Value>& datasets) = 0;

@@ -46,7 +46,8 @@ Values contrastive_loss_layer(Layer& layer) {
   const Index pairs = error.shape()[0];
   if (layer.bottom(2).shape().count() != pairs)
     fail("the third bottom needs one label for each pair.");
-  const Value similar = greater(abs(reshape(layer.bottom(2), {pairs})), 0);
+  const Value similar = greater(
+      layer.indices(abs(reshape(layer.bottom(2), {pairs})), kExactInFloat, std::nullopt), 0);
   const Value squared = reshape(sum(square(error), axes_from(1, error)), {pairs});
   // Caffe's 1e-4 keeps the gradient of an identical pair finite.
   const Value root = sqrt(squared);

@@ -1,8 +1,11 @@
 #include "net/layer_scope.h"
 
+#include "data/paired_reading.h"
 #include "data/transform.h"
 #include "graph/ops/collective.h"
 #include "graph/ops/store.h"
+#include "net/paired_sources.h"
+#include "net/provenance.h"
 
 namespace lockstep {
 
@@ -159,7 +162,13 @@ Value LayerScope::indices(Value labels, Index limit, std::optional<int> ignored)
                                      ? config().bottom(static_cast<int>(bottom - bottoms_.begin()))
                                      : ""});
   const int site = static_cast<int>(result_.label_sites.size());
-  return check_indices(labels, limit, ignored, site, result_.faults);
+  // Benchmarks draw their labels from a uniform filler. Labels that are not themselves a bottom are
+  // made from the last one.
+  const auto origin = bottom != bottoms_.end() ? bottom : bottoms_.end() - 1;
+  const bool is_noise =
+      is_dummy_noise(net_.description, index_, static_cast<int>(origin - bottoms_.begin()));
+  return check_indices(labels, limit, ignored, is_noise ? Fractions::Truncated : Fractions::Refused,
+                       site, result_.faults);
 }
 
 Value LayerScope::fixed_data(const Tensor& contents) {
@@ -264,6 +273,8 @@ Index LayerScope::samples(Index batch_size) {
 OpenSource LayerScope::open(const SourceRequest& request) {
   std::shared_ptr<Source> source = request.open();
   if (!net_.settings.audits_data) source->require_well_formed();
+  std::vector<int> paired = paired_layers(net_.description, index_);
+  require_paired_size(net_, paired, source->size());
   const bool whole = net_.settings.whole_epochs;
   if (whole && !net_.sources.empty() &&
       net_.sources.begin()->second.source->size() != source->size()) {
@@ -275,7 +286,7 @@ OpenSource LayerScope::open(const SourceRequest& request) {
   const Index skipped = below(request.most_skipped, order.with("skip").words(0, 0)[0]);
   const Index batch = global_batch(request.batch_size);
   const Transform* const transform = source->transform();
-  const bool mixes = transform != nullptr && transform->mixes();
+  const bool mixes = any_mixes(net_.description, paired);
   ReadingPlan plan{.source = source,
                    .fields = source->fields(),
                    .order = {source->size(), request.shuffle ? std::optional(order) : std::nullopt,
@@ -288,12 +299,14 @@ OpenSource LayerScope::open(const SourceRequest& request) {
                    .mixes = mixes,
                    .shapes_vary = transform != nullptr && transform->config().crop_size() == 0 &&
                                   !mixes && batch <= net_.ranks};
-  return {std::move(source), std::move(plan)};
+  if (mixes && paired.size() > 1) plan.fields.push_back(mix_field());
+  return {std::move(source), std::move(plan), std::move(paired)};
 }
 
 SourceBatch LayerScope::read(const SourceRequest& request) {
   const Index count = samples(request.batch_size);
-  if (!net_.sources.contains(index_)) net_.sources.emplace(index_, open(request));
+  if (!net_.sources.contains(index_))
+    align_paired_sources(net_, net_.sources.emplace(index_, open(request)).first->second.paired);
   const ReadingPlan& plan = net_.sources.at(index_).plan;
   const auto unusual = request_.source_fields.find(index_);
   Values& values = result_.source_fields[index_];
@@ -303,7 +316,11 @@ SourceBatch LayerScope::read(const SourceRequest& request) {
     info(values.back()).type = field.type;
     info(values.back()).layout = field.layout;
   }
-  return {*plan.source, values, count};
+  return {*plan.source, values, count, plan.mixes && net_.sources.at(index_).paired.size() > 1};
+}
+
+TopUse LayerScope::use_of(int top) const {
+  return lockstep::use_of(net_.description, {index_, top});
 }
 
 void LayerScope::write(const std::string& file, const std::map<std::string, Value>& datasets) {

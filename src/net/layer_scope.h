@@ -50,6 +50,7 @@ class LayerScope final : public Layer {
   Value input(int top, const Shape& shape) override;
   Index samples(Index batch_size) override;
   SourceBatch read(const SourceRequest& request) override;
+  TopUse use_of(int top) const override;
   int loader_threads() const override { return net_.settings.loader_threads; }
   void write(const std::string& file, const std::map<std::string, Value>& datasets) override;
   Value mixed(Value labels, const LabelMix& mix) override;

@@ -2,6 +2,7 @@
 
 #include "comm/agreement.h"
 #include "data/audit.h"
+#include "net/class_census.h"
 #include "net/host_layer.h"
 #include "net/memory_budget.h"
 #include "net/pieces.h"
@@ -21,6 +22,7 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
               .epoch = settings.whole_epochs ? epoch_size().value_or(0) : 0},
       data_(parts_, outline_, executor, world) {
   check_ranks_agree();
+  if (!settings.extracts_features) require_two_classes(parts_, world);
   if (training != nullptr) check_same_classes(*training);
   try {
     if (!settings.is_frozen) require_room_for_weights(*this);

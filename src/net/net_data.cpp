@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "data/audit.h"
+#include "data/paired_reading.h"
 #include "data/sources/memory.h"
 
 namespace lockstep {
@@ -55,21 +56,30 @@ decltype(auto) NetData::in_layer(int layer, Body body) const {
   try {
     return body();
   } catch (const Error& error) {
-    fail("{}: {}", net_.description.layers[layer].place(), error.what());
+    std::string place = net_.description.layers[layer].place();
+    if (net_.sources.contains(layer)) {
+      for (const int other : net_.sources.at(layer).paired) {
+        if (other == layer) continue;
+        place += fmt::format(", read with \"{}\"", net_.description.layers[other].config.name());
+      }
+    }
+    fail("{}: {}", place, error.what());
   }
 }
 
 void NetData::start(const BatchCursor& cursor) {
   for (const auto& [layer, open] : net_.sources) {
-    if (feeds_.contains(layer)) continue;
+    if (feeds_.contains(layer) || open.paired.front() != layer) continue;
     if (open.source->size() == 0) {
       fail(
           "{}: it has no samples. Give it arrays with Python's set_input_arrays; for files, use "
           "another layer.",
           net_.description.layers[layer].place());
     }
+    std::vector<ReadingPlan> plans;
+    for (const int member : open.paired) plans.push_back(net_.sources.at(member).plan);
+    ReadingPlan plan = joined_plan(std::move(plans));
     // A source with a batch size of its own has taken as many batches as the first one.
-    ReadingPlan plan = open.plan;
     const Index passes = cursor.position / cursor.batch;
     plan.cursor.position +=
         plan.cursor.batch == cursor.batch ? cursor.position : passes * plan.cursor.batch;
@@ -87,30 +97,40 @@ void NetData::rewind() {
   for (auto& [layer, feed] : feeds_) feed.rewind();
 }
 
+Index NetData::first_field(int layer) const {
+  Index first = 0;
+  for (auto earlier = net_.sources.at(layer).paired.begin(); *earlier != layer; ++earlier)
+    first += std::ssize(net_.sources.at(*earlier).plan.fields);
+  return first;
+}
+
 std::map<int, Fields> NetData::unusual_fields(const BatchCursor& cursor) {
   start(cursor);
   std::map<int, Fields> unusual;
   for (const auto& [layer, open] : net_.sources) {
     if (!open.plan.shapes_vary) continue;
-    Fields fields = in_layer(layer, [&feed = feeds_.at(layer)] { return feed.next().fields; });
+    const Fields all = in_layer(layer, [&feed = feed_of(layer)] { return feed.next().fields; });
+    const auto first = all.begin() + first_field(layer);
+    Fields fields(first, first + std::ssize(open.plan.fields));
     if (fields != open.plan.fields) unusual[layer] = std::move(fields);
   }
   return unusual;
 }
 
 std::string NetData::next_sample(int layer) {
-  return whereabouts(*net_.sources.at(layer).source, feeds_.at(layer).next().index);
+  return whereabouts(*net_.sources.at(layer).source, feed_of(layer).next().index);
 }
 
 void NetData::inspect_next(const BatchCursor& cursor, const Inspector& inspect) {
   start(cursor);
-  for (auto& [layer, feed] : feeds_) {
-    const Loader::Batch& batch = *in_layer(layer, [&own = feed] { return &own.next(); });
-    const Index samples = batch.rows - net_.sources.at(layer).plan.rows_for(0);
+  for (const auto& [layer, open] : net_.sources) {
+    const Loader::Batch& batch = *in_layer(layer, [&feed = feed_of(layer)] { return &feed.next(); });
+    const Index samples = batch.rows - open.plan.rows_for(0);
     const proto::LayerParameter& config = net_.description.layers[layer].config;
     for (int top = first_plain_top(config); top < config.top_size(); ++top) {
-      const std::size_t count = samples * batch.fields[top].shape.count();
-      inspect(layer, top, {reinterpret_cast<const float*>(batch.arrays[top]), count});
+      const Index field = first_field(layer) + top;
+      const std::size_t count = samples * batch.fields[field].shape.count();
+      inspect(layer, top, {reinterpret_cast<const float*>(batch.arrays[field]), count});
     }
   }
 }
@@ -119,10 +139,29 @@ void NetData::deliver(const CompiledNet& program, const BatchCursor& cursor) {
   start(cursor);
   CHECK(unusual_fields(cursor) == program.request().source_fields) << "Use Net::compile_next.";
   for (const auto& [layer, fields] : program.source().source_fields) {
-    destinations_.clear();
-    for (const Value field : fields) destinations_.push_back(program.program().address(field.id()));
-    in_layer(layer, [&, &feed = feeds_.at(layer)] { feed.deliver(destinations_); });
+    if (feeds_.contains(layer)) deliver_paired(program, layer);
   }
+}
+
+void NetData::deliver_paired(const CompiledNet& program, int layer) {
+  const OpenSource& open = net_.sources.at(layer);
+  const std::map<int, Values>& fields = program.source().source_fields;
+  const auto address = [&](Value field) { return program.program().address(field.id()); };
+  destinations_.clear();
+  for (const int member : open.paired) {
+    for (std::size_t i = 0; i < net_.sources.at(member).plan.fields.size(); ++i)
+      destinations_.push_back(address(fields.at(member)[i]));
+  }
+  // A mixed batch has the partners' rows once, but each layer has a last field for them.
+  // A counting pass has no memory for the fields that it does not read.
+  std::vector<float*> partners;
+  for (const int member : open.plan.mixes ? open.paired : std::vector<int>()) {
+    if (float* const own = address(fields.at(member).back())) partners.push_back(own);
+  }
+  if (!partners.empty()) destinations_.push_back(partners[0]);
+  in_layer(layer, [&] { feed_of(layer).deliver(destinations_); });
+  for (std::size_t i = 1; i < partners.size(); ++i)
+    executor_.compute().copy(partners[i], partners[0], info(fields.at(layer).back()).bytes());
 }
 
 void NetData::write_out(const CompiledNet& program) {

@@ -55,6 +55,11 @@ class NetData {
 
  private:
   void start(const BatchCursor& cursor);
+  auto& feed_of(int layer) { return feeds_.at(net_.sources.at(layer).paired.front()); }
+  // Where this layer's fields start among those of its feed's batches.
+  Index first_field(int layer) const;
+  // The batch of this layer and of those that it is paired with.
+  void deliver_paired(const CompiledNet& program, int layer);
   // Like at(), but it makes the place only after a fault, since it runs on every pass.
   template <class Body>
   decltype(auto) in_layer(int layer, Body body) const;
@@ -63,7 +68,7 @@ class NetData {
   Executor& executor_;
   Communicator& world_;
   FeedRecord record_;
-  std::map<int, RewindableFeed> feeds_;  // By layer.
+  std::map<int, RewindableFeed> feeds_;  // By layer. Paired layers share that of the first.
   std::vector<float*> destinations_;
   std::map<int, Hdf5Output> outputs_;
   std::set<std::string> reported_;

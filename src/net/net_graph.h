@@ -22,7 +22,8 @@ struct HostStep;
 
 struct OpenSource {
   std::shared_ptr<Source> source;
-  ReadingPlan plan;  // Its cursor stands at the start of the run.
+  ReadingPlan plan;         // Its cursor stands at the start of the run.
+  std::vector<int> paired;  // As paired_layers gives them. One feed, the first's, serves them all.
 };
 
 // What outlasts any one graph of a net. The first graph adds the parameters and opens the sources.

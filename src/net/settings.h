@@ -29,6 +29,8 @@ struct NetSettings {
   int loader_threads = 1;
   // Whether a list may have malformed lines, since all of them are about to be checked.
   bool audits_data = false;
+  // Whether only other blobs than losses and metrics are read, so that labels may be placeholders.
+  bool extracts_features = false;
 
   bool writes_outputs = true;  // Whether HDF5Output layers write their files.
 

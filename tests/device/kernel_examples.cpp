@@ -184,7 +184,8 @@ KernelCall check_indices(ExampleArrays& arrays) {
                        .fault = arrays.floats(2),
                        .site = 3,
                        .limit = 2,
-                       .ignored = 0},
+                       .ignored = 0,
+                       .truncates = true},
           {1, kRows}};
 }
 

@@ -268,10 +268,11 @@ struct Cases {
                        .distribution = Distribution::gaussian(0, 1),
                        .sample_size = count() / batch},
             {batch, count() / batch});
-    measure("CheckIndices",
-            CheckIndices{
-                {}, map().floats(), map().floats(), bench.floats(1), bench.floats(2), 1, 2, NAN},
-            {1, count()});
+    measure(
+        "CheckIndices",
+        CheckIndices{
+            {}, map().floats(), map().floats(), bench.floats(1), bench.floats(2), 1, 2, NAN, true},
+        {1, count()});
   }
 
   void updates() const {

@@ -34,6 +34,7 @@ class ImageDecoder : public Interface {
   Index channels = 0;
   Orientation orientation;
   Index most_reduction = 1;
+  bool is_lossy = false;
 
  protected:
   // Sets the size and the channels. Refuses a size that is empty or too large.

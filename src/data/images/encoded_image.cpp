@@ -91,7 +91,10 @@ Index allowed_reduction(const Resampling& resampling, Index most) {
 }  // namespace
 
 EncodedImage::EncodedImage(std::string_view bytes, Colors colors)
-    : decoder_(open_any_image(bytes, colors)) {}
+    : decoder_(open_any_image(bytes, colors)) {
+  if (colors == Colors::Labels && is_lossy()) fail_lossy_labels();
+}
+
 EncodedImage::EncodedImage(EncodedImage&&) noexcept = default;
 EncodedImage& EncodedImage::operator=(EncodedImage&&) noexcept = default;
 EncodedImage::~EncodedImage() = default;
@@ -101,6 +104,8 @@ Size EncodedImage::size() const { return decoder_->orientation.upright(decoder_-
 Index EncodedImage::channels() const {
   return decoder_->colors == Colors::Labels ? 1 : decoder_->channels;
 }
+
+bool EncodedImage::is_lossy() const { return decoder_->is_lossy; }
 
 Image EncodedImage::decode() const {
   Image image = decoder_->orientation.upright(decoder_->decode({0, 0, decoder_->size}, 1).image);
@@ -128,6 +133,13 @@ Image EncodedImage::decode(const Resampling& resampling) const {
   ImagePart part = decoder_->decode(orientation.stored(resampler.needed(), reduced), reduction);
   const Region place = orientation.upright({part.top, part.left, part.image.size}, reduced);
   return resampler(orientation.upright(std::move(part.image)), place.top, place.left);
+}
+
+void fail_lossy_labels() {
+  fail(
+      "the label image is a JPEG or a lossy WebP, whose compression changes the class numbers. "
+      "Save "
+      "the original labels as a PNG.");
 }
 
 std::string encode_image(const Image& image, std::string_view format) {

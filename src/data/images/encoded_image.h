@@ -13,7 +13,7 @@ enum class Colors {
   Stored,  // Gray or Bgr, whichever the file is.
   Gray,
   Bgr,
-  Labels,  // One channel of class numbers: a palette's indices, or else grey levels.
+  Labels,  // One channel of class numbers: a palette's indices, or else grey levels. Not lossy.
 };
 
 class ImageDecoder;
@@ -31,6 +31,8 @@ class EncodedImage {
   // Upright, if the file has an EXIF orientation.
   Size size() const;
   Index channels() const;
+  // Whether it is a JPEG, or a WebP that is not lossless.
+  bool is_lossy() const;
 
   Image decode() const;
   // What resample() makes of decode(), but for which a JPEG is decoded only as far as needed.
@@ -39,6 +41,8 @@ class EncodedImage {
  private:
   std::unique_ptr<ImageDecoder> decoder_;
 };
+
+[[noreturn]] void fail_lossy_labels();
 
 // `format` is "jpg", "jpeg", "png", "webp" or "bmp", and the image has one channel or three.
 std::string encode_image(const Image& image, std::string_view format);

@@ -119,6 +119,7 @@ class JpegDecoder : public ImageDecoder {
   JpegDecoder(std::string_view bytes, Colors wanted) : ImageDecoder(bytes, wanted) {
     orientation = Orientation::from_exif(walk_jpeg_markers(file));
     most_reduction = DCTSIZE;
+    is_lossy = true;
     const JpegReading reading(file);
     const jpeg_decompress_struct& state = reading.state;
     describe({state.image_height, state.image_width}, state.num_components == 1);

@@ -24,6 +24,8 @@ class WebpDecoder : public ImageDecoder {
       fail("this WebP is an animation. Save one of its frames as a still image.");
     }
     describe({features.height, features.width}, false);
+    constexpr int kLosslessFormat = 2;
+    is_lossy = features.format != kLosslessFormat;
     for (Index chunk = 12; chunk + 8 <= std::ssize(chunks);) {
       const Index length = little_endian(chunks, chunk + 4, 4);
       if (chunks.substr(chunk, 4) == "EXIF") {

@@ -45,6 +45,14 @@ class Hdf5Source final : public Source {
     return sample;
   }
 
+  std::vector<float> whole_top(Index index, int top) const override {
+    const auto [number, row] = find(index);
+    std::vector<float> values(shapes_[top].count());
+    const std::lock_guard lock(mutex_);
+    opened(paths_[number]).read_row(tops_[top], row, values.data());
+    return values;
+  }
+
  private:
   void add_file(const std::string& path) {
     const Hdf5File file(path);

@@ -20,6 +20,7 @@ class ImageList final : public ImageFiles {
   void require_well_formed() const override { list_.require_well_formed(); }
 
   std::string path(Index index) const override { return root_ / take_label(list_[index]).first; }
+  std::optional<int> label(Index index) const override { return take_label(list_[index]).second; }
 
   ImageFile read(Index index) const override {
     const auto [name, label] = take_label(list_[index]);

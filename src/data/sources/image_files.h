@@ -24,6 +24,8 @@ class ImageFiles : public Interface {
   virtual ImageFile read(Index index) const = 0;
   virtual std::string place(Index index) const = 0;
   virtual std::string path(Index index) const = 0;
+  // Where that is possible, without reading the image.
+  virtual std::optional<int> label(Index index) const { return read(index).label; }
   // The bytes of the .txt that a shard has for the image.
   virtual std::optional<std::string> caption(Index /*index*/) const { return std::nullopt; }
   virtual void require_well_formed() const {}

@@ -8,15 +8,14 @@ namespace {
 
 class ImageFileSource final : public ImageSource {
  public:
-  ImageFileSource(const proto::ImageDataParameter& config, Transform own, bool needs_labels,
-                  int threads)
+  ImageFileSource(const proto::ImageDataParameter& config, Transform own, int threads)
       : ImageSource(std::move(own)),
         new_size_(
             optional_size(config.new_height(), config.new_width(), "new_height and new_width")),
         colors_(config.is_color() ? Colors::Bgr : Colors::Gray),
-        needs_labels_(needs_labels),
+        is_list_(kind_of_image_set(config.source()) == ImageSet::List),
         files_(open_image_files(config.source(), config.root_folder(), threads)) {
-    if (!config.root_folder().empty() && kind_of_image_set(config.source()) != ImageSet::List)
+    if (!config.root_folder().empty() && !is_list_)
       fail(
           "root_folder is for the paths of a list. Remove it, and give the source its whole path.");
   }
@@ -24,33 +23,47 @@ class ImageFileSource final : public ImageSource {
   Index size() const override { return files_->size(); }
   std::string place(Index index) const override { return files_->place(index); }
   std::string path(Index index) const override { return files_->path(index); }
-  void require_well_formed() const override { files_->require_well_formed(); }
   std::vector<std::string> class_names() const override { return files_->class_names(); }
+
+  void require_well_formed() const override {
+    files_->require_well_formed();
+    if (is_list_) require_exact_labels([&](Index index) { return *files_->label(index); });
+  }
 
   Sample read(const Reading& reading) const override {
     ImageFile file = files_->read(reading.index);
-    if (needs_labels_ && !file.label)
+    if (transform()->tops().has_label && !file.label)
       fail("{} has no .cls beside it. Add the labels, or remove the second top.", file.name);
     return at(path(reading.index), [&] {
-      const Picture picture = encoded_picture(std::move(file.bytes), colors_, "");
+      Picture picture = encoded_picture(std::move(file.bytes), colors_, "");
+      if (transform()->tops().pixels_are_labels) picture = as_labels(std::move(picture));
       if (reading.thorough) picture.whole();
-      return transform()->apply(resized(picture, new_size_), label_of(file.label.value_or(0)),
-                                reading.key);
+      return transform()->apply(resized(picture, new_size_),
+                                label_of(transform()->label(file.label.value_or(0))), reading.key);
     });
+  }
+
+  std::vector<float> whole_top(Index index, int top) const override {
+    if (top == kPixelsField) {
+      const Picture picture = encoded_picture(files_->read(index).bytes, colors_, "");
+      return transform()->normalization().apply(picture.whole());
+    }
+    const std::optional<int> label = files_->label(index);
+    return label ? std::vector{transform()->label(*label)} : std::vector<float>();
   }
 
  private:
   Size new_size_;
   Colors colors_;
-  bool needs_labels_;
+  bool is_list_;
   std::unique_ptr<ImageFiles> files_;
 };
 
 }  // namespace
 
 SourcePointer open_source(const proto::ImageDataParameter& config, Transform transform,
-                          bool needs_labels, int threads) {
-  return std::make_unique<ImageFileSource>(config, std::move(transform), needs_labels, threads);
+                          int threads) {
+  return std::make_unique<ImageFileSource>(config, std::move(transform), threads);
 }
 
 }  // namespace lockstep

@@ -30,12 +30,22 @@ class RecordSource final : public ImageSource {
   Sample read(const Reading& reading) const override {
     std::string room;
     const proto::Datum datum = parse_datum(database_->record(reading.index, room));
-    const Tensor label = label_of(datum.label());
+    const Tensor label = label_of(transform()->label(datum.label()));
     if (holds_floats(datum))
       return transform()->apply(datum.float_data().data(), shape_of(datum), label, reading.key);
     const Picture picture = picture_of(datum, colors_);
     if (reading.thorough) picture.whole();
     return transform()->apply(picture, label, reading.key);
+  }
+
+  std::vector<float> whole_top(Index index, int top) const override {
+    std::string room;
+    const proto::Datum datum = parse_datum(database_->record(index, room));
+    if (top == kLabelField) return {transform()->label(datum.label())};
+    const PixelNormalization& normalization = transform()->normalization();
+    if (!holds_floats(datum)) return normalization.apply(picture_of(datum, colors_).whole());
+    return normalization.apply(interleave(datum.float_data().data(), shape_of(datum),
+                                          {0, 0, {datum.height(), datum.width()}}));
   }
 
  private:

@@ -25,6 +25,14 @@ std::pair<std::string, std::string> path_pair(std::string_view entry) {
           std::string(trimmed(entry.substr(gaps[0])))};
 }
 
+constexpr int kMostRedraws = 10;
+
+Image shown_labels(const Image& labels, const Crop& crop) {
+  Resampling nearest = crop.resampling;
+  nearest.filter = Filter::Nearest;
+  return resample(labels, nearest);
+}
+
 bool is_dominated(const Image& labels) {
   std::array<Index, 256> counts{};
   for (const std::uint8_t label : labels.values) ++counts[label];
@@ -46,6 +54,7 @@ class SegmentationSource final : public ImageSource {
     if (!ratios.empty() &&
         !(ratios.size() == 2 && ratios[0] > 0 && ratios[0] <= ratios[1] && ratios[1] <= 16))
       fail("give two scale_ratios or none: the least and the most, above 0 and at most 16.");
+    at("ignore_label", [&] { exact_float(config.ignore_label()); });
     if (settings_.stride() < 1) fail("stride must be at least 1.");
     if (std::min({settings_.upper_size(), settings_.upper_height(), settings_.upper_width()}) < 0)
       fail("upper_size, upper_height and upper_width must not be negative.");
@@ -68,17 +77,41 @@ class SegmentationSource final : public ImageSource {
     if (reading.thorough) picture.whole();
 
     Draws draws(reading.key);
-    for (int redraws = config_.balance() ? 10 : 0;; --redraws) {
-      const Crop crop = choose(picture.size, draws);
-      Resampling nearest = crop.resampling;
-      nearest.filter = Filter::Nearest;
-      const Image shown = resample(labels, nearest);
+    for (int redraws = config_.balance() && !reading.is_paired ? kMostRedraws : 0;; --redraws) {
+      const Crop crop = choose(picture.size, reading.is_paired, draws);
+      const Image shown = shown_labels(labels, crop);
       if (redraws == 0 || !is_dominated(shown))
         return transform()->apply(picture, crop, placed_labels(shown, crop), draws);
     }
   }
 
+  // Paired sources cannot follow a redraw, so `balance` looks for a key whose first crop will do.
+  RandomKey preferred_key(const Reading& reading) const override {
+    RandomKey key = reading.key;
+    if (!config_.balance()) return key;
+    try {
+      const Image labels = labels_of(reading.index);
+      for (int redraws = 0; redraws < kMostRedraws; ++redraws, key = key.with("balance")) {
+        Draws draws(key);
+        if (!is_dominated(shown_labels(labels, choose(labels.size, true, draws)))) break;
+      }
+    } catch (const Error&) {
+      // Reading the sample reports it.
+    }
+    return key;
+  }
+
+  std::vector<float> whole_top(Index index, int top) const override {
+    if (top != kLabelField) return {};
+    const Image labels = labels_of(index);
+    return {labels.values.begin(), labels.values.end()};
+  }
+
  private:
+  Image labels_of(Index index) const {
+    return open(path_pair(list_[index]).second, Colors::Labels).whole();
+  }
+
   Picture open(const std::string& name, Colors colors) const {
     return encoded_picture(read_image_file(root_ / name, kListPathRemedy), colors, root_ / name);
   }
@@ -95,7 +128,7 @@ class SegmentationSource final : public ImageSource {
             side(scaled.width, settings_.upper_width())};
   }
 
-  Crop choose(Size image, Draws& draws) const {
+  Crop choose(Size image, bool is_paired, Draws& draws) const {
     const auto& ratios = settings_.scale_ratios();
     const double ratio = ratios.empty() ? 1 : draws.between(ratios[0], ratios[1]);
     const auto side = [&](Index length) {
@@ -105,7 +138,9 @@ class SegmentationSource final : public ImageSource {
     if (scaled.area() > kMostPixels) fail("the image is too large for these scale_ratios.");
     const Size output = output_for(scaled);
     const Size part{std::min(output.height, scaled.height), std::min(output.width, scaled.width)};
-    const bool is_central = settings_.crop_size() > 0 && !transform()->training();
+    // In a test, other layers draw no place for a whole image, and their mirror is the first draw.
+    const bool is_central =
+        !transform()->training() && (settings_.crop_size() > 0 || (is_paired && part == scaled));
     Crop crop({{0, 0, image},
                scaled,
                is_central ? centered(part, scaled) : anywhere(part, scaled, draws)});

@@ -1,6 +1,7 @@
 // VideoData: a few frames from each segment of a clip.
-#include <glog/logging.h>
+#include <algorithm>
 
+#include "core/error.h"
 #include "data/sources/sources.h"
 #include "data/sources/video_clips.h"
 
@@ -11,17 +12,20 @@ class VideoSource final : public ImageSource {
  public:
   VideoSource(const proto::VideoDataParameter& config, Transform own)
       : ImageSource(std::move(own)), clips_(config) {
-    const proto::TransformationParameter& settings = transform()->config();
-    LOG_IF(WARNING, config.length_first() && config.new_length() > clips_.step() &&
-                        (settings.mean_value_size() == 3 || settings.std_value_size() == 3))
-        << "With length_first, three values of mean_value or std_value do not go by colour. "
-           "Repeat each one for every frame of a segment.";
+    if (config.length_first() && config.new_length() > clips_.step()) {
+      refuse_values_by_color(transform()->config().mean_value(), "mean_value");
+      refuse_values_by_color(transform()->config().std_value(), "std_value");
+    }
   }
 
   Index size() const override { return clips_.list().size(); }
   std::string place(Index index) const override { return clips_.list().place(index); }
   std::string path(Index index) const override { return clips_.path(clips_[index]); }
-  void require_well_formed() const override { clips_.list().require_well_formed(); }
+
+  void require_well_formed() const override {
+    clips_.list().require_well_formed();
+    require_exact_labels([&](Index index) { return clips_[index].label; });
+  }
 
   Sample read(const Reading& reading) const override {
     const Clip clip = clips_[reading.index];
@@ -30,13 +34,32 @@ class VideoSource final : public ImageSource {
     std::vector<Picture> frames;
     Draws draws(reading.key.with("frames"));
     for (const Index number : frame_numbers(clip, draws)) clips_.append_frame(clip, number, frames);
-    const Tensor label(Shape{1, 1, 1}, static_cast<float>(clip.label));
+    const Tensor label(Shape{1, 1, 1}, transform()->label(clip.label));
     Sample sample = transform()->apply(stacked(std::move(frames)), label, reading.key);
     clips_.order_channels(sample);
     return sample;
   }
 
+  std::vector<float> whole_top(Index index, int top) const override {
+    if (top != kLabelField) return {};
+    return {transform()->label(clips_[index].label)};
+  }
+
  private:
+  // A short list repeats over the channels, among which length_first has a colour's frames in a
+  // row.
+  void refuse_values_by_color(const google::protobuf::RepeatedField<float>& values,
+                              std::string_view field) const {
+    const proto::VideoDataParameter& config = clips_.config();
+    const bool is_flow = config.modality() == proto::VideoDataParameter::FLOW;
+    const int colors = is_flow ? 2 : config.grayscale() ? 1 : 3;
+    if (values.size() != colors || std::ranges::count(values, values[0]) == colors) return;
+    fail(
+        "with length_first, the {} values of {} would not go by colour. Give each {} times in a "
+        "row.",
+        colors, field, config.new_length() / clips_.step());
+  }
+
   Index segment_start(const Clip& clip, Index segment, Draws& draws) const {
     if (!transform()->training()) return clips_.middle_start(clip, segment);
     const proto::VideoDataParameter& config = clips_.config();

@@ -1,5 +1,7 @@
 // WindowData: boxes in images, as R-CNN trains on, each warped to a square.
+#include <algorithm>
 #include <cmath>
+#include <span>
 #include <sstream>
 
 #include "core/error.h"
@@ -84,6 +86,19 @@ class WindowSource final : public ImageSource {
   std::string path(Index index) const override { return root_ / file_[windows_[index].image]; }
   std::optional<Quota> quota() const override { return Quota{objects_, config_.fg_fraction()}; }
 
+  Index listed_number(Index index) const override {
+    const auto count_before = [&](std::span<const ImageWindow> group) {
+      return std::ranges::lower_bound(group, windows_[index].entry, {}, &ImageWindow::entry) -
+             group.begin();
+    };
+    const std::span all(windows_);
+    return count_before(all.first(objects_)) + count_before(all.subspan(objects_));
+  }
+
+  void require_well_formed() const override {
+    require_exact_labels([&](Index index) { return windows_[index].label; });
+  }
+
   Sample read(const Reading& reading) const override {
     const ImageWindow& window = windows_[reading.index];
     const std::string file = path(reading.index);
@@ -92,7 +107,12 @@ class WindowSource final : public ImageSource {
     Draws draws(reading.key);
     const bool mirrored = transform()->config().mirror() && draws.below(2) == 1;
     return transform()->apply(picture, crop_of(window, picture.size, mirrored),
-                              label_of(window.label), draws);
+                              label_of(transform()->label(window.label)), draws);
+  }
+
+  std::vector<float> whole_top(Index index, int top) const override {
+    if (top != kLabelField) return {};
+    return {transform()->label(windows_[index].label)};
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "graph/ops/check_indices.h"
 
+#include "core/exact_float.h"
 #include "graph/lowering.h"
 
 namespace lockstep {
@@ -27,11 +28,13 @@ class CheckIndicesOp final : public Op {
 
 }  // namespace
 
-Value check_indices(Value labels, Index limit, std::optional<int> ignored, int site,
-                    const FaultRecord& record) {
-  const CheckIndices settings{.site = static_cast<float>(site),
-                              .limit = static_cast<float>(limit),
-                              .ignored = ignored ? static_cast<float>(*ignored) : NAN};
+Value check_indices(Value labels, Index limit, std::optional<int> ignored, Fractions fractions,
+                    int site, const FaultRecord& record) {
+  const CheckIndices settings{
+      .site = static_cast<float>(site),
+      .limit = static_cast<float>(limit),
+      .ignored = ignored ? at("ignore_label", [&] { return exact_float(*ignored); }) : NAN,
+      .truncates = fractions == Fractions::Truncated};
   return labels.graph().add(std::make_shared<CheckIndicesOp>(settings),
                             {labels, record.raised, record.detail}, labels.shape());
 }

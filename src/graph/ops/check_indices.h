@@ -13,9 +13,11 @@ struct FaultRecord {
   Value detail;  // Two: the site and the label.
 };
 
-// The labels rounded toward zero, with -1 for those that are ignored. One outside [0, limit) also
-// gives -1, and is recorded under `site`.
-Value check_indices(Value labels, Index limit, std::optional<int> ignored, int site,
-                    const FaultRecord& record);
+enum class Fractions { Refused, Truncated };
+
+// The labels, with -1 for those that are ignored. One that is outside [0, limit) or a refused
+// fraction also gives -1, and is recorded under `site`.
+Value check_indices(Value labels, Index limit, std::optional<int> ignored, Fractions fractions,
+                    int site, const FaultRecord& record);
 
 }  // namespace lockstep

@@ -1,0 +1,22 @@
+// Integers on their way into a net, all of whose blobs hold floats.
+#pragma once
+
+#include <concepts>
+
+#include "core/error.h"
+#include "core/layout.h"
+
+namespace lockstep {
+
+// Throws Error if no float equals `number`.
+template <std::integral Integer>
+float exact_float(Integer number) {
+  const auto value = static_cast<float>(number);
+  if (static_cast<long double>(value) == static_cast<long double>(number)) return value;
+  fail(
+      "it holds {}, but a net takes floats, which count exactly only up to {}. Number ids from 0, "
+      "and store measurements as floats.",
+      number, kExactInFloat);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+// Finding a data set in which ignore_label leaves nothing to tell apart, as masks of 0 and 255 do.
+// Any net would get a perfect score on it.
+#pragma once
+
+#include "comm/communicator.h"
+#include "net/net_graph.h"
+
+namespace lockstep {
+
+// Throws Error if a loss or a metric ignores some labels of a set of files, and fewer than two
+// classes remain. It reads only until it has seen two. All ranks call this together, and share the
+// reading.
+void require_two_classes(const NetParts& net, Communicator& world);
+
+}  // namespace lockstep
