@@ -87,6 +87,8 @@ class Session {
   // The same, but the outputs stay on the device. They are complete on return, and valid until the
   // next run.
   ArrayViews run_on_device(const ArrayViews& inputs);
+  // Has each RNN and LSTM start the next run from zeros, and not from what the last run left.
+  void reset_state();
 
  private:
   class State;

@@ -113,6 +113,9 @@ void bind_blobs(nb::class_<NetHandle>& type) {
   using Name = std::string;
   type.def("shape", on_this_rank<Name>(
                         [](Net& net, const Name& name) { return net.workbench().shape(name); }))
+      .def("is_loss_or_metric", on_this_rank<Name>([](Net& net, const Name& name) {
+             return net.workbench().is_loss_or_metric(name);
+           }))
       .def("read_blob", on_this_rank<Name, bool>([](Net& net, const Name& name, bool diff) {
              return diff ? net.workbench().gradient(name) : net.workbench().values(name);
            }))

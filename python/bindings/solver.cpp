@@ -2,6 +2,7 @@
 #include <chrono>
 #include <csignal>
 
+#include "net/workbench.h"
 #include "workplace.h"
 
 namespace lockstep::python {
@@ -42,6 +43,13 @@ std::function<void()> signal_poll(Workplace& place) {
   };
 }
 
+// A script then reads in a test net's blobs what the log says.
+auto test_result_sink(Workplace& place) {
+  return [&place](int /*iteration*/, int net, const Evaluation& result) {
+    place.solver->test_nets()[net]->workbench().show_test_results(result.outputs);
+  };
+}
+
 void make_solver(Workplace& place, const std::string& path, const SolverChoices& choices) {
   SolverConfig config(path, choices.changes, choices.layer_changes);
   if (choices.seed && config->random_seed() < 0) {
@@ -68,6 +76,7 @@ void make_solver(Workplace& place, const std::string& path, const SolverChoices&
                                                       .requests = &place.requests,
                                                       .log_dir = choices.log_dir,
                                                       .recalls_blobs = true,
+                                                      .on_test = test_result_sink(place),
                                                       .poll = signal_poll(place)});
   solver.net().workbench();
   for (Net* test : solver.test_nets()) test->workbench();

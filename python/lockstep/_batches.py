@@ -57,21 +57,24 @@ class Batches:
 
 
 class Split:
-    """Arrays as batches of one size. As in Caffe, zeros fill up the last one."""
+    """Arrays as batches of one size. With `fills`, zeros fill up the last one, as in Caffe."""
 
-    def __init__(self, arrays: Mapping[str, Any], size: int) -> None:
+    def __init__(self, arrays: Mapping[str, Any], size: int, fills: bool) -> None:
         self._arrays = {name: host_floats(values, name) for name, values in arrays.items()}
         counts = {array.shape[:1] for array in self._arrays.values()}
         if len(counts) != 1 or counts & {(), (0,)}:
             raise Error("give arrays that all have the same number of samples.")
         self._count: int = counts.pop()[0]
         self._size = size
+        self._fills = fills
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for first in range(0, self._count, self._size):
             yield {name: self._filled(array[first:]) for name, array in self._arrays.items()}
 
     def _filled(self, rows: Array) -> Array:
+        if not self._fills:
+            return rows[: self._size]
         batch = np.zeros((self._size, *rows.shape[1:]), np.float32)
         batch[: len(rows)] = rows[: self._size]
         return batch
@@ -82,6 +85,7 @@ class Split:
         for number, result in enumerate(results):
             left = self._count - number * self._size
             for name, values in result.items():
-                kept = values[:left] if values.shape[:1] == (self._size,) else values
+                is_filled = self._fills and values.shape[:1] == (self._size,)
+                kept = values[:left] if is_filled else values
                 parts.setdefault(name, []).append(np.array(kept, ndmin=1))
         return {name: np.concatenate(pieces) for name, pieces in parts.items()}

@@ -3,7 +3,8 @@
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -159,24 +160,34 @@ class Net:
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> dict[str, Array]:
         """Runs any number of samples, in batches of the size that the inputs have now."""
-        split = self._split(inputs)
-        return split.join(self.forward(blobs, **batch) for batch in split)
+        with self._split(inputs, blobs) as split:
+            return split.join(self.forward(blobs, **batch) for batch in split)
 
     def forward_backward_all(
         self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: Any
     ) -> tuple[dict[str, Array], dict[str, Array]]:
         """Takes the inputs and the outputs' diffs, and returns what forward and backward do."""
-        split = self._split(arrays)
         forwards, backwards = [], []
-        for batch in split:
-            inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
-            forwards.append(deepcopy(self.forward(blobs, **inputs)))
-            backwards.append(deepcopy(self.backward(diffs, **batch)))
+        with self._split(arrays, blobs) as split:
+            for batch in split:
+                inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
+                forwards.append(deepcopy(self.forward(blobs, **inputs)))
+                backwards.append(deepcopy(self.backward(diffs, **batch)))
         return split.join(forwards), split.join(backwards)
 
-    def _split(self, arrays: dict[str, Any]) -> Split:
+    @contextmanager
+    def _split(self, arrays: dict[str, Any], blobs: Sequence[str] | None) -> Iterator[Split]:
+        """A loss or a metric would count any filling, so then the last batch is a short one."""
         sizes = [self.blobs[name].num for name in self._known([], list(arrays))]
-        return Split(arrays, max([*sizes[:1], 1]))
+        size = max([*sizes[:1], 1])
+        is_measured = set(self.inputs) <= set(arrays) and any(
+            map(self._core.is_loss_or_metric, self._known(self.outputs, blobs))
+        )
+        try:
+            yield Split(arrays, size, fills=not is_measured)
+        finally:
+            for name in self.inputs if is_measured else []:
+                self.blobs[name].reshape(size, *self.blobs[name].shape[1:])
 
     def _range(self, first: str | None, last: str | None) -> tuple[int, int]:
         for name in (first, last):

@@ -19,6 +19,24 @@ struct Backward {
   Values gradients;  // Of the outputs. Those that reach no loss are empty, but not all of them.
 };
 
+// What an op does with the slices of an input along one of its axes.
+struct AxisRole {
+  enum Kind {
+    Combined,      // An element of an output may depend on several of them.
+    Parallel,      // Slice i of the outputs along `axis` depends on slice i alone.
+    Summed,        // They are added up.
+    Concatenated,  // Those of all inputs are laid end to end.
+    Split,         // They are dealt to the outputs, and lie along `axis` there.
+    Reshaped,      // The elements keep their order, under other axes.
+    Unread,        // The input only serves the gradient.
+  };
+
+  static AxisRole parallel_if(bool holds, int axis) { return {holds ? Parallel : Combined, axis}; }
+
+  Kind kind = Combined;
+  int axis = 0;
+};
+
 class Op : public Interface {
  public:
   // The gradients of the inputs, in order; an empty or missing entry means none. It costs nothing
@@ -30,6 +48,12 @@ class Op : public Interface {
 
   // For the count of FLOPs, in which only convolutions and matrix products figure.
   virtual double multiply_adds(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
+
+  // For graph/sample_layout.h, which asks only the ops of a forward pass before any fusion.
+  virtual AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                             int /*axis*/) const {
+    return {};
+  }
 
   // The layout of all its inputs and outputs. Without one, it takes them as they lie.
   virtual std::optional<Layout> layout() const { return std::nullopt; }

@@ -57,6 +57,12 @@ class Session::State {
     return outputs;
   }
 
+  void reset_state() {
+    if (!program_) return;
+    for (const auto& [key, state] : program_->source().states)
+      executor_.compute().clear(program_->program().address(state.id()), info(state).bytes());
+  }
+
   Tensor download(const ArrayView& view) {
     return {view.shape, executor_.download(view.data, view.shape.count())};
   }
@@ -106,6 +112,11 @@ Tensors Session::run_views(const ArrayViews& inputs) {
   Tensors outputs;
   for (const auto& [name, view] : state_->run(inputs)) outputs[name] = state_->download(view);
   return outputs;
+}
+
+void Session::reset_state() {
+  const std::scoped_lock lock(state_->turn);
+  state_->reset_state();
 }
 
 ArrayViews Session::run_on_device(const ArrayViews& inputs) {

@@ -58,8 +58,11 @@ struct LabelMix {
   Value own_share;
 };
 
-// Makes what is shown of an output from its numbers, after a test has averaged those.
-using Summary = Tensor (*)(const Tensor&);
+// What a test needs of a metric that is no mean, and so cannot be averaged over batches.
+struct MetricCounts {
+  Value counts;                      // Of all ranks. A test adds up those of its batches.
+  Tensor (*compute)(const Tensor&);  // The metric, from that sum.
+};
 
 class Layer : public LayerContext, public Interface {
  public:
@@ -67,6 +70,8 @@ class Layer : public LayerContext, public Interface {
 
   virtual const proto::LayerParameter& config() const = 0;
   virtual bool synchronizes_batch_norm() const = 0;
+  // Whether the ranks share one batch. The net is then refused if a layer mixes a rank's samples.
+  virtual bool splits_global_batch() const = 0;
 
   virtual Value parameter(const ParameterRequest& request) = 0;
   virtual Value random(const Shape& shape, const Distribution& distribution) = 0;
@@ -81,8 +86,8 @@ class Layer : public LayerContext, public Interface {
   // Labels as indices below `limit`, with -1 for ignored ones. Any other label stops the run.
   virtual Value indices(Value labels, Index limit, std::optional<int> ignored) = 0;
 
-  // Marks a result of mean_over_ranks as a top that is only for showing.
-  virtual Value summarized(Value share, Summary summary) = 0;
+  // Marks a top as this batch's value of such a metric.
+  virtual Value counted_metric(Value top, const MetricCounts& metric) = 0;
 
   // The samples of all ranks, on each of them, and this rank's part of such a value.
   virtual Value gather(Value x) = 0;

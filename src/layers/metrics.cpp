@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "graph/ops/along.h"
+#include "graph/ops/collective.h"
 #include "layers/classes.h"
 #include "layers/compositions.h"
 
@@ -49,8 +50,8 @@ Tensor mean_iou(const Tensor& counts) {
   return result;
 }
 
-// The counts are a confusion matrix's diagonal and margins. They are divided only once they have
-// been summed over the ranks and over a test's batches.
+// The counts are a confusion matrix's diagonal and margins. The tops come from those of this
+// batch on all ranks, and a test's results from their sum over its batches.
 Values mean_iou_layer(Layer& layer) {
   const proto::AccuracyParameter& config = layer.config().accuracy_param();
   const Value scores = stop_gradient(layer.bottom(0));
@@ -58,11 +59,14 @@ Values mean_iou_layer(Layer& layer) {
   const Value best = top_k(scores, labels.axis, 1).positions;
   const Value predicted = labels.valid * equal(positions_along(labels.axis, scores), best);
   const Value both = per_class(predicted * labels.one_hot, labels.axis);
-  const Value counts = concat({both, per_class(predicted + labels.one_hot, labels.axis) - both}, 0);
-  const auto top = [&](Summary summary) {
-    return layer.summarized(layer.mean_over_ranks(counts, scores.shape()[0]), summary);
-  };
-  return {top(mean_iou), top(class_ious)};
+  const Value either = per_class(predicted + labels.one_hot, labels.axis) - both;
+  const Value counts = all_reduce(concat({both, either}, 0));
+  const Values totals = split(counts, 0, std::vector(2, both.shape()[0]));
+  const Value is_seen = greater(totals[1], 0);
+  const Value ious = where(is_seen, totals[0] / totals[1], 0);
+  const Value mean = sum(ious) / where(sum(is_seen), sum(is_seen), 1);
+  return {layer.counted_metric(mean, {counts, mean_iou}),
+          layer.counted_metric(where(is_seen, ious, NAN), {counts, class_ious})};
 }
 
 const Registration kMetricLayers{

@@ -43,11 +43,12 @@ class Unrolling {
       fail("the bottoms are {} and {}, but must be T x N x ... and T x N.", shape,
            layer.bottom(1).shape());
     }
-    if (layer.bottom(0).graph().ranks() > 1 && info(layer.bottom(0)).per_rank) {
+    if (layer.bottom(0).graph().ranks() > 1 && info(layer.bottom(0)).per_rank &&
+        !layer.splits_global_batch()) {
       LOG_FIRST_N(WARNING, 1)
           << "Layer \"" << layer.config().name()
-          << "\" runs over each rank's own rows. A sequence must not go on from one batch to the "
-             "next, and global_batch_size must not split its time axis.";
+          << "\" runs over each rank's own rows. If those are a data layer's, and a sequence goes "
+             "on from one batch to the next, put a Gather before it.";
     }
     steps_ = shape[0];
     streams_ = shape[1];
@@ -63,7 +64,9 @@ class Unrolling {
       first_states.push_back(exposed > 0 ? reshape(stop_gradient(layer.bottom(own + i)), each)
                                          : layer.state(each));
     }
-    continues = by_step(reshape(stop_gradient(layer.bottom(1)), {steps_ * streams_, 1}));
+    for (const Value marks :
+         split(stop_gradient(layer.bottom(1)), 0, std::vector<Index>(steps_, 1)))
+      continues.push_back(reshape(marks, {streams_, 1}));
   }
 
   Index width() const { return width_; }

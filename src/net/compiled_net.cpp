@@ -83,9 +83,10 @@ std::vector<Output> CompiledNet::outputs(std::span<const float> report) const {
     const auto first = std::exchange(next, next + (output.is_share ? shape.count() : 0));
     outputs.push_back(
         {output.name, output.is_share ? Tensor(shape, std::vector(first, next)) : blob(output.name),
-         output.loss_weight, output.summary});
+         output.loss_weight});
     if (named_.divisors.contains(output.name))
       outputs.back().divisors = read(named_.divisors, output.name).values;
+    if (output.metric) outputs.back().counts = read(named_.counts, output.name).values;
   }
   return outputs;
 }

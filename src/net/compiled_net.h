@@ -13,13 +13,11 @@
 namespace lockstep {
 
 struct Output {
-  Tensor shown() const { return summary != nullptr ? summary(value) : value; }
-
   std::string name;
   Tensor value;  // A loss or a metric is that of all ranks; anything else is this rank's.
   float loss_weight;
-  Summary summary;
-  std::vector<float> divisors;  // Of a mean's elements, in a net that takes whole epochs.
+  std::vector<float> divisors;  // Of a mean's elements, after a forward pass.
+  std::vector<float> counts;    // Those of a MetricCounts.
 };
 
 class CompiledNet : public std::enable_shared_from_this<CompiledNet> {

@@ -218,11 +218,12 @@ Values Completion::add_report() {
       entries.push_back(graph.external(next, output.value.shape()));
       report_output(output, entries.back());
       next += output.value.shape().count();
-      if (output.divisor && net_.settings.whole_epochs)
+      if (output.divisor && request_.work == Work::Forward)
         named_.divisors[output.name] = keep(broadcast(output.divisor, output.value.shape()));
     } else if (!named_.blobs.contains(output.name)) {
       named_.blobs[output.name] = keep(output.value);
     }
+    if (output.metric) named_.counts[output.name] = keep(output.metric->counts);
   }
   return entries;
 }

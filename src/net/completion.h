@@ -20,7 +20,8 @@ struct NamedValues {
   ByName blobs;
   ByName gradients;
   ByName fed_gradients;
-  ByName divisors;  // Of the outputs that are means, in a net that takes whole epochs.
+  ByName divisors;  // Of the outputs that are means, in a forward pass.
+  ByName counts;    // Of those that are other metrics.
 };
 
 // `updater` is only for Work::Update.

@@ -88,9 +88,9 @@ Value LayerScope::as_share(Value value, Value divisor) {
   return value;
 }
 
-Value LayerScope::summarized(Value share, Summary summary) {
-  marked_.at(share.id()).summary = summary;
-  return share;
+Value LayerScope::counted_metric(Value top, const MetricCounts& metric) {
+  marked_[top.id()] = {.value = top, .metric = metric};
+  return top;
 }
 
 // Each rank puts its part among zeros, and the sum of those is the whole.
@@ -125,7 +125,7 @@ Value LayerScope::scatter(Value x) {
   if (info(x).per_rank) fail("its bottom differs between the ranks. Put a Gather before it.");
   const Index rows = x.shape()[0];
   const Index each = rows > 0 && rows % batch().global == 0 ? rows / batch().global : 1;
-  const Part part(rows / each, net_.rank, net_.ranks);
+  const Part part = net_.part_of(rows / each);
   const Value own =
       split(x, 0, {part.first * each, (part.end - part.first) * each, rows - part.end * each})[1];
   info(own).per_rank = true;
@@ -133,7 +133,10 @@ Value LayerScope::scatter(Value x) {
 }
 
 Value LayerScope::state(const Shape& shape) {
-  return result_.states[{index_, states_++}] = lasting_data(shape);
+  const Value value = result_.states[{index_, states_++}] = lasting_data(shape);
+  // After a Gather it is the same on all ranks.
+  info(value).per_rank = std::ranges::any_of(bottoms_, [](Value x) { return info(x).per_rank; });
+  return value;
 }
 
 void LayerScope::set_state(Value state, Value next) { store(next, state); }
@@ -193,8 +196,9 @@ Value LayerScope::input(int top, const Shape& shape) {
 
 // For data that each rank brings itself.
 void LayerScope::count_samples(const Shape& shape) {
-  if (!result_.batch && shape.rank() > 0)
-    result_.batch = {net_.rank * shape[0], shape[0], net_.ranks * shape[0]};
+  if (result_.batch || shape.rank() == 0) return;
+  const Index global = net_.holds_whole_batch ? shape[0] : net_.ranks * shape[0];
+  result_.batch = {net_.part_of(global).first, shape[0], global};
 }
 
 HostStep& LayerScope::host_step(const HostLayerMaker& make) {
@@ -255,7 +259,7 @@ Index LayerScope::global_batch(Index batch_size) const {
 
 Index LayerScope::samples(Index batch_size) {
   const Index global = request_.samples.value_or(global_batch(batch_size));
-  const Part part(global, net_.rank, net_.ranks);
+  const Part part = net_.part_of(global);
   if (result_.batch_size == 0) {
     result_.batch_size = batch_size;
     result_.batch = {part.first, part.end - part.first, global};

@@ -27,6 +27,7 @@ class LayerScope final : public Layer {
   const proto::LayerParameter& config() const override;
   std::optional<std::string> setting(const std::string& name) const override;
   bool synchronizes_batch_norm() const override { return net_.settings.sync_batch_norm; }
+  bool splits_global_batch() const override { return net_.settings.batch_is_global(); }
 
   Value parameter(const Shape& shape, const std::string& filler) override;
   Value parameter(const ParameterRequest& request) override;
@@ -40,7 +41,7 @@ class LayerScope final : public Layer {
   Value sum_over_ranks(Value total) override;
   Value indices(Value labels, Index limit, std::optional<int> ignored) override;
 
-  Value summarized(Value share, Summary summary) override;
+  Value counted_metric(Value top, const MetricCounts& metric) override;
   Value gather(Value x) override;
   Value scatter(Value x) override;
   Value state(const Shape& shape) override;

@@ -7,6 +7,7 @@
 #include "net/memory_budget.h"
 #include "net/pieces.h"
 #include "net/report.h"
+#include "net/sample_mixing.h"
 #include "net/workbench.h"
 
 namespace lockstep {
@@ -17,12 +18,13 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
       world_(world),
       parts_{std::move(description), settings, world.rank(), world.size(),
              Parameters(executor, training != nullptr ? &training->parameters() : nullptr)},
-      outline_(parts_, {}),
+      outline_(make_outline(parts_, executor)),
       cursor_{.batch = outline_.batch ? std::max<Index>(outline_.batch->global, 1) : world.size(),
               .epoch = settings.whole_epochs ? epoch_size().value_or(0) : 0},
       data_(parts_, outline_, executor, world) {
   check_ranks_agree();
   if (!settings.extracts_features) require_two_classes(parts_, world);
+  require_rank_invariance(parts_, outline_, executor);
   if (training != nullptr) check_same_classes(*training);
   try {
     if (!settings.is_frozen) require_room_for_weights(*this);

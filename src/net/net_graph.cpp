@@ -133,8 +133,6 @@ class Wiring {
              remedy.empty() ? " Check the name, and the include rules of its layer." : remedy);
       }
       const Blob& blob = found->second;
-      if (blob.summary != nullptr && config.type() != "Silence")
-        fail("\"{}\" is only for showing. No layer can read it.", name);
       if (blob.mix && std::ranges::count(kReadersOfMixedLabels, config.type()) == 0) {
         fail(
             "\"{}\" has the labels of mixed images, which only {} can read. Remove mixup_alpha and "

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/portable.h"
 #include "data/reading_plan.h"
 #include "formats/net_file.h"
 #include "graph/graph.h"
@@ -33,6 +34,11 @@ struct NetParts {
                                [](const auto& open) { return open.second.plan.shapes_vary; });
   }
 
+  // This rank's part of so many samples.
+  Part part_of(Index count) const {
+    return holds_whole_batch ? Part(count, 0, 1) : Part(count, rank, ranks);
+  }
+
   NetDescription description;
   NetSettings settings;
   int rank;
@@ -43,6 +49,7 @@ struct NetParts {
   std::map<std::pair<int, int>, std::pair<Shape, Index>> gathered;
   std::map<int, std::shared_ptr<HostStep>> hosts;  // By layer.
   LossDivisors divisors;
+  bool holds_whole_batch = false;  // For a graph that is only traced, and never run.
 };
 
 struct Blob {
@@ -50,7 +57,7 @@ struct Blob {
   Value value;
   float loss_weight = 0;
   bool is_share = false;  // Whether the true value is the sum of this over the ranks.
-  Summary summary = nullptr;
+  std::optional<MetricCounts> metric;
   Value divisor;  // Of a share that is a mean: the count of all ranks.
   std::optional<LabelMix> mix;
   int layer = -1;

@@ -98,6 +98,22 @@ void Workbench::set_recurrent_state(std::pair<int, int> key, Tensor contents) {
   carried_[key].after = hold(std::move(contents));
 }
 
+// A Python layer's one number is taken for such a result.
+bool Workbench::is_loss_or_metric(const std::string& name) const {
+  const Blob& top = net_.outline().tops[map_.named(name).back()];
+  const bool is_hosts_number = parts_.hosts.contains(top.layer) &&
+                               !map_.bottoms_of[top.layer].empty() &&
+                               top.value.shape().count() == 1;
+  return top.is_share || top.metric || is_hosts_number;
+}
+
+void Workbench::show_test_results(const std::vector<Output>& results) {
+  for (const Output& result : results) {
+    if (shown_.contains(result.name) && is_loss_or_metric(result.name))
+      slots_[shown_.at(result.name)] = {hold(result.value)};
+  }
+}
+
 // As in Caffe, an input holds what layers have made of it in place. So it does not matter that
 // set_values cannot tell a write of just those values from none.
 void Workbench::carry_inputs(LayerRange range) {

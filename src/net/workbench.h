@@ -25,6 +25,11 @@ class Workbench {
   void set_values(const std::string& name, Tensor contents);
   void set_gradient(const std::string& name, Tensor contents);
 
+  // Whether the blob is about a whole batch, and not about each sample.
+  bool is_loss_or_metric(const std::string& name) const;
+  // After a test, gives its losses and metrics the values of all its batches, as the log has them.
+  void show_test_results(const std::vector<Output>& results);
+
   // Gives the net what has changed in the blobs of host layers, and them the net's parameters.
   void exchange_host_parameters();
   // Whether whole passes may take blobs from the caller. It is the same on all ranks.

@@ -1,5 +1,7 @@
 #include "solver/evaluation.h"
 
+#include <numeric>
+
 #include "net/report.h"
 
 namespace lockstep {
@@ -13,13 +15,19 @@ class RunningMean {
     if (values.size() > sums_.size()) sums_.resize(values.size());
     for (std::size_t i = 0; i < values.size(); ++i) {
       const double weight = divisors.empty() ? static_cast<double>(samples) : divisors[i];
+      if (weight == 0) continue;  // A mean of nothing may be NaN.
       sums_[i].total += weight * values[i];
       sums_[i].weight += weight;
     }
   }
 
-  float operator[](std::size_t i) const {
-    return sums_[i].weight > 0 ? static_cast<float>(sums_[i].total / sums_[i].weight) : 0;
+  // Of the first `count` elements.
+  std::vector<float> means(std::size_t count) const {
+    std::vector<float> result(count);
+    for (std::size_t i = 0; i < std::min(count, sums_.size()); ++i) {
+      if (sums_[i].weight > 0) result[i] = static_cast<float>(sums_[i].total / sums_[i].weight);
+    }
+    return result;
   }
 
  private:
@@ -31,6 +39,65 @@ class RunningMean {
   std::vector<WeightedSum> sums_;
 };
 
+// What an output that is a mean adds to the net's loss.
+double loss_from_mean(const Output& output) {
+  if (output.divisors.empty() || output.loss_weight == 0) return 0;
+  const std::vector<float>& values = output.value.values;
+  return output.loss_weight * std::reduce(values.begin(), values.end(), 0.0);
+}
+
+// The outputs and the loss of a test, over the batches that it has had so far.
+class TestTotals {
+ public:
+  explicit TestTotals(const NetGraph& outline) : blobs_(outline.outputs), means_(blobs_.size()) {}
+
+  void add(const std::vector<Output>& outputs, double loss, const BatchPart& batch) {
+    if (first_.empty()) first_ = outputs;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const bool is_own = !blobs_[i].is_share && info(blobs_[i].value).per_rank;
+      if (blobs_[i].metric) {
+        means_[i].add(outputs[i].counts, 1);  // Their mean has the ratios that their sum has.
+      } else {
+        means_[i].add(outputs[i].value.values, is_own ? batch.count : batch.global,
+                      outputs[i].divisors);
+      }
+      loss -= loss_from_mean(outputs[i]);
+    }
+    other_losses_.add(std::array{static_cast<float>(loss)}, batch.global);
+  }
+
+  Evaluation result() const {
+    std::vector<Output> outputs = first_;
+    double loss = other_losses_.means(1)[0];
+    for (std::size_t i = 0; Output & output : outputs) {
+      if (const auto& metric = blobs_[i].metric) {
+        const std::size_t size = output.counts.size();
+        output.value = metric->compute({{static_cast<Index>(size)}, means_[i].means(size)});
+      } else {
+        output.value.values = means_[i].means(output.value.values.size());
+      }
+      loss += loss_from_mean(output);
+      ++i;
+    }
+    return {std::move(outputs), static_cast<float>(loss)};
+  }
+
+ private:
+  const std::vector<Blob>& blobs_;
+  std::vector<Output> first_;  // Gives the names and shapes.
+  std::vector<RunningMean> means_;
+  RunningMean other_losses_;  // The part of the loss that no output with a divisor holds.
+};
+
+// Of a batch that the caller or a Python layer has brought, each rank knows only its own part.
+BatchPart samples_of_pass(const Net& net, const CompiledNet& program) {
+  BatchPart batch = program.source().batch.value_or(BatchPart());
+  if (net.epoch_size()) return batch;
+  const std::vector<Index> counts = all_gather(net.world(), batch.count);
+  batch.global = std::reduce(counts.begin(), counts.end());
+  return batch;
+}
+
 }  // namespace
 
 Evaluation evaluate(Net& net, std::optional<int> batches, const BatchObserver& observer) {
@@ -39,37 +106,25 @@ Evaluation evaluate(Net& net, std::optional<int> batches, const BatchObserver& o
     net.seek(round_up(cursor.position, cursor.epoch));
   const Index count = batches ? *batches : divide_up(cursor.epoch, cursor.batch);
 
-  Evaluation result;
-  std::vector<RunningMean> means(net.outline().outputs.size());
-  RunningMean loss;
+  TestTotals totals(net.outline());
   for (int batch = 0; batch < count; ++batch) {
-    const Index samples = cursor.next_size();
     const auto program = net.compile_next({});
     net.run(*program);
     const std::vector<float> report = net.read_report();
     net.raise_faults(report);
     const std::vector<Output> outputs = program->outputs(report);
-    if (batch == 0) result.outputs = outputs;
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      means[i].add(outputs[i].value.values, samples, outputs[i].divisors);
-    loss.add({&report[report::kLoss], 1}, samples);
+    totals.add(outputs, report[report::kLoss], samples_of_pass(net, *program));
     if (observer && !observer(batch, outputs)) break;
   }
-
-  for (std::size_t i = 0; i < means.size(); ++i) {
-    std::vector<float>& values = result.outputs[i].value.values;
-    for (std::size_t k = 0; k < values.size(); ++k) values[k] = means[i][k];
-  }
   net.data().report_skipped();
-  result.loss = loss[0];
-  return result;
+  return totals.result();
 }
 
 float score_of(const Evaluation& result, const Net& net) {
   for (const LayerDescription& layer : net.description().layers) {
     if (layer.config.type() != "Accuracy" && layer.config.type() != "MeanIoU") continue;
     const auto output = std::ranges::find(result.outputs, layer.config.top(0), &Output::name);
-    if (output != result.outputs.end()) return output->shown().values[0];
+    if (output != result.outputs.end()) return output->value.values[0];
   }
   return -result.loss;
 }

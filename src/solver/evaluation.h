@@ -17,9 +17,9 @@ struct Evaluation {
 // Returns whether to go on.
 using BatchObserver = std::function<bool(int batch, const std::vector<Output>&)>;
 
-// Without `batches`, it takes one epoch of a net that is set to whole_epochs. A mean is then that
-// of the whole set, however the batches cut it. Otherwise each batch counts by its number of
-// samples.
+// Without `batches`, it takes one epoch of a net that is set to whole_epochs. A mean or a metric
+// is that of all the samples, however the batches cut them. For any other output, each batch counts
+// by its number of samples.
 Evaluation evaluate(Net& net, std::optional<int> batches, const BatchObserver& observer = nullptr);
 
 // Higher for a better result: the net's first accuracy or mean IoU, or else minus its loss.

@@ -41,8 +41,7 @@ double mean_magnitude(const Tensor& tensor) {
 void for_each_number(const std::vector<Output>& outputs,
                      const std::function<void(const Output&, float)>& visit) {
   for (const Output& output : outputs) {
-    const Tensor shown = output.shown();
-    for (const float value : shown.values) visit(output, value);
+    for (const float value : output.value.values) visit(output, value);
   }
 }
 

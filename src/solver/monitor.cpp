@@ -18,7 +18,7 @@ Metrics metrics_of(const std::string& prefix, const std::vector<Output>& outputs
   constexpr std::size_t kMostCurves = 256;
   Metrics metrics;
   for (const Output& output : outputs) {
-    const std::vector<float> values = output.shown().values;
+    const std::vector<float>& values = output.value.values;
     for (std::size_t i = 0; i < values.size() && values.size() <= kMostCurves; ++i)
       metrics.emplace_back(prefix + output.name + (values.size() > 1 ? fmt::format("/{}", i) : ""),
                            values[i]);

@@ -171,10 +171,10 @@ BOOST_DATA_TEST_CASE(mean_iou_comes_from_the_counts_of_the_whole_test, available
     program->set_input("1", {{1, 3}, {1, 0, 255}});
     return true;
   });
-  const std::vector<float> ious = result.outputs[1].shown().values;
+  const std::vector<float> ious = result.outputs[1].value.values;
   expect_close({ious[0], ious[1]}, {2 / 4.0F, 1 / 3.0F}, 1e-6);
   BOOST_TEST(std::isnan(ious[2]));
-  expect_close(result.outputs[0].shown().values, {5 / 12.0F}, 1e-6);
+  expect_close(result.outputs[0].value.values, {5 / 12.0F}, 1e-6);
 }
 
 BOOST_AUTO_TEST_CASE(the_manual_lists_every_layer_type,

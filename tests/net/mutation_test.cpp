@@ -258,7 +258,7 @@ void use_net(const fs::path& path, const fs::path& /*original*/, Random& random)
   test.net.run(*program);
   const std::vector<float> report = test.net.read_report();
   test.net.raise_faults(report);
-  for (const Output& output : program->outputs(report)) output.shown();
+  program->outputs(report);
 }
 
 // Takes two steps in the folder of a golden case, and writes nothing there.

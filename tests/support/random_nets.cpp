@@ -131,10 +131,16 @@ RandomNet random_net(int seed) {
   return {net.text, net.types};
 }
 
+RandomNet net_of_pieces(const std::vector<std::string>& pieces) {
+  NetWriter net;
+  for (const std::string& piece : pieces) net.add(piece);
+  return {net.text, net.types};
+}
+
 Tensors loss_and_gradients(const std::string& text, Rank rank, int seed, NetSettings settings,
                            Precision precision) {
   settings.key = {static_cast<std::uint64_t>(seed)};
-  settings.global_batch = 13;
+  settings.global_batch = settings.global_batch.value_or(13);
   TestNet test(parse_net(text), std::move(rank), settings, precision);
   Tensors results = test.backward();
   for (const Blob& output : test.net.outline().outputs) {

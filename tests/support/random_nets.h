@@ -18,8 +18,10 @@ struct RandomNet {
 };
 
 RandomNet random_net(int seed);
+// Of these pieces, in the notation that random_nets.cpp explains.
+RandomNet net_of_pieces(const std::vector<std::string>& pieces);
 
-// Of one pass over a batch of 13.
+// Of one pass over the settings' global batch, or else one of 13.
 Tensors loss_and_gradients(const std::string& text, Rank rank, int seed, NetSettings settings = {},
                            Precision precision = Precision::Fp32);
 

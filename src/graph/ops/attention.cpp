@@ -69,6 +69,12 @@ Values AttentionOp::gradient(const Backward& node) const {
                                {{query}, {key}, {key}});
 }
 
+AxisRole AttentionOp::axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
+                                int axis) const {
+  return AxisRole::parallel_if(axis == 0 || (axis == 1 && input == kQuery && !settings_.causal),
+                               axis);
+}
+
 void AttentionOp::lower(Lowering& node) const {
   launch_attention(node, problem(node.input(kQuery).shape(), node.input(kKey).shape()),
                    {node.input(kQuery).address, node.input(kKey).address,

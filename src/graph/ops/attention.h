@@ -18,6 +18,7 @@ class AttentionOp final : public Op {
 
   Values gradient(const Backward& node) const override;
   void lower(Lowering& node) const override;
+  AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   double multiply_adds(const Graph& graph, const Node& node) const override;
   std::optional<Layout> layout() const override { return Layout::Plain; }
   bool is_factor(int /*input*/) const override { return true; }

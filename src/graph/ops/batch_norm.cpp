@@ -26,6 +26,11 @@ class MomentsOp final : public ChannelsLastOp {
  public:
   bool takes_narrow(int /*input*/) const override { return true; }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int /*axis*/) const override {
+    return {AxisRole::Summed};
+  }
+
   void lower(Lowering& node) const override {
     const Domain domain = by_channel(node.input(0).shape());
     node.launch(ChannelMoments{.x = node.input(0).numbers(),
@@ -139,6 +144,12 @@ Values NormalizeOp::gradient(const Backward& node) const {
   gradients[kShift] = sums[1];
   if (has_addend) gradients[kAddend] = dy;
   return gradients;
+}
+
+AxisRole NormalizeOp::axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
+                                int axis) const {
+  if (input == kMoments) return {AxisRole::Unread};
+  return {AxisRole::Parallel, input == kX || input == kAddend ? axis : 1};
 }
 
 void NormalizeOp::lower(Lowering& node) const {

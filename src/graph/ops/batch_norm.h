@@ -49,6 +49,7 @@ class NormalizeOp final : public ChannelsLastOp {
 
   Values gradient(const Backward& node) const override;
   void lower(Lowering& node) const override;
+  AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   bool may_overwrite(int input) const override { return input == kX || input == kAddend; }
   bool takes_narrow(int input) const override { return may_overwrite(input); }
   bool passes_type(int input) const override { return input == kX; }

@@ -13,6 +13,11 @@ class CheckIndicesOp final : public Op {
   bool keeps_layout() const override { return true; }
   bool modifies(int input) const override { return input > 0; }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
+                     int axis) const override {
+    return {input == 0 ? AxisRole::Parallel : AxisRole::Unread, axis};
+  }
+
   void lower(Lowering& node) const override {
     CheckIndices kernel = settings_;
     kernel.labels = node.input(0).floats();

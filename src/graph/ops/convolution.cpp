@@ -45,6 +45,12 @@ class ConvolutionOp final : public ProductOp {
            static_cast<double>(graph[ids[kWeights]].shape.count(1));
   }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
+                     int axis) const override {
+    const bool is_map = computed_ != kWeights && input == (computed_ == kOutput ? 0 : 1);
+    return AxisRole::parallel_if(is_map && (axis == 0 || is_pointwise(window_, axis)), axis);
+  }
+
   void lower_with(Lowering& node, const Epilogue& epilogue) const override {
     const auto [input, weights, output] = triple(node.input(0), node.input(1), node.output());
     if (input.shape().count() == 0 || output.shape().count() == 0) {

@@ -90,6 +90,11 @@ bool ElementwiseOp::passes_type(int input) const {
   return std::ranges::count(std::array{Copy, Relu, Add, Multiply, AtMost}, function_) > 0;
 }
 
+AxisRole ElementwiseOp::axis_role(const Graph& graph, const Node& node, int input, int axis) const {
+  const int added = graph[node.outputs[0]].shape.rank() - graph[node.inputs[input]].shape.rank();
+  return {AxisRole::Parallel, axis + added};
+}
+
 void ElementwiseOp::lower(Lowering& node) const {
   launch_elementwise(node, function_, node.output().shape(), operands_of(node),
                      View(node.output()));

@@ -14,6 +14,7 @@ class ElementwiseOp final : public Op {
 
   Values gradient(const Backward& node) const override;
   void lower(Lowering& node) const override;
+  AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   bool may_overwrite(int /*input*/) const override { return true; }
   bool takes_narrow(int /*input*/) const override { return true; }
   bool passes_type(int input) const override;

@@ -18,6 +18,11 @@ class GeluOp final : public Op {
   bool passes_type(int /*input*/) const override { return true; }
   bool may_overwrite(int /*input*/) const override { return true; }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return {AxisRole::Parallel, axis};
+  }
+
   void lower(Lowering& node) const override {
     node.launch(Gelu{{},
                      node.input(0).numbers(),

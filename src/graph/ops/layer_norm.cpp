@@ -30,6 +30,12 @@ class LayerNormOp final : public Op {
   bool passes_type(int input) const override { return input == 0; }
   bool may_overwrite(int input) const override { return input == 0; }
 
+  AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override {
+    const int features = graph[node.inputs[1]].shape.rank();
+    return AxisRole::parallel_if(input == 0 && axis < graph[node.inputs[0]].shape.rank() - features,
+                                 axis);
+  }
+
   void lower(Lowering& node) const override {
     const Numbers x = node.input(0).numbers();
     float* const mean = node.output(1).floats();

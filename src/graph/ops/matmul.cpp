@@ -31,6 +31,15 @@ class MatmulOp final : public ProductOp {
            static_cast<double>(depth(graph[node.inputs[0]].shape));
   }
 
+  AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override {
+    const int rank = graph[node.inputs[input]].shape.rank();
+    if (axis < rank - 2) return {AxisRole::Parallel, axis};
+    // The left factor gives the result its rows, and the right one its columns.
+    const bool is_last_kept = input == 0 ? transposes_.left : !transposes_.right;
+    return AxisRole::parallel_if((axis == rank - 1) == is_last_kept,
+                                 graph[node.outputs[0]].shape.rank() - 2 + input);
+  }
+
   std::optional<Layout> layout() const override { return Layout::Plain; }
   std::optional<int> bias_axis() const override { return -1; }
 

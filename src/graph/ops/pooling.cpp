@@ -80,6 +80,11 @@ class PoolOp final : public PoolingOp {
     return {x.graph().add(std::make_shared<PoolGradientOp>(window_), inputs, x.shape())};
   }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return AxisRole::parallel_if(axis < 2 || is_pointwise(window_, axis), axis);
+  }
+
   void lower(Lowering& node) const override {
     const Array x = node.input(0);
     const Array y = node.output();

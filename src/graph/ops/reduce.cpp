@@ -19,6 +19,11 @@ class ReduceOp final : public Op {
   bool keeps_layout() const override { return true; }
   bool takes_narrow(int /*input*/) const override { return true; }
 
+  AxisRole axis_role(const Graph& graph, const Node& node, int /*input*/, int axis) const override {
+    if (graph[node.outputs[0]].shape[axis] > 1) return {AxisRole::Parallel, axis};
+    return {reduction_ == Reduction::Largest ? AxisRole::Combined : AxisRole::Summed};
+  }
+
   void lower(Lowering& node) const override {
     const Array x = node.input(0);
     const Shape& result = node.output().shape();

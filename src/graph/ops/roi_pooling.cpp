@@ -49,6 +49,12 @@ class RoiOp final : public ChannelsLastOp {
             x.graph().add(std::make_shared<RoiGradientOp>(bins_), inputs, x.shape())};
   }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
+                     int axis) const override {
+    // A region may name any image.
+    return AxisRole::parallel_if(axis == (input < 2 ? 0 : 1), axis);
+  }
+
   void lower(Lowering& node) const override {
     const RoiGeometry geometry = roi_geometry(node, node.input(2).shape(), bins_);
     node.launch(

@@ -22,6 +22,11 @@ class MovingOp : public Op {
 
 class ReshapeOp final : public ViewOp {
  public:
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int /*axis*/) const override {
+    return {AxisRole::Reshaped};
+  }
+
   Values gradient(const Backward& node) const override {
     return {reshape(node.gradients[0], node.inputs[0].shape())};
   }
@@ -30,12 +35,22 @@ class ReshapeOp final : public ViewOp {
 
 class StopGradientOp final : public ViewOp {
  public:
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return {AxisRole::Parallel, axis};
+  }
+
   bool keeps_layout() const override { return true; }
 };
 
 class CustomGradientOp final : public ViewOp {
  public:
   explicit CustomGradientOp(std::function<Value(Value)> rule) : rule_(std::move(rule)) {}
+
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
+                     int axis) const override {
+    return {input == 0 ? AxisRole::Parallel : AxisRole::Unread, axis};
+  }
 
   Values gradient(const Backward& node) const override {
     const Value gradient = rule_(node.gradients[0]);
@@ -60,6 +75,11 @@ class TransposeOp final : public MovingOp {
     return {transpose(node.gradients[0], inverse)};
   }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return {AxisRole::Parallel, static_cast<int>(std::ranges::find(order_, axis) - order_.begin())};
+  }
+
   void lower(Lowering& node) const override {
     const View straight(node.input(0));
     View turned = straight;
@@ -79,6 +99,11 @@ class ConcatOp final : public MovingOp {
     std::vector<Index> sizes;
     for (const Value part : node.inputs) sizes.push_back(part.shape()[axis_]);
     return split(node.gradients[0], axis_, sizes);
+  }
+
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return {axis == axis_ ? AxisRole::Concatenated : AxisRole::Parallel, axis};
   }
 
   void lower(Lowering& node) const override {
@@ -106,6 +131,11 @@ class SplitOp final : public MovingOp {
       if (!parts[i]) parts[i] = node.inputs[0].graph().filled(node.outputs[i].shape(), 0);
     }
     return {concat(parts, axis_)};
+  }
+
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return {axis == axis_ ? AxisRole::Split : AxisRole::Parallel, axis};
   }
 
   void lower(Lowering& node) const override {

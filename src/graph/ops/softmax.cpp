@@ -24,6 +24,11 @@ class LikelihoodOp final : public Op {
   bool takes_narrow(int input) const override { return input == 0; }
   bool may_overwrite(int input) const override { return backward_ && input == 0; }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return AxisRole::parallel_if(axis != axis_, axis);
+  }
+
   void lower(Lowering& node) const override {
     const Index rows = node.input(1).shape().count();
     const LabelledScores scores{

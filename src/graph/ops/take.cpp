@@ -22,6 +22,12 @@ class TakeOp final : public Op {
 
   bool takes_narrow(int input) const override { return input == 0 && !adds_; }
 
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
+                     int axis) const override {
+    if (input == 1) return AxisRole::parallel_if(!adds_, axis_);
+    return AxisRole::parallel_if(axis != axis_, axis);
+  }
+
   void lower(Lowering& node) const override {
     const Array table = adds_ ? node.output() : node.input(0);
     const Array picked = adds_ ? node.input(0) : node.output();

@@ -26,6 +26,12 @@ void check_window(const Shape& input, const Window& window) {
   if (!window.dilation.empty()) check("dilation", window.dilation, 1);
 }
 
+bool is_pointwise(const Window& window, int axis) {
+  const int spatial = axis - 2;
+  return spatial >= 0 && window.size[spatial] == 1 && window.stride[spatial] == 1 &&
+         window.pad[spatial] == 0;
+}
+
 Shape convolved_extents(const Shape& input, const Window& window) {
   std::vector<Index> extents;
   for (int i = 0; i < std::ssize(window.size); ++i) {

@@ -8,6 +8,9 @@ namespace lockstep {
 // Throws Error unless the window has a sensible size, stride and pad for each spatial axis.
 void check_window(const Shape& input, const Window& window);
 
+// Whether this axis of a map is a spatial one along which each output reads only its own place.
+bool is_pointwise(const Window& window, int axis);
+
 // The spatial extents of a convolution's result.
 Shape convolved_extents(const Shape& input, const Window& window);
 

@@ -110,13 +110,14 @@ class Prediction {
     const auto [inputs, views, rank, extents_of_sample] = extents();
     const Shape sample(std::vector(extents_of_sample.begin(), extents_of_sample.begin() + rank));
     part_size_ = options_.part_size.value_or(usual_part_size(inputs));
+    Index samples = 0;
     try {
       const NetSizes sizes(net_, sample);
       for (Column& column : columns_) column.shape = sizes.rows().at(column.blob);
       const Index usual = std::min(sizes.usual_batch(device_.gpu.has_value()),
                                    std::min(inputs, part_size_) * views);
       const Batching batching(options_.batch_size.value_or(usual), views);
-      const Index samples = options_.batch_size.value_or(batching.samples);
+      samples = options_.batch_size.value_or(batching.samples);
       inputs_of_task_ = batching.inputs;
       if (inputs_) {
         const Preparation* const images = inputs_->preparation();
@@ -134,6 +135,7 @@ class Prediction {
           "and --gray, or the array's axes.",
           error.what(), sample);
     }
+    if (options_.batch_size != 1) check_rows_are_independent(net_, sample, samples);
   }
 
   void fill(OutputFolder& folder, const RowFormat& format) {

@@ -79,6 +79,7 @@ Tensors Runner::with_worker(const std::function<Tensors(Worker&)>& run) {
   const std::unique_ptr<Worker, decltype(give_back)> worker(free_workers_.back(), give_back);
   free_workers_.pop_back();
   lock.unlock();
+  worker->session.reset_state();  // Or a row would depend on the batch that came before.
   return run(*worker);
 }
 

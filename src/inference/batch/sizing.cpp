@@ -1,6 +1,7 @@
 #include "inference/batch/sizing.h"
 
 #include "core/error.h"
+#include "net/sample_mixing.h"
 
 namespace lockstep::batch {
 namespace {
@@ -22,35 +23,6 @@ Index own_batch(const ServedNet& net) {
                    layer.video_data_param().batch_size(), layer.hdf5_data_param().batch_size(),
                    layer.memory_data_param().batch_size(), layer.seg_data_param().batch_size(),
                    layer.window_data_param().batch_size()});
-}
-
-bool stacks_batches(const ServedLayer& layer) {
-  const proto::LayerParameter& config = layer.description.config;
-  const auto is_first = [&](Index axis) {
-    return axis == 0 || axis == -layer.tops.begin()->second.rank();
-  };
-  if (config.type() == "Tile") return is_first(config.tile_param().axis());
-  const proto::ConcatParameter& concat = config.concat_param();
-  return config.type() == "Concat" && config.bottom_size() > 1 &&
-         (concat.concat_dim() == 0 || is_first(concat.axis()));
-}
-
-// A blob of several batches, one after another, would give a sample the results of its neighbours.
-void refuse_stacked_outputs(const Blueprint& net, Index samples) {
-  std::set<std::string> stacked;
-  const auto is_stacked = [&](const std::string& blob) { return stacked.contains(blob); };
-  for (const ServedLayer& layer : net.layers()) {
-    if (!stacks_batches(layer) &&
-        std::ranges::none_of(layer.description.config.bottom(), is_stacked))
-      continue;
-    for (const auto& [name, shape] : layer.tops) {
-      if (shape.rank() > 0 && shape[0] != samples) stacked.insert(name);
-    }
-  }
-  const auto output = std::ranges::find_if(net.outputs(), is_stacked);
-  if (output == net.outputs().end()) return;
-  fail("{}: \"{}\" is joined along the first axis, which mixes the samples. Give --batch_size 1.",
-       net.original().file, *output);
 }
 
 }  // namespace
@@ -94,8 +66,12 @@ Blueprint NetSizes::blueprint(Index samples, const std::string& weights) const {
     fail("{} That is for a batch of {}. If the net takes only its own, give --batch_size {}.",
          error.what(), samples, own_batch(net_));
   }
-  if (samples > 1) refuse_stacked_outputs(outline(samples, ""), samples);
   return outline(samples, weights);
+}
+
+void check_rows_are_independent(const ServedNet& net, const Shape& sample, Index samples) {
+  const auto net_for = [&](Index count) { return net.taking(Shape{count}.joined(sample)); };
+  require_independent_rows(net_for, net.outputs(), samples, own_batch(net));
 }
 
 Batching::Batching(Index most_samples, Index views)

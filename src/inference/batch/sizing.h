@@ -31,6 +31,9 @@ class NetSizes {
   Index largest_blob_ = 0;  // For one sample.
 };
 
+// Throws Error if a sample's rows would depend on the others in a batch of this many.
+void check_rows_are_independent(const ServedNet& net, const Shape& sample, Index samples);
+
 // A task reads some inputs, and runs all their views, in batches of one size.
 struct Batching {
   Batching(Index most_samples, Index views);
