@@ -16,6 +16,13 @@ bool is_own_flag(const gflags::CommandLineFlagInfo& flag) {
   return flag.filename.find("tools/") != std::string::npos;
 }
 
+// Only gflags' own parser acts on the likes of --helpfull and --undefok.
+bool is_inert_flag(const gflags::CommandLineFlagInfo& flag) {
+  const std::string& name = flag.name;
+  return (name.starts_with("help") && name != "help") || name.starts_with("tab_completion") ||
+         name == "undefok";
+}
+
 std::vector<gflags::CommandLineFlagInfo> own_flags() {
   std::vector<gflags::CommandLineFlagInfo> flags;
   gflags::GetAllFlags(&flags);
@@ -66,7 +73,7 @@ std::vector<std::string> parse_flags(std::span<char*> words) {
     const std::size_t equals = text.find('=');
     const std::string name = text == "-h" ? "help" : text.substr(start, equals - start);
     gflags::CommandLineFlagInfo flag;
-    if (!gflags::GetCommandLineFlagInfo(name.c_str(), &flag)) {
+    if (!gflags::GetCommandLineFlagInfo(name.c_str(), &flag) || is_inert_flag(flag)) {
       std::vector<std::string> known;
       for (const auto& other : own_flags()) known.push_back("--" + other.name);
       fail("there is no flag --{}.{} --help lists them.", name, suggestion("--" + name, known));
@@ -89,6 +96,18 @@ std::vector<std::string> parse_flags(std::span<char*> words) {
 
 bool flag_is_given(const char* name) {
   return !gflags::GetCommandLineFlagInfoOrDie(name).is_default;
+}
+
+std::vector<std::string> given_flags(FlagOwner owner) {
+  std::vector<gflags::CommandLineFlagInfo> flags;
+  gflags::GetAllFlags(&flags);
+  std::vector<std::string> names;
+  for (const gflags::CommandLineFlagInfo& flag : flags) {
+    const bool is_glogs = !is_own_flag(flag) && flag.filename.find("gflags") == std::string::npos;
+    if (!flag.is_default && (owner == FlagOwner::Log ? is_glogs : is_own_flag(flag)))
+      names.push_back(flag.name);
+  }
+  return names;
 }
 
 DeviceRequest device_from_flags(bool cpu, const std::string& gpu, DeviceRequest otherwise) {

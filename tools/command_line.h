@@ -18,6 +18,11 @@ struct FlagHelp {
 std::vector<std::string> parse_flags(std::span<char*> words);
 bool flag_is_given(const char* name);
 
+enum class FlagOwner { Program, Log };
+
+// The names of those that the command line has set, among the program's own flags or glog's.
+std::vector<std::string> given_flags(FlagOwner owner);
+
 // What the values of --cpu and --gpu ask for, or `otherwise` if they ask for nothing.
 DeviceRequest device_from_flags(bool cpu, const std::string& gpu, DeviceRequest otherwise = {});
 

@@ -91,6 +91,8 @@ void convert_images(const Invocation& call) {
   LOG(INFO) << "A total of " << files->size() << " images.";
   const SampleOrder order{files->size(), FLAGS_shuffle ? std::optional(RandomKey()) : std::nullopt};
   DatabaseWriter database(call.arguments[2], FLAGS_backend);
+  if (const ClassLabels* classes = files->class_labels())
+    database.put_class_names(classes->names());
 
   const auto start = std::chrono::steady_clock::now();
   std::optional<Size> first_size;

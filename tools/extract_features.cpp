@@ -5,6 +5,8 @@
 
 #include "cluster/rank.h"
 #include "formats/database_writer.h"
+#include "net/class_names.h"
+#include "net/weight_checks.h"
 #include "program.h"
 #include "solver/config.h"
 #include "solver/log_lines.h"
@@ -25,6 +27,8 @@ int whole_number(const std::string& text, const char* what) {
 }
 
 DeviceRequest device_of(const std::vector<std::string>& words) {
+  if (words.size() > 7 && words[6] == "CPU")
+    fail("DEVICE chooses a GPU. Leave it out, or say GPU.");
   if (words.size() < 7 || words[6] == "CPU") return {.mode = DeviceRequest::Mode::Cpu};
   if (words[6] != "GPU") fail("the device is CPU or GPU, not \"{}\".", words[6]);
   return {DeviceRequest::Mode::Gpu,
@@ -56,15 +60,18 @@ void extract(const Invocation& call) {
   if (blobs.empty() || blobs.size() != folders.size())
     fail("give blobs, and one database for each.");
   const int batches = whole_number(words[4], "BATCHES");
+  const DeviceRequest device = device_of(words);
 
   const NetDescription whole = read_net(words[1]);
   proto::NetState state = whole.options.state();
   state.set_phase(proto::TEST);
-  const Rank rank = take_device(call.world, device_of(words));
+  const Rank rank = take_device(call.world, device);
   Executor executor(*rank.device, nullptr, precision_for({}, whole, *rank.device));
   Net net(select_layers(whole, state), on_rank(rank, {.extracts_features = true}), executor,
           call.world);
+  assume_training_classes(net, whole);
   log_loaded_layers(words[0], load_weights(words[0], {&net}));
+  require_weights(net);
   const Request request{.kept = {blobs.begin(), blobs.end()}};
   net.compile(request);  // A mistyped blob should make no database.
 

@@ -37,6 +37,8 @@ constexpr const char* kLauncherUsage = R"(usage: launcher FLAGS -- COMMAND...
 void say(const std::string& line) { std::fputs(("launcher: " + line + "\n").c_str(), stderr); }
 
 void check_flags() {
+  for (const std::string& name : given_flags(FlagOwner::Log))
+    fail("--{} is no flag of the launcher. Put it after --, with the command's flags.", name);
   const auto at_least = [](const char* name, int value, int least) {
     if (flag_is_given(name) && value < least) fail("--{} must be at least {}.", name, least);
   };

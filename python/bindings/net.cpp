@@ -3,10 +3,10 @@
 
 #include "casters.h"
 #include "core/parallel.h"
-#include "formats/hdf5_snapshots.h"
-#include "formats/snapshot_files.h"
 #include "inference/loaded_model.h"
 #include "layers/layer.h"
+#include "net/class_names.h"
+#include "net/weight_checks.h"
 #include "net/weights.h"
 #include "net/workbench.h"
 #include "python_layer.h"
@@ -21,12 +21,12 @@ using Names = std::vector<std::string>;
 NetHandle load_net(const std::string& path, bool training, std::optional<int> level,
                    const Names& stages, std::optional<int> gpu, std::optional<Precision> precision,
                    std::uint64_t seed) {
-  NetDescription net = read_net(path);
-  proto::NetState state = net.options.state();
+  const NetDescription whole = read_net(path);
+  proto::NetState state = whole.options.state();
   state.set_phase(training ? proto::TRAIN : proto::TEST);
   if (level) state.set_level(*level);
   for (const std::string& stage : stages) state.add_stage(stage);
-  net = select_layers(std::move(net), state);
+  NetDescription net = select_layers(whole, state);
 
   const auto place = std::make_shared<Workplace>();
   // The launcher's choice of GPUs is for the ranks of a whole job.
@@ -36,6 +36,7 @@ NetHandle load_net(const std::string& path, bool training, std::optional<int> le
   Executor& executor = place->executor.emplace(
       *rank.device, nullptr, precision.value_or(precision_for({}, net, *rank.device)));
   place->net.emplace(std::move(net), on_rank(rank, {.key = {seed}}), executor, *place->world);
+  assume_training_classes(*place->net, whole);
   place->net->workbench();
   return {place, &*place->net};
 }
@@ -94,6 +95,14 @@ void set_feeder(const NetHandle& self, nb::object next) {
   };
 }
 
+void run_forward(const NetHandle& self, int first, int end) {
+  self.place->together([&] {
+    std::optional<Solver>& solver = self.place->solver;
+    if (solver && self.net != &solver->net()) prepare_test_net(*self.net, solver->net());
+    self.net->workbench().forward({first, end});
+  });
+}
+
 // These two make a method of a function of the net.
 template <class... Arguments>
 auto on_this_rank(auto work) {
@@ -136,15 +145,17 @@ void bind_blobs(nb::class_<NetHandle>& type) {
                  const ParameterUse& use = all.of_layer(layer).at(blob);
                  if (values.shape != use.shape)
                    fail("a blob of {} cannot take {}.", use.shape, values.shape);
+                 // The package also writes back the arrays that a script has only looked at.
+                 if (!diff && !all.all()[use.parameter].is_given &&
+                     all.read(use).values != values.values)
+                   all.mark_given(layer);
                  all.write(use, values, diff ? all.gradients() : nullptr);
                }));
 }
 
 void bind_passes(nb::class_<NetHandle>& type) {
   type.def("reshape", on_this_rank<>([](Net& net) { net.workbench().reshape(); }))
-      .def("forward", on_all_ranks<int, int>([](Net& net, int first, int end) {
-             net.workbench().forward({first, end});
-           }))
+      .def("forward", run_forward)
       .def("backward", on_all_ranks<int, int>([](Net& net, int first, int end) {
              net.workbench().backward({first, end});
            }))
@@ -180,16 +191,15 @@ void bind_net(nb::module_& module) {
       .def("load", on_this_rank<std::string>([](Net& net, const std::string& path) {
              log_loaded_layers(path, load_weights(path, {&net}));
            }))
-      .def("save", on_this_rank<std::string>([](const Net& net, const std::string& path) {
-             write_snapshot_file(path, capture_weights(net));
-           }))
+      .def("save", on_this_rank<std::string>(
+                       [](const Net& net, const std::string& path) { save_weights(path, net); }))
       .def("save_hdf5", on_this_rank<std::string>([](const Net& net, const std::string& path) {
-             write_hdf5(path, capture_weights(net));
+             save_hdf5_weights(path, net);
            }))
       .def("exchange_layer_blobs",
            on_this_rank<>([](Net& net) { net.workbench().exchange_host_parameters(); }))
       .def("borrow", on_this_rank<NetHandle>([](Net& net, const NetHandle& lender) {
-             net.borrow_weights(*lender.net);
+             share_weights(net, *lender.net);
            }));
   bind_blobs(type);
   bind_passes(type);

@@ -230,7 +230,7 @@ class Net:
     load_hdf5 = copy_from
 
     def save(self, path: FilePath) -> None:
-        """Writes a .caffemodel, or HDF5 if the path ends in .h5."""
+        """Writes a .caffemodel, .safetensors or .h5 file, as the path's extension says."""
         with in_step(self._mirrors):
             self._core.save(os.fspath(path))
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/handle.h"
+#include "data/class_labels.h"
 #include "data/sample.h"
 #include "data/sample_stream.h"
 
@@ -46,8 +47,8 @@ class Source : public Interface {
   virtual std::optional<Quota> quota() const { return std::nullopt; }
   // How many samples come before this one in the file. A source with a quota has sorted them.
   virtual Index listed_number(Index index) const { return index; }
-  // By label, if the labels were given out by name.
-  virtual std::vector<std::string> class_names() const { return {}; }
+  // Null, or without names, unless its classes have names.
+  virtual ClassLabels* class_labels() { return nullptr; }
 };
 
 // The sample's place and its path.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "formats/class_list.h"
 #include "formats/file.h"
 #include "formats/lmdb.h"
 
@@ -110,6 +111,10 @@ void DatabaseWriter::discard() noexcept {
   engine_.reset();
   std::error_code ignored;
   std::filesystem::remove_all(partial_, ignored);
+}
+
+void DatabaseWriter::put_class_names(const std::vector<std::string>& names) {
+  write_database_classes(partial_, names);
 }
 
 void DatabaseWriter::finish() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/handle.h"
 
@@ -26,6 +27,7 @@ class DatabaseWriter {
   ~DatabaseWriter() { discard(); }
 
   void put(std::string_view key, std::string_view value) { engine_->put(key, value); }
+  void put_class_names(const std::vector<std::string>& names);
   void finish();
 
  private:

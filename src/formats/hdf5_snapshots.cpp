@@ -5,18 +5,24 @@
 #include <set>
 
 #include "core/error.h"
+#include "formats/class_list.h"
 #include "formats/hdf5.h"
 
 namespace lockstep {
 
 // They lie under data/<layer>/<number>.
-std::vector<StoredLayer> read_hdf5_weights(const std::string& path) {
+std::vector<StoredLayer> read_hdf5_weights(const std::string& path,
+                                           std::vector<std::string>* class_names) {
   constexpr std::string_view kGroup = "data/";
   constexpr std::size_t kMostBlobs = 1000;
   const Hdf5File file(path);
   std::map<std::string, std::vector<StoredBlob>> layers;
   for (const std::string& name : file.datasets()) {
     if (name == "learned_net") fail("{} is a snapshot of a solver. Pass it to --snapshot.", path);
+    if (name == "class_names" && class_names != nullptr) {
+      const std::vector<Index> bytes = file.read_integers(name);
+      *class_names = unpack_class_names({bytes.begin(), bytes.end()});
+    }
     const std::size_t slash = name.rfind('/');
     std::size_t number = kMostBlobs;
     std::from_chars(name.data() + slash + 1, name.data() + name.size(), number);
@@ -68,6 +74,9 @@ namespace {
 
 void add_weights(Hdf5File& file, const proto::NetParameter& model, bool with_diff) {
   file.add_group("data");
+  const std::string classes =
+      pack_class_names({model.class_name().begin(), model.class_name().end()});
+  if (!classes.empty()) file.write_integers("class_names", {classes.begin(), classes.end()});
   for (const proto::LayerParameter& layer : model.layer()) {
     for (int i = 0; const proto::BlobProto& blob : layer.blobs()) {
       const std::string name = fmt::format("{}/{}", layer.name(), i++);

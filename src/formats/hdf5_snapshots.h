@@ -5,7 +5,8 @@
 
 namespace lockstep {
 
-std::vector<StoredLayer> read_hdf5_weights(const std::string& path);
+std::vector<StoredLayer> read_hdf5_weights(const std::string& path,
+                                           std::vector<std::string>* class_names);
 // The bytes of a state but for its blobs.
 std::string read_hdf5_header(const std::string& path);
 proto::SolverState read_hdf5_state(const std::string& path);

@@ -6,6 +6,18 @@
 #include "core/text.h"
 
 namespace lockstep {
+namespace {
+
+// A param block belongs to the blob at its position, so it keeps the fields that are not named.
+void overlay_layer(proto::LayerParameter& layer, proto::LayerParameter changes) {
+  for (int i = 0; i < changes.param_size(); ++i)
+    overlay(i < layer.param_size() ? *layer.mutable_param(i) : *layer.add_param(),
+            changes.param(i));
+  changes.clear_param();
+  overlay(layer, changes);
+}
+
+}  // namespace
 
 LayerChanges::LayerChanges(std::string_view text) {
   // A semicolon in quotes or braces belongs to the prototxt.
@@ -43,7 +55,7 @@ void LayerChanges::add(std::string_view text) {
 NetDescription LayerChanges::applied_to(NetDescription net) const {
   for (const Change& change : changes_) {
     for (LayerDescription& layer : net.layers) {
-      if (change.is_for(layer)) overlay(layer.config, change.fields);
+      if (change.is_for(layer)) overlay_layer(layer.config, change.fields);
     }
   }
   return net;

@@ -1,7 +1,5 @@
 #include "formats/net_file.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 
 #include "core/error.h"
@@ -10,21 +8,28 @@
 namespace lockstep {
 namespace {
 
-// Nets written for OpenCV may leave the shapes of their inputs to the caller.
-void assume_input_shapes(proto::NetParameter& net, const std::string& line) {
-  if (net.input_shape_size() > 0 || net.input_dim_size() > 0) return;
-  LOG(WARNING) << line << ": the inputs have no shape, so they are taken to be 1x3x224x224. "
-               << "Give each an input_shape.";
-  for (int i = 0; i < net.input_size(); ++i) {
-    for (const int extent : {1, 3, 224, 224}) net.add_input_dim(extent);
+// Whether some layer reads the blob before any has made it.
+bool is_read_before_made(const std::string& blob, const std::vector<LayerDescription>& layers) {
+  for (const LayerDescription& layer : layers) {
+    if (std::ranges::count(layer.config.bottom(), blob) > 0) return true;
+    if (std::ranges::count(layer.config.top(), blob) > 0) return false;
   }
+  return false;
 }
 
-// The net's own `input` fields act as a leading Input layer.
-proto::LayerParameter leading_input_layer(const proto::NetParameter& net) {
+// The net's own `input` fields act as a leading Input layer. Of inputs without shapes, it has only
+// those that the layers need: Caffe's oldest nets also list what their data layers make.
+proto::LayerParameter leading_input_layer(const proto::NetParameter& net,
+                                          const std::vector<LayerDescription>& layers) {
   proto::LayerParameter layer;
   layer.set_name("input");
   layer.set_type("Input");
+  if (net.input_shape().empty() && net.input_dim().empty()) {
+    for (const std::string& name : net.input()) {
+      if (is_read_before_made(name, layers)) layer.add_top(name);
+    }
+    return layer;
+  }
   *layer.mutable_top() = net.input();
   auto& shapes = *layer.mutable_input_param()->mutable_shape();
   shapes = net.input_shape();
@@ -60,15 +65,16 @@ NetDescription describe_net(proto::NetParameter net, const Locations& locations)
   if (net.layers_size() > 0 && net.layer_size() > 0) {
     fail("{}: the net mixes the old `layers` with `layer`. Use one form.", locations.of("layers"));
   }
-  if (net.input_size() > 0) {
-    const std::string line = locations.of("input");
-    assume_input_shapes(net, line);
-    description.layers.push_back({at(line, [&] { return leading_input_layer(net); }), line});
-  }
   for (int i = 0; i < net.layer_size(); ++i) {
     description.layers.push_back({std::move(*net.mutable_layer(i)), locations.of("layer", i)});
   }
   std::ranges::move(upgrade_layers(net, locations), std::back_inserter(description.layers));
+  if (net.input_size() > 0) {
+    const std::string line = locations.of("input");
+    const auto inputs = at(line, [&] { return leading_input_layer(net, description.layers); });
+    if (inputs.top_size() > 0)
+      description.layers.insert(description.layers.begin(), {inputs, line});
+  }
   net.clear_layers();
   net.clear_layer();
   net.clear_input();

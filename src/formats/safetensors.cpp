@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "formats/blob.h"
 #include "kernels/numbers.h"
 
@@ -15,6 +16,13 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr Index kMostHeaderBytes = 100'000'000;  // The format's own limit.
+// The format allows only strings as metadata, so this one holds a JSON list as text.
+constexpr const char* kClassNamesKey = "lockstep.class_names";
+
+// JSON must be UTF-8, and names that come from folders need not be.
+std::string json_text(const nlohmann::json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
 
 fs::path file_of_folder(const fs::path& folder) {
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
@@ -42,7 +50,7 @@ std::set<std::string> shard_names(const fs::path& index) {
 
 bool Safetensors::is_named_by(const fs::path& path) {
   std::error_code unreadable;
-  return path.extension() == ".safetensors" || path.string().ends_with(".index.json") ||
+  return lower_case(path.extension()) == ".safetensors" || path.string().ends_with(".index.json") ||
          fs::is_directory(path, unreadable);
 }
 
@@ -78,7 +86,11 @@ void Safetensors::add_file(const fs::path& path) {
   try {
     const auto header = nlohmann::json::parse(read_file_part(path, {kPrefix, header_bytes}));
     for (const auto& [name, fields] : header.items()) {
-      if (name == "__metadata__") continue;
+      if (name == "__metadata__") {
+        if (fields.contains(kClassNamesKey))
+          nlohmann::json::parse(fields.at(kClassNamesKey).get<std::string>()).get_to(class_names_);
+        continue;
+      }
       const auto [first, end] = fields.at("data_offsets").get<std::array<Index, 2>>();
       if (first < 0 || end < first || end > size - start)
         refuse(fmt::format("it ends before \"{}\" does", name));
@@ -115,6 +127,32 @@ Tensor Safetensors::read(const std::string& name) const {
   if (entry.type == "BF16") return as(std::uint16_t(), BFloat16::widen);
   fail("{}: \"{}\" holds numbers of the type {}. Use weights of F32, F16 or BF16.", path.string(),
        name, entry.type);
+}
+
+void write_safetensors(const fs::path& path, const std::map<std::string, LazyTensor>& tensors,
+                       const std::vector<std::string>& class_names) {
+  // Hugging Face's loaders ask for the format, which tells them that arrays lie as in PyTorch.
+  nlohmann::json fields;
+  fields["__metadata__"]["format"] = "pt";
+  if (!class_names.empty()) fields["__metadata__"][kClassNamesKey] = json_text(class_names);
+  Index end = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const Index first = std::exchange(end, end + tensor.shape.count() * Index{sizeof(float)});
+    fields[name] = {
+        {"dtype", "F32"}, {"shape", tensor.shape.extents()}, {"data_offsets", {first, end}}};
+  }
+  std::string header = json_text(fields);
+  const Index header_bytes = round_up(std::ssize(header), sizeof(Index));  // Aligns the arrays.
+  header.resize(header_bytes, ' ');
+
+  std::string bytes(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes);
+  bytes.reserve(bytes.size() + header_bytes + end);
+  bytes += header;
+  for (const auto& [name, tensor] : tensors) {
+    const std::vector<float> values = tensor.read().values;
+    bytes.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  }
+  write_file(path, bytes);
 }
 
 }  // namespace lockstep

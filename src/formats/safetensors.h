@@ -1,7 +1,8 @@
-// Named arrays in the safetensors format, which are read one at a time.
+// Named arrays in the safetensors format, which are read one at a time, and written as FP32.
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -23,6 +24,8 @@ class Safetensors {
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const { return entries_.contains(name); }
   const Shape& shape(const std::string& name) const { return entries_.at(name).shape; }
+  // By label, if the metadata has them as write_safetensors puts them.
+  const std::vector<std::string>& class_names() const { return class_names_; }
   // Throws Error unless its numbers are floats of some width.
   Tensor read(const std::string& name) const;
 
@@ -38,6 +41,17 @@ class Safetensors {
 
   std::vector<std::filesystem::path> files_;
   std::map<std::string, Entry> entries_;
+  std::vector<std::string> class_names_;
 };
+
+// An array whose values are fetched only when its turn comes.
+struct LazyTensor {
+  Shape shape;
+  std::function<Tensor()> read;
+};
+
+void write_safetensors(const std::filesystem::path& path,
+                       const std::map<std::string, LazyTensor>& tensors,
+                       const std::vector<std::string>& class_names);
 
 }  // namespace lockstep

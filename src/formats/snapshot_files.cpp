@@ -81,8 +81,9 @@ proto::SolverState read_binary_state(const std::string& path) {
 
 }  // namespace
 
-std::vector<StoredLayer> read_caffemodel(const std::string& path) {
-  if (is_hdf5_file(path)) return read_hdf5_weights(path);
+std::vector<StoredLayer> read_caffemodel(const std::string& path,
+                                         std::vector<std::string>* class_names) {
+  if (is_hdf5_file(path)) return read_hdf5_weights(path, class_names);
   constexpr std::string_view kRole = "weights file";
   proto::StoredNet net;
   const auto is_net = [&] { return net.layer_size() + net.layers_size() > 0; };
@@ -95,6 +96,7 @@ std::vector<StoredLayer> read_caffemodel(const std::string& path) {
     const std::string bytes = read_file(path, kRole, kLargestMessage);
     if (!net.ParseFromString(bytes) || !is_net()) fail_mixed_up(path, kRole, bytes);
   }
+  if (class_names != nullptr) class_names->assign(net.class_name().begin(), net.class_name().end());
   std::vector<StoredLayer> layers;
   const auto add = [&](const auto& layer) {
     if (layer.blobs_size() == 0) return;

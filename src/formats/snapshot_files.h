@@ -15,8 +15,10 @@ struct StoredLayer {
   bool may_end_early = false;  // Its last blobs may be absent.
 };
 
-// The layers that have blobs, from a file of any Caffe or fork of it.
-std::vector<StoredLayer> read_caffemodel(const std::string& path);
+// The layers that have blobs, from a file of any Caffe or fork of it. `class_names` gets those that
+// the file records.
+std::vector<StoredLayer> read_caffemodel(const std::string& path,
+                                         std::vector<std::string>* class_names = nullptr);
 
 // Throws Error if it is damaged.
 proto::SolverState read_solverstate(const std::string& path);

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "device/cpu/cpu_device.h"
 #include "inference/folding.h"
+#include "net/weight_checks.h"
 
 namespace lockstep {
 namespace {
@@ -151,7 +152,7 @@ std::vector<StoredBlob> Blueprint::stored_blobs(int layer) {
 // As in training, a shared blob has the values of the last layer that has any.
 std::vector<Tensor> Blueprint::read_original(int layer) {
   std::map<int, std::vector<StoredBlob>> stored;
-  const auto values_of = [&](const ParameterUse& use) {
+  const auto values_of = [&](const ParameterUse& use, std::size_t blob) {
     const auto& users = users_[use.parameter];
     for (auto user = users.rbegin(); user != users.rend(); ++user) {
       if (!stored.contains(user->first)) stored[user->first] = stored_blobs(user->first);
@@ -159,6 +160,8 @@ std::vector<Tensor> Blueprint::read_original(int layer) {
       if (user->second < blobs.size() && !blobs[user->second].absent)
         return blobs[user->second].tensor.values;
     }
+    if (has_fixed_filler(parts_.parameters, layer, blob))
+      return parts_.parameters.all()[use.parameter].first_values().values;
     const LayerDescription& description = original().layers[layer];
     if (!file_) fail("{}: it needs weights. Name a file that has them.", description.place());
     fail(
@@ -168,7 +171,7 @@ std::vector<Tensor> Blueprint::read_original(int layer) {
   };
   std::vector<Tensor> blobs;
   for (const ParameterUse& use : parts_.parameters.of_layer(layer))
-    blobs.emplace_back(use.shape, values_of(use));
+    blobs.emplace_back(use.shape, values_of(use, blobs.size()));
   return blobs;
 }
 

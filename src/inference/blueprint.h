@@ -35,7 +35,7 @@ class Blueprint {
   // Without Input layers.
   const std::vector<ServedLayer>& layers() const { return layers_; }
 
-  // Throws Error if the file lacks them.
+  // Throws Error if the file lacks them, unless a fixed filler gives them.
   std::vector<Tensor> read_weights(const ServedLayer& layer);
   // The same of a layer of the original net, with nothing folded in.
   std::vector<Tensor> read_original(int layer);

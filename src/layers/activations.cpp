@@ -2,7 +2,6 @@
 #include "graph/ops/along.h"
 #include "graph/ops/elementwise.h"
 #include "layers/compositions.h"
-#include "layers/filler.h"
 #include "layers/layer.h"
 
 namespace lockstep {
@@ -22,9 +21,9 @@ Values prelu_layer(Layer& layer) {
   const proto::PReLUParameter& config = layer.config().prelu_param();
   const Value x = layer.bottom(0);
   const Shape channels{x.shape()[1]};
-  const Value slope =
-      layer.parameter({config.channel_shared() ? Shape() : channels,
-                       config.has_filler() ? config.filler() : constant_filler(0.25)});
+  const Value slope = layer.parameter({.shape = config.channel_shared() ? Shape() : channels,
+                                       .filler = config.filler(),
+                                       .default_value = 0.25});
   return {where(x, x, along(1, x, slope) * x)};
 }
 

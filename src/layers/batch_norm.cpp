@@ -5,7 +5,6 @@
 
 #include "graph/graph.h"
 #include "graph/ops/along.h"
-#include "layers/filler.h"
 #include "layers/layer.h"
 
 namespace lockstep {
@@ -15,7 +14,7 @@ Value with_channels(Value x) { return x.shape().rank() == 1 ? reshape(x, {x.shap
 
 Value statistic(Layer& layer, const Shape& shape, float start = 0) {
   return layer.parameter(
-      {.shape = shape, .filler = constant_filler(start), .role = ParameterRole::Statistic});
+      {.shape = shape, .role = ParameterRole::Statistic, .default_value = start});
 }
 
 void check_averaging(const char* name, float decay, float epsilon) {
@@ -56,9 +55,10 @@ Values batch_norm_layer(Layer& layer) {
     y = norm_by_batch(layer, x, {config.eps(), false, layer.synchronizes_batch_norm()}, running);
   }
   if (config.scale_bias() || config.has_scale_filler() || config.has_bias_filler()) {
-    const auto filler = config.has_scale_filler() ? config.scale_filler() : constant_filler(1);
-    y = y * along(1, x, layer.parameter({channels, filler}));
-    y = y + along(1, x, layer.parameter({channels, config.bias_filler()}));
+    const Value scale =
+        layer.parameter({.shape = channels, .filler = config.scale_filler(), .default_value = 1});
+    y = y * along(1, x, scale);
+    y = y + along(1, x, layer.bias(channels, config.bias_filler()));
   }
   return {reshape(y, layer.bottom(0).shape())};
 }
@@ -70,13 +70,14 @@ Values fork_batch_norm(Layer& layer, bool is_sync_bn) {
   const Value x = layer.bottom(0);
   const Index channels = x.shape()[1];
   const bool frozen = config.frozen() && !is_sync_bn;
-  const auto affine = [&](const proto::FillerParameter& filler) {
+  const auto affine = [&](const proto::FillerParameter& filler, bool is_bias) {
     const ParameterRole role = frozen ? ParameterRole::Frozen : ParameterRole::Learned;
-    const Value blob = layer.parameter({.shape = {1, channels}, .filler = filler, .role = role});
+    const Value blob = layer.parameter(
+        {.shape = {1, channels}, .filler = filler, .role = role, .is_bias = is_bias});
     return along(1, x, reshape(blob, {channels}));
   };
-  const Value slope = affine(config.slope_filler());
-  const Value bias = affine(config.bias_filler());
+  const Value slope = affine(config.slope_filler(), false);
+  const Value bias = affine(config.bias_filler(), true);
   const RunningStatistics running{
       .mean = statistic(layer, {1, channels}),
       .variance = statistic(layer, {1, channels}, frozen ? 1 : 0),

@@ -73,8 +73,7 @@ Values convolution_layer(Layer& layer) {
   const Shape channels =
       is_transposed ? Shape{inputs, outputs / groups} : Shape{outputs, inputs / groups};
   const Value weights = convolution_weights(layer, channels.joined(Shape(setup.window.size)));
-  const Value bias =
-      config.bias_term() ? layer.parameter({{outputs}, config.bias_filler()}) : Value();
+  const Value bias = config.bias_term() ? layer.bias({outputs}, config.bias_filler()) : Value();
 
   Values tops;
   for (const Value bottom : has_given_weights(layer) ? Values{layer.bottom(0)} : layer.bottoms()) {

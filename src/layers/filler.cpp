@@ -85,6 +85,10 @@ void check_filler(const proto::FillerParameter& filler, const Shape& shape) {
   }
 }
 
+bool is_random(const proto::FillerParameter& filler) {
+  return filler.type() != "constant" && filler.type() != "bilinear";
+}
+
 std::optional<Distribution> distribution_of(const proto::FillerParameter& filler,
                                             const Shape& shape) {
   const std::string& type = filler.type();

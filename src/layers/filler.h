@@ -14,6 +14,9 @@ proto::FillerParameter constant_filler(float value);
 // Throws Error if the filler is unknown, or does not suit the shape.
 void check_filler(const proto::FillerParameter& filler, const Shape& shape);
 
+// Whether its values depend on the seed.
+bool is_random(const proto::FillerParameter& filler);
+
 // The distribution of every element, if they are drawn independently from one.
 std::optional<Distribution> distribution_of(const proto::FillerParameter& filler,
                                             const Shape& shape);

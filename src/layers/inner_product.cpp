@@ -17,7 +17,7 @@ Values inner_product_layer(Layer& layer) {
   const Value x =
       reshape(layer.bottom(0), (axis > 0 ? shape.slice(0, axis) : Shape{1}).joined({inputs}));
   Value y = matmul(x, weights, {.right = !config.transpose()});
-  if (config.bias_term()) y = y + layer.parameter({{outputs}, config.bias_filler()});
+  if (config.bias_term()) y = y + layer.bias({outputs}, config.bias_filler());
   return {reshape(y, shape.slice(0, axis).joined({outputs}))};
 }
 

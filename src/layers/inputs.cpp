@@ -15,6 +15,12 @@ auto for_top(const auto& field, const char* name, int top, const Layer& layer) {
 }
 
 Values input_layer(Layer& layer) {
+  if (layer.config().input_param().shape().empty()) {
+    fail(
+        "the input \"{}\" has no shape. Give a net's `input` an `input_shape {{ dim: ... }}`, or "
+        "an Input layer a `shape`.",
+        layer.config().top(0));
+  }
   Values tops;
   for (int top = 0; top < layer.top_count(); ++top) {
     const auto& shapes = layer.config().input_param().shape();

@@ -22,10 +22,14 @@ enum class ParameterRole {
 };
 
 struct ParameterRequest {
+  bool names_filler() const { return filler.ByteSizeLong() > 0; }
+
   Shape shape;
-  proto::FillerParameter filler;
+  proto::FillerParameter filler;  // As the net's description has it, which may be empty.
   Layout layout = Layout::Plain;
   ParameterRole role = ParameterRole::Learned;
+  float default_value = 0;  // Of every element, if no filler is named.
+  bool is_bias = false;     // If so, all zeros are a sound value for it, even when it is frozen.
 };
 
 struct SourceRequest {
@@ -74,6 +78,9 @@ class Layer : public LayerContext, public Interface {
   virtual bool splits_global_batch() const = 0;
 
   virtual Value parameter(const ParameterRequest& request) = 0;
+  Value bias(const Shape& shape, const proto::FillerParameter& filler) {
+    return parameter({.shape = shape, .filler = filler, .is_bias = true});
+  }
   virtual Value random(const Shape& shape, const Distribution& distribution) = 0;
   // In the shape of x, and the same on all ranks if x is.
   virtual Value random_like(Value x, const Distribution& distribution) = 0;

@@ -12,7 +12,7 @@ Values embed_layer(Layer& layer) {
   if (words == 0 || outputs == 0) fail("embed_param needs an input_dim and a num_output above 0.");
   const Value table = layer.parameter({{words, outputs}, config.weight_filler()});
   const Value y = take(table, 0, layer.indices(layer.bottom(0), words, std::nullopt));
-  return {config.bias_term() ? y + layer.parameter({{outputs}, config.bias_filler()}) : y};
+  return {config.bias_term() ? y + layer.bias({outputs}, config.bias_filler()) : y};
 }
 
 Values parameter_layer(Layer& layer) {

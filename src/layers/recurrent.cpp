@@ -73,7 +73,7 @@ class Unrolling {
   Value weights(Index outputs, Index inputs) {
     return layer_.parameter({{outputs, inputs}, config_.weight_filler()});
   }
-  Value bias(Index outputs) { return layer_.parameter({{outputs}, config_.bias_filler()}); }
+  Value bias(Index outputs) { return layer_.bias({outputs}, config_.bias_filler()); }
   static Value times(Value x, Value weights) { return matmul(x, weights, {.right = true}); }
 
   // The inputs' part of every step, in one product.

@@ -1,13 +1,12 @@
 // Scale, Bias and Axpy: arithmetic with an array that covers some of the bottom's axes.
 #include "graph/ops/along.h"
-#include "layers/filler.h"
 #include "layers/layer.h"
 
 namespace lockstep {
 namespace {
 
-// The second bottom, or else a parameter.
-Value factor_of(Layer& layer, int axis, int axis_count, const proto::FillerParameter& filler) {
+// The second bottom, or else a parameter like `request`, whose shape this finds.
+Value factor_of(Layer& layer, int axis, int axis_count, ParameterRequest request) {
   const Shape& shape = layer.bottom(0).shape();
   const bool is_given = layer.bottoms().size() > 1;
   if (is_given) axis_count = layer.bottom(1).shape().rank();
@@ -15,7 +14,8 @@ Value factor_of(Layer& layer, int axis, int axis_count, const proto::FillerParam
     fail("the bottom of {} does not have {} axes from axis {} on.", shape, axis_count, axis);
   }
   const Shape covered = shape.slice(axis, axis_count < 0 ? shape.rank() : axis + axis_count);
-  if (!is_given) return layer.parameter({covered, filler});
+  request.shape = covered;
+  if (!is_given) return layer.parameter(request);
   if (layer.bottom(1).shape() != covered) {
     fail("the second bottom is {}, but must be {} to match {} from axis {} on. Check the axis.",
          layer.bottom(1).shape(), covered, shape, axis);
@@ -32,18 +32,20 @@ Values scale_layer(Layer& layer) {
   const proto::ScaleParameter& config = layer.config().scale_param();
   const Value x = layer.bottom(0);
   const int axis = first_axis(layer, config.axis());
-  const Value scale = factor_of(layer, axis, config.num_axes(),
-                                config.has_filler() ? config.filler() : constant_filler(1));
+  const Value scale =
+      factor_of(layer, axis, config.num_axes(), {.filler = config.filler(), .default_value = 1});
   const Value y = x * along(axis, x, scale);
   if (!config.bias_term()) return {y};
-  return {y + along(axis, x, layer.parameter({scale.shape(), config.bias_filler()}))};
+  return {y + along(axis, x, layer.bias(scale.shape(), config.bias_filler()))};
 }
 
 Values bias_layer(Layer& layer) {
   const proto::BiasParameter& config = layer.config().bias_param();
   const Value x = layer.bottom(0);
   const int axis = first_axis(layer, config.axis());
-  return {x + along(axis, x, factor_of(layer, axis, config.num_axes(), config.filler()))};
+  const Value bias =
+      factor_of(layer, axis, config.num_axes(), {.filler = config.filler(), .is_bias = true});
+  return {x + along(axis, x, bias)};
 }
 
 // a * x + y, with a number in a for each sample and channel.

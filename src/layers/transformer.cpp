@@ -2,7 +2,6 @@
 // x features.
 #include "core/error.h"
 #include "graph/ops/along.h"
-#include "layers/filler.h"
 #include "layers/layer.h"
 
 namespace lockstep {
@@ -20,8 +19,8 @@ Values layer_norm_layer(Layer& layer) {
   if (!(config.eps() >= 0)) fail("eps must not be negative.");
   const Shape& shape = layer.bottom(0).shape();
   const Shape features = shape.slice(shape.axis(config.axis()), shape.rank());
-  const Value scale = layer.parameter({features, constant_filler(1)});
-  const Value shift = layer.parameter({features, constant_filler(0)});
+  const Value scale = layer.parameter({.shape = features, .default_value = 1});
+  const Value shift = layer.bias(features, {});
   return {layer_norm(layer.bottom(0), scale, shift, config.eps())};
 }
 

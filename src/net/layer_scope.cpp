@@ -26,7 +26,7 @@ std::optional<std::string> LayerScope::setting(const std::string& name) const {
 }
 
 Value LayerScope::parameter(const Shape& shape, const std::string& filler) {
-  ParameterRequest request{shape};
+  ParameterRequest request{.shape = shape, .is_bias = shape.rank() < 2};
   parse_prototxt(filler, "filler", request.filler);
   return parameter(request);
 }

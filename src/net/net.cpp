@@ -3,6 +3,7 @@
 #include "comm/agreement.h"
 #include "data/audit.h"
 #include "net/class_census.h"
+#include "net/class_names.h"
 #include "net/host_layer.h"
 #include "net/memory_budget.h"
 #include "net/pieces.h"
@@ -25,7 +26,7 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
   check_ranks_agree();
   if (!settings.extracts_features) require_two_classes(parts_, world);
   require_rank_invariance(parts_, outline_, executor);
-  if (training != nullptr) check_same_classes(*training);
+  unify_classes(*this, world);
   try {
     if (!settings.is_frozen) require_room_for_weights(*this);
     settings.is_frozen
@@ -219,24 +220,6 @@ void Net::broadcast(float* array, Index count) {
 void Net::seek(Index position) {
   data_.stop();
   cursor_.position = position;
-}
-
-std::vector<std::string> Net::class_names() const {
-  if (parts_.sources.empty()) return {};
-  return parts_.sources.begin()->second.source->class_names();
-}
-
-// Otherwise a label would mean one class in training, and another in a test.
-void Net::check_same_classes(const Net& training) const {
-  const std::vector<std::string> own = class_names();
-  const std::vector<std::string> known = training.class_names();
-  std::vector<std::string> odd;
-  std::ranges::set_symmetric_difference(own, known, std::back_inserter(odd));
-  if (own.empty() || known.empty() || odd.empty()) return;
-  fail(
-      "{}: only one of the training and test folders has the class \"{}\". Give both the same "
-      "folders; an empty one will do.",
-      description().layers[parts_.sources.begin()->first].place(), odd[0]);
 }
 
 std::optional<Index> Net::epoch_size() const {

@@ -99,7 +99,8 @@ class Net {
 
   // Of the first source, if there is one.
   std::optional<Index> epoch_size() const;
-  std::vector<std::string> class_names() const;
+  // By layer.
+  const std::map<int, OpenSource>& sources() const { return parts_.sources; }
 
  private:
   friend class Workbench;
@@ -115,7 +116,6 @@ class Net {
   void count_divisors();
   void set_first_weights();
   void check_ranks_agree();
-  void check_same_classes(const Net& training) const;
 
   Executor& executor_;
   Communicator& world_;

@@ -23,6 +23,11 @@ LayerKey next_key(const std::map<LayerKey, int>& layers, const std::string& name
 
 Index Parameter::padded_count() const { return round_up(request.shape.count(), kParameterBlock); }
 
+Tensor Parameter::first_values() const {
+  return request.names_filler() ? fill(request.filler, request.shape, key)
+                                : Tensor(request.shape, request.default_value);
+}
+
 const ParameterUse& Parameters::use(int layer, const proto::LayerParameter& config, int blob,
                                     const ParameterRequest& request, RandomKey key) {
   if (const auto& known = of_layer(layer); blob < std::ssize(known)) {
@@ -214,9 +219,8 @@ int Parameters::largest_layer() const {
 
 void Parameters::fill() {
   for (int i = 0; i < std::ssize(parameters_); ++i) {
-    const auto& [shape, filler, layout, role] = parameters_[i].request;
-    if (!parameters_[i].borrowed)
-      write({i, shape}, lockstep::fill(filler, shape, parameters_[i].key));
+    const Parameter& parameter = parameters_[i];
+    if (!parameter.borrowed) write({i, parameter.request.shape}, parameter.first_values());
   }
 }
 
@@ -236,7 +240,7 @@ std::vector<StoredBlob> Parameters::inline_blobs(int layer,
 
 void Parameters::take_inline(int layer, const proto::LayerParameter& config) {
   for (auto use = of_layer(layer).begin(); const StoredBlob& blob : inline_blobs(layer, config)) {
-    if (!parameters_[use->parameter].borrowed) write(*use, blob.tensor);
+    if (!parameters_[use->parameter].borrowed) load(*use, blob.tensor);
     ++use;
   }
 }
@@ -297,6 +301,25 @@ void Parameters::write(const ParameterUse& use, const Tensor& values, float* are
   }
   if (arena != nullptr || parameter.narrow_weights == nullptr) return;
   executor_.convert({parameter.narrow_weights, narrow_weights().type}, wide, stored.shape.count());
+}
+
+void Parameters::load(const ParameterUse& use, const Tensor& values) {
+  write(use, values);
+  parameters_[use.parameter].is_given = true;
+}
+
+void Parameters::mark_given(int layer) {
+  for (const ParameterUse& use : of_layer(layer)) parameters_[use.parameter].is_given = true;
+}
+
+bool Parameters::is_all_zero(const ParameterUse& use) const {
+  const auto starts_with_zeros = [&](Index count) {
+    return std::ranges::all_of(executor_.download(parameters_[use.parameter].weights, count),
+                               [](float value) { return value == 0; });
+  };
+  // The first few nearly always tell, which spares a download of the whole net.
+  const Index count = use.shape.count();
+  return starts_with_zeros(std::min<Index>(count, kParameterBlock)) && starts_with_zeros(count);
 }
 
 }  // namespace lockstep

@@ -13,12 +13,15 @@ namespace lockstep {
 
 struct Parameter {
   Index padded_count() const;
+  // From its filler, or else its default value.
+  Tensor first_values() const;
 
   ParameterRequest request;
   proto::ParamSpec spec;
   RandomKey key;
   bool learned = false;            // If not, it has no gradient and no history.
   bool borrowed = false;           // From the training net.
+  bool is_given = false;           // Whether a file or a script has replaced its first values.
   Index offset = 0;                // In every arena.
   float* weights = nullptr;        // Null for a matrix of a frozen net in a narrow precision.
   void* narrow_weights = nullptr;  // In a narrow precision.
@@ -90,6 +93,14 @@ class Parameters {
   Tensor read(const ParameterUse& use, const float* arena = nullptr) const;
   proto::BlobProto read_blob(const ParameterUse& use, const float* arena = nullptr) const;
   void write(const ParameterUse& use, const Tensor& values, float* arena = nullptr);
+  // Writes weights that come from a file.
+  void load(const ParameterUse& use, const Tensor& values);
+  // Counts all blobs of a layer as given.
+  void mark_given(int layer);
+  bool is_all_zero(const ParameterUse& use) const;
+
+  // By label, the classes that the loaded weights were trained on, if those have names.
+  std::vector<std::string> trained_classes;
 
  private:
   int share(int owner, const proto::ParamSpec& spec, const Shape& shape);

@@ -30,7 +30,14 @@ void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
   }
 }
 
-// The names that a layer's blob may have, the first choice first.
+std::vector<Index> without_ones(const Shape& shape) {
+  std::vector<Index> extents = shape.extents();
+  std::erase(extents, 1);
+  return extents;
+}
+
+}  // namespace
+
 std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
                                       int blob) {
   constexpr std::array kPyTorchNames{"weight", "bias", "running_mean", "running_var"};
@@ -45,20 +52,12 @@ std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerPar
   return names;
 }
 
-std::vector<Index> without_ones(const Shape& shape) {
-  std::vector<Index> extents = shape.extents();
-  std::erase(extents, 1);
-  return extents;
-}
-
-}  // namespace
-
 WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
   if (Safetensors::is_named_by(path_)) {
-    tensors_.emplace(path_);
+    class_names_ = tensors_.emplace(path_).class_names();
     return;
   }
-  layers_ = read_caffemodel(path_);
+  layers_ = read_caffemodel(path_, &class_names_);
   is_read_.resize(layers_.size());
   std::map<std::string, int> namesakes;
   for (std::size_t i = 0; i < layers_.size(); ++i)
@@ -84,7 +83,11 @@ std::optional<StoredLayer> WeightFile::tensors_of(const LayerKey& key,
       continue;
     }
     Tensor tensor = tensors_->read(*name);
-    if (without_ones(tensor.shape) == without_ones(uses[i].shape)) tensor.shape = uses[i].shape;
+    const bool takes_any_shape =
+        i < config.param_size() && config.param(i).share_mode() == proto::ParamSpec::PERMISSIVE;
+    if (takes_any_shape ? tensor.shape.count() == uses[i].shape.count()
+                        : without_ones(tensor.shape) == without_ones(uses[i].shape))
+      tensor.shape = uses[i].shape;
     stored.blobs.push_back({std::move(tensor)});
     read_tensors_.insert(*name);
   }

@@ -16,6 +16,8 @@ class WeightFile {
   explicit WeightFile(std::string path);
 
   const std::string& path() const { return path_; }
+  // By label. Empty if the file records none.
+  const std::vector<std::string>& class_names() const { return class_names_; }
 
   // The blobs of the net's layer at this index, or none if it has no such layer. Throws Error
   // unless they fit; a shared one may be absent. They stay until the next call.
@@ -29,6 +31,7 @@ class WeightFile {
                                         const std::vector<ParameterUse>& uses);
 
   std::string path_;
+  std::vector<std::string> class_names_;
   std::vector<StoredLayer> layers_;
   std::map<LayerKey, std::size_t> places_;  // In `layers_`.
   std::vector<bool> is_read_;
@@ -36,6 +39,10 @@ class WeightFile {
   std::set<std::string> read_tensors_;
   StoredLayer last_read_;  // From `tensors_`, or else empty.
 };
+
+// The names that a layer's blob may have in a safetensors file, the first choice first.
+std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
+                                      int blob);
 
 // Of all the files that the path stands for.
 std::uint32_t weights_checksum(const std::string& path);

@@ -15,14 +15,27 @@ struct LoadedLayers {
   std::vector<std::string> unused;   // By the nets.
 };
 
-// Layers match by name, and each is loaded into the first of the nets that has it. Throws Error,
-// and changes nothing, if a matching layer has other blobs or if no layer matches.
+// Layers match by name, and the nets after the first take only those that they do not borrow. If
+// the file gives the first net's classifier, that net's labels follow the file's class names.
+// Throws Error, and changes nothing, if a matching layer has other blobs or if no layer matches.
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets);
 
 // What capture_weights gives, but with only the shapes of the blobs.
 proto::NetParameter outline_weights(const Net& net);
+// From now on, `net` uses the weights of `lender`'s layers of the same names, and with its
+// classifier its labels.
+void share_weights(Net& net, const Net& lender);
+
 // As a .caffemodel holds them. `with_gradients` adds what the gradient arena holds.
 proto::NetParameter capture_weights(const Net& net, bool with_gradients = false);
+
+// Throws Error for a layer whose name an HDF5 file cannot hold.
+void check_names_suit_hdf5(const Net& net);
+
+// Writes the format that the extension names: safetensors, HDF5 or, unless it is that of a format
+// that Lockstep does not write, a .caffemodel.
+void save_weights(const std::string& path, const Net& net);
+void save_hdf5_weights(const std::string& path, const Net& net);
 
 // Throws Error unless the file is the same on all ranks.
 void require_same_weights(Communicator& world, const std::string& path);

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/ops/batch_norm.h"
+#include "net/class_names.h"
 
 namespace lockstep {
 namespace {
@@ -112,24 +113,25 @@ void log_training_setup(const Net& net, int ranks, int iter_size, int max_iter) 
     LOG(INFO) << fmt::format("max_iter {} is {:.2f} epochs of {}", max_iter, epochs,
                              counted(*samples, "sample"));
   }
-  if (const auto names = net.class_names(); !names.empty()) {
-    constexpr std::size_t kFew = 20;
-    LOG(INFO) << fmt::format("The {} classes, from label 0: {}{}", names.size(),
-                             fmt::join(std::span(names).first(std::min(kFew, names.size())), ", "),
-                             names.size() > kFew ? ", ..." : "");
-  }
   log_local_outputs(net);
   LOG(INFO) << "Batch norms: " << batch_norm_summary(net.outline().graph);
+}
+
+void log_classes(const Net& net) {
+  constexpr std::size_t kFew = 20;
+  const ClassNames names = class_names(net);
+  // A listing of the folder tells the rest, unless labels that go by name have changed the order.
+  const std::size_t shown =
+      std::ranges::is_sorted(names) ? std::min(kFew, names.size()) : names.size();
+  LOG_IF(INFO, !names.empty()) << fmt::format("The {} classes, from label 0: {}{}", names.size(),
+                                              fmt::join(std::span(names).first(shown), ", "),
+                                              shown < names.size() ? ", ..." : "");
 }
 
 void log_likely_mistakes(const SolverConfig& config, const Net& net) {
   const auto warn_if = [&](bool holds, const char* field, const char* message) {
     LOG_IF(WARNING, holds) << config.place(field) << ": " << message;
   };
-  const std::string& policy = config->lr_policy();
-  warn_if(!config->has_base_lr(), "base_lr", "there is no base_lr, so nothing is learned.");
-  warn_if(!config->has_gamma() && (policy == "step" || policy == "multistep" || policy == "exp"),
-          "lr_policy", "there is no gamma, so the rate drops to 0.");
   warn_if(config->test_interval() == 0 && config->test_iter_size() + config->test_net_size() > 0,
           "test_iter", "there is no test_interval, so nothing is tested.");
   warn_if(config->snapshot_keep() > 0 && config->test_interval() > 0 &&

@@ -28,6 +28,9 @@ void log_loaded_layers(const std::string& path, const LoadedLayers& layers);
 // The effective batch, the epochs and the batch norms.
 void log_training_setup(const Net& net, int ranks, int iter_size, int max_iter);
 
+// The classes by label, if they have names.
+void log_classes(const Net& net);
+
 // Warns of what Caffe allows, but what is likely to waste a run.
 void log_likely_mistakes(const SolverConfig& config, const Net& net);
 

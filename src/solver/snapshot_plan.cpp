@@ -50,13 +50,6 @@ proto::SolverState with_counters(proto::SolverState state, const SolverConfig& c
   return state;
 }
 
-// HDF5 takes a name as a path, and would tidy it.
-bool suits_hdf5(const LayerKey& key) {
-  const std::string path = "/" + key.first + "/";
-  return key.second == 0 && path.find("//") == std::string::npos &&
-         path.find("/./") == std::string::npos;
-}
-
 }  // namespace
 
 SnapshotPlan::SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header)
@@ -100,12 +93,11 @@ bool SnapshotPlan::passes_protobuf_limit() const {
 }
 
 std::string SnapshotPlan::unsuitable_layer() const {
+  if (config_->snapshot_format() == proto::SolverParameter::HDF5) {
+    if (std::string problem = name_unfit_for_hdf5(net_); !problem.empty()) return problem;
+  }
   for (const auto& [key, layer] : net_.parameters().layers()) {
     const std::string place = net_.description().layers[layer].place();
-    if (config_->snapshot_format() == proto::SolverParameter::HDF5 && !suits_hdf5(key)) {
-      return place +
-             ": an HDF5 snapshot cannot hold it under this name. Give it a plain name of its own.";
-    }
     for (const ParameterUse& use : net_.parameters().of_layer(layer)) {
       if (use.shape.count() <= kLargestMessage) continue;
       return fmt::format("{}: no snapshot can hold a blob of {}. Split the layer in two.", place,

@@ -64,6 +64,7 @@ void Solver::train(int iterations) {
     displayed_at_ = Clock::now();
   }
   end_of_step_ = iteration_ + iterations;
+  prepare_weights();
   monitor_.start({checkpoints_.run(), parent_run_, iteration_}, end_of_step_);
   asked_ = {};
   exchange_requests();

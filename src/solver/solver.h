@@ -102,6 +102,8 @@ class Solver {
   std::vector<Net*> all_nets();
   std::vector<std::string> given_weights() const;
   void load_given_weights();
+  // At the start of each step, since a script may fill layers until then.
+  void prepare_weights();
 
   // In solver_plan.cpp.
   void plan_memory();

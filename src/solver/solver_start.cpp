@@ -5,6 +5,8 @@
 #include <random>
 
 #include "core/text.h"
+#include "net/class_names.h"
+#include "net/weight_checks.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
 
@@ -21,6 +23,17 @@ void check_outputs_differ(const std::vector<Net*>& nets) {
            net->description().layers[sink.layer].place(), sink.file);
     }
   }
+}
+
+// Caffe takes these fields to be 0 if they are missing, and then trains without learning.
+void require_learning_rate(const SolverConfig& config) {
+  config.require(config->has_base_lr(), "base_lr",
+                 "is missing, so nothing would be learned. Set it.");
+  const std::string& policy = config->lr_policy();
+  const bool uses_gamma = policy == "step" || policy == "exp" ||
+                          (policy == "multistep" && config->stepvalue_size() > 0);
+  config.require(!uses_gamma || config->has_gamma(), "lr_policy",
+                 fmt::format("\"{}\" needs a gamma, or the rate would drop to 0.", policy));
 }
 
 }  // namespace
@@ -50,6 +63,7 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
       reports_(net_, executor_),
       progress_(world_.is_root()) {
   log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
+  require_learning_rate(config_);
   log_likely_mistakes(config_, net_);
   LOG_IF(WARNING, !plans_snapshots())
       << "This run will save nothing. Set snapshot, snapshot_minutes or snapshot_after_train.";
@@ -57,6 +71,11 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
     const TestNet& test = test_nets_.emplace_back(std::move(plan), *this);
     log_test_setup(static_cast<int>(test_nets_.size()) - 1, test.net, test.iterations);
     if (test.iterations || test.net.epoch_size()) continue;
+    if (config_->test_net_size() + config_->test_net_param_size() > 0) {
+      fail("{}: this test net reads no data set, so the solver must give its test_iter.",
+           test.net.description().file);
+    }
+    // Caffe tests nothing without test_iter, so its solvers may have a test_interval to spare.
     LOG(WARNING) << "Not testing: a net without a data set needs test_iter.";
     test_nets_.pop_back();
   }
@@ -79,6 +98,22 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
     net_.broadcast_weights();
     optimizer_.restart_average();
   }
+  log_classes(net_);
+  for (TestNet& test : test_nets_) label_for_test(test.net, net_);
+}
+
+void Solver::prepare_weights() {
+  if (iteration_ == 0) {
+    prepare_weights_for_training(net_, world_);
+    optimizer_.restart_average();
+  }
+  // A test net is refused before the training that would lead up to its test. Until a step has a
+  // test, a script is free to fill it.
+  const int interval = config_->test_interval();
+  const bool tests_at_start =
+      iteration_ == 0 && (config_->test_initialization() || end_of_step_ == 0);
+  if (!tests_at_start && end_of_step_ < interval) return;
+  for (TestNet& test : test_nets_) prepare_test_net(test.net, net_);
 }
 
 std::vector<Net*> Solver::test_nets() {

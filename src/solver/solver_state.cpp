@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "comm/agreement.h"
+#include "net/class_names.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
 
@@ -104,6 +105,7 @@ void Solver::restore(const StoredState& stored, bool continues_run) {
     optimizer_.restore(state);
     continues_run ? checkpoints_.continue_run(state) : checkpoints_.start_run();
   });
+  resume_classes(net_, world_);
   net_.broadcast_weights();
   optimizer_.broadcast(net_);
   for (int i = 0; Net * net : all_nets()) {

@@ -76,6 +76,15 @@ void drop_weight_fillers(NetDescription& net) {
   }
 }
 
+// Nets written for OpenCV may leave the shapes of their inputs to the caller.
+void give_missing_input_shapes(NetDescription& net) {
+  for (LayerDescription& layer : net.layers) {
+    if (layer.config.type() != "Input" || layer.config.input_param().shape_size() > 0) continue;
+    proto::BlobShape& shape = *layer.config.mutable_input_param()->add_shape();
+    for (const int extent : {1, 3, 8, 8}) shape.add_dim(extent);
+  }
+}
+
 // Noise for images. Words, regions and labels stay 0.
 Tensors made_up_inputs(const Net& net) {
   Tensors inputs;
@@ -197,6 +206,7 @@ BOOST_AUTO_TEST_CASE(deploy_nets_are_surveyed_and_run_forward) {
   int only_surveyed = 0;
   for_each_file("deploy", [&](const CorpusFile& file) {
     NetDescription net = net_in_phase(file.path(), proto::TEST);
+    give_missing_input_shapes(net);
     if (!runs_whole_corpus()) drop_weight_fillers(net);
     if (has_python_layer(net)) {
       expect_error([&] { TestNet(net, make_rank("cpu")); },

@@ -131,22 +131,13 @@ BOOST_AUTO_TEST_CASE(a_folder_gives_labels_by_name_and_passes_over_litter) {
   expect_close(batches.data, {10, 10, 10, 20, 20, 20, 30, 30, 30}, 0);
   expect_close(batches.labels, {0, 0, 2}, 0);
   expect_error([&] { read_batches(layer("set/ant"), 1); }, {"set/ant", "Give each class a folder"});
-
-  fs::copy("set", "other", fs::copy_options::recursive | fs::copy_options::copy_symlinks);
-  fs::remove("other/empty");
-  TestNet training(layer("set"), "cpu");
-  expect_error(
-      [&] {
-        Net(parse_net(layer("other"), proto::TEST), {}, training.executor, solo(), &training.net);
-      },
-      {"class \"empty\""});
 }
 
 BOOST_AUTO_TEST_CASE(a_class_comes_before_those_whose_names_it_begins) {
   const Scratch scratch;
   for (const char* name : {"cat-like", "cat", "cat 2"})
     save_image(fmt::format("set/{}/a.png", name), flat_image({1, 1}, 1, 0));
-  BOOST_TEST(open_image_folder("set")->class_names() ==
+  BOOST_TEST(open_image_folder("set")->class_labels()->names() ==
              (std::vector<std::string>{"cat", "cat 2", "cat-like"}));
 }
 

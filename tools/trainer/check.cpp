@@ -4,6 +4,7 @@
 #include <glog/logging.h>
 
 #include "formats/file.h"
+#include "net/class_names.h"
 #include "net/memory_budget.h"
 #include "net/survey.h"
 #include "solver/optimizer.h"
@@ -58,6 +59,7 @@ void check_command(const Invocation& call) {
       test_list.push_back(&tests.emplace_back(std::move(plan.net),
                                               solver->net_settings(model.rank(), false, settings),
                                               model.executor(), world, &net));
+      label_for_test(tests.back(), net);
       audit(tests.back());
     }
   }

@@ -44,6 +44,7 @@ class FlagNet {
 
  private:
   std::optional<SolverConfig> solver_;
+  std::optional<NetDescription> model_;  // With the layers of all phases.
   NetDescription description_;
   Rank rank_;
   Executor executor_;

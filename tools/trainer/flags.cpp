@@ -1,6 +1,7 @@
 // The flags that several commands share, and the solver or net that they describe.
 #include <gflags/gflags.h>
 
+#include "net/class_names.h"
 #include "program.h"
 #include "solver/log_lines.h"
 #include "trainer/commands.h"
@@ -25,20 +26,26 @@ std::optional<SolverConfig> optional_solver() {
   if (FLAGS_solver.empty() == FLAGS_model.empty()) fail("give either --model or --solver.");
   if (!FLAGS_model.empty() && !FLAGS_set.empty())
     fail("--set changes a solver. For a net, use --set_layer.");
+  if (FLAGS_model.empty() && !FLAGS_phase.empty())
+    fail("--phase is for --model. With --solver, the net is the solver's training net.");
   return FLAGS_model.empty() ? std::optional(solver_from_flags()) : std::nullopt;
 }
 
-NetDescription model_from_flags(proto::Phase phase) {
-  if (!FLAGS_phase.empty() && !proto::Phase_Parse(FLAGS_phase, &phase)) {
-    fail("--phase is TRAIN or TEST, not \"{}\".", FLAGS_phase);
-  }
+NetDescription model_from_flags() {
   const LayerChanges changes(FLAGS_set_layer);
   NetDescription net = read_net(FLAGS_model);
   changes.check_against({net});
+  return changes.applied_to(std::move(net));
+}
+
+NetDescription in_flagged_state(const NetDescription& net, proto::Phase phase) {
+  if (!FLAGS_phase.empty() && !proto::Phase_Parse(FLAGS_phase, &phase)) {
+    fail("--phase is TRAIN or TEST, not \"{}\".", FLAGS_phase);
+  }
   proto::NetState state = net.options.state();
   state.MergeFrom(state_from_flags());
   state.set_phase(phase);
-  return select_layers(changes.applied_to(std::move(net)), state);
+  return select_layers(net, state);
 }
 
 DeviceRequest device_for(const std::optional<SolverConfig>& solver, bool needs_device) {
@@ -74,8 +81,9 @@ int iterations_from_flags() {
 FlagNet::FlagNet(Communicator& world, proto::Phase default_phase, bool needs_device,
                  NetSettings settings)
     : solver_(optional_solver()),
+      model_(solver_ ? std::nullopt : std::optional(model_from_flags())),
       description_(solver_ ? solver_->training_net(state_from_flags())
-                           : model_from_flags(default_phase)),
+                           : in_flagged_state(*model_, default_phase)),
       rank_(take_device(world, device_for(solver_, needs_device))),
       executor_(*rank_.device, rank_.collectives.get(),
                 precision_for(solver_ ? solver_->fields() : proto::SolverParameter(), description_,
@@ -84,6 +92,7 @@ FlagNet::FlagNet(Communicator& world, proto::Phase default_phase, bool needs_dev
       net_(description_,
            solver_ ? solver_->net_settings(rank_, true, settings) : on_rank(rank_, settings),
            executor_, world) {
+  if (model_) assume_training_classes(net_, *model_);
   for (const std::string& path : weights_from_flags()) {
     log_loaded_layers(path, load_weights(path, {&net_}));
     require_same_weights(world, path);

@@ -1,4 +1,6 @@
 // trainer: trains a net on one rank or, under mpirun, on many.
+#include <fmt/ranges.h>
+
 #include <map>
 
 #include "core/error.h"
@@ -17,11 +19,44 @@ constexpr const char* kUsage = R"(usage: [mpirun -np N] trainer [COMMAND] FLAGS
   doctor         check the driver, libraries, GPUs, MPI and an all-reduce
   device_query   describe the GPUs: [--gpu 0,1])";
 
+struct TrainerCommand {
+  bool takes(const std::string& flag) const {
+    return std::ranges::count(lockstep::comma_list(flags), flag) > 0;
+  }
+
+  lockstep::Body body;
+  std::string flags;  // Those that it reads, with commas between them.
+};
+
+std::map<std::string, TrainerCommand> trainer_commands() {
+  using namespace lockstep;
+  const std::string of_net = "weights, set_layer, level, stage, cpu, ";
+  return {{"train",
+           {train_command,
+            of_net + "gpu, solver, set, snapshot, resume, sigint_effect, sighup_effect, trace"}},
+          {"test", {test_command, of_net + "gpu, model, phase, iterations"}},
+          {"time", {time_command, of_net + "gpu, model, phase, solver, set, iterations, schedule"}},
+          {"check", {check_command, of_net + "model, phase, solver, set, dot, data"}},
+          {"doctor", {doctor_command, "cpu, gpu"}},
+          {"device_query", {device_query_command, "gpu"}}};
+}
+
+void refuse_flags_of_other_commands(const std::string& name,
+                                    const std::map<std::string, TrainerCommand>& commands) {
+  for (const std::string& flag : lockstep::given_flags(lockstep::FlagOwner::Program)) {
+    if (commands.at(name).takes(flag)) continue;
+    std::vector<std::string> owners;
+    for (const auto& [other, command] : commands) {
+      if (command.takes(flag)) owners.push_back(other);
+    }
+    lockstep::fail("`trainer {}` takes no --{}, which is for: {}. Remove it, or name that command.",
+                   name, flag, fmt::join(owners, ", "));
+  }
+}
+
 void dispatch(const lockstep::Invocation& call) {
   using namespace lockstep;
-  const std::map<std::string, Body> commands{
-      {"train", train_command}, {"test", test_command},     {"time", time_command},
-      {"check", check_command}, {"doctor", doctor_command}, {"device_query", device_query_command}};
+  const auto commands = trainer_commands();
   if (call.arguments.size() > 1) {
     fail("\"{}\" belongs to no flag. Put a value with spaces in quotes.", call.arguments[1]);
   }
@@ -31,7 +66,8 @@ void dispatch(const lockstep::Invocation& call) {
     for (const auto& [other, command] : commands) known.push_back(other);
     fail("there is no command \"{}\".{} --help shows the usage.", name, suggestion(name, known));
   }
-  commands.at(name)(call);
+  refuse_flags_of_other_commands(name, commands);
+  commands.at(name).body(call);
 }
 
 std::optional<double> prepare(const std::vector<std::string>& arguments) {

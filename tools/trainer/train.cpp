@@ -4,6 +4,8 @@
 
 #include <filesystem>
 
+#include "net/class_names.h"
+#include "net/weight_checks.h"
 #include "program.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
@@ -65,6 +67,8 @@ void test_command(const Invocation& call) {
   const auto iterations =
       FLAGS_iterations != 0 ? std::optional(iterations_from_flags()) : std::nullopt;
   FlagNet model(world, proto::TEST, true, {.whole_epochs = !iterations});
+  require_weights(model.net());
+  label_for_test(model.net());
   if (!iterations && !model.net().epoch_size())
     fail("a net without a data set needs --iterations above 0.");
   LOG(INFO) << "Running for "

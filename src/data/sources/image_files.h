@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/handle.h"
+#include "data/class_labels.h"
 #include "formats/list_file.h"
 
 namespace lockstep {
@@ -29,7 +30,7 @@ class ImageFiles : public Interface {
   // The bytes of the .txt that a shard has for the image.
   virtual std::optional<std::string> caption(Index /*index*/) const { return std::nullopt; }
   virtual void require_well_formed() const {}
-  virtual std::vector<std::string> class_names() const { return {}; }
+  virtual ClassLabels* class_labels() { return nullptr; }
 };
 
 enum class ImageSet { List, Folder, Shards };
@@ -41,6 +42,9 @@ std::unique_ptr<ImageFiles> open_image_files(const std::string& source, const st
                                              int threads);
 std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder);
 std::unique_ptr<ImageFiles> open_image_shards(const std::string& pattern, int threads);
+
+// The sorted names of the folders in a folder. None if it cannot be read, or is no folder.
+ClassNames find_class_folders(const std::string& folder);
 
 // The images anywhere below a folder, by their sorted paths within it.
 NameList find_images(const std::string& folder);

@@ -1,4 +1,4 @@
-// Folders of images. If there is one for each class, labels follow the order of their names.
+// Folders of images. If there is one for each class, their names tell the labels.
 #include <glog/logging.h>
 
 #include <filesystem>
@@ -66,6 +66,18 @@ void find_images_below(const std::filesystem::path& root, const std::string& pre
   }
 }
 
+// Files beside those folders are passed over.
+ClassNames list_class_folders(const std::string& root, Findings& found) {
+  ClassNames names;
+  for (const auto& entry : std::filesystem::directory_iterator(root)) {
+    const std::string name = entry.path().filename();
+    if (is_hidden(name)) continue;
+    entry.is_directory() ? names.push_back(name) : found.pass_over(entry.path());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 class ImageFolder final : public ImageFiles {
  public:
   explicit ImageFolder(const std::string& folder)
@@ -85,24 +97,20 @@ class ImageFolder final : public ImageFiles {
   Index size() const override { return found_.images.size(); }
   std::string place(Index /*index*/) const override { return folder_; }
   std::string path(Index index) const override { return root_ + found_.images[index]; }
-  std::vector<std::string> class_names() const override { return classes_; }
+  ClassLabels* class_labels() override { return &classes_; }
 
   ImageFile read(Index index) const override {
-    return {found_.images[index],
-            read_image_file(path(index), "Check the link, or restore the file."),
-            static_cast<int>(std::ranges::upper_bound(ends_, index) - ends_.begin())};
+    return {
+        found_.images[index], read_image_file(path(index), "Check the link, or restore the file."),
+        classes_.label(static_cast<int>(std::ranges::upper_bound(ends_, index) - ends_.begin()))};
   }
 
  private:
   void find_classes() {
-    for (const auto& entry : std::filesystem::directory_iterator(root_)) {
-      const std::string name = entry.path().filename();
-      if (is_hidden(name)) continue;
-      entry.is_directory() ? classes_.push_back(name) : found_.pass_over(entry.path());
-    }
-    std::ranges::sort(classes_);
-    for (const std::string& name : classes_) {
+    for (const std::string& name : list_class_folders(root_, found_)) {
+      const Index before = size();
       find_images_below(root_, name + '/', {std::filesystem::canonical(root_)}, found_);
+      classes_.add(name, size() > before);
       ends_.push_back(size());
     }
   }
@@ -110,11 +118,20 @@ class ImageFolder final : public ImageFiles {
   std::string folder_;
   std::string root_;
   Findings found_;
-  std::vector<std::string> classes_;
+  ClassLabels classes_;
   std::vector<Index> ends_;  // Of each class's images.
 };
 
 }  // namespace
+
+ClassNames find_class_folders(const std::string& folder) {
+  try {
+    Findings found;
+    return list_class_folders(folder, found);
+  } catch (const std::filesystem::filesystem_error&) {
+    return {};
+  }
+}
 
 NameList find_images(const std::string& folder) {
   Findings found;

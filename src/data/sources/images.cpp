@@ -23,7 +23,7 @@ class ImageFileSource final : public ImageSource {
   Index size() const override { return files_->size(); }
   std::string place(Index index) const override { return files_->place(index); }
   std::string path(Index index) const override { return files_->path(index); }
-  std::vector<std::string> class_names() const override { return files_->class_names(); }
+  ClassLabels* class_labels() override { return files_->class_labels(); }
 
   void require_well_formed() const override {
     files_->require_well_formed();

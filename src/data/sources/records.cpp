@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "data/datum.h"
 #include "data/sources/sources.h"
+#include "formats/class_list.h"
 #include "formats/database.h"
 
 namespace lockstep {
@@ -19,9 +20,11 @@ class RecordSource final : public ImageSource {
                                        : "")) {
     if (transform()->config().force_gray()) colors_ = Colors::Gray;
     if (transform()->config().force_color() || config.force_encoded_color()) colors_ = Colors::Bgr;
+    for (const std::string& name : read_database_classes(folder_)) classes_.add(name);
   }
 
   Index size() const override { return database_->size(); }
+  ClassLabels* class_labels() override { return &classes_; }
 
   std::string place(Index index) const override {
     return fmt::format("{}, record {}", folder_, index);
@@ -30,7 +33,7 @@ class RecordSource final : public ImageSource {
   Sample read(const Reading& reading) const override {
     std::string room;
     const proto::Datum datum = parse_datum(database_->record(reading.index, room));
-    const Tensor label = label_of(transform()->label(datum.label()));
+    const Tensor label = label_of(transform()->label(classes_.label(datum.label())));
     if (holds_floats(datum))
       return transform()->apply(datum.float_data().data(), shape_of(datum), label, reading.key);
     const Picture picture = picture_of(datum, colors_);
@@ -41,7 +44,7 @@ class RecordSource final : public ImageSource {
   std::vector<float> whole_top(Index index, int top) const override {
     std::string room;
     const proto::Datum datum = parse_datum(database_->record(index, room));
-    if (top == kLabelField) return {transform()->label(datum.label())};
+    if (top == kLabelField) return {transform()->label(classes_.label(datum.label()))};
     const PixelNormalization& normalization = transform()->normalization();
     if (!holds_floats(datum)) return normalization.apply(picture_of(datum, colors_).whole());
     return normalization.apply(interleave(datum.float_data().data(), shape_of(datum),
@@ -52,6 +55,7 @@ class RecordSource final : public ImageSource {
   std::string folder_;
   std::unique_ptr<Database> database_;
   Colors colors_ = Colors::Stored;
+  ClassLabels classes_;
 };
 
 }  // namespace

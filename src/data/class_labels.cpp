@@ -1,0 +1,21 @@
+#include "data/class_labels.h"
+
+#include <map>
+
+namespace lockstep {
+
+void ClassLabels::add(const std::string& name, bool has_samples) {
+  labels_.push_back(static_cast<int>(own_.size()));
+  own_.push_back(name);
+  names_.push_back(name);
+  if (has_samples) with_samples_.push_back(name);
+}
+
+void ClassLabels::assign(ClassNames names) {
+  std::map<std::string, int> label_of_name;
+  for (int label = 0; const std::string& name : names) label_of_name.emplace(name, label++);
+  for (std::size_t i = 0; i < own_.size(); ++i) labels_[i] = label_of_name[own_[i]];
+  names_ = std::move(names);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+// The names of classes, in the order of their labels, as files hold them.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// In one string, with a zero byte after each name.
+std::string pack_class_names(const std::vector<std::string>& names);
+std::vector<std::string> unpack_class_names(const std::string& packed);
+
+// A database that was made from class folders has their names beside its records, one a line.
+// Reading gives none for any other database.
+std::vector<std::string> read_database_classes(const std::filesystem::path& folder);
+void write_database_classes(const std::filesystem::path& folder,
+                            const std::vector<std::string>& names);
+
+}  // namespace lockstep

@@ -1,0 +1,126 @@
+#include "net/weight_checks.h"
+
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include "comm/agreement.h"
+#include "layers/filler.h"
+#include "net/class_names.h"
+#include "net/dead_layers.h"
+
+namespace lockstep {
+namespace {
+
+struct ZeroWeight {
+  int layer;
+  ParameterUse use;
+};
+
+// Whether zeros in it may come from nothing but a missing filler.
+bool starts_at_zero_by_default(const Parameter& parameter) {
+  return !parameter.request.names_filler() && parameter.request.default_value == 0;
+}
+
+bool is_frozen_parameter(const Parameter& parameter) {
+  return parameter.request.role == ParameterRole::Frozen || parameter.spec.lr_mult() == 0;
+}
+
+// Biases and statistics may well be zero, and a Python layer chooses its own first values.
+std::vector<ZeroWeight> find_zero_weights(const Net& net, Communicator& world) {
+  const Parameters& parameters = net.parameters();
+  std::vector<ZeroWeight> zeros;
+  std::vector<Fact> facts;
+  for (int layer = 0; layer < std::ssize(net.description().layers); ++layer) {
+    if (net.host_layer(layer) != nullptr) continue;
+    for (const ParameterUse& use : parameters.of_layer(layer)) {
+      const ParameterRequest& request = parameters.all()[use.parameter].request;
+      if (request.is_bias || request.role == ParameterRole::Statistic) continue;
+      const bool is_zero = parameters.is_all_zero(use);
+      if (is_zero) zeros.push_back({layer, use});
+      facts.push_back({net.description().layers[layer].place() + ": its weight",
+                       is_zero ? "all zeros" : "other values"});
+    }
+  }
+  require_agreement(world, facts, "Fill it on every rank.");
+  return zeros;
+}
+
+void refuse_frozen_zeros(const Net& net, const std::vector<ZeroWeight>& zeros,
+                         Communicator& world) {
+  const auto unfilled = std::ranges::find_if(zeros, [&](const ZeroWeight& zero) {
+    const Parameter& parameter = net.parameters().all()[zero.use.parameter];
+    return is_frozen_parameter(parameter) && starts_at_zero_by_default(parameter) &&
+           !parameter.is_given;
+  });
+  // Only rank 0 reads a snapshot, so it alone knows what that gave.
+  const int layer = all_gather(world, unfilled != zeros.end() ? unfilled->layer : -1).front();
+  if (layer < 0) return;
+  fail(
+      "{}: its weights are frozen and all zero, since it names no filler and no file gave it any. "
+      "Load them with --weights, fill them before the first step, or name a filler such as "
+      "bilinear or constant.",
+      net.description().layers[layer].place());
+}
+
+void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
+  Parameters& parameters = net.parameters();
+  std::set<int> zero_layers;
+  for (const ZeroWeight& zero : zeros) zero_layers.insert(zero.layer);
+  const std::set<int> dead = find_dead_layers(net, zero_layers);
+  proto::FillerParameter xavier;
+  xavier.set_type("xavier");
+  std::vector<std::string> filled;
+  for (const auto& [layer, use] : zeros) {
+    const Parameter& parameter = parameters.all()[use.parameter];
+    if (!dead.contains(layer) || is_frozen_parameter(parameter) ||
+        !starts_at_zero_by_default(parameter))
+      continue;
+    parameters.write(use, fill(xavier, parameter.request.shape, parameter.key));
+    filled.push_back(parameters.key_of(layer).first);
+  }
+  if (filled.empty()) return;
+  net.broadcast_weights();  // Processors may round differently.
+  filled.erase(std::unique(filled.begin(), filled.end()), filled.end());
+  LOG(INFO) << fmt::format(
+      "Filling with xavier, since they name no filler and could never learn from zeros: {}",
+      fmt::join(filled, ", "));
+}
+
+}  // namespace
+
+bool has_fixed_filler(const Parameters& parameters, int layer, std::size_t blob) {
+  const ParameterRequest& request =
+      parameters.all()[parameters.of_layer(layer)[blob].parameter].request;
+  if (request.names_filler()) return !is_random(request.filler);
+  return request.is_bias && blob > 0 && has_fixed_filler(parameters, layer, 0);
+}
+
+void require_weights(const Net& net, std::string_view remedy) {
+  const Parameters& parameters = net.parameters();
+  for (int layer = 0; layer < std::ssize(net.description().layers); ++layer) {
+    const std::vector<ParameterUse>& uses = parameters.of_layer(layer);
+    for (std::size_t blob = 0; blob < uses.size(); ++blob) {
+      const Parameter& parameter = parameters.all()[uses[blob].parameter];
+      if (parameter.is_given || parameter.borrowed || has_fixed_filler(parameters, layer, blob))
+        continue;
+      fail("{}: it got no weights, so the net's results would mean nothing. {}",
+           net.description().layers[layer].place(), remedy);
+    }
+  }
+}
+
+void prepare_test_net(Net& net, const Net& training) {
+  label_for_test(net, training);
+  require_weights(net,
+                  "Give it the name of a layer of the training net, a file in the solver's "
+                  "`weights`, or a fixed filler such as bilinear.");
+}
+
+void prepare_weights_for_training(Net& net, Communicator& world) {
+  const std::vector<ZeroWeight> zeros = find_zero_weights(net, world);
+  if (zeros.empty()) return;
+  refuse_frozen_zeros(net, zeros, world);
+  fill_dead_weights(net, zeros);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+// What must hold of a net's weights before its first pass. That is later than its construction,
+// since a script may fill layers in between.
+#pragma once
+
+#include <string_view>
+
+#include "net/net.h"
+
+namespace lockstep {
+
+// Whether this blob of a layer needs no weights from a file, because the net's description fixes
+// its values: it names a filler that draws nothing, or it is a bias beside weights that do.
+bool has_fixed_filler(const Parameters& parameters, int layer, std::size_t blob);
+
+inline constexpr std::string_view kOwnWeightsRemedy =
+    "Layers match by name: use this net's weights, rename the layer, or give it a fixed filler "
+    "such as bilinear.";
+
+// For a net whose results are reported. Throws Error, which ends with `remedy`, for a layer that
+// has got no weights and has no fixed filler.
+void require_weights(const Net& net, std::string_view remedy = kOwnWeightsRemedy);
+
+// For a solver's test net: gives it the labels of `training`, and requires weights for the layers
+// that it does not share with that net.
+void prepare_test_net(Net& net, const Net& training);
+
+// Sees to the weights that name no filler and are all zero. Throws Error for a frozen one that no
+// file gave, and fills a trained one with xavier if it could never learn. The result depends only
+// on the weights and the seed. All ranks call this together.
+void prepare_weights_for_training(Net& net, Communicator& world);
+
+}  // namespace lockstep
