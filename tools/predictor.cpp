@@ -12,14 +12,14 @@ DEFINE_string(model, "", "the prototxt of a deploy net or a training net");
 DEFINE_string(weights, "", "a .caffemodel, .safetensors, .index.json or Hugging Face folder");
 DEFINE_string(input, "", "a folder, an image, a list, 'shards-{00..99}.tar', a database or a .npy");
 DEFINE_string(root_folder, "", "what goes in front of a list's paths; by default the net's");
-DEFINE_string(output, "", "the folder to write, or to finish");
+DEFINE_string(output, "", "the folder to write, to finish, or to bring up to date");
 DEFINE_string(blobs, "", "what to write, such as prob,pool5=img_emb; by default the net's outputs");
 DEFINE_bool(normalize, false, "write unit vectors");
 DEFINE_bool(half, false, "write float16");
 DEFINE_int32(top_k, 0, "list so many best classes in the metadata; 5 by default with --labels");
 DEFINE_string(labels, "", "a file with a class's name on each line");
 DEFINE_int32(part_size, 0, "inputs in a part; by default 256 to 16384, by their number");
-DEFINE_bool(retry_failures, false, "also do again the parts in which an input could not be read");
+DEFINE_bool(retry_failures, false, "not needed: every rerun tries the failed inputs again");
 
 DEFINE_int32(batch_size, 0, "samples in a batch; by default up to 8 on the CPU and 256 on a GPU");
 DEFINE_string(precision, "", "FP32, TF32, BF16 or FP16; by default TF32 on a GPU, and else FP32");
@@ -56,7 +56,7 @@ constexpr const char* kUsage =
     R"(usage: [mpirun -np N] predictor --model F --weights F --input PATH --output DIR [FLAGS]
 
 Writes DIR/BLOB/BLOB_K.npy and DIR/metadata/metadata_K.jsonl for each part K of the inputs, and
-DIR/failures.jsonl. The same command again does only the parts that are missing.
+DIR/failures.jsonl. The same command again computes only the inputs that are new or have changed.
 Images are prepared as the net's transform_param says. Flags replace its fields, and the defaults
 below hold where it has none.)";
 
@@ -162,7 +162,6 @@ batch::JobOptions job_options() {
                                      count_flag("top_k", FLAGS_top_k, 0, kMost), FLAGS_labels},
                             .batch_size = count_flag("batch_size", FLAGS_batch_size, 1, 1 << 20),
                             .part_size = count_flag("part_size", FLAGS_part_size, 1, kMost),
-                            .retry_failures = FLAGS_retry_failures,
                             .device = device_from_flags(FLAGS_cpu, FLAGS_gpu),
                             .pipeline = FLAGS_pipeline,
                             .cuts = comma_list(FLAGS_cuts)};

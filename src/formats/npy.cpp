@@ -121,8 +121,7 @@ std::string NpyReader::row_bytes(Index row) const {
   return read_file_part(path_, {start_ + row * bytes, bytes});
 }
 
-std::vector<float> NpyReader::row(Index row) const {
-  std::string bytes = row_bytes(row);
+std::vector<float> NpyReader::row_values(std::string bytes) const {
   for (auto first = bytes.begin(); type_[0] == '>' && first != bytes.end(); first += element_bytes_)
     std::reverse(first, first + element_bytes_);
   std::vector<float> values(shape_.count(1));

@@ -20,8 +20,8 @@ class NpyReader {
   const std::string& type() const { return type_; }
 
   std::string row_bytes(Index row) const;
-  // Throws Error for a whole number that no float equals.
-  std::vector<float> row(Index row) const;
+  // The numbers in those bytes. Throws Error for a whole number that no float equals.
+  std::vector<float> row_values(std::string bytes) const;
 
  private:
   std::string path_;

@@ -1,5 +1,6 @@
 """What each release stored still opens whole. No archive in `stored` is ever rewritten."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -31,6 +32,7 @@ class StoredFilesTest(unittest.TestCase):
             [PROGRAMS / command[0], *command[1:]], cwd=folder, capture_output=True, text=True
         )
         self.assertEqual(process.returncode, 0, process.stderr)
+        return process.stderr
 
     def test_a_snapshot_continues_its_run_on_its_database(self):
         for folder in self.releases():
@@ -54,3 +56,15 @@ class StoredFilesTest(unittest.TestCase):
             np.testing.assert_allclose(rows(output), whole, atol=1e-5)
             self.assertEqual(first.stat().st_mtime_ns, written)
             self.assertEqual((output / "failures.jsonl").read_text(), failures)
+
+    def test_the_predictor_computes_only_what_has_changed_since_a_stored_folder(self):
+        for folder in self.releases():
+            output = folder / "predicted"
+            whole = rows(output)
+            shutil.copy(folder / "photos/9.bmp", folder / "photos/1.bmp")
+            with (folder / "photos/1.bmp").open("ab") as image:
+                image.write(b"\0")  # The same pixels, in a file that no earlier row came from.
+            log = self.run_in(folder, predict("binary_iter_20.caffemodel", "predicted"))
+            self.assertIn("1 computed, and 9 kept", log)
+            np.testing.assert_allclose(rows(output), whole[[0, 9, *range(2, 10)]], atol=1e-5)
+            self.assertEqual(json.loads((output / "manifest.json").read_text())["format"], 2)

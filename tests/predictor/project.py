@@ -1,5 +1,6 @@
 """A small net with its answers in NumPy, some images, and a way to run predictor on them."""
 
+import contextlib
 import json
 import os
 import struct
@@ -115,11 +116,24 @@ class PredictorTest(harness.JobTest):
         for i in range(count):
             self.write(f"images/{i:02}.png", pixels(i))
 
+    @contextlib.contextmanager
+    def stuck(self, name):
+        """Whoever reads the image then waits for ever."""
+        path = self.folder / "images" / name
+        image = path.read_bytes()
+        path.unlink()
+        os.mkfifo(path)
+        yield path
+        path.unlink()
+        path.write_bytes(image)
+
     def command(self, *flags, **named):
         usual = {"model": "net.prototxt", "weights": "net.safetensors", "input": "images"}
         if harness.ON_GPU:
             usual["precision"] = "FP32"
         settings = {**usual, "output": "out", **named}
+        for flag in flags:
+            settings.pop(flag.removeprefix("--").partition("=")[0], None)
         named_flags = [f"--{name}={value}" for name, value in settings.items()]
         return [str(BIN / "predictor"), harness.DEVICE_FLAG, *named_flags, *flags]
 
@@ -138,6 +152,9 @@ class PredictorTest(harness.JobTest):
 
     def column(self, key, pattern="metadata/*", output="out"):
         return [line.get(key) for line in self.lines(pattern, output)]
+
+    def stamps(self, pattern):
+        return {p: p.stat().st_mtime_ns for p in (self.folder / "out").glob(pattern)}
 
     def contents(self, output="out"):
         root = self.folder / output

@@ -1,6 +1,5 @@
 """Ranks, pipelines, reruns and faults."""
 
-import contextlib
 import io
 import os
 import re
@@ -35,23 +34,9 @@ class JobsTest(PredictorTest):
         self.write("images/04.png", (self.folder / "images/04.png").read_bytes()[:150])
         self.write("images/11.png", b"")
 
-    @contextlib.contextmanager
-    def stuck(self, name):
-        """Whoever reads the image then waits for ever."""
-        path = self.folder / "images" / name
-        image = path.read_bytes()
-        path.unlink()
-        os.mkfifo(path)
-        yield path
-        path.unlink()
-        path.write_bytes(image)
-
     def wait_for_receipts(self, job, count):
         receipts = self.folder / "out/receipts"
         harness.wait_until(lambda: len(list(receipts.glob("*"))) >= count, lambda: job.log)
-
-    def stamps(self, pattern):
-        return {p: p.stat().st_mtime_ns for p in (self.folder / "out").glob(pattern)}
 
     def test_bad_images_are_listed_and_all_rank_counts_write_the_same(self):
         self.assertRegex(self.predict(*FLAGS), r"23 of 23 inputs \(100%\).* 0:00:00 left")
@@ -164,10 +149,10 @@ class JobsTest(PredictorTest):
         self.assertEqual(self.contents(), whole)
         self.assertIn("0 of 5 parts to do", self.predict(*FLAGS))
 
-    def test_mended_images_are_read_when_asked(self):
+    def test_mended_images_are_read(self):
         self.predict(*FLAGS)
         self.write("images/11.png", pixels(11))
-        self.assertIn("2 of 5 parts to do", self.predict(*FLAGS, "--retry_failures"))
+        self.assertIn("1 computed, and 21 kept", self.predict(*FLAGS))
         self.assertEqual(self.column("index", "failures.jsonl"), [4])
         self.assertEqual(len(self.array("prob")), 22)
 
@@ -181,10 +166,6 @@ class JobsTest(PredictorTest):
         self.expect_refusal("half", *FLAGS, "--half")
         shutil.copytree(self.folder / "images", self.folder / "moved")
         self.assertIn("0 of 5", self.predict(*FLAGS, "--batch_size=2", input="moved"))
-        self.write("moved/07.png", pixels(99))
-        self.expect_refusal("other inputs: moved/07.png has changed", *FLAGS, input="moved")
-        (self.folder / "images/22.png").rename(self.folder / "images/23.png")
-        self.expect_refusal("other inputs", *FLAGS)
         self.assertEqual(self.contents(), before)
         (self.folder / "out/manifest.json").unlink()
         self.expect_refusal("no manifest.json", *FLAGS)
@@ -206,8 +187,8 @@ class JobsTest(PredictorTest):
         expect_close(self.array("pool")[..., 0, 0], images.max((1, 2))[:, ::-1] - [1, 2, 3], 0)
         self.assertEqual(self.column("image_path", "failures.jsonl"), ["lost.bmp"])
 
-        self.write("out/manifest.json", '{"format": 2}')
-        self.expect_refusal("format 2.*later", *flags, input="list.txt", weights="")
+        self.write("out/manifest.json", '{"format": 3}')
+        self.expect_refusal("format 3.*later", *flags, input="list.txt", weights="")
 
     def test_a_full_disk_leaves_no_part_and_the_job_can_go_on(self):
         def limit():

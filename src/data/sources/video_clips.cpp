@@ -86,19 +86,27 @@ std::vector<std::string> VideoClips::files(const Clip& clip, Index number) const
 }
 
 void VideoClips::append_frame(const Clip& clip, Index number, std::vector<Picture>& frames) const {
-  for (const std::string& file : files(clip, number)) {
-    std::error_code unknown;
-    if (!std::filesystem::exists(file, unknown) && std::filesystem::exists(path(clip), unknown)) {
-      fail("there is no file {}. {} Check the line's {}, and the name_pattern \"{}\".", file,
-           example_from(path(clip)), counted(clip.frames, "frame"), pattern_);
-    }
-    const Colors colors = is_flow() || config_.grayscale() ? Colors::Gray : Colors::Bgr;
-    const Picture& frame = frames.emplace_back(
-        resized(encoded_picture(read_image_file(file, kListPathRemedy), colors, file), new_size_));
-    if (frame.size == frames[0].size) continue;
-    fail("{} is {}x{}, unlike other frames of its clip. Set new_height and new_width.", file,
-         frame.size.height, frame.size.width);
+  for (const std::string& file : files(clip, number))
+    append_image(read_image(clip, file), file, frames);
+}
+
+std::string VideoClips::read_image(const Clip& clip, const std::string& file) const {
+  std::error_code unknown;
+  if (!std::filesystem::exists(file, unknown) && std::filesystem::exists(path(clip), unknown)) {
+    fail("there is no file {}. {} Check the line's {}, and the name_pattern \"{}\".", file,
+         example_from(path(clip)), counted(clip.frames, "frame"), pattern_);
   }
+  return read_image_file(file, kListPathRemedy);
+}
+
+void VideoClips::append_image(std::string bytes, const std::string& file,
+                              std::vector<Picture>& frames) const {
+  const Colors colors = is_flow() || config_.grayscale() ? Colors::Gray : Colors::Bgr;
+  const Picture& frame =
+      frames.emplace_back(resized(encoded_picture(std::move(bytes), colors, file), new_size_));
+  if (frame.size == frames[0].size) return;
+  fail("{} is {}x{}, unlike other frames of its clip. Set new_height and new_width.", file,
+       frame.size.height, frame.size.width);
 }
 
 void VideoClips::order_channels(Sample& sample) const {

@@ -35,6 +35,9 @@ class VideoClips {
   // Frames count from 1. One of flow is two images.
   std::vector<std::string> files(const Clip& clip, Index number) const;
   void append_frame(const Clip& clip, Index number, std::vector<Picture>& frames) const;
+  // The two steps of that, for one of the frame's files.
+  std::string read_image(const Clip& clip, const std::string& file) const;
+  void append_image(std::string bytes, const std::string& file, std::vector<Picture>& frames) const;
   // With length_first, turns each segment from frames of channels to channels of frames.
   void order_channels(Sample& sample) const;
 

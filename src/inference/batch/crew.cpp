@@ -1,5 +1,8 @@
 #include "inference/batch/crew.h"
 
+#include <algorithm>
+#include <atomic>
+
 namespace lockstep::batch {
 
 Crew::Crew(int threads) : members_(threads) {
@@ -71,6 +74,20 @@ void Crew::wait_until(const std::function<bool()>& is_done) {
     }
   }
   if (failure_) std::rethrow_exception(failure_);
+}
+
+void watched_for(Index count, int threads, const std::function<void(Index)>& body) {
+  threads = static_cast<int>(std::min<Index>(threads, count));
+  std::atomic<Index> next = 0;
+  std::atomic<int> working = threads;
+  Crew crew(threads);
+  for (int thread = 0; thread < threads; ++thread) {
+    crew.add([&](const std::stop_token& stop) {
+      for (Index i = next++; i < count && !stop.stop_requested(); i = next++) body(i);
+      --working;
+    });
+  }
+  crew.wait_until([&] { return working == 0; });
 }
 
 }  // namespace lockstep::batch

@@ -50,4 +50,7 @@ class Crew {
   std::vector<std::jthread> threads_;
 };
 
+// As parallel_for, but on a crew, so that the watchdog follows all threads and names a stuck file.
+void watched_for(Index count, int threads, const std::function<void(Index)>& body);
+
 }  // namespace lockstep::batch

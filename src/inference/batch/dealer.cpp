@@ -9,8 +9,12 @@ namespace lockstep::batch {
 
 using namespace std::chrono_literals;
 
-Dealer::Dealer(Communicator& world, std::vector<Index> parts, Index inputs)
-    : world_(world), courier_(make_courier(world)), parts_(std::move(parts)), inputs_(inputs) {
+Dealer::Dealer(Communicator& world, std::vector<Index> parts, Index inputs, std::string unit)
+    : world_(world),
+      courier_(make_courier(world)),
+      parts_(std::move(parts)),
+      inputs_(inputs),
+      unit_(std::move(unit)) {
   if (courier_ && world.is_root())
     server_.emplace(1).add([this](const std::stop_token& stop) { answer_others(stop); });
 }
@@ -73,8 +77,8 @@ void Dealer::count(Index inputs) {
   last_report_ = now;
   const double rate = static_cast<double>(done_) / elapsed.count();
   const Index left = std::llround(static_cast<double>(inputs_ - done_) / rate);
-  LOG(INFO) << fmt::format("{} of {} inputs ({}%), {:.1f} a second, {}:{:02}:{:02} left", done_,
-                           inputs_, 100 * done_ / inputs_, rate, left / 3600, left / 60 % 60,
+  LOG(INFO) << fmt::format("{} of {} {} ({}%), {:.1f} a second, {}:{:02}:{:02} left", done_,
+                           inputs_, unit_, 100 * done_ / inputs_, rate, left / 3600, left / 60 % 60,
                            left % 60);
 }
 

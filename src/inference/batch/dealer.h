@@ -14,7 +14,8 @@ namespace lockstep::batch {
 class Dealer {
  public:
   // All ranks call this together. Only rank 0's parts, which have this many inputs, count.
-  Dealer(Communicator& world, std::vector<Index> parts, Index inputs);
+  // `unit` is the log's word for those.
+  Dealer(Communicator& world, std::vector<Index> parts, Index inputs, std::string unit);
 
   // Nothing once all are given out.
   std::optional<Index> take();
@@ -42,6 +43,7 @@ class Dealer {
   std::vector<Index> parts_;
   std::size_t given_ = 0;
   Index inputs_;
+  std::string unit_;
   Index done_ = 0;
   Clock::time_point start_ = Clock::now();
   std::atomic<bool> others_have_finished_ = false;

@@ -40,15 +40,15 @@ class ImageInputs : public Inputs {
   Index views() const final { return preparation_.crops(); }
   const Preparation* preparation() const final { return &preparation_; }
 
-  std::vector<Sample> read(Index index, Facts& facts) const final {
-    const Colors colors = preparation_.colors() == Colors::Gray ? Colors::Gray : Colors::Bgr;
-    return preparation_.apply(encoded_picture(read_bytes(index, facts), colors, ""));
+  Contents load(Index index, Facts& facts) const final {
+    Contents contents{"image"};
+    contents.pieces.push_back(read_bytes(index, facts));
+    return contents;
   }
 
-  std::uint32_t checksum(Index index) const final {
-    Facts facts;
-    const std::uint32_t of_image = extend_checksum(0, read_bytes(index, facts));
-    return extend_checksum(of_image, facts.caption.value_or(""));
+  std::vector<Sample> decode(Index /*index*/, Contents contents) const final {
+    const Colors colors = preparation_.colors() == Colors::Gray ? Colors::Gray : Colors::Bgr;
+    return preparation_.apply(encoded_picture(std::move(contents.pieces[0]), colors, ""));
   }
 
  private:

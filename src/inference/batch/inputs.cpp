@@ -6,6 +6,12 @@
 
 namespace lockstep::batch {
 
+Fingerprint Contents::fingerprint() const {
+  Fingerprint all = extend_fingerprint({}, kind);
+  for (const std::string& piece : pieces) all = extend_fingerprint(all, piece);
+  return all;
+}
+
 std::unique_ptr<Inputs> open_inputs(const InputOptions& options, const ServedNet& net,
                                     int threads) {
   const std::filesystem::path path = options.path;
@@ -31,7 +37,7 @@ ReadableInput find_readable_input(const Inputs& inputs) {
     const Index index = i * inputs.size() / tries;
     try {
       Facts facts;
-      return {index, inputs.read(index, facts).front().fields};
+      return {index, inputs.decode(index, inputs.load(index, facts)).front().fields};
     } catch (const Error& error) {
       if (i == 0) first_problem = fmt::format("{}: {}", inputs.place(index), error.what());
     }

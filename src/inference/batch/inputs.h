@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/handle.h"
+#include "inference/batch/fingerprint.h"
 #include "inference/batch/preparation.h"
 
 namespace lockstep::batch {
@@ -16,11 +17,22 @@ struct InputOptions {
 
 // What the metadata tells of an input. Empty texts are left out.
 struct Facts {
+  // A negative label names no class.
+  bool has_class() const { return label.value_or(-1) >= 0; }
+
   std::string image_path;
   std::string video_path;
   std::string shard;
   std::optional<std::string> caption;
   std::optional<int> label;
+};
+
+// All that an input's samples depend on, besides the job's settings.
+struct Contents {
+  Fingerprint fingerprint() const;
+
+  std::string kind;                 // Keeps apart equal bytes that are decoded differently.
+  std::vector<std::string> pieces;  // An image file, a record, a row of an array, or frames.
 };
 
 // Any thread may call it.
@@ -35,8 +47,8 @@ class Inputs : public Interface {
   virtual Facts facts(Index /*index*/) const { return {}; }
 
   // These two throw Error for a bad input. The first adds the facts that it finds.
-  virtual std::vector<Sample> read(Index index, Facts& facts) const = 0;
-  virtual std::uint32_t checksum(Index index) const = 0;
+  virtual Contents load(Index index, Facts& facts) const = 0;
+  virtual std::vector<Sample> decode(Index index, Contents contents) const = 0;
 
   // Null if a sample is just the array that the net takes.
   virtual const Preparation* preparation() const = 0;

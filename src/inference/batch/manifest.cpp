@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "formats/file.h"
+#include "inference/batch/sizing.h"
 
 namespace lockstep::batch {
 namespace {
@@ -11,6 +12,14 @@ namespace {
 const char* storage_name(Precision precision) {
   if (precision == Precision::Bf16) return "bf16";
   return precision == Precision::Fp16 ? "fp16" : "fp32";
+}
+
+bool has_usual_part_size(const nlohmann::json& manifest) {
+  try {
+    return manifest.at("part_size") == usual_part_size(manifest.at("inputs").at("count"));
+  } catch (const nlohmann::json::exception&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -38,7 +47,7 @@ std::string Manifest::text() const {
   return json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
 }
 
-void Manifest::require_in(const std::string& file) const {
+int Manifest::require_in(const std::string& file) const {
   constexpr Index kLargestManifest = 1 << 24;
   auto stored =
       nlohmann::json::parse(read_file(file, "manifest", kLargestManifest), nullptr, false);
@@ -50,16 +59,19 @@ void Manifest::require_in(const std::string& file) const {
   }
   const auto own = nlohmann::ordered_json::parse(text());
   for (auto entry = own.begin(); entry != own.end(); ++entry) {
+    if (entry.key() == "format" || entry.key() == "inputs") continue;
+    if (entry.key() == "part_size" && part_size == usual_part_size(inputs) &&
+        has_usual_part_size(stored))
+      continue;
     const nlohmann::json wanted = nlohmann::json::parse(entry->dump());
     if (stored[entry.key()] == wanted) continue;
     fail(
         "{}: the folder was made with other {}: {} there, and {} here. Repeat the first command, "
         "or choose another --output.",
-        file,
-        entry.key() == "inputs" || entry.key() == "weights" ? entry.key()
-                                                            : "settings of " + entry.key(),
+        file, entry.key() == "weights" ? entry.key() : "settings of " + entry.key(),
         stored[entry.key()].dump(), wanted.dump());
   }
+  return stored["format"];
 }
 
 }  // namespace lockstep::batch

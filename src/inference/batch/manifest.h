@@ -6,13 +6,14 @@
 namespace lockstep::batch {
 
 // Later releases must read and resume the folders of each format there has been.
-inline constexpr int kFolderFormat = 1;
+inline constexpr int kFolderFormat = 2;
 
 // The batch size, the devices and the ranks are not in it: they change only the rounding.
 struct Manifest {
   std::string text() const;
-  // Throws Error unless the file has the same.
-  void require_in(const std::string& file) const;
+  // Returns the file's format. Throws Error unless its rows suit this job: only the inputs may
+  // differ, and a part size that follows their number.
+  int require_in(const std::string& file) const;
 
   Index inputs;
   std::uint32_t names;

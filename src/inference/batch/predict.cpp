@@ -3,10 +3,14 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
+#include <numeric>
+
 #include "comm/agreement.h"
 #include "core/error.h"
+#include "inference/batch/migration.h"
 #include "inference/batch/production.h"
 #include "inference/batch/sizing.h"
+#include "inference/batch/verification.h"
 
 namespace lockstep::batch {
 namespace {
@@ -73,9 +77,10 @@ class Prediction {
     LOG(INFO) << fmt::format("{} of {}, in batches of {}: {}", counted(inputs_->size(), "input"),
                              manifest.sample, form_->samples, listed(manifest.preprocessing));
     OutputFolder folder(options_.output, manifest);
-    fill(folder, format);
+    InputReader reader(*inputs_, first_);
+    const Index computed = fill(folder, open(folder, reader), reader, format);
     runner_->dismiss_others();
-    if (readers_.is_root()) report(folder, format);
+    if (readers_.is_root()) report(folder, format, computed);
   }
 
  private:
@@ -138,21 +143,33 @@ class Prediction {
     if (options_.batch_size != 1) check_rows_are_independent(net_, sample, samples);
   }
 
-  void fill(OutputFolder& folder, const RowFormat& format) {
-    std::vector<Index> parts;
-    Index inputs = 0;
+  // Leaves only the parts that match the inputs. On rank 0, returns those that are left to do.
+  std::vector<Index> open(OutputFolder& folder, InputReader& reader) {
+    if (readers_.is_root() && folder.claim() < kFolderFormat)
+      migrate_receipts(folder, *inputs_, thread_count());
+    all_gather(readers_, 0);  // The others wait for the folder.
+    if (!readers_.is_root()) folder.join();
+    const std::set<Index> current = find_current_parts(readers_, folder, reader, thread_count());
+    std::vector<Index> left;
     if (readers_.is_root()) {
-      parts = folder.claim(*inputs_, options_.retry_failures, device_.loader_threads);
-      for (const Index part : parts) inputs += folder.range(part).second - folder.range(part).first;
-      LOG(INFO) << fmt::format("{} of {} to do, in {}", parts.size(),
+      left = folder.keep_only(current);
+      LOG(INFO) << fmt::format("{} of {} to do, in {}", left.size(),
                                counted(folder.parts(), "part"), options_.output);
     }
-    all_gather(readers_, 0);  // The others wait for the folder.
-    Dealer dealer(readers_, std::move(parts), inputs);
-    if (!readers_.is_root()) folder.join();
-    Production production{*inputs_, *form_, inputs_of_task_, *runner_, format, first_.index};
-    production.run(folder, dealer, thread_count());
+    all_gather(readers_, 0);  // The others wait for the backup.
+    return left;
+  }
+
+  // Returns how many rows all ranks computed.
+  Index fill(const OutputFolder& folder, const std::vector<Index>& parts, InputReader& reader,
+             const RowFormat& format) {
+    const RowCache cache(folder.backups().parts(), thread_count());
+    Dealer dealer(readers_, parts, folder.input_count(parts), "inputs");
+    const Production production{reader, cache, *form_, inputs_of_task_, *runner_, format};
+    const Index own = production.run(folder, dealer, thread_count());
     dealer.finish();
+    const std::vector<Index> computed = all_gather(readers_, own);
+    return std::reduce(computed.begin(), computed.end());
   }
 
   // On a GPU, some read while others wait for it.
@@ -161,10 +178,11 @@ class Prediction {
                        : std::max(runner_->capacity(), device_.loader_threads);
   }
 
-  void report(const OutputFolder& folder, const RowFormat& format) const {
+  void report(const OutputFolder& folder, const RowFormat& format, Index computed) const {
     const Tally total = folder.conclude();
-    LOG(INFO) << fmt::format("{} has {} in {}", options_.output, counted(total.rows, "row"),
-                             counted(folder.parts(), "part"));
+    LOG(INFO) << fmt::format("{} has {} in {}: {} computed, and {} kept", options_.output,
+                             counted(total.rows, "row"), counted(folder.parts(), "part"), computed,
+                             total.rows - computed);
     LOG_IF(WARNING, total.failed > 0)
         << fmt::format("{} could not be read. {} lists them.", counted(total.failed, "input"),
                        folder.failures().string());

@@ -15,7 +15,6 @@ struct JobOptions {
   RowOptions rows;
   std::optional<Index> batch_size;
   std::optional<Index> part_size;
-  bool retry_failures = false;
 
   DeviceRequest device;
   std::optional<Precision> precision;

@@ -3,22 +3,21 @@
 
 #include "inference/batch/dealer.h"
 #include "inference/batch/output_folder.h"
+#include "inference/batch/row_cache.h"
 #include "inference/batch/runner.h"
 
 namespace lockstep::batch {
 
 struct Production {
-  // Until the dealer has no more parts.
-  void run(const OutputFolder& folder, Dealer& dealer, int threads);
-  // Those of the inputs [first, end).
-  Rows rows_of(Index first, Index end, Index ticket, const std::stop_token& stop);
+  // Until the dealer has no more parts. Returns how many rows it computed, and did not copy.
+  Index run(const OutputFolder& folder, Dealer& dealer, int threads) const;
 
-  const Inputs& inputs;
+  InputReader& reader;
+  const RowCache& cache;
   const BatchForm& form;
   Index inputs_of_task;
   Runner& runner;
   const RowFormat& format;
-  std::atomic<Index> last_readable;
 };
 
 }  // namespace lockstep::batch

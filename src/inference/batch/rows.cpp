@@ -1,5 +1,6 @@
 #include "inference/batch/rows.h"
 
+#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -114,41 +115,67 @@ void RowFormat::add_values(std::string& bytes, std::span<const float> values,
   bytes.append(reinterpret_cast<const char*>(halves.data()), std::span(halves).size_bytes());
 }
 
-void RowFormat::add_row(Rows& rows, Index index, const Facts& facts,
-                        std::span<const std::span<const float>> values) const {
-  rows.arrays.resize(columns_.size());
+Row RowFormat::make_row(const Input& input, std::span<const std::span<const float>> values) const {
+  Row row{.summary = {input.fingerprint, std::ranges::all_of(values, is_finite_row)}};
   for (std::size_t i = 0; i < columns_.size(); ++i)
-    add_values(rows.arrays[i], values[i], columns_[i]);
+    add_values(row.arrays.emplace_back(), values[i], columns_[i]);
+  if (!needs_ranking(input.facts)) return row;
+  for (const Index number : best_classes(values[scores_], ranking_length()))
+    row.summary.ranking.push_back({number, values[scores_][number]});
+  return row;
+}
+
+void RowFormat::add_row(Rows& rows, Index index, const Facts& facts, Row row) const {
+  rows.arrays.resize(columns_.size());
+  for (std::size_t i = 0; i < columns_.size(); ++i) rows.arrays[i] += row.arrays[i];
   ++rows.tally.rows;
-  if (!std::ranges::all_of(values, is_finite_row)) ++rows.tally.not_finite;
+  if (!row.summary.is_finite) ++rows.tally.not_finite;
+  // The row may come from a run in which its input had a label.
+  if (!needs_ranking(facts)) row.summary.ranking.clear();
+  const std::span<const ClassScore> best =
+      rows.summaries.emplace_back(std::move(row.summary)).ranking;
 
   Line line = line_of(index, facts);
-  const bool is_labelled = facts.label.value_or(-1) >= 0;
-  const std::span<const float> scores = values[scores_];
-  std::vector<Index> best;
-  if (is_labelled || top_k_ > 0) best = best_classes(scores, near());
-  for (const Index number : std::span(best).first(top_k_)) {
+  for (const auto& [number, score] : best.first(top_k_)) {
     Line entry{{"class", number}};
-    if (!class_names_.empty()) entry["name"] = class_names_[number];
-    entry["score"] = shortest(scores[number]);
+    if (!class_names_.empty()) entry["name"] = class_names_.at(number);
+    entry["score"] = shortest(score);
     line["top_k"].push_back(std::move(entry));
   }
   rows.metadata += text_of(line) + '\n';
 
-  if (!is_labelled) return;
+  if (!facts.has_class()) return;
   ++rows.tally.labelled;
-  if (*facts.label >= std::ssize(scores)) ++rows.tally.stray_labels;
-  if (std::isnan(scores[best[0]])) return;
-  rows.tally.best_is_right += best[0] == *facts.label ? 1 : 0;
-  rows.tally.near_is_right += std::ranges::count(best, *facts.label);
+  if (*facts.label >= scores().shape.count()) ++rows.tally.stray_labels;
+  if (std::isnan(best[0].score)) return;
+  rows.tally.best_is_right += best[0].number == *facts.label ? 1 : 0;
+  rows.tally.near_is_right += std::ranges::count(best, *facts.label, &ClassScore::number);
 }
 
 void RowFormat::add_failure(Rows& rows, Index index, const Facts& facts,
                             const std::string& problem) {
+  rows.failures += failure_line(index, facts, problem);
+  ++rows.tally.failed;
+}
+
+std::string failure_line(Index index, const Facts& facts, const std::string& problem) {
   Line line = line_of(index, facts);
   line["error"] = problem;
-  rows.failures += text_of(line) + '\n';
-  ++rows.tally.failed;
+  return text_of(line) + '\n';
+}
+
+bool has_facts(std::string_view line, Index index, const Facts& facts) {
+  std::string start = text_of(line_of(index, facts));
+  start.pop_back();  // The closing brace.
+  return line == start + "}\n" || line.starts_with(start + R"(,"top_k":)");
+}
+
+Index index_in(std::string_view line) {
+  constexpr std::string_view kStart = R"({"index":)";
+  Index index = -1;
+  if (line.starts_with(kStart))
+    std::from_chars(line.data() + kStart.size(), line.data() + line.size(), index);
+  return index;
 }
 
 }  // namespace lockstep::batch

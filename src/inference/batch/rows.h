@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "inference/batch/inputs.h"
+#include "inference/batch/input_reader.h"
 #include "lockstep/model.h"
 
 namespace lockstep::batch {
@@ -34,13 +34,32 @@ struct Tally {
   Index not_finite = 0;     // Rows.
 };
 
+struct ClassScore {
+  Index number;
+  float score;
+};
+
+// What a row's metadata and tally need from the net's results. The stored row cannot tell, since it
+// may be normalised or rounded.
+struct RowSummary {
+  Fingerprint input;
+  bool is_finite = true;
+  std::vector<ClassScore> ranking;  // The best first. Empty unless RowFormat::needs_ranking.
+};
+
+// The results for an input, which depend on neither its place nor its name.
+struct Row {
+  std::vector<std::string> arrays;  // By column.
+  RowSummary summary;
+};
+
 // Those of some consecutive inputs.
 struct Rows {
   std::vector<std::string> arrays;  // By column.
   std::string metadata;
   std::string failures;
+  std::vector<RowSummary> summaries;
   Tally tally;
-  std::map<Index, std::uint32_t> checksums;  // Of a few of the inputs, to know them again by.
 };
 
 class RowFormat {
@@ -56,10 +75,15 @@ class RowFormat {
   Index near() const { return top_k_ > 1 ? top_k_ : kUsualTopK; }
   // As NumPy spells it.
   const char* type() const { return options_.half ? "<f2" : "<f4"; }
+  Index row_bytes(const Column& column) const {
+    return column.shape.count() * (options_.half ? 2 : 4);
+  }
+  bool needs_ranking(const Facts& facts) const { return top_k_ > 0 || facts.has_class(); }
+  Index ranking_length() const { return std::min(near(), scores().shape.count()); }
 
   // `values` are by column. Throws Error for one that is too large for its type.
-  void add_row(Rows& rows, Index index, const Facts& facts,
-               std::span<const std::span<const float>> values) const;
+  Row make_row(const Input& input, std::span<const std::span<const float>> values) const;
+  void add_row(Rows& rows, Index index, const Facts& facts, Row row) const;
   static void add_failure(Rows& rows, Index index, const Facts& facts, const std::string& problem);
 
  private:
@@ -73,5 +97,11 @@ class RowFormat {
   Index top_k_ = 0;
   std::vector<std::string> class_names_;
 };
+
+std::string failure_line(Index index, const Facts& facts, const std::string& problem);
+// Whether a line of the metadata says just this of its input.
+bool has_facts(std::string_view line, Index index, const Facts& facts);
+// The input that a line of the metadata or of the failures is about, or -1 if it is damaged.
+Index index_in(std::string_view line);
 
 }  // namespace lockstep::batch

@@ -2,8 +2,8 @@
 #include "core/error.h"
 #include "data/datum.h"
 #include "formats/database.h"
-#include "formats/file.h"
 #include "formats/npy.h"
+#include "inference/batch/array_axes.h"
 #include "inference/batch/inputs.h"
 
 namespace lockstep::batch {
@@ -24,17 +24,19 @@ class RecordInputs final : public Inputs {
     return fmt::format("{}, record {}", folder_, index);
   }
 
-  std::vector<Sample> read(Index index, Facts& facts) const override {
+  Contents load(Index index, Facts& facts) const override {
     std::string room;
-    const proto::Datum datum = parse_datum(database_->record(index, room));
+    Contents contents{"record"};
+    const proto::Datum datum =
+        parse_datum(contents.pieces.emplace_back(database_->record(index, room)));
     if (datum.has_label()) facts.label = datum.label();
-    if (holds_floats(datum)) return preparation_.apply(datum.float_data().data(), shape_of(datum));
-    return preparation_.apply(picture_of(datum, preparation_.colors()));
+    return contents;
   }
 
-  std::uint32_t checksum(Index index) const override {
-    std::string room;
-    return extend_checksum(0, database_->record(index, room));
+  std::vector<Sample> decode(Index /*index*/, Contents contents) const override {
+    const proto::Datum datum = parse_datum(contents.pieces[0]);
+    if (holds_floats(datum)) return preparation_.apply(datum.float_data().data(), shape_of(datum));
+    return preparation_.apply(picture_of(datum, preparation_.colors()));
   }
 
  private:
@@ -42,26 +44,6 @@ class RecordInputs final : public Inputs {
   std::unique_ptr<Database> database_;
   Preparation preparation_;
 };
-
-Shape without_axes_of_one(const Shape& shape) {
-  std::vector<Index> extents = shape.extents();
-  std::erase(extents, 1);
-  return Shape(std::move(extents));
-}
-
-// Grey images, for one, are often stored without an axis for their channel.
-Shape row_shape(const Shape& array, const ServedNet& net) {
-  Shape row = array.slice(1, array.rank());
-  if (!net.declared())
-    return row.rank() == 2 && net.source().type() != "HDF5Data" ? Shape{1}.joined(row) : row;
-  Shape wanted = net.declared()->slice(1, net.declared()->rank());
-  if (without_axes_of_one(row) == without_axes_of_one(wanted)) return wanted;
-  if (row.rank() != wanted.rank()) {
-    fail("it is {}, but the net's input is {}. The first axis of both counts the samples.", array,
-         *net.declared());
-  }
-  return row;
-}
 
 // Bytes are pixels, to which the net's transform_param applies. Other numbers are taken to be
 // ready for the net, unless flags say what to do to them.
@@ -92,8 +74,14 @@ class ArrayInputs final : public Inputs {
     return preparation_ ? &*preparation_ : nullptr;
   }
 
-  std::vector<Sample> read(Index index, Facts& /*facts*/) const override {
-    std::vector<float> values = array_.row(index);
+  Contents load(Index index, Facts& /*facts*/) const override {
+    Contents contents{to_string(row_)};
+    contents.pieces.push_back(array_.row_bytes(index));
+    return contents;
+  }
+
+  std::vector<Sample> decode(Index /*index*/, Contents contents) const override {
+    std::vector<float> values = array_.row_values(std::move(contents.pieces[0]));
     if (!preparation_) {
       std::vector<Sample> samples(1);
       std::ranges::copy(values, samples[0].add({row_}));
@@ -105,10 +93,6 @@ class ArrayInputs final : public Inputs {
     for (auto plane = values.begin(); swaps && plane != values.end(); plane += 3 * area)
       std::swap_ranges(plane, plane + area, plane + 2 * area);
     return preparation_->apply(values.data(), row_);
-  }
-
-  std::uint32_t checksum(Index index) const override {
-    return extend_checksum(0, array_.row_bytes(index));
   }
 
   Settings settings() const override {

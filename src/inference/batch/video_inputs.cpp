@@ -5,7 +5,6 @@
 #include "core/portable.h"
 #include "core/text.h"
 #include "data/sources/video_clips.h"
-#include "formats/file.h"
 #include "inference/batch/inputs.h"
 
 namespace lockstep::batch {
@@ -66,23 +65,31 @@ class VideoInputs final : public Inputs {
     return {.video_path = clip.folder, .label = clip.label};
   }
 
-  std::vector<Sample> read(Index index, Facts& /*facts*/) const override {
+  Contents load(Index index, Facts& /*facts*/) const override {
     const Clip clip = clips_[index];
     clips_.require_snippet(clip);
+    Contents contents{"clip"};
+    for (Index group = 0; group < groups_; ++group) {
+      for (const std::string& file : files_of(clip, group))
+        contents.pieces.push_back(clips_.read_image(clip, file));
+    }
+    return contents;
+  }
+
+  std::vector<Sample> decode(Index index, Contents contents) const override {
+    const Clip clip = clips_[index];
+    auto piece = contents.pieces.begin();
     std::vector<Sample> samples;
     for (Index group = 0; group < groups_; ++group) {
-      for (Sample& sample : preparation_.apply(frames_of(clip, group))) {
+      std::vector<Picture> frames;
+      for (const std::string& file : files_of(clip, group))
+        clips_.append_image(std::move(*piece++), file, frames);
+      for (Sample& sample : preparation_.apply(stacked(std::move(frames)))) {
         clips_.order_channels(sample);
         samples.push_back(std::move(sample));
       }
     }
     return samples;
-  }
-
-  std::uint32_t checksum(Index index) const override {
-    const Clip clip = clips_[index];
-    const std::string first = clips_.files(clip, start_of(clip, 0) + 1).front();
-    return extend_checksum(file_checksum(first, "frame"), std::to_string(clip.frames));
   }
 
   Settings settings() const override {
@@ -110,14 +117,16 @@ class VideoInputs final : public Inputs {
   }
 
   // A net that takes several segments gets some from all over the clip, as it did in training.
-  Picture frames_of(const Clip& clip, Index group) const {
-    std::vector<Picture> frames;
+  std::vector<std::string> files_of(const Clip& clip, Index group) const {
+    std::vector<std::string> files;
     for (Index i = 0; i < clips_.config().num_segments(); ++i) {
       const Index start = start_of(clip, i * groups_ + group);
-      for (Index offset = 0; offset < clips_.config().new_length(); offset += clips_.step())
-        clips_.append_frame(clip, std::min(start + offset + 1, clip.frames), frames);
+      for (Index offset = 0; offset < clips_.config().new_length(); offset += clips_.step()) {
+        std::ranges::move(clips_.files(clip, std::min(start + offset + 1, clip.frames)),
+                          std::back_inserter(files));
+      }
     }
-    return stacked(std::move(frames));
+    return files;
   }
 
   VideoClips clips_;
