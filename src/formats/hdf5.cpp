@@ -9,8 +9,8 @@
 #include <mutex>
 
 #include "core/error.h"
-#include "core/resource_limits.h"
 #include "core/exact_float.h"
+#include "core/resource_limits.h"
 #include "formats/blob.h"
 #include "formats/file.h"
 #include "formats/hdf5_image.h"

@@ -275,7 +275,8 @@ Index LayerScope::samples(Index batch_size) {
 }
 
 OpenSource LayerScope::open(const SourceRequest& request) {
-  std::shared_ptr<Source> source = request.open();
+  const auto reused = net_.reused_sources.extract(index_);
+  std::shared_ptr<Source> source = reused ? reused.mapped().source : request.open();
   if (!net_.settings.audits_data) source->require_well_formed();
   std::vector<int> paired = paired_layers(net_.description, index_);
   require_paired_size(net_, paired, source->size());

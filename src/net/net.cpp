@@ -217,6 +217,15 @@ void Net::broadcast(float* array, Index count) {
   });
 }
 
+void Net::reseed(RandomKey key) {
+  data_.stop();
+  programs_.clear();
+  counting_programs_.clear();
+  parts_.settings.key = key;
+  parts_.reused_sources = std::exchange(parts_.sources, {});
+  const NetGraph planning(parts_, {});
+}
+
 void Net::seek(Index position) {
   data_.stop();
   cursor_.position = position;

@@ -86,6 +86,9 @@ class Net {
   // In samples of all ranks.
   const BatchCursor& cursor() const { return cursor_; }
   void seek(Index position);
+  // From now on, samples are shuffled and random numbers are drawn as in a net made with this key.
+  void reseed(RandomKey key);
+
   // These three are in carried_state.cpp. The first may wait for the device.
   proto::CarriedState carried_state();
   // Returns to an earlier carried_state() of this rank.

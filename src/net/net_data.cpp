@@ -124,7 +124,8 @@ std::string NetData::next_sample(int layer) {
 void NetData::inspect_next(const BatchCursor& cursor, const Inspector& inspect) {
   start(cursor);
   for (const auto& [layer, open] : net_.sources) {
-    const Loader::Batch& batch = *in_layer(layer, [&feed = feed_of(layer)] { return &feed.next(); });
+    const Loader::Batch& batch =
+        *in_layer(layer, [&feed = feed_of(layer)] { return &feed.next(); });
     const Index samples = batch.rows - open.plan.rows_for(0);
     const proto::LayerParameter& config = net_.description.layers[layer].config;
     for (int top = first_plain_top(config); top < config.top_size(); ++top) {

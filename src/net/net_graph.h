@@ -49,7 +49,8 @@ struct NetParts {
   std::map<std::pair<int, int>, std::pair<Shape, Index>> gathered;
   std::map<int, std::shared_ptr<HostStep>> hosts;  // By layer.
   LossDivisors divisors;
-  bool holds_whole_batch = false;  // For a graph that is only traced, and never run.
+  std::map<int, OpenSource> reused_sources;  // The next graph plans anew how these are read.
+  bool holds_whole_batch = false;            // For a graph that is only traced, and never run.
 };
 
 struct Blob {

@@ -22,6 +22,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
 
 // What capture_weights gives, but with only the shapes of the blobs.
 proto::NetParameter outline_weights(const Net& net);
+
 // From now on, `net` uses the weights of `lender`'s layers of the same names, and with its
 // classifier its labels.
 void share_weights(Net& net, const Net& lender);
@@ -29,8 +30,8 @@ void share_weights(Net& net, const Net& lender);
 // As a .caffemodel holds them. `with_gradients` adds what the gradient arena holds.
 proto::NetParameter capture_weights(const Net& net, bool with_gradients = false);
 
-// Throws Error for a layer whose name an HDF5 file cannot hold.
-void check_names_suit_hdf5(const Net& net);
+// The message for the first layer whose name an HDF5 file cannot hold. Empty if there is none.
+std::string name_unfit_for_hdf5(const Net& net);
 
 // Writes the format that the extension names: safetensors, HDF5 or, unless it is that of a format
 // that Lockstep does not write, a .caffemodel.

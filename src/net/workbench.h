@@ -8,8 +8,8 @@
 #include <set>
 
 #include "net/net.h"
-#include "net/saved_statistics.h"
 #include "net/recording.h"
+#include "net/saved_statistics.h"
 #include "net/top_map.h"
 
 namespace lockstep {

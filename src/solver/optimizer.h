@@ -37,7 +37,7 @@ class Optimizer final : public Updater {
   void check_loss_scale();
 
   Index bytes() const;
-  bool averages() const { return settings_.average_decay > 0; }
+  bool averages() const { return settings_.update.average_decay > 0; }
   // Starts the average from the net's weights.
   void restart_average();
   // Runs `body` with the average, if there is one, in place of the net's weights.

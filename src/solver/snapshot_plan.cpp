@@ -78,7 +78,8 @@ std::vector<SnapshotPlan::File> SnapshotPlan::files() const {
   const auto add = [&](const std::string& name, const auto&... contents) {
     files.push_back({name, snapshot_file_bytes(name, contents...)});
   };
-  const SnapshotPaths paths(config_.snapshot_prefix(), config_->max_iter(), config_->snapshot_format() == proto::SolverParameter::HDF5);
+  const SnapshotPaths paths(config_.snapshot_prefix(), config_->max_iter(),
+                            config_->snapshot_format() == proto::SolverParameter::HDF5);
   proto::SolverState state = state_;
   state.set_learned_net(paths.weights);
   add(paths.weights, weights_, config_->snapshot_diff());
@@ -157,7 +158,8 @@ std::string SnapshotPlan::risk(const StorageLimits& limits, int first_iteration)
   if (counted_ones == 0) return "";
   const bool is_timed = !config_->has_snapshot_minutes() || config_->snapshot_minutes() > 0;
   const bool keeps_best = config_->snapshot_keep() > 0 && config_->test_interval() > 0;
-  return lack_of_space(limits, counted_ones + (is_timed ? kPeriodicSnapshotsKept : 0) + (keeps_best ? 1 : 0));
+  return lack_of_space(
+      limits, counted_ones + (is_timed ? kPeriodicSnapshotsKept : 0) + (keeps_best ? 1 : 0));
 }
 
 }  // namespace lockstep

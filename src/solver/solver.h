@@ -97,6 +97,8 @@ class Solver {
   using Clock = std::chrono::steady_clock;
 
   // In solver_start.cpp.
+  // The solver's own, or else the snapshot's.
+  std::optional<std::uint64_t> known_seed(const proto::SolverState& resumed) const;
   std::uint64_t choose_seed();
   NetSettings net_settings(bool training, bool whole_epochs) const;
   std::vector<Net*> all_nets();

@@ -128,15 +128,21 @@ std::vector<Net*> Solver::all_nets() {
   return nets;
 }
 
+std::optional<std::uint64_t> Solver::known_seed(const proto::SolverState& resumed) const {
+  const std::optional<std::uint64_t> stored =
+      resumed.has_random_seed() ? std::optional(resumed.random_seed()) : std::nullopt;
+  if (config_->random_seed() < 0) return stored;
+  LOG_IF(WARNING, stored && resumed.random_seed() != config_->random_seed())
+      << "The snapshot's seed was " << *stored << ", so the run goes on differently.";
+  return config_->random_seed();
+}
+
 std::uint64_t Solver::choose_seed() {
-  std::int64_t seed = config_->random_seed();
-  const bool resumes = resumed_ && resumed_->state.has_random_seed();
-  if (seed < 0) seed = resumes ? resumed_->state.random_seed() : std::random_device()();
+  std::uint64_t seed =
+      known_seed(resumed_ ? resumed_->state : proto::SolverState::default_instance())
+          .value_or(std::random_device()());
   world_.broadcast(std::as_writable_bytes(std::span(&seed, 1)));
   LOG(INFO) << "Random seed: " << seed;
-  LOG_IF(WARNING, resumes && seed != resumed_->state.random_seed())
-      << "The snapshot's seed was " << resumed_->state.random_seed()
-      << ", so the run goes on differently.";
   return seed;
 }
 

@@ -83,10 +83,12 @@ void Solver::restore(const std::string& path) {
   if (path.empty()) fail("give the path of a .solverstate to restore.");
   const StoredState stored =
       *share_state(world_.is_root() ? StoredState::read(path) : StoredState());
-  const auto seed = static_cast<std::uint64_t>(stored.state.random_seed());
-  LOG_IF(WARNING, stored.state.has_random_seed() && seed != seed_)
-      << "The snapshot's seed was " << seed << ", so the run goes on differently. To keep it, give "
-      << "the snapshot as the solver is made.";
+  const std::uint64_t seed = known_seed(stored.state).value_or(seed_);
+  if (std::exchange(seed_, seed) != seed) {
+    LOG(INFO) << "Random seed: " << seed;
+    program_.reset();
+    for (Net* net : all_nets()) net->reseed({seed});
+  }
   restore(stored, false);
 }
 

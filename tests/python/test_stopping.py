@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import lockstep
 import numpy as np
@@ -94,7 +95,9 @@ class Places(Case):
         state = first.snapshot()
         first.step(3)
         path.write_text(path.read_text().replace("random_seed: 3", ""))
-        second = lockstep.get_solver(path)
+        with mock.patch.object(lockstep.mode.current, "seed", None):
+            second = lockstep.get_solver(path)
+        second.step(1)
         second.restore(state)
         second.step(3)
         np.testing.assert_array_equal(weights_of(second.net), weights_of(first.net))
