@@ -88,8 +88,20 @@ class InputsTest(PredictorTest):
     def test_several_crops_are_not_taken_from_an_image_of_their_size(self):
         image = pixels(0, 10, 13)
         self.write("images/0.png", image)
-        self.assertIn("without being resized", self.predict("--crops=5"))
+        self.predict("--crops=5")
         expect_close(self.array("prob")[0], forward(prepared(five_crops(image, 8)))["prob"].mean(0))
+
+    def test_a_large_image_is_not_cropped_to_a_detail_unless_that_is_asked(self):
+        self.write(
+            "net.prototxt",
+            """layer { name: "data" type: "Data" top: "data" top: "label"
+              data_param { source: "lost" batch_size: 4 } transform_param { crop_size: 8 } }""",
+        )
+        self.write("images/0.png", pixels(0, 40, 30))
+        self.expect_refusal("40x30, and a crop of 8x8.*--resize", "--blobs=data")
+        self.predict("--blobs=data", "--resize=9", output="resized")
+        self.predict("--blobs=data", "--crop_size=8")
+        expect_close(self.array("data")[0], pixels(0, 40, 30)[16:24, 11:19, ::-1].T.swapaxes(1, 2))
 
     def test_shards_by_a_pattern(self):
         self.write_images(4)

@@ -12,7 +12,8 @@ import zlib
 
 from project import BIN, PredictorTest, expect_close, harness, input_layer, np, pixels
 
-POOL = """layer { name: "pool" type: "Pooling" bottom: "data" top: "pool"
+POOL = """layer { name: "same" type: "Power" bottom: "data" top: "same" }
+layer { name: "pool" type: "Pooling" bottom: "same" top: "pool"
   pooling_param { pool: MAX kernel_size: 4 stride: 4 } }"""
 FLAGS = ["--blobs=data,pool", "--part_size=2", "--batch_size=3"]
 
@@ -97,9 +98,10 @@ class RandomEditsTest(RerunTest):
             return Item(f"{draw.randrange(10**9):09}", next(seeds), draw.randrange(12))
 
         # The number of parts crosses 10, at which their names get another digit.
-        items = sorted((new_item() for _ in range(17)), key=lambda item: item.name)
+        count, edits = (17, (4, 1)) if seed % 2 else (20, (1, 5))
+        items = sorted((new_item() for _ in range(count)), key=lambda item: item.name)
         self.predict(*FLAGS, *write("disk", items))
-        for number, (added, removed) in enumerate([(4, 1), (0, 0), (1, 5)]):
+        for number, (added, removed) in enumerate([edits, (0, 0)]):
             known = {item.seed for item in items}
             draw.choice(items).seed = next(seeds)
             draw.choice(items).label = draw.randrange(12)

@@ -34,7 +34,8 @@ void link_or_copy(const Path& from, const Path& to, const Path& drafts) {
   copy.publish();
 }
 
-// One for each row of the folder. It is blank where no receipt tells the row's input.
+// One for each row of the folder. It is blank where no receipt tells the row's input. A part
+// without a receipt counts only in a complete folder, since elsewhere a kill has cut it off.
 std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& format) {
   const auto rows_in_array = [&](const PartFiles& part) -> Index {
     try {
@@ -43,9 +44,11 @@ std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& f
       return 0;
     }
   };
+  const bool is_complete = exists(folder / kFailuresFile);
   std::vector<Fingerprint> fingerprints;
   for (const PartFiles& part : PartFiles::list(folder, format)) {
     const std::optional<Receipt> receipt = part.read_receipt();
+    if (!receipt && !is_complete) continue;
     if (!receipt || receipt->checksums) {
       fingerprints.resize(fingerprints.size() + rows_in_array(part));
       continue;

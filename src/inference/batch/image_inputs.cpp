@@ -1,6 +1,4 @@
 // Image files as inputs: those of a folder, of a list, or of WebDataset shards.
-#include <glog/logging.h>
-
 #include <set>
 
 #include "core/error.h"
@@ -25,16 +23,24 @@ std::string clean_caption(std::string_view bytes) {
   return caption;
 }
 
+// Training images are a little larger than their crop, as 256 is than 224. The crop of a much
+// larger image would show the net a detail of it.
+void require_near_crop(Size image, const Shape& crop) {
+  if (2 * image.height <= 3 * crop[1] || 2 * image.width <= 3 * crop[2]) return;
+  fail(
+      "it is {}x{}, and a crop of {}x{} would leave out most of it. Give the --resize that the net "
+      "was trained with, or --crop_size to crop it as it is.",
+      image.height, image.width, crop[1], crop[2]);
+}
+
 class ImageInputs : public Inputs {
  public:
   ImageInputs(const InputOptions& options, const ServedNet& net)
       : preparation_(net, options.image) {
     preparation_.require_known_normalization();
-    const bool may_surprise = net.source().type() == "Data" || options.image.crops > 1;
-    LOG_IF(WARNING, preparation_.crops_unresized() && may_surprise &&
-                        !options.image.transform.has_crop_size())
-        << "Images are cropped without being resized. If the net was trained on resized ones, "
-           "give --resize.";
+    const bool may_need_resize = net.source().type() == "Data" || options.image.crops > 1;
+    assumes_scale_ = may_need_resize && preparation_.crops_unresized() &&
+                     !options.image.transform.has_crop_size();
   }
 
   Index views() const final { return preparation_.crops(); }
@@ -48,13 +54,18 @@ class ImageInputs : public Inputs {
 
   std::vector<Sample> decode(Index /*index*/, Contents contents) const final {
     const Colors colors = preparation_.colors() == Colors::Gray ? Colors::Gray : Colors::Bgr;
-    return preparation_.apply(encoded_picture(std::move(contents.pieces[0]), colors, ""));
+    Picture picture = encoded_picture(std::move(contents.pieces[0]), colors, "");
+    const Size size = picture.size;
+    std::vector<Sample> samples = preparation_.apply(std::move(picture));
+    if (assumes_scale_) require_near_crop(size, samples[0].fields[0].shape);
+    return samples;
   }
 
  private:
   virtual std::string read_bytes(Index index, Facts& facts) const = 0;
 
   Preparation preparation_;
+  bool assumes_scale_ = false;  // Nothing tells the size that the training images had.
 };
 
 // A caption lies beside its image: cat.txt for cat.jpg.

@@ -12,9 +12,16 @@ namespace {
 
 using Path = std::filesystem::path;
 
-constexpr std::array kOwnNames{"metadata", "receipts", "manifest.json", "failures.jsonl"};
+constexpr std::array kOwnNames{"metadata", "receipts", "manifest.json", kFailuresFile};
 
 bool is_unused(const Path& path) { return !exists(path) || (is_directory(path) && is_empty(path)); }
+
+// write_file leaves these if it is killed.
+void remove_manifest_drafts(const Path& folder) {
+  for (const Path& file : std::filesystem::directory_iterator(folder)) {
+    if (file.extension() == ".partial" && file.stem().stem() == "manifest.json") remove(file);
+  }
+}
 
 void with_write_errors(const std::function<void()>& change_files) {
   try {
@@ -97,6 +104,7 @@ int OutputFolder::claim() {
   if (!exists(manifest_file()) || is_blank) write_file(manifest_file(), manifest_.text());
   const int format = manifest_.require_in(manifest_file());
   with_write_errors([&] {
+    remove_manifest_drafts(path_);
     remove_all(drafts());
     create_directory(drafts());
     for (const std::string& name : PartFiles::folders(manifest_.format))

@@ -45,7 +45,7 @@ class OutputFolder {
   // Those too that this job does not have, or numbers otherwise.
   std::vector<PartFiles> stored_parts() const { return PartFiles::list(path_, manifest_.format); }
   const Backups& backups() const { return backups_; }
-  std::filesystem::path failures() const { return path_ / "failures.jsonl"; }
+  std::filesystem::path failures() const { return path_ / kFailuresFile; }
   std::filesystem::path drafts() const { return path_ / ".drafts"; }
 
  private:

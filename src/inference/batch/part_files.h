@@ -9,6 +9,9 @@
 
 namespace lockstep::batch {
 
+// It marks an output folder as complete.
+inline constexpr const char* kFailuresFile = "failures.jsonl";
+
 // A part counts only while its receipt is there, so that is written last and removed first. A file
 // is only ever replaced, and never written in place, so a hard link to it keeps its contents.
 class PartFiles {
