@@ -31,7 +31,7 @@ add_gpu_test(gpu_shared 1 "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests
 add_gpu_test(gpu_one_communicator 2 env NCCL_LAUNCH_ORDER_IMPLICIT=0
   "${MPIEXEC_EXECUTABLE}" -np 2 $<TARGET_FILE:rank_tests> --run_test=invariance/thirteen*)
 add_gpu_test(gpu_programs 4 ${unittest} "${tests}/gpu")
-add_gpu_test(gpu_jobs 3 ${unittest} "${tests}/jobs" -k test_resuming -k a_killed_rank -k a_fault_in_a_loader)
+add_gpu_test(gpu_jobs 3 ${unittest} "${tests}/jobs" -k test_resuming -k Carried -k a_bad_sample -k a_killed_rank -k a_fault_in_a_loader)
 add_gpu_test(gpu_predictor 3 ${unittest} "${tests}/predictor")
 if(TARGET lockstep_python)
   add_gpu_test(gpu_python 2 env GLOG_minloglevel=2 ${unittest} "${tests}/python")
