@@ -124,7 +124,7 @@ void write_messages(const std::string& path,
     SinkStream stream(sink);
     wire::CopyingOutputStreamAdaptor buffered(&stream, kStreamBufferBytes);
     for (const auto* message : messages) CHECK(message->SerializeToZeroCopyStream(&buffered));
-    buffered.Flush();
+    CHECK(buffered.Flush());
   });
 }
 

@@ -12,15 +12,15 @@ namespace lockstep {
 
 // How a value has come to depend on more than one sample, or on a sample's place in its batch.
 enum class Mixing {
-  Combination,
-  Position,    // It meets an operand that varies along the batch axis.
-  Selection,   // It has only some of the samples.
-  Reshape,     // No one axis runs over the samples.
-  Statistics,  // Of a batch norm.
-  Randomness,
-  FixedSize,  // Its shape does not follow the size of the batch.
-  Divisor,    // Of a loss, which does not count the samples.
-  Order,      // Its rows are written, and are not in the order of the samples.
+  Combination,  // An op reads several samples for one element.
+  Position,     // It meets an operand that varies along the batch axis.
+  Selection,    // It has only some of the samples.
+  Reshape,      // No one axis runs over the samples.
+  Statistics,   // Of a batch norm.
+  Randomness,   // Its random numbers go by rows, which are not in the order of the samples.
+  FixedSize,    // Its shape does not follow the size of the batch.
+  Divisor,      // Of a loss, which does not count the samples.
+  Order,        // Its rows are written, and are not in the order of the samples.
 };
 
 struct SampleLayout {

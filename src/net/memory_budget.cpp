@@ -60,9 +60,9 @@ Index MemoryBudget::fixed_bytes() const {
 }
 
 std::string MemoryBudget::summary() const {
-  const std::string files =
-      fmt::format("{} {:.1f}", solver_.loading > solver_.snapshot ? "files to load" : "snapshot",
-                  in_mebibytes(file_bytes()));
+  const bool is_for_weights = solver_.loading > solver_.snapshot && solver_.loaded == 0;
+  const std::string files = fmt::format(
+      "{} {:.1f}", is_for_weights ? "weights to load" : "snapshot", in_mebibytes(file_bytes()));
   const std::string on_device = fmt::format(
       "Planned memory of a rank: {:.1f} MiB (weights {:.1f}, gradients and history {:.1f}, blobs "
       "{:.1f}, workspace {:.1f}",

@@ -171,8 +171,13 @@ void SampleTrace::trace_node(const Node& node) {
   const std::vector<SampleLayout> outputs =
       inputs.empty() ? std::vector{of_random(node.origin.layer, graph.value(node.outputs[0]))}
                      : propagate_samples(graph, node, inputs, samples_);
+  // Where the user's code makes each rank's batch, the rows that a Reshape joins are one sample of
+  // its own, such as the frames of a clip.
+  const bool user_makes_batch = net_.settings.batch_is_global() && graph_.batch_size == 0;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!layouts_[node.outputs[i]]) layouts_[node.outputs[i]] = outputs[i];
+    const bool is_joined = outputs[i].kind == Mixed && outputs[i].mixing == Mixing::Reshape;
+    std::optional<SampleLayout>& layout = layouts_[node.outputs[i]];
+    if (!layout) layout = is_joined && user_makes_batch ? SampleLayout() : outputs[i];
   }
 }
 

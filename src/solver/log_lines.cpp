@@ -132,6 +132,7 @@ void log_likely_mistakes(const SolverConfig& config, const Net& net) {
   const auto warn_if = [&](bool holds, const char* field, const char* message) {
     LOG_IF(WARNING, holds) << config.place(field) << ": " << message;
   };
+  warn_if(!config->has_base_lr(), "base_lr", "there is no base_lr, so nothing is learned.");
   warn_if(config->test_interval() == 0 && config->test_iter_size() + config->test_net_size() > 0,
           "test_iter", "there is no test_interval, so nothing is tested.");
   warn_if(config->snapshot_keep() > 0 && config->test_interval() > 0 &&

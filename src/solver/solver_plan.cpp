@@ -62,7 +62,11 @@ void Solver::plan_memory() {
   if (plans_snapshots()) memory.snapshot = snapshot_bytes;
 
   MemoryBudget budget(net_, {.work = Work::Update, .keeps_all = debugs()}, test_nets(), memory);
-  if (const std::string excess = budget.excess(rank_); !excess.empty()) throw Error(excess);
+  const std::string excess = budget.excess(rank_);
+  // Ranks that share a limit pass it together, and only rank 0's plan shows the snapshot.
+  for (const std::string& message : {world_.all_gather(excess)[0], excess}) {
+    if (!message.empty()) throw Error(message);
+  }
   LOG(INFO) << budget.summary();
   if (!plans_snapshots()) {
     budget.set_snapshot_bytes(snapshot_bytes);

@@ -25,10 +25,8 @@ void check_outputs_differ(const std::vector<Net*>& nets) {
   }
 }
 
-// Caffe takes these fields to be 0 if they are missing, and then trains without learning.
-void require_learning_rate(const SolverConfig& config) {
-  config.require(config->has_base_lr(), "base_lr",
-                 "is missing, so nothing would be learned. Set it.");
+// Caffe takes a missing gamma to be 0, and so stops learning in the middle of a run.
+void require_gamma(const SolverConfig& config) {
   const std::string& policy = config->lr_policy();
   const bool uses_gamma = policy == "step" || policy == "exp" ||
                           (policy == "multistep" && config->stepvalue_size() > 0);
@@ -63,7 +61,7 @@ Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
       reports_(net_, executor_),
       progress_(world_.is_root()) {
   log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
-  require_learning_rate(config_);
+  require_gamma(config_);
   log_likely_mistakes(config_, net_);
   LOG_IF(WARNING, !plans_snapshots())
       << "This run will save nothing. Set snapshot, snapshot_minutes or snapshot_after_train.";

@@ -35,9 +35,7 @@ BOOST_AUTO_TEST_CASE(v1_lists_become_param_blocks) {
   expect_error([] { parse_net("layers {} layer {}"); }, {"mixes"});
 }
 
-BOOST_AUTO_TEST_CASE(inputs_without_any_shape_are_taken_for_images) {
-  BOOST_TEST(layers_of(parse_net("input: 'x'")) ==
-             layers_of(parse_net("input: 'x' input_dim: [1, 3, 224, 224]")));
+BOOST_AUTO_TEST_CASE(either_all_inputs_have_a_shape_or_none) {
   expect_error([] { parse_net("input: ['x', 'y'] input_dim: [1, 3, 8, 8]"); }, {"four input_dim"});
 }
 

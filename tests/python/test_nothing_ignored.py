@@ -1,6 +1,5 @@
 """Flags, inputs and solver fields that would otherwise be ignored or guessed."""
 
-import lockstep
 from support import BODY, FED, LOSS, NOISE, PROGRAMS, Case, run
 
 
@@ -37,13 +36,9 @@ class ShapelessInputs(Case):
 
 
 class SolverFields(Case):
-    def test_a_missing_field_does_not_make_the_rate_zero(self):
+    def test_a_missing_gamma_does_not_make_the_rate_zero(self):
         with self.refuses("needs a gamma"):
             self.solver(NOISE + BODY + LOSS, set='lr_policy: "step" stepsize: 2')
-        path = self.solver_file(NOISE + BODY + LOSS)
-        path.write_text(path.read_text().replace("base_lr: 0.1", ""))
-        with self.refuses("base_lr is missing"):
-            lockstep.get_solver(path)
 
     def test_a_listed_test_net_is_never_left_out(self):
         listed = f"test_interval: 1 test_net_param {{ {NOISE + BODY + LOSS} }}"

@@ -13,7 +13,7 @@ SUMMED = layer("loss", "Reduction", "y", rest="loss_weight: 1")
 
 
 class SampleMixingTest(Case):
-    def test_regions_and_streams_that_the_script_gives_are_taken(self):
+    def test_regions_streams_and_clips_that_the_script_gives_are_taken(self):
         regions = inputs(maps=(2, 3, 4, 4), rois=(6, 5))
         pooling = "roi_pooling_param { pooled_h: 2 pooled_w: 2 }"
         regions += layer("pooled", "ROIPooling", "maps rois", rest=pooling)
@@ -22,7 +22,12 @@ class SampleMixingTest(Case):
         streams += layer(
             "y", "LSTM", "x marks", rest=f"recurrent_param {{ num_output: 2 {FILLERS} }}"
         )
-        nets = {"regions": regions + SUMMED, "streams": streams + SUMMED}
+        clips = inputs(frames=(6, 4))
+        clips += layer(
+            "clips", "Reshape", "frames", rest="reshape_param { shape { dim: [-1, 12] } }"
+        )
+        clips += dense("y", "clips", 2)
+        nets = {"regions": regions + SUMMED, "streams": streams + SUMMED, "clips": clips + SUMMED}
         paths = [self.solver_file(net, SPLIT, name) for name, net in nets.items()]
         self.script(MAKE, *paths, ranks=2)
 

@@ -205,6 +205,14 @@ class DeadLayers(Case):
             with self.subTest(body):
                 self.assertEqual(self.filled(body), set())
 
+    def test_a_recurrent_layer_blocks_itself(self):
+        text = inputs(x=(2, 1, 3), go=(2, 1), y=(2, 1, 2))
+        text += layer("out", "RNN", "x go", rest="recurrent_param { num_output: 2 }") + LOSS
+        solver = self.solver(text, set="base_lr: 0")
+        solver.step(1)
+        filled = [bool(blob.data.any()) for blob in solver.net.params["out"]]
+        self.assertEqual(filled, [True, False, True, True, False])
+
     def test_the_fill_is_that_of_a_named_xavier(self):
         body = bare("a", "x", 4) + act("ReLU", "a") + bare("out", "a", 2)
         named = body.replace("4 }", '4 weight_filler { type: "xavier" } }')

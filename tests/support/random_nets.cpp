@@ -143,7 +143,7 @@ Tensors loss_and_gradients(const std::string& text, Rank rank, int seed, NetSett
   TestNet test(parse_net(text), std::move(rank), settings, precision);
   Tensors results = test.backward();
   for (const Blob& output : test.net.outline().outputs) {
-    if (!output.is_share) results.erase(output.name);
+    if (!output.is_share && !output.metric) results.erase(output.name);
   }
   results["the loss"] = Tensor({}, test.loss);
   return results;
