@@ -4,6 +4,7 @@ Makes, with the programs of a release, the files that all later releases must op
 """
 
 import random
+import shutil
 import struct
 import subprocess
 import sys
@@ -27,6 +28,25 @@ SOLVER = """net: "net.prototxt" solver_mode: CPU type: "Adam" global_batch_size:
 base_lr: 0.01 lr_policy: "step" stepsize: 7 gamma: 0.5 momentum: 0.9 ema_decay: 0.9
 max_iter: 20 snapshot: 10 snapshot_prefix: "binary"
 """
+# What a snapshot may hold besides weights: class names, recurrent state and written rows.
+CARRYING_NET = """layer { name: "data" type: "Data" top: "data" top: "label"
+  data_param { source: "named" batch_size: 3 } transform_param { scale: 0.002 } }
+layer { name: "x" type: "Reshape" bottom: "data" top: "x"
+  reshape_param { shape { dim: [1, 3, -1] } } }
+layer { name: "ones" type: "Power" bottom: "label" top: "ones" power_param { scale: 0 shift: 1 } }
+layer { name: "on" type: "Reshape" bottom: "ones" top: "on"
+  reshape_param { shape { dim: [1, 3] } } }
+layer { name: "lstm" type: "LSTM" bottom: "x" bottom: "on" top: "lstm"
+  recurrent_param { num_output: 2 weight_filler { type: "xavier" } } }
+layer { name: "fc" type: "Reshape" bottom: "lstm" top: "fc"
+  reshape_param { shape { dim: [3, 2] } } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "loss" }
+layer { name: "dump" type: "HDF5Output" bottom: "fc" bottom: "label"
+  hdf5_output_param { file_name: "rows.h5" } }
+"""
+CARRYING = (
+    "net: 'carrying.prototxt' snapshot_prefix: 'carrying' global_batch_size: 3 base_lr: 0.001"
+)
 
 
 def predict(weights, output):
@@ -51,12 +71,18 @@ def store(programs, archive):
         (folder / "photos/empty.jpg").touch()
         (folder / "net.prototxt").write_text(NET)
         (folder / "solver.prototxt").write_text(SOLVER)
+        (folder / "carrying.prototxt").write_text(CARRYING_NET)
+        for i in range(4):
+            (folder / "classes" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+            shutil.copy(folder / f"photos/{i}.bmp", folder / "classes" / "ab"[i % 2])
         train = ["trainer", "--solver", "solver.prototxt", "--set"]
         for name, *arguments in (
             ["convert_imageset", "photos/", "list.txt", "database"],
             ["compute_image_mean", "database", "mean.binaryproto"],
             [*train, "random_seed: 1"],
             [*train, 'random_seed: 1 snapshot_format: HDF5 snapshot_prefix: "hdf5"'],
+            ["convert_imageset", "", "classes", "named"],
+            [*train, f"random_seed: 1 {CARRYING}"],
             predict("binary_iter_20.caffemodel", "predicted"),
         ):
             subprocess.run([programs / name, *arguments], cwd=folder, check=True)

@@ -8,8 +8,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import h5py
 import numpy as np
-from store import predict
+from store import CARRYING, predict
 
 PROGRAMS = Path(os.environ["LOCKSTEP_BIN"]).resolve()
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
@@ -44,6 +45,33 @@ class StoredFilesTest(unittest.TestCase):
                 np.testing.assert_allclose(
                     rows(folder / name), rows(folder / "predicted"), atol=1e-4
                 )
+
+    def test_resume_finds_the_stored_run_and_spares_its_files(self):
+        for folder in self.releases():
+            stored = {path: path.read_bytes() for path in folder.glob("*_iter_*")}
+            for changes in ("", "snapshot_format: HDF5 snapshot_prefix: 'hdf5'"):
+                for start, end in ((20, 22), (22, 24)):
+                    flags = ["--resume", "--set", f"max_iter: {end} {changes}"]
+                    log = self.run_in(folder, ["trainer", "--solver", "solver.prototxt", *flags])
+                    self.assertIn(f"at iteration {start}, sample {4 * start}", log)
+            self.assertEqual({path: path.read_bytes() for path in stored}, stored)
+
+    def test_what_a_snapshot_carries_goes_on(self):
+        def written(folder):
+            with h5py.File(folder / "rows.h5") as file:
+                return np.column_stack([file["data"], file["label"]])
+
+        checked = 0
+        for folder in self.releases():
+            if not (folder / "carrying.prototxt").exists():  # Release 0.1 carried nothing.
+                continue
+            stored = written(folder)
+            flags = ["--snapshot", "carrying_iter_10.solverstate", "--set", CARRYING]
+            self.run_in(folder, ["trainer", "--solver", "solver.prototxt", *flags])
+            np.testing.assert_allclose(written(folder), stored, atol=1e-4)
+            self.assertEqual(len(list(folder.glob("rows.h5.earlier/*/rows.h5"))), 1)
+            checked += 1
+        self.assertGreater(checked, 0)
 
     def test_the_predictor_finishes_a_stored_folder(self):
         for folder in self.releases():
