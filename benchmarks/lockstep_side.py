@@ -47,13 +47,12 @@ class LockstepSide:
     mpirun: str
     name: str = "Lockstep"
     fields: str = ""  # Of the solver.
-    splits_batch: bool = True  # If not, each rank takes the net's whole batch_size.
 
     def steps_per_second(self, net: Net, configuration: Configuration, steps: int) -> float:
         precision = "BF16" if configuration.bf16 else "TF32" if configuration.gpu else "FP32"
         with tempfile.TemporaryDirectory() as directory:
             command = [*self._launcher(configuration.ranks), self.trainer]
-            command += ["--solver", prototxt.write_files(net, directory, self.splits_batch)]
+            command += ["--solver", prototxt.write_files(net, directory)]
             command += ["--gpu", "0"] if configuration.gpu else ["--cpu"]
             schedule = timed_steps(steps, configuration.gpu)
             command += ["--set", f"{schedule} precision: {precision} {self.fields}"]

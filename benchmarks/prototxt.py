@@ -205,12 +205,12 @@ def optimizer_fields(optimizer: SGD | AdamW) -> dict[str, object]:
     }
 
 
-def solver_lines(net: Net, net_path: str, splits_batch: bool = True) -> list[str]:
+def solver_lines(net: Net, net_path: str) -> list[str]:
     return fields(
         net=quoted(net_path),
         **optimizer_fields(net.optimizer),
         lr_policy=quoted("fixed"),
-        global_batch_size=[net.batch_size] if splits_batch else [],
+        global_batch_size=net.batch_size,
         max_iter=100,
         display=10,
         snapshot_after_train=False,
@@ -218,11 +218,11 @@ def solver_lines(net: Net, net_path: str, splits_batch: bool = True) -> list[str
     )
 
 
-def write_files(net: Net, directory: str, splits_batch: bool = True) -> str:
+def write_files(net: Net, directory: str) -> str:
     """Writes the net and its solver, and returns the solver's path."""
     net_path = os.path.join(directory, f"{net.name}.prototxt")
     solver_path = os.path.join(directory, f"{net.name}_solver.prototxt")
     Path(directory).mkdir(parents=True, exist_ok=True)
     Path(net_path).write_text("\n".join(net_lines(net)) + "\n")
-    Path(solver_path).write_text("\n".join(solver_lines(net, net_path, splits_batch)) + "\n")
+    Path(solver_path).write_text("\n".join(solver_lines(net, net_path)) + "\n")
     return solver_path

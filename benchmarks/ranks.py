@@ -21,7 +21,7 @@ def compare(options: argparse.Namespace) -> None:
     net = IMAGE_NETS[options.net]
     half = dataclasses.replace(net, batch_size=net.batch_size // 2)
     side = LockstepSide(options.trainer, options.mpirun)
-    unsynchronised = dataclasses.replace(side, fields="sync_batch_norm: false", splits_batch=False)
+    unsynchronised = dataclasses.replace(side, fields="sync_batch_norm: false")
     one, two = Configuration(1, 1), Configuration(2, 1)
     steps = calibrate(side, half, one, options.seconds)
 
@@ -33,7 +33,7 @@ def compare(options: argparse.Namespace) -> None:
         "1 rank": lambda: side.steps_per_second(half, one, steps),
         "2 separate jobs": side_by_side,
         "2 ranks, `sync_batch_norm: false`": lambda: unsynchronised.steps_per_second(
-            half, two, steps
+            net, two, steps
         ),
         "2 ranks": lambda: side.steps_per_second(net, two, steps),
     }

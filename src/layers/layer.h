@@ -100,7 +100,7 @@ class Layer : public LayerContext, public Interface {
   virtual Value gather(Value x) = 0;
   virtual Value scatter(Value x) = 0;
 
-  // Numbers that start at 0 and last from one pass to the next. Snapshots do not hold them.
+  // Numbers that start at 0 and last from one pass to the next.
   // The backward pass must not need their old values.
   virtual Value state(const Shape& shape) = 0;
   virtual void set_state(Value state, Value next) = 0;

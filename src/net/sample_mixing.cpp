@@ -20,7 +20,9 @@ struct TracedNet {
               .parameters = Parameters(executor, nullptr),
               .sources = net.sources,
               .hosts = net.hosts,
-              .holds_whole_batch = true} {}
+              .holds_whole_batch = true} {
+    parts.settings.sync_batch_norm = true;  // Who switches that off asks for each rank's own.
+  }
 
   // Returns whether the layers take these shapes.
   bool build(const Request& request = {}) {
@@ -53,7 +55,6 @@ const char* mixing_text(Mixing mixing) {
 
 const char* remedy_on_ranks(Mixing mixing) {
   switch (mixing) {
-    case Mixing::Statistics: return "Remove sync_batch_norm: false, or put a Gather before it";
     case Mixing::FixedSize:
       return "Write the batch axis of a Reshape as 0 or -1, or put a Gather before the layer";
     case Mixing::Randomness:
@@ -146,6 +147,11 @@ NetGraph make_outline(NetParts& net, Executor& executor) {
 // unless the net's sizes only fit the part.
 void require_rank_invariance(const NetParts& net, const NetGraph& outline, Executor& executor) {
   if (!splits_batch_over_ranks(net) || !outline.batch) return;
+  if (!net.settings.sync_batch_norm) {
+    TracedNet part(net, executor);
+    part.parts.holds_whole_batch = false;
+    return require_rank_invariance(part.parts, part.graph.emplace(part.parts, Request()), executor);
+  }
   if (TracedNet whole(net, executor); whole.build(whole_batch_request(net, outline))) {
     refuse_mixed_results(whole.parts, *whole.graph, &outline);
   } else {

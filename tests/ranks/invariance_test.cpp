@@ -150,7 +150,7 @@ BOOST_DATA_TEST_CASE(a_snapshot_resumes_on_another_number_of_ranks, available_de
 
 BOOST_AUTO_TEST_CASE(a_test_of_the_average_takes_the_statistics_of_rank_0) {
   const SmoothProject project;
-  const std::string fields = "test_interval: 20 ";
+  const std::string fields = "global_batch_size: 12 test_interval: 20 ";
   on_ranks(2, [&](Communicator& ranks) {
     const Run run =
         train(project.config(fields + "sync_batch_norm: false ema_decay: 0.9 snapshot: 20"),

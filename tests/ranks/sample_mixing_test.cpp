@@ -50,7 +50,6 @@ const std::vector<MixingCase> kMixingCases{
     {"Permute X>T " SWAP " | Flatten T>U flatten_param { axis: 0 } | Flatten X>V flatten_param { axis: 0 } | Eltwise U,V>Y", 3, "combines"},
     {"Reshape X>M reshape_param { shape { dim: [0, 1, 3, 4] } } | InnerProduct X>T inner_product_param { num_output: 5 FILLER } | Threshold T>U | "
      "ROIPooling M,U>Y roi_pooling_param { pooled_h: 1 pooled_w: 1 }", 3, "combines"},
-    {"BatchNorm X>Y", 0, "sync_batch_norm"},
 };
 
 const std::vector<std::string> kSeparatePieces{
