@@ -82,13 +82,11 @@ void make_solver(Workplace& place, const std::string& path, const SolverChoices&
   for (Net* test : solver.test_nets()) test->workbench();
 }
 
-// Without a count, it solves. Returns the signal that some rank has stopped for, or 0.
-int train(const SolverHandle& self, std::optional<int> count) {
-  Workplace& place = *self.place;
+// Returns the signal that some rank has stopped the call for, or 0.
+int stoppable(Workplace& place, const std::function<void(Solver&)>& call) {
   place.interruption = nullptr;
-  place.is_solving = !count;
   try {
-    place.together([&] { count ? place.solver->step(*count) : void(place.solver->solve()); });
+    place.together([&] { call(*place.solver); });
   } catch (...) {
     place.requests.withdraw_stop();
     throw;
@@ -143,8 +141,23 @@ void bind_solver(nb::module_& module) {
            [](Self self) { return self.place->solver && self.place->solver->has_unsaved_work(); })
       .def("take_signal", [](Self self, int number) { self.place->requests.take(number); })
       .def("withdraw_stop", [](Self self) { self.place->requests.withdraw_stop(); })
-      .def("step", [](Self self, int count) { return train(self, count); })
-      .def("solve", [](Self self) { return train(self, std::nullopt); })
+      .def("is_resumable", [](Self self) { return self.solver().is_resumable(); })
+      .def("prefix",
+           [](Self self) {
+             return std::filesystem::absolute(self.solver().config().snapshot_prefix()).string();
+           })
+      .def("check_requests",
+           [](Self self) { return stoppable(*self.place, &Solver::check_requests); })
+      .def("step",
+           [](Self self, int count) {
+             self.place->is_solving = false;
+             return stoppable(*self.place, [&](Solver& solver) { solver.step(count); });
+           })
+      .def("solve",
+           [](Self self) {
+             self.place->is_solving = true;
+             return stoppable(*self.place, &Solver::solve);
+           })
       .def("snapshot",
            [](Self self) {
              std::string path;

@@ -34,7 +34,8 @@ _DEFAULTS: dict[int, tuple[object, ...]] = {
 # other ranks may be waiting for it in an exchange of the script's own.
 _SECONDS_FOR_THE_NEXT_CALL = 3
 
-_solvers: "weakref.WeakKeyDictionary[Solver, int]" = weakref.WeakKeyDictionary()  # To process ids.
+# With the process that made each. The one that was used last comes last.
+_solvers: "weakref.WeakKeyDictionary[Solver, int]" = weakref.WeakKeyDictionary()
 _open_calls = 0  # Of the main thread.
 _pending: int | None = None
 _deadline: float | None = None
@@ -44,7 +45,7 @@ _deadline: float | None = None
 def deferring_signals(solver: "Solver") -> Iterator[None]:
     """Surrounds a solver's call, which a signal ends only after a whole iteration."""
     global _open_calls
-    _solvers.setdefault(solver, os.getpid())
+    _solvers[solver] = _solvers.pop(solver, os.getpid())
     if not _is_main_thread():
         yield
         return
@@ -63,18 +64,23 @@ def deferring_signals(solver: "Solver") -> Iterator[None]:
 def end_script(number: int) -> NoReturn:
     """Raises what the signal stands for, once all solvers of this process have saved their work."""
     global _open_calls, _pending, _deadline
-    solvers = _own_solvers() if _is_main_thread() and _pending is not None else []
+    solvers = _own_solvers() if _is_main_thread() else []
+    # A snapshot of an earlier solver of the same prefix would make its run the one to resume.
+    latest = {solver._core.prefix(): solver for solver in solvers}.values()
     _open_calls += bool(solvers)
     try:
-        for solver in solvers:
-            solver._meet_requests()
+        for solver in latest:
+            solver._core.take_signal(number)
+            solver._save_on_request()
     finally:
         _open_calls -= bool(solvers)
+        for solver in solvers:
+            solver._core.withdraw_stop()
         if _is_main_thread():
             _pending = _deadline = None
     if number == signal.SIGINT:
         raise KeyboardInterrupt
-    status = _core.stop_status(any(solver._core.has_unsaved_work() for solver in solvers))
+    status = _core.stop_status(all(solver._core.is_resumable() for solver in latest))
     raise SystemExit(128 + number if status is None else status)
 
 

@@ -3,8 +3,8 @@
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -79,6 +79,7 @@ class Net:
         self._core = core
         self._mirrors = Mirrors(core)
         self._family: list[Mirrors] = []  # Of all nets of its solver, if it has one.
+        self._solver: Callable[[], Any] = lambda: None  # A weak reference.
         self._batches: Batches | None = None
         self.name = core.name()
         self.inputs, self.outputs, loss_weights = core.roles()
@@ -125,7 +126,7 @@ class Net:
                 inputs = batch
             for name, values in inputs.items():
                 self._set_input(name, host_floats(values, name))
-            with in_step(self._mirrors):
+            with self._together(), in_step(self._mirrors):
                 self._core.forward(first, last + 1)
             return {name: self.blobs[name].data for name in names}
 
@@ -154,7 +155,7 @@ class Net:
         with self._mirrors.lock:
             for name in self._known([], list(output_diffs)):
                 self.blobs[name].diff[...] = host_floats(output_diffs[name], name)
-            with in_step(self._mirrors):
+            with self._together(), in_step(self._mirrors):
                 self._core.backward(first, last + 1)
             return {name: self.blobs[name].diff for name in names}
 
@@ -214,7 +215,7 @@ class Net:
 
     def recall(self) -> None:
         """After a solver's step on several ranks, makes all blobs readable. All ranks call it."""
-        with in_step(self._mirrors):
+        with self._together(), in_step(self._mirrors):
             self._core.recall()
 
     def clear_param_diffs(self) -> None:
@@ -271,6 +272,10 @@ class Net:
         with self._mirrors.lock:
             self._batches = None if batches is None else Batches(batches, self.inputs, self._core)
             self._core.set_feeder(None if batches is None else lambda: net._batch_for_solver())
+
+    def _together(self) -> AbstractContextManager[None]:
+        solver = self._solver()
+        return nullcontext() if solver is None else solver._together()
 
     def _batch_for_solver(self) -> dict[str, Array] | None:
         with between_passes(*self._family):

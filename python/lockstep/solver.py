@@ -2,6 +2,7 @@
 
 import operator
 import os
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -49,6 +50,8 @@ class Solver:
         self._nets = Net._of_solver(self._core.nets())
         self._param: Any = None
         self.net, *self.test_nets = self._nets
+        for net in self._nets:
+            net._solver = weakref.ref(self)
         note_idle(self)
 
     @property
@@ -90,11 +93,11 @@ class Solver:
 
     def snapshot(self) -> str:
         """Returns the path of the .solverstate."""
-        with self._at_work():
+        with self._together(), self._at_work():
             return self._core.snapshot()
 
     def restore(self, state_file: FilePath) -> None:
-        with self._at_work():
+        with self._together(), self._at_work():
             self._core.restore(os.fspath(state_file))
 
     def share_weights(self, net: Net) -> None:
@@ -112,18 +115,28 @@ class Solver:
             if stop_signal:
                 end_script(stop_signal)
 
-    def _meet_requests(self) -> None:
+    def _save_on_request(self) -> None:
         """Writes the snapshot that a signal has asked for, after any call of another thread."""
         with self.net._mirrors.lock:
             if self._core.has_unsaved_work() and is_idle(self):
                 with turn_of(self):
-                    self._core.step(0)
-            self._core.withdraw_stop()
+                    self._core.check_requests()
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        """Surrounds any other call that all ranks make, so that a signal stops all before it."""
+        with deferring_signals(self):
+            if self._core.rank_count() > 1 and is_idle(self):
+                with turn_of(self):
+                    stop_signal = self._core.check_requests()
+                if stop_signal:
+                    end_script(stop_signal)
+            yield
 
     @contextmanager
     def _at_work(self) -> Iterator[None]:
         self._refuse_changed_param()
-        with deferring_signals(self), in_step(*self._nets[0]._family), turn_of(self):
+        with in_step(*self._nets[0]._family), turn_of(self):
             yield
 
 

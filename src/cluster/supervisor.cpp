@@ -113,10 +113,11 @@ int supervise(const Launch& launch, int max_restarts, const Announcer& say) {
     const int status = supervisor.run();
     if (status == 0) return 0;
     if (status == kStoppedEarly) {
-      say("The job stopped early, as it was asked to. With --resume, the same command goes on.");
+      say("The job stopped early, as it was asked to. With --resume, and without any --snapshot, "
+          "the same command goes on.");
       return kStoppedEarly;
     }
-    // The signals are the status if the ranks do not catch them, or did not yet.
+    // The signals are the status if the ranks do not catch them, or have saved nothing.
     if (status == 128 + SIGTERM || status == 128 + SIGUSR2) break;
     const bool was_stopping = supervisor.is_stopping() || status == kFailedWhileStopping;
     if (was_stopping || restarts == max_restarts) {

@@ -88,12 +88,12 @@ void Requests::withdraw_stop() {
   signal = 0;
 }
 
-std::optional<int> stop_status(bool has_unsaved_work) {
+std::optional<int> stop_status(bool is_resumable) {
   const char* const wanted = std::getenv("LOCKSTEP_STOP_STATUS");
   if (wanted == nullptr) return std::nullopt;
   const int status = to_integer(wanted).value_or(-1);
   if (status < 0 || status > 255) fail("LOCKSTEP_STOP_STATUS must be a number from 0 to 255.");
-  return has_unsaved_work ? kFailedWhileStopping : status;
+  return is_resumable ? status : 128 + SIGTERM;
 }
 
 SignalEffect signal_effect(const std::string& text, const char* flag) {

@@ -21,12 +21,12 @@ struct Requests {
   std::atomic<int> patience = 0;
 };
 
-// The status of a job that was asked to stop and has not saved its work. It is not to be restarted.
+// The status of a job that fails after it was asked to stop, and so is not to be restarted.
 inline constexpr int kFailedWhileStopping = 76;
 
-// LOCKSTEP_STOP_STATUS, if that is set: the status of a job that has stopped on request, and can be
-// resumed. For one that has unsaved work, it is then kFailedWhileStopping.
-std::optional<int> stop_status(bool has_unsaved_work);
+// The status of a job that has stopped on request, if LOCKSTEP_STOP_STATUS is set: that number if
+// the job can be resumed, and otherwise the status of one that SIGTERM has ended.
+std::optional<int> stop_status(bool is_resumable);
 
 enum class SignalEffect { None, Snapshot, Stop };
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -23,6 +24,10 @@ void read_pieces(const std::filesystem::path& path, std::string_view role, const
 
 // CRC-32. That of no bytes is 0.
 std::uint32_t extend_checksum(std::uint32_t checksum, std::string_view bytes);
+inline std::uint32_t extend_checksum(std::uint32_t checksum, std::span<const float> values) {
+  return extend_checksum(checksum, std::string_view(reinterpret_cast<const char*>(values.data()),
+                                                    values.size_bytes()));
+}
 std::uint32_t file_checksum(const std::filesystem::path& path, std::string_view role);
 
 struct FilePart {

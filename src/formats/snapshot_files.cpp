@@ -45,8 +45,7 @@ std::uint32_t checksum_of(proto::SolverState& state) {
   std::uint32_t sum = extend_checksum(0, header_of(state));
   for (const auto* blobs : {&state.history(), &state.average()}) {
     for (const proto::BlobProto& blob : *blobs) {
-      sum = extend_checksum(sum, {reinterpret_cast<const char*>(blob.data().data()),
-                                  blob.data().size() * sizeof(float)});
+      sum = extend_checksum(sum, as_span(blob.data()));
     }
   }
   return sum;
@@ -59,6 +58,7 @@ proto::SolverState front_of(proto::SolverState& state) {
   front.set_checksum(checksum_of(state));
   if (!state.has_run()) return front;
   front.set_weights_checksum(state.weights_checksum());
+  front.set_average_checksum(state.average_checksum());
   front.set_run(state.run());
   front.set_time(state.time());
   return front;
@@ -130,14 +130,14 @@ proto::SolverState read_solverstate(const std::string& path) {
 }
 
 SnapshotStamp read_stamp(const std::string& path) {
-  constexpr Index kFrontBytes = 32;
+  constexpr Index kFrontBytes = 38;
   try {
     if (std::error_code unknown; !std::filesystem::is_regular_file(path, unknown)) return {};
     const std::string bytes =
         is_hdf5_file(path) ? read_hdf5_header(path) : read_file_part(path, {0, kFrontBytes});
     proto::SolverState front;
     if (!front.ParseFromString(bytes)) return {};
-    return {front.run(), front.time(), front.weights_checksum()};
+    return {front.run(), front.time(), front.weights_checksum(), front.average_checksum()};
   } catch (const Error&) {
     return {};
   }

@@ -31,6 +31,7 @@ struct SnapshotStamp {
   RunId run = kUnknownRun;
   std::int64_t time = 0;
   std::uint32_t weights_checksum = 0;
+  std::uint32_t average_checksum = 0;
 };
 
 // Reads no blob and checks nothing. The run is unknown if the file has no stamp, or cannot be read.

@@ -53,6 +53,20 @@ Tensor own_streams(const std::vector<Tensor>& parts, const Shape& shape, Communi
   return own;
 }
 
+// On another number of ranks, all take rank 0's state. A layer whose state differs between ranks,
+// then or now, would so give them all the same samples.
+void require_one_state(const NetDescription& net, int layer, HostLayer& host,
+                       const std::vector<proto::CarriedState>& by_rank, Communicator& world) {
+  if (by_rank.empty() || !entry_of(by_rank[0], net, layer).has_python()) return;
+  std::set<std::string> stored;
+  for (const proto::CarriedState& state : by_rank)
+    stored.insert(entry_of(state, net, layer).python());
+  const std::vector<std::string> present = world.all_gather(host.state());
+  if (stored.size() == 1 && std::ranges::count(present, present[0]) == world.size()) return;
+  fail("{}: its state differs from rank to rank, and the snapshot is of {}. Resume on as many.",
+       net.layers[layer].place(), counted(std::ssize(by_rank), "rank"));
+}
+
 }  // namespace
 
 proto::CarriedState Net::carried_state() {
@@ -68,6 +82,10 @@ proto::CarriedState Net::carried_state() {
   }
   for (const auto& [layer, output] : data_.outputs())
     *entry(layer).mutable_dataset() = output.extent();
+  for (const auto& [layer, open] : parts_.sources) {
+    const auto given = arrays_checksums_.find(description().layers[layer].config.name());
+    if (given != arrays_checksums_.end()) entry(layer).set_arrays_checksum(given->second);
+  }
 
   proto::CarriedState state;
   for (auto& [layer, own] : entries) *state.add_layer() = std::move(own);
@@ -96,19 +114,19 @@ void Net::rewind(const proto::CarriedState& state) {
 
 void Net::resume(const std::vector<proto::CarriedState>& by_rank) {
   const bool has_same_ranks = std::ssize(by_rank) == world_.size();
-  rewind(by_rank.empty() ? proto::CarriedState() : by_rank[has_same_ranks ? world_.rank() : 0]);
-  if (workbench_) workbench_->fed.is_resumed = true;
-  if (has_same_ranks) return;
-
   for (const auto& [layer, host] : parts_.hosts) {
-    const auto python_state = [&, own = layer](const proto::CarriedState& state) {
-      return entry_of(state, description(), own).python();
-    };
-    if (std::ranges::adjacent_find(by_rank, std::not_equal_to(), python_state) == by_rank.end())
-      continue;
-    fail("{}: its state differs between the snapshot's {}. Resume on as many.",
-         description().layers[layer].place(), counted(std::ssize(by_rank), "rank"));
+    if (!has_same_ranks) require_one_state(description(), layer, *host->layer, by_rank, world_);
   }
+  const proto::CarriedState& own = by_rank.empty() ? proto::CarriedState::default_instance()
+                                                   : by_rank[has_same_ranks ? world_.rank() : 0];
+  rewind(own);
+  if (workbench_) workbench_->fed.is_resumed = true;
+  resumed_arrays_checksums_.clear();
+  for (const CarriedLayer& entry : own.layer()) {
+    if (entry.has_arrays_checksum())
+      resumed_arrays_checksums_[entry.name()] = entry.arrays_checksum();
+  }
+  if (has_same_ranks) return;
   for (const auto& [key, value] : outline_.states) {
     std::vector<Tensor> parts;
     for (const proto::CarriedState& state : by_rank) {

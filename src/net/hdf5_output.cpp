@@ -11,11 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::uint32_t extend_row_checksum(std::uint32_t checksum, std::span<const float> values) {
-  return extend_checksum(checksum,
-                         {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-}
-
 enum class RowsHeld { Others, Exactly, AndMore };
 
 RowsHeld rows_held(const std::string& path, const Hdf5Output::Extent& extent) {
@@ -29,7 +24,7 @@ RowsHeld rows_held(const std::string& path, const Hdf5Output::Extent& extent) {
       std::uint32_t checksum = 0;
       for (Index i = 0; i < dataset.rows(); ++i) {
         file.read_row(dataset.name(), i, row.data());
-        checksum = extend_row_checksum(checksum, row);
+        checksum = extend_checksum(checksum, row);
       }
       if (checksum != dataset.checksum()) return RowsHeld::Others;
       has_more |= shape[0] > dataset.rows();
@@ -61,7 +56,7 @@ void Hdf5Output::append(const std::string& dataset, const Tensor& rows) {
   proto::CarriedState::Dataset& own = known != extent_.end() ? *known : *extent_.Add();
   own.set_name(dataset);
   own.set_rows(own.rows() + rows.shape[0]);
-  own.set_checksum(extend_row_checksum(own.checksum(), rows.values));
+  own.set_checksum(extend_checksum(own.checksum(), rows.values));
 }
 
 void Hdf5Output::seek(const Extent& extent) {

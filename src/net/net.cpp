@@ -2,6 +2,7 @@
 
 #include "comm/agreement.h"
 #include "data/audit.h"
+#include "formats/file.h"
 #include "net/class_census.h"
 #include "net/class_names.h"
 #include "net/host_layer.h"
@@ -12,6 +13,23 @@
 #include "net/workbench.h"
 
 namespace lockstep {
+namespace {
+
+std::multimap<TopId, LabelSite> find_label_readers(const NetDescription& net,
+                                                   const NetGraph& outline) {
+  std::multimap<TopId, LabelSite> readers;
+  for (const LabelSite& site : outline.label_sites) {
+    const auto& bottoms = net.layers[site.layer].config.bottom();
+    const auto bottom = std::ranges::find(bottoms, site.blob);
+    if (bottom == bottoms.end()) continue;
+    for (const TopId& top :
+         wholly_copied_tops(net, site.layer, static_cast<int>(bottom - bottoms.begin())))
+      readers.emplace(top, site);
+  }
+  return readers;
+}
+
+}  // namespace
 
 Net::Net(NetDescription description, const NetSettings& settings, Executor& executor,
          Communicator& world, const Net* training)
@@ -22,7 +40,8 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
       outline_(make_outline(parts_, executor)),
       cursor_{.batch = outline_.batch ? std::max<Index>(outline_.batch->global, 1) : world.size(),
               .epoch = settings.whole_epochs ? epoch_size().value_or(0) : 0},
-      data_(parts_, outline_, executor, world) {
+      data_(parts_, outline_, executor, world),
+      label_readers_(find_label_readers(parts_.description, outline_)) {
   check_ranks_agree();
   if (!settings.extracts_features) require_two_classes(parts_, world);
   require_rank_invariance(parts_, outline_, executor);
@@ -138,10 +157,18 @@ Request Net::for_next_batch(Request request) {
 std::shared_ptr<CompiledNet> Net::compile_next(Request request) {
   request = for_next_batch(std::move(request));
   if (workbench_) workbench_->prepare(request);
-  if (request.source_fields.empty() || !parts_.hosts.empty()) return compile(request);
-  const auto& [layer, fields] = *request.source_fields.begin();
-  return at(fmt::format("{} gives {}", data_.next_sample(layer), fields[0].shape),
-            [&] { return compile(request); });
+  if (!varies()) return compile(request);
+  std::shared_ptr<CompiledNet> program;
+  take_input([&] {  // The net may not take the shapes of this rank's samples.
+    if (request.source_fields.empty() || !parts_.hosts.empty()) {
+      program = compile(request);
+      return;
+    }
+    const auto& [layer, fields] = *request.source_fields.begin();
+    at(fmt::format("{} gives {}", data_.next_sample(layer), fields[0].shape),
+       [&] { program = compile(request); });
+  });
+  return program;
 }
 
 void Net::run(const CompiledNet& program, Pass pass) {
@@ -157,10 +184,10 @@ void Net::take_input(const std::function<void()>& step) const {
 }
 
 void Net::check_labels(int layer, int top, std::span<const float> values) const {
-  const std::string& name = description().layers[layer].config.top(top);
-  if (!input_guard || outline_.blobs.at(name).layer != layer) return;
-  for (const LabelSite& site : outline_.label_sites) {
-    if (site.blob != name) continue;
+  if (!input_guard) return;
+  const auto [first, end] = label_readers_.equal_range({layer, top});
+  for (auto reader = first; reader != end; ++reader) {
+    const LabelSite& site = reader->second;
     at(description().layers[site.layer].place(),
        [&] { lockstep::check_labels(values, site.limit, site.ignored); });
   }
@@ -174,6 +201,7 @@ void Net::await_batch() {
 Index Net::take_batch(const CompiledNet& program) {
   if (!parts_.shapes_vary()) await_batch();
   data_.deliver(program, cursor_);
+  resumed_arrays_checksums_.clear();
   // Where the caller brings the samples, random numbers must move on by as many as it brings.
   if (const auto& batch = program.source().batch; workbench_ && parts_.sources.empty() && batch)
     cursor_.batch = std::max<Index>(batch->global, 1);
@@ -183,8 +211,12 @@ Index Net::take_batch(const CompiledNet& program) {
 }
 
 void Net::set_arrays(const std::string& layer, Tensor data, Tensor labels) {
+  const std::uint32_t checksum = extend_checksum(extend_checksum(0, data.values), labels.values);
   data_.assign(layer, std::move(data), std::move(labels));
-  cursor_.position = 0;
+  arrays_checksums_[layer] = checksum;
+  const auto resumed = resumed_arrays_checksums_.find(layer);
+  if (resumed == resumed_arrays_checksums_.end() || resumed->second != checksum)
+    cursor_.position = 0;
   if (parts_.settings.whole_epochs) cursor_.epoch = *epoch_size();
 }
 

@@ -10,6 +10,7 @@
 
 #include "comm/communicator.h"
 #include "net/net_data.h"
+#include "net/provenance.h"
 #include "net/top_map.h"
 
 namespace lockstep {
@@ -70,7 +71,8 @@ class Net {
   void borrow_weights(const Net& lender);
 
   NetData& data() { return data_; }
-  // Gives a MemoryData layer the samples of all ranks, and starts at their first.
+  // Gives a MemoryData layer the samples of all ranks, and starts at their first. Only those that a
+  // resumed snapshot had too go on at its place.
   void set_arrays(const std::string& layer, Tensor data, Tensor labels);
   Index report_floats() const { return parameters().report_floats(); }
   // Waits for the last pass.
@@ -130,6 +132,10 @@ class Net {
   // Apart, or an iteration's many small ones would evict those that are costly to compile.
   std::list<std::shared_ptr<CompiledNet>> counting_programs_;
   NetData data_;
+  std::multimap<TopId, LabelSite> label_readers_;  // Of the tops that get to them unchanged.
+  // By MemoryData layer: the checksum of its arrays and, until the first pass, of a snapshot's.
+  std::map<std::string, std::uint32_t> arrays_checksums_;
+  std::map<std::string, std::uint32_t> resumed_arrays_checksums_;
   std::unique_ptr<Workbench> workbench_;
 };
 

@@ -96,6 +96,12 @@ std::set<TopId> copied_tops(const NetDescription& net, int layer, int bottom) {
   });
 }
 
+std::set<TopId> wholly_copied_tops(const NetDescription& net, int layer, int bottom) {
+  return trace_back(net, layer, bottom, [](const proto::LayerParameter& config) {
+    return has_type(config, {"Split", "Concat", "Flatten", "Reshape", "Permute", "Tile", "Gather"});
+  });
+}
+
 std::optional<int> target_bottom(const proto::LayerParameter& config) {
   const int target = config.type() == "ContrastiveLoss" ? 2 : 1;
   const bool compares =

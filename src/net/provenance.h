@@ -24,6 +24,9 @@ std::set<TopId> origins(const NetDescription& net, int layer, int bottom);
 // The tops whose values this bottom holds unchanged, but perhaps cut, joined or reshaped.
 std::set<TopId> copied_tops(const NetDescription& net, int layer, int bottom);
 
+// Those of them of which it holds every value.
+std::set<TopId> wholly_copied_tops(const NetDescription& net, int layer, int bottom);
+
 // The bottom that has the target of a loss or a metric. Nothing for any other layer.
 std::optional<int> target_bottom(const proto::LayerParameter& config);
 

@@ -17,12 +17,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// False too if the weights have been changed since, or cannot be read.
-bool is_written_by(RunId run, const SnapshotPaths& paths) {
+// Whether the files are still as that job of that run wrote them.
+bool is_written_by(RunId run, std::int64_t job_time, const SnapshotPaths& paths) {
   const SnapshotStamp stamp = read_stamp(paths.state);
+  std::error_code unknown;
   try {
-    return stamp.run == run &&
-           file_checksum(paths.weights, "weights file") == stamp.weights_checksum;
+    return stamp.run == run && stamp.time == job_time &&
+           file_checksum(paths.weights, "weights file") == stamp.weights_checksum &&
+           (!fs::exists(paths.averaged_weights, unknown) ||
+            file_checksum(paths.averaged_weights, "weights file") == stamp.average_checksum);
   } catch (const Error&) {
     return false;
   }
@@ -65,7 +68,7 @@ void CheckpointManager::continue_run(const proto::SolverState& state) {
   for (const ListedSnapshot& snapshot : list_snapshots(prefix_)) {
     if (snapshot.stamp.run != run_ || snapshot.iteration > state.iter()) continue;
     const bool is_periodic = std::ranges::count(state.periodic_iter(), snapshot.iteration) > 0;
-    kept_.emplace(snapshot.iteration, Kept{snapshot.paths, is_periodic});
+    kept_.emplace(snapshot.iteration, Kept{snapshot.paths, snapshot.stamp.time, is_periodic});
   }
 }
 
@@ -74,7 +77,7 @@ void CheckpointManager::save(Snapshot snapshot) {
   claim();
   proto::SolverState& state = snapshot.state;
   const SnapshotPaths own = paths(state.iter());
-  kept_.insert_or_assign(state.iter(), Kept{own, snapshot.is_periodic});
+  kept_.insert_or_assign(state.iter(), Kept{own, started_at_, snapshot.is_periodic});
   state.set_learned_net(own.weights);
   state.set_run(run_);
   state.set_time(started_at_);
@@ -100,15 +103,15 @@ void CheckpointManager::note_test(int iteration, float score) {
   start_writer(std::nullopt);
 }
 
-std::vector<SnapshotPaths> CheckpointManager::take_surplus() {
+std::vector<CheckpointManager::Kept> CheckpointManager::take_surplus() {
   const int keep = config_->snapshot_keep() > 0 ? config_->snapshot_keep() : INT_MAX;
   int room = keep;
   int periodic_room = std::min(keep, kPeriodicSnapshotsKept);
-  std::vector<SnapshotPaths> surplus;
+  std::vector<Kept> surplus;
   for (const std::map all = kept_; const auto& [iteration, kept] : std::views::reverse(all)) {
     const bool has_room = (kept.is_periodic ? periodic_room-- : room--) > 0;
     if (has_room || (keep != INT_MAX && best_ && iteration == best_->first)) continue;
-    surplus.push_back(kept.paths);
+    surplus.push_back(kept);
     kept_.erase(iteration);
   }
   return surplus;
@@ -179,8 +182,11 @@ void CheckpointManager::stage(Snapshot& snapshot) const {
   prepare_to_write(staged(own.weights));
   write_snapshot_file(staged(own.weights), snapshot.weights);
   snapshot.state.set_weights_checksum(file_checksum(staged(own.weights), "weights file"));
-  if (snapshot.averaged_weights)
+  if (snapshot.averaged_weights) {
     write_snapshot_file(staged(own.averaged_weights), *snapshot.averaged_weights);
+    snapshot.state.set_average_checksum(
+        file_checksum(staged(own.averaged_weights), "weights file"));
+  }
   write_snapshot_file(staged(own.state), snapshot.state);
   LatestSnapshot{run_, snapshot.state.iter(), is_hdf5()}.write(
       staged(latest_snapshot_file(prefix_)));
@@ -193,7 +199,7 @@ void CheckpointManager::commit() const {
   std::error_code ignored;
   if (const auto latest = LatestSnapshot::read(staged(latest_file))) {
     const SnapshotPaths own = latest->paths(prefix_);
-    if (fs::exists(staged(own.weights), ignored) && !is_written_by(latest->run, own))
+    if (fs::exists(staged(own.weights), ignored) && !is_written_by(run_, started_at_, own))
       move_aside({own.state, own.weights, own.averaged_weights}, prefix_ + ".earlier");
     for (const std::string& file : {own.weights, own.averaged_weights, own.state, latest_file}) {
       if (fs::exists(staged(file), ignored)) move_file(staged(file), file);
@@ -202,9 +208,10 @@ void CheckpointManager::commit() const {
   fs::remove_all(staging_, ignored);
 }
 
-void CheckpointManager::prune(const std::vector<SnapshotPaths>& surplus) const {
-  for (const SnapshotPaths& own : surplus) {
-    if (!is_written_by(run_, own)) continue;
+void CheckpointManager::prune(const std::vector<Kept>& surplus) const {
+  for (const Kept& kept : surplus) {
+    const SnapshotPaths& own = kept.paths;
+    if (!is_written_by(run_, kept.job_time, own)) continue;
     std::error_code ignored;
     for (const std::string& file : {own.state, own.weights, own.averaged_weights})
       fs::remove(file, ignored);

@@ -59,13 +59,14 @@ class CheckpointManager {
  private:
   struct Kept {
     SnapshotPaths paths;
+    std::int64_t job_time;  // In its stamp.
     bool is_periodic;
   };
 
   bool is_hdf5() const { return config_->snapshot_format() == proto::SolverParameter::HDF5; }
   std::filesystem::path staged(const std::filesystem::path& path) const;
   // Forgets the snapshots that are no longer to be kept, and returns them.
-  std::vector<SnapshotPaths> take_surplus();
+  std::vector<Kept> take_surplus();
   // It writes the snapshot, if there is one, and then removes the surplus.
   void start_writer(std::optional<Snapshot> snapshot);
   void await_writer();
@@ -74,7 +75,7 @@ class CheckpointManager {
   void write(Snapshot& snapshot) const;
   void stage(Snapshot& snapshot) const;
   void commit() const;
-  void prune(const std::vector<SnapshotPaths>& surplus) const;
+  void prune(const std::vector<Kept>& surplus) const;
 
   const SolverConfig& config_;
   std::string prefix_;

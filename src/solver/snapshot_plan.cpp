@@ -30,6 +30,7 @@ proto::SolverState with_counters(proto::SolverState state, const SolverConfig& c
   state.set_position(kLongest);
   state.set_random_seed(kLongest);
   state.set_weights_checksum(0);
+  state.set_average_checksum(0);
   state.set_run(0);
   state.set_time(0);
   state.set_solver_type(std::string(OptimizerSettings(config).type_name()));

@@ -27,7 +27,7 @@ bool Solver::solve() {
     conclude();
   });
   meet_requests();
-  all_gather(world_, 0);  // No rank leaves before the snapshot is whole.
+  if (!asked_.stop) all_gather(world_, 0);  // No rank leaves before the snapshot is whole.
   LOG_IF(INFO, asked_.stop) << fmt::format(
       "Stopped on request after {} of {} iterations{}", iteration_, config_->max_iter(),
       iteration_ >= config_->max_iter() ? ", with only the last test left" : "");
@@ -36,6 +36,7 @@ bool Solver::solve() {
 }
 
 void Solver::conclude() {
+  drop_bookmarks();
   const std::vector<float> losses = recent_losses_;
   bookmarks_.try_emplace(&net_, net_);
   statistics_.save();
@@ -58,6 +59,9 @@ void Solver::step(int iterations) {
 
 void Solver::train(int iterations) {
   while (reports_.size() > 0) reports_.pop();  // Those of a step that an exception ended.
+  asked_ = {};
+  if (exchange_requests()) return;
+  if (iterations > 0) drop_bookmarks();
   reported_ = iteration_;
   if (iteration_ == 0 || iteration_ != end_of_step_) {  // Short steps in a row share their rate.
     displayed_iteration_ = iteration_;
@@ -66,8 +70,6 @@ void Solver::train(int iterations) {
   end_of_step_ = iteration_ + iterations;
   prepare_weights();
   monitor_.start({checkpoints_.run(), parent_run_, iteration_}, end_of_step_);
-  asked_ = {};
-  exchange_requests();
   while (iteration_ < end_of_step_ && !asked_.stop) iterate();
   take_all_reports();
   monitor_.finish_trace();

@@ -52,6 +52,9 @@ class Solver {
   bool solve();
   // Returns with these iterations and their snapshots complete, or when it has stopped on request.
   void step(int iterations);
+  // Meets the requests of all ranks between two steps, and returns whether one was to stop. A rank
+  // that has been asked to stop may call this where the others call step or solve.
+  bool check_requests();
   // Returns the path of the .solverstate, once that is written.
   std::string snapshot();
   // Starts a new run from a .solverstate.
@@ -71,6 +74,8 @@ class Solver {
   bool has_unsaved_work() const {
     return iteration_ != first_iteration_ && iteration_ != saved_iteration_;
   }
+  // Whether --resume would go on from here.
+  bool is_resumable() const { return is_last_under_prefix_ && !has_unsaved_work(); }
 
  private:
   struct TestNet {
@@ -152,6 +157,7 @@ class Solver {
   Schedule schedule_;
   OptimizerSettings optimizer_settings_;
   CheckpointManager checkpoints_;
+  bool is_last_under_prefix_ = false;   // Whether --resume would take this run, or start afresh.
   std::optional<StoredState> resumed_;  // Only rank 0 has its blobs.
   std::uint64_t seed_;
   NetDescription description_;  // Only until `net_` takes it.
@@ -165,6 +171,7 @@ class Solver {
   ProgressLine progress_;
   SavedStatistics statistics_{net_.parameters(), executor_};
   std::map<Net*, Bookmark> bookmarks_;
+  bool has_bad_input_ = false;
   Timeline* timeline_ = nullptr;  // Of the current iteration's passes.
 
   int iteration_ = 0;

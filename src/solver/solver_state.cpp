@@ -32,8 +32,7 @@ proto::SolverState::CarriedByNet gather_carried(Communicator& world,
 }  // namespace
 
 bool Solver::plans_snapshots() const {
-  const int every = config_->snapshot();
-  return (every > 0 && every <= config_->max_iter()) || config_->snapshot_after_train() ||
+  return config_->snapshot() > 0 || config_->snapshot_after_train() ||
          config_->snapshot_minutes() > 0 || (!config_->has_snapshot_minutes() && options_.resume);
 }
 
@@ -51,6 +50,7 @@ std::optional<StoredState> Solver::find_state_to_resume() {
                              {"--trace", options_.trace.empty() ? "" : "--trace"},
                              {"--weights", fmt::format("{}", fmt::join(options_.weights, ","))}});
   StoredState found;
+  bool is_last = options_.resume;
   if (world_.is_root()) {
     if (plans_snapshots()) checkpoints_.claim();
     if (options_.resume) {
@@ -58,8 +58,11 @@ std::optional<StoredState> Solver::find_state_to_resume() {
       LOG_IF(INFO, found.path.empty()) << "Starting afresh, since there is no snapshot to resume";
     } else if (!options_.snapshot.empty()) {
       found = StoredState::read(options_.snapshot);
+    } else if (plans_snapshots()) {
+      is_last = !fs::exists(latest_snapshot_file(config_.snapshot_prefix()));
     }
   }
+  is_last_under_prefix_ = all_gather<int>(world_, is_last)[0] != 0;
   return share_state(std::move(found));
 }
 
@@ -119,7 +122,9 @@ void Solver::restore(const StoredState& stored, bool continues_run) {
     at(stored.path, [&] { net->resume(by_rank); });
     ++i;
   }
+  drop_bookmarks();
   iteration_ = first_iteration_ = state.iter();
+  is_last_under_prefix_ = continues_run;
   parent_run_ = state.run();
   recent_losses_.assign(state.recent_loss().begin(), state.recent_loss().end());
   std::error_code unknown;
@@ -171,6 +176,7 @@ void Solver::start_snapshot() {
       optimizer_.with_average([&] { snapshot.averaged_weights = capture_weights(net_); });
     checkpoints_.save(std::move(snapshot));
   }
+  is_last_under_prefix_ = true;
   saved_iteration_ = iteration_;
   saved_at_ = Clock::now();
 }

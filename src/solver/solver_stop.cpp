@@ -31,20 +31,29 @@ void Solver::meet_requests() {
     stop_signal_ = std::ranges::max(all_gather<int>(world_, options_.requests->signal));
 }
 
+bool Solver::check_requests() {
+  asked_ = {};
+  exchange_requests();
+  meet_requests();
+  return asked_.stop;
+}
+
+// The saving waits until here, since a test has the average of the weights in their place. The
+// bookmarks then stay, so that any further snapshot of this iteration is the same.
 void Solver::with_input_guards(const std::function<void()>& body) {
-  const auto clean_up = [&] {
+  const auto remove_guards = [&] {
     for (Net* net : all_nets()) net->input_guard = nullptr;
-    drop_bookmarks();
     timeline_ = nullptr;
   };
   for (Net* net : all_nets()) net->input_guard = std::bind_front(&Solver::guard_input, this);
   try {
     body();
   } catch (...) {
-    clean_up();
+    remove_guards();
+    std::exchange(has_bad_input_, false) ? save_last_good_iteration() : drop_bookmarks();
     throw;
   }
-  clean_up();
+  remove_guards();
 }
 
 // The ranks agree before any of them starts the pass, which could then not be undone.
@@ -63,10 +72,9 @@ void Solver::guard_input(const std::function<void()>& step) {
                        Lane::Compute, [&] { messages = world_.all_gather(message); });
   }
   std::erase(messages, "");
-  if (!own_fault && messages.empty()) return;
-  save_last_good_iteration();
+  has_bad_input_ = own_fault || !messages.empty();
   if (own_fault) std::rethrow_exception(own_fault);
-  throw Error(messages[0]);
+  if (has_bad_input_) throw Error(messages[0]);
 }
 
 void Solver::save_last_good_iteration() {

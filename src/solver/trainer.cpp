@@ -49,7 +49,7 @@ struct Trainer::State {
                                  .requests = &signal_requests(),
                                  .on_loss = [this](int, float value) { loss = value; }});
     iteration = solver->iteration();
-    stop_status(false);  // A bad value is better told now than at the stop.
+    stop_status(true);  // A bad value is better told now than at the stop.
     signals.emplace();
     watcher = std::jthread(std::bind_front(&State::watch_between_calls, this));
   }
@@ -70,7 +70,7 @@ struct Trainer::State {
     }
     try {
       if (is_sound && solver->has_unsaved_work())
-        guest.run([&] { train([&] { solver->step(0); }); });
+        guest.run([&] { train([&] { solver->check_requests(); }); });
     } catch (const std::exception& error) {
       LOG(ERROR) << error.what();
     }
@@ -79,7 +79,7 @@ struct Trainer::State {
 
   [[noreturn]] void end_process(int signal) {
     solver->release_prefix();
-    DeferredSignals::deliver(signal, stop_status(solver->has_unsaved_work()));
+    DeferredSignals::deliver(signal, stop_status(solver->is_resumable()));
   }
 
   // After a fault in training, the weights may be NaN or half updated.
@@ -141,7 +141,7 @@ void Trainer::solve() {
 SnapshotFiles Trainer::snapshot() {
   std::string state;
   state_->call([&] {
-    state_->train([&] { state_->solver->step(0); });  // Another rank may be stopping.
+    state_->train([&] { state_->solver->check_requests(); });  // Another rank may be stopping.
     state = state_->solver->snapshot();
     all_gather(*state_->world, 0);  // Rank 0 writes it.
   });

@@ -9,7 +9,7 @@ import signal
 
 import h5py
 import numpy as np
-from harness import DEVICE_FLAG, FOREVER, NET, RESTARTER, JobTest, trainer
+from harness import DEVICE_FLAG, FOREVER, NET, RESTARTER, JobTest, trainer, write_bitmap
 
 DUMP = """layer { name: "dump" type: "HDF5Output" bottom: "fc" bottom: "label"
   hdf5_output_param { file_name: "rows.h5" } }
@@ -92,14 +92,15 @@ class Identity(RunTest):
         self.assertIn("Starting afresh", log)
 
     def test_a_state_refuses_other_weights_than_its_own_and_those_are_never_pruned(self):
-        self.train("snapshot: 10")
+        self.train("snapshot: 10 ema_decay: 0.9")
         self.train("base_lr: 0.01 snapshot_prefix: 'other'")
         shutil.copy(
             self.folder / "other_iter_20.caffemodel", self.folder / "run_iter_10.caffemodel"
         )
         self.refuse("", ["--snapshot", "run_iter_10.solverstate"], "not the file", "--weights")
-        self.train("max_iter: 30 snapshot_keep: 1", "--resume")
-        self.assertEqual(self.snapshots(), [10, 30])
+        (self.folder / "run_iter_20_ema.caffemodel").write_text("changed")
+        self.train("max_iter: 40 snapshot: 10 snapshot_keep: 1", "--resume")
+        self.assertEqual(self.snapshots(), [10, 20, 40])
 
     def test_the_next_job_finishes_a_commit_that_a_kill_has_cut_short(self):
         self.train()
@@ -167,8 +168,18 @@ class Endings(RunTest):
         (self.folder / "tested.prototxt").write_text(NET.replace("list.txt", "tested.txt"))
         (self.folder / "tested.txt").write_text("0.bmp 0\n" * 9 + "absent.bmp 0\n")
         changes = "test_net: 'tested.prototxt' test_interval: 7 test_initialization: false"
-        self.refuse(changes, [], "tested.txt:10: ")
-        self.assertEqual(self.snapshots(), [7])
+        self.refuse(f"{changes} ema_decay: 0.9", [], "tested.txt:10: ")
+        self.train("max_iter: 7 snapshot_prefix: 'whole'")
+        self.assertEqual(self.weights("run_iter_7"), self.weights("whole_iter_7"))
+
+    def test_so_does_a_sample_of_a_shape_that_the_net_cannot_take(self):
+        write_bitmap(self.folder / "5.bmp", 16, 0)
+        net = NET.replace("crop_size: 8", "").replace(
+            "batch_size: 4 shuffle: true", "batch_size: 1"
+        )
+        (self.folder / "net.prototxt").write_text(net)
+        self.refuse("", [], "rank 1 .*list.txt:6", ranks=2)
+        self.assertEqual(self.snapshots(), [2])
 
     def test_a_folder_that_is_removed_is_made_and_locked_again(self):
         changes = f"{FOREVER} snapshot_prefix: 'gone/run' snapshot: 50 snapshot_keep: 1"
@@ -201,7 +212,7 @@ class Endings(RunTest):
         job = self.start([*RESTARTER, *unsaved], ranks=0)
         job.wait_for("Iteration 50,")
         os.kill(job.rank(1), signal.SIGINT)
-        self.assertEqual(job.finish(), 76, job.log)
+        self.assertEqual(job.finish(), 75, job.log)
         self.assertNotIn("the same command goes on", job.log)
 
 

@@ -11,10 +11,29 @@ from unittest import mock
 import lockstep
 import numpy as np
 from lockstep import _layer_state
-from support import BODY, FED, LOSS, NOISE, NORMED, PROGRAMS, Case, noise, python, run, weights_of
+from support import (
+    BODY,
+    FED,
+    LOSS,
+    NOISE,
+    NORMED,
+    PROGRAMS,
+    Case,
+    dense,
+    inputs,
+    layer,
+    noise,
+    python,
+    run,
+    weights_of,
+)
 
 BATCHES = [(noise(5, 3, seed=i), noise(5, 2, seed=i)) for i in range(7)]
 SCRIPT = """import os, sys, time, lockstep
+other = f"snapshot_prefix: '{os.path.dirname(sys.argv[1])}/other'"
+idle, abandoned = (lockstep.get_solver(sys.argv[1], set=changes) for changes in (other, ""))
+idle.step(1)
+abandoned.step(2)
 solver = lockstep.get_solver(sys.argv[1], set="max_iter: 2000000000")
 solver.step(3)
 try:
@@ -59,6 +78,41 @@ class Places(Case):
         first.step(1)
         np.testing.assert_array_equal(first.net.blobs["x"].data, BATCHES[0][0])
 
+    def test_the_same_arrays_go_on_where_they_were(self):
+        settings = (
+            "memory_data_param { batch_size: 2 channels: 3 height: 1 width: 1 shuffle: true }"
+        )
+        net = layer("data", "MemoryData", tops="x y", rest=settings) + dense("out", "x", 1) + LOSS
+        arrays = noise(7, 3, 1, 1), noise(7)
+        self.expect_same_run(net, "", lambda solver: solver.net.set_input_arrays(*arrays))
+
+    def test_a_scripts_own_snapshot_after_a_bad_label_is_of_the_last_good_iteration(self):
+        net = inputs(x=(5, 3), y=(5, 1)) + BODY + layer("flat", "Flatten", "y")
+        net += layer("loss", "SoftmaxWithLoss", "out flat")
+        good = [(x, y[:, :1] > 0) for x, y in BATCHES]
+        whole, failing = (self.solver(net, "iter_size: 3") for _ in range(2))
+        whole.net.feed(good)
+        whole.step(4)
+        failing.net.feed([*good[:4], (good[4][0], np.full((5, 1), 9)), *good[5:]])
+        with self.refuses("label 9"):
+            failing.step(4)
+        failing.snapshot()
+        resumed = self.solver(net, "iter_size: 3", resume=True)
+        resumed.net.feed(good)
+        resumed.step(3)
+        np.testing.assert_array_equal(weights_of(resumed.net), weights_of(whole.net))
+
+    def test_two_solvers_that_go_on_with_one_run_keep_both_their_snapshots(self):
+        first = self.solver(NOISE + BODY + LOSS)
+        first.step(3)
+        first.snapshot()
+        second = self.solver(NOISE + BODY + LOSS, resume=True, set="base_lr: 0.01")
+        for solver in (first, second):
+            solver.step(3)
+            solver.snapshot()
+        saved = {path.read_bytes() for path in self.folder.glob("**/solver_iter_6.caffemodel")}
+        self.assertEqual(len(saved), 2)
+
     def test_a_python_layer_goes_on_from_its_state(self):
         self.expect_same_run(stream(), "display: 1")
 
@@ -75,6 +129,8 @@ class Places(Case):
         self.assertIn("on as many", train("", "--resume", ranks=1, check=False).stderr)
         train("", "--resume")
         train("", prefix="whole")
+        train("", ranks=1, prefix="alone")
+        self.assertIn("on as many", train("", "--resume", prefix="alone", check=False).stderr)
         self.assertTrue((self.folder / "run_iter_3.solverstate").exists())
         resumed, whole = (
             weights_of(self.net(stream(), weights=self.folder / f"{prefix}_iter_10.caffemodel"))
@@ -119,9 +175,11 @@ class Signals(Case):
             os.kill(rank if to_a_rank else job.pid, number)
             self.log = job.communicate(timeout=60)[0]
         reached = re.search(r"reached (\d+)", self.log)[1]
-        state = self.folder / f"solver_iter_{reached}.solverstate"
-        self.assertTrue(state.exists(), self.log)
-        state.unlink()
+        states = sorted(self.folder.glob("*.solverstate"))
+        wanted = ["other_iter_1", f"solver_iter_{reached}"]
+        self.assertEqual([state.stem for state in states], wanted, self.log)
+        for state in states:
+            state.unlink()
         return job.returncode
 
     def test_ctrl_c_and_kill_snapshot_first_in_a_call_and_between_two(self):
@@ -137,7 +195,11 @@ class Signals(Case):
 
     def test_the_launcher_or_one_rank_stops_all_ranks(self):
         launcher = [PROGRAMS / "launcher", "--np", "2", "--max_restarts", "1", "--"]
-        for work, to_a_rank in ((STEPS, False), (STEPS, True), ("time.sleep(60)", False)):
+        for work, to_a_rank in (
+            (STEPS, True),
+            ("while True: solver.net.forward()", True),
+            ("time.sleep(60)", False),
+        ):
             with self.subTest(work=work, to_a_rank=to_a_rank):
                 status = self.signalled(signal.SIGTERM, work, launcher, to_a_rank)
                 self.assertEqual(status, 75, self.log)

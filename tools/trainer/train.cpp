@@ -44,7 +44,7 @@ std::optional<double> prepare_to_train() {
 }
 
 void train_command(const Invocation& call) {
-  stop_status(false);  // A bad value is better told now than at the stop.
+  stop_status(true);  // A bad value is better told now than at the stop.
   SolverConfig config = solver_from_flags();
   call.job.set_timeout(config->collective_timeout());
   const Rank rank = take_device(call.world, with_device_flags(config.device_request()));
@@ -57,7 +57,7 @@ void train_command(const Invocation& call) {
                  .requests = &signal_requests(),
                  .log_dir = FLAGS_log_dir,
                  .trace = FLAGS_trace});
-  if (!solver.solve()) call.status = stop_status(solver.has_unsaved_work()).value_or(0);
+  if (!solver.solve()) call.status = stop_status(solver.is_resumable()).value_or(0);
 }
 
 void test_command(const Invocation& call) {
