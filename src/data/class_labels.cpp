@@ -1,6 +1,8 @@
 #include "data/class_labels.h"
 
+#include <algorithm>
 #include <map>
+#include <set>
 
 namespace lockstep {
 
@@ -16,6 +18,18 @@ void ClassLabels::assign(ClassNames names) {
   for (int label = 0; const std::string& name : names) label_of_name.emplace(name, label++);
   for (std::size_t i = 0; i < own_.size(); ++i) labels_[i] = label_of_name[own_[i]];
   names_ = std::move(names);
+}
+
+std::vector<std::string> ClassLabels::missing_from(const ClassNames& names) const {
+  const std::set known(names.begin(), names.end());
+  std::vector<std::string> missing = with_samples_;
+  std::erase_if(missing, [&](const std::string& name) { return known.contains(name); });
+  return missing;
+}
+
+ClassNames ClassLabels::appended_to(ClassNames names) const {
+  std::ranges::move(missing_from(names), std::back_inserter(names));
+  return names;
 }
 
 }  // namespace lockstep

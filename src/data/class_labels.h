@@ -17,7 +17,14 @@ class ClassLabels {
   void assign(ClassNames names);
 
   const ClassNames& names() const { return names_; }
-  const std::vector<std::string>& with_samples() const { return with_samples_; }
+  // Its classes that have samples, and are not among `names`.
+  std::vector<std::string> missing_from(const ClassNames& names) const;
+  bool overlaps(const ClassNames& names) const {
+    return missing_from(names).size() < with_samples_.size();
+  }
+  // `names`, and then its other classes.
+  ClassNames appended_to(ClassNames names) const;
+
   // A number that is of no class, as in a database without names, is its own label.
   int label(int number) const {
     return number >= 0 && number < std::ssize(labels_) ? labels_[number] : number;

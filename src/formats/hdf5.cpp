@@ -288,6 +288,11 @@ void Hdf5File::write_integers(const std::string& name, const std::vector<Index>&
   create(name, H5T_NATIVE_INT64, {std::ssize(values)}, values.data());
 }
 
+void Hdf5File::write_bytes(const std::string& name, std::string_view bytes) {
+  const auto lock = enter_hdf5();
+  create(name, H5T_NATIVE_UINT8, {std::ssize(bytes)}, bytes.data());
+}
+
 void Hdf5File::write_text(const std::string& name, const std::string& text) {
   const auto lock = enter_hdf5();
   const Id type = own(H5Tcopy(H5T_C_S1), "start");

@@ -50,6 +50,8 @@ class Hdf5File {
   // saved. A file that is only asked for its size needs none.
   void write_view(const std::string& name, const Shape& shape, std::span<const float> values);
   void write_integers(const std::string& name, const std::vector<Index>& values);
+  // As an array of integers.
+  void write_bytes(const std::string& name, std::string_view bytes);
   void write_text(const std::string& name, const std::string& text);
   // Adds slices along axis 0, to a dataset that the first call makes. The file is whole afterwards.
   void append(const std::string& name, const Tensor& rows);

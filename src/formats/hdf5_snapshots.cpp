@@ -76,7 +76,7 @@ void add_weights(Hdf5File& file, const proto::NetParameter& model, bool with_dif
   file.add_group("data");
   const std::string classes =
       pack_class_names({model.class_name().begin(), model.class_name().end()});
-  if (!classes.empty()) file.write_integers("class_names", {classes.begin(), classes.end()});
+  if (!classes.empty()) file.write_bytes("class_names", classes);
   for (const proto::LayerParameter& layer : model.layer()) {
     for (int i = 0; const proto::BlobProto& blob : layer.blobs()) {
       const std::string name = fmt::format("{}/{}", layer.name(), i++);
@@ -92,7 +92,7 @@ void add_state(Hdf5File& file, const proto::SolverState& state, const std::strin
   file.write_text("learned_net", state.learned_net());
   file.write_integers("iter", {state.iter()});
   file.write_integers("current_step", {state.current_step()});
-  file.write_integers("lockstep", {header.begin(), header.end()});
+  file.write_bytes("lockstep", header);
   for (auto [group, blobs] :
        {std::pair{"history", &state.history()}, {"average", &state.average()}}) {
     file.add_group(group);

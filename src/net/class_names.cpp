@@ -2,8 +2,6 @@
 
 #include <glog/logging.h>
 
-#include <set>
-
 #include "comm/agreement.h"
 #include "data/sources/image_files.h"
 #include "formats/class_list.h"
@@ -13,30 +11,12 @@ namespace {
 
 // A data layer that gives labels of named classes.
 struct NamedSet {
-  // Its classes that have samples, and are not among `names`.
-  std::vector<std::string> missing_from(const ClassNames& names) const {
-    const std::set known(names.begin(), names.end());
-    std::vector<std::string> missing = labels->with_samples();
-    std::erase_if(missing, [&](const std::string& name) { return known.contains(name); });
-    return missing;
-  }
-
-  bool overlaps(const ClassNames& names) const {
-    return missing_from(names).size() < labels->with_samples().size();
-  }
-
-  // `names`, and then its other classes.
-  ClassNames appended_to(ClassNames names) const {
-    std::ranges::move(missing_from(names), std::back_inserter(names));
-    return names;
-  }
-
   // Its classes for which the net would have no output, if it took the labels of `names`.
   std::vector<std::string> without_output(const ClassNames& names) const {
     if (!outputs) return {};
-    ClassNames with_output = appended_to(names);
+    ClassNames with_output = labels->appended_to(names);
     with_output.resize(std::min<std::size_t>(with_output.size(), *outputs));
-    return missing_from(with_output);
+    return labels->missing_from(with_output);
   }
 
   const LayerDescription* layer;
@@ -79,9 +59,10 @@ void assign_labels(Net& net, const NamedSet& set, const ClassNames& names) {
 void follow_class_names(Net& net, ClassNames names, bool first_always_follows = false) {
   std::vector<NamedSet> followers;
   for (bool must = first_always_follows; const NamedSet& set : named_sets(net)) {
-    if (!std::exchange(must, false) && !(set.overlaps(names) && set.without_output(names).empty()))
+    if (!std::exchange(must, false) &&
+        !(set.labels->overlaps(names) && set.without_output(names).empty()))
       continue;
-    names = set.appended_to(std::move(names));
+    names = set.labels->appended_to(std::move(names));
     followers.push_back(set);
   }
   for (const NamedSet& set : followers) assign_labels(net, set, names);
@@ -99,13 +80,25 @@ void label_as_trained(Net& net, const std::vector<const ClassNames*>& trained) {
     const NamedSet& set = sets[i];
     const ClassNames& names = *trained[i];
     if (set.labels->names() == names) continue;
-    if (const auto unknown = set.missing_from(names); !unknown.empty() && set.outputs) {
+    if (const auto unknown = set.labels->missing_from(names); !unknown.empty() && set.outputs) {
       fail(
           "{}: it has the class \"{}\", which training does not have, so the net cannot score it. "
           "Rename or remove its folder.{}",
           set.layer->place(), unknown.front(), suggestion(unknown.front(), names));
     }
-    if (set.overlaps(names)) assign_labels(net, set, set.appended_to(names));
+    if (set.labels->overlaps(names)) assign_labels(net, set, set.labels->appended_to(names));
+  }
+}
+
+// Where nothing names the classes of training, only a set that has them all numbers them rightly.
+void require_all_classes(const Net& net) {
+  for (const NamedSet& set : named_sets(net)) {
+    const Index classes = std::ssize(set.labels->names());
+    if (classes >= set.outputs.value_or(0)) continue;
+    fail(
+        "{}: it has {}, but the net scores {}, and neither the weights nor a training folder name "
+        "those. Add an empty folder for each missing class, or give the labels in a list.",
+        set.layer->place(), counted(classes, "class folder"), *set.outputs);
   }
 }
 
@@ -141,8 +134,8 @@ void inherit_classes(Net& net, const ClassNames& names) {
   net.parameters().trained_classes = names;
   const std::vector<NamedSet> sets = named_sets(net);
   // Outside training, a label that has no output is an error when it comes, and no other shifts.
-  follow_class_names(net, names,
-                     !is_training_net(net) && !sets.empty() && sets.front().overlaps(names));
+  follow_class_names(
+      net, names, !is_training_net(net) && !sets.empty() && sets.front().labels->overlaps(names));
 }
 
 void assume_training_classes(Net& net, const NetDescription& file) {
@@ -178,13 +171,13 @@ void resume_classes(Net& net, Communicator& world) {
 
 void label_for_test(Net& net) {
   const ClassNames& names = net.parameters().trained_classes;
-  if (!names.empty()) label_as_trained(net, {&names});
+  names.empty() ? require_all_classes(net) : label_as_trained(net, {&names});
 }
 
 void label_for_test(Net& net, const Net& training) {
   std::vector<const ClassNames*> trained;
   for (const NamedSet& set : named_sets(training)) trained.push_back(&set.labels->names());
-  label_as_trained(net, trained);
+  trained.empty() ? require_all_classes(net) : label_as_trained(net, trained);
 }
 
 }  // namespace lockstep

@@ -30,6 +30,7 @@ void resume_classes(Net& net, Communicator& world);
 
 // These give a net that is to be scored the labels of training, as its weights or a training net
 // know them. They throw Error for a class that was not trained, unless no layer scores labels.
+// Without names from training, they throw for a set that has fewer classes than the net.
 void label_for_test(Net& net);
 void label_for_test(Net& net, const Net& training);
 

@@ -25,7 +25,10 @@ std::optional<int> only_file_source(const NetDescription& net, int layer, int bo
 }
 
 // The pairs of a layer's bottoms that describe the same samples, with the prediction first.
-std::vector<std::pair<int, int>> compared_bottoms(const proto::LayerParameter& config) {
+std::vector<std::pair<int, int>> compared_bottoms(const NetDescription& net, int layer) {
+  if (const auto subtracted = subtracted_target(net, layer))
+    return {{1 - *subtracted, *subtracted}};
+  const proto::LayerParameter& config = net.layers[layer].config;
   const std::optional<int> target = target_bottom(config);
   if (!target) return {};
   std::vector<std::pair<int, int>> pairs;
@@ -42,7 +45,7 @@ std::vector<SourcePair> source_pairs(const NetDescription& net) {
   const auto batch_size = [&](int layer) { return file_batch_size(net.layers[layer].config); };
   std::vector<SourcePair> pairs;
   for (int layer = 0; layer < std::ssize(net.layers); ++layer) {
-    for (const auto& [first, second] : compared_bottoms(net.layers[layer].config)) {
+    for (const auto& [first, second] : compared_bottoms(net, layer)) {
       const std::optional<int> prediction = only_file_source(net, layer, first);
       const std::optional<int> target = only_file_source(net, layer, second);
       if (prediction && target && batch_size(*prediction) == batch_size(*target))

@@ -109,6 +109,19 @@ std::optional<int> target_bottom(const proto::LayerParameter& config) {
   return compares && target < config.bottom_size() ? std::optional(target) : std::nullopt;
 }
 
+std::optional<int> subtracted_target(const NetDescription& net, int layer) {
+  const proto::LayerParameter& config = net.layers[layer].config;
+  const auto& coefficients = config.eltwise_param().coeff();
+  if (config.type() != "Eltwise" || config.bottom_size() != 2 || coefficients.size() != 2 ||
+      coefficients[0] * coefficients[1] >= 0)
+    return std::nullopt;
+  const auto is_data = [&](TopId top) { return net.layers[top.layer].config.bottom_size() == 0; };
+  for (const int bottom : {1, 0}) {
+    if (std::ranges::all_of(id_tops(net, layer, bottom), is_data)) return bottom;
+  }
+  return std::nullopt;
+}
+
 std::optional<int> ignore_label_of(const proto::LayerParameter& config) {
   if (has_type(config, {"Accuracy", "MeanIoU"})) return ignored_label(config.accuracy_param());
   if (has_type(config, {"SoftmaxWithLoss", "InfogainLoss", "SigmoidCrossEntropyLoss"}))

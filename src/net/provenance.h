@@ -30,6 +30,10 @@ std::set<TopId> wholly_copied_tops(const NetDescription& net, int layer, int bot
 // The bottom that has the target of a loss or a metric. Nothing for any other layer.
 std::optional<int> target_bottom(const proto::LayerParameter& config);
 
+// For an Eltwise that subtracts, as in a loss that is written out in layers: the bottom that comes
+// from data without a product with weights. A critic's two scores have none.
+std::optional<int> subtracted_target(const NetDescription& net, int layer);
+
 // The ignore_label that a loss or a metric obeys.
 std::optional<int> ignore_label_of(const proto::LayerParameter& config);
 

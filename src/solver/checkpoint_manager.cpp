@@ -182,6 +182,7 @@ void CheckpointManager::stage(Snapshot& snapshot) const {
   prepare_to_write(staged(own.weights));
   write_snapshot_file(staged(own.weights), snapshot.weights);
   snapshot.state.set_weights_checksum(file_checksum(staged(own.weights), "weights file"));
+  snapshot.state.set_average_checksum(0);  // A stamp has all its fields.
   if (snapshot.averaged_weights) {
     write_snapshot_file(staged(own.averaged_weights), *snapshot.averaged_weights);
     snapshot.state.set_average_checksum(

@@ -1,5 +1,6 @@
 """A class keeps its label, whichever other classes a data set has."""
 
+import json
 import shutil
 import struct
 
@@ -70,6 +71,29 @@ class ClassNames(Case):
         self.fill("val", "ant", "dog")
         with self.refuses('class "ant", which training does not have'):
             self.solver(self.text(), TESTING)
+
+    def test_weights_without_names_refuse_a_test_folder_that_lacks_classes(self):
+        deploy = layer("in", "Input", tops="data", rest="input_param { shape { dim: [1, 3] } }")
+        weights = self.folder / "nameless.caffemodel"
+        self.net(deploy + dense("hidden", "data", 2) + dense("fc", "hidden", 4)).save(weights)
+        self.fill("val", "cat", "dog")
+        self.assertIn("has 2 class folders", self.score(self.text(train=None), weights).stderr)
+        for name in ("bee", "eel"):
+            (self.folder / "val" / name).mkdir()
+        self.assertEqual(self.score(self.text(train=None), weights).returncode, 0)
+
+    def test_the_predictor_labels_a_database_by_name_and_obeys_ignore_label(self):
+        _, weights = self.snapshot()
+        self.fill("val", "cat", "dog")
+        run(PROGRAMS / "convert_imageset", "", self.folder / "val", self.folder / "db")
+        text = self.text(train=None).replace(
+            'top: "loss"', 'top: "loss" loss_param { ignore_label: 2 }'
+        )
+        flags = ["--model", self.write("served.prototxt", text), "--weights", weights, "--cpu"]
+        flags += ["--input", self.folder / "db", "--output", self.folder / "out", "--minloglevel=0"]
+        self.assertRegex(run(PROGRAMS / "predictor", *flags).stderr, r"Top-1 .* of 1\)")
+        lines = (self.folder / "out/metadata/metadata_0.jsonl").read_text().splitlines()
+        self.assertEqual([json.loads(line)["label"] for line in lines], [1, 2])
 
     def test_every_kind_of_weights_file_has_the_names(self):
         _, binary = self.snapshot("ema_decay: 0.9")

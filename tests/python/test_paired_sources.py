@@ -51,6 +51,29 @@ class PairedCase(DataCase):
 
 
 class OrderTest(PairedCase):
+    def test_a_loss_that_is_written_out_pairs_but_a_critics_scores_do_not(self):
+        def l1_loss(bottoms):
+            gap = layer("gap", "Eltwise", bottoms, rest="eltwise_param { coeff: [1, -1] }")
+            settings = "loss_weight: 1 reduction_param { operation: ASUM }"
+            return gap + layer("loss", "Reduction", "gap", rest=settings)
+
+        sources = images("shuffle: true", "mirror: true") + targets("", "mirror: true")
+        self.assert_together(sources + l1_loss("x y"))
+        x, y = self.read(sources + dense("a", "x", 1) + dense("b", "y", 1) + l1_loss("a b"))
+        self.assertFalse(np.array_equal(x, y))
+
+    def test_masks_give_their_palettes_indices_and_their_16_bits(self):
+        from PIL import Image
+
+        mask = (PIXELS[0] % 3).astype(np.uint8)
+        paletted = Image.fromarray(mask)
+        paletted.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+        for image in (paletted, Image.fromarray(mask.astype(np.uint16))):
+            for i in range(COUNT):
+                image.save(f"targets/{i}.png")
+            text = images() + targets() + scores(3) + layer("loss", "SoftmaxWithLoss", "scores y")
+            np.testing.assert_array_equal(self.read(text, "y", 1)[0][0, 0], mask)
+
     def test_one_layers_shuffle_or_rand_skip_moves_both(self):
         for param in "shuffle: true", "rand_skip: 11":
             for text in images(param) + targets(), images() + targets(param):

@@ -70,8 +70,8 @@ BOOST_AUTO_TEST_CASE(the_planned_sizes_are_those_of_the_files) {
       solver.solve();
       BOOST_TEST(files.size() == (solver.config()->ema_decay() > 0 ? 3U : 2U));
       for (const auto& [path, bytes] : files) {
-        // HDF5 takes 8 bytes for each byte of the state's counters.
-        const Index most = path.find(".solverstate") == path.npos ? 0 : format == "HDF5" ? 512 : 64;
+        // The plan takes the state's counters at their longest.
+        const Index most = path.find(".solverstate") == path.npos ? 0 : 64;
         const Index excess = bytes - static_cast<Index>(fs::file_size(path));
         BOOST_TEST((excess >= 0 && excess <= most), path << ", " << more << ": " << excess);
       }

@@ -15,6 +15,7 @@ class ImageFileSource final : public ImageSource {
         colors_(config.is_color() ? Colors::Bgr : Colors::Gray),
         is_list_(kind_of_image_set(config.source()) == ImageSet::List),
         files_(open_image_files(config.source(), config.root_folder(), threads)) {
+    if (transform()->tops().pixels_are_labels) colors_ = Colors::Labels;
     if (!config.root_folder().empty() && !is_list_)
       fail(
           "root_folder is for the paths of a list. Remove it, and give the source its whole path.");

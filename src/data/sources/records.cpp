@@ -20,6 +20,7 @@ class RecordSource final : public ImageSource {
                                        : "")) {
     if (transform()->config().force_gray()) colors_ = Colors::Gray;
     if (transform()->config().force_color() || config.force_encoded_color()) colors_ = Colors::Bgr;
+    if (transform()->tops().pixels_are_labels) colors_ = Colors::Labels;
     for (const std::string& name : read_database_classes(folder_)) classes_.add(name);
   }
 

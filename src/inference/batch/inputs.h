@@ -10,6 +10,7 @@ namespace lockstep::batch {
 struct InputOptions {
   std::string path;
   std::optional<std::string> root_folder;  // Of a list's paths.
+  std::string weights;                     // They may know the labels of named classes.
   ImageOptions image;
   int segments = 0;                 // Of a clip. 0 stands for the net's.
   proto::VideoDataParameter video;  // Laid over the net's.

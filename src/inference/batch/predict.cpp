@@ -58,12 +58,16 @@ class Prediction {
 
   void run() {
     if (pipeline_.is_root()) {
-      inputs_ = open_inputs(options_.input, net_, device_.loader_threads);
+      InputOptions input = options_.input;
+      input.weights = options_.weights;
+      inputs_ = open_inputs(input, net_, device_.loader_threads);
       first_ = find_readable_input(*inputs_);
     }
     load_net();
     if (!pipeline_.is_root()) return runner_->serve();
-    const RowFormat format(columns_, net_.last_output(), options_.rows);
+    RowOptions rows = options_.rows;
+    rows.ignored_label = net_.ignored_label();
+    const RowFormat format(columns_, net_.last_output(), rows);
     const Manifest manifest{inputs_->size(),
                             names_checksum(*inputs_),
                             net_.checksum(),

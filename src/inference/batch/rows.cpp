@@ -144,7 +144,7 @@ void RowFormat::add_row(Rows& rows, Index index, const Facts& facts, Row row) co
   }
   rows.metadata += text_of(line) + '\n';
 
-  if (!facts.has_class()) return;
+  if (!facts.has_class() || facts.label == options_.ignored_label) return;
   ++rows.tally.labelled;
   if (*facts.label >= scores().shape.count()) ++rows.tally.stray_labels;
   if (std::isnan(best[0].score)) return;

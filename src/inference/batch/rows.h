@@ -11,8 +11,9 @@ namespace lockstep::batch {
 struct RowOptions {
   bool normalize = false;
   bool half = false;
-  std::optional<int> top_k;  // Unset: 5 with labels, and else none.
-  std::string labels;        // A file with a class's name on each line.
+  std::optional<int> top_k;          // Unset: 5 with labels, and else none.
+  std::string labels;                // A file with a class's name on each line.
+  std::optional<int> ignored_label;  // It does not count for the accuracy.
 };
 
 // A blob that is written.

@@ -8,6 +8,7 @@
 #include "formats/file.h"
 #include "inference/folding.h"
 #include "layers/layer.h"
+#include "net/provenance.h"
 
 namespace lockstep::batch {
 namespace {
@@ -121,6 +122,7 @@ ServedNet::ServedNet(NetDescription net, std::vector<std::string> blobs)
   Names lost;
   for (LayerDescription& layer : net.layers) {
     const proto::LayerParameter& config = layer.config;
+    if (const auto ignored = ignore_label_of(config)) ignored_label_ = ignored;
     if (!is_source(config)) {
       checksum_ = extend_checksum(checksum_, config.SerializeAsString());
     } else if (config.type() != "Input" && config.top_size() > 1) {

@@ -26,6 +26,8 @@ class ServedNet {
   const std::string& last_output() const { return last_output_; }
   // Of the file's layers, other than its sources.
   std::uint32_t checksum() const { return checksum_; }
+  // That of the file's last loss or metric that has one.
+  std::optional<int> ignored_label() const { return ignored_label_; }
 
   NetDescription taking(const Shape& input) const;
 
@@ -39,6 +41,7 @@ class ServedNet {
   std::vector<std::string> outputs_;
   std::string last_output_;
   std::uint32_t checksum_ = 0;
+  std::optional<int> ignored_label_;
 };
 
 }  // namespace lockstep::batch

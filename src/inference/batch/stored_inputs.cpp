@@ -1,10 +1,13 @@
 // Inputs that have numbers in place of names: the records of a database, and the rows of a .npy.
 #include "core/error.h"
+#include "data/class_labels.h"
 #include "data/datum.h"
+#include "formats/class_list.h"
 #include "formats/database.h"
 #include "formats/npy.h"
 #include "inference/batch/array_axes.h"
 #include "inference/batch/inputs.h"
+#include "net/weight_file.h"
 
 namespace lockstep::batch {
 namespace {
@@ -12,9 +15,12 @@ namespace {
 class RecordInputs final : public Inputs {
  public:
   RecordInputs(const InputOptions& options, const ServedNet& net)
-      : folder_(options.path),
-        database_(open_database(folder_)),
-        preparation_(net, options.image) {}
+      : folder_(options.path), database_(open_database(folder_)), preparation_(net, options.image) {
+    for (const std::string& name : read_database_classes(folder_)) classes_.add(name);
+    if (classes_.names().empty() || options.weights.empty()) return;
+    const ClassNames trained = WeightFile(options.weights).class_names();
+    if (classes_.overlaps(trained)) classes_.assign(classes_.appended_to(trained));
+  }
 
   Index size() const override { return database_->size(); }
   Index views() const override { return preparation_.crops(); }
@@ -29,7 +35,7 @@ class RecordInputs final : public Inputs {
     Contents contents{"record"};
     const proto::Datum datum =
         parse_datum(contents.pieces.emplace_back(database_->record(index, room)));
-    if (datum.has_label()) facts.label = datum.label();
+    if (datum.has_label()) facts.label = classes_.label(datum.label());
     return contents;
   }
 
@@ -43,6 +49,7 @@ class RecordInputs final : public Inputs {
   std::string folder_;
   std::unique_ptr<Database> database_;
   Preparation preparation_;
+  ClassLabels classes_;
 };
 
 // Bytes are pixels, to which the net's transform_param applies. Other numbers are taken to be
