@@ -16,6 +16,7 @@ class SoloCommunicator final : public Communicator {
   std::vector<std::string> all_gather(std::string_view bytes) override {
     return {std::string(bytes)};
   }
+  bool any(bool holds, const std::function<void()>& /*meanwhile*/) override { return holds; }
   std::unique_ptr<Communicator> split(int /*group*/) override { return make_solo_communicator(); }
   std::unique_ptr<Collectives> collectives(Device& /*device*/) override { return nullptr; }
 };

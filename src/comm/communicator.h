@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,6 +23,9 @@ class Communicator : public Interface {
 
   // Every rank's bytes, by rank.
   virtual std::vector<std::string> all_gather(std::string_view bytes) = 0;
+  // Whether it holds on any rank. It calls `meanwhile` for as long as it waits, which lets the host
+  // drive work of its device that the other ranks may be waiting for.
+  virtual bool any(bool holds, const std::function<void()>& meanwhile) = 0;
   // The ranks that name the same group.
   virtual std::unique_ptr<Communicator> split(int group) = 0;
   // Sums of the device's arrays that travel through this communicator. Null for one rank.

@@ -42,6 +42,16 @@ class MpiCommunicator final : public Communicator {
     return result;
   }
 
+  bool any(bool holds, const std::function<void()>& meanwhile) override {
+    const Wait wait(Awaited::Ranks, "the all-reduce of the ranks' faults");
+    anywhere_ = static_cast<int>(holds);
+    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, &anywhere_, 1, MPI_INT, MPI_LOR, handle_, &request_));
+    for (int is_done = 0;; meanwhile()) {
+      check_mpi(MPI_Test(&request_, &is_done, MPI_STATUS_IGNORE));
+      if (is_done != 0) return anywhere_ != 0;
+    }
+  }
+
   std::unique_ptr<Communicator> split(int group) override {
     return make_mpi_communicator(handle_, group);
   }
@@ -58,6 +68,9 @@ class MpiCommunicator final : public Communicator {
 
  private:
   MpiHandle handle_;
+  // Of the all-reduce in any(), which outlives that call if `meanwhile` throws.
+  int anywhere_ = 0;
+  MPI_Request request_ = MPI_REQUEST_NULL;
 };
 
 }  // namespace

@@ -134,6 +134,7 @@ class Solver {
   // Within `body`, a bad sample on any rank has all of them save before they throw.
   void with_input_guards(const std::function<void()>& body);
   void guard_input(const std::function<void()>& step);
+  bool holds_on_any_rank(bool holds);
   void save_last_good_iteration();
   void return_to_bookmarks();
   void drop_bookmarks();
@@ -171,6 +172,7 @@ class Solver {
   ProgressLine progress_;
   SavedStatistics statistics_{net_.parameters(), executor_};
   std::map<Net*, Bookmark> bookmarks_;
+  std::unique_ptr<Event> enqueued_ = executor_.device().make_event();
   bool has_bad_input_ = false;
   Timeline* timeline_ = nullptr;  // Of the current iteration's passes.
 

@@ -66,15 +66,25 @@ void Solver::guard_input(const std::function<void()>& step) {
     own_fault = std::current_exception();
     message = fmt::format("rank {} ({}): {}", world_.rank(), host_name(), error.what());
   }
-  std::vector<std::string> messages;
-  if (world_.size() > 1) {
-    executor_.measured({.timeline = timeline_}, "the other ranks' data", Timeline::Kind::Waiting,
-                       Lane::Compute, [&] { messages = world_.all_gather(message); });
-  }
-  std::erase(messages, "");
-  has_bad_input_ = own_fault || !messages.empty();
+  has_bad_input_ = holds_on_any_rank(own_fault != nullptr);
+  if (!has_bad_input_) return;
+  executor_.compute().synchronize();
+  std::vector<std::string> messages = world_.all_gather(message);
   if (own_fault) std::rethrow_exception(own_fault);
-  if (has_bad_input_) throw Error(messages[0]);
+  std::erase(messages, "");
+  throw Error(messages[0]);
+}
+
+// It does not wait for a GPU, which goes on with the last pass. But a late rank may be waiting for
+// a collective of that pass, and the CPU works only while its host asks about it.
+bool Solver::holds_on_any_rank(bool holds) {
+  if (world_.size() == 1) return holds;
+  executor_.compute().record(*enqueued_);
+  bool is_idle = false;
+  executor_.measured(
+      {.timeline = timeline_}, "the other ranks' data", Timeline::Kind::Waiting, Lane::Compute,
+      [&] { holds = world_.any(holds, [&] { is_idle = is_idle || enqueued_->reached(); }); });
+  return holds;
 }
 
 void Solver::save_last_good_iteration() {

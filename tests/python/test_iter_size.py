@@ -122,8 +122,9 @@ class IterSizeTest(Case):
         self.close(solver.loss, wanted)
 
     def test_an_iteration_without_any_label_has_no_loss(self):
-        net = self.source(4, np.full_like(FIRST, IGNORED)) + SCORES + SOFTMAX
-        solver = self.solver(net, "iter_size: 3")
+        labels = FIRST.copy()
+        labels[:3] = IGNORED
+        solver = self.solver(self.source(1, labels) + SCORES + SOFTMAX, "iter_size: 3")
         before = weights_of(solver.net)
         solver.step(1)
         self.assertEqual(solver.loss, 0)

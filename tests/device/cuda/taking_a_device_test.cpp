@@ -73,6 +73,7 @@ class TwoTasks final : public Communicator {
     const bool is_one_gpu = bytes.starts_with("GPU-") && bytes.rfind("GPU-") == 0;
     return {std::string(bytes), std::string(is_one_gpu ? "GPU-other " : bytes)};
   }
+  bool any(bool holds, const std::function<void()>& /*meanwhile*/) override { return holds; }
   std::unique_ptr<Communicator> split(int /*group*/) override { return nullptr; }
   std::unique_ptr<Collectives> collectives(Device& /*device*/) override { return nullptr; }
 };
