@@ -179,6 +179,7 @@ void write_pieces(const fs::path& path, const std::function<void(const PieceSink
 }
 
 void prepare_to_write(const fs::path& path) {
+  const Wait wait(Awaited::File, path.native());
   if (is_pipe_or_device(path)) return;
   std::error_code error;
   if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);

@@ -145,14 +145,14 @@ void write_safetensors(const fs::path& path, const std::map<std::string, LazyTen
   const Index header_bytes = round_up(std::ssize(header), sizeof(Index));  // Aligns the arrays.
   header.resize(header_bytes, ' ');
 
-  std::string bytes(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes);
-  bytes.reserve(bytes.size() + header_bytes + end);
-  bytes += header;
-  for (const auto& [name, tensor] : tensors) {
-    const std::vector<float> values = tensor.read().values;
-    bytes.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
-  }
-  write_file(path, bytes);
+  write_pieces(path, [&](const PieceSink& sink) {
+    sink({reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes});
+    sink(header);
+    for (const auto& [name, tensor] : tensors) {
+      const std::vector<float> values = tensor.read().values;
+      sink({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+    }
+  });
 }
 
 }  // namespace lockstep

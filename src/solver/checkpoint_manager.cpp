@@ -196,6 +196,7 @@ void CheckpointManager::stage(Snapshot& snapshot) const {
 // The staged `<prefix>.latest` says that the snapshot is whole, so it moves last. The weights move
 // first, so if they have left, the earlier files have too.
 void CheckpointManager::commit() const {
+  const Wait wait(Awaited::File, staging_.native());
   const std::string latest_file = latest_snapshot_file(prefix_);
   std::error_code ignored;
   if (const auto latest = LatestSnapshot::read(staged(latest_file))) {
@@ -212,6 +213,7 @@ void CheckpointManager::commit() const {
 void CheckpointManager::prune(const std::vector<Kept>& surplus) const {
   for (const Kept& kept : surplus) {
     const SnapshotPaths& own = kept.paths;
+    const Wait wait(Awaited::File, own.state);
     if (!is_written_by(run_, kept.job_time, own)) continue;
     std::error_code ignored;
     for (const std::string& file : {own.state, own.weights, own.averaged_weights})

@@ -119,8 +119,7 @@ Index SnapshotPlan::count_on_disk(int first_iteration) const {
   const Index written = std::max<Index>(periodic + (has_final ? 1 : 0), 1);
   if (config_->snapshot_keep() == 0) return written;
   // An old snapshot is removed only once the new one is whole.
-  const Index inherited = every > 0 ? first_iteration / every : 0;
-  return std::min(written, std::max<Index>(config_->snapshot_keep() - inherited, 0) + 1);
+  return std::min<Index>(written, config_->snapshot_keep() + Index{1});
 }
 
 std::string SnapshotPlan::lack_of_space(const StorageLimits& limits, Index snapshots) const {
@@ -138,8 +137,6 @@ std::string SnapshotPlan::lack_of_space(const StorageLimits& limits, Index snaps
 }
 
 std::string SnapshotPlan::obstacle(const StorageLimits& limits, int first_iteration) const {
-  // A run with more snapshots than this is often meant to be stopped long before its max_iter.
-  constexpr Index kMostRequired = 100;
   if (std::string reason = unsuitable_layer(); !reason.empty()) return reason;
   const File largest = std::ranges::max(files(), {}, &File::bytes);
   if (passes_protobuf_limit()) {
@@ -151,7 +148,8 @@ std::string SnapshotPlan::obstacle(const StorageLimits& limits, int first_iterat
     return fmt::format("{} would take {}, but ulimit -f allows a file only {}. Raise that limit.",
                        largest.path, size_text(largest.bytes), size_text(*limits.file_size));
   }
-  return lack_of_space(limits, std::min(count_on_disk(first_iteration), kMostRequired));
+  // For later ones, room may yet be made, and a failed write spares the earlier snapshots.
+  return lack_of_space(limits, std::min<Index>(count_on_disk(first_iteration), 1));
 }
 
 std::string SnapshotPlan::risk(const StorageLimits& limits, int first_iteration) const {

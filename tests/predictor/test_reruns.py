@@ -278,6 +278,21 @@ class AccidentsTest(RerunTest):
         self.assertIn("5 of 10 earlier rows", self.predict(*FLAGS, input="list"))
         self.assertEqual(self.contents("out.backup_1"), self.before)
 
+    def test_the_rows_of_a_few_unreadable_inputs_wait_for_their_return(self):
+        whole = (self.folder / "images/03.png").read_bytes()
+        self.write("images/03.png", "")
+        self.assertRegex(self.predict(*FLAGS), "1 of 10 earlier rows.* stay in")
+        self.write("images/03.png", whole)
+        self.assertEqual(self.computed(*FLAGS), 0)
+        self.assertEqual(self.contents(), self.before)
+
+    def test_a_changed_array_is_computed_again_and_a_users_numbered_file_stays(self):
+        array = self.folder / "out/pool/pool_1.npy"
+        array.write_bytes(self.before["pool/pool_1.npy"][:-4] + b"\1\2\3\4")
+        own = self.write("out/pool/pool_128.npy", "mine")
+        self.assertEqual(self.computed(*FLAGS), 2)
+        self.assertEqual(self.contents(), {**self.before, "pool/pool_128.npy": own.read_bytes()})
+
     def test_rows_without_receipts_are_not_destroyed_nor_are_other_files(self):
         shutil.rmtree(self.folder / "out/receipts")
         notes = self.write("out/data/notes_1.npy", "mine")

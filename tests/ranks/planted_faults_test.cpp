@@ -163,11 +163,16 @@ BOOST_AUTO_TEST_CASE(a_bucket_that_does_not_wait_for_its_gradients) {
   BOOST_TEST(std::ranges::max(all_gather(world(), own)) > kNoticed);
 }
 
-// The upload of a later batch overwrites one that has not been read.
+// The upload of a later batch overwrites one that has not been read. A rank that waits for others
+// lets its device catch up, so only one that is alone gets far enough ahead.
 BOOST_AUTO_TEST_CASE(an_input_buffer_reused_too_early) {
-  BOOST_TEST(distance_from_one_rank(rank_with(make_shuffled_device({})), "iter_size: 4") <= 1e-5);
-  BOOST_TEST(distance_from_one_rank(rank_with(make_shuffled_device({.deaf_stream = 2})),
-                                    "iter_size: 4") > kNoticed);
+  const auto distance_with = [&](const Shuffling& shuffling) {
+    Rank alone = make_rank("cpu");
+    alone.device = make_shuffled_device(shuffling);
+    return distance_from_one_rank(alone, "iter_size: 4");
+  };
+  BOOST_TEST(distance_with({}) <= 1e-5);
+  BOOST_TEST(distance_with({.deaf_stream = 2}) > kNoticed);
 }
 
 BOOST_AUTO_TEST_CASE(batch_norm_takes_one_collective_a_direction_and_none_in_a_test) {

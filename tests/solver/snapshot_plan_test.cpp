@@ -79,17 +79,20 @@ BOOST_AUTO_TEST_CASE(the_planned_sizes_are_those_of_the_files) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(the_disk_must_hold_the_snapshots_that_are_kept) {
+BOOST_AUTO_TEST_CASE(the_disk_must_hold_one_snapshot_and_should_hold_all_that_are_kept) {
   const SmoothProject project;
   const Rank rank = make_rank("cpu");
   Solver solver(project.config(), rank);
   const auto required = [&](const std::string& fields, int first_iteration = 0) {
-    const SolverConfig config = project.config("max_iter: 20 snapshot_after_train: true " + fields);
+    const SolverConfig config = project.config(
+        "max_iter: 20 snapshot_after_train: true snapshot_minutes: 0 test_interval: 0 " + fields);
     const SnapshotPlan plan(config, solver.net());
     Index each = 0;
     for (const auto& [path, bytes] : plan.files()) each += (bytes + 4095) / 4096 * 4096;
     int count = 0;
-    while (!plan.obstacle({.free_space = count * each}, first_iteration).empty()) ++count;
+    while (!plan.risk({.free_space = count * each}, first_iteration).empty()) ++count;
+    BOOST_TEST(plan.obstacle({.free_space = each}, first_iteration).empty());
+    BOOST_TEST(plan.obstacle({.free_space = each - 1}, first_iteration).empty() == (count == 0));
     return count;
   };
   BOOST_TEST(required("snapshot: 0") == 1);
@@ -98,12 +101,11 @@ BOOST_AUTO_TEST_CASE(the_disk_must_hold_the_snapshots_that_are_kept) {
   BOOST_TEST(required("snapshot: 5", 10) == 2);
   BOOST_TEST(required("snapshot: 5", 20) == 0);
   BOOST_TEST(required("snapshot: 1 snapshot_keep: 2") == 3);
-  BOOST_TEST(required("snapshot: 1 snapshot_keep: 2", 10) == 1);
+  BOOST_TEST(required("snapshot: 1 snapshot_keep: 2", 10) == 3);
 
   const SolverConfig endless = project.config("max_iter: 2000000000 snapshot: 1");
   const SnapshotPlan plan(endless, solver.net());
-  expect_mentions(plan.obstacle({.free_space = 1 << 17}, 0),
-                  {"131072 bytes free", "snapshot_keep"});
+  expect_mentions(plan.obstacle({.free_space = 1000}, 0), {"1000 bytes free", "snapshot_prefix"});
   BOOST_TEST(plan.obstacle({.free_space = 1 << 30}, 0) == "");
   expect_mentions(plan.risk({.free_space = 1 << 30}, 0), {"1024.0 MiB free", "snapshot_keep"});
 }

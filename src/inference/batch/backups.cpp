@@ -59,6 +59,19 @@ std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& f
   return fingerprints;
 }
 
+Index failures_in(const Path& folder, const RowFormat& format) {
+  if (exists(folder / kFailuresFile)) {
+    Index lines = 0;
+    read_pieces(folder / kFailuresFile, "list of failures",
+                [&](std::string_view piece) { lines += std::ranges::count(piece, '\n'); });
+    return lines;
+  }
+  Index failed = 0;
+  for (const PartFiles& part : PartFiles::list(folder, format))
+    failed += part.read_receipt().value_or(Receipt()).tally.failed;
+  return failed;
+}
+
 }  // namespace
 
 std::vector<Path> Backups::list() const {
@@ -95,7 +108,7 @@ Path Backups::move_aside(const Path& backup) const {
   return cannot_move ? backup : beside;
 }
 
-void Backups::release() const {
+void Backups::release(Index failed) const {
   const std::vector<Path> backups = list();
   std::vector<Fingerprint> current;
   if (!backups.empty()) current = row_fingerprints(output_, format_);
@@ -109,6 +122,11 @@ void Backups::release() const {
     if (static_cast<double>(dropped) > kMostDroppedShare * static_cast<double>(rows.size())) {
       const Path kept = move_aside(backup);
       LOG(INFO) << summary << ", so the folder as it was is kept in " << kept.string();
+      continue;
+    }
+    if (dropped > 0 && failed > failures_in(backup, format_)) {
+      LOG(INFO) << summary << ". Since inputs have become unreadable, they stay in "
+                << backup.string();
       continue;
     }
     LOG_IF(INFO, dropped > 0) << summary;

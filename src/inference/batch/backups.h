@@ -22,8 +22,9 @@ class Backups {
   // Backs up these files of the output folder, and passes over the missing ones.
   void add(const std::vector<std::filesystem::path>& files) const;
   // For when the job is complete. The rerun may have been a mistake, so a backup is moved beside
-  // the output folder if that has dropped many of its rows. The others are removed.
-  void release() const;
+  // the output folder if that has dropped many of its rows. One stays for the next rerun if more
+  // inputs have `failed` than in it, since they may come back. The others are removed.
+  void release(Index failed) const;
 
  private:
   std::vector<std::filesystem::path> list() const;

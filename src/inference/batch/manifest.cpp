@@ -22,6 +22,11 @@ bool has_usual_part_size(const nlohmann::json& manifest) {
   }
 }
 
+nlohmann::json read_manifest(const std::string& file) {
+  constexpr Index kLargestManifest = 1 << 24;
+  return nlohmann::json::parse(read_file(file, "manifest", kLargestManifest), nullptr, false);
+}
+
 }  // namespace
 
 std::string Manifest::text() const {
@@ -48,9 +53,7 @@ std::string Manifest::text() const {
 }
 
 int Manifest::require_in(const std::string& file) const {
-  constexpr Index kLargestManifest = 1 << 24;
-  auto stored =
-      nlohmann::json::parse(read_file(file, "manifest", kLargestManifest), nullptr, false);
+  nlohmann::json stored = read_manifest(file);
   if (!stored.is_object() || !stored["format"].is_number_integer())
     fail("{} is damaged, or is not predictor's. Choose another --output.", file);
   if (stored["format"] > kFolderFormat) {
@@ -72,6 +75,12 @@ int Manifest::require_in(const std::string& file) const {
         stored[entry.key()].dump(), wanted.dump());
   }
   return stored["format"];
+}
+
+Index stored_part_count(const std::string& file) {
+  const nlohmann::json stored = read_manifest(file);
+  return divide_up(stored.value(nlohmann::json::json_pointer("/inputs/count"), Index{0}),
+                   std::max(stored.value("part_size", Index{1}), Index{1}));
 }
 
 }  // namespace lockstep::batch

@@ -26,4 +26,7 @@ struct Manifest {
   Index part_size;
 };
 
+// How many parts the job that wrote this manifest has.
+Index stored_part_count(const std::string& file);
+
 }  // namespace lockstep::batch

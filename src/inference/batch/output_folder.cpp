@@ -66,6 +66,21 @@ PartFiles OutputFolder::files(Index part) const {
   return {path_, fmt::format("{:0{}}", part, std::to_string(parts()).size()), manifest_.format};
 }
 
+// A file that is named like a part of no job here, and has no receipt, is the user's own.
+std::vector<PartFiles> OutputFolder::stored_parts() const {
+  const auto is_among = [](const std::string& number, Index count) {
+    const std::string end = std::to_string(count);
+    return number.size() == end.size() && number < end;
+  };
+  const Index earlier = stored_part_count(manifest_file());
+  std::vector<PartFiles> stored = PartFiles::list(path_, manifest_.format);
+  std::erase_if(stored, [&](const PartFiles& part) {
+    return !is_among(part.number(), parts()) && !is_among(part.number(), earlier) &&
+           !exists(part.receipt());
+  });
+  return stored;
+}
+
 std::vector<Index> OutputFolder::finished_parts() const {
   std::vector<Index> finished;
   for (Index part = 0; part < parts(); ++part) {
@@ -168,7 +183,7 @@ Tally OutputFolder::conclude() const {
     list.append(stored->failures);
   }
   list.publish();
-  with_write_errors([&] { backups_.release(); });
+  with_write_errors([&] { backups_.release(total.failed); });
   std::error_code is_in_use;
   remove(drafts(), is_in_use);
   return total;

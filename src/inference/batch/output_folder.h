@@ -43,7 +43,7 @@ class OutputFolder {
   // Those of this job's parts that have a receipt, which may be for other inputs.
   std::vector<Index> finished_parts() const;
   // Those too that this job does not have, or numbers otherwise.
-  std::vector<PartFiles> stored_parts() const { return PartFiles::list(path_, manifest_.format); }
+  std::vector<PartFiles> stored_parts() const;
   const Backups& backups() const { return backups_; }
   std::filesystem::path failures() const { return path_ / kFailuresFile; }
   std::filesystem::path drafts() const { return path_ / ".drafts"; }

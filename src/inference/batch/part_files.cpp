@@ -59,10 +59,25 @@ std::optional<Receipt> PartFiles::read_receipt() const {
   return Receipt::parse(read_file(receipt(), "receipt", kAnySize));
 }
 
+std::uint32_t PartFiles::row_checksum(const Column& column) const {
+  std::size_t header = npy_header(format_->type(), 0, column.shape).size();
+  std::uint32_t checksum = 0;
+  read_pieces(array(column), "array", [&](std::string_view piece) {
+    const std::size_t skipped = std::min(header, piece.size());
+    header -= skipped;
+    checksum = extend_checksum(checksum, piece.substr(skipped));
+  });
+  return checksum;
+}
+
 bool PartFiles::has_arrays(const Receipt& receipt) const {
   if (receipt.file_sizes.size() != format_->columns().size() + 1) return false;
   for (auto size = receipt.file_sizes.begin(); const Column& column : format_->columns()) {
     if (!has_size(array(column), *size++)) return false;
+  }
+  for (std::size_t i = 0; i < std::min(receipt.row_checksums.size(), format_->columns().size());
+       ++i) {
+    if (row_checksum(format_->columns()[i]) != receipt.row_checksums[i]) return false;
   }
   return true;
 }
@@ -92,10 +107,13 @@ PartWriter::PartWriter(PartFiles part, Path drafts)
         .append(npy_header(format.type(), 0, column.shape));
   }
   files_.emplace_back(part_.metadata(), drafts_);
+  receipt_.row_checksums.resize(format.columns().size());
 }
 
 void PartWriter::append(const Rows& rows) {
   for (auto array = files_.begin(); const std::string& bytes : rows.arrays) array++->append(bytes);
+  for (std::size_t i = 0; i < rows.arrays.size(); ++i)
+    receipt_.row_checksums[i] = extend_checksum(receipt_.row_checksums[i], rows.arrays[i]);
   files_.back().append(rows.metadata);
   receipt_.tally += rows.tally;
   receipt_.failures += rows.failures;

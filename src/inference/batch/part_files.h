@@ -35,7 +35,7 @@ class PartFiles {
 
   // Nothing if it is missing or damaged.
   std::optional<Receipt> read_receipt() const;
-  // Whether the arrays have the sizes that the receipt says.
+  // Whether the arrays have the sizes and checksums that the receipt says.
   bool has_arrays(const Receipt& receipt) const;
   // A line for each row. Nothing unless all files have the sizes that the receipt says.
   std::optional<std::string> read_metadata(const Receipt& receipt) const;
@@ -43,6 +43,7 @@ class PartFiles {
   std::vector<std::string> read_row(Index row) const;
 
  private:
+  std::uint32_t row_checksum(const Column& column) const;
   std::filesystem::path file(const std::string& folder, const char* extension) const;
 
   std::filesystem::path root_;

@@ -20,6 +20,7 @@ std::optional<Receipt> Receipt::parse(std::string_view text) {
                      totals.value("stray_labels", Index{0}),
                      totals.value("not_finite", Index{0})};
     totals.at("file_sizes").get_to(receipt.file_sizes);
+    receipt.row_checksums = totals.value("row_checksums", receipt.row_checksums);
     if (totals.contains("checksums"))
       receipt.checksums = totals.at("checksums").get<std::map<Index, std::uint32_t>>();
   } catch (const nlohmann::json::exception&) {
@@ -42,7 +43,8 @@ std::string Receipt::text() const {
                                       {"near_is_right", tally.near_is_right},
                                       {"stray_labels", tally.stray_labels},
                                       {"not_finite", tally.not_finite},
-                                      {"file_sizes", file_sizes}};
+                                      {"file_sizes", file_sizes},
+                                      {"row_checksums", row_checksums}};
   return totals.dump() + '\n' + failures + summaries;
 }
 

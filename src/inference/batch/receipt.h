@@ -12,7 +12,8 @@ struct Receipt {
   std::string text() const;
 
   Tally tally;
-  std::vector<Index> file_sizes;  // Of the arrays, and then of the metadata.
+  std::vector<Index> file_sizes;             // Of the arrays, and then of the metadata.
+  std::vector<std::uint32_t> row_checksums;  // CRC-32 of each array's rows. Format 1 has none.
   std::string failures;
   std::string summaries;
   // Format 1 has no summaries, but the CRC-32 of a few inputs, by their index.
