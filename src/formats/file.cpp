@@ -47,7 +47,8 @@ class PieceWriter {
       const std::string_view piece = bytes.substr(0, kSyncedBytes - unsynced_);
       if (std::fwrite(piece.data(), 1, piece.size(), file_.get()) < piece.size()) fault_ = errno;
       bytes.remove_prefix(piece.size());
-      if ((unsynced_ += piece.size()) == kSyncedBytes) sync();
+      unsynced_ += piece.size();
+      if (unsynced_ == kSyncedBytes) sync();
     }
   }
 

@@ -28,13 +28,15 @@ add_gpu_test(gpu_ranks 4 "${MPIEXEC_EXECUTABLE}" -np 4 $<TARGET_FILE:rank_tests>
   --run_test=!planted_faults)
 add_gpu_test(gpu_shared 1 "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests>
   --run_test=!planted_faults,random_nets)
-add_gpu_test(gpu_one_communicator 2 env NCCL_LAUNCH_ORDER_IMPLICIT=0
-  "${MPIEXEC_EXECUTABLE}" -np 2 $<TARGET_FILE:rank_tests> --run_test=invariance/thirteen*)
+add_gpu_test(gpu_one_communicator 3 env NCCL_LAUNCH_ORDER_IMPLICIT=0
+  "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests> --run_test=invariance/thirteen*)
 add_gpu_test(gpu_programs 4 ${unittest} "${tests}/gpu")
 add_gpu_test(gpu_jobs 3 ${unittest} "${tests}/jobs" -k test_resuming -k Carried -k a_bad_sample -k a_killed_rank -k a_fault_in_a_loader)
-add_gpu_test(gpu_predictor 3 ${unittest} "${tests}/predictor")
+# Which rows a rerun keeps does not depend on the device.
+add_gpu_test(gpu_predictor 3 ${unittest} "${tests}/predictor"
+  -k test_inputs -k test_jobs -k test_independent_rows)
 if(TARGET lockstep_python)
-  add_gpu_test(gpu_python 2 env GLOG_minloglevel=2 ${unittest} "${tests}/python")
+  add_gpu_test(gpu_python 3 env GLOG_minloglevel=2 ${unittest} "${tests}/python")
 endif()
 add_gpu_test(gpu_two_hosts 2 "${tests}/cluster/two-hosts" two_gpus_on_each_host_train_as_the_cpu_does)
 add_gpu_test(gpu_slurm 2 "${tests}/cluster/slurm" a_gpu_for_each_task_trains_as_the_cpu_does)

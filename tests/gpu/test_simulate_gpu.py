@@ -51,7 +51,7 @@ class Counting(GpuTest):
         self.assertEqual(len(before), 2)
         for starter in ([], [os.environ["MPIRUN"], "-np", 2]):
             log = self.run_with([SIMULATE, "--gpus", 2, "--count", "c.json", *starter, *command])
-            self.assertIn("does not save kept/run_iter_4.caffemodel", log)
+            self.assertIn("does not save kept/run.partial/run_iter_4.caffemodel", log)
             self.assertEqual(snapshots(), before)
             self.assertGreater(json.loads((self.folder / "c.json").read_text())["launches"], 5)
 
