@@ -1,7 +1,7 @@
 """Signals that would end a script first have its solvers snapshot.
 
 The handlers take only signals that still have their default effect, and keep that effect for a
-script without unsaved work. Python runs them in the main thread, during a solver's call or between
+process without solvers. Python runs them in the main thread, during a solver's call or between
 two.
 """
 
@@ -24,10 +24,8 @@ _DEFAULTS: dict[int, tuple[object, ...]] = {
     signal.SIGINT: (signal.default_int_handler,),
     signal.SIGHUP: (signal.SIG_DFL,),
     signal.SIGTERM: (signal.SIG_DFL,),
-    signal.SIGUSR1: (
-        signal.SIG_DFL,
-        signal.SIG_IGN,
-    ),  # The launcher starts its ranks with it ignored.
+    # The launcher starts its ranks with this one ignored.
+    signal.SIGUSR1: (signal.SIG_DFL, signal.SIG_IGN),
     signal.SIGUSR2: (signal.SIG_DFL,),
 }
 # How long a rank between two calls waits for its script to reach the next, before it breaks in. The

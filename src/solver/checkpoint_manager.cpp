@@ -17,15 +17,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Whether the files are still as that job of that run wrote them.
+// Whether the state, and those of the other files that are there, are as that job of that run wrote
+// them.
 bool is_written_by(RunId run, std::int64_t job_time, const SnapshotPaths& paths) {
+  const auto is_unchanged = [](const std::string& file, std::uint32_t checksum) {
+    std::error_code unknown;
+    return !fs::exists(file, unknown) || file_checksum(file, "weights file") == checksum;
+  };
   const SnapshotStamp stamp = read_stamp(paths.state);
-  std::error_code unknown;
   try {
     return stamp.run == run && stamp.time == job_time &&
-           file_checksum(paths.weights, "weights file") == stamp.weights_checksum &&
-           (!fs::exists(paths.averaged_weights, unknown) ||
-            file_checksum(paths.averaged_weights, "weights file") == stamp.average_checksum);
+           is_unchanged(paths.weights, stamp.weights_checksum) &&
+           is_unchanged(paths.averaged_weights, stamp.average_checksum);
   } catch (const Error&) {
     return false;
   }
@@ -210,13 +213,14 @@ void CheckpointManager::commit() const {
   fs::remove_all(staging_, ignored);
 }
 
+// The state goes last, so that what a kill leaves is still known to be this run's.
 void CheckpointManager::prune(const std::vector<Kept>& surplus) const {
   for (const Kept& kept : surplus) {
     const SnapshotPaths& own = kept.paths;
     const Wait wait(Awaited::File, own.state);
     if (!is_written_by(run_, kept.job_time, own)) continue;
     std::error_code ignored;
-    for (const std::string& file : {own.state, own.weights, own.averaged_weights})
+    for (const std::string& file : {own.averaged_weights, own.weights, own.state})
       fs::remove(file, ignored);
   }
 }

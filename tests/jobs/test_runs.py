@@ -110,6 +110,12 @@ class Identity(RunTest):
         self.assertIn("Resuming from run_iter_20", self.train("max_iter: 21", "--resume"))
         self.assertEqual([path.name for path in self.folder.glob("run.*")], ["run.latest"])
 
+    def test_the_next_job_finishes_a_removal_that_a_kill_has_cut_short(self):
+        self.train("snapshot: 10")
+        (self.folder / "run_iter_10.caffemodel").unlink()
+        self.assertNotIn("Passing over", self.train("max_iter: 30 snapshot_keep: 2", "--resume"))
+        self.assertEqual(self.snapshots(), [20, 30])
+
     def test_another_solver_type_is_refused(self):
         self.train("type: 'AdaGrad' momentum: 0")
         self.refuse("", ["--resume"], "AdaGrad.* SGD .*--weights run_iter_20.caffemodel", ranks=2)

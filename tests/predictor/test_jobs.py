@@ -114,7 +114,8 @@ class JobsTest(PredictorTest):
                 pipe.write(image)
             self.expect_one_error(job, 60, r"images/1\d.png could be read before.*disk")
             (self.folder / "gone").rename(self.folder / "images")
-        self.assertIn("3 of 5 parts to do", self.predict(*FLAGS))
+        # For a GPU, other threads may have read the rest of that part before the disk went.
+        self.assertRegex(self.predict(*FLAGS), "[23] of 5 parts to do")
         self.assertEqual(self.contents(), self.contents("whole"))
 
     def test_a_free_rank_takes_the_parts_and_a_stuck_file_is_named(self):
@@ -220,5 +221,5 @@ class JobsTest(PredictorTest):
             self.assertIn(f"has {count} rows", job.log)
             return peak
 
-        # The further rows take 60 MB.
-        self.assertLess(peak_kilobytes(6000) - peak_kilobytes(1000), 8000)
+        # The further rows take 60 MB. Both counts fill the queue of a GPU's large batches.
+        self.assertLess(peak_kilobytes(8000) - peak_kilobytes(3000), 8000)
