@@ -37,10 +37,10 @@ abandoned.step(2)
 solver = lockstep.get_solver(sys.argv[1], set="max_iter: 2000000000")
 solver.step(3)
 try:
-    print("ready", os.getpid(), flush=True)
+    os.write(1, b"ready %d\\n" % os.getpid())  # In one write, so that ranks' lines do not mix.
     exec(sys.argv[2])
 finally:
-    print("reached", solver.iter, flush=True)
+    os.write(1, b"reached %d\\n" % solver.iter)
 """
 STEPS = "while True: solver.step(1)"
 
