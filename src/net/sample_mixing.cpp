@@ -21,7 +21,8 @@ struct TracedNet {
               .sources = net.sources,
               .hosts = net.hosts,
               .holds_whole_batch = true} {
-    parts.settings.sync_batch_norm = true;  // Who switches that off asks for each rank's own.
+    // A user who turns this off wants each rank's own statistics, so they are no reason to refuse.
+    parts.settings.sync_batch_norm = true;
   }
 
   // Returns whether the layers take these shapes.

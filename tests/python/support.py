@@ -93,6 +93,12 @@ def run(*command, ranks=1, check=True):
     return done
 
 
+def training_log(solver, *flags, ranks=1):
+    """All that `trainer train` logs, whatever level the tests run at."""
+    trainer = ("env", "GLOG_minloglevel=0", PROGRAMS / "trainer")
+    return run(*trainer, "train", "--solver", solver, *flags, ranks=ranks).stderr
+
+
 class Case(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()

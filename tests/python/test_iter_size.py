@@ -10,7 +10,6 @@ from support import (
     BODY,
     FED,
     LOSS,
-    PROGRAMS,
     PYTHON_LOSS,
     Case,
     dense,
@@ -18,7 +17,7 @@ from support import (
     layer,
     noise,
     python,
-    run,
+    training_log,
     weights_of,
 )
 
@@ -250,15 +249,7 @@ class IterSizeTest(Case):
             fields = f"global_batch_size: {batch} iter_size: {12 // batch} display: 2"
             net = self.source(1) + SCORES + SOFTMAX + SIGMOID
             path = self.solver_file(net, fields + " snapshot_after_train: false")
-            log = run(
-                "env",
-                "GLOG_minloglevel=0",
-                PROGRAMS / "trainer",
-                "train",
-                "--solver",
-                path,
-                ranks=ranks,
-            ).stderr
+            log = training_log(path, ranks=ranks)
             return [float(x) for x in re.findall(r"(?:loss|other) = (\S+)", log)]
 
         whole = logged(12, 1)

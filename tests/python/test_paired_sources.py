@@ -6,7 +6,7 @@ from pathlib import Path
 import lockstep
 import numpy as np
 from data_files import DataCase, hdf5_list, image_list, mask_list, save_image, scores, source
-from support import PROGRAMS, dense, layer, python, run
+from support import PROGRAMS, dense, layer, python, run, training_log
 
 COUNT = 12
 PIXELS = np.random.default_rng(0).integers(0, 256, (COUNT, 10, 10))
@@ -294,16 +294,7 @@ class RunTest(PairedCase):
 
         def train(prefix, *flags, ranks=1):
             solver = self.solver_file(text, f'{fields} snapshot_prefix: "{prefix}"')
-            log = run(
-                "env",
-                "GLOG_minloglevel=0",
-                PROGRAMS / "trainer",
-                "train",
-                "--solver",
-                solver,
-                *flags,
-                ranks=ranks,
-            ).stderr
+            log = training_log(solver, *flags, ranks=ranks)
             for net in "Train", "Test":
                 self.assertEqual(set(re.findall(rf"{net} net output #0: gap = (\S+)", log)), {"0"})
             return [float(loss) for loss in re.findall(r"iters\), loss = (\S+)", log)]

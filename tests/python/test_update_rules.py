@@ -6,7 +6,7 @@ from pathlib import Path
 import lockstep
 import numpy as np
 from lockstep.proto import caffe_pb2
-from support import PROGRAMS, Case, inputs, layer, run
+from support import Case, inputs, layer, training_log
 
 START = np.array([3.0, -4.0])
 # A product, so that in FP16 its gradient can overflow. That of w is x, for the loss w . x.
@@ -123,9 +123,7 @@ class UpdateRulesTest(Case):
         path = self.solver_file(
             net, "precision: FP16 iter_size: 2 display: 10 snapshot_after_train: false"
         )
-        log = run(
-            "env", "GLOG_minloglevel=0", PROGRAMS / "trainer", "train", "--solver", path
-        ).stderr
+        log = training_log(path)
         # 6 x 2^13 is the first to fit.
         skips = re.findall(r"Skipped the update of iteration (\d+),.* now (\d+)", log)
         self.assertEqual(skips, [("0", "16384"), ("1", "8192")])
