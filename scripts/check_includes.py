@@ -14,15 +14,16 @@ from pathlib import Path
 ORDER = [
     "include/lockstep",
     "src/core",
+    "src/io",
     "src/kernels",
     "src/device",
-    "src/comm",
-    "src/cluster",
+    "src/distributed",
     "src/graph",
     "src/runtime",
     "src/formats",
     "src/data",
     "src/layers",
+    "src/compiler",
     "src/net",
     "src/solver",
     "src/inference",
@@ -33,8 +34,8 @@ FIRST_WITH_PROTOBUF = "src/formats"
 CUDA_FOLDER = "src/device/cuda"
 # Only nvcc reads these lines, which give the kernels the GPU's own 16-bit conversions.
 CUDA_EXCEPTIONS = {
-    ("src/kernels/numbers.h", "cuda_bf16.h"),
-    ("src/kernels/numbers.h", "cuda_fp16.h"),
+    ("src/kernels/typed_pointer.h", "cuda_bf16.h"),
+    ("src/kernels/typed_pointer.h", "cuda_fp16.h"),
 }
 
 SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}

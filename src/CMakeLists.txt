@@ -8,13 +8,13 @@ function(add_folders name)
   compile_in_batches(${name})
 endfunction()
 
-add_folders(lockstep_engine core device device/cpu comm cluster graph graph/ops graph/passes runtime)
-target_link_libraries(lockstep_engine PRIVATE system::dnnl MPI::MPI_CXX OpenMP::OpenMP_CXX)
+add_folders(lockstep_engine core io device device/cpu distributed graph graph/ops graph/passes runtime)
+target_link_libraries(lockstep_engine PRIVATE system::dnnl ZLIB::ZLIB MPI::MPI_CXX OpenMP::OpenMP_CXX)
 target_precompile_headers(lockstep_engine PRIVATE
   <algorithm> <functional> <map> <memory> <string> <unordered_map> <variant> <vector> <fmt/format.h>)
 
-add_folders(lockstep_frontend formats data data/sources layers net solver inference
-  inference/batch)
+add_folders(lockstep_frontend formats formats/caffe data data/datasets layers compiler net solver
+  inference)
 target_link_libraries(lockstep_frontend PRIVATE lockstep_proto HDF5::HDF5 system::archive
   system::leveldb system::lmdb ZLIB::ZLIB nlohmann_json::nlohmann_json)
 target_precompile_headers(lockstep_frontend PRIVATE

@@ -4,7 +4,7 @@ set(LOCKSTEP_OPENCV_PYTHON "${Python3_EXECUTABLE}" CACHE FILEPATH
   "A Python that has cv2, PIL and tensorboard, for the comparisons with those")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
-set(LOCKSTEP_TEST_DATA "${CMAKE_CURRENT_SOURCE_DIR}/data")
+set(LOCKSTEP_TEST_DATA "${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_custom_target(tests)
 
 # Test programs find their data in the folder `data` beside them.
@@ -45,11 +45,12 @@ function(add_test_program name)
   add_dependencies(tests ${name})
 endfunction()
 
-add_test_program(unit_tests core device comm cluster graph runtime formats data data/images layers net solver inference)
-target_link_libraries(unit_tests PRIVATE JPEG::JPEG ZLIB::ZLIB ${CMAKE_DL_LIBS})
+add_test_program(unit_tests unit/* unit/data/images)
+target_link_libraries(unit_tests PRIVATE lockstep_launcher JPEG::JPEG ZLIB::ZLIB ${CMAKE_DL_LIBS})
 add_test_program(rank_tests ranks)
 add_test_program(corpus_tests corpus)
-add_test_program(program_tests tools)
+add_test_program(program_tests programs)
+target_link_libraries(program_tests PRIVATE lockstep_launcher)
 add_dependencies(program_tests trainer convert_mnist_data extract_features convert_imageset compute_image_mean)
 
 # For gpu-check. On the CPU it only shows that it has every kernel.
@@ -62,12 +63,12 @@ add_test(NAME kernel_bandwidth COMMAND kernel_bandwidth --cpu --small)
 if(LOCKSTEP_CUDA)
   add_subdirectory(simulator)
   # The probes are a library, since nvcc should see neither Boost nor a precompiled header.
-  add_library(cuda_probes STATIC device/cuda/probes.cu)
+  add_library(cuda_probes STATIC gpu_back_end/probes.cu)
   target_include_directories(cuda_probes PRIVATE .)
   target_link_libraries(cuda_probes PRIVATE lockstep_cuda_host)
   set_target_properties(cuda_probes PROPERTIES CUDA_ARCHITECTURES 75-virtual)
   # The simulator comes first, so that its functions replace NVIDIA's.
-  add_test_program(cuda_tests device/cuda)
+  add_test_program(cuda_tests gpu_back_end)
   target_link_libraries(cuda_tests PRIVATE gpu_simulator cuda_probes lockstep_cuda_host)
   add_dependencies(cuda_tests lockstep_cuda)
 endif()

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/rank.h"
+#include "distributed/context.h"
 
 namespace lockstep {
 

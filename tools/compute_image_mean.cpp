@@ -9,7 +9,7 @@
 #include "core/portable.h"
 #include "data/datum.h"
 #include "formats/database.h"
-#include "formats/file.h"
+#include "io/file.h"
 #include "program.h"
 
 DEFINE_string(backend, "", "lmdb or leveldb; by default, whichever the folder holds");
@@ -24,7 +24,7 @@ Logs each channel's mean, and writes the mean image to OUTPUT as a .binaryproto.
 proto::Datum decoded_record(const Database& database, Index index) {
   std::string room;
   const proto::Datum datum = parse_datum(database.record(index, room));
-  return datum.encoded() ? raw_datum(picture_of(datum, Colors::Stored).whole()) : datum;
+  return datum.encoded() ? raw_datum(lazy_image_of(datum, Colors::Stored).whole()) : datum;
 }
 
 void add_image(const proto::Datum& datum, const Shape& shape, std::vector<double>& sums) {

@@ -6,9 +6,9 @@
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "data/datasets/image_files.h"
 #include "data/datum.h"
 #include "data/sample_stream.h"
-#include "data/sources/image_files.h"
 #include "formats/database_writer.h"
 #include "program.h"
 
@@ -45,7 +45,7 @@ std::string format_named(const std::string& name) {
 Record convert_image(ImageFile file, Index number, Size new_size) {
   const EncodedImage stored(file.bytes, Colors::Stored);
   const Colors colors = FLAGS_gray ? Colors::Gray : Colors::Bgr;
-  const Image image = resized(encoded_picture(file.bytes, colors, ""), new_size).whole();
+  const Image image = resized(lazy_encoded_image(file.bytes, colors, ""), new_size).whole();
   proto::Datum datum;
   if (FLAGS_encoded || !FLAGS_encode_type.empty()) {
     const std::string format =

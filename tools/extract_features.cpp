@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "cluster/rank.h"
+#include "distributed/context.h"
 #include "formats/database_writer.h"
 #include "net/class_names.h"
 #include "net/weight_checks.h"
@@ -65,9 +65,9 @@ void extract(const Invocation& call) {
   const NetDescription whole = read_net(words[1]);
   proto::NetState state = whole.options.state();
   state.set_phase(proto::TEST);
-  const Rank rank = take_device(call.world, device);
-  Executor executor(*rank.device, nullptr, precision_for({}, whole, *rank.device));
-  Net net(select_layers(whole, state), on_rank(rank, {.extracts_features = true}), executor,
+  const Context context = take_device(call.world, device);
+  Executor executor(*context.device, nullptr, precision_for({}, whole, *context.device));
+  Net net(select_layers(whole, state), on_rank(context, {.extracts_features = true}), executor,
           call.world);
   assume_training_classes(net, whole);
   log_loaded_layers(words[0], load_weights(words[0], {&net}));

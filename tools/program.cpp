@@ -3,10 +3,10 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include "comm/agreement.h"
 #include "core/error.h"
 #include "core/resource_limits.h"
-#include "formats/file.h"
+#include "distributed/agreement.h"
+#include "io/file.h"
 
 namespace lockstep {
 namespace {
@@ -15,7 +15,7 @@ void print_help(const char* usage) {
   print_usage(usage, {{"log_dir", "a folder that also gets the log, and a run's curves"}});
 }
 
-void start_log(const char* program, const Communicator& world) {
+void start_log(const char* program, const ProcessGroup& world) {
   if (!FLAGS_log_dir.empty() && world.is_root()) prepare_to_write(FLAGS_log_dir + "/log");
   // Caffe's prefix, which log parsers expect, has no year.
   gflags::SetCommandLineOption("log_year_in_prefix", "false");
@@ -53,7 +53,7 @@ int run_program(int argc, char** argv, const char* usage, const Body& body,
   std::optional<Job> job;
   std::string fault;
   try {
-    Communicator& world = job.emplace(print_fault, timeout).world();
+    ProcessGroup& world = job.emplace(print_fault, timeout).world();
     if (mistake) std::rethrow_exception(mistake);
     start_log(argv[0], world);
     require_agreement(world, {{"the version of Lockstep", version_text()}},

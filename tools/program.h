@@ -6,15 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "comm/job.h"
 #include "command_line.h"
 #include "core/text.h"
+#include "distributed/job.h"
 
 namespace lockstep {
 
 struct Invocation {
   Job& job;
-  Communicator& world;
+  ProcessGroup& world;
   std::vector<std::string> arguments;  // Those that are not flags.
   int& status;                         // To exit with, if nothing fails.
 };

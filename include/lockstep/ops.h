@@ -8,7 +8,7 @@
 #include "lockstep/shape.h"
 #include "lockstep/tensor.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 class Graph;
 
@@ -135,4 +135,4 @@ struct Maxima {
 Maxima max_pool(Value x, const Window& window, Rounding rounding);
 Value average_pool(Value x, const Window& window, Rounding rounding);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -32,7 +32,7 @@ std::vector<LayerOutline> outline_net(const nb::bytes& bytes, const std::string&
 
   const auto host = make_cpu_device(1);
   Executor executor(*host, nullptr, Precision::Fp32);
-  NetParts parts{net, {}, 0, 1, Parameters(executor, nullptr)};
+  NetParts parts{net, {}, 0, 1, ParameterStore(executor, nullptr)};
   const NetGraph outline(parts, {});
   std::vector<LayerOutline> layers(net.layers.size());
   for (const Blob& top : outline.tops) layers[top.layer].first.push_back(top.value.shape());

@@ -63,7 +63,7 @@ class CopyingSession {
     const std::scoped_lock lock(turn_);
     if (!device_) {
       device_ = gpu_ ? load_gpu_backend().open(*gpu_) : make_cpu_device(1);
-      stream_ = device_->make_stream(Urgency::Normal);
+      stream_ = device_->make_stream(Priority::Normal);
     }
     std::map<std::string, Copy> copies;
     for (const auto& [name, view] : session_.run_on_device(views_of(inputs))) {

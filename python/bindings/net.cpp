@@ -30,12 +30,12 @@ NetHandle load_net(const std::string& path, bool training, std::optional<int> le
 
   const auto place = std::make_shared<Workplace>();
   // The launcher's choice of GPUs is for the ranks of a whole job.
-  const Rank& rank = place->rank.emplace(
-      gpu ? Rank{*place->world, opener_of(on_gpu(*gpu))(), nullptr, std::min(usable_cores(), 8)}
+  const Context& context = place->context.emplace(
+      gpu ? Context{*place->world, opener_of(on_gpu(*gpu))(), nullptr, std::min(usable_cores(), 8)}
           : take_device(*place->world, {.mode = DeviceRequest::Mode::Cpu}));
   Executor& executor = place->executor.emplace(
-      *rank.device, nullptr, precision.value_or(precision_for({}, net, *rank.device)));
-  place->net.emplace(std::move(net), on_rank(rank, {.key = {seed}}), executor, *place->world);
+      *context.device, nullptr, precision.value_or(precision_for({}, net, *context.device)));
+  place->net.emplace(std::move(net), on_rank(context, {.key = {seed}}), executor, *place->world);
   assume_training_classes(*place->net, whole);
   place->net->workbench();
   return {place, &*place->net};
@@ -135,13 +135,13 @@ void bind_blobs(nb::class_<NetHandle>& type) {
                              }))
       .def("read_parameter",
            on_this_rank<int, int, bool>([](const Net& net, int layer, int blob, bool diff) {
-             const Parameters& all = net.parameters();
+             const ParameterStore& all = net.parameters();
              return all.read(all.of_layer(layer).at(blob), diff ? all.gradients() : nullptr);
            }))
       .def("write_parameter",
            on_this_rank<int, int, bool, Tensor>(
                [](Net& net, int layer, int blob, bool diff, const Tensor& values) {
-                 Parameters& all = net.parameters();
+                 ParameterStore& all = net.parameters();
                  const ParameterUse& use = all.of_layer(layer).at(blob);
                  if (values.shape != use.shape)
                    fail("a blob of {} cannot take {}.", use.shape, values.shape);

@@ -68,7 +68,7 @@ void make_solver(Workplace& place, const std::string& path, const SolverChoices&
   const std::vector<int> chosen = all_gather(*place.world, choices.gpu.value_or(-1));
   if (std::ranges::min(chosen) >= 0) request.ids = chosen;
   Solver& solver = place.solver.emplace(std::move(config),
-                                        place.rank.emplace(take_device(*place.world, request)),
+                                        place.context.emplace(take_device(*place.world, request)),
                                         SolverOptions{.weights = choices.weights,
                                                       .snapshot = choices.snapshot,
                                                       .resume = choices.resume,

@@ -15,7 +15,7 @@ void Workplace::join_job() {
   dlopen(library_path(MPI_Init_thread).c_str(), RTLD_NOW | RTLD_GLOBAL | RTLD_NOLOAD);
   guest.emplace([this] {
     solver.reset();
-    rank.reset();
+    context.reset();
     world.reset();
   });
   if (!guest->job().world().is_root()) FLAGS_minloglevel = google::GLOG_ERROR;
@@ -33,7 +33,7 @@ void bind_job(nb::module_& module) {
   module.def("rank_and_size", [] {
     Workplace place;
     place.join_job();
-    const Communicator& world = place.guest ? place.guest->job().world() : *place.world;
+    const ProcessGroup& world = place.guest ? place.guest->job().world() : *place.world;
     place.together([] {});  // What the script does from here on is no stall.
     return std::pair(world.rank(), world.size());
   });

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "bindings.h"
-#include "comm/job_guest.h"
+#include "distributed/embedded_job.h"
 #include "solver/solver.h"
 
 namespace lockstep::python {
@@ -22,12 +22,12 @@ struct Workplace {
   }
 
   pid_t process = getpid();
-  std::optional<JobGuest> guest;
-  std::unique_ptr<Communicator> world = make_solo_communicator();
-  std::optional<Rank> rank;
+  std::optional<EmbeddedJob> guest;
+  std::unique_ptr<ProcessGroup> world = make_single_rank_group();
+  std::optional<Context> context;
   std::optional<Executor> executor;
   std::optional<Net> net;
-  Requests requests;
+  StopFlags requests;
   std::exception_ptr interruption;  // What a signal's handler has raised.
   bool is_solving = false;          // Whether the last call was solve, and not step.
   std::optional<Solver> solver;

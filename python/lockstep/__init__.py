@@ -4,7 +4,7 @@ import os as _os
 import sys as _sys
 from typing import TYPE_CHECKING
 
-from . import _absent, _core, io, job, proto
+from . import _core, _unsupported, io, job, proto
 from ._core import Error, layer_type_list, log
 from .blob import Blob
 from .classifier import Classifier
@@ -76,7 +76,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        _absent.refuse(__name__, name)
+        _unsupported.refuse(__name__, name)
 
 
 job.end_job_on_uncaught_exceptions()

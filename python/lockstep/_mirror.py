@@ -114,7 +114,7 @@ class Mirrors:
 
 
 @contextmanager
-def in_step(*nets: Mirrors) -> Iterator[None]:
+def synchronized(*nets: Mirrors) -> Iterator[None]:
     """Surrounds a call that reads or changes the memory of nets that share a lock."""
     with nets[0].lock:
         _push(nets)

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from ._absent import refuse
+from ._unsupported import refuse
 
 
 def __getattr__(name: str) -> NoReturn:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ._arrays import FilePath, path_list
 from ._core import Error
-from ._turns import release_prefixes
+from ._prefix_lock import release_prefixes
 
 _PROGRAMS = Path(__file__).parent / "bin"
 

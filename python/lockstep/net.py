@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core, mode
-from ._absent import refuse
 from ._arrays import Array, FilePath, host_floats, name_list, precision_named
 from ._batches import Batches, Split
 from ._core import Error
-from ._mirror import Mirrors, between_passes, in_step
+from ._mirror import Mirrors, between_passes, synchronized
 from ._net_blobs import NetBlob, ParameterBlob, ParameterBlobs
+from ._unsupported import refuse
 
 _Net = TypeVar("_Net", bound="Net")
 
@@ -126,7 +126,7 @@ class Net:
                 inputs = batch
             for name, values in inputs.items():
                 self._set_input(name, host_floats(values, name))
-            with self._together(), in_step(self._mirrors):
+            with self._together(), synchronized(self._mirrors):
                 self._core.forward(first, last + 1)
             return {name: self.blobs[name].data for name in names}
 
@@ -155,7 +155,7 @@ class Net:
         with self._mirrors.lock:
             for name in self._known([], list(output_diffs)):
                 self.blobs[name].diff[...] = host_floats(output_diffs[name], name)
-            with self._together(), in_step(self._mirrors):
+            with self._together(), synchronized(self._mirrors):
                 self._core.backward(first, last + 1)
             return {name: self.blobs[name].diff for name in names}
 
@@ -210,12 +210,12 @@ class Net:
 
     def reshape(self) -> None:
         """Gives all blobs the shapes that follow from the inputs'. forward() does so by itself."""
-        with in_step(self._mirrors):
+        with synchronized(self._mirrors):
             self._core.reshape()
 
     def recall(self) -> None:
         """After a solver's step on several ranks, makes all blobs readable. All ranks call it."""
-        with self._together(), in_step(self._mirrors):
+        with self._together(), synchronized(self._mirrors):
             self._core.recall()
 
     def clear_param_diffs(self) -> None:
@@ -225,18 +225,18 @@ class Net:
 
     def copy_from(self, weights: FilePath) -> None:
         """Loads the layers that the file has under the same names."""
-        with in_step(self._mirrors):
+        with synchronized(self._mirrors):
             self._core.load(os.fspath(weights))
 
     load_hdf5 = copy_from
 
     def save(self, path: FilePath) -> None:
         """Writes a .caffemodel, .safetensors or .h5 file, as the path's extension says."""
-        with in_step(self._mirrors):
+        with synchronized(self._mirrors):
             self._core.save(os.fspath(path))
 
     def save_hdf5(self, path: FilePath) -> None:
-        with in_step(self._mirrors):
+        with synchronized(self._mirrors):
             self._core.save_hdf5(os.fspath(path))
 
     def share_with(self, other: "Net") -> None:
@@ -245,7 +245,7 @@ class Net:
             return
         if self._family:
             raise Error("a solver's net keeps its own weights. Share the other way, or copy_from.")
-        with in_step(self._mirrors), in_step(other._mirrors):
+        with synchronized(self._mirrors), synchronized(other._mirrors):
             self._core.borrow(other._core)
             self._mirrors.note_lender(other._mirrors)
 

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import _core, mode
-from ._absent import refuse
 from ._arrays import FilePath, path_list
 from ._core import Error
-from ._mirror import in_step
+from ._mirror import synchronized
+from ._prefix_lock import is_idle, note_idle, release_prefixes, turn_of
 from ._signals import deferring_signals, end_script
-from ._turns import is_idle, note_idle, release_prefixes, turn_of
+from ._unsupported import refuse
 from .net import Net
 from .proto import caffe_pb2
 
@@ -136,7 +136,7 @@ class Solver:
     @contextmanager
     def _at_work(self) -> Iterator[None]:
         self._refuse_changed_param()
-        with in_step(*self._nets[0]._family), turn_of(self):
+        with synchronized(*self._nets[0]._family), turn_of(self):
             yield
 
 

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <numeric>
 
-namespace lockstep {
+namespace lockstep::inline core {
 namespace {
 
 bool same_letter(unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); }
@@ -45,4 +45,4 @@ std::string counted(Index count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

@@ -11,7 +11,7 @@
 #include "lockstep/error.h"
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 template <class... Arguments>
 [[noreturn]] void fail(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
@@ -35,7 +35,7 @@ std::string suggestion(std::string_view typed, std::vector<std::string> known);
 // "1 rank", "2 ranks".
 std::string counted(Index count, std::string_view noun);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core
 
 template <>
 struct fmt::formatter<lockstep::Shape> : formatter<string_view> {

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 // Throws Error if no float equals `number`.
 template <std::integral Integer>
@@ -19,4 +19,4 @@ float exact_float(Integer number) {
       number, kExactInFloat);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

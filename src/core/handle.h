@@ -4,7 +4,7 @@
 #include <memory>
 #include <type_traits>
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 template <auto Release>
 struct Releaser {
@@ -41,4 +41,4 @@ class Interface {
   virtual ~Interface() = default;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace lockstep {
+namespace lockstep::inline core {
 namespace {
 
 // Transposes each of a run of row-major matrices.
@@ -57,4 +57,4 @@ Tensor from_layout(std::span<const float> values, const Shape& shape, Layout lay
   return {shape, transposed(values, shape.count(2), shape[1])};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

@@ -6,7 +6,7 @@
 
 #include "lockstep/tensor.h"
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 // The two of 16 bits are called narrow.
 enum class DataType { Float32, Float64, Byte, BFloat16, Float16 };
@@ -40,4 +40,4 @@ bool layouts_coincide(const Shape& shape);
 std::vector<float> to_layout(const Tensor& tensor, Layout layout);
 Tensor from_layout(std::span<const float> values, const Shape& shape, Layout layout);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

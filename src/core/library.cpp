@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 std::string library_path(const void* function) {
   Dl_info library{};
@@ -13,4 +13,4 @@ std::string library_path(const void* function) {
   return std::filesystem::canonical(library.dli_fname, ignored);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 struct Library {
   std::string name;
@@ -19,4 +19,4 @@ std::string library_path(Result (*function)(Arguments...)) {
   return library_path(reinterpret_cast<const void*>(function));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

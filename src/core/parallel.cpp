@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 void parallel_for(Index count, int threads, const std::function<void(Index)>& body) {
   std::atomic<Index> next = 0;
@@ -37,4 +37,4 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : 1;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

@@ -5,7 +5,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 // Calls `body` for each of [0, count). If calls throw, this throws what the lowest of them did.
 void parallel_for(Index count, int threads, const std::function<void(Index)>& body);
@@ -13,4 +13,4 @@ void parallel_for(Index count, int threads, const std::function<void(Index)>& bo
 // How many cores this process may run on.
 int usable_cores();
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

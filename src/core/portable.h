@@ -12,7 +12,7 @@
 #define LOCKSTEP_HOST_DEVICE inline
 #endif
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 LOCKSTEP_HOST_DEVICE constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 LOCKSTEP_HOST_DEVICE constexpr Index round_up(Index a, Index b) { return divide_up(a, b) * b; }
@@ -60,4 +60,4 @@ class Divisor {
   std::uint64_t multiplier_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

@@ -8,7 +8,7 @@
 
 #include "core/portable.h"
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 using RandomWords = std::array<std::uint32_t, 4>;
 
@@ -87,4 +87,4 @@ struct Distribution {
   float scale;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

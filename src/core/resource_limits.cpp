@@ -15,7 +15,7 @@
 #include "core/error.h"
 #include "core/text.h"
 
-namespace lockstep {
+namespace lockstep::inline core {
 namespace {
 
 // The files in which a version of cgroups keeps a group's limits, and the lines of its memory.stat
@@ -167,4 +167,4 @@ void survive_file_size_limit() {
   sigaction(SIGXFSZ, &action, nullptr);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

@@ -8,7 +8,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 struct MemoryLimit {
   Index room() const { return bytes - used; }
@@ -46,4 +46,4 @@ std::optional<Index> file_size_limit();
 // that the program has set for SIGXFSZ stays.
 void survive_file_size_limit();
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

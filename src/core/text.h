@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::inline core {
 
 inline constexpr std::string_view kBlanks = " \t\r\n\v\f";
 
@@ -16,7 +16,17 @@ std::string lower_case(std::string text);
 // Nothing unless all of the text is one.
 std::optional<int> to_integer(std::string_view text);
 
+// The parts between separators, without the white space around each. Empty text has none.
+std::vector<std::string> split_at(std::string_view text, char separator);
+std::vector<std::string> split_at_spaces(std::string_view text);
+
+// The value of text that is all digits and fits an int.
+std::optional<int> whole_number(std::string_view text);
+
+// Whether the text has only ASCII letters, digits and the characters of `others`, and some.
+bool is_made_of(std::string_view text, std::string_view others);
+
 // "a, b" as its parts, without the blanks around them.
 std::vector<std::string> comma_list(const std::string& text);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline core

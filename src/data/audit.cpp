@@ -9,7 +9,7 @@
 #include "core/parallel.h"
 #include "kernels/check_indices.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored) {
   for (const float label : labels) {
@@ -33,9 +33,9 @@ std::string bad_label_text(float label, Index limit) {
       label, limit - 1);
 }
 
-std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands& demands,
+std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constraints& constraints,
                                           int threads) {
-  const Source& source = *plan.source;
+  const Dataset& source = *plan.source;
   const Part part = plan.part_of(source.size());
   std::mutex mutex;
   std::map<Index, std::string> problems;
@@ -45,8 +45,8 @@ std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands
     try {
       Sample sample = read_sample(source, {index, plan.augmentation.with(index), true});
       plan.check_fields(sample);
-      at(whereabouts(source, index), [&] {
-        for (const auto& [field, limit, ignored] : demands.labels) {
+      at(location_of(source, index), [&] {
+        for (const auto& [field, limit, ignored] : constraints.labels) {
           const std::size_t count = sample.fields[field].shape.count();
           check_labels({sample.elements(field), count}, limit, ignored);
         }
@@ -54,7 +54,7 @@ std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands
         constexpr std::size_t kEnoughShapes = 100;
         const std::lock_guard lock(mutex);
         if (accepted.size() >= kEnoughShapes || accepted.contains(sample.fields)) return;
-        demands.check_fields(sample.fields);
+        constraints.check_fields(sample.fields);
         accepted.insert(sample.fields);
       });
     } catch (const Error& error) {
@@ -67,4 +67,4 @@ std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands
   return messages;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -6,7 +6,7 @@
 
 #include "data/reading_plan.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // What a loss or a metric accepts in one of the fields.
 struct LabelRange {
@@ -16,14 +16,14 @@ struct LabelRange {
 };
 
 // What the net asks of a source's samples.
-struct Demands {
+struct Constraints {
   std::vector<LabelRange> labels;
   // Throws Error for fields that the net cannot take. One thread calls it at a time.
   std::function<void(const Fields&)> check_fields;
 };
 
 // A message for each bad sample of this rank's part of the source, in order.
-std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Demands& demands,
+std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constraints& constraints,
                                           int threads);
 
 // Throws Error for a label that is neither a whole number from 0 to below `limit`, nor ignored.
@@ -32,4 +32,4 @@ void check_labels(std::span<const float> labels, Index limit, std::optional<int>
 // The words for such a label.
 std::string bad_label_text(float label, Index limit);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 void ClassLabels::add(const std::string& name, bool has_samples) {
   labels_.push_back(static_cast<int>(own_.size()));
@@ -32,4 +32,4 @@ ClassNames ClassLabels::appended_to(ClassNames names) const {
   return names;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

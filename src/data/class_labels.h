@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 using ClassNames = std::vector<std::string>;  // By label.
 
@@ -37,4 +37,4 @@ class ClassLabels {
   ClassNames names_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

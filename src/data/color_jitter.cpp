@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 std::uint8_t to_byte(float value) {
@@ -74,17 +74,16 @@ void check_color_jitter(const proto::ColorJitterParameter& config) {
 }
 
 void jitter_colors(Image& image, bool has_colors, const proto::ColorJitterParameter& config,
-                   Draws& draws) {
+                   Rng& rng) {
   enum Change { kBrightness, kContrast, kSaturation, kHue };
   const std::array strengths{config.brightness(), config.contrast(), config.saturation(),
                              config.hue()};
   std::array order{kBrightness, kContrast, kSaturation, kHue};
-  for (int i = 3; i > 0; --i) std::swap(order[i], order[draws.below(i + 1)]);
+  for (int i = 3; i > 0; --i) std::swap(order[i], order[rng.below(i + 1)]);
   for (const Change change : order) {
     const float strength = strengths[change];
     if (strength == 0 || (change >= kSaturation && !has_colors)) continue;
-    const auto factor =
-        static_cast<float>(draws.between(std::max(1 - strength, 0.0F), 1 + strength));
+    const auto factor = static_cast<float>(rng.between(std::max(1 - strength, 0.0F), 1 + strength));
     switch (change) {
       case kBrightness: stretch(image, 0, factor); break;
       case kContrast: stretch(image, mean_luma(image, has_colors), factor); break;
@@ -94,4 +93,4 @@ void jitter_colors(Image& image, bool has_colors, const proto::ColorJitterParame
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

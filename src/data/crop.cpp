@@ -5,26 +5,26 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 using CropSettings = proto::TransformationParameter;
 
 // The corners, the centre, and then more_fix_crop's, in quarters of the room.
-Region at_fixed_place(Size part, Size image, bool more, Draws& draws) {
+Region at_fixed_place(Size part, Size image, bool more, Rng& rng) {
   constexpr std::array kRows{0, 0, 4, 4, 2, 0, 4, 2, 2, 1, 1, 3, 3};
   constexpr std::array kColumns{0, 4, 0, 4, 2, 2, 2, 0, 4, 1, 3, 1, 3};
-  const Index choice = draws.below(more ? 13 : 5);
+  const Index choice = rng.below(more ? 13 : 5);
   return {(image.height - part.height) / 4 * kRows[choice],
           (image.width - part.width) / 4 * kColumns[choice], part};
 }
 
-Region training_place(const CropSettings& config, Size part, Size image, Draws& draws) {
-  return config.fix_crop() ? at_fixed_place(part, image, config.more_fix_crop(), draws)
-                           : anywhere(part, image, draws);
+Region training_place(const CropSettings& config, Size part, Size image, Rng& rng) {
+  return config.fix_crop() ? at_fixed_place(part, image, config.more_fix_crop(), rng)
+                           : anywhere(part, image, rng);
 }
 
-Region multi_scale_region(const CropSettings& config, Size image, Draws& draws) {
+Region multi_scale_region(const CropSettings& config, Size image, Rng& rng) {
   std::vector<float> ratios(config.scale_ratios().begin(), config.scale_ratios().end());
   if (ratios.empty()) ratios = {1, 0.875F, 0.75F, 0.66F};
   const auto side = [&](Index i, Index most) {
@@ -40,19 +40,19 @@ Region multi_scale_region(const CropSettings& config, Size image, Draws& draws) 
         sizes.push_back({side(i, image.height), side(k, image.width)});
     }
   }
-  return training_place(config, sizes[draws.below(std::ssize(sizes))], image, draws);
+  return training_place(config, sizes[rng.below(std::ssize(sizes))], image, rng);
 }
 
-Region original_image_region(bool training, Size image, Draws& draws) {
+Region original_image_region(bool training, Size image, Rng& rng) {
   const Size most{std::max<Index>(image.height / 8 * 7, 1),
                   std::max<Index>(image.width / 8 * 7, 1)};
   if (!training) return {image.height / 14, image.width / 14, most};
-  const std::optional<Region> box = random_box(image, {0.6, 1, 0.8, 1.25}, draws);
-  return box ? *box : anywhere(most, image, draws);
+  const std::optional<Region> box = random_box(image, {0.6, 1, 0.8, 1.25}, rng);
+  return box ? *box : anywhere(most, image, rng);
 }
 
-Region resized_crop_region(const BoxRange& range, Size image, Draws& draws) {
-  if (const std::optional<Region> box = random_box(image, range, draws)) return *box;
+Region resized_crop_region(const BoxRange& range, Size image, Rng& rng) {
+  if (const std::optional<Region> box = random_box(image, range, rng)) return *box;
   const auto at_most = [](double wanted, Index side) {
     return std::clamp<Index>(std::llround(wanted), 1, side);
   };
@@ -70,7 +70,7 @@ Size with_shorter_side(Size image, Index side) {
 }
 
 // Resizes the whole image if need be, pads it, and cuts the result out of that.
-Crop plain_crop(const CropSettings& config, bool training, Size image, Draws& draws) {
+Crop plain_crop(const CropSettings& config, bool training, Size image, Rng& rng) {
   const Index side = config.crop_size();
   Index shorter = config.resize_shorter();
   if (shorter == 0 && config.has_random_resized_crop()) shorter = side;
@@ -86,7 +86,7 @@ Crop plain_crop(const CropSettings& config, bool training, Size image, Draws& dr
     fail("pad is {}, but the crop is {}x{}. Use less.", pad, output.height, output.width);
 
   const Region cut =
-      training ? training_place(config, output, padded, draws) : centered(output, padded);
+      training ? training_place(config, output, padded, rng) : centered(output, padded);
   const Index top = std::max<Index>(cut.top - pad, 0);
   const Index left = std::max<Index>(cut.left - pad, 0);
   const Region window{top,
@@ -106,23 +106,22 @@ Crop plain_crop(const CropSettings& config, bool training, Size image, Draws& dr
   return crop;
 }
 
-Crop unmirrored_crop(const CropSettings& config, bool training, Size image, Draws& draws) {
+Crop unmirrored_crop(const CropSettings& config, bool training, Size image, Rng& rng) {
   const Size square{config.crop_size(), config.crop_size()};
   if (config.original_image()) {
-    const Region region = original_image_region(training, image, draws);
+    const Region region = original_image_region(training, image, rng);
     return Crop(Resampling::resize(region, square, Filter::Bicubic));
   }
   if (training && config.multi_scale())
     return Crop(
-        Resampling::resize(multi_scale_region(config, image, draws), square, Filter::Bilinear));
+        Resampling::resize(multi_scale_region(config, image, rng), square, Filter::Bilinear));
   if (training && config.has_random_resized_crop()) {
-    const Region region =
-        resized_crop_region(box_range(config.random_resized_crop()), image, draws);
+    const Region region = resized_crop_region(box_range(config.random_resized_crop()), image, rng);
     Resampling resampling = Resampling::resize(region, square, filter_of(config));
     resampling.least_oversampling = config.antialias() ? 1 : 0;
     return Crop(resampling);
   }
-  return plain_crop(config, training, image, draws);
+  return plain_crop(config, training, image, rng);
 }
 
 }  // namespace
@@ -169,28 +168,27 @@ void refuse_crop_settings(const CropSettings& config) {
   }
 }
 
-Crop choose_crop(const CropSettings& config, bool training, Size image, Draws& draws) {
-  Crop crop = unmirrored_crop(config, training, image, draws);
-  crop.mirrored = config.mirror() && draws.below(2) == 1;
+Crop choose_crop(const CropSettings& config, bool training, Size image, Rng& rng) {
+  Crop crop = unmirrored_crop(config, training, image, rng);
+  crop.mirrored = config.mirror() && rng.below(2) == 1;
   return crop;
 }
 
-std::optional<Region> random_box(Size image, const BoxRange& range, Draws& draws) {
+std::optional<Region> random_box(Size image, const BoxRange& range, Rng& rng) {
   for (int tries = 0; tries < 10; ++tries) {
     const double area =
-        static_cast<double>(image.area()) * draws.between(range.least_area, range.most_area);
+        static_cast<double>(image.area()) * rng.between(range.least_area, range.most_area);
     const double aspect =
-        std::exp(draws.between(std::log(range.least_aspect), std::log(range.most_aspect)));
+        std::exp(rng.between(std::log(range.least_aspect), std::log(range.most_aspect)));
     const Size size{std::llround(std::sqrt(area / aspect)), std::llround(std::sqrt(area * aspect))};
     if (size.area() > 0 && size.height <= image.height && size.width <= image.width)
-      return anywhere(size, image, draws);
+      return anywhere(size, image, rng);
   }
   return std::nullopt;
 }
 
-Region anywhere(Size part, Size image, Draws& draws) {
-  return {draws.below(image.height - part.height + 1), draws.below(image.width - part.width + 1),
-          part};
+Region anywhere(Size part, Size image, Rng& rng) {
+  return {rng.below(image.height - part.height + 1), rng.below(image.width - part.width + 1), part};
 }
 
 Region centered(Size part, Size image) {
@@ -203,4 +201,4 @@ Filter filter_of(const CropSettings& config) {
   return config.antialias() ? Filter::AntialiasedBilinear : Filter::Bilinear;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

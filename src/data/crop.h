@@ -3,11 +3,11 @@
 
 #include <optional>
 
-#include "data/draws.h"
 #include "data/images/resample.h"
+#include "data/rng.h"
 #include "proto/sources.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 struct Crop {
   // The whole of the result.
@@ -35,8 +35,7 @@ bool resizes(const proto::TransformationParameter& config);
 void refuse_crop_settings(const proto::TransformationParameter& config);
 
 // Throws Error if the image does not suit the settings.
-Crop choose_crop(const proto::TransformationParameter& config, bool training, Size image,
-                 Draws& draws);
+Crop choose_crop(const proto::TransformationParameter& config, bool training, Size image, Rng& rng);
 
 struct BoxRange {
   double least_area;  // As shares of the image's.
@@ -53,12 +52,12 @@ BoxRange box_range(const auto& config) {
 void check_box_range(const BoxRange& range, std::string_view field);
 
 // Nothing if ten tries do not fit the image.
-std::optional<Region> random_box(Size image, const BoxRange& range, Draws& draws);
+std::optional<Region> random_box(Size image, const BoxRange& range, Rng& rng);
 
-Region anywhere(Size part, Size image, Draws& draws);
+Region anywhere(Size part, Size image, Rng& rng);
 Region centered(Size part, Size image);
 
 // The filter that `interpolation` and `antialias` name.
 Filter filter_of(const proto::TransformationParameter& config);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 proto::Datum parse_datum(std::string_view bytes) {
   proto::Datum datum;
@@ -16,8 +16,8 @@ proto::Datum parse_datum(std::string_view bytes) {
   return datum;
 }
 
-Picture picture_of(const proto::Datum& datum, Colors colors) {
-  if (datum.encoded()) return encoded_picture(datum.data(), colors, "");
+LazyImage lazy_image_of(const proto::Datum& datum, Colors colors) {
+  if (datum.encoded()) return lazy_encoded_image(datum.data(), colors, "");
   return {{datum.height(), datum.width()},
           datum.channels(),
           datum.channels() % 3 == 0,
@@ -43,4 +43,4 @@ proto::Datum raw_datum(const Image& image) {
   return datum;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

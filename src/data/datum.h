@@ -1,10 +1,10 @@
 // Images as Datum records.
 #pragma once
 
-#include "data/picture.h"
+#include "data/lazy_image.h"
 #include "proto/blob.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // Throws Error unless it is a Datum whose values fill its shape.
 proto::Datum parse_datum(std::string_view bytes);
@@ -19,8 +19,8 @@ inline bool holds_floats(const proto::Datum& datum) {
 
 // Of one that does not hold floats, and must outlive the result. Only an encoded one is converted
 // to `colors`.
-Picture picture_of(const proto::Datum& datum, Colors colors);
+LazyImage lazy_image_of(const proto::Datum& datum, Colors colors);
 
 proto::Datum raw_datum(const Image& image);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -1,9 +1,9 @@
 #include "data/normalization.h"
 
 #include "core/error.h"
-#include "formats/blob.h"
+#include "formats/caffe/blob.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 // A list that is shorter than the channels repeats.
@@ -93,4 +93,4 @@ std::vector<float> PixelNormalization::apply(const BasicImage<Pixel>& image) con
 template std::vector<float> PixelNormalization::apply(const Image&) const;
 template std::vector<float> PixelNormalization::apply(const BasicImage<float>&) const;
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

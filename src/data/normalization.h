@@ -4,7 +4,7 @@
 #include "data/crop.h"
 #include "lockstep/tensor.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 class PixelNormalization {
  public:
@@ -34,4 +34,4 @@ class PixelNormalization {
   Tensor table_;  // The lines of the padded mean image, and then those of its mirror image.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -7,7 +7,7 @@
 #include "data/transform.h"
 #include "kernels/unpack.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 static_assert(sizeof(Mix) == Mix::kFloats * sizeof(float));
@@ -18,7 +18,7 @@ bool chooses_mixes(const ReadingPlan& plan) {
   return plan.source->transform() != nullptr && plan.source->transform()->mixes();
 }
 
-void require_same_groups(const Source& first, const Source& second) {
+void require_same_groups(const Dataset& first, const Dataset& second) {
   for (Index i = 0; i < first.size(); ++i) {
     if (first.listed_number(i) == second.listed_number(i)) continue;
     fail("{} and {} are not both in the foreground. Give both layers the same thresholds.",
@@ -70,7 +70,7 @@ bool is_map(const Shape& sample) {
 void align_plans(std::span<ReadingPlan* const> plans) {
   SampleOrder order = plans[0]->order;
   Index start = 0;
-  const Source* grouped = nullptr;
+  const Dataset* grouped = nullptr;
   for (const ReadingPlan* plan : plans) {
     if (!order.shuffle) order.shuffle = plan->order.shuffle;
     if (!order.quota) order.quota = plan->order.quota;
@@ -100,16 +100,16 @@ ReadingPlan joined_plan(std::vector<ReadingPlan> plans) {
   return joined;
 }
 
-std::vector<Reading> paired_readings(const ReadingPlan& joined, const Reading& reading) {
+std::vector<ReadRequest> paired_readings(const ReadingPlan& joined, const ReadRequest& reading) {
   const Index listed = joined.source->listed_number(reading.index);
-  std::vector<Reading> readings;
+  std::vector<ReadRequest> readings;
   RandomKey key = reading.key;
   for (const ReadingPlan& plan : joined.paired) {
     readings.push_back(
         {.index = has_quota(plan) ? reading.index : listed, .key = key, .is_paired = true});
     key = plan.source->preferred_key(readings.back());
   }
-  for (Reading& own : readings) own.key = key;
+  for (ReadRequest& own : readings) own.key = key;
   return readings;
 }
 
@@ -123,4 +123,4 @@ Sample joined_sample(const ReadingPlan& joined, std::vector<Sample> parts) {
   return sample;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -6,7 +6,7 @@
 
 #include "data/reading_plan.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // How a sample is mixed with its partner, in terms that suit an array of any size. If paired
 // sources are mixed, this is the last field of each one's samples.
@@ -35,8 +35,8 @@ void align_plans(std::span<ReadingPlan* const> plans);
 ReadingPlan joined_plan(std::vector<ReadingPlan> plans);
 
 // What each source of a joined plan reads for one of its samples.
-std::vector<Reading> paired_readings(const ReadingPlan& joined, const Reading& reading);
+std::vector<ReadRequest> paired_readings(const ReadingPlan& joined, const ReadRequest& reading);
 // Makes one sample of what they have read. The first source that mixes decides the mix for all.
 Sample joined_sample(const ReadingPlan& joined, std::vector<Sample> parts);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "data/paired_reading.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 Fields ReadingPlan::batch_fields() const {
   Fields all = fields;
@@ -13,7 +13,7 @@ Fields ReadingPlan::batch_fields() const {
 
 Sample ReadingPlan::read_at(Index position, std::vector<std::string>& skipped) const {
   constexpr int kMostReplacements = 100;
-  Reading reading{order.sample_at(position), augmentation.with(position)};
+  ReadRequest reading{order.sample_at(position), augmentation.with(position)};
   const std::span<const ReadingPlan> plans = paired.empty() ? std::span(this, 1) : paired;
   std::vector<Sample> parts;
   for (int tries = 0; parts.size() < plans.size(); ++tries) {
@@ -39,13 +39,13 @@ void ReadingPlan::check_fields(const Sample& sample) const {
   const Field& first = fields[0];
   if (own.type != first.type)
     fail("{}: bytes and floats are mixed. Store all images alike.",
-         whereabouts(*source, sample.index));
+         location_of(*source, sample.index));
   if (own == first || (shapes_vary && own.shape[0] == first.shape[0])) return;
-  fail("{}: the image gives {}, but the first one gives {}. {}", whereabouts(*source, sample.index),
+  fail("{}: the image gives {}, but the first one gives {}. {}", location_of(*source, sample.index),
        own.shape, first.shape,
        own.shape[0] == first.shape[0]
            ? "Resize them alike, or set crop_size."
            : "Store them alike or, if they are encoded, set force_color.");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

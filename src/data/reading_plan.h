@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "data/source.h"
+#include "data/dataset.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 struct ReadingPlan {
   // This rank's part of a global batch.
@@ -23,7 +23,7 @@ struct ReadingPlan {
   // Throws Error if the sample cannot join a batch.
   void check_fields(const Sample& sample) const;
 
-  std::shared_ptr<const Source> source;
+  std::shared_ptr<const Dataset> source;
   Fields fields;
   SampleOrder order;
   RandomKey augmentation;
@@ -37,4 +37,4 @@ struct ReadingPlan {
   std::vector<ReadingPlan> paired;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -6,7 +6,7 @@
 
 #include "core/layout.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // The form of one of a sample's arrays.
 struct Field {
@@ -40,4 +40,4 @@ struct Sample {
   Index index = 0;  // In its source.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

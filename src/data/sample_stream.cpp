@@ -1,6 +1,6 @@
 #include "data/sample_stream.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 // A Feistel network permutes numbers of an even bit count; applying it until the result is in range
@@ -44,4 +44,4 @@ Index SampleOrder::any_like(Index index, RandomKey key) const {
   return index < split ? below(split, word) : split + below(size - split, word);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -5,7 +5,7 @@
 
 #include "core/random.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // The first `count` samples take this share of the stream, evenly spread, and the others the rest.
 // Each group has epochs of its own.
@@ -35,4 +35,4 @@ struct BatchCursor {
   Index epoch = 0;  // If not 0, a batch stops at each multiple of this.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -7,7 +7,7 @@
 #include "data/color_jitter.h"
 #include "kernels/unpack.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 const proto::TransformationParameter& checked(const proto::TransformationParameter& config) {
@@ -30,9 +30,9 @@ Box to_box(Region region) {
 }
 
 // CutMix's box has its centre anywhere in the image, and is cut off at the edges.
-Region pasted_region(Size image, double share, Draws& draws) {
+Region pasted_region(Size image, double share, Rng& rng) {
   const auto span = [&](Index side) {
-    const Index centre = draws.below(side);
+    const Index centre = rng.below(side);
     const Index length = std::llround(static_cast<double>(side) * std::sqrt(share));
     const Index first = std::max<Index>(centre - length / 2, 0);
     return std::pair{first, std::min(centre - length / 2 + length, side) - first};
@@ -44,14 +44,14 @@ Region pasted_region(Size image, double share, Draws& draws) {
 
 // Returns the share of the result that is the sample's own.
 float choose_mix(const proto::TransformationParameter& config, Size image, ImageEdits& edits,
-                 Draws& draws) {
-  if (!draws.chance(config.mix_probability())) return 1;
-  if (config.cutmix_alpha() == 0 || (config.mixup_alpha() > 0 && draws.chance(0.5))) {
+                 Rng& rng) {
+  if (!rng.chance(config.mix_probability())) return 1;
+  if (config.cutmix_alpha() == 0 || (config.mixup_alpha() > 0 && rng.chance(0.5))) {
     // A pair gives two mixtures, so each of its samples leads in one.
-    const double share = draws.beta(config.mixup_alpha());
+    const double share = rng.beta(config.mixup_alpha());
     return edits.own_weight = static_cast<float>(std::max(share, 1 - share));
   }
-  const Region pasted = pasted_region(image, draws.beta(config.cutmix_alpha()), draws);
+  const Region pasted = pasted_region(image, rng.beta(config.cutmix_alpha()), rng);
   edits.pasted = to_box(pasted);
   return 1 - static_cast<float>(pasted.size.area()) / static_cast<float>(image.area());
 }
@@ -75,8 +75,8 @@ Transform::Transform(const proto::TransformationParameter& config, bool training
     fail("its pixels are read as class labels, which color_jitter would change. Remove it here.");
 }
 
-Crop Transform::choose(Size image, Index channels, Draws& draws) const {
-  Crop crop = choose_crop(config_, training_, image, draws);
+Crop Transform::choose(Size image, Index channels, Rng& rng) const {
+  Crop crop = choose_crop(config_, training_, image, rng);
   const Size mean = normalization_.mean_size();
   if (config_.resize_shorter() > 0 && crop.resampling.to != mean) {
     const Region middle = centered(crop.output, mean);
@@ -89,39 +89,38 @@ Crop Transform::choose(Size image, Index channels, Draws& draws) const {
   return crop;
 }
 
-Sample Transform::apply(const Picture& picture, const Tensor& label, RandomKey key) const {
-  Draws draws(key);
-  return apply(picture, choose(picture.size, picture.channels, draws), label, draws);
+Sample Transform::apply(const LazyImage& lazy_image, const Tensor& label, RandomKey key) const {
+  Rng rng(key);
+  return apply(lazy_image, choose(lazy_image.size, lazy_image.channels, rng), label, rng);
 }
 
-Sample Transform::apply(const Picture& picture, const Crop& crop, const Tensor& label,
-                        Draws& draws) const {
-  if (crop.output.area() * picture.channels > 4 * kMostPixels)
+Sample Transform::apply(const LazyImage& lazy_image, const Crop& crop, const Tensor& label,
+                        Rng& rng) const {
+  if (crop.output.area() * lazy_image.channels > 4 * kMostPixels)
     fail("a sample would take more than 1 GiB. Use a smaller crop.");
-  Image image = tops_.pixels_are_labels ? as_labels(picture).pixels(crop.resampling)
-                                        : picture.pixels(crop.resampling);
+  Image image = tops_.pixels_are_labels ? as_labels(lazy_image).pixels(crop.resampling)
+                                        : lazy_image.pixels(crop.resampling);
   if (training_ && config_.has_color_jitter())
-    jitter_colors(image, picture.has_colors, config_.color_jitter(), draws);
-  return pack(image, picture.has_colors, crop, label, draws);
+    jitter_colors(image, lazy_image.has_colors, config_.color_jitter(), rng);
+  return pack(image, lazy_image.has_colors, crop, label, rng);
 }
 
 Sample Transform::apply(const float* planes, const Shape& shape, const Tensor& label,
                         RandomKey key) const {
   if (resizes(config_) || config_.has_color_jitter())
     fail("records of floats cannot be resized or jittered. Store bytes, or only crop them.");
-  Draws draws(key);
-  return apply(planes, shape, choose({shape[1], shape[2]}, shape[0], draws), label, draws);
+  Rng rng(key);
+  return apply(planes, shape, choose({shape[1], shape[2]}, shape[0], rng), label, rng);
 }
 
 Sample Transform::apply(const float* planes, const Shape& shape, const Crop& crop,
-                        const Tensor& label, Draws& draws) const {
-  return pack(interleave(planes, shape, crop.resampling.from), shape[0] % 3 == 0, crop, label,
-              draws);
+                        const Tensor& label, Rng& rng) const {
+  return pack(interleave(planes, shape, crop.resampling.from), shape[0] % 3 == 0, crop, label, rng);
 }
 
 template <class Pixel>
 Sample Transform::pack(const BasicImage<Pixel>& image, bool has_colors, const Crop& crop,
-                       const Tensor& label, Draws& draws) const {
+                       const Tensor& label, Rng& rng) const {
   const Index channels = image.channels;
   const Size output = crop.output;
   Region placed = crop.placed;
@@ -154,12 +153,12 @@ Sample Transform::pack(const BasicImage<Pixel>& image, bool has_colors, const Cr
   std::ranges::copy(label.values, sample.add({label.shape}));
 
   const proto::RandomErasingParameter& erasing = config_.random_erasing();
-  if (training_ && config_.has_random_erasing() && draws.chance(erasing.probability()))
-    edits.erased = to_box(random_box(output, box_range(erasing), draws).value_or(Region()));
-  const float own_share = mixes() ? choose_mix(config_, output, edits, draws) : 1;
+  if (training_ && config_.has_random_erasing() && rng.chance(erasing.probability()))
+    edits.erased = to_box(random_box(output, box_range(erasing), rng).value_or(Region()));
+  const float own_share = mixes() ? choose_mix(config_, output, edits, rng) : 1;
   *sample.add<ImageEdits>({{sizeof edits}, DataType::Byte}) = edits;
   if (mixes()) *sample.add({}) = own_share;
   return sample;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

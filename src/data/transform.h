@@ -3,11 +3,11 @@
 #pragma once
 
 #include "core/exact_float.h"
+#include "data/lazy_image.h"
 #include "data/normalization.h"
-#include "data/picture.h"
 #include "data/sample.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // The fields of a sample that a Transform has packed.
 enum ImageField { kPixelsField, kLabelField, kEditsField, kOwnShareField /* If it is mixed. */ };
@@ -37,20 +37,20 @@ class Transform {
   float label(int stored) const { return tops_.has_label ? exact_float(stored) : 0; }
 
   // These throw Error if the image does not suit the settings.
-  Sample apply(const Picture& picture, const Tensor& label, RandomKey key) const;
+  Sample apply(const LazyImage& lazy_image, const Tensor& label, RandomKey key) const;
   // For floats in Caffe's order, which cannot be resized or jittered.
   Sample apply(const float* planes, const Shape& shape, const Tensor& label, RandomKey key) const;
   // For a source that chooses its own crops.
-  Sample apply(const Picture& picture, const Crop& crop, const Tensor& label, Draws& draws) const;
+  Sample apply(const LazyImage& lazy_image, const Crop& crop, const Tensor& label, Rng& rng) const;
   // The same for floats, whose crop may only cut.
   Sample apply(const float* planes, const Shape& shape, const Crop& crop, const Tensor& label,
-               Draws& draws) const;
+               Rng& rng) const;
 
  private:
-  Crop choose(Size image, Index channels, Draws& draws) const;
+  Crop choose(Size image, Index channels, Rng& rng) const;
   template <class Pixel>
   Sample pack(const BasicImage<Pixel>& image, bool has_colors, const Crop& crop,
-              const Tensor& label, Draws& draws) const;
+              const Tensor& label, Rng& rng) const;
 
   proto::TransformationParameter config_;
   bool training_;
@@ -60,4 +60,4 @@ class Transform {
 
 inline Tensor label_of(float label) { return Tensor({}, label); }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

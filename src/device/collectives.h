@@ -9,7 +9,7 @@
 #include "core/layout.h"
 #include "device/stream.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 // Every rank issues the collectives of a channel in the same order. One channel does not wait for
 // the other.
@@ -41,4 +41,4 @@ struct Peers {
   std::function<void(std::span<std::byte>)> broadcast;  // From rank 0.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -10,9 +10,11 @@
 #include "device/problems.h"
 #include "device/stream.h"
 
-namespace lockstep {
-
+namespace lockstep::inline kernels {
 struct KernelCall;
+}
+
+namespace lockstep::inline device {
 
 // Every allocation, and every array that is planned into one, starts at a multiple of this.
 inline constexpr Index kAlignment = 256;
@@ -25,7 +27,7 @@ enum class Memory {
   Pinned,  // Host memory that a stream can copy to and from without blocking the host.
 };
 
-enum class Urgency { Normal, High };
+enum class Priority { Normal, High };
 
 // A device outlives everything that it makes, and is used from one thread at a time.
 class Device : public Interface {
@@ -35,13 +37,13 @@ class Device : public Interface {
   virtual bool is_gpu() const = 0;
 
   // Whether its convolutions and matrix products take arrays of this type.
-  virtual bool multiplies(DataType type) const { return type == DataType::Float32; }
+  virtual bool supports_matmul(DataType type) const { return type == DataType::Float32; }
   // How much this process could still allocate.
   virtual Index free_bytes() const { return std::numeric_limits<Index>::max(); }
 
   // Throws Error if there is not enough.
   virtual Buffer allocate(Index bytes, Memory memory) = 0;
-  virtual std::unique_ptr<Stream> make_stream(Urgency urgency) = 0;
+  virtual std::unique_ptr<Stream> make_stream(Priority priority) = 0;
   virtual std::unique_ptr<Event> make_event(Timing timing) = 0;
   std::unique_ptr<Event> make_event() { return make_event(Timing::Off); }
 
@@ -52,7 +54,7 @@ class Device : public Interface {
   virtual std::unique_ptr<Routine> plan(const MatrixProduct& product) = 0;
 
   // Whether it has a routine for this. If not, attention is composed of other ops.
-  virtual bool attends(const AttentionProblem& /*problem*/) { return false; }
+  virtual bool supports_attention(const AttentionProblem& /*problem*/) { return false; }
   virtual std::unique_ptr<Routine> plan_attention(const AttentionProblem& /*problem*/,
                                                   const AttentionArrays& /*arrays*/) {
     return nullptr;
@@ -67,4 +69,4 @@ T* elements(const Buffer& buffer) {
   return reinterpret_cast<T*>(buffer.get());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -2,7 +2,7 @@
 
 #include "kernels/kernel.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 namespace {
 
 class RoutinePair final : public Routine {
@@ -36,16 +36,16 @@ std::unique_ptr<Routine> followed_by(Device& device, std::unique_ptr<Routine> ro
 std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> routine,
                                        const ConvolutionProblem& problem,
                                        const ConvolutionArrays& arrays) {
-  const Numbers result(arrays.output, storage_of(problem.precision));
+  const TypedPointer result(arrays.output, storage_of(problem.precision));
   return followed_by(device, std::move(routine), {{}, arrays.epilogue, result, problem.output[1]},
                      problem.output[0] * problem.output.count(2));
 }
 
 std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> routine,
                                        const MatrixProduct& product) {
-  const Numbers result(product.result, storage_of(product.precision));
+  const TypedPointer result(product.result, storage_of(product.precision));
   return followed_by(device, std::move(routine), {{}, product.epilogue, result, product.columns},
                      product.batch * product.rows);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -3,7 +3,7 @@
 
 #include "device/device.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 // These add the epilogue's kernel to a routine that leaves it out.
 std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> routine,
@@ -12,4 +12,4 @@ std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> 
 std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> routine,
                                        const MatrixProduct& product);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "device/pip_libraries.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 namespace {
 
 std::filesystem::path module_for(int cuda_major) {
@@ -105,4 +105,4 @@ const GpuBackend& load_gpu_backend() {
   return backend;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -9,7 +9,7 @@
 #include "core/library.h"
 #include "device/device.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 struct GpuInfo {
   std::string name;
@@ -51,7 +51,7 @@ class GpuBackend : public Interface {
 // and 13 that the build has. Throws Error, with the reason, if none loads.
 const GpuBackend& load_gpu_backend();
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device
 
 // The module's one entry point.
 extern "C" [[gnu::visibility("default")]] const lockstep::GpuBackend* lockstep_gpu_backend();

@@ -1,6 +1,6 @@
 #include "device/packed_weights.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 void* PackedWeights::find(const void* weights, const std::string& form, Index bytes,
                           const std::function<void(void*)>& pack) {
@@ -33,4 +33,4 @@ Index PackedWeights::bytes() const {
   return bytes_;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -8,7 +8,7 @@
 
 #include "device/device.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 // Any number of threads may share one. Nothing else may use its device meanwhile.
 class PackedWeights {
@@ -35,4 +35,4 @@ class PackedWeights {
   Index bytes_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

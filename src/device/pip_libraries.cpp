@@ -11,7 +11,7 @@
 #include "core/handle.h"
 #include "core/text.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 namespace {
 
 namespace fs = std::filesystem;
@@ -78,4 +78,4 @@ void load_pip_libraries(int cuda_major, const std::vector<fs::path>& folders) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 // The folders named `nvidia` on the sys.path of $LOCKSTEP_PYTHON or, if that has none, of python3.
 std::vector<std::filesystem::path> nvidia_package_folders();
@@ -19,4 +19,4 @@ std::filesystem::path find_pip_library(const std::string& name, int cuda_major,
 // is missing. A library that is loaded already stays.
 void load_pip_libraries(int cuda_major, const std::vector<std::filesystem::path>& folders);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -7,7 +7,7 @@
 #include "kernels/epilogue.h"
 #include "lockstep/precision.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 class PackedWeights;
 
@@ -100,4 +100,4 @@ struct AttentionArrays {
   void* value_gradient = nullptr;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -9,7 +9,7 @@
 #include "core/handle.h"
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 // A point in a stream. One that was never recorded counts as reached.
 class Event : public Interface {
@@ -69,7 +69,7 @@ class Stream : public Interface {
 };
 
 // For destructors: waits for a stream's work, so that the memory it uses can be freed.
-inline void settle(Stream& stream) noexcept {
+inline void synchronize_noexcept(Stream& stream) noexcept {
   try {
     stream.synchronize();
   } catch (const std::exception&) {
@@ -92,4 +92,4 @@ class HostRoutine : public Routine, public HostTask {
   void* workspace_ = nullptr;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -10,7 +10,7 @@
 
 #include "core/resource_limits.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 namespace {
 
 std::string tuning_line(const std::string& key, const std::string& value) {
@@ -65,4 +65,4 @@ void TuningCache::read_new_lines() {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -6,7 +6,7 @@
 #include <string>
 #include <unordered_map>
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 // The file "tuning" in $LOCKSTEP_CACHE_DIR, $XDG_CACHE_HOME/lockstep or ~/.cache/lockstep. Empty if
 // none of the variables is set.
@@ -31,4 +31,4 @@ class TuningCache {
   std::unordered_map<std::string, std::string> values_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "core/error.h"
-#include "formats/blob.h"
-#include "formats/file.h"
+#include "formats/caffe/blob.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 // Not classes.txt, which people put beside their databases in forms of their own.
@@ -48,4 +48,4 @@ void write_database_classes(const std::filesystem::path& folder,
   write_file(folder / kDatabaseClassFile, fmt::format("{}\n", fmt::join(names, "\n")));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

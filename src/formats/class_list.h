@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // In one string, with a zero byte after each name.
 std::string pack_class_names(const std::vector<std::string>& names);
@@ -17,4 +17,4 @@ std::vector<std::string> read_database_classes(const std::filesystem::path& fold
 void write_database_classes(const std::filesystem::path& folder,
                             const std::vector<std::string>& names);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

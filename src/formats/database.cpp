@@ -4,7 +4,7 @@
 #include "formats/leveldb.h"
 #include "formats/lmdb.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 void check_backend(const std::string& backend) {
   if (backend != "lmdb" && backend != "leveldb")
@@ -31,4 +31,4 @@ std::unique_ptr<Database> open_database(const std::filesystem::path& folder,
   return database;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -9,7 +9,7 @@
 #include "core/handle.h"
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // Any number of ranks and threads can read one, and none of them writes to its folder.
 class Database : public Interface {
@@ -27,4 +27,4 @@ std::unique_ptr<Database> open_database(const std::filesystem::path& folder,
 // Throws Error unless it is "lmdb" or "leveldb".
 void check_backend(const std::string& backend);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -6,10 +6,10 @@
 
 #include "core/error.h"
 #include "formats/class_list.h"
-#include "formats/file.h"
 #include "formats/lmdb.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 class LmdbEngine final : public DatabaseWriter::Engine {
@@ -123,4 +123,4 @@ void DatabaseWriter::finish() {
   std::filesystem::rename(partial_, folder_);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -9,7 +9,7 @@
 
 #include "core/handle.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 class DatabaseWriter {
  public:
@@ -38,4 +38,4 @@ class DatabaseWriter {
   std::unique_ptr<Engine> engine_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -11,11 +11,11 @@
 #include "core/error.h"
 #include "core/exact_float.h"
 #include "core/resource_limits.h"
-#include "formats/blob.h"
-#include "formats/file.h"
+#include "formats/caffe/blob.h"
 #include "formats/hdf5_image.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 // Most builds of the library are not safe for threads. It also prints its errors unless told not
@@ -321,4 +321,4 @@ void Hdf5File::save(const std::string& path) const {
   write_pieces(path, [&](const PieceSink& sink) { image_->emit(sink); });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -9,7 +9,7 @@
 
 #include "lockstep/tensor.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 class Hdf5Image;
 
@@ -79,4 +79,4 @@ class Hdf5File {
   mutable std::vector<std::pair<std::string, std::int64_t>> open_datasets_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

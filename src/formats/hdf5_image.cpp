@@ -6,7 +6,7 @@
 #include <limits>
 #include <memory>
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // An open file of HDF5's virtual file layer, and the functions that the library calls on it.
 struct Hdf5Image::Driver : H5FD_t {
@@ -115,4 +115,4 @@ void Hdf5Image::emit(const PieceSink& sink) const {
   emit_own(done, size_);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -6,9 +6,9 @@
 #include <map>
 #include <span>
 
-#include "formats/file.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // The library writes into this as into a sparse file. Large arrays stay with their owners, so the
 // file's size is known without them, and saving it copies none. The library never meets a full
@@ -37,4 +37,4 @@ class Hdf5Image {
   std::map<Index, std::string_view> borrowed_;           // By offset.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

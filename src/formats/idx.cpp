@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "formats/file.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 IdxReader::IdxReader(std::string path)
     : path_(std::move(path)), file_(gzopen(path_.c_str(), "rb")) {
@@ -37,4 +37,4 @@ std::string IdxReader::read(Index bytes) {
   return result;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

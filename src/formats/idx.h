@@ -8,7 +8,7 @@
 #include "core/handle.h"
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 class IdxReader {
  public:
@@ -26,4 +26,4 @@ class IdxReader {
   Shape shape_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

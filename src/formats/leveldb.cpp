@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "core/error.h"
-#include "formats/file.h"
 #include "formats/name_list.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 namespace fs = std::filesystem;
@@ -116,4 +116,4 @@ std::unique_ptr<Database> open_leveldb(const fs::path& folder) {
   return std::make_unique<LevelDbReader>(folder);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -3,9 +3,9 @@
 
 #include "formats/database.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // Opens a private view of the folder, and reads through it once to number the keys.
 std::unique_ptr<Database> open_leveldb(const std::filesystem::path& folder);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

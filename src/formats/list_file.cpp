@@ -5,10 +5,11 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/file.h"
-#include "formats/mix_up.h"
+#include "formats/file_type.h"
+#include "formats/text_file.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 constexpr std::size_t kLongestLine = 1 << 16;
@@ -96,4 +97,4 @@ std::string ListRoot::operator/(std::string_view path) const {
   return (is_given_ || !path.starts_with('/') ? prefix_ : "") + std::string(path);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -7,7 +7,7 @@
 
 #include "formats/name_list.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // Blank lines, blanks around an entry, byte-order marks and the kind of line end do not count.
 class ListFile {
@@ -50,4 +50,4 @@ class ListRoot {
   bool is_given_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -3,9 +3,9 @@
 #include <climits>
 
 #include "core/error.h"
-#include "formats/file.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 void check_lmdb(int status, const std::filesystem::path& folder) {
   if (status != MDB_SUCCESS) {
@@ -58,4 +58,4 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
   if (status != MDB_NOTFOUND || records_.size() != pages.ms_entries) check(MDB_CORRUPTED);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -9,7 +9,7 @@
 
 #include "formats/database.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 using LmdbEnvironment = Handle<MDB_env*, mdb_env_close>;
 using LmdbTransaction = Handle<MDB_txn*, mdb_txn_abort>;
@@ -33,4 +33,4 @@ class LmdbReader final : public Database {
   std::vector<std::string_view> records_;  // Into the memory map.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -8,11 +8,11 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "formats/file.h"
-#include "formats/move_aside.h"
+#include "io/file.h"
+#include "io/move_aside.h"
 #include "proto/events.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 namespace fs = std::filesystem;
@@ -128,4 +128,4 @@ void MetricFiles::write(int step, const Metrics& metrics) {
       << "Cannot write the curves to " << folder_ << " any more. Check its disk.";
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

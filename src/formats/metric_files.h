@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "formats/snapshot_files.h"
+#include "formats/caffe/snapshot_files.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 using Metrics = std::vector<std::pair<std::string, double>>;
 
@@ -40,4 +40,4 @@ class MetricFiles {
   bool has_failed_ = false;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 constexpr Index kNamesInBlock = 32;
@@ -48,4 +48,4 @@ void NameList::push_back(std::string_view name) {
   last_ = name;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -7,7 +7,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // Each name keeps only what differs from the one before it, in blocks that start afresh.
 class NameList {
@@ -22,4 +22,4 @@ class NameList {
   Index size_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

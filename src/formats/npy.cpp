@@ -9,10 +9,10 @@
 #include "core/error.h"
 #include "core/exact_float.h"
 #include "core/text.h"
-#include "formats/file.h"
-#include "kernels/numbers.h"
+#include "io/file.h"
+#include "kernels/typed_pointer.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
@@ -141,4 +141,4 @@ std::string npy_header(std::string_view type, Index rows, const Shape& row) {
          static_cast<char>(length >> 8) + header + '\n';
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

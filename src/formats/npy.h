@@ -7,7 +7,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 // Reads a row at a time, from any thread.
 class NpyReader {
@@ -35,4 +35,4 @@ class NpyReader {
 // once they are counted.
 std::string npy_header(std::string_view type, Index rows, const Shape& row);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -7,10 +7,11 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/blob.h"
-#include "kernels/numbers.h"
+#include "formats/caffe/blob.h"
+#include "formats/text_file.h"
+#include "kernels/typed_pointer.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 namespace {
 
 namespace fs = std::filesystem;
@@ -155,4 +156,4 @@ void write_safetensors(const fs::path& path, const std::map<std::string, LazyTen
   });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

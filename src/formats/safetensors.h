@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "formats/file.h"
+#include "io/file.h"
 #include "lockstep/tensor.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 class Safetensors {
  public:
@@ -54,4 +54,4 @@ void write_safetensors(const std::filesystem::path& path,
                        const std::map<std::string, LazyTensor>& tensors,
                        const std::vector<std::string>& class_names);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -9,7 +9,7 @@
 #include "core/handle.h"
 #include "core/portable.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 std::vector<TarMember> list_tar(const std::string& path) {
   const Handle<archive*, archive_read_free> reader(archive_read_new());
@@ -47,4 +47,4 @@ std::vector<TarMember> list_tar(const std::string& path) {
   return members;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "formats/file.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline formats {
 
 struct TarMember {
   std::string name;
@@ -16,4 +16,4 @@ struct TarMember {
 // Reads only the headers. Throws Error for an archive that is compressed or cut short.
 std::vector<TarMember> list_tar(const std::string& path);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline formats

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 const Shape& Value::shape() const { return info(*this).shape; }
 
@@ -40,7 +40,7 @@ Value Graph::constant(Tensor contents) {
          counted(contents.shape.count(), "number"), contents.values.size());
   }
   return declare({.shape = std::move(contents.shape),
-                  .storage = Storage::Lasting,
+                  .storage = Storage::Persistent,
                   .contents = std::move(contents.values)});
 }
 
@@ -73,4 +73,4 @@ Value constant(Value beside, Tensor contents) {
   return beside.graph().constant(std::move(contents));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

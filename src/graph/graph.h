@@ -11,14 +11,14 @@
 #include "graph/op.h"
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 using ValueId = int;
 
 enum class Storage {
-  Transient,  // The result of a node. Its memory is reused after its last reader.
-  Lasting,    // Has memory of its own in the program: a constant, an input, a kept blob.
-  External,   // Lives outside the program, at `address`: a parameter or its gradient.
+  Transient,   // The result of a node. Its memory is reused after its last reader.
+  Persistent,  // Has memory of its own in the program: a constant, an input, a kept blob.
+  External,    // Lives outside the program, at `address`: a parameter or its gradient.
 };
 
 struct ValueInfo {
@@ -26,21 +26,21 @@ struct ValueInfo {
   DataType type = DataType::Float32;
   Layout layout = Layout::Plain;
   Storage storage = Storage::Transient;
-  bool per_rank = false;           // Whether it depends on this rank's samples.
-  ValueId gradient_of = -1;        // A gradient does best in the layout of its value.
-  void* address = nullptr;         // If external.
-  std::vector<float> contents;     // If a constant.
-  void* narrow_address = nullptr;  // Of a copy in 16 bits that is kept up to date.
+  bool per_rank = false;         // Whether it depends on this rank's samples.
+  ValueId gradient_of = -1;      // A gradient does best in the layout of its value.
+  void* address = nullptr;       // If external.
+  std::vector<float> contents;   // If a constant.
+  void* half_address = nullptr;  // Of a copy in 16 bits that is kept up to date.
 
   Index bytes() const { return shape.count() * size_of(type); }
-  bool lies_as(Layout wanted) const { return layout == wanted || layouts_coincide(shape); }
+  bool has_layout(Layout wanted) const { return layout == wanted || layouts_coincide(shape); }
 };
 
 // Which of the `iter_size` passes of an iteration run a node.
-enum class Cadence { EveryPass, FirstPass, LastPass };
+enum class RunOn { EveryPass, FirstPass, LastPass };
 
 // The stream of a node.
-enum class Lane { Compute, Background };
+enum class StreamId { Compute, Background };
 
 struct Origin {
   int layer = -1;  // -1 for a node of the net or the solver.
@@ -53,8 +53,8 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Origin origin;
-  Cadence cadence = Cadence::EveryPass;
-  Lane lane = Lane::Compute;
+  RunOn run_on = RunOn::EveryPass;
+  StreamId stream_id = StreamId::Compute;
 
   template <class Kind>
   const Kind* as() const {
@@ -102,4 +102,4 @@ class Graph {
 
 inline ValueInfo& info(Value value) { return value.graph()[value.id()]; }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

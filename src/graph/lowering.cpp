@@ -2,7 +2,7 @@
 
 #include <functional>
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // For what a stream can do by itself.
@@ -17,7 +17,7 @@ class StreamRoutine final : public Routine {
 
 }  // namespace
 
-void launch_clear(Lowering& node, const Array& array) {
+void launch_clear(Lowering& node, const DeviceTensor& array) {
   node.call(std::make_unique<StreamRoutine>([address = array.address, bytes = array.info.bytes()](
                                                 Stream& stream) { stream.clear(address, bytes); }));
 }
@@ -27,4 +27,4 @@ void launch_copy(Lowering& node, void* destination, const void* source, Index by
       [=](Stream& stream) { stream.copy(destination, source, bytes); }));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -9,7 +9,7 @@
 #include "graph/graph.h"
 #include "kernels/kernel.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // What a program is compiled for.
 struct Target {
@@ -23,13 +23,13 @@ struct Target {
 };
 
 // An array in device memory.
-struct Array {
+struct DeviceTensor {
   const ValueInfo& info;
   void* address;
 
   const Shape& shape() const { return info.shape; }
   float* floats() const { return static_cast<float*>(address); }
-  Numbers numbers() const { return {address, info.type}; }
+  TypedPointer numbers() const { return {address, info.type}; }
   double* doubles() const { return static_cast<double*>(address); }
 };
 
@@ -48,19 +48,19 @@ class Lowering {
 
   const Target& target() const { return target_; }
   // Of a product whose arrays are like this one.
-  Precision precision_of(const Array& array) const {
+  Precision precision_of(const DeviceTensor& array) const {
     const bool is_as_wanted = array.info.type == storage_of(target_.precision);
     return is_as_wanted ? target_.precision : Precision::Fp32;
   }
   // Null unless the array is such weights.
-  PackedWeights* packed_copies_of(const Array& array) const {
+  PackedWeights* packed_copies_of(const DeviceTensor& array) const {
     return array.info.storage == Storage::External ? target_.packed : nullptr;
   }
 
   int input_count() const { return static_cast<int>(node_.inputs.size()); }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
-  Array input(int i) const { return array(node_.inputs[i]); }
-  Array output(int i = 0) const { return array(node_.outputs[i]); }
+  DeviceTensor input(int i) const { return array(node_.inputs[i]); }
+  DeviceTensor output(int i = 0) const { return array(node_.outputs[i]); }
 
   void call(std::unique_ptr<Routine> routine) { routines_.push_back(std::move(routine)); }
   void launch(const Kernel& kernel, Domain domain) {
@@ -81,7 +81,7 @@ class Lowering {
   std::vector<std::unique_ptr<Routine>> take_routines() { return std::move(routines_); }
 
  private:
-  Array array(ValueId id) const { return {graph_[id], addresses_[id]}; }
+  DeviceTensor array(ValueId id) const { return {graph_[id], addresses_[id]}; }
 
   const Target& target_;
   const Graph& graph_;
@@ -91,7 +91,7 @@ class Lowering {
   std::vector<std::unique_ptr<Routine>> routines_;
 };
 
-void launch_clear(Lowering& node, const Array& array);
+void launch_clear(Lowering& node, const DeviceTensor& array);
 void launch_copy(Lowering& node, void* destination, const void* source, Index bytes);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

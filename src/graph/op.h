@@ -7,7 +7,7 @@
 #include "core/layout.h"
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 class Lowering;
 struct Node;
@@ -63,12 +63,12 @@ class Op : public Interface {
 
   // These four are for choose_precision. A product's factors are narrow, and so are this many of
   // its outputs.
-  virtual bool is_factor(int /*input*/) const { return false; }
+  virtual bool is_matmul_operand(int /*input*/) const { return false; }
   virtual int product_count() const { return 1; }
   // Whether its first output may be narrow if this input is.
   virtual bool passes_type(int /*input*/) const { return false; }
   // If not, a narrow input is widened for it.
-  virtual bool takes_narrow(int input) const { return passes_type(input); }
+  virtual bool takes_half(int input) const { return passes_type(input); }
 
   virtual bool is_collective() const { return false; }
 
@@ -87,4 +87,4 @@ class ChannelsLastOp : public Op {
   std::optional<Layout> layout() const final { return Layout::ChannelsLast; }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -6,7 +6,7 @@
 #include "graph/ops/batch_norm.h"
 #include "graph/ops/elementwise.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 using SampleKind = SampleLayout::Kind;
@@ -230,4 +230,4 @@ std::vector<SampleLayout> propagate_samples(const Graph& graph, const Node& node
   return outputs;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -8,7 +8,7 @@
 
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // How a value has come to depend on more than one sample, or on a sample's place in its batch.
 enum class Mixing {
@@ -61,4 +61,4 @@ struct SampleLayout {
 std::vector<SampleLayout> propagate_samples(const Graph& graph, const Node& node,
                                             std::span<const SampleLayout> inputs, Index samples);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

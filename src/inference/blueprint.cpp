@@ -5,14 +5,14 @@
 #include "inference/folding.h"
 #include "net/weight_checks.h"
 
-namespace lockstep {
+namespace lockstep::inline inference {
 namespace {
 
 // What writing an element of a blob or fetching a weight costs, in multiply-adds.
 constexpr double kCostOfElement = 16;
 
 double cost_of(const Graph& graph, const Node& node) {
-  if (!node.op->is_factor(1)) return 0;
+  if (!node.op->is_matmul_operand(1)) return 0;
   return node.op->multiply_adds(graph, node) +
          kCostOfElement * static_cast<double>(graph[node.inputs[1]].shape.count());
 }
@@ -45,7 +45,7 @@ Blueprint::Blueprint(NetDescription net, const std::string& weights_file,
                      const std::vector<std::string>& outputs)
     : host_(make_cpu_device(1)),
       executor_(*host_, nullptr, Precision::Fp32),
-      parts_{without_sources(std::move(net)), {}, 0, 1, Parameters(executor_, nullptr)},
+      parts_{without_sources(std::move(net)), {}, 0, 1, ParameterStore(executor_, nullptr)},
       outputs_(outputs.begin(), outputs.end()) {
   const NetGraph outline(parts_, {});
   for (const std::string& name : outputs) at(original().file, [&] { outline.blob(name); });
@@ -139,7 +139,7 @@ void Blueprint::fold_layers() {
 }
 
 std::vector<StoredBlob> Blueprint::stored_blobs(int layer) {
-  const Parameters& parameters = parts_.parameters;
+  const ParameterStore& parameters = parts_.parameters;
   const LayerDescription& description = original().layers[layer];
   if (file_) {
     std::vector<StoredBlob> stored = file_->read(layer, description, parameters);
@@ -187,4 +187,4 @@ std::vector<Tensor> Blueprint::read_weights(const ServedLayer& layer) {
   return blobs;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline inference

@@ -8,7 +8,7 @@
 #include "net/net_graph.h"
 #include "net/weight_file.h"
 
-namespace lockstep {
+namespace lockstep::inline inference {
 
 struct ServedLayer {
   LayerDescription description;
@@ -60,4 +60,4 @@ class Blueprint {
   std::vector<ServedLayer> layers_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline inference

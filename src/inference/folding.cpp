@@ -3,7 +3,7 @@
 #include "device/cpu/cpu_device.h"
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline inference {
 namespace {
 
 // Large, so that the difference of two results is exact enough whatever the shift.
@@ -22,7 +22,7 @@ Tensor probe(std::vector<LayerDescription> layers, Index channels) {
   description.layers.insert(description.layers.begin(),
                             input_layer_for({{input, values.shape}}, ""));
   const auto host = make_cpu_device(1);
-  const auto alone = make_solo_communicator();
+  const auto alone = make_single_rank_group();
   Executor executor(*host, nullptr, Precision::Fp32);
   Net net(std::move(description), {}, executor, *alone);
   const auto program = net.compile({});
@@ -71,4 +71,4 @@ LayerDescription input_layer_for(const Shapes& tops, const std::string& file) {
   return layer;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline inference

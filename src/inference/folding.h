@@ -1,10 +1,10 @@
 // Moves layers that scale and shift each channel into the weights of the layer before them.
 #pragma once
 
-#include "formats/net_file.h"
+#include "formats/caffe/net_file.h"
 #include "lockstep/model.h"
 
-namespace lockstep {
+namespace lockstep::inline inference {
 
 // Whether it has one top, whose channels are the rows of its weights.
 bool can_absorb(const proto::LayerParameter& config);
@@ -16,4 +16,4 @@ void absorb(std::vector<Tensor>& blobs, std::vector<LayerDescription> followers)
 // An Input layer with these tops.
 LayerDescription input_layer_for(const Shapes& tops, const std::string& file);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline inference

@@ -24,7 +24,7 @@ struct LoadedModel {
   Shapes outputs;
   DeviceOpener open_device;
   std::unique_ptr<Device> device;
-  std::unique_ptr<Communicator> alone = make_solo_communicator();
+  std::unique_ptr<ProcessGroup> alone = make_single_rank_group();
   Executor executor;
   Net net;  // Holds the weights, and never runs.
   PackedWeights packed;

@@ -49,7 +49,7 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, DeviceOpener 
                precision.value_or(precision_for({}, blueprint.original(), *device))),
       net(description_of(blueprint, stage), {.is_frozen = true}, executor, *alone),
       packed(*device) {
-  Parameters& parameters = net.parameters();
+  ParameterStore& parameters = net.parameters();
   const std::vector<ParameterUse> all_uses = parameters.all_uses();
   std::set<int> written;
   for (int place = inputs.empty() ? 0 : 1; const ServedLayer& layer : stage.layers) {

@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline inference {
 namespace {
 
 // What handing an element to the next stage costs each side, in multiply-adds.
@@ -138,4 +138,4 @@ std::vector<Stage> choose_stages(const Blueprint& net, int count,
   return cut_at(net, cuts);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline inference

@@ -5,7 +5,7 @@
 
 #include "inference/blueprint.h"
 
-namespace lockstep {
+namespace lockstep::inline inference {
 
 // A blob that a later stage needs is an input and an output of all stages on its way.
 struct Stage {
@@ -27,4 +27,4 @@ Index weights_within(Index bytes, std::optional<Precision> precision);
 std::vector<Stage> choose_stages(const Blueprint& net, int count,
                                  const std::vector<std::string>& cuts, Index most_weights);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline inference

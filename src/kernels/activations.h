@@ -4,12 +4,12 @@
 #include "kernels/epilogue.h"
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // For a product whose routine cannot do this itself.
 struct ApplyEpilogue : MapKernel {
   Epilogue epilogue;
-  Numbers result;
+  TypedPointer result;
   Index columns;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
@@ -25,8 +25,8 @@ struct ApplyEpilogue : MapKernel {
 
 // x times the normal distribution's share below x, or the slope of that. The domain is one row.
 struct Gelu : MapKernel {
-  Numbers x;
-  Numbers result;
+  TypedPointer x;
+  TypedPointer result;
   bool by_tanh;
   bool gives_slope;
 
@@ -69,7 +69,7 @@ inline constexpr int kMaskBits = 8;
 
 // Marks the positive elements.
 struct MakeMask : MapKernel {
-  Numbers x;
+  TypedPointer x;
   std::uint8_t* mask;
   Index columns;
 
@@ -86,8 +86,8 @@ struct MakeMask : MapKernel {
 // Keeps the marked elements, and clears the others.
 struct ApplyMask : MapKernel {
   const std::uint8_t* mask;
-  Numbers x;
-  Numbers result;
+  TypedPointer x;
+  TypedPointer result;
   Index columns;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
@@ -102,4 +102,4 @@ struct ApplyMask : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

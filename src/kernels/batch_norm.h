@@ -5,12 +5,12 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // moments = [sum of x per channel, sum of x^2 per channel, count], which add up over ranks.
 // Floats only ever sum differences from the first row, so a large mean costs no precision.
 struct ChannelMoments : ReductionKernel<Skeleton::ReduceRows, 2> {
-  Numbers x;
+  TypedPointer x;
   double* moments;
   Index positions;
   Index channels;
@@ -72,7 +72,7 @@ struct BatchStatistics : ScalarMapKernel {
 
 // What the forward and backward kernels share.
 struct Normalization {
-  Numbers x;
+  TypedPointer x;
   const float* mean;
   const float* inverse_deviation;
   const float* scale;
@@ -104,8 +104,8 @@ struct Normalization {
 // y = relu(standardized * scale + shift + addend), where the ReLU and the addend are optional.
 struct Normalize : MapKernel {
   Normalization norm;
-  Numbers addend;
-  Numbers y;
+  TypedPointer addend;
+  TypedPointer y;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     return [this, start = row * norm.channels](auto lanes) {
@@ -119,7 +119,7 @@ struct Normalize : MapKernel {
 // The gradients of scale and shift, and this rank's part of their means over the batch.
 struct NormalizeSums : ReductionKernel<Skeleton::ReduceRows, 2> {
   Normalization norm;
-  Numbers y_gradient;
+  TypedPointer y_gradient;
   const double* count;  // Of the batch that gave the statistics. Null if they are fixed.
   float* shift_gradient;
   float* scale_gradient;
@@ -146,9 +146,9 @@ struct NormalizeSums : ReductionKernel<Skeleton::ReduceRows, 2> {
 
 struct NormalizeGradient : MapKernel {
   Normalization norm;
-  Numbers y_gradient;
+  TypedPointer y_gradient;
   const float* means;  // Zeros if the statistics are fixed.
-  Numbers x_gradient;
+  TypedPointer x_gradient;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     return [this, start = row * norm.channels](auto lanes) {
@@ -162,4 +162,4 @@ struct NormalizeGradient : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

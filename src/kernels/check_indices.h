@@ -6,7 +6,7 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // The whole number that a label stands for, or NaN if it is a fraction. The slack is that of
 // rounding alone, as when a mask's 255 is scaled by 0.00392157.
@@ -40,4 +40,4 @@ struct CheckIndices : ScalarMapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

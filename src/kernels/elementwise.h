@@ -7,7 +7,7 @@
 #include "kernels/skeleton.h"
 #include "kernels/strided.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 enum class Function {
   // Of one operand.
@@ -78,8 +78,8 @@ struct StridedOperands {
     lanes.store(result + start[kResult], rows.column_strides[kResult], values);
   }
 
-  std::array<Numbers, Operands> operands;
-  Numbers result;
+  std::array<TypedPointer, Operands> operands;
+  TypedPointer result;
   StridedRows<Operands + 1> rows;
 };
 
@@ -116,4 +116,4 @@ struct ElementwisePair : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

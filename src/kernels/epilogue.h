@@ -3,18 +3,18 @@
 
 #include <cmath>
 
-#include "kernels/numbers.h"
+#include "kernels/typed_pointer.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // min(relu(result + bias + addend), ceiling), of which each part is optional.
 struct Epilogue {
   bool is_empty() const { return bias == nullptr && !addend.is_given() && !relu; }
 
   const float* bias = nullptr;  // One for each channel or column.
-  Numbers addend;               // Lies as the result does, but elsewhere.
+  TypedPointer addend;          // Lies as the result does, but elsewhere.
   bool relu = false;
   float ceiling = INFINITY;  // Of the ReLU.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

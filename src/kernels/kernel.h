@@ -17,7 +17,7 @@
 #include "kernels/unpack.h"
 #include "kernels/update.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // clang-format off
 using Kernel = std::variant<
@@ -40,4 +40,4 @@ struct KernelCall {
   Domain domain;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -3,11 +3,11 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // Each row is a group. Floats only sum differences from its first element, as in ChannelMoments.
 struct RowStatistics : ReductionKernel<Skeleton::ReduceColumns, 2> {
-  Numbers x;
+  TypedPointer x;
   float* mean;
   float* inverse_deviation;
   Index columns;
@@ -29,12 +29,12 @@ struct RowStatistics : ReductionKernel<Skeleton::ReduceColumns, 2> {
 };
 
 struct NormalizeRows : MapKernel {
-  Numbers x;
+  TypedPointer x;
   const float* mean;
   const float* inverse_deviation;
   const float* scale;
   const float* shift;
-  Numbers y;
+  TypedPointer y;
   Index columns;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
@@ -46,4 +46,4 @@ struct NormalizeRows : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -4,7 +4,7 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 struct LabelledScores {
   LOCKSTEP_HOST_DEVICE auto powers(Index row) const {
@@ -13,7 +13,7 @@ struct LabelledScores {
     };
   }
 
-  Numbers scores;
+  TypedPointer scores;
   const float* maxima;
   const float* labels;  // -1 for an ignored one.
   float* totals;        // Of the powers.
@@ -40,7 +40,7 @@ struct LogLikelihood : ReductionKernel<Skeleton::ReduceColumns> {
 struct LogLikelihoodGradient : MapKernel {
   LabelledScores rows;
   const float* gradient;
-  Numbers result;
+  TypedPointer result;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     const auto label = static_cast<Index>(rows.labels[row]);
@@ -57,4 +57,4 @@ struct LogLikelihoodGradient : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <type_traits>
 
-#include "kernels/numbers.h"
+#include "kernels/typed_pointer.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 #ifdef __CUDACC__
 
@@ -243,16 +243,16 @@ struct Lanes {
     values.store(row + column);
   }
 
-  LOCKSTEP_HOST_DEVICE Floats load(Numbers row) const {
-    if (!row.is_narrow()) [[likely]]
+  LOCKSTEP_HOST_DEVICE Floats load(TypedPointer row) const {
+    if (!row.is_half()) [[likely]]
       return load(row.floats());
     if (row.type == DataType::BFloat16)
       return converted(row.halves(), [](std::uint16_t bits) { return BFloat16::widen(bits); });
     return converted(row.halves(), [](std::uint16_t bits) { return Float16::widen(bits); });
   }
 
-  LOCKSTEP_HOST_DEVICE void store(Numbers row, const Floats& values) const {
-    if (!row.is_narrow()) [[likely]]
+  LOCKSTEP_HOST_DEVICE void store(TypedPointer row, const Floats& values) const {
+    if (!row.is_half()) [[likely]]
       return store(row.floats(), values);
     if (row.type == DataType::BFloat16)
       return store_converted(row.halves(), values,
@@ -261,7 +261,7 @@ struct Lanes {
   }
 
   // The same for a row whose elements are `stride` apart; 0 repeats one element.
-  LOCKSTEP_HOST_DEVICE Floats load(Numbers row, Index stride) const {
+  LOCKSTEP_HOST_DEVICE Floats load(TypedPointer row, Index stride) const {
     if (stride == 1) return load(row);
     if (stride == 0) return row[0];
     Floats result;
@@ -270,7 +270,7 @@ struct Lanes {
     return result;
   }
 
-  LOCKSTEP_HOST_DEVICE void store(Numbers row, Index stride, Floats values) const {
+  LOCKSTEP_HOST_DEVICE void store(TypedPointer row, Index stride, Floats values) const {
     if (stride == 1) return store(row, values);
     LOCKSTEP_ROLLED
     for (int lane = 0; lane < N; ++lane) row.set((column + lane) * stride, values[lane]);
@@ -297,4 +297,4 @@ struct Lanes {
 template <class LanesType>
 using FloatsOf = typename LanesType::Floats;
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -5,7 +5,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // The host works these out from the iteration. Under a loss scale AdjustLossScale replaces them,
 // since only the device knows in time how many updates were skipped.
@@ -27,4 +27,4 @@ struct PassScalars {
   std::array<float, 2> requests{};  // 1 if this rank asks for a snapshot, and for a stop.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -6,7 +6,7 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 struct PoolingAxis {
   // The inputs under the window of an output.
@@ -115,15 +115,15 @@ struct Winners {
 template <int Axes>
 struct Pool : MapKernel {
   PoolingGeometry<Axes> geometry;
-  Numbers x;
-  Numbers y;
+  TypedPointer x;
+  TypedPointer y;
   Winners winners;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     return [this, row, window = geometry.template neighbours<true>(row)](auto lanes) {
       using Floats = FloatsOf<decltype(lanes)>;
       const Index channels = geometry.channels;
-      const Numbers sample = x + window.sample_start;
+      const TypedPointer sample = x + window.sample_start;
       if (!winners.are_given()) {
         Floats sum = 0;
         window.for_each(
@@ -151,9 +151,9 @@ struct Pool : MapKernel {
 template <int Axes>
 struct PoolGradient : MapKernel {
   PoolingGeometry<Axes> geometry;
-  Numbers y_gradient;
+  TypedPointer y_gradient;
   Winners winners;
-  Numbers x_gradient;
+  TypedPointer x_gradient;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     return [this, row, windows = geometry.template neighbours<false>(row)](auto lanes) {
@@ -180,9 +180,9 @@ struct PoolGradient : MapKernel {
 // For maxima whose windows cover each input once. A row is then a window, which writes its inputs.
 struct TiledPoolGradient : MapKernel {
   PoolingGeometry<2> geometry;
-  Numbers y_gradient;
+  TypedPointer y_gradient;
   const std::uint8_t* taps;
-  Numbers x_gradient;
+  TypedPointer x_gradient;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     return [this, start = row * geometry.channels,
@@ -198,4 +198,4 @@ struct TiledPoolGradient : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -5,7 +5,7 @@
 #include "kernels/pass_scalars.h"
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // A row is a sample.
 struct RandomFill : MapKernel {
@@ -30,4 +30,4 @@ struct RandomFill : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -4,11 +4,11 @@
 #include "kernels/skeleton.h"
 #include "kernels/strided.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 template <Skeleton Over, class Combination>
 struct Reduce : ReductionKernel<Over, 1, Combination> {
-  Numbers operand;
+  TypedPointer operand;
   float* result;
   StridedRows<1> rows;  // The reduced axes are the inner digits. Columns are adjacent.
   Index results_per_group;
@@ -27,4 +27,4 @@ struct Reduce : ReductionKernel<Over, 1, Combination> {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -7,7 +7,7 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 struct RoiGeometry {
   const float* images;  // For each region, its image or -1.
@@ -90,4 +90,4 @@ struct RoiPoolGradient : ScalarMapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -14,7 +14,7 @@
 
 #include "kernels/pack.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 enum class Skeleton {
   Map,
@@ -112,4 +112,4 @@ struct ScalarMapKernel : MapKernel {};
 template <class Kernel>
 inline constexpr bool kTakesPacks = !std::is_base_of_v<ScalarMapKernel, Kernel>;
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

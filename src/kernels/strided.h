@@ -5,7 +5,7 @@
 
 #include "core/portable.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // Where the rows of several arrays start. A row number is a mixed-radix number with one digit for
 // each axis but the innermost.
@@ -29,4 +29,4 @@ struct StridedRows {
   Offsets column_strides{};
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -3,7 +3,7 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 struct TakeGeometry {
   const float* indices;  // One outside [0, slices) stands for zeros.
@@ -20,7 +20,7 @@ struct TakeGeometry {
 // A row is a pick.
 struct Take : MapKernel {
   TakeGeometry geometry;
-  Numbers table;
+  TypedPointer table;
   float* picked;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
@@ -57,4 +57,4 @@ struct AddPicks : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

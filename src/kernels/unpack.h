@@ -5,7 +5,7 @@
 
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // In pixels. The bottom and the right are just outside it.
 struct Box {
@@ -96,4 +96,4 @@ struct UnpackImages : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

@@ -6,7 +6,7 @@
 #include "kernels/pass_scalars.h"
 #include "kernels/skeleton.h"
 
-namespace lockstep {
+namespace lockstep::inline kernels {
 
 // Parameters start at multiples of this many floats, which also aligns them for the libraries.
 inline constexpr Index kParameterBlock = 64;
@@ -69,7 +69,7 @@ struct UpdateWeights : MapKernel {
   const float* trained_squared_norm;  // Of those whose lr_mult is not 0, for max_grad_norm.
   const float* norm_ratios;  // For a local rate: |weights| / |gradient| of a block's blob, or 0.
   const PassScalars* pass;
-  Numbers narrow_weights;  // Optional.
+  TypedPointer half_weights;  // Optional.
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index block) const {
     const bool skips = settings.scales_loss && has_overflowed(*squared_norm);
@@ -85,7 +85,7 @@ struct UpdateWeights : MapKernel {
                             ? advance(gradient, rate, start, lanes) + rate * shrinkage
                             : advance(gradient + shrinkage, rate, start, lanes);
       lanes.store(weights + start, weight - step);
-      if (narrow_weights.is_given()) lanes.store(narrow_weights + start, weight - step);
+      if (half_weights.is_given()) lanes.store(half_weights + start, weight - step);
       if (settings.keep_step) lanes.store(gradients + start, step);
     };
   }
@@ -200,4 +200,4 @@ struct AverageWeights : MapKernel {
   }
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline kernels

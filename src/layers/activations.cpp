@@ -4,7 +4,7 @@
 #include "layers/compositions.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Value rectifier(Layer& layer) {
@@ -63,4 +63,4 @@ const Registration kActivationLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -4,7 +4,7 @@
 #include "layers/compositions.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Value scaled_and_shifted(const Layer& layer, const auto& config) {
@@ -66,4 +66,4 @@ const Registration kArithmeticLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

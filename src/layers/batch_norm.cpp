@@ -7,7 +7,7 @@
 #include "graph/ops/along.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Value with_channels(Value x) { return x.shape().rank() == 1 ? reshape(x, {x.shape()[0], 1}) : x; }
@@ -99,4 +99,4 @@ const Registration kBatchNormLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

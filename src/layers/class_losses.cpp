@@ -2,11 +2,11 @@
 #include <cfloat>
 #include <cmath>
 
-#include "formats/blob.h"
+#include "formats/caffe/blob.h"
 #include "graph/ops/softmax.h"
 #include "layers/classes.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 constexpr auto kByValidLabels = proto::LossParameter::VALID;
@@ -99,4 +99,4 @@ const Registration kClassLosses{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

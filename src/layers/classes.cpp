@@ -2,7 +2,7 @@
 
 #include "graph/ops/along.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 Value log_softmax(Value x, int axis) {
   const Value shifted = x - largest(x, {axis});
@@ -42,4 +42,4 @@ Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

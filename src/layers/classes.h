@@ -5,7 +5,7 @@
 
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 Value log_softmax(Value x, int axis);
 
@@ -34,4 +34,4 @@ std::optional<int> ignored_label(const Config& config) {
 Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
                       proto::LossParameter::NormalizationMode by_default);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -7,7 +7,7 @@
 #include "graph/ops/along.h"
 #include "graph/ops/window.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 Value sign(Value x) { return greater(x, 0) - greater(0, x); }
 
@@ -55,4 +55,4 @@ Value windows_of(Value x, const Window& window, const Shape& outputs) {
   return reshape(transpose(x, order), result);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -3,7 +3,7 @@
 
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 Value sign(Value x);
 Value abs(Value x);
@@ -24,4 +24,4 @@ Ranked top_k(Value x, int axis, Index k);
 // the place in the window, then `outputs`. The window's axes are the last ones of x.
 Value windows_of(Value x, const Window& window, const Shape& outputs);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -5,7 +5,7 @@
 #include "layers/layer.h"
 #include "layers/window_fields.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 // The axes before the channels act as one batch axis.
@@ -103,4 +103,4 @@ const Registration kConvolutionLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -1,7 +1,7 @@
 // Eltwise: sums, products and maxima of blobs of one shape.
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 using Eltwise = proto::EltwiseParameter;
@@ -47,4 +47,4 @@ Values eltwise_layer(Layer& layer) {
 const Registration kEltwiseLayers{{"Eltwise", eltwise_layer, {2, Arity::kMany}}};
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

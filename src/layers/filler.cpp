@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 // As in Caffe, whatever the layer or its groups.
@@ -117,4 +117,4 @@ Tensor fill(const proto::FillerParameter& filler, const Shape& shape, RandomKey 
   return Tensor(shape, filler.value());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -7,7 +7,7 @@
 #include "lockstep/tensor.h"
 #include "proto/blob.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 proto::FillerParameter constant_filler(float value);
 
@@ -26,4 +26,4 @@ Distribution sparsity_mask(const proto::FillerParameter& filler, const Shape& sh
 
 Tensor fill(const proto::FillerParameter& filler, const Shape& shape, RandomKey key);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -1,7 +1,7 @@
 // InnerProduct.
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Values inner_product_layer(Layer& layer) {
@@ -24,4 +24,4 @@ Values inner_product_layer(Layer& layer) {
 const Registration kInnerProductLayers{{"InnerProduct", inner_product_layer}};
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

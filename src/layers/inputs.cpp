@@ -1,9 +1,9 @@
 // The layers whose blobs the caller fills, or that make them up.
-#include "formats/blob.h"
+#include "formats/caffe/blob.h"
 #include "layers/filler.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 // A setting that is given once for all tops, or once for each.
@@ -77,4 +77,4 @@ const Registration kInputLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -3,7 +3,7 @@
 #include "layers/compositions.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Value resized(Value x, int axis, Index size) {
@@ -59,4 +59,4 @@ Values interp_layer(Layer& layer) {
 const Registration kInterpLayers{{"Interp", interp_layer, {1, 2}}};
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

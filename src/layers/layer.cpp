@@ -2,7 +2,7 @@
 
 #include <map>
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 std::map<std::string, LayerType>& registry() {
@@ -18,19 +18,8 @@ void add_type(const LayerType& type) {
 
 }  // namespace
 
-Value LayerContext::bottom(int index) const {
-  if (index < 0 || index >= std::ssize(bottoms())) {
-    fail("the layer needs {}, but has {}.", counted(index + 1, "bottom"), bottoms().size());
-  }
-  return bottoms()[index];
-}
-
 Registration::Registration(std::initializer_list<LayerType> types) {
   for (const LayerType& type : types) add_type(type);
-}
-
-void register_layer(const std::string& type, LayerFunction function) {
-  add_type({type, std::move(function), {0, Arity::kMany}, {0, Arity::kMany}});
 }
 
 const LayerType* find_layer_type(const std::string& name) {
@@ -42,6 +31,21 @@ std::vector<std::string> layer_type_names() {
   std::vector<std::string> names;
   for (const auto& [name, type] : registry()) names.push_back(name);
   return names;
+}
+
+}  // namespace lockstep::inline layers
+
+namespace lockstep {
+
+Value LayerContext::bottom(int index) const {
+  if (index < 0 || index >= std::ssize(bottoms())) {
+    fail("the layer needs {}, but has {}.", counted(index + 1, "bottom"), bottoms().size());
+  }
+  return bottoms()[index];
+}
+
+void register_layer(const std::string& type, LayerFunction function) {
+  add_type({type, std::move(function), {0, Arity::kMany}, {0, Arity::kMany}});
 }
 
 }  // namespace lockstep

@@ -9,11 +9,11 @@
 
 #include "core/error.h"
 #include "core/layout.h"
-#include "data/source.h"
+#include "data/dataset.h"
 #include "lockstep/layer.h"
 #include "proto/net.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 enum class ParameterRole {
   Learned,
@@ -37,11 +37,11 @@ struct SourceRequest {
   bool shuffle;
   Index most_skipped = 0;  // Caffe's rand_skip.
   bool skips_unreadable = false;
-  std::function<std::unique_ptr<Source>()> open;  // Called once for a net.
+  std::function<std::unique_ptr<Dataset>()> open;  // Called once for a net.
 };
 
 struct SourceBatch {
-  const Source& source;
+  const Dataset& source;
   Values fields;  // As a ReadingPlan lays them out.
   Index samples;
   // Whether it is mixed together with a paired layer. Its last fields are then a Mix and the
@@ -147,4 +147,4 @@ struct Registration {
 const LayerType* find_layer_type(const std::string& name);
 std::vector<std::string> layer_type_names();
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -1,8 +1,8 @@
 // The layers that hand out their own parameters: Embed and Parameter.
-#include "formats/blob.h"
+#include "formats/caffe/blob.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Values embed_layer(Layer& layer) {
@@ -22,4 +22,4 @@ Values parameter_layer(Layer& layer) {
 const Registration kLookupLayers{{"Embed", embed_layer}, {"Parameter", parameter_layer, 0}};
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

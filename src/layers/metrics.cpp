@@ -6,7 +6,7 @@
 #include "layers/classes.h"
 #include "layers/compositions.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Value per_class(Value x, int axis) {
@@ -75,4 +75,4 @@ const Registration kMetricLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -1,7 +1,7 @@
 // The layers that normalise each sample by itself.
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Values lrn_layer(Layer& layer) {
@@ -54,4 +54,4 @@ const Registration kNormalizationLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

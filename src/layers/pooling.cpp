@@ -8,7 +8,7 @@
 #include "layers/layer.h"
 #include "layers/window_fields.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 using Pooling = proto::PoolingParameter;
@@ -107,4 +107,4 @@ const Registration kPoolingLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -4,7 +4,7 @@
 #include "graph/graph.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 struct LstmState {
@@ -153,4 +153,4 @@ const Registration kRecurrentLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

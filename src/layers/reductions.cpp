@@ -3,7 +3,7 @@
 #include "layers/compositions.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 using Reduction = proto::ReductionParameter;
@@ -83,4 +83,4 @@ const Registration kReductionLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

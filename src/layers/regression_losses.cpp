@@ -2,7 +2,7 @@
 #include "layers/classes.h"
 #include "layers/compositions.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 // In the shape of the first.
@@ -78,4 +78,4 @@ const Registration kRegressionLosses{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -4,7 +4,7 @@
 #include "layers/compositions.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Shape with_axes_replaced(const Shape& shape, int first, int end, const Shape& middle) {
@@ -101,4 +101,4 @@ const Registration kReshapingLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

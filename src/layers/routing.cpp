@@ -1,7 +1,7 @@
 // The layers that join, cut and hand on blobs, within a rank and between ranks.
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Values concat_layer(Layer& layer) {
@@ -66,4 +66,4 @@ const Registration kRoutingLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

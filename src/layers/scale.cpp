@@ -2,7 +2,7 @@
 #include "graph/ops/along.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 // The second bottom, or else a parameter like `request`, whose shape this finds.
@@ -67,4 +67,4 @@ const Registration kScaleLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

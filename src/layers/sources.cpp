@@ -1,15 +1,15 @@
 // The layers that read a data set, and the one that writes one.
 #include "layers/sources.h"
 
+#include "data/datasets/image_files.h"
+#include "data/datasets/memory.h"
+#include "data/datasets/open_dataset.h"
 #include "data/paired_reading.h"
-#include "data/sources/image_files.h"
-#include "data/sources/memory.h"
-#include "data/sources/sources.h"
 #include "graph/ops/along.h"
 #include "graph/ops/unpack.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 // Old nets have four of the settings among those of the source.
@@ -52,8 +52,8 @@ Value own_shares(const SourceBatch& batch, Value x) {
   return where(is_pasted, 0, member(offsetof(Mix, own_weight)));
 }
 
-// A top of a layer that shares a mix, from its unmixed rows. Numbers are blended. Of ids, a loss
-// has to weight the two.
+// A top of a layer that shares a mix, from its unmixed rows. Numbers are blended. Of ids, a
+// loss has to weight the two.
 Value mixed_top(Layer& layer, const SourceBatch& batch, Value rows, TopUse use) {
   const Value own = own_rows(batch, rows);
   const Value partner = take(rows, 0, own_rows(batch, batch.fields.back()));
@@ -89,7 +89,7 @@ Values read_images(Layer& layer, const auto& config, bool shuffle, auto... optio
   SourceRequest request{config.batch_size(), shuffle};
   if constexpr (requires { config.rand_skip(); }) request.most_skipped = config.rand_skip();
   request.skips_unreadable = config.skip_unreadable() || layer.config().skip_unreadable();
-  request.open = [&] { return open_source(config, transform_of(layer, config), options...); };
+  request.open = [&] { return open_dataset(config, transform_of(layer, config), options...); };
   return image_tops(layer, layer.read(request));
 }
 
@@ -131,7 +131,7 @@ Values hdf5_data_layer(Layer& layer) {
                                         .shuffle = config.shuffle(),
                                         .skips_unreadable = layer.config().skip_unreadable(),
                                         .open = [&] {
-                                          return open_source(config, {tops.begin(), tops.end()});
+                                          return open_dataset(config, {tops.begin(), tops.end()});
                                         }});
   if (!batch.shares_mix) return batch.fields;
   Values mixed;
@@ -148,7 +148,7 @@ Values memory_data_layer(Layer& layer) {
   return layer
       .read({.batch_size = config.batch_size(),
              .shuffle = config.shuffle(),
-             .open = [&] { return std::make_unique<MemorySource>(sample); }})
+             .open = [&] { return std::make_unique<MemoryDataset>(sample); }})
       .fields;
 }
 
@@ -185,4 +185,4 @@ std::optional<Index> file_batch_size(const proto::LayerParameter& config) {
   return std::nullopt;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -6,9 +6,9 @@
 #include "lockstep/shape.h"
 #include "proto/net.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 // The batch_size of a data layer that reads files. Nothing for any other layer.
 std::optional<Index> file_batch_size(const proto::LayerParameter& config);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -4,7 +4,7 @@
 #include "graph/ops/along.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 namespace {
 
 Value tokens_of(const Layer& layer) {
@@ -101,4 +101,4 @@ const Registration kTransformerLayers{
 };
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline layers {
 
 std::vector<Index> per_axis(const google::protobuf::Message& config, const std::string& field,
                             const std::string& stem, int axes, Index fallback) {
@@ -33,4 +33,4 @@ std::vector<Index> per_axis(const google::protobuf::Message& config, const std::
   return {listed.begin(), listed.end()};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline layers

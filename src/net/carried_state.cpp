@@ -7,7 +7,7 @@
 #include "net/net.h"
 #include "net/workbench.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 using CarriedLayer = proto::CarriedState::Layer;
@@ -34,7 +34,7 @@ const CarriedLayer& entry_of(const proto::CarriedState& state, const NetDescript
 
 // This rank's streams of a recurrent state, of which each stored part has some rows. Zeros if the
 // streams are no longer the same.
-Tensor own_streams(const std::vector<Tensor>& parts, const Shape& shape, Communicator& world) {
+Tensor own_streams(const std::vector<Tensor>& parts, const Shape& shape, ProcessGroup& world) {
   const std::vector<Index> counts = all_gather(world, shape.count());
   std::vector<float> all;
   for (const Tensor& part : parts) all.insert(all.end(), part.values.begin(), part.values.end());
@@ -56,7 +56,7 @@ Tensor own_streams(const std::vector<Tensor>& parts, const Shape& shape, Communi
 // On another number of ranks, all take rank 0's state. A layer whose state differs between ranks,
 // then or now, would so give them all the same samples.
 void require_one_state(const NetDescription& net, int layer, HostLayer& host,
-                       const std::vector<proto::CarriedState>& by_rank, Communicator& world) {
+                       const std::vector<proto::CarriedState>& by_rank, ProcessGroup& world) {
   if (by_rank.empty() || !entry_of(by_rank[0], net, layer).has_python()) return;
   std::set<std::string> stored;
   for (const proto::CarriedState& state : by_rank)
@@ -137,4 +137,4 @@ void Net::resume(const std::vector<proto::CarriedState>& by_rank) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

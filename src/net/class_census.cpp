@@ -4,11 +4,11 @@
 #include <mutex>
 
 #include "core/parallel.h"
-#include "core/vitals.h"
+#include "core/progress_tracker.h"
 #include "layers/sources.h"
 #include "net/provenance.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 // What has been seen of a set's labels.
@@ -36,11 +36,11 @@ struct ClassCensus {
   float first_class = 0;
 };
 
-ClassCensus census_of_sample(const Source& source, Index index, int top, float ignored) {
+ClassCensus census_of_sample(const Dataset& source, Index index, int top, float ignored) {
   ClassCensus census{ignored};
   // Each wait that begins shows the watchdog progress, and one that lasts names its sample.
-  const std::string place = whereabouts(source, index);
-  const Wait wait(Awaited::Sample, place);
+  const std::string place = location_of(source, index);
+  const BlockingScope wait(WaitReason::Sample, place);
   try {
     for (const float label : source.whole_top(index, top)) census.count(label);
   } catch (const Error&) {
@@ -50,7 +50,7 @@ ClassCensus census_of_sample(const Source& source, Index index, int top, float i
 }
 
 // Reads in rounds of growing size, after each of which all ranks know what any has seen.
-void count_classes(const Source& source, int top, int threads, Communicator& world,
+void count_classes(const Dataset& source, int top, int threads, ProcessGroup& world,
                    ClassCensus& census) {
   constexpr Index kMostForEachThread = 64;
   const SampleOrder order{source.size(), RandomKey()};  // Shuffled, since sets are often sorted.
@@ -73,7 +73,7 @@ void count_classes(const Source& source, int top, int threads, Communicator& wor
 
 }  // namespace
 
-void require_two_classes(const NetParts& net, Communicator& world) {
+void require_two_classes(const NetParts& net, ProcessGroup& world) {
   const std::vector<LayerDescription>& layers = net.description.layers;
   const auto is_of_files = [&](TopId top) {
     return file_batch_size(layers[top.layer].config).has_value();
@@ -100,4 +100,4 @@ void require_two_classes(const NetParts& net, Communicator& world) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

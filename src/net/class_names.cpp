@@ -2,11 +2,11 @@
 
 #include <glog/logging.h>
 
-#include "comm/agreement.h"
-#include "data/sources/image_files.h"
+#include "data/datasets/image_files.h"
+#include "distributed/agreement.h"
 #include "formats/class_list.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 // A data layer that gives labels of named classes.
@@ -118,11 +118,12 @@ ClassNames class_names(const Net& net) {
   return is_training_net(net) ? ClassNames() : net.parameters().trained_classes;
 }
 
-void unify_classes(Net& net, Communicator& world) {
+void unify_classes(Net& net, ProcessGroup& world) {
   const std::vector<NamedSet> sets = named_sets(net);
-  std::vector<Fact> facts;
+  std::vector<ConfigEntry> facts;
   for (const NamedSet& set : sets) {
-    Fact& fact = facts.emplace_back(Fact{set.layer->place() + ": the list of its classes"});
+    ConfigEntry& fact =
+        facts.emplace_back(ConfigEntry{set.layer->place() + ": the list of its classes"});
     for (const std::string& name : set.labels->names()) fact.text += name + '\n';
   }
   require_agreement(world, facts);
@@ -153,7 +154,7 @@ void assume_training_classes(Net& net, const NetDescription& file) {
   }
 }
 
-void resume_classes(Net& net, Communicator& world) {
+void resume_classes(Net& net, ProcessGroup& world) {
   const ClassNames names =
       unpack_class_names(world.all_gather(pack_class_names(net.parameters().trained_classes))[0]);
   const std::vector<NamedSet> sets = named_sets(net);
@@ -180,4 +181,4 @@ void label_for_test(Net& net, const Net& training) {
   trained.empty() ? require_all_classes(net) : label_as_trained(net, trained);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

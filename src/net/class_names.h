@@ -8,13 +8,13 @@
 #include "data/class_labels.h"
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // What a weights file of this net records. Empty if the classes have no names.
 ClassNames class_names(const Net& net);
 
 // Makes the net's data sets agree with its first, and checks that the ranks have the same classes.
-void unify_classes(Net& net, Communicator& world);
+void unify_classes(Net& net, ProcessGroup& world);
 
 // For a net whose classifier now has weights that were trained on `names`. A training net whose
 // outputs cannot hold those and its own classes is being fine-tuned, and keeps its labels.
@@ -26,7 +26,7 @@ void assume_training_classes(Net& net, const NetDescription& file);
 
 // After rank 0 has loaded a snapshot's weights: gives all ranks that run's labels. Throws Error if
 // a class has been added for which the net has no output.
-void resume_classes(Net& net, Communicator& world);
+void resume_classes(Net& net, ProcessGroup& world);
 
 // These give a net that is to be scored the labels of training, as its weights or a training net
 // know them. They throw Error for a class that was not trained, unless no layer scores labels.
@@ -34,4 +34,4 @@ void resume_classes(Net& net, Communicator& world);
 void label_for_test(Net& net);
 void label_for_test(Net& net, const Net& training);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -3,7 +3,7 @@
 #include "graph/lowering.h"
 #include "net/report.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 CompiledNet::CompiledNet(NetParts& net, const Request& request, const Updater* updater,
                          Executor& executor)
@@ -33,7 +33,7 @@ Program::NamesOf CompiledNet::layer_names() const {
   };
 }
 
-std::array<Index, kLanes> CompiledNet::workspace_bytes() const {
+std::array<Index, kStreamCount> CompiledNet::workspace_bytes() const {
   return Program::workspace_bytes(source_.graph, executor_, target(), layer_names());
 }
 
@@ -91,4 +91,4 @@ std::vector<Output> CompiledNet::outputs(std::span<const float> report) const {
   return outputs;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -10,7 +10,7 @@
 #include "net/completion.h"
 #include "runtime/program.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 struct Output {
   std::string name;
@@ -28,9 +28,9 @@ class CompiledNet : public std::enable_shared_from_this<CompiledNet> {
   const Program& program() const { return *program_; }
   const NetGraph& source() const { return source_; }
   const MemoryPlan& memory() const { return memory_; }
-  Index activation_bytes() const { return memory_.lasting_bytes + memory_.scratch_bytes; }
+  Index activation_bytes() const { return memory_.persistent_bytes + memory_.scratch_bytes; }
   // Asks the libraries, which takes about as long as compiling.
-  std::array<Index, kLanes> workspace_bytes() const;
+  std::array<Index, kStreamCount> workspace_bytes() const;
 
   // Of a blob that was requested.
   Value kept(const std::string& name) const { return named_.blobs.at(name); }
@@ -60,4 +60,4 @@ class CompiledNet : public std::enable_shared_from_this<CompiledNet> {
   std::optional<Program> program_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

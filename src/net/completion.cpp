@@ -5,7 +5,7 @@
 #include "graph/passes/passes.h"
 #include "net/report.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 // Enough buckets that most of the exchange hides behind backward, each worth its latency.
@@ -13,8 +13,8 @@ Index default_bucket_floats(Index learned_floats) {
   return std::clamp<Index>(learned_floats / 4, Index{1} << 14, Index{6} << 20);
 }
 
-Value lasting_like(Value x) {
-  return x.graph().declare({.shape = x.shape(), .storage = Storage::Lasting, .per_rank = true});
+Value persistent_like(Value x) {
+  return x.graph().declare({.shape = x.shape(), .storage = Storage::Persistent, .per_rank = true});
 }
 
 // Sessions share their parameters, so a norm that moves running statistics gets others to move.
@@ -22,7 +22,7 @@ void spare_parameters(Graph& graph) {
   for (Node& node : graph.nodes) {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (node.op->modifies(i) && graph[node.inputs[i]].address != nullptr)
-        node.inputs[i] = lasting_like(graph.value(node.inputs[i])).id();
+        node.inputs[i] = persistent_like(graph.value(node.inputs[i])).id();
     }
   }
 }
@@ -78,9 +78,9 @@ void Completion::place_parameters() {
     if (!source_.parameters[i]) continue;
     ValueInfo& value = info(source_.parameters[i]);
     value.address = net_.parameters.all()[i].weights;
-    value.narrow_address = net_.parameters.all()[i].narrow_weights;
+    value.half_address = net_.parameters.all()[i].half_weights;
     if (value.address != nullptr) continue;
-    value.address = std::exchange(value.narrow_address, nullptr);
+    value.address = std::exchange(value.half_address, nullptr);
     value.type = storage_of(executor_.precision());
   }
   if (net_.settings.is_frozen) spare_parameters(source_.graph);
@@ -90,10 +90,10 @@ void Completion::run_passes(const Values& report_entries) {
   Graph& graph = source_.graph;
   const NetSettings& settings = net_.settings;
   const DataType type = storage_of(executor_.precision());
-  const bool is_narrow = type != DataType::Float32;
+  const bool is_half = type != DataType::Float32;
   prune(graph);
   compose_attention(graph, [this](AttentionProblem problem) { return fuses_attention(problem); });
-  if (settings.fuse) fuse(graph, is_narrow);
+  if (settings.fuse) fuse(graph, is_half);
   if (settings.fuse) fold_norms(graph);
   std::vector<Bucket> buckets;
   if (request_.part) {
@@ -108,7 +108,7 @@ void Completion::run_passes(const Values& report_entries) {
   prune(graph);
   if (settings.fuse && graph.ranks() > 1) merge_collectives(graph);
   if (settings.fuse) mask_relus(graph);
-  if (is_narrow) choose_precision(graph, type, executor_.device().multiplies(type));
+  if (is_half) choose_precision(graph, type, executor_.device().supports_matmul(type));
   if (settings.fuse) pair_elementwise(graph);
   if (settings.recompute) recompute(graph);
   if (!buckets.empty()) schedule_buckets(graph, buckets);
@@ -117,7 +117,7 @@ void Completion::run_passes(const Values& report_entries) {
     if (!updater_->works_by_parts())
       updater_->add_update(graph, 0, net_.parameters.learned_floats());
     updater_->add_ending(graph);
-    for (Node& node : std::span(graph.nodes).subspan(first)) node.cadence = Cadence::LastPass;
+    for (Node& node : std::span(graph.nodes).subspan(first)) node.run_on = RunOn::LastPass;
   }
   prune(graph);
   choose_layouts(graph, settings.propagate_layouts);
@@ -125,16 +125,16 @@ void Completion::run_passes(const Values& report_entries) {
 
 bool Completion::fuses_attention(AttentionProblem problem) const {
   Device& device = executor_.device();
-  if (device.multiplies(storage_of(executor_.precision())))
+  if (device.supports_matmul(storage_of(executor_.precision())))
     problem.precision = executor_.precision();
   problem.deterministic = executor_.target().deterministic;
-  if (!net_.settings.fuse || !device.attends(problem)) return false;
+  if (!net_.settings.fuse || !device.supports_attention(problem)) return false;
   problem.backward = true;
-  return request_.work == Work::Forward || device.attends(problem);
+  return request_.work == Work::Forward || device.supports_attention(problem);
 }
 
 void Completion::keep_for_part(const NetPart& part) {
-  info(source_.faults.raised).storage = info(source_.faults.detail).storage = Storage::Lasting;
+  info(source_.faults.raised).storage = info(source_.faults.detail).storage = Storage::Persistent;
   for (const int place : part.kept) {
     const Blob& top = source_.tops[place];
     named_.blobs[top_key(place)] = keep(top.is_share ? all_reduce(top.value) : top.value);
@@ -152,12 +152,12 @@ void Completion::add_part_backward(const NetPart& part) {
   std::vector<Seed> seeds{{source_.loss, graph.scalar(1)}};
   for (const int place : part.fed_gradients) {
     const Value top = source_.tops[place].value;
-    seeds.push_back({top, named_.fed_gradients[top_key(place)] = lasting_like(top)});
+    seeds.push_back({top, named_.fed_gradients[top_key(place)] = persistent_like(top)});
   }
   std::vector<GradientStore> wanted;
   for (const int place : part.kept_gradients) {
     const Value top = source_.tops[place].value;
-    wanted.push_back({top, named_.gradients[top_key(place)] = lasting_like(top)});
+    wanted.push_back({top, named_.gradients[top_key(place)] = persistent_like(top)});
   }
   for (std::size_t i = 0; part.learns && i < source_.parameters.size(); ++i) {
     const Parameter& parameter = net_.parameters.all()[i];
@@ -178,11 +178,11 @@ bool Completion::accumulates() const {
 // The report follows the gradients, so one store clears both.
 void Completion::clear_in_first_pass() {
   Graph& graph = source_.graph;
-  const Parameters& parameters = net_.parameters;
+  const ParameterStore& parameters = net_.parameters;
   const Index gradients = request_.work != Work::Forward ? parameters.learned_floats() : 0;
   store(graph.scalar(0),
         graph.external(parameters.report() - gradients, {gradients + parameters.report_floats()}));
-  graph.nodes.back().cadence = Cadence::FirstPass;
+  graph.nodes.back().run_on = RunOn::FirstPass;
   std::rotate(graph.nodes.begin(), graph.nodes.end() - 1, graph.nodes.end());
 }
 
@@ -195,7 +195,7 @@ void Completion::report_output(const Blob& output, Value entry) {
 
 Values Completion::add_report() {
   Graph& graph = source_.graph;
-  const Parameters& parameters = net_.parameters;
+  const ParameterStore& parameters = net_.parameters;
   if (report_size(source_) > parameters.report_floats()) {
     fail("{}: a loss or a metric has grown since the net was made. Give it its shape at once.",
          net_.description.file);
@@ -234,20 +234,20 @@ std::vector<Bucket> Completion::add_backward(const Values& report_entries) {
       {source_.loss, request_.work == Work::Update ? updater_->seed(graph) : graph.scalar(1)}};
   for (const std::string& name : request_.fed_gradients) {
     const Value blob = source_.blob(name);
-    seeds.push_back({blob, named_.fed_gradients[name] = lasting_like(blob)});
+    seeds.push_back({blob, named_.fed_gradients[name] = persistent_like(blob)});
   }
   std::vector<GradientStore> wanted;
   for (const std::string& name : request_.kept_gradients) {
     const Value blob = source_.inputs.contains(name) ? source_.inputs.at(name) : source_.blob(name);
-    wanted.push_back({blob, named_.gradients[name] = lasting_like(blob)});
+    wanted.push_back({blob, named_.gradients[name] = persistent_like(blob)});
   }
 
   for (std::size_t i = 0; request_.keeps_all && i < source_.tops.size(); ++i) {
     const Value top = source_.tops[i].value;
-    wanted.push_back({top, named_.gradients[top_key(i)] = lasting_like(top)});
+    wanted.push_back({top, named_.gradients[top_key(i)] = persistent_like(top)});
   }
 
-  const Parameters& parameters = net_.parameters;
+  const ParameterStore& parameters = net_.parameters;
   const Index all = parameters.learned_floats();
   const Index bucket_floats = net_.settings.bucket_floats.value_or(default_bucket_floats(all));
   // Nothing hides the last bucket's exchange, so it is small.
@@ -296,4 +296,4 @@ NamedValues complete(NetGraph& source, const NetParts& net, const Request& reque
   return Completion(source, net, request, updater, executor).run();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -8,7 +8,7 @@
 #include "net/net_graph.h"
 #include "net/updater.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // Names an entry of NetGraph::tops, whose own names repeat where a layer works in place.
 inline std::string top_key(std::size_t index) { return fmt::format("top #{}", index); }
@@ -28,4 +28,4 @@ struct NamedValues {
 NamedValues complete(NetGraph& source, const NetParts& net, const Request& request,
                      const Updater* updater, const Executor& executor);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -1,6 +1,6 @@
 #include "net/dead_layers.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 // What a layer does with a flat bottom.
@@ -127,4 +127,4 @@ std::set<int> find_dead_layers(const Net& net, const std::set<int>& zero_layers)
   return dead;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -11,10 +11,10 @@
 
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // `zero_layers` are the layers that have a weight of all zeros. Returns those of them that lead to
 // a loss, but only by blocked ways.
 std::set<int> find_dead_layers(const Net& net, const std::set<int>& zero_layers);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

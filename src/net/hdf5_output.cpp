@@ -3,10 +3,10 @@
 #include <glog/logging.h>
 
 #include "core/error.h"
-#include "formats/file.h"
-#include "formats/move_aside.h"
+#include "io/file.h"
+#include "io/move_aside.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 namespace fs = std::filesystem;
@@ -81,4 +81,4 @@ void Hdf5Output::open() {
     file_->truncate(dataset.name(), dataset.rows());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

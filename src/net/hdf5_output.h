@@ -7,7 +7,7 @@
 #include "formats/hdf5.h"
 #include "proto/solver.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class Hdf5Output {
  public:
@@ -33,4 +33,4 @@ class Hdf5Output {
   std::optional<Hdf5File> file_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

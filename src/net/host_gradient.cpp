@@ -3,7 +3,7 @@
 #include "graph/ops/strided.h"
 #include "net/host_layer.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 struct HostTransfer {
@@ -139,4 +139,4 @@ Values with_host_gradient(HostStep& step, const Values& tops, const Values& bott
   return tops[0].graph().add(std::make_shared<HostTopsOp>(step), inputs, shaped_like(tops));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "core/handle.h"
-#include "formats/net_file.h"
+#include "formats/caffe/net_file.h"
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class HostLayer : public Interface {
  public:
@@ -62,4 +62,4 @@ struct HostStep {
 Values with_host_gradient(HostStep& step, const Values& tops, const Values& bottoms,
                           const Values& parameters);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

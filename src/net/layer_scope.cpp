@@ -7,7 +7,7 @@
 #include "net/paired_sources.h"
 #include "net/provenance.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 bool LayerScope::training() const {
   const proto::Phase of_net = net_.description.options.state().phase();
@@ -133,7 +133,7 @@ Value LayerScope::scatter(Value x) {
 }
 
 Value LayerScope::state(const Shape& shape) {
-  const Value value = result_.states[{index_, states_++}] = lasting_data(shape);
+  const Value value = result_.states[{index_, states_++}] = persistent_data(shape);
   // After a Gather it is the same on all ranks.
   info(value).per_rank = std::ranges::any_of(bottoms_, [](Value x) { return info(x).per_rank; });
   return value;
@@ -180,16 +180,16 @@ Value LayerScope::fixed_data(const Tensor& contents) {
   return value;
 }
 
-Value LayerScope::lasting_data(Shape shape) {
+Value LayerScope::persistent_data(Shape shape) {
   return result_.graph.declare(
-      {.shape = std::move(shape), .storage = Storage::Lasting, .per_rank = true});
+      {.shape = std::move(shape), .storage = Storage::Persistent, .per_rank = true});
 }
 
 Value LayerScope::input(int top, const Shape& shape) {
   const std::string& name = config().top(top);
   const auto requested = request_.input_shapes.find(name);
   const Value value =
-      lasting_data(requested != request_.input_shapes.end() ? requested->second : shape);
+      persistent_data(requested != request_.input_shapes.end() ? requested->second : shape);
   count_samples(value.shape());
   return result_.inputs[name] = value;
 }
@@ -276,7 +276,7 @@ Index LayerScope::samples(Index batch_size) {
 
 OpenSource LayerScope::open(const SourceRequest& request) {
   const auto reused = net_.reused_sources.extract(index_);
-  std::shared_ptr<Source> source = reused ? reused.mapped().source : request.open();
+  std::shared_ptr<Dataset> source = reused ? reused.mapped().source : request.open();
   if (!net_.settings.audits_data) source->require_well_formed();
   std::vector<int> paired = paired_layers(net_.description, index_);
   require_paired_size(net_, paired, source->size());
@@ -317,7 +317,7 @@ SourceBatch LayerScope::read(const SourceRequest& request) {
   Values& values = result_.source_fields[index_];
   for (const Field& field :
        unusual != request_.source_fields.end() ? unusual->second : plan.batch_fields()) {
-    values.push_back(lasting_data(Shape{plan.rows_for(count)}.joined(field.shape)));
+    values.push_back(persistent_data(Shape{plan.rows_for(count)}.joined(field.shape)));
     info(values.back()).type = field.type;
     info(values.back()).layout = field.layout;
   }
@@ -342,4 +342,4 @@ std::optional<LabelMix> LayerScope::mix_of(int bottom) const {
   return result_.blobs.at(config().bottom(bottom)).mix;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

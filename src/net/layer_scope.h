@@ -4,7 +4,7 @@
 #include "net/host_layer.h"
 #include "net/net_graph.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class LayerScope final : public Layer {
  public:
@@ -65,7 +65,7 @@ class LayerScope final : public Layer {
   void count_samples(const Shape& shape);
   OpenSource open(const SourceRequest& request);
   Index global_batch(Index batch_size) const;
-  Value lasting_data(Shape shape);
+  Value persistent_data(Shape shape);
   RandomKey random_key();
   Value as_share(Value value, Value divisor = {});
   BatchPart batch() const;
@@ -86,4 +86,4 @@ class LayerScope final : public Layer {
   std::map<ValueId, Blob> marked_;  // What is known of the values that may become tops.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -6,7 +6,7 @@
 #include "graph/passes/passes.h"
 #include "net/top_map.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 // Labels that have passed through these are still those of their data layer.
@@ -97,7 +97,7 @@ void release_unread_values(Graph& graph) {
     for (const ValueId input : node.inputs) is_read[input] = true;
   }
   for (ValueId id = 0; id < graph.value_count(); ++id) {
-    if (!is_read[id] && graph[id].storage == Storage::Lasting)
+    if (!is_read[id] && graph[id].storage == Storage::Persistent)
       graph[id].storage = Storage::External;
   }
 }
@@ -149,22 +149,22 @@ void LossDivisors::reduce_to_counting(NetGraph& source) const {
   for (const auto& [site, count] : counts_) own.push_back(source.counts.at(site));
   keep_nodes_behind(graph, own);
   // A bad label goes unreported here, since the real pass meets it again.
-  info(source.faults.raised).storage = info(source.faults.detail).storage = Storage::Lasting;
+  info(source.faults.raised).storage = info(source.faults.detail).storage = Storage::Persistent;
 
   graph.origin = {.layer = counts_.begin()->first.first};
   const Value sums = graph.external(elements<float>(sums_), {floats_});
   store(graph.scalar(0), sums);
-  graph.nodes.back().cadence = Cadence::FirstPass;
+  graph.nodes.back().run_on = RunOn::FirstPass;
   for (auto count = own.begin(); const auto& [site, place] : counts_) {
     store(*count, count_like(*count, site), StoreMode::Accumulate);
     ++count;
   }
   if (graph.ranks() > 1) {
     store(all_reduce(sums), sums);
-    for (Node& node : std::span(graph.nodes).last(2)) node.cadence = Cadence::LastPass;
+    for (Node& node : std::span(graph.nodes).last(2)) node.run_on = RunOn::LastPass;
   }
   choose_layouts(graph, true);
   release_unread_values(graph);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -12,7 +12,7 @@
 #include "graph/graph.h"
 #include "runtime/executor.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 struct NetGraph;
 struct NetParts;
@@ -54,4 +54,4 @@ class LossDivisors {
 // Whether a layer runs on the host, and only brings samples. Its forward can then run ahead.
 bool is_host_data_layer(const NetParts& net, int layer);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

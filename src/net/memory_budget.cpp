@@ -1,8 +1,8 @@
 #include "net/memory_budget.h"
 
-#include "cluster/memory_share.h"
+#include "distributed/memory_share.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 double in_mebibytes(Index bytes) { return static_cast<double>(bytes) / (1 << 20); }
@@ -35,8 +35,8 @@ MemoryBudget::MemoryBudget(Net& first, const Request& request, const std::vector
   const auto add = [&](Net& net, const Request& own) {
     const CompiledNet plan = net.plan(own);
     const auto workspaces = plan.workspace_bytes();
-    for (int lane = 0; lane < kLanes; ++lane)
-      workspaces_[lane] = std::max(workspaces_[lane], workspaces[lane]);
+    for (int stream_id = 0; stream_id < kStreamCount; ++stream_id)
+      workspaces_[stream_id] = std::max(workspaces_[stream_id], workspaces[stream_id]);
     weights_ += net.parameters().weight_bytes();
     gradients_ +=
         own.work == Work::Forward ? 0 : net.parameters().learned_floats() * Index{sizeof(float)};
@@ -50,7 +50,7 @@ MemoryBudget::MemoryBudget(Net& first, const Request& request, const std::vector
 
 MemoryBudget::Blobs MemoryBudget::blobs_of(const CompiledNet& plan, const Net& net) const {
   const Index batches = kBatchesOnDevice + (on_gpu_ ? 0 : kBatchesOnHost + net.batches_kept());
-  return {plan.memory().lasting_bytes + batches * fed_batch_bytes(plan),
+  return {plan.memory().persistent_bytes + batches * fed_batch_bytes(plan),
           plan.memory().scratch_bytes};
 }
 
@@ -100,16 +100,17 @@ std::string MemoryBudget::batch_remedy(Index limit) const {
   return remedy + " recompute: true and precision: BF16 need less memory.";
 }
 
-std::string MemoryBudget::excess(const Rank& rank) const {
+std::string MemoryBudget::excess(const Context& context) const {
   const Index on_host = on_gpu_ ? pinned_ + file_bytes() : total();
   const Index held = solver_.loaded + (on_gpu_ ? 0 : weights_ + gradients_ + solver_.optimizer);
-  const Index threads = rank.cpu_threads + sources_ * rank.loader_threads + 1;  // And the writer.
+  const Index threads =
+      context.cpu_threads + sources_ * context.loader_threads + 1;  // And the writer.
   const Index reserve = solver_.loaded > 0 ? kHostReserveOnResuming : kHostReserveBytes;
-  const SpareMemory spare = spare_host_memory(rank.world, {on_host - held + reserve, threads});
+  const SpareMemory spare = spare_host_memory(context.world, {on_host - held + reserve, threads});
   const Index host_limit = std::max<Index>(on_host + spare.bytes, 0);
-  if (total() > rank.memory_bytes && (on_gpu_ || rank.memory_bytes < host_limit)) {
+  if (total() > context.memory_bytes && (on_gpu_ || context.memory_bytes < host_limit)) {
     return fmt::format("{}, but there are only {:.1f} MiB. {}", summary(),
-                       in_mebibytes(rank.memory_bytes), batch_remedy(rank.memory_bytes));
+                       in_mebibytes(context.memory_bytes), batch_remedy(context.memory_bytes));
   }
   if (spare.bytes >= 0) return "";
   return fmt::format("{}, but {} leaves only {:.1f} MiB. Give the job more memory.{}", summary(),
@@ -125,13 +126,13 @@ void MemoryBudget::reserve(Executor& executor) const {
 void require_room_for_weights(const Net& net) {
   Index arenas = 0;
   Index largest = 0;  // A filler makes its values on the host.
-  const bool is_narrow = storage_of(net.executor().precision()) != DataType::Float32;
+  const bool is_half = storage_of(net.executor().precision()) != DataType::Float32;
   for (const Parameter& parameter : net.parameters().all()) {
     if (parameter.borrowed) continue;
     const Index bytes = parameter.padded_count() * Index{sizeof(float)};
     const bool has_gradient =
         parameter.request.role == ParameterRole::Learned && parameter.spec.lr_mult() != 0;
-    arenas += bytes + (has_gradient ? bytes : 0) + (is_narrow ? bytes / 2 : 0);
+    arenas += bytes + (has_gradient ? bytes : 0) + (is_half ? bytes / 2 : 0);
     largest = std::max(largest, bytes);
   }
   require_host_memory(net.world(), largest + (net.executor().device().is_gpu() ? 0 : arenas));
@@ -141,4 +142,4 @@ void require_room_on_device(const Net& net, Index bytes) {
   if (!net.executor().device().is_gpu()) require_host_memory(net.world(), bytes);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "cluster/rank.h"
+#include "distributed/context.h"
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // What a solver takes beside its nets, in bytes.
 struct SolverMemory {
@@ -33,19 +33,19 @@ class MemoryBudget {
 
   // Why the plan passes a limit of the rank's device or host, and a batch size that would fit.
   // Empty if it passes none. All ranks call this together.
-  std::string excess(const Rank& rank) const;
+  std::string excess(const Context& context) const;
   // Takes the memory that the programs share, so that none of them has to grow it.
   void reserve(Executor& executor) const;
 
  private:
   struct Blobs {
-    Index total() const { return lasting + scratch; }
+    Index total() const { return persistent + scratch; }
     Blobs beside(Blobs other) const {
-      return {lasting + other.lasting, std::max(scratch, other.scratch)};
+      return {persistent + other.persistent, std::max(scratch, other.scratch)};
     }
 
-    Index lasting = 0;  // Inputs, outputs and the feeds' buffers.
-    Index scratch = 0;  // All programs share it.
+    Index persistent = 0;  // Inputs, outputs and the feeds' buffers.
+    Index scratch = 0;     // All programs share it.
   };
 
   Blobs blobs_of(const CompiledNet& plan, const Net& net) const;
@@ -62,7 +62,7 @@ class MemoryBudget {
   Index gradients_ = 0;
   Index sources_ = 0;
   Index pinned_ = 0;  // The feeds' buffers on the host of a GPU.
-  std::array<Index, kLanes> workspaces_{};
+  std::array<Index, kStreamCount> workspaces_{};
   Blobs tests_;
   Blobs blobs_;  // With those of the tests.
 };
@@ -72,4 +72,4 @@ class MemoryBudget {
 void require_room_for_weights(const Net& net);
 void require_room_on_device(const Net& net, Index bytes);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -1,8 +1,8 @@
 #include "net/net.h"
 
-#include "comm/agreement.h"
 #include "data/audit.h"
-#include "formats/file.h"
+#include "distributed/agreement.h"
+#include "io/file.h"
 #include "net/class_census.h"
 #include "net/class_names.h"
 #include "net/host_layer.h"
@@ -12,7 +12,7 @@
 #include "net/sample_mixing.h"
 #include "net/workbench.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 std::multimap<TopId, LabelSite> find_label_readers(const NetDescription& net,
@@ -32,11 +32,11 @@ std::multimap<TopId, LabelSite> find_label_readers(const NetDescription& net,
 }  // namespace
 
 Net::Net(NetDescription description, const NetSettings& settings, Executor& executor,
-         Communicator& world, const Net* training)
+         ProcessGroup& world, const Net* training)
     : executor_(executor),
       world_(world),
       parts_{std::move(description), settings, world.rank(), world.size(),
-             Parameters(executor, training != nullptr ? &training->parameters() : nullptr)},
+             ParameterStore(executor, training != nullptr ? &training->parameters() : nullptr)},
       outline_(make_outline(parts_, executor)),
       cursor_{.batch = outline_.batch ? std::max<Index>(outline_.batch->global, 1) : world.size(),
               .epoch = settings.whole_epochs ? epoch_size().value_or(0) : 0},
@@ -60,7 +60,7 @@ Net::Net(NetDescription description, const NetSettings& settings, Executor& exec
   if (!parts_.hosts.empty()) workbench();
 }
 
-Net::~Net() { executor_.settle(); }
+Net::~Net() { executor_.synchronize_noexcept(); }
 
 void Net::set_first_weights() {
   if (!parts_.settings.is_frozen) parameters().fill();
@@ -101,9 +101,9 @@ void Net::borrow_weights(const Net& lender) {
 // Otherwise the ranks would train different nets, or add up arenas of different layouts.
 void Net::check_ranks_agree() {
   if (world_.size() == 1) return;
-  std::vector<Fact> layers;
-  std::vector<Fact> sizes;
-  std::vector<Fact> blobs;
+  std::vector<ConfigEntry> layers;
+  std::vector<ConfigEntry> sizes;
+  std::vector<ConfigEntry> blobs;
   for (int i = 0; const LayerDescription& layer : description().layers) {
     layers.push_back({layer.place(), to_prototxt(layer.config)});
     blobs.push_back({layer.place() + ": the shape of its blobs"});
@@ -171,8 +171,8 @@ std::shared_ptr<CompiledNet> Net::compile_next(Request request) {
   return program;
 }
 
-void Net::run(const CompiledNet& program, Pass pass) {
-  executor_.measured(pass, "data", Timeline::Kind::Data, Lane::Compute, [&] {
+void Net::run(const CompiledNet& program, MicroStep pass) {
+  executor_.measured(pass, "data", Timeline::Kind::Data, StreamId::Compute, [&] {
     pass.scalars.position = workbench_ ? workbench_->load_whole(program) : take_batch(program);
   });
   executor_.run(program.program(), pass);
@@ -269,4 +269,4 @@ std::optional<Index> Net::epoch_size() const {
   return parts_.sources.begin()->second.source->size();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -8,12 +8,12 @@
 #include <span>
 #include <vector>
 
-#include "comm/communicator.h"
+#include "distributed/process_group.h"
 #include "net/net_data.h"
 #include "net/provenance.h"
 #include "net/top_map.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class HostLayer;
 class Workbench;
@@ -23,21 +23,21 @@ class Net {
   // `description` has been through select_layers. A test net uses the weights of `training`'s
   // layers of the same names.
   Net(NetDescription description, const NetSettings& settings, Executor& executor,
-      Communicator& world, const Net* training = nullptr);
+      ProcessGroup& world, const Net* training = nullptr);
   Net(const Net&) = delete;
   Net& operator=(const Net&) = delete;
   ~Net();
 
   const NetDescription& description() const { return parts_.description; }
-  const Parameters& parameters() const { return parts_.parameters; }
-  Parameters& parameters() { return parts_.parameters; }
+  const ParameterStore& parameters() const { return parts_.parameters; }
+  ParameterStore& parameters() { return parts_.parameters; }
   // For the shapes that the description gives, before any pass.
   const NetGraph& outline() const { return outline_; }
   TopMap top_map() const;
   // How many batches the sources keep in the host's memory, for the losses' divisors.
   int batches_kept() const { return parts_.divisors.empty() ? 0 : parts_.settings.iter_size; }
   const Executor& executor() const { return executor_; }
-  Communicator& world() const { return world_; }
+  ProcessGroup& world() const { return world_; }
 
   // What Work::Update does. Set it before compiling that.
   void set_updater(const Updater& updater) { updater_ = &updater; }
@@ -51,7 +51,7 @@ class Net {
   CompiledNet plan(Request request);
 
   // Enqueues a pass over the next batch. All ranks call this together.
-  void run(const CompiledNet& program, Pass pass = {});
+  void run(const CompiledNet& program, MicroStep pass = {});
 
   // These two are in net_iteration.cpp, and all ranks call them together.
   //
@@ -123,7 +123,7 @@ class Net {
   void check_ranks_agree();
 
   Executor& executor_;
-  Communicator& world_;
+  ProcessGroup& world_;
   NetParts parts_;
   NetGraph outline_;
   BatchCursor cursor_;
@@ -139,4 +139,4 @@ class Net {
   std::unique_ptr<Workbench> workbench_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -5,14 +5,14 @@
 #include <numeric>
 
 #include "data/audit.h"
+#include "data/datasets/memory.h"
 #include "data/paired_reading.h"
-#include "data/sources/memory.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 // Those of all ranks, in the ranks' order.
-std::vector<std::string> all_lines(Communicator& world, const std::vector<std::string>& own) {
+std::vector<std::string> all_lines(ProcessGroup& world, const std::vector<std::string>& own) {
   std::string joined;
   for (const std::string& line : own) joined += line + '\0';
   std::vector<std::string> lines;
@@ -44,7 +44,7 @@ std::vector<LabelRange> label_ranges(const NetGraph& outline, int layer,
 
 }  // namespace
 
-NetData::NetData(NetParts& net, const NetGraph& outline, Executor& executor, Communicator& world)
+NetData::NetData(NetParts& net, const NetGraph& outline, Executor& executor, ProcessGroup& world)
     : net_(net), executor_(executor), world_(world) {
   for (const Sink& sink : outline.sinks) {
     if (world.is_root()) outputs_.try_emplace(sink.layer, sink.file);
@@ -118,13 +118,13 @@ std::map<int, Fields> NetData::unusual_fields(const BatchCursor& cursor) {
 }
 
 std::string NetData::next_sample(int layer) {
-  return whereabouts(*net_.sources.at(layer).source, feed_of(layer).next().index);
+  return location_of(*net_.sources.at(layer).source, feed_of(layer).next().index);
 }
 
 void NetData::inspect_next(const BatchCursor& cursor, const Inspector& inspect) {
   start(cursor);
   for (const auto& [layer, open] : net_.sources) {
-    const Loader::Batch& batch =
+    const DataLoader::Batch& batch =
         *in_layer(layer, [&feed = feed_of(layer)] { return &feed.next(); });
     const Index samples = batch.rows - open.plan.rows_for(0);
     const proto::LayerParameter& config = net_.description.layers[layer].config;
@@ -191,7 +191,7 @@ void NetData::write_out(const CompiledNet& program) {
 
 void NetData::assign(const std::string& layer, Tensor data, Tensor labels) {
   for (auto& [index, open] : net_.sources) {
-    auto* const memory = dynamic_cast<MemorySource*>(open.source.get());
+    auto* const memory = dynamic_cast<MemoryDataset*>(open.source.get());
     if (memory == nullptr || net_.description.layers[index].config.name() != layer) continue;
     stop();
     in_layer(index, [&] { memory->assign(std::move(data), std::move(labels)); });
@@ -219,15 +219,16 @@ Index NetData::report_skipped() {
 std::vector<std::string> NetData::find_bad_samples(const NetGraph& outline) {
   std::vector<std::string> lines;
   for (const auto& [layer, open] : net_.sources) {
-    const Demands demands{label_ranges(outline, layer, net_.description.layers[layer].config),
-                          [this, own = layer](const Fields& fields) {
-                            if (net_.sources.size() == 1)
-                              NetGraph(net_, {.source_fields = {{own, fields}}});
-                          }};
-    const auto own = lockstep::find_bad_samples(open.plan, demands, net_.settings.loader_threads);
+    const Constraints constraints{
+        label_ranges(outline, layer, net_.description.layers[layer].config),
+        [this, own = layer](const Fields& fields) {
+          if (net_.sources.size() == 1) NetGraph(net_, {.source_fields = {{own, fields}}});
+        }};
+    const auto own =
+        lockstep::find_bad_samples(open.plan, constraints, net_.settings.loader_threads);
     std::ranges::move(all_lines(world_, own), std::back_inserter(lines));
   }
   return lines;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -6,16 +6,16 @@
 #include <string>
 #include <vector>
 
-#include "comm/communicator.h"
+#include "distributed/process_group.h"
 #include "net/compiled_net.h"
 #include "net/hdf5_output.h"
-#include "net/rewindable_feed.h"
+#include "net/rewindable_prefetcher.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class NetData {
  public:
-  NetData(NetParts& net, const NetGraph& outline, Executor& executor, Communicator& world);
+  NetData(NetParts& net, const NetGraph& outline, Executor& executor, ProcessGroup& world);
 
   // By layer, those of the batch at the cursor that differ from the source's first sample's.
   std::map<int, Fields> unusual_fields(const BatchCursor& cursor);
@@ -66,13 +66,13 @@ class NetData {
 
   NetParts& net_;
   Executor& executor_;
-  Communicator& world_;
-  FeedRecord record_;
-  std::map<int, RewindableFeed> feeds_;  // By layer. Paired layers share that of the first.
+  ProcessGroup& world_;
+  LoaderStats record_;
+  std::map<int, RewindablePrefetcher> feeds_;  // By layer. Paired layers share that of the first.
   std::vector<float*> destinations_;
   std::map<int, Hdf5Output> outputs_;
   std::set<std::string> reported_;
   Index skipped_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

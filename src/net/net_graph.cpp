@@ -7,7 +7,7 @@
 #include "net/layer_scope.h"
 #include "net/report.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 constexpr std::array kUnsupportedTypes{"Filter"};
@@ -191,7 +191,7 @@ NetGraph::NetGraph(NetParts& net, const Request& request)
 
 Value NetGraph::give(int top, const GivenTop& form) {
   return given[top] = graph.declare(
-             {.shape = form.shape, .storage = Storage::Lasting, .per_rank = form.per_rank});
+             {.shape = form.shape, .storage = Storage::Persistent, .per_rank = form.per_rank});
 }
 
 Value NetGraph::blob(const std::string& name) const {
@@ -212,4 +212,4 @@ Index report_size(const NetGraph& net) {
   return size;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

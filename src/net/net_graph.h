@@ -9,20 +9,20 @@
 
 #include "core/portable.h"
 #include "data/reading_plan.h"
-#include "formats/net_file.h"
+#include "formats/caffe/net_file.h"
 #include "graph/graph.h"
 #include "graph/ops/check_indices.h"
 #include "graph/ops/random.h"
 #include "net/loss_divisors.h"
-#include "net/parameters.h"
+#include "net/parameter_store.h"
 #include "net/settings.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 struct HostStep;
 
 struct OpenSource {
-  std::shared_ptr<Source> source;
+  std::shared_ptr<Dataset> source;
   ReadingPlan plan;         // Its cursor stands at the start of the run.
   std::vector<int> paired;  // As paired_layers gives them. One feed, the first's, serves them all.
 };
@@ -43,7 +43,7 @@ struct NetParts {
   NetSettings settings;
   int rank;
   int ranks;
-  Parameters parameters;
+  ParameterStore parameters;
   std::map<int, OpenSource> sources;  // By layer.
   // For each layer's n-th gather: the shape and the samples that this rank had at first.
   std::map<std::pair<int, int>, std::pair<Shape, Index>> gathered;
@@ -99,7 +99,7 @@ struct NetGraph {
   std::map<std::pair<int, int>, Value> states;  // Each layer's n-th, which a pass leaves the next.
   std::vector<Blob> outputs;                    // The tops that no layer reads, by name.
   Value loss;                                   // This rank's share.
-  Values parameters;                 // As in Parameters::all(). Their addresses are not set.
+  Values parameters;                 // As in ParameterStore::all(). Their addresses are not set.
   std::map<MeanSite, Value> counts;  // This rank's count of each mean_over_ranks.
   std::map<int, Values> source_fields;
   std::vector<Sink> sinks;
@@ -112,4 +112,4 @@ struct NetGraph {
 // The number of floats in this net's report.
 Index report_size(const NetGraph& net);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -2,7 +2,7 @@
 #include "net/net.h"
 #include "net/workbench.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 Request Net::begin_iteration(Request request) {
   if (parts_.settings.iter_size > 1) request.role = PassRole::Share;
@@ -35,4 +35,4 @@ void Net::count_divisors() {
   rewind_to_mark();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -7,7 +7,7 @@
 #include "layers/sources.h"
 #include "net/provenance.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 struct SourcePair {
@@ -104,4 +104,4 @@ void align_paired_sources(NetParts& net, const std::vector<int>& layers) {
   align_plans(plans);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -9,7 +9,7 @@
 
 #include "net/net_graph.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // The layers that are read together with this one, itself included. A prediction's comes first.
 std::vector<int> paired_layers(const NetDescription& net, int layer);
@@ -23,4 +23,4 @@ void require_paired_size(const NetParts& net, const std::vector<int>& layers, In
 // Puts these layers' plans in step, once all of them have opened their sources.
 void align_paired_sources(NetParts& net, const std::vector<int>& layers);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -5,7 +5,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // Calls `body(first, count)` for runs of about 1 MiB of floats, each a multiple of `unit`.
 void for_each_piece(Index floats, Index unit, const auto& body) {
@@ -13,4 +13,4 @@ void for_each_piece(Index floats, Index unit, const auto& body) {
   for (Index first = 0; first < floats; first += most) body(first, std::min(most, floats - first));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -4,7 +4,7 @@
 
 #include "layers/classes.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 bool has_type(const proto::LayerParameter& config, std::initializer_list<std::string_view> types) {
@@ -148,4 +148,4 @@ bool is_dummy_noise(const NetDescription& net, int layer, int bottom) {
   return is_random;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -5,10 +5,10 @@
 #include <optional>
 #include <set>
 
-#include "formats/net_file.h"
+#include "formats/caffe/net_file.h"
 #include "layers/layer.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 struct TopId {
   auto operator<=>(const TopId&) const = default;
@@ -42,4 +42,4 @@ TopUse use_of(const NetDescription& net, TopId top);
 // Whether the bottom comes from DummyData alone, and a random filler has a part in it.
 bool is_dummy_noise(const NetDescription& net, int layer, int bottom);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

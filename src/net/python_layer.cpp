@@ -8,7 +8,7 @@
 #include "net/host_layer.h"
 #include "net/layer_scope.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 HostLayerMaker& python_layer_maker() {
@@ -53,4 +53,4 @@ const Registration kPythonLayer{
 
 void set_python_layer_maker(HostLayerMaker maker) { python_layer_maker() = std::move(maker); }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

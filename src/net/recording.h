@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 template <class Batch>
 class Recording {
@@ -30,4 +30,4 @@ class Recording {
   bool is_marked_ = false;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

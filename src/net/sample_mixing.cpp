@@ -3,13 +3,13 @@
 #include "device/cpu/cpu_device.h"
 #include "net/sample_trace.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 // A net that is built only to be traced. It takes no memory of a device.
 struct TracedNet {
   TracedNet(NetDescription description, Executor& executor)
-      : parts{std::move(description), {}, 0, 1, Parameters(executor, nullptr)} {}
+      : parts{std::move(description), {}, 0, 1, ParameterStore(executor, nullptr)} {}
 
   // A rank of the same job, were it to hold the whole batch. Its parameters may have other shapes.
   TracedNet(const NetParts& net, Executor& executor)
@@ -17,7 +17,7 @@ struct TracedNet {
               .settings = net.settings,
               .rank = net.rank,
               .ranks = net.ranks,
-              .parameters = Parameters(executor, nullptr),
+              .parameters = ParameterStore(executor, nullptr),
               .sources = net.sources,
               .hosts = net.hosts,
               .holds_whole_batch = true} {
@@ -182,4 +182,4 @@ void require_independent_rows(const std::function<NetDescription(Index)>& net_fo
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -9,7 +9,7 @@
 
 #include "net/net_graph.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // The net's graph for this rank. If a rank's part of a global batch does not fit a layer because
 // that layer mixes samples, the error says so.
@@ -25,4 +25,4 @@ void require_independent_rows(const std::function<NetDescription(Index)>& net_fo
                               const std::vector<std::string>& outputs, Index samples,
                               Index own_samples);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 using enum SampleLayout::Kind;
@@ -203,4 +203,4 @@ bool SampleTrace::divisors_follow_batch(int layer) const {
                             constant_divisors(resized_->graph, layer), is_in_proportion);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -7,7 +7,7 @@
 #include "graph/sample_layout.h"
 #include "net/top_map.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class SampleTrace {
  public:
@@ -45,4 +45,4 @@ class SampleTrace {
   std::vector<std::optional<SampleLayout>> layouts_;  // By value.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

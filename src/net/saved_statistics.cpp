@@ -1,6 +1,6 @@
 #include "net/saved_statistics.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 void SavedStatistics::save() {
   discard();
@@ -25,4 +25,4 @@ void SavedStatistics::restore() {
   discard();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -1,14 +1,14 @@
 // A copy of a net's running statistics, for undoing what a pass does to them.
 #pragma once
 
-#include "net/parameters.h"
+#include "net/parameter_store.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // The copy stays on the device, and no call waits for it.
 class SavedStatistics {
  public:
-  SavedStatistics(const Parameters& parameters, Executor& executor)
+  SavedStatistics(const ParameterStore& parameters, Executor& executor)
       : parameters_(parameters), executor_(executor) {}
 
   void save();
@@ -17,10 +17,10 @@ class SavedStatistics {
   void discard() { statistics_.clear(); }
 
  private:
-  const Parameters& parameters_;
+  const ParameterStore& parameters_;
   Executor& executor_;
   std::vector<std::span<float>> statistics_;
   Buffer copy_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -9,9 +9,11 @@
 #include "core/random.h"
 #include "data/sample.h"
 
-namespace lockstep {
-
+namespace lockstep::inline device {
 class PackedWeights;
+}
+
+namespace lockstep::inline net {
 
 struct NetSettings {
   RandomKey key;
@@ -102,4 +104,4 @@ struct Request {
   auto operator<=>(const Request&) const = default;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -1,6 +1,6 @@
 #include "net/top_map.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 bool TopMap::Top::is_read_in(LayerRange range) const {
   return std::ranges::any_of(readers, [&](int reader) { return range.has(reader); });
@@ -41,4 +41,4 @@ const std::vector<int>& TopMap::named(const std::string& name) const {
   fail("the net has no blob \"{}\".{}", name, suggestion(name, names));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

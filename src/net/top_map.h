@@ -8,7 +8,7 @@
 
 #include "net/net_graph.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // The layers [first, end).
 struct LayerRange {
@@ -44,4 +44,4 @@ struct TopMap {
   std::vector<std::vector<bool>> propagates;  // To each bottom.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

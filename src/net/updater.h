@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class Updater : public Interface {
  public:
@@ -17,4 +17,4 @@ class Updater : public Interface {
   virtual void add_ending(Graph& graph) const = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -3,12 +3,12 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
-#include "comm/agreement.h"
+#include "distributed/agreement.h"
 #include "layers/filler.h"
 #include "net/class_names.h"
 #include "net/dead_layers.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 struct ZeroWeight {
@@ -26,10 +26,10 @@ bool is_frozen_parameter(const Parameter& parameter) {
 }
 
 // Biases and statistics may well be zero, and a Python layer chooses its own first values.
-std::vector<ZeroWeight> find_zero_weights(const Net& net, Communicator& world) {
-  const Parameters& parameters = net.parameters();
+std::vector<ZeroWeight> find_zero_weights(const Net& net, ProcessGroup& world) {
+  const ParameterStore& parameters = net.parameters();
   std::vector<ZeroWeight> zeros;
-  std::vector<Fact> facts;
+  std::vector<ConfigEntry> facts;
   for (int layer = 0; layer < std::ssize(net.description().layers); ++layer) {
     if (net.host_layer(layer) != nullptr) continue;
     for (const ParameterUse& use : parameters.of_layer(layer)) {
@@ -46,7 +46,7 @@ std::vector<ZeroWeight> find_zero_weights(const Net& net, Communicator& world) {
 }
 
 void refuse_frozen_zeros(const Net& net, const std::vector<ZeroWeight>& zeros,
-                         Communicator& world) {
+                         ProcessGroup& world) {
   const auto unfilled = std::ranges::find_if(zeros, [&](const ZeroWeight& zero) {
     const Parameter& parameter = net.parameters().all()[zero.use.parameter];
     return is_frozen_parameter(parameter) && starts_at_zero_by_default(parameter) &&
@@ -63,7 +63,7 @@ void refuse_frozen_zeros(const Net& net, const std::vector<ZeroWeight>& zeros,
 }
 
 void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
-  Parameters& parameters = net.parameters();
+  ParameterStore& parameters = net.parameters();
   std::set<int> zero_layers;
   for (const ZeroWeight& zero : zeros) zero_layers.insert(zero.layer);
   const std::set<int> dead = find_dead_layers(net, zero_layers);
@@ -88,7 +88,7 @@ void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
 
 }  // namespace
 
-bool has_fixed_filler(const Parameters& parameters, int layer, std::size_t blob) {
+bool has_fixed_filler(const ParameterStore& parameters, int layer, std::size_t blob) {
   const ParameterRequest& request =
       parameters.all()[parameters.of_layer(layer)[blob].parameter].request;
   if (request.names_filler()) return !is_random(request.filler);
@@ -96,7 +96,7 @@ bool has_fixed_filler(const Parameters& parameters, int layer, std::size_t blob)
 }
 
 void require_weights(const Net& net, std::string_view remedy) {
-  const Parameters& parameters = net.parameters();
+  const ParameterStore& parameters = net.parameters();
   for (int layer = 0; layer < std::ssize(net.description().layers); ++layer) {
     const std::vector<ParameterUse>& uses = parameters.of_layer(layer);
     for (std::size_t blob = 0; blob < uses.size(); ++blob) {
@@ -116,11 +116,11 @@ void prepare_test_net(Net& net, const Net& training) {
                   "`weights`, or a fixed filler such as bilinear.");
 }
 
-void prepare_weights_for_training(Net& net, Communicator& world) {
+void prepare_weights_for_training(Net& net, ProcessGroup& world) {
   const std::vector<ZeroWeight> zeros = find_zero_weights(net, world);
   if (zeros.empty()) return;
   refuse_frozen_zeros(net, zeros, world);
   fill_dead_weights(net, zeros);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

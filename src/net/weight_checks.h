@@ -6,11 +6,11 @@
 
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // Whether this blob of a layer needs no weights from a file, because the net's description fixes
 // its values: it names a filler that draws nothing, or it is a bias beside weights that do.
-bool has_fixed_filler(const Parameters& parameters, int layer, std::size_t blob);
+bool has_fixed_filler(const ParameterStore& parameters, int layer, std::size_t blob);
 
 inline constexpr std::string_view kOwnWeightsRemedy =
     "Layers match by name: use this net's weights, rename the layer, or give it a fixed filler "
@@ -27,6 +27,6 @@ void prepare_test_net(Net& net, const Net& training);
 // Sees to the weights that name no filler and are all zero. Throws Error for a frozen one that no
 // file gave, and fills a trained one with xavier if it could never learn. The result depends only
 // on the weights and the seed. All ranks call this together.
-void prepare_weights_for_training(Net& net, Communicator& world);
+void prepare_weights_for_training(Net& net, ProcessGroup& world);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

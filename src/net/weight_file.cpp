@@ -4,11 +4,11 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
-               const Parameters& parameters, const std::string& path) {
+               const ParameterStore& parameters, const std::string& path) {
   const std::vector<StoredBlob>& blobs = stored.blobs;
   bool is_whole = stored.may_end_early ? blobs.size() <= uses.size() : blobs.size() == uses.size();
   for (std::size_t i = 0; i < uses.size(); ++i) {
@@ -102,7 +102,7 @@ std::optional<StoredLayer> WeightFile::tensors_of(const LayerKey& key,
 }
 
 const std::vector<StoredBlob>& WeightFile::read(int index, const LayerDescription& layer,
-                                                const Parameters& parameters) {
+                                                const ParameterStore& parameters) {
   return at(layer.place(), [&]() -> const std::vector<StoredBlob>& {
     const LayerKey& key = parameters.key_of(index);
     const std::vector<ParameterUse>& uses = parameters.of_layer(index);
@@ -141,4 +141,4 @@ std::uint32_t weights_checksum(const std::string& path) {
   return checksum;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -4,12 +4,12 @@
 #include <optional>
 #include <set>
 
-#include "formats/net_file.h"
+#include "formats/caffe/net_file.h"
+#include "formats/caffe/snapshot_files.h"
 #include "formats/safetensors.h"
-#include "formats/snapshot_files.h"
-#include "net/parameters.h"
+#include "net/parameter_store.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class WeightFile {
  public:
@@ -22,7 +22,7 @@ class WeightFile {
   // The blobs of the net's layer at this index, or none if it has no such layer. Throws Error
   // unless they fit; a shared one may be absent. They stay until the next call.
   const std::vector<StoredBlob>& read(int index, const LayerDescription& layer,
-                                      const Parameters& parameters);
+                                      const ParameterStore& parameters);
   // The layers or tensors that have not been read.
   std::vector<std::string> unread() const;
 
@@ -47,4 +47,4 @@ std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerPar
 // Of all the files that the path stands for.
 std::uint32_t weights_checksum(const std::string& path);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

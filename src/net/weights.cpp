@@ -4,15 +4,15 @@
 
 #include <cmath>
 
-#include "comm/agreement.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/hdf5_snapshots.h"
+#include "distributed/agreement.h"
+#include "formats/caffe/hdf5_snapshots.h"
 #include "net/class_names.h"
 #include "net/weight_checks.h"
 #include "net/weight_file.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 std::string first_few(const std::vector<std::string>& names) {
@@ -22,7 +22,7 @@ std::string first_few(const std::vector<std::string>& names) {
   return fmt::format("{}{}", fmt::join(few, ", "), names.size() > kFew ? ", ..." : "");
 }
 
-bool borrows_all_blobs(const Parameters& parameters, int layer) {
+bool borrows_all_blobs(const ParameterStore& parameters, int layer) {
   return std::ranges::all_of(parameters.of_layer(layer), [&](const ParameterUse& use) {
     return parameters.all()[use.parameter].borrowed;
   });
@@ -55,7 +55,7 @@ Tensor finite_weights(const Net& net, int layer, const ParameterUse& use) {
 
 // The first name that a reader tries, unless that would call a third matrix a running statistic.
 std::string tensor_name_to_write(const Net& net, int layer, int blob) {
-  const Parameters& parameters = net.parameters();
+  const ParameterStore& parameters = net.parameters();
   const LayerDescription& description = net.description().layers[layer];
   std::vector<std::string> names = tensor_names(parameters.key_of(layer), description.config, blob);
   if (names.empty()) {
@@ -71,7 +71,7 @@ std::string tensor_name_to_write(const Net& net, int layer, int blob) {
 
 // A parameter that layers share is written once, under the name that ties them.
 void save_safetensors(const std::string& path, const Net& net) {
-  const Parameters& parameters = net.parameters();
+  const ParameterStore& parameters = net.parameters();
   std::map<std::string, LazyTensor> tensors;
   std::map<std::string, const float*> addresses;
   for (const auto& entry : parameters.layers()) {
@@ -119,7 +119,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
   std::set<LayerKey> loaded;
   std::set<int> set;  // The first net's parameters that get values, perhaps through another layer.
   for (Net* net : nets) {
-    const Parameters& parameters = net->parameters();
+    const ParameterStore& parameters = net->parameters();
     for (int i = 0; i < std::ssize(net->description().layers); ++i) {
       if (parameters.of_layer(i).empty()) continue;
       if (net != nets.front() && borrows_all_blobs(parameters, i)) continue;
@@ -147,7 +147,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
         first_few(result.missing));
   }
   for (const auto& [net, layer] : matches) {
-    Parameters& parameters = net->parameters();
+    ParameterStore& parameters = net->parameters();
     for (auto use = parameters.of_layer(layer).begin();
          const StoredBlob& blob : read(*net, layer)) {
       if (!blob.absent) parameters.load(*use, blob.tensor);
@@ -170,13 +170,13 @@ void share_weights(Net& net, const Net& lender) {
   if (includes_classifier(net, is_lent)) inherit_classes(net, class_names(lender));
 }
 
-void require_same_weights(Communicator& world, const std::string& path) {
+void require_same_weights(ProcessGroup& world, const std::string& path) {
   if (world.size() == 1) return;
   require_agreement(world, {{path, fmt::format("the checksum {:08x}", weights_checksum(path))}});
 }
 
 proto::NetParameter outline_weights(const Net& net) {
-  const Parameters& parameters = net.parameters();
+  const ParameterStore& parameters = net.parameters();
   const NetDescription& description = net.description();
   proto::NetParameter model;
   model.set_name(description.options.name());
@@ -191,7 +191,7 @@ proto::NetParameter outline_weights(const Net& net) {
 }
 
 proto::NetParameter capture_weights(const Net& net, bool with_gradients) {
-  const Parameters& parameters = net.parameters();
+  const ParameterStore& parameters = net.parameters();
   proto::NetParameter model = outline_weights(net);
   for (int i = 0; i < model.layer_size(); ++i) {
     for (int k = 0; const ParameterUse& use : parameters.of_layer(i)) {
@@ -235,4 +235,4 @@ void save_hdf5_weights(const std::string& path, const Net& net) {
   write_hdf5(path, capture_weights(net));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -6,7 +6,7 @@
 
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 // The names of layers that have blobs.
 struct LoadedLayers {
@@ -39,6 +39,6 @@ void save_weights(const std::string& path, const Net& net);
 void save_hdf5_weights(const std::string& path, const Net& net);
 
 // Throws Error unless the file is the same on all ranks.
-void require_same_weights(Communicator& world, const std::string& path);
+void require_same_weights(ProcessGroup& world, const std::string& path);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -5,7 +5,7 @@
 
 #include "net/host_layer.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 std::optional<float> dummy_constant(const proto::LayerParameter& layer, int top) {
@@ -218,7 +218,7 @@ void Workbench::recall_gradients(Purpose purpose) {
 
 void Workbench::with_weights_of_pass(const std::function<void()>& body) {
   if (!has_weights_of_pass_) return body();
-  Parameters& parameters = parts_.parameters;
+  ParameterStore& parameters = parts_.parameters;
   const std::vector<float> current = executor_.download(parameters.weights(), parameters.floats());
   parameters.assign({elements<float>(weights_of_pass_), current.size()});
   try {
@@ -230,4 +230,4 @@ void Workbench::with_weights_of_pass(const std::function<void()>& body) {
   parameters.assign(current);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -12,7 +12,7 @@
 #include "net/saved_statistics.h"
 #include "net/top_map.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 class Workbench {
  public:
@@ -164,4 +164,4 @@ class Workbench {
   bool has_weights_of_pass_ = false;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -2,7 +2,7 @@
 // bring data, so a feeder still finds the last iteration's outputs in the others.
 #include "net/workbench.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 
 void Workbench::mark() {
   fed_batches_.mark();
@@ -52,4 +52,4 @@ Index Workbench::load_counting(const CompiledNet& program) {
   return net_.take_batch(program);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -3,7 +3,7 @@
 #include "net/report.h"
 #include "net/workbench.h"
 
-namespace lockstep {
+namespace lockstep::inline net {
 namespace {
 
 Index float_bytes(Index count) { return count * size_of(DataType::Float32); }
@@ -271,7 +271,7 @@ std::shared_ptr<CompiledNet> Workbench::run_part(const NetPart& part, Work work,
 void Workbench::execute(const CompiledNet& program, Purpose purpose) {
   // A session's statistics are those of a model that other sessions are reading.
   const bool keeps_statistics = purpose != Purpose::Show && !parts_.settings.is_frozen;
-  Pass pass;
+  MicroStep pass;
   pass.scalars.position = position_;
   if (keeps_statistics) statistics_.save();
   try {
@@ -285,4 +285,4 @@ void Workbench::execute(const CompiledNet& program, Purpose purpose) {
   program.raise_own_faults();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline net

@@ -1,17 +1,17 @@
 #include "runtime/executor.h"
 
-#include "core/vitals.h"
+#include "core/progress_tracker.h"
 #include "graph/lowering.h"
 #include "runtime/program.h"
 
-namespace lockstep {
+namespace lockstep::inline runtime {
 namespace {
 
 // Libraries load and connect in the first pass, and a program that runs twice is not worth it.
 constexpr Index kPlainPasses = 2;
 
-bool is_due(Cadence cadence, const Pass& pass) {
-  return cadence == Cadence::EveryPass || (cadence == Cadence::FirstPass ? pass.first : pass.last);
+bool is_due(RunOn run_on, const MicroStep& pass) {
+  return run_on == RunOn::EveryPass || (run_on == RunOn::FirstPass ? pass.first : pass.last);
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ Executor::Executor(Device& device, Collectives* collectives, Precision precision
       collectives_(collectives),
       precision_(precision),
       deterministic_(deterministic),
-      streams_{device.make_stream(Urgency::Normal), device.make_stream(Urgency::High)},
+      streams_{device.make_stream(Priority::Normal), device.make_stream(Priority::High)},
       forked_(device.make_event()),
       joined_(device.make_event()),
       scalars_(device.allocate(sizeof(PassScalars), Memory::Device)) {
@@ -43,21 +43,21 @@ void Executor::set_scalars(const PassScalars& scalars) {
   compute().record(*slot.copied);
 }
 
-void Executor::run(const Program& program, const Pass& pass) {
+void Executor::run(const Program& program, const MicroStep& pass) {
   // A launch spins once a GPU's queue is full, which would pass for computing.
-  std::optional<Wait> for_queue;
-  if (device_.is_gpu()) for_queue.emplace(Awaited::Device, "");
+  std::optional<BlockingScope> for_queue;
+  if (device_.is_gpu()) for_queue.emplace(WaitReason::Device, "");
   set_scalars(pass.scalars);
   Routine* const replay = replay_of(program, pass);
   replay != nullptr ? replay->enqueue(compute(), nullptr) : run_steps(program, pass);
 }
 
-Routine* Executor::replay_of(const Program& program, const Pass& pass) {
+Routine* Executor::replay_of(const Program& program, const MicroStep& pass) {
   const bool is_joint = collectives_ != nullptr && program.has_collectives();
   if (pass.timeline != nullptr || (is_joint && !pass.is_alike_on_all_ranks)) return nullptr;
   Replay& replay = program.replay(pass);
-  const std::array<const std::byte*, kLanes> workspaces{workspaces_[0].buffer.get(),
-                                                        workspaces_[1].buffer.get()};
+  const std::array<const std::byte*, kStreamCount> workspaces{workspaces_[0].buffer.get(),
+                                                              workspaces_[1].buffer.get()};
   if (!is_joint && replay.workspaces != workspaces) replay = {.workspaces = workspaces};
   if (replay.passes++ != kPlainPasses) return replay.routine.get();
 
@@ -81,7 +81,7 @@ bool Executor::holds_on_all_ranks(bool holds_here) {
   return download(exceptions.get(), 1)[0] == 0;
 }
 
-void Executor::run_steps(const Program& program, const Pass& pass) {
+void Executor::run_steps(const Program& program, const MicroStep& pass) {
   Stream& background = *streams_[1];
   compute().record(*forked_);
   background.wait(*forked_);
@@ -90,26 +90,27 @@ void Executor::run_steps(const Program& program, const Pass& pass) {
   measured(pass, "the gradients", Timeline::Kind::Waiting, {}, [&] { compute().wait(*joined_); });
 }
 
-void Executor::run_step(const Program& program, const Step& step, const Pass& pass) {
+void Executor::run_step(const Program& program, const Step& step, const MicroStep& pass) {
   using Kind = Timeline::Kind;
-  Stream& stream = *streams_[static_cast<int>(step.lane)];
+  Stream& stream = *streams_[static_cast<int>(step.stream_id)];
   // A step that is not due still keeps its place in the order, which others rely on.
   if (step.waits_for >= 0) {
     const Step& awaited = program.steps()[step.waits_for];
-    measured(pass, awaited.name, Kind::Waiting, step.lane, [&] { stream.wait(*awaited.done); });
+    measured(pass, awaited.name, Kind::Waiting, step.stream_id,
+             [&] { stream.wait(*awaited.done); });
   }
   const auto enqueue = [&] {
     for (const auto& routine : step.routines)
-      routine->enqueue(stream, workspaces_[static_cast<int>(step.lane)].buffer.get());
+      routine->enqueue(stream, workspaces_[static_cast<int>(step.stream_id)].buffer.get());
   };
   const auto enqueue_measured = [&] {
-    measured(pass, step.name, step.is_collective ? Kind::Collective : Kind::Work, step.lane,
+    measured(pass, step.name, step.is_collective ? Kind::Collective : Kind::Work, step.stream_id,
              enqueue, step.origin);
   };
-  if (is_due(step.cadence, pass) && step.lane == Lane::Background) {
+  if (is_due(step.run_on, pass) && step.stream_id == StreamId::Background) {
     // Where the host does the exchange, starting one may hold up the compute lane.
-    measured(pass, step.name, Kind::Waiting, Lane::Compute, enqueue_measured);
-  } else if (is_due(step.cadence, pass)) {
+    measured(pass, step.name, Kind::Waiting, StreamId::Compute, enqueue_measured);
+  } else if (is_due(step.run_on, pass)) {
     enqueue_measured();
   }
   if (step.done) stream.record(*step.done);
@@ -129,13 +130,14 @@ Buffer Executor::scratch(Index bytes) {
   return scratch_.buffer;
 }
 
-void Executor::reserve_workspaces(const std::array<Index, kLanes>& bytes) {
+void Executor::reserve_workspaces(const std::array<Index, kStreamCount>& bytes) {
   auto larger = workspaces_;  // If there is no room, earlier programs still have theirs.
-  for (int lane = 0; lane < kLanes; ++lane) grow(larger[lane], bytes[lane]);
+  for (int stream_id = 0; stream_id < kStreamCount; ++stream_id)
+    grow(larger[stream_id], bytes[stream_id]);
   workspaces_ = larger;
 }
 
-void Executor::convert(Numbers destination, Numbers source, Index count) {
+void Executor::convert(TypedPointer destination, TypedPointer source, Index count) {
   Elementwise kernel{.function = Function::Copy, .arrays = {{source}, destination}};
   kernel.arrays.rows.column_strides.fill(1);
   const auto routine = device_.plan(KernelCall{kernel, {1, count}});
@@ -162,8 +164,8 @@ std::vector<float> Executor::download(const void* source, Index count) {
   return values;
 }
 
-void Executor::settle() noexcept {
-  for (const auto& stream : streams_) lockstep::settle(*stream);
+void Executor::synchronize_noexcept() noexcept {
+  for (const auto& stream : streams_) lockstep::synchronize_noexcept(*stream);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline runtime

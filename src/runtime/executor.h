@@ -7,18 +7,21 @@
 #include <vector>
 
 #include "device/device.h"
-#include "kernels/numbers.h"
 #include "kernels/pass_scalars.h"
+#include "kernels/typed_pointer.h"
 #include "runtime/step.h"
 #include "runtime/timeline.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
+struct Target;
+}
+
+namespace lockstep::inline runtime {
 
 class Program;
-struct Target;
 
 // One of the `iter_size` passes of an iteration.
-struct Pass {
+struct MicroStep {
   PassScalars scalars;
   bool first = true;
   bool last = true;
@@ -32,8 +35,8 @@ struct Pass {
 struct Replay {
   Index passes = 0;
   std::unique_ptr<Routine> routine;
-  std::array<const std::byte*, kLanes> workspaces{};  // That it was captured with.
-  std::array<Buffer, kLanes> kept_workspaces;
+  std::array<const std::byte*, kStreamCount> workspaces{};  // That it was captured with.
+  std::array<Buffer, kStreamCount> kept_workspaces;
 };
 
 // Everything that touches a program's memory from outside goes through the compute stream.
@@ -44,7 +47,7 @@ class Executor {
            bool deterministic = false);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
-  ~Executor() { settle(); }
+  ~Executor() { synchronize_noexcept(); }
 
   Device& device() const { return device_; }
   Stream& compute() const { return *streams_[0]; }
@@ -55,14 +58,14 @@ class Executor {
 
   // Enqueues a pass and returns, unless the device is already two passes behind. Where the device
   // can, the third pass of a kind is captured, and replayed from then on.
-  void run(const Program& program, const Pass& pass);
+  void run(const Program& program, const MicroStep& pass);
 
   // Calls `enqueue`, as an interval of the pass's timeline if it has one.
-  void measured(const Pass& pass, std::string_view name, Timeline::Kind kind, Lane lane,
-                const auto& enqueue, Origin origin = {}) {
+  void measured(const MicroStep& pass, std::string_view name, Timeline::Kind kind,
+                StreamId stream_id, const auto& enqueue, Origin origin = {}) {
     if (pass.timeline == nullptr) return enqueue();
-    pass.timeline->measure({std::string(name), kind, lane, origin},
-                           *streams_[static_cast<int>(lane)], enqueue);
+    pass.timeline->measure({std::string(name), kind, stream_id, origin},
+                           *streams_[static_cast<int>(stream_id)], enqueue);
   }
 
   Buffer allocate_zeros(Index bytes);
@@ -70,15 +73,15 @@ class Executor {
   // that has to grow, older programs keep the old scratch memory.
   Buffer scratch(Index bytes);
   const Buffer& scratch() const { return scratch_.buffer; }
-  void reserve_workspaces(const std::array<Index, kLanes>& bytes);
+  void reserve_workspaces(const std::array<Index, kStreamCount>& bytes);
 
   // These wait for the device.
   void upload(void* destination, std::span<const float> values);
   std::vector<float> download(const void* source, Index count);
-  void convert(Numbers destination, Numbers source, Index count);
+  void convert(TypedPointer destination, TypedPointer source, Index count);
 
   // For destructors: waits for all work, so that its memory can be freed.
-  void settle() noexcept;
+  void synchronize_noexcept() noexcept;
 
  private:
   struct ScalarSlot {
@@ -93,23 +96,23 @@ class Executor {
 
   void grow(Growing& memory, Index bytes);
   void set_scalars(const PassScalars& scalars);
-  Routine* replay_of(const Program& program, const Pass& pass);
+  Routine* replay_of(const Program& program, const MicroStep& pass);
   bool holds_on_all_ranks(bool holds_here);
-  void run_steps(const Program& program, const Pass& pass);
-  void run_step(const Program& program, const Step& step, const Pass& pass);
+  void run_steps(const Program& program, const MicroStep& pass);
+  void run_step(const Program& program, const Step& step, const MicroStep& pass);
 
   Device& device_;
   Collectives* collectives_;
   Precision precision_;
   bool deterministic_;
-  std::array<std::unique_ptr<Stream>, kLanes> streams_;
+  std::array<std::unique_ptr<Stream>, kStreamCount> streams_;
   std::unique_ptr<Event> forked_;
   std::unique_ptr<Event> joined_;
   Buffer scalars_;
   std::array<ScalarSlot, 2> slots_;
   std::size_t passes_ = 0;
   Growing scratch_;
-  std::array<Growing, kLanes> workspaces_;
+  std::array<Growing, kStreamCount> workspaces_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline runtime

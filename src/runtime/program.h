@@ -9,7 +9,7 @@
 #include "runtime/executor.h"
 #include "runtime/step.h"
 
-namespace lockstep {
+namespace lockstep::inline runtime {
 
 struct LayerNames {
   std::string name;   // Of its steps.
@@ -21,19 +21,21 @@ class Program {
   using NamesOf = std::function<LayerNames(int layer)>;
 
   // What such a program's routines would need on each lane.
-  static std::array<Index, kLanes> workspace_bytes(const Graph& graph, const Executor& executor,
-                                                   const Target& target, const NamesOf& names_of);
+  static std::array<Index, kStreamCount> workspace_bytes(const Graph& graph,
+                                                         const Executor& executor,
+                                                         const Target& target,
+                                                         const NamesOf& names_of);
 
   Program(const Graph& graph, const MemoryPlan& plan, Executor& executor, const Target& target,
           const NamesOf& names_of);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
-  ~Program() { executor_.settle(); }
+  ~Program() { executor_.synchronize_noexcept(); }
 
   const std::vector<Step>& steps() const { return steps_; }
   bool has_collectives() const { return has_collectives_; }
   // The executor's, for passes with the same steps as this one.
-  Replay& replay(const Pass& pass) const { return replays_[{pass.first, pass.last}]; }
+  Replay& replay(const MicroStep& pass) const { return replays_[{pass.first, pass.last}]; }
   // Whether it keeps scratch memory alive that the executor has outgrown.
   bool is_outgrown() const { return scratch_ != executor_.scratch(); }
   // Of a lasting or external value.
@@ -43,7 +45,7 @@ class Program {
   void place_values(const Graph& graph, const MemoryPlan& plan);
 
   Executor& executor_;
-  Buffer lasting_;
+  Buffer persistent_;
   Buffer scratch_;
   std::vector<void*> addresses_;
   std::vector<Step> steps_;
@@ -51,4 +53,4 @@ class Program {
   mutable std::map<std::pair<bool, bool>, Replay> replays_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline runtime

@@ -3,7 +3,7 @@
 #include <array>
 #include <functional>
 
-namespace lockstep {
+namespace lockstep::inline runtime {
 namespace {
 
 bool conflict(const Step& first, const Step& second) {
@@ -20,20 +20,20 @@ bool conflict(const Step& first, const Step& second) {
 
 }  // namespace
 
-void order_across_lanes(std::span<Step> steps) {
+void order_across_streams(std::span<Step> steps) {
   // For each lane, its steps that the other lane has not yet waited for.
-  std::array<std::vector<int>, kLanes> unordered;
+  std::array<std::vector<int>, kStreamCount> unordered;
   for (int i = 0; i < std::ssize(steps); ++i) {
-    const int lane = static_cast<int>(steps[i].lane);
-    std::vector<int>& others = unordered[1 - lane];
+    const int stream_id = static_cast<int>(steps[i].stream_id);
+    std::vector<int>& others = unordered[1 - stream_id];
     for (auto other = others.rbegin(); other != others.rend(); ++other) {
       if (!conflict(steps[*other], steps[i])) continue;
       steps[i].waits_for = *other;
       others.erase(others.begin(), other.base());
       break;
     }
-    unordered[lane].push_back(i);
+    unordered[stream_id].push_back(i);
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline runtime

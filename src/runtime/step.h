@@ -8,9 +8,9 @@
 #include "device/stream.h"
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline runtime {
 
-inline constexpr int kLanes = 2;
+inline constexpr int kStreamCount = 2;
 
 struct Access {
   const std::byte* start;
@@ -22,8 +22,8 @@ struct Access {
 struct Step {
   std::vector<std::unique_ptr<Routine>> routines;
   std::vector<Access> accesses;
-  Lane lane = Lane::Compute;
-  Cadence cadence = Cadence::EveryPass;
+  StreamId stream_id = StreamId::Compute;
+  RunOn run_on = RunOn::EveryPass;
   Origin origin;
   std::string name;
   bool is_collective = false;
@@ -33,6 +33,6 @@ struct Step {
 
 // Has each step wait for the last earlier one on the other lane that touches the same memory, if
 // either of them writes to it. This goes by address, so it covers reused memory too.
-void order_across_lanes(std::span<Step> steps);
+void order_across_streams(std::span<Step> steps);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline runtime

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace lockstep {
+namespace lockstep::inline runtime {
 
 Event& Timeline::timer(std::size_t number) {
   if (number == timers_.size()) timers_.push_back(device_.make_event(Timing::On));
@@ -18,4 +18,4 @@ std::vector<Timeline::Interval> Timeline::take() {
   return std::exchange(intervals_, {});
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline runtime

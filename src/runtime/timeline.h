@@ -8,7 +8,7 @@
 #include "device/device.h"
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline runtime {
 
 class Timeline {
  public:
@@ -22,7 +22,7 @@ class Timeline {
   struct Interval {
     std::string name;
     Kind kind;
-    Lane lane = Lane::Compute;
+    StreamId stream_id = StreamId::Compute;
     Origin origin;
     double start = 0;  // In seconds since the first one's.
     double end = 0;
@@ -47,7 +47,7 @@ class Timeline {
   std::vector<Interval> take();
 
   static bool is_held_up(const Interval& interval) {
-    return interval.lane == Lane::Compute &&
+    return interval.stream_id == StreamId::Compute &&
            (interval.kind == Kind::Collective || interval.kind == Kind::Waiting);
   }
 
@@ -60,4 +60,4 @@ class Timeline {
   std::vector<std::unique_ptr<Event>> timers_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline runtime

@@ -9,10 +9,10 @@
 #include <thread>
 
 #include "core/error.h"
-#include "formats/file.h"
-#include "formats/move_aside.h"
+#include "io/file.h"
+#include "io/move_aside.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 namespace fs = std::filesystem;
@@ -121,17 +121,17 @@ std::vector<CheckpointManager::Kept> CheckpointManager::take_surplus() {
 }
 
 void CheckpointManager::start_writer(std::optional<Snapshot> snapshot) {
-  std::promise<std::unique_ptr<Vitals>> started;
-  std::future<std::unique_ptr<Vitals>> vitals = started.get_future();
+  std::promise<std::unique_ptr<ProgressTracker>> started;
+  std::future<std::unique_ptr<ProgressTracker>> tracker = started.get_future();
   writing_ = std::async(
       std::launch::async,
       [this, surplus = take_surplus()](auto promise, std::optional<Snapshot> own) {
-        promise.set_value(std::make_unique<Vitals>());
+        promise.set_value(std::make_unique<ProgressTracker>());
         if (own) write(*own);
         prune(surplus);
       },
       std::move(started), std::move(snapshot));
-  writer_ = vitals.get();
+  writer_ = tracker.get();
 }
 
 void CheckpointManager::check() {
@@ -151,7 +151,7 @@ void CheckpointManager::await_writer() {
   };
   while (writing_.valid() && !is_done()) {
     const std::string file = writer_->activity().what;
-    const Wait wait(Awaited::Snapshot, file);
+    const BlockingScope wait(WaitReason::Snapshot, file);
     while (!writer_->has_advanced() && !is_done()) continue;
   }
 }
@@ -199,7 +199,7 @@ void CheckpointManager::stage(Snapshot& snapshot) const {
 // The staged `<prefix>.latest` says that the snapshot is whole, so it moves last. The weights move
 // first, so if they have left, the earlier files have too.
 void CheckpointManager::commit() const {
-  const Wait wait(Awaited::File, staging_.native());
+  const BlockingScope wait(WaitReason::File, staging_.native());
   const std::string latest_file = latest_snapshot_file(prefix_);
   std::error_code ignored;
   if (const auto latest = LatestSnapshot::read(staged(latest_file))) {
@@ -217,7 +217,7 @@ void CheckpointManager::commit() const {
 void CheckpointManager::prune(const std::vector<Kept>& surplus) const {
   for (const Kept& kept : surplus) {
     const SnapshotPaths& own = kept.paths;
-    const Wait wait(Awaited::File, own.state);
+    const BlockingScope wait(WaitReason::File, own.state);
     if (!is_written_by(run_, kept.job_time, own)) continue;
     std::error_code ignored;
     for (const std::string& file : {own.averaged_weights, own.weights, own.state})
@@ -225,4 +225,4 @@ void CheckpointManager::prune(const std::vector<Kept>& surplus) const {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -11,18 +11,18 @@
 #include <optional>
 #include <string>
 
-#include "core/vitals.h"
-#include "formats/lock_file.h"
+#include "core/progress_tracker.h"
+#include "io/lock_file.h"
 #include "solver/config.h"
 #include "solver/stored_snapshots.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 inline constexpr int kPeriodicSnapshotsKept = 2;
 
 // In host memory.
 struct Snapshot {
-  Errand errand;
+  AbortDelay abort_delay;
   proto::SolverState state;
   proto::NetParameter weights;
   std::optional<proto::NetParameter> averaged_weights;
@@ -87,8 +87,8 @@ class CheckpointManager {
   std::map<int, Kept> kept_;  // This run's snapshots, by iteration.
   std::optional<std::pair<int, float>> best_;
 
-  std::unique_ptr<Vitals> writer_;
+  std::unique_ptr<ProgressTracker> writer_;
   std::future<void> writing_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 // Its fields would otherwise be reported as unknown, one by one.
@@ -153,10 +153,10 @@ std::vector<TestPlan> SolverConfig::test_plans() const {
   return plans;
 }
 
-NetSettings SolverConfig::net_settings(const Rank& rank, bool training,
+NetSettings SolverConfig::net_settings(const Context& context, bool training,
                                        NetSettings settings) const {
-  const int ranks = rank.world.size();
-  settings = on_rank(rank, settings);
+  const int ranks = context.world.size();
+  settings = on_rank(context, settings);
   settings.sync_batch_norm = fields_.sync_batch_norm();
   settings.recompute |= fields_.recompute();
   settings.fuse &= fields_.fuse();
@@ -209,4 +209,4 @@ std::string SolverConfig::snapshot_prefix() const {
                                                                        : given;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

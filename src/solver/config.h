@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "cluster/rank.h"
-#include "formats/layer_changes.h"
+#include "distributed/context.h"
+#include "formats/caffe/layer_changes.h"
 #include "net/settings.h"
 #include "proto/solver.pb.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 struct TestPlan {
   NetDescription net;
@@ -36,7 +36,7 @@ class SolverConfig {
   std::vector<TestPlan> test_plans() const;
 
   // `settings` with the batch, batch norm and passes that the solver asks for.
-  NetSettings net_settings(const Rank& rank, bool training, NetSettings settings = {}) const;
+  NetSettings net_settings(const Context& context, bool training, NetSettings settings = {}) const;
   DeviceRequest device_request() const;
   std::string snapshot_prefix() const;
   void use_hdf5_snapshots() { fields_.set_snapshot_format(proto::SolverParameter::HDF5); }
@@ -62,8 +62,8 @@ class SolverConfig {
 };
 
 // `settings` with the loader threads that this rank can afford.
-inline NetSettings on_rank(const Rank& rank, NetSettings settings = {}) {
-  settings.loader_threads = rank.loader_threads;
+inline NetSettings on_rank(const Context& context, NetSettings settings = {}) {
+  settings.loader_threads = context.loader_threads;
   return settings;
 }
 
@@ -71,4 +71,4 @@ inline NetSettings on_rank(const Rank& rank, NetSettings settings = {}) {
 Precision precision_for(const proto::SolverParameter& solver, const NetDescription& net,
                         const Device& device);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

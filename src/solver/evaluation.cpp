@@ -4,7 +4,7 @@
 
 #include "net/report.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 // A weighted mean of each element. A short batch may bring fewer elements.
@@ -129,4 +129,4 @@ float score_of(const Evaluation& result, const Net& net) {
   return -result.loss;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

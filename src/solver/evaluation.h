@@ -7,7 +7,7 @@
 
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 struct Evaluation {
   std::vector<Output> outputs;
@@ -25,4 +25,4 @@ Evaluation evaluate(Net& net, std::optional<int> batches, const BatchObserver& o
 // Higher for a better result: the net's first accuracy or mean IoU, or else minus its loss.
 float score_of(const Evaluation& result, const Net& net);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -8,7 +8,7 @@
 #include "graph/ops/batch_norm.h"
 #include "net/class_names.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 void log_local_outputs(const Net& net) {
@@ -63,7 +63,7 @@ void log_outputs(std::string_view phase, const std::vector<Output>& outputs) {
 
 void log_debug_info(const Net& net, const CompiledNet& program) {
   const std::vector<Blob>& all = net.outline().tops;
-  const Parameters& parameters = net.parameters();
+  const ParameterStore& parameters = net.parameters();
   std::vector<std::string> forward;
   std::vector<std::string> backward;
   const TopMap map = net.top_map();
@@ -171,4 +171,4 @@ void log_test_setup(int number, const Net& net, std::optional<int> iterations) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -9,7 +9,7 @@
 #include "net/weights.h"
 #include "solver/config.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 void for_each_number(const std::vector<Output>& outputs,
                      const std::function<void(const Output&, float)>& visit);
@@ -41,4 +41,4 @@ void log_resumption(const std::string& path, const proto::SolverState& state, in
 // Says so if a test is not one pass over its set.
 void log_test_setup(int number, const Net& net, std::optional<int> iterations);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

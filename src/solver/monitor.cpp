@@ -4,7 +4,7 @@
 
 #include "solver/trace.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 constexpr int kUntracedIterations = 10;  // The first ones are not typical.
@@ -35,19 +35,19 @@ std::optional<int> SlowRankFinder::add(const std::vector<Waits>& by_rank) {
   const int latest = static_cast<int>(std::ranges::min_element(shares) - shares.begin());
   std::ranges::sort(shares);
   const bool stands_out = shares[shares.size() / 2] - shares[0] >= kLeastLead;
-  stretches_ = !stands_out ? 0 : latest == suspect_ ? stretches_ + 1 : 1;
+  intervals_ = !stands_out ? 0 : latest == suspect_ ? intervals_ + 1 : 1;
   suspect_ = latest;
-  return stretches_ == 3 && named_.insert(latest).second ? std::optional(latest) : std::nullopt;
+  return intervals_ == 3 && named_.insert(latest).second ? std::optional(latest) : std::nullopt;
 }
 
-Monitor::Monitor(const Rank& rank, Net& net, std::string log_dir, std::string trace)
-    : world_(rank.world),
+Monitor::Monitor(const Context& context, Net& net, std::string log_dir, std::string trace)
+    : world_(context.world),
       net_(net),
       log_dir_(std::move(log_dir)),
       trace_path_(std::move(trace)),
       hosts_(world_.all_gather(host_name())),
-      sample_(*rank.device, false),
-      trace_(*rank.device, true) {}
+      sample_(*context.device, false),
+      trace_(*context.device, true) {}
 
 void Monitor::start(const CurveStart& start, int last_iteration) {
   if (world_.is_root() && !log_dir_.empty() && (!files_ || files_->run() != start.run))
@@ -55,15 +55,16 @@ void Monitor::start(const CurveStart& start, int last_iteration) {
   const int iteration = start.iteration;
   first_traced_ = iteration + std::clamp(last_iteration - iteration - kTracedIterations, 0,
                                          kUntracedIterations);
-  start_stretch();
+  start_interval();
 }
 
-void Monitor::start_stretch() {
-  stretch_ = {.position = net_.cursor().position, .starved_seconds = net_.data().starved_seconds()};
+void Monitor::start_interval() {
+  interval_ = {.position = net_.cursor().position,
+               .starved_seconds = net_.data().starved_seconds()};
 }
 
 Timeline* Monitor::begin_iteration(int iteration) {
-  ++stretch_.iterations;
+  ++interval_.iterations;
   const int period =
       net_.executor().device().is_gpu() ? kGpuIterationsPerSample : kIterationsPerSample;
   const bool is_sampled = iterations_++ % period == 1 && world_.size() > 1;
@@ -75,7 +76,7 @@ Timeline* Monitor::begin_iteration(int iteration) {
   if (is_tracing_) return &trace_;
   if (!is_sampled) return nullptr;
   take_sample();
-  ++stretch_.timed_iterations;
+  ++interval_.timed_iterations;
   return &sample_;
 }
 
@@ -90,25 +91,25 @@ void Monitor::finish_trace() {
 
 void Monitor::take_sample() {
   for (const Timeline::Interval& interval : sample_.take())
-    stretch_.held_up_seconds += interval.end - interval.start;
+    interval_.held_up_seconds += interval.end - interval.start;
 }
 
 void Monitor::pause(const std::function<void()>& body) {
   const Clock::time_point before = Clock::now();
   body();
-  stretch_.start += Clock::now() - before;
+  interval_.start += Clock::now() - before;
 }
 
 void Monitor::report(int iteration, Metrics metrics) {
   take_sample();
   net_.data().report_skipped();
-  const double seconds = std::chrono::duration<double>(Clock::now() - stretch_.start).count();
-  if (stretch_.timed_iterations > 0)
-    held_up_seconds_ = stretch_.held_up_seconds / stretch_.timed_iterations;
-  const double held_up = held_up_seconds_ * stretch_.iterations;
-  const std::vector<Waits> by_rank =
-      all_gather(world_, Waits{(net_.data().starved_seconds() - stretch_.starved_seconds) / seconds,
-                               std::min(held_up / seconds, 1.0)});
+  const double seconds = std::chrono::duration<double>(Clock::now() - interval_.start).count();
+  if (interval_.timed_iterations > 0)
+    held_up_seconds_ = interval_.held_up_seconds / interval_.timed_iterations;
+  const double held_up = held_up_seconds_ * interval_.iterations;
+  const std::vector<Waits> by_rank = all_gather(
+      world_, Waits{(net_.data().starved_seconds() - interval_.starved_seconds) / seconds,
+                    std::min(held_up / seconds, 1.0)});
   // The first stretch includes compiling, and filling the loader.
   if (std::exchange(is_warm_, true)) {
     log_waits(by_rank);
@@ -117,12 +118,12 @@ void Monitor::report(int iteration, Metrics metrics) {
     };
     metrics.insert(metrics.end(),
                    {{"speed/images_per_second",
-                     static_cast<double>(net_.cursor().position - stretch_.position) / seconds},
+                     static_cast<double>(net_.cursor().position - interval_.position) / seconds},
                     {"waiting/data", most(&Waits::for_data)},
                     {"waiting/collectives", most(&Waits::for_collectives)}});
   }
   if (files_) files_->write(iteration, metrics);
-  start_stretch();
+  start_interval();
 }
 
 void Monitor::log_waits(const std::vector<Waits>& by_rank) {
@@ -131,7 +132,7 @@ void Monitor::log_waits(const std::vector<Waits>& by_rank) {
   LOG_IF(WARNING, starved->for_data > kWorthTelling)
       << fmt::format("Waiting for data took {:.0f}% of the time on rank {}",
                      100 * starved->for_data, starved - by_rank.begin());
-  if (stretch_.timed_iterations == 0) return;  // Its waits only repeat an earlier timing.
+  if (interval_.timed_iterations == 0) return;  // Its waits only repeat an earlier timing.
   const std::optional<int> slow = slow_ranks_.add(by_rank);
   if (!slow) return;
   LOG(WARNING) << fmt::format(
@@ -148,4 +149,4 @@ void Monitor::report_test(int iteration, int number, const Evaluation& result) {
                                         result.outputs));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "cluster/rank.h"
+#include "distributed/context.h"
 #include "formats/metric_files.h"
 #include "runtime/timeline.h"
 #include "solver/evaluation.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 // Shares of the time of some iterations, on one rank.
 struct Waits {
@@ -28,7 +28,7 @@ class SlowRankFinder {
 
  private:
   int suspect_ = -1;
-  int stretches_ = 0;
+  int intervals_ = 0;
   std::set<int> named_;
 };
 
@@ -36,7 +36,7 @@ class SlowRankFinder {
 class Monitor {
  public:
   // Either path may be empty.
-  Monitor(const Rank& rank, Net& net, std::string log_dir, std::string trace);
+  Monitor(const Context& context, Net& net, std::string log_dir, std::string trace);
 
   void start(const CurveStart& start, int last_iteration);
   // What the passes of an iteration are to be timed on. Mostly null.
@@ -53,7 +53,7 @@ class Monitor {
  private:
   using Clock = std::chrono::steady_clock;
 
-  struct Stretch {
+  struct LogInterval {
     Clock::time_point start = Clock::now();
     Index position = 0;
     double starved_seconds = 0;  // Before it.
@@ -62,11 +62,11 @@ class Monitor {
     double held_up_seconds = 0;  // In those.
   };
 
-  void start_stretch();
+  void start_interval();
   void take_sample();
   void log_waits(const std::vector<Waits>& by_rank);
 
-  Communicator& world_;
+  ProcessGroup& world_;
   Net& net_;
   std::string log_dir_;
   std::string trace_path_;
@@ -79,8 +79,8 @@ class Monitor {
   bool is_warm_ = false;
   Index iterations_ = 0;
   double held_up_seconds_ = 0;  // Of an iteration, in the last stretch that timed one.
-  Stretch stretch_;
+  LogInterval interval_;
   SlowRankFinder slow_ranks_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

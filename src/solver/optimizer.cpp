@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "formats/blob.h"
+#include "formats/caffe/blob.h"
 #include "graph/ops/update.h"
 #include "net/memory_budget.h"
 #include "net/report.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 constexpr const char* kResumeRemedy =
@@ -38,7 +38,7 @@ LocalRate local_rate_of(const SolverConfig& config) {
   return policy == "scale" ? LocalRate::Scale : LocalRate::Clip;
 }
 
-BlockTable block_table(Graph& graph, const Parameters& parameters, Index first, Index end) {
+BlockTable block_table(Graph& graph, const ParameterStore& parameters, Index first, Index end) {
   const Index blocks = (end - first) / kParameterBlock;
   Tensor multipliers(Shape{blocks, 2});
   Tensor blobs(Shape{blocks});
@@ -285,4 +285,4 @@ void Optimizer::restore(const proto::SolverState& state) {
   while_swapped([&] { take_blobs(state.average(), 0, nullptr); });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

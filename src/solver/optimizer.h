@@ -9,7 +9,7 @@
 #include "net/net.h"
 #include "solver/config.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 struct OptimizerSettings {
   // Throws Error for an unknown rule, or settings that do not suit it.
@@ -68,11 +68,11 @@ class Optimizer final : public Updater {
   void take_blobs(const Blobs& blobs, int first, float* arena);
 
   OptimizerSettings settings_;
-  Parameters& parameters_;
+  ParameterStore& parameters_;
   Executor& executor_;
   Buffer histories_;
   Buffer average_;                 // Of the whole weight arena, with the running statistics.
   int skipped_before_resume_ = 0;  // A run that began in FP16 may go on without a loss scale.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

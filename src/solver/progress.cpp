@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <utility>
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 // mpirun passes a rank's standard error through a pipe, so there its own is the one that counts.
@@ -57,4 +57,4 @@ void ProgressLine::erase() {
   if (std::exchange(visible_, false)) std::fputs("\033[K", stderr);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

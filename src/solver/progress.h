@@ -6,7 +6,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 // "Iteration 120 of 2400, 5130 images/s, 0:57 left".
 std::string progress_text(Index iteration, Index iterations, double images_per_second,
@@ -34,4 +34,4 @@ class ProgressLine {
   Clock::time_point shown_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -6,7 +6,7 @@
 
 #include "net/net.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 class ReportQueue {
  public:
@@ -19,7 +19,7 @@ class ReportQueue {
   }
   ReportQueue(const ReportQueue&) = delete;
   ReportQueue& operator=(const ReportQueue&) = delete;
-  ~ReportQueue() { executor_.settle(); }
+  ~ReportQueue() { executor_.synchronize_noexcept(); }
 
   int size() const { return static_cast<int>(pushed_ - popped_); }
 
@@ -51,4 +51,4 @@ class ReportQueue {
   Index popped_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

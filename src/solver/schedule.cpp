@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 using SolverFields = proto::SolverParameter;
@@ -79,4 +79,4 @@ float Schedule::rate(int iteration) const {
   return static_cast<float>(rate);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -3,7 +3,7 @@
 
 #include "solver/config.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 class Schedule {
  public:
@@ -20,4 +20,4 @@ class Schedule {
   double (*factor_)(const proto::SolverParameter&, int iteration);
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

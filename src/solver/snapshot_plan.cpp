@@ -1,12 +1,12 @@
 #include "solver/snapshot_plan.h"
 
 #include "core/portable.h"
-#include "formats/snapshot_files.h"
+#include "formats/caffe/snapshot_files.h"
 #include "net/weights.h"
 #include "solver/checkpoint_manager.h"
 #include "solver/optimizer.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 Index bytes_of_values(const auto& blobs) {
@@ -161,4 +161,4 @@ std::string SnapshotPlan::risk(const StorageLimits& limits, int first_iteration)
       limits, counted_ones + (is_timed ? kPeriodicSnapshotsKept : 0) + (keeps_best ? 1 : 0));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

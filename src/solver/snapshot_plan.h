@@ -9,7 +9,7 @@
 #include "net/net.h"
 #include "solver/config.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 // In bytes. Nothing stands for no known limit.
 struct StorageLimits {
@@ -56,4 +56,4 @@ class SnapshotPlan {
   Index other_bytes_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

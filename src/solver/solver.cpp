@@ -7,12 +7,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/vitals.h"
+#include "core/progress_tracker.h"
 #include "net/report.h"
 #include "net/workbench.h"
 #include "solver/log_lines.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 bool Solver::solve() {
   LOG(INFO) << "Solving " << net_.description().options.name();
@@ -74,11 +74,11 @@ void Solver::train(int iterations) {
   take_all_reports();
   monitor_.finish_trace();
   net_.data().report_skipped();
-  Wait::set_iteration(-1);
+  BlockingScope::set_iteration(-1);
 }
 
 void Solver::iterate() {
-  Wait::set_iteration(iteration_);
+  BlockingScope::set_iteration(iteration_);
   if (is_due(config_->test_interval()) && (iteration_ > 0 || config_->test_initialization()))
     monitor_.pause([&] { test_all(); });
   if (asked_.stop) return return_to_bookmarks();  // The resumed run then does the tests whole.
@@ -95,8 +95,8 @@ void Solver::iterate() {
   }
   reports_.push();
   if (reports_.size() == ReportQueue::kCapacity) take_report();
-  constexpr int kSilentStretch = 100;
-  if (is_due(config_->display() > 0 ? config_->display() : kSilentStretch))
+  constexpr int kSilentInterval = 100;
+  if (is_due(config_->display() > 0 ? config_->display() : kSilentInterval))
     display(take_report(), rate);
   monitor_.end_iteration(iteration_);
 
@@ -107,9 +107,9 @@ void Solver::iterate() {
 }
 
 void Solver::run_passes(float rate) {
-  Pass pass{.scalars = optimizer_.scalars(iteration_, rate),
-            .timeline = timeline_ = monitor_.begin_iteration(iteration_),
-            .is_alike_on_all_ranks = !net_.varies()};
+  MicroStep pass{.scalars = optimizer_.scalars(iteration_, rate),
+                 .timeline = timeline_ = monitor_.begin_iteration(iteration_),
+                 .is_alike_on_all_ranks = !net_.varies()};
   const Asked own = own_requests();
   pass.scalars.requests = {own.snapshot ? 1.0F : 0.0F, own.stop ? 1.0F : 0.0F};
   const Request request = net_.begin_iteration({.work = Work::Update, .keeps_all = debugs()});
@@ -202,4 +202,4 @@ void Solver::test_all() {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "cluster/rank.h"
-#include "comm/signals.h"
+#include "distributed/context.h"
+#include "distributed/signals.h"
 #include "net/saved_statistics.h"
 #include "solver/checkpoint_manager.h"
 #include "solver/evaluation.h"
@@ -20,7 +20,7 @@
 #include "solver/report_queue.h"
 #include "solver/schedule.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 struct SolverOptions {
   std::vector<std::string> weights;  // Replace the solver's own list. Later files win.
@@ -30,8 +30,8 @@ struct SolverOptions {
   NetSettings net;  // The solver's fields are laid over these.
 
   double default_snapshot_minutes = 15;
-  Requests* requests = nullptr;  // On all ranks or on none.
-  std::string log_dir;           // Gets the curves.
+  StopFlags* requests = nullptr;  // On all ranks or on none.
+  std::string log_dir;            // Gets the curves.
   std::string trace;
   // Whether the training net's workbench is to recall the blobs of a step's last pass as they were
   // before its update. That takes a copy of the weights.
@@ -46,7 +46,7 @@ struct SolverOptions {
 
 class Solver {
  public:
-  Solver(SolverConfig config, const Rank& rank, SolverOptions options = {});
+  Solver(SolverConfig config, const Context& context, SolverOptions options = {});
 
   // Up to max_iter, with the last snapshot and test. Returns false if it was asked to stop sooner.
   bool solve();
@@ -153,8 +153,8 @@ class Solver {
 
   SolverConfig config_;
   SolverOptions options_;
-  const Rank& rank_;
-  Communicator& world_;
+  const Context& context_;
+  ProcessGroup& world_;
   Schedule schedule_;
   OptimizerSettings optimizer_settings_;
   CheckpointManager checkpoints_;
@@ -191,4 +191,4 @@ class Solver {
   Clock::time_point saved_at_ = Clock::now();
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

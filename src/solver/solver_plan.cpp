@@ -2,17 +2,17 @@
 #include <glog/logging.h>
 
 #include "core/resource_limits.h"
-#include "formats/file.h"
 #include "formats/safetensors.h"
+#include "io/file.h"
 #include "net/memory_budget.h"
 #include "solver/snapshot_plan.h"
 #include "solver/solver.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 // The most that the host holds while it loads these files of weights, one after another.
-Index bytes_to_load(const std::vector<std::string>& paths, const Parameters& parameters) {
+Index bytes_to_load(const std::vector<std::string>& paths, const ParameterStore& parameters) {
   Index largest_layer = 0;
   for (const ParameterUse& use : parameters.of_layer(parameters.largest_layer()))
     largest_layer += use.shape.count() * Index{sizeof(float)};
@@ -62,7 +62,7 @@ void Solver::plan_memory() {
   if (plans_snapshots()) memory.snapshot = snapshot_bytes;
 
   MemoryBudget budget(net_, {.work = Work::Update, .keeps_all = debugs()}, test_nets(), memory);
-  const std::string excess = budget.excess(rank_);
+  const std::string excess = budget.excess(context_);
   // Ranks that share a limit pass it together, and only rank 0's plan shows the snapshot.
   for (const std::string& message : {world_.all_gather(excess)[0], excess}) {
     if (!message.empty()) throw Error(message);
@@ -70,9 +70,9 @@ void Solver::plan_memory() {
   LOG(INFO) << budget.summary();
   if (!plans_snapshots()) {
     budget.set_snapshot_bytes(snapshot_bytes);
-    refuse_or_warn(budget.excess(rank_), false);
+    refuse_or_warn(budget.excess(context_), false);
   }
   budget.reserve(executor_);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -10,7 +10,7 @@
 #include "solver/log_lines.h"
 #include "solver/solver.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 void check_outputs_differ(const std::vector<Net*>& nets) {
@@ -41,23 +41,23 @@ Solver::TestNet::TestNet(TestPlan plan, Solver& solver)
           solver.world_, &solver.net_),
       iterations(plan.iterations) {}
 
-Solver::Solver(SolverConfig config, const Rank& rank, SolverOptions options)
+Solver::Solver(SolverConfig config, const Context& context, SolverOptions options)
     : config_(std::move(config)),
       options_(std::move(options)),
-      rank_(rank),
-      world_(rank.world),
+      context_(context),
+      world_(context.world),
       schedule_(config_),
       optimizer_settings_(config_),
       checkpoints_(config_),
       resumed_(find_state_to_resume()),
       seed_(choose_seed()),
       description_(config_.training_net(options_.train_state)),
-      executor_(*rank.device, rank.collectives.get(),
-                precision_for(config_.fields(), description_, *rank.device),
+      executor_(*context.device, context.collectives.get(),
+                precision_for(config_.fields(), description_, *context.device),
                 config_->deterministic()),
       net_(std::move(description_), net_settings(true, false), executor_, world_),
       optimizer_(optimizer_settings_, net_, executor_),
-      monitor_(rank, net_, options_.log_dir, options_.trace),
+      monitor_(context, net_, options_.log_dir, options_.trace),
       reports_(net_, executor_),
       progress_(world_.is_root()) {
   log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
@@ -145,7 +145,7 @@ std::uint64_t Solver::choose_seed() {
 }
 
 NetSettings Solver::net_settings(bool training, bool whole_epochs) const {
-  NetSettings settings = config_.net_settings(rank_, training, options_.net);
+  NetSettings settings = config_.net_settings(context_, training, options_.net);
   settings.key = {seed_};
   settings.whole_epochs = whole_epochs;
   return settings;
@@ -163,4 +163,4 @@ void Solver::load_given_weights() {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

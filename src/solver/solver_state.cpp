@@ -2,12 +2,12 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
-#include "comm/agreement.h"
+#include "distributed/agreement.h"
 #include "net/class_names.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 namespace fs = std::filesystem;
@@ -20,7 +20,7 @@ void check_options(const SolverOptions& options) {
     fail("give --snapshot to resume a run or --weights to start from a model, but not both.");
 }
 
-proto::SolverState::CarriedByNet gather_carried(Communicator& world,
+proto::SolverState::CarriedByNet gather_carried(ProcessGroup& world,
                                                 const proto::CarriedState& own) {
   const std::vector<std::string> by_rank = world.all_gather(own.SerializeAsString());
   proto::SolverState::CarriedByNet all;
@@ -138,7 +138,7 @@ void Solver::restore(const StoredState& stored, bool continues_run) {
 bool Solver::take_snapshot_request() {
   const bool was_asked = std::exchange(asked_.snapshot, false);
   bool has_own_request = false;
-  if (Requests* const requests = options_.requests; requests != nullptr) {
+  if (StopFlags* const requests = options_.requests; requests != nullptr) {
     has_own_request = requests->snapshot.exchange(false);
     // A stop that this rank has not acted on yet needs a later snapshot.
     if (has_own_request && requests->stop) requests->snapshot = true;
@@ -188,4 +188,4 @@ std::string Solver::snapshot() {
   return checkpoints_.paths(iteration_).state;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

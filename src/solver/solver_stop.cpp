@@ -3,11 +3,11 @@
 
 #include "solver/solver.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 Solver::Asked Solver::own_requests() const {
   if (options_.poll) options_.poll();
-  const Requests* const requests = options_.requests;
+  const StopFlags* const requests = options_.requests;
   // A signal that asks for both sets the stop last, so that is read first.
   const bool stop = requests != nullptr && requests->stop;
   return {(requests != nullptr && requests->snapshot) || is_snapshot_overdue(), stop};
@@ -82,7 +82,7 @@ bool Solver::holds_on_any_rank(bool holds) {
   executor_.compute().record(*enqueued_);
   bool is_idle = false;
   executor_.measured(
-      {.timeline = timeline_}, "the other ranks' data", Timeline::Kind::Waiting, Lane::Compute,
+      {.timeline = timeline_}, "the other ranks' data", Timeline::Kind::Waiting, StreamId::Compute,
       [&] { holds = world_.any(holds, [&] { is_idle = is_idle || enqueued_->reached(); }); });
   return holds;
 }
@@ -112,4 +112,4 @@ void Solver::drop_bookmarks() {
   statistics_.discard();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

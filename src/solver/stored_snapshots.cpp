@@ -8,9 +8,9 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/file.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 namespace fs = std::filesystem;
@@ -132,4 +132,4 @@ std::optional<StoredState> find_snapshot_to_resume(const std::string& prefix,
       prefix, first_problem.empty() ? "" : "The newest: " + first_problem);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "formats/snapshot_files.h"
+#include "formats/caffe/snapshot_files.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 
 struct SnapshotPaths {
   SnapshotPaths(const std::string& prefix, int iteration, bool is_hdf5);
@@ -60,4 +60,4 @@ std::vector<ListedSnapshot> list_snapshots(const std::string& prefix);
 std::optional<StoredState> find_snapshot_to_resume(const std::string& prefix,
                                                    const std::vector<std::string>& given_weights);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "formats/file.h"
+#include "io/file.h"
 
-namespace lockstep {
+namespace lockstep::inline solver {
 namespace {
 
 const char* category_of(const Timeline::Interval& interval) {
@@ -23,26 +23,26 @@ const char* category_of(const Timeline::Interval& interval) {
 }  // namespace
 
 void write_trace(const std::string& path, const std::vector<Timeline::Interval>& intervals,
-                 Communicator& world) {
+                 ProcessGroup& world) {
   std::vector<std::string> events;
-  const auto add = [&](nlohmann::json event, Lane lane) {
+  const auto add = [&](nlohmann::json event, StreamId stream_id) {
     event["pid"] = world.rank();
-    event["tid"] = static_cast<int>(lane);
+    event["tid"] = static_cast<int>(stream_id);
     events.push_back(event.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   };
-  const auto name = [&](const char* what, const std::string& text, Lane lane) {
-    add({{"ph", "M"}, {"name", what}, {"args", {{"name", text}}}}, lane);
+  const auto name = [&](const char* what, const std::string& text, StreamId stream_id) {
+    add({{"ph", "M"}, {"name", what}, {"args", {{"name", text}}}}, stream_id);
   };
-  name("process_name", fmt::format("rank {} ({})", world.rank(), host_name()), Lane::Compute);
-  name("thread_name", "compute", Lane::Compute);
-  name("thread_name", "gradient exchange", Lane::Background);
+  name("process_name", fmt::format("rank {} ({})", world.rank(), host_name()), StreamId::Compute);
+  name("thread_name", "compute", StreamId::Compute);
+  name("thread_name", "gradient exchange", StreamId::Background);
   for (const Timeline::Interval& interval : intervals) {
     add({{"ph", "X"},
          {"name", interval.name},
          {"cat", category_of(interval)},
          {"ts", 1e6 * interval.start},
          {"dur", 1e6 * (interval.end - interval.start)}},
-        interval.lane);
+        interval.stream_id);
   }
   const auto all = world.all_gather(fmt::format("{}", fmt::join(events, ",\n")));
   if (!world.is_root()) return;
@@ -67,7 +67,7 @@ void write_schedule(const std::string& path, const Program& program,
     Index touched = 0;
     for (const Access& access : step.accesses) touched += access.bytes;
     steps.push_back({{"name", step.name},
-                     {"background", step.lane == Lane::Background},
+                     {"background", step.stream_id == StreamId::Background},
                      {"waits_for", step.waits_for},
                      {"exchanged_bytes", step.is_collective ? step.accesses.back().bytes : 0},
                      {"touched_bytes", touched},
@@ -77,4 +77,4 @@ void write_schedule(const std::string& path, const Program& program,
   write_file(path, steps.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline solver

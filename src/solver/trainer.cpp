@@ -8,14 +8,14 @@
 #include <mutex>
 #include <thread>
 
-#include "comm/job_guest.h"
+#include "distributed/embedded_job.h"
 #include "solver/solver.h"
 
 namespace lockstep {
 namespace {
 
 // As `trainer` logs, unless the program has set glog up itself.
-void start_guest_log(const Communicator& world) {
+void start_guest_log(const ProcessGroup& world) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   if (google::IsGoogleLoggingInitialized()) return;
@@ -46,7 +46,7 @@ struct Trainer::State {
                                  .snapshot = options.snapshot,
                                  .resume = options.resume,
                                  .net = {.tunes = true},
-                                 .requests = &signal_requests(),
+                                 .requests = &signal_flags(),
                                  .on_loss = [this](int, float value) { loss = value; }});
     iteration = solver->iteration();
     stop_status(true);  // A bad value is better told now than at the stop.
@@ -64,7 +64,7 @@ struct Trainer::State {
   void watch_between_calls(const std::stop_token& stop) {
     std::unique_lock lock(turn);
     std::condition_variable_any alarm;
-    while (!signal_requests().stop) {
+    while (!signal_flags().stop) {
       if (stop.stop_requested()) return;
       alarm.wait_for(lock, stop, std::chrono::milliseconds(100), [] { return false; });
     }
@@ -74,7 +74,7 @@ struct Trainer::State {
     } catch (const std::exception& error) {
       LOG(ERROR) << error.what();
     }
-    end_process(signal_requests().signal);
+    end_process(signal_flags().signal);
   }
 
   [[noreturn]] void end_process(int signal) {
@@ -97,15 +97,15 @@ struct Trainer::State {
   }
 
   std::mutex turn;  // Between the program's calls and the watcher.
-  JobGuest guest{[this] {
+  EmbeddedJob guest{[this] {
     watcher = {};
     signals.reset();
     solver.reset();
     device.reset();
     world.reset();
   }};
-  std::unique_ptr<Communicator> world;
-  std::optional<Rank> device;
+  std::unique_ptr<ProcessGroup> world;
+  std::optional<Context> device;
   std::optional<Solver> solver;
   bool is_sound = true;
   int rank = 0;

@@ -6,7 +6,7 @@
 #include <regex>
 
 #include "net/report.h"
-#include "net/survey.h"
+#include "net/summary.h"
 #include "net/weights.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
@@ -52,7 +52,7 @@ Tensor noise(const Shape& shape, float low, float high) {
 }
 
 // Most deploy nets have no fillers, and zeros would hide much. These keep the blobs' scale.
-void make_up_weights(Parameters& parameters) {
+void make_up_weights(ParameterStore& parameters) {
   for (const auto& [key, layer] : parameters.layers()) {
     for (const ParameterUse& use : parameters.of_layer(layer)) {
       const Shape& shape = use.shape;
@@ -96,7 +96,7 @@ Tensors made_up_inputs(const Net& net) {
 }
 
 double surveyed_flops(Net& net) {
-  for (const std::string& line : survey_lines(net)) {
+  for (const std::string& line : summary_lines(net)) {
     if (line.starts_with("FLOPs")) return std::stod(line.substr(line.rfind(' ')));
   }
   throw std::logic_error("the survey gives no FLOPs");
@@ -187,13 +187,13 @@ BOOST_AUTO_TEST_CASE(training_nets_run_backward_from_made_up_data) {
     NetDescription net = net_in_phase(file.path(), proto::TRAIN, stand_in.stages);
     if (file.name.find("end2end") != std::string::npos) return;  // Python is in its middle too.
     replace_sources(net, stand_in.shapes);
-    TestNet test(net, make_rank("cpu"));
+    TestNet test(net, make_context("cpu"));
     test.net.run(*test.net.compile({.work = Work::Backward}));
     const std::vector<float> report = test.net.read_report();
     test.net.raise_faults(report);
     BOOST_TEST_MESSAGE("backward: " << file.name << ", loss " << report[report::kLoss]);
     BOOST_TEST(std::isfinite(report[report::kLoss]));
-    const Parameters& parameters = test.net.parameters();
+    const ParameterStore& parameters = test.net.parameters();
     for (const auto& [key, layer] : parameters.layers()) {
       const ParameterUse& last = parameters.of_layer(layer).back();  // The bias, which is small.
       if (!parameters.all()[last.parameter].learned) continue;
@@ -209,11 +209,11 @@ BOOST_AUTO_TEST_CASE(deploy_nets_are_surveyed_and_run_forward) {
     give_missing_input_shapes(net);
     if (!runs_whole_corpus()) drop_weight_fillers(net);
     if (has_python_layer(net)) {
-      expect_error([&] { TestNet(net, make_rank("cpu")); },
+      expect_error([&] { TestNet(net, make_context("cpu")); },
                    {"(Python)"});  // Its module is not here.
       return;
     }
-    TestNet test(net, make_rank("cpu"));
+    TestNet test(net, make_context("cpu"));
     if (surveyed_flops(test.net) > kQuickFlops && !runs_whole_corpus()) {
       ++only_surveyed;
       return;
@@ -234,7 +234,7 @@ BOOST_AUTO_TEST_CASE(deploy_nets_are_surveyed_and_run_forward) {
 BOOST_AUTO_TEST_CASE(weights_fill_their_nets) {
   for_each_file("weights", [](const CorpusFile& file) {
     const fs::path net = fs::path(file.path()).replace_extension("prototxt");
-    TestNet test(net_in_phase(net, proto::TEST), make_rank("cpu"));
+    TestNet test(net_in_phase(net, proto::TEST), make_context("cpu"));
     BOOST_TEST(load_weights(file.path(), {&test.net}).missing.empty());
   });
 }
@@ -244,7 +244,7 @@ BOOST_DATA_TEST_CASE(opencv_cases_give_what_caffe_gave, available_devices(), dev
   for_each_file("tensor", [&](const CorpusFile& file) {
     const auto with = [&](const char* end) { return fs::path(file.path()).replace_extension(end); };
     if (!fs::exists(with("prototxt"))) return;
-    TestNet test(net_in_phase(with("prototxt"), proto::TEST), make_rank(device));
+    TestNet test(net_in_phase(with("prototxt"), proto::TEST), make_context(device));
     if (fs::exists(with("caffemodel"))) load_weights(with("caffemodel"), {&test.net});
     const fs::path own = with("input.npy");
     const Tensor input = read_npy(fs::exists(own) ? own : own.parent_path() / "blob.npy");

@@ -30,8 +30,8 @@ class Bench {
   }
 
   // Not zeros, since a GPU divides by those slowly.
-  Numbers numbers(Index count, DataType type) {
-    const Numbers array(allocate(count * size_of(type)), type);
+  TypedPointer numbers(Index count, DataType type) {
+    const TypedPointer array(allocate(count * size_of(type)), type);
     Elementwise fill{.function = Function::Copy, .arrays = {{upload<float>({0.5F})}, array}};
     fill.arrays.rows.column_strides.back() = 1;
     const auto routine = device_->plan(KernelCall{fill, {1, count}});
@@ -51,7 +51,7 @@ class Bench {
   }
 
   // For an array that is read and then written.
-  Numbers updated(Index count, DataType type = DataType::Float32) {
+  TypedPointer updated(Index count, DataType type = DataType::Float32) {
     moved_ += count * size_of(type);
     return numbers(count, type);
   }
@@ -97,7 +97,7 @@ class Bench {
   }
 
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Stream> stream_ = device_->make_stream(Urgency::Normal);
+  std::unique_ptr<Stream> stream_ = device_->make_stream(Priority::Normal);
   std::vector<Buffer> arrays_;
   Index moved_ = 0;
   double copy_rate_ = 0;
@@ -112,7 +112,7 @@ constexpr Index kFeatures = 768;
 struct Cases {
   Index positions() const { return batch * kSide * kSide; }
   Index count() const { return positions() * kChannels; }
-  Numbers map() const { return bench.numbers(count(), type); }
+  TypedPointer map() const { return bench.numbers(count(), type); }
   float* channels() const { return bench.floats(kChannels); }
 
   void measure(const char* name, const Kernel& kernel, Domain domain) const {

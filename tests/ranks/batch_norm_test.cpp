@@ -12,14 +12,14 @@ Tensor samples_of(const Tensor& all, Index first, Index count) {
 }
 
 // The output, the input's gradient and the running statistics, for some of the samples.
-std::vector<Tensor> normalized_part(const Tensor& x, Index first, Index count, Rank rank) {
+std::vector<Tensor> normalized_part(const Tensor& x, Index first, Index count, Context context) {
   TestNet test(parse_net(input("x", x.shape.with(0, 1)) +
                          "layer { name: 'bn' type: 'BatchNorm' bottom: 'x' top: 'y' }"),
-               std::move(rank));
+               std::move(context));
   const Tensors results =
       test.backward({{"x", samples_of(x, first, count)}},
                     {{"y", samples_of(spread_values(x.shape, 2), first, count)}});
-  const Parameters& parameters = test.net.parameters();
+  const ParameterStore& parameters = test.net.parameters();
   return {results.at("y"), results.at("d x"), parameters.read(parameters.of_layer(1)[0]),
           parameters.read(parameters.of_layer(1)[1])};
 }
@@ -57,11 +57,12 @@ BOOST_DATA_TEST_CASE(any_split_gives_the_statistics_of_all_samples, available_de
     Tensor x = spread_values(shape, 1);
     for (Index i = border * shape.count(1); i < shape.count(); ++i)
       x.values[i] = 50 + 9 * x.values[i];
-    const std::vector<Tensor> whole = normalized_part(x, 0, shape[0], make_rank(device));
-    on_ranks(2, [&](Communicator& ranks) {
+    const std::vector<Tensor> whole = normalized_part(x, 0, shape[0], make_context(device));
+    on_ranks(2, [&](ProcessGroup& ranks) {
       const Index first = ranks.is_root() ? 0 : border;
       const Index count = ranks.is_root() ? border : shape[0] - border;
-      const std::vector<Tensor> part = normalized_part(x, first, count, make_rank(device, ranks));
+      const std::vector<Tensor> part =
+          normalized_part(x, first, count, make_context(device, ranks));
       for (int i = 0; i < 4; ++i)
         expect_close(part[i], i < 2 ? samples_of(whole[i], first, count) : whole[i], 1e-5);
     });
@@ -70,22 +71,22 @@ BOOST_DATA_TEST_CASE(any_split_gives_the_statistics_of_all_samples, available_de
 
 // This device does nothing until the host waits for it.
 BOOST_AUTO_TEST_CASE(three_layers_take_six_collectives_and_no_wait_of_the_host) {
-  const auto sums_of = [](const char* settings, proto::Phase phase, Communicator& ranks) {
+  const auto sums_of = [](const char* settings, proto::Phase phase, ProcessGroup& ranks) {
     std::string text = "force_backward: true " + input("x", {2, 3, 4, 4});
     for (int i = 0; i < 3; ++i)
       text +=
           fmt::format("layer {{ name: 'bn{}' type: 'BN' bottom: 'x' top: 'x' {} }}", i, settings);
     int started = 0;
-    Rank rank = make_rank("shuffled", ranks);
-    rank.collectives = std::make_unique<SumSpy>(started);
-    TestNet test(parse_net(text, phase), std::move(rank));
+    Context context = make_context("shuffled", ranks);
+    context.collectives = std::make_unique<SumSpy>(started);
+    TestNet test(parse_net(text, phase), std::move(context));
     test.net.run(*test.net.compile(
         {.work = Work::Backward, .kept_gradients = {"x"}, .fed_gradients = {"x"}}));
     BOOST_TEST(started == 0);
     test.net.read_report();
     return started;
   };
-  on_ranks(2, [&](Communicator& ranks) {
+  on_ranks(2, [&](ProcessGroup& ranks) {
     BOOST_TEST(sums_of("", proto::TRAIN, ranks) == 6);
     BOOST_TEST(sums_of("bn_param { frozen: true }", proto::TRAIN, ranks) == 0);
     BOOST_TEST(sums_of("", proto::TEST, ranks) == 0);

@@ -11,7 +11,7 @@ namespace lockstep::test {
 
 // Runs `body` on the first `count` ranks, while the others wait. Under a smaller mpirun it says
 // that it is skipped.
-inline void on_ranks(int count, const std::function<void(Communicator&)>& body) {
+inline void on_ranks(int count, const std::function<void(ProcessGroup&)>& body) {
   if (count > world().size()) {
     if (world().is_root()) fmt::print("SKIPPED: a part that needs {} ranks\n", count);
     return;

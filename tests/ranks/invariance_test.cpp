@@ -1,5 +1,5 @@
 // The rank count does not change the run.
-#include "formats/file.h"
+#include "io/file.h"
 #include "ranks/groups.h"
 #include "support/expect.h"
 #include "support/golden.h"
@@ -12,7 +12,7 @@ namespace {
 // Small enough that the smooth net has several buckets.
 const SolverOptions kSmallBuckets{.net = {.bucket_floats = 128}};
 
-void expect_same_run(const Run& run, const Run& alone, double tolerance, Communicator& ranks) {
+void expect_same_run(const Run& run, const Run& alone, double tolerance, ProcessGroup& ranks) {
   BOOST_TEST_MESSAGE("distance on " << ranks.size() << " ranks: " << distance(run, alone));
   BOOST_TEST(distance(run, alone) <= tolerance);
   const auto weights = ranks.all_gather(
@@ -21,10 +21,10 @@ void expect_same_run(const Run& run, const Run& alone, double tolerance, Communi
 }
 
 void expect_invariant(const SolverConfig& config, const std::string& device, double tolerance) {
-  const Run alone = train(config, make_rank(device));
+  const Run alone = train(config, make_context(device));
   for (const int count : {2, 3}) {
-    on_ranks(count, [&](Communicator& ranks) {
-      expect_same_run(train(config, make_rank(device, ranks), kSmallBuckets), alone, tolerance,
+    on_ranks(count, [&](ProcessGroup& ranks) {
+      expect_same_run(train(config, make_context(device, ranks), kSmallBuckets), alone, tolerance,
                       ranks);
     });
   }
@@ -44,12 +44,12 @@ BOOST_AUTO_TEST_CASE(there_are_several_ranks) { BOOST_TEST(world().size() > 1); 
 BOOST_DATA_TEST_CASE(twelve_samples_split_evenly,
                      boost::unit_test::data::make(available_devices()) * kSeeds, device, seed) {
   const std::string changes = fmt::format("random_seed: {}", seed);
-  const Run alone = train(SmoothProject().config(changes), make_rank(device));
+  const Run alone = train(SmoothProject().config(changes), make_context(device));
   for (const int count : {2, 3}) {
     const SmoothProject project;
     project.replace("batch_size: 12", fmt::format("batch_size: {}", 12 / count));
-    on_ranks(count, [&](Communicator& ranks) {
-      expect_same_run(train(project.config(changes), make_rank(device, ranks), kSmallBuckets),
+    on_ranks(count, [&](ProcessGroup& ranks) {
+      expect_same_run(train(project.config(changes), make_context(device, ranks), kSmallBuckets),
                       alone, 1e-5, ranks);
     });
   }
@@ -78,21 +78,21 @@ BOOST_DATA_TEST_CASE(thirteen_samples_split_unevenly,
 BOOST_AUTO_TEST_CASE(all_ranks_split_a_batch_of_35) {
   const SmoothProject project;
   const SolverConfig config = project.config("global_batch_size: 35" + kWithTests);
-  const Run alone = train(config, make_rank("cpu"));
-  expect_same_run(train(config, make_rank("cpu", world()), kSmallBuckets), alone, 1e-5, world());
+  const Run alone = train(config, make_context("cpu"));
+  expect_same_run(train(config, make_context("cpu", world()), kSmallBuckets), alone, 1e-5, world());
 }
 
 BOOST_AUTO_TEST_CASE(ranks_and_iter_size_make_the_same_effective_batch) {
-  const auto run = [](const char* batch, const char* changes, Communicator& ranks) {
+  const auto run = [](const char* batch, const char* changes, ProcessGroup& ranks) {
     const SmoothProject project;
     project.replace("batch_size: 12", batch);
     project.replace(R"(type: "BatchNorm")", R"(type: "Power")");
     project.replace(R"(type: "BN")", R"(type: "Power")");
-    return train(project.config(changes), make_rank("cpu", ranks));
+    return train(project.config(changes), make_context("cpu", ranks));
   };
   const Run whole = run("batch_size: 8", "", solo());
   BOOST_TEST(distance(run("batch_size: 4", "iter_size: 2", solo()), whole) <= 1e-5);
-  on_ranks(2, [&](Communicator& ranks) {
+  on_ranks(2, [&](ProcessGroup& ranks) {
     expect_same_run(run("batch_size: 4", "", ranks), whole, 1e-5, ranks);
   });
 }
@@ -137,11 +137,12 @@ BOOST_DATA_TEST_CASE(resnet20_agrees_for_one_step, available_devices(), device) 
 
 BOOST_DATA_TEST_CASE(a_snapshot_resumes_on_another_number_of_ranks, available_devices(), device) {
   const SmoothProject project;
-  const Run alone = train(project.config("global_batch_size: 13 snapshot: 7"), make_rank(device));
+  const Run alone =
+      train(project.config("global_batch_size: 13 snapshot: 7"), make_context(device));
   for (const int count : {2, 3}) {
-    on_ranks(count, [&](Communicator& ranks) {
+    on_ranks(count, [&](ProcessGroup& ranks) {
       if (!ranks.is_root()) fs::remove("solver_iter_7.caffemodel");  // Hosts need not share a disk.
-      const Run rest = train(project.config("global_batch_size: 13"), make_rank(device, ranks),
+      const Run rest = train(project.config("global_batch_size: 13"), make_context(device, ranks),
                              {.snapshot = "solver_iter_7.solverstate"});
       expect_close(rest.weights, alone.weights, 1e-5);
     });
@@ -151,23 +152,23 @@ BOOST_DATA_TEST_CASE(a_snapshot_resumes_on_another_number_of_ranks, available_de
 BOOST_AUTO_TEST_CASE(a_test_of_the_average_takes_the_statistics_of_rank_0) {
   const SmoothProject project;
   const std::string fields = "global_batch_size: 12 test_interval: 20 ";
-  on_ranks(2, [&](Communicator& ranks) {
+  on_ranks(2, [&](ProcessGroup& ranks) {
     const Run run =
         train(project.config(fields + "sync_batch_norm: false ema_decay: 0.9 snapshot: 20"),
-              make_rank("cpu", ranks));
+              make_context("cpu", ranks));
     if (!ranks.is_root()) return;
-    const Run saved = train(project.config(fields + "max_iter: 0"), make_rank("cpu"),
+    const Run saved = train(project.config(fields + "max_iter: 0"), make_context("cpu"),
                             {.weights = {"solver_iter_20_ema.caffemodel"}});
     expect_close({run.tests.back()}, saved.tests, 1e-5);
   });
 }
 
 BOOST_DATA_TEST_CASE(two_ranks_are_those_of_the_mpi_fork, available_devices(), device) {
-  on_ranks(2, [&](Communicator& ranks) {
-    const Rank rank = make_rank(device, ranks);
-    expect_golden_solver("fork_2ranks", rank);
-    expect_golden_solver("fork_2ranks_iter_size_clip", rank);
-    expect_golden_solver("fork_2ranks_bn", rank, "sync_batch_norm: false");
+  on_ranks(2, [&](ProcessGroup& ranks) {
+    const Context context = make_context(device, ranks);
+    expect_golden_solver("fork_2ranks", context);
+    expect_golden_solver("fork_2ranks_iter_size_clip", context);
+    expect_golden_solver("fork_2ranks_bn", context, "sync_batch_norm: false");
   });
 }
 

@@ -1,5 +1,5 @@
 // How ranks divide the limit of a cgroup that they share.
-#include "cluster/memory_share.h"
+#include "distributed/memory_share.h"
 
 #include "groups.h"
 #include "support/expect.h"
@@ -11,7 +11,7 @@ BOOST_AUTO_TEST_SUITE(memory_share)
 
 // Ranks 0 and 1 are tasks of one job, and rank 2 is of another.
 BOOST_AUTO_TEST_CASE(ranks_share_only_the_cgroups_that_hold_them) {
-  on_ranks(3, [](Communicator& group) {
+  on_ranks(3, [](ProcessGroup& group) {
     const int rank = group.rank();
     const PlayedHost host(fmt::format("0::/job_{}/task_{}\n", rank / 2, rank), 10);
     const std::string common = group.all_gather((host.root() / "sys").string())[0];

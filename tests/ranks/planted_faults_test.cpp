@@ -89,24 +89,25 @@ class RepeatingMasks final : public ForwardingDevice {
 };
 
 struct Comparison : SmoothProject {
-  Rank rank_with(std::unique_ptr<Device> device, std::optional<Fault> fault = std::nullopt) const {
-    Rank rank{world(), std::move(device), nullptr};
-    rank.collectives =
-        std::make_unique<FaultyCollectives>(world().collectives(*rank.device), fault);
-    return rank;
+  Context rank_with(std::unique_ptr<Device> device,
+                    std::optional<Fault> fault = std::nullopt) const {
+    Context context{world(), std::move(device), nullptr};
+    context.collectives =
+        std::make_unique<FaultyCollectives>(world().collectives(*context.device), fault);
+    return context;
   }
 
   // On the rank where it is largest. A run that turns NaN is infinitely far.
-  double distance_from_one_rank(const Rank& rank, const std::string& changes = "") const {
+  double distance_from_one_rank(const Context& context, const std::string& changes = "") const {
     const SolverConfig settings = config(fmt::format("global_batch_size: {} {}", kBatch, changes));
     double own = INFINITY;
     try {
-      own = distance(train(settings, rank, {.net = {.bucket_floats = 128}}),
-                     train(settings, make_rank("cpu")));
+      own = distance(train(settings, context, {.net = {.bucket_floats = 128}}),
+                     train(settings, make_context("cpu")));
     } catch (const Error& error) {
       expect_mentions(error.what(), {"the loss is"});
     }
-    const double largest = std::ranges::max(all_gather(rank.world, own));
+    const double largest = std::ranges::max(all_gather(context.world, own));
     BOOST_TEST_MESSAGE("distance: " << largest);
     return largest;
   }
@@ -149,14 +150,14 @@ BOOST_AUTO_TEST_CASE(dropout_masks_repeated_across_ranks) {
 
 // The race leaves each rank another report, so a solver would end on only some of them.
 BOOST_AUTO_TEST_CASE(a_bucket_that_does_not_wait_for_its_gradients) {
-  const auto gradients = [](Rank rank) {
-    TestNet test(parse_net(read_text("net.prototxt")), std::move(rank),
+  const auto gradients = [](Context context) {
+    TestNet test(parse_net(read_text("net.prototxt")), std::move(context),
                  {.global_batch = kBatch, .bucket_floats = 128});
     test.net.run(*test.net.compile({.work = Work::Backward}));
-    const Parameters& parameters = test.net.parameters();
+    const ParameterStore& parameters = test.net.parameters();
     return test.executor.download(parameters.gradients(), parameters.learned_floats());
   };
-  const std::vector<float> alone = gradients(make_rank("cpu"));
+  const std::vector<float> alone = gradients(make_context("cpu"));
   BOOST_TEST(distance(gradients(rank_with(make_shuffled_device({}))), alone) <= 1e-5);
   const double own =
       distance(gradients(rank_with(make_shuffled_device({.deaf_stream = 1}))), alone);
@@ -167,7 +168,7 @@ BOOST_AUTO_TEST_CASE(a_bucket_that_does_not_wait_for_its_gradients) {
 // lets its device catch up, so only one that is alone gets far enough ahead.
 BOOST_AUTO_TEST_CASE(an_input_buffer_reused_too_early) {
   const auto distance_with = [&](const Shuffling& shuffling) {
-    Rank alone = make_rank("cpu");
+    Context alone = make_context("cpu");
     alone.device = make_shuffled_device(shuffling);
     return distance_from_one_rank(alone, "iter_size: 4");
   };
@@ -176,9 +177,10 @@ BOOST_AUTO_TEST_CASE(an_input_buffer_reused_too_early) {
 }
 
 BOOST_AUTO_TEST_CASE(batch_norm_takes_one_collective_a_direction_and_none_in_a_test) {
-  const Rank rank = rank_with(make_cpu_device(1));
-  train(config("max_iter: 1 test_interval: 1 test_iter: 1"), rank, {.net = {.bucket_floats = 128}});
-  auto& planned = static_cast<FaultyCollectives&>(*rank.collectives).planned;
+  const Context context = rank_with(make_cpu_device(1));
+  train(config("max_iter: 1 test_interval: 1 test_iter: 1"), context,
+        {.net = {.bucket_floats = 128}});
+  auto& planned = static_cast<FaultyCollectives&>(*context.collectives).planned;
   BOOST_TEST(planned[Purpose::Statistics] == 2);
   BOOST_TEST(planned[Purpose::StatisticsGradient] == 2);
   BOOST_TEST(planned[Purpose::Bucket] > 2);

@@ -29,11 +29,11 @@ BOOST_DATA_TEST_CASE(the_rank_count_changes_no_loss_or_gradient, available_devic
   for (int seed = 0; seed < kRandomNets; ++seed) {
     const std::string text = random_net(seed).text;
     BOOST_TEST_INFO_SCOPE(text);
-    const Tensors alone = loss_and_gradients(text, make_rank(device), seed);
+    const Tensors alone = loss_and_gradients(text, make_context(device), seed);
     for (const int count : {2, 3}) {
-      on_ranks(count, [&](Communicator& ranks) {
+      on_ranks(count, [&](ProcessGroup& ranks) {
         for (const auto& [name, values] :
-             loss_and_gradients(text, make_rank(device, ranks), seed)) {
+             loss_and_gradients(text, make_context(device, ranks), seed)) {
           expect_close(values, alone.at(name), 1e-4, name);
           largest = std::max(largest, distance(values.values, alone.at(name).values));
         }
@@ -47,7 +47,7 @@ BOOST_AUTO_TEST_CASE(weights_that_follow_the_batch_size_are_refused) {
   const std::string text =
       RandomNet().text +
       "layer { name: 'scale' type: 'Scale' bottom: 'X0' top: 'y' scale_param { axis: 0 } }";
-  expect_error([&] { loss_and_gradients(text, make_rank("cpu", world()), 0); },
+  expect_error([&] { loss_and_gradients(text, make_context("cpu", world()), 0); },
                {"layer \"scale\"", "differs between the ranks"});
 }
 

@@ -72,10 +72,10 @@ const std::vector<std::string> kSeparatePieces{
 void expect_result_of_one_rank(const std::string& text, const std::string& device,
                                const NetSettings& settings) {
   BOOST_TEST_INFO_SCOPE(text);
-  const Tensors alone = loss_and_gradients(text, make_rank(device), 1, settings);
-  on_ranks(3, [&](Communicator& ranks) {
+  const Tensors alone = loss_and_gradients(text, make_context(device), 1, settings);
+  on_ranks(3, [&](ProcessGroup& ranks) {
     for (const auto& [name, values] :
-         loss_and_gradients(text, make_rank(device, ranks), 1, settings))
+         loss_and_gradients(text, make_context(device, ranks), 1, settings))
       expect_close(values, alone.at(name), 1e-4, name);
   });
 }
@@ -90,9 +90,9 @@ BOOST_AUTO_TEST_CASE(a_layer_that_mixes_samples_is_named) {
     const std::string text = net_of_pieces({kTokens, mixing.piece, kSquaredSum}).text;
     BOOST_TEST_INFO_SCOPE(text);
     for (const int count : {2, 3}) {
-      on_ranks(count, [&](Communicator& ranks) {
+      on_ranks(count, [&](ProcessGroup& ranks) {
         const auto make = [&](const NetSettings& settings) {
-          return TestNet(parse_net(text), make_rank("cpu", ranks), settings).loss;
+          return TestNet(parse_net(text), make_context("cpu", ranks), settings).loss;
         };
         expect_error([&] { make({.global_batch = 6, .sync_batch_norm = false}); },
                      {fmt::format("\"layer{}\"", 3 + mixing.culprit), mixing.reason, "Gather"});
@@ -106,7 +106,7 @@ BOOST_AUTO_TEST_CASE(one_sample_a_rank_hides_nothing) {
       net_of_pieces({kTokens, "Softmax X>Y softmax_param { axis: 0 }", kSquaredSum}).text;
   const Index ranks = world().size();
   expect_error(
-      [&] { loss_and_gradients(text, make_rank("cpu", world()), 1, {.global_batch = ranks}); },
+      [&] { loss_and_gradients(text, make_context("cpu", world()), 1, {.global_batch = ranks}); },
       {"\"layer3\"", "Gather"});
 }
 
@@ -114,7 +114,7 @@ BOOST_AUTO_TEST_CASE(only_a_global_batch_is_checked) {
   std::string text = net_of_pieces({kTokens, kMixingCases[0].piece, kSquaredSum}).text;
   text.replace(text.find("[1, 4"), 2, "[2");
   text.replace(text.find("[1]"), 2, "[2");
-  BOOST_CHECK_NO_THROW(TestNet(parse_net(text), make_rank("cpu", world())).backward());
+  BOOST_CHECK_NO_THROW(TestNet(parse_net(text), make_context("cpu", world())).backward());
 }
 
 BOOST_DATA_TEST_CASE(a_gather_is_the_remedy, available_devices(), device) {

@@ -1,6 +1,6 @@
 // Every source gives one stream, whatever reads it.
-#include "formats/file.h"
 #include "formats/hdf5.h"
+#include "io/file.h"
 #include "ranks/groups.h"
 #include "solver/evaluation.h"
 #include "support/data_sets.h"
@@ -25,11 +25,11 @@ BOOST_DATA_TEST_CASE(ranks_and_threads_see_the_same_samples, available_devices()
   const DataSets sets;
   for (const auto& entry : DataSets::layers()) {
     const NetDescription net = parse_net(entry.second);
-    TestNet alone(net, make_rank(device), split_batches(1));
+    TestNet alone(net, make_context(device), split_batches(1));
     const Batches expected = read_batches(alone, 6);
     for (const int count : {1, 2, 3}) {
-      on_ranks(count, [&](Communicator& ranks) {
-        TestNet test(net, make_rank(device, ranks), split_batches(6 - count));
+      on_ranks(count, [&](ProcessGroup& ranks) {
+        TestNet test(net, make_context(device, ranks), split_batches(6 - count));
         BOOST_TEST((read_batches(test, 6) == expected), entry.first << " on " << count << " ranks");
       });
     }
@@ -45,8 +45,8 @@ BOOST_AUTO_TEST_CASE(a_test_without_test_iter_counts_each_sample_once) {
       layer { type: "Silence" bottom: "data" })";
   for (const auto& entry : DataSets::layers()) {
     for (const int count : {1, 2, 3}) {
-      on_ranks(count, [&](Communicator& ranks) {
-        TestNet test(parse_net(entry.second + census, proto::TEST), make_rank("cpu", ranks),
+      on_ranks(count, [&](ProcessGroup& ranks) {
+        TestNet test(parse_net(entry.second + census, proto::TEST), make_context("cpu", ranks),
                      split_batches(2, true));
         for (int round = 0; round < 2; ++round) {
           const float mean = evaluate(test.net, std::nullopt).outputs[0].value.values[0];
@@ -72,8 +72,8 @@ BOOST_AUTO_TEST_CASE(a_test_without_test_iter_counts_each_pixel_once) {
   for (int i = 0; i < DataSets::kSamples; ++i)
     pixels += static_cast<float>((20 + 3 * i) * (30 - i));
   for (const int count : {1, 2, 3}) {
-    on_ranks(count, [&](Communicator& ranks) {
-      TestNet test(net, make_rank("cpu", ranks), {.whole_epochs = true});
+    on_ranks(count, [&](ProcessGroup& ranks) {
+      TestNet test(net, make_context("cpu", ranks), {.whole_epochs = true});
       const Evaluation result = evaluate(test.net, std::nullopt);
       expect_close(result.outputs[0].value.values, {20 * 30 / pixels}, 1e-6);
       expect_close(result.outputs[1].value.values, {1, 0, 0, 0, 0, 0, 0}, 1e-6);
@@ -88,14 +88,14 @@ BOOST_AUTO_TEST_CASE(bad_samples_are_replaced_and_counted_alike) {
   const NetDescription net = parse_net(data_layer("ImageData", R"(skip_unreadable: true
       image_data_param { source: "images.txt" batch_size: 7 shuffle: true }
       transform_param { crop_size: 8 mixup_alpha: 1 })"));
-  TestNet alone(net, make_rank("cpu"), split_batches(1));
+  TestNet alone(net, make_context("cpu"), split_batches(1));
   const Batches expected = read_batches(alone, 4);
   const Index skipped = alone.net.data().report_skipped();
   BOOST_TEST(skipped >= 2 * 4);
   BOOST_TEST(std::ranges::count(expected.labels, 1) + std::ranges::count(expected.labels, 4) == 0);
   for (const int count : {2, 3}) {
-    on_ranks(count, [&](Communicator& ranks) {
-      TestNet test(net, make_rank("cpu", ranks), split_batches(3));
+    on_ranks(count, [&](ProcessGroup& ranks) {
+      TestNet test(net, make_context("cpu", ranks), split_batches(3));
       BOOST_TEST((read_batches(test, 4) == expected));
       BOOST_TEST(test.net.data().report_skipped() == skipped);
     });
@@ -109,8 +109,8 @@ BOOST_DATA_TEST_CASE(each_rank_takes_an_image_of_its_own_size, available_devices
       transform_param { scale_ratios: [0.5, 2] stride: 4 mirror: true })");
   const Batches expected = read_batches(layer, 12, proto::TRAIN, device);
   for (const int count : {2, 3}) {
-    on_ranks(count, [&](Communicator& ranks) {
-      TestNet test(parse_net(layer), make_rank(device, ranks), {.loader_threads = 2});
+    on_ranks(count, [&](ProcessGroup& ranks) {
+      TestNet test(parse_net(layer), make_context(device, ranks), {.loader_threads = 2});
       const Batches batches = read_batches(test, 12 / count);
       BOOST_TEST((batches.data == expected.data && batches.labels == expected.labels));
     });
@@ -121,9 +121,9 @@ BOOST_DATA_TEST_CASE(mixed_samples_train_alike, available_devices(), device) {
   const SmoothProject project;
   project.replace("mirror: true", "mirror: true mixup_alpha: 0.8 cutmix_alpha: 1");
   const SolverConfig config = project.config("global_batch_size: 13");
-  const Run alone = train(config, make_rank(device));
-  on_ranks(3, [&](Communicator& ranks) {
-    BOOST_TEST(distance(train(config, make_rank(device, ranks)), alone) <= 1e-5);
+  const Run alone = train(config, make_context(device));
+  on_ranks(3, [&](ProcessGroup& ranks) {
+    BOOST_TEST(distance(train(config, make_context(device, ranks)), alone) <= 1e-5);
   });
 }
 
@@ -132,8 +132,8 @@ BOOST_AUTO_TEST_CASE(hdf5_output_holds_the_stream_in_order) {
   const NetDescription net = parse_net(DataSets::layers().at("rgb") + R"(layer { type: "HDF5Output"
       bottom: ["data", "label"] hdf5_output_param { file_name: "out/all.h5" } })");
   for (const int count : {1, 3}) {
-    on_ranks(count, [&](Communicator& ranks) {
-      std::optional<TestNet> test(std::in_place, net, make_rank("cpu", ranks), split_batches(2));
+    on_ranks(count, [&](ProcessGroup& ranks) {
+      std::optional<TestNet> test(std::in_place, net, make_context("cpu", ranks), split_batches(2));
       const Batches batches = read_batches(*test, 3);
       test.reset();
       if (!ranks.is_root()) return;

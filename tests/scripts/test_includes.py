@@ -43,7 +43,7 @@ class Includes(unittest.TestCase):
             ("src/core/a.h", "#include <google/protobuf/message.h>", "Protobuf"),
             ("src/device/a.cpp", "#include <cuda_runtime_api.h>", "CUDA"),
             ("src/kernels/a.h", "#include <cuda_fp16.h>", "CUDA"),
-            ("src/comm/a.cpp", "#include <nccl.h>", "CUDA"),
+            ("src/distributed/a.cpp", "#include <nccl.h>", "CUDA"),
             ("tools/a.cpp", '#include "device/cuda/gpu.h"', "src/device/cuda stay there"),
         ]:
             with self.subTest(file=file, line=line):

@@ -6,8 +6,8 @@
 
 #include "data/datum.h"
 #include "formats/database_writer.h"
-#include "formats/file.h"
 #include "formats/hdf5.h"
+#include "io/file.h"
 
 namespace lockstep::test {
 namespace {
@@ -86,7 +86,7 @@ void write_rows() {
   write_file("hdf5.txt", "0.h5\n3.h5\n");
 }
 
-void append_of_all_ranks(Communicator& world, const Tensor& own, std::vector<float>& all) {
+void append_of_all_ranks(ProcessGroup& world, const Tensor& own, std::vector<float>& all) {
   for (const std::string& bytes : world.all_gather(
            {reinterpret_cast<const char*>(own.values.data()), own.values.size() * sizeof(float)})) {
     const auto* values = reinterpret_cast<const float*>(bytes.data());
@@ -175,15 +175,15 @@ Batches read_batches(TestNet& test, int count) {
     test.net.run(*program);
     const Tensor data = program->blob("data");
     batches.shape = data.shape.slice(1, data.shape.rank());
-    append_of_all_ranks(test.rank.world, data, batches.data);
-    append_of_all_ranks(test.rank.world, program->blob("label"), batches.labels);
+    append_of_all_ranks(test.context.world, data, batches.data);
+    append_of_all_ranks(test.context.world, program->blob("label"), batches.labels);
   }
   return batches;
 }
 
 Batches read_batches(const std::string& layer, int count, proto::Phase phase,
                      const std::string& device) {
-  TestNet test(parse_net(layer, phase), make_rank(device));
+  TestNet test(parse_net(layer, phase), make_context(device));
   return read_batches(test, count);
 }
 

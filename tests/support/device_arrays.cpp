@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/numbers.h"
+#include "kernels/typed_pointer.h"
 
 namespace lockstep::test {
 
@@ -16,7 +16,7 @@ std::vector<std::byte> download_bytes(Stream& stream, const void* array, Index b
 double number_at(const std::byte* array, DataType type, Index i) {
   if (type == DataType::Float64) return reinterpret_cast<const double*>(array)[i];
   if (type == DataType::Byte) return static_cast<double>(array[i]);
-  return Numbers(const_cast<std::byte*>(array), type)[i];
+  return TypedPointer(const_cast<std::byte*>(array), type)[i];
 }
 
 double relative_error(const std::byte* actual, const std::byte* expected, Index count,

@@ -19,15 +19,15 @@ std::string reason_for_no_gpu() {
   }
 }
 
-Rank connect_as_separate_hosts(Communicator& ranks) {
+Context connect_as_separate_hosts(ProcessGroup& ranks) {
   setenv("NCCL_HOSTID", fmt::format("host{}", world().rank()).c_str(), 1);
   setenv("NCCL_NET", "Socket", 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-  Rank rank{ranks, load_gpu_backend().open(0), nullptr};
-  if (ranks.size() == 1) return rank;
-  rank.collectives = rank.device->connect(
+  Context context{ranks, load_gpu_backend().open(0), nullptr};
+  if (ranks.size() == 1) return context;
+  context.collectives = context.device->connect(
       {ranks.rank(), ranks.size(), [&](std::span<std::byte> bytes) { ranks.broadcast(bytes); }});
-  return rank;
+  return context;
 }
 
 }  // namespace
@@ -53,12 +53,12 @@ boost::test_tools::assertion_result has_gpu(boost::unit_test::test_unit_id test)
   return false;
 }
 
-Communicator& solo() {
-  static const auto kSolo = make_solo_communicator();
+ProcessGroup& solo() {
+  static const auto kSolo = make_single_rank_group();
   return *kSolo;
 }
 
-Rank make_rank(const std::string& device, Communicator& ranks) {
+Context make_context(const std::string& device, ProcessGroup& ranks) {
   if (device == "nccl") return connect_as_separate_hosts(ranks);
   if (device == "gpu") {
     const auto gpus = load_gpu_backend().inventory().size();
@@ -67,16 +67,16 @@ Rank make_rank(const std::string& device, Communicator& ranks) {
     return take_device(ranks, request);
   }
   static unsigned seed = 0;
-  Rank rank{ranks, nullptr, nullptr};
+  Context context{ranks, nullptr, nullptr};
   if (device == "shuffled") {
-    rank.device = make_shuffled_device({.seed = ++seed + world().rank()});
+    context.device = make_shuffled_device({.seed = ++seed + world().rank()});
   } else if (device == "cpu") {
-    rank.device = make_cpu_device(world().size() > 1 ? 1 : 2);
+    context.device = make_cpu_device(world().size() > 1 ? 1 : 2);
   } else {
     fail("there is no test device \"{}\".", device);
   }
-  rank.collectives = ranks.collectives(*rank.device);
-  return rank;
+  context.collectives = ranks.collectives(*context.device);
+  return context;
 }
 
 }  // namespace lockstep::test

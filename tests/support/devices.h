@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/rank.h"
+#include "distributed/context.h"
 
 namespace lockstep::test {
 
@@ -17,9 +17,9 @@ void announce_devices();
 boost::test_tools::assertion_result has_gpu(boost::unit_test::test_unit_id test);
 
 // The ranks that this program was started with.
-Communicator& world();
-Communicator& solo();
+ProcessGroup& world();
+ProcessGroup& solo();
 
-Rank make_rank(const std::string& device, Communicator& ranks = solo());
+Context make_context(const std::string& device, ProcessGroup& ranks = solo());
 
 }  // namespace lockstep::test

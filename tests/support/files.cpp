@@ -4,9 +4,9 @@
 #include <random>
 
 #include "core/error.h"
-#include "formats/blob.h"
+#include "formats/caffe/blob.h"
 #include "formats/database_writer.h"
-#include "formats/file.h"
+#include "io/file.h"
 
 namespace lockstep::test {
 namespace {

@@ -9,10 +9,10 @@ class ForwardingDevice : public Device {
  public:
   std::string description() const override { return cpu_->description(); }
   bool is_gpu() const override { return false; }
-  bool multiplies(DataType type) const override { return cpu_->multiplies(type); }
+  bool supports_matmul(DataType type) const override { return cpu_->supports_matmul(type); }
   Buffer allocate(Index bytes, Memory memory) override { return cpu_->allocate(bytes, memory); }
-  std::unique_ptr<Stream> make_stream(Urgency urgency) override {
-    return cpu_->make_stream(urgency);
+  std::unique_ptr<Stream> make_stream(Priority priority) override {
+    return cpu_->make_stream(priority);
   }
   std::unique_ptr<Event> make_event(Timing timing) override { return cpu_->make_event(timing); }
   std::unique_ptr<Routine> plan(const KernelCall& call) override { return cpu_->plan(call); }

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "formats/snapshot_files.h"
+#include "formats/caffe/snapshot_files.h"
 #include "support/expect.h"
 #include "support/training.h"
 
@@ -66,16 +66,17 @@ std::vector<float> stored_steps(const std::string& path) {
 
 }  // namespace
 
-void expect_golden_solver(const std::string& name, const Rank& rank, const std::string& changes) {
+void expect_golden_solver(const std::string& name, const Context& context,
+                          const std::string& changes) {
   const Scratch scratch;
   const WorkingDirectory in_case(data_folder() / "golden/solvers" / name);
-  const std::string prefix = rank.world.all_gather((scratch.path() / "out").string())[0];
+  const std::string prefix = context.world.all_gather((scratch.path() / "out").string())[0];
   const SolverConfig config(
       "solver.prototxt", fmt::format("snapshot_prefix: '{}' precision: FP32 {}", prefix, changes));
   const int middle = config->snapshot();
   const std::string ending = config->snapshot_format() == proto::SolverParameter::HDF5 ? ".h5" : "";
 
-  Run run = train(config, rank, {.weights = {"init.caffemodel"}});
+  Run run = train(config, context, {.weights = {"init.caffemodel"}});
   run.losses.pop_back();  // The files leave out the one after the last update.
   expect_close(run.losses, logged("losses.txt"), kAfterTraining, "losses");
   expect_close(run.tests, logged("test.txt"), kAfterTraining, "test outputs");
@@ -83,7 +84,7 @@ void expect_golden_solver(const std::string& name, const Rank& rank, const std::
   for (int i = 0; const float rate : logged("lr.txt")) {
     BOOST_TEST(schedule.rate(i++) == rate, boost::test_tools::tolerance(1e-4F));
   }
-  if (rank.world.is_root()) {
+  if (context.world.is_root()) {
     expect_same_snapshot(prefix, middle, ending);
     expect_same_snapshot(prefix, config->max_iter(), ending);
   }
@@ -93,7 +94,7 @@ void expect_golden_solver(const std::string& name, const Rank& rank, const std::
                  "steps");
   }
 
-  Run resumed = train(config, rank,
+  Run resumed = train(config, context,
                       {.snapshot = fmt::format("expected_iter_{}.solverstate{}", middle, ending)});
   resumed.losses.pop_back();
   expect_close(

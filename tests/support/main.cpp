@@ -3,14 +3,14 @@
 
 #include <boost/test/unit_test.hpp>
 
-#include "comm/job.h"
+#include "distributed/job.h"
 #include "support/devices.h"
 
 namespace {
-lockstep::Communicator* all_ranks = nullptr;
+lockstep::ProcessGroup* all_ranks = nullptr;
 }  // namespace
 
-lockstep::Communicator& lockstep::test::world() { return *all_ranks; }
+lockstep::ProcessGroup& lockstep::test::world() { return *all_ranks; }
 
 int main(int argc, char** argv) {
   FLAGS_logtostderr = true;

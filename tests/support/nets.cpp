@@ -31,11 +31,11 @@ std::vector<std::string> built_in_types() {
   return types;
 }
 
-TestNet::TestNet(NetDescription description, Rank own_rank, const NetSettings& settings,
+TestNet::TestNet(NetDescription description, Context own_context, const NetSettings& settings,
                  Precision precision)
-    : rank(std::move(own_rank)),
-      executor(*rank.device, rank.collectives.get(), precision),
-      net(std::move(description), settings, executor, rank.world) {}
+    : context(std::move(own_context)),
+      executor(*context.device, context.collectives.get(), precision),
+      net(std::move(description), settings, executor, context.world) {}
 
 Tensors TestNet::run(CompiledNet& program, const Tensors& inputs) {
   for (const auto& [name, values] : inputs) program.set_input(name, values);
@@ -66,7 +66,7 @@ Tensors TestNet::backward(const Tensors& inputs, const Tensors& output_gradients
 
   Tensors results = run(*program, inputs);
   for (const auto& [name, values] : inputs) results["d " + name] = program->gradient(name);
-  const Parameters& parameters = net.parameters();
+  const ParameterStore& parameters = net.parameters();
   for (const auto& [key, layer] : parameters.layers()) {
     for (int i = 0; const ParameterUse& use : parameters.of_layer(layer)) {
       results[fmt::format("d {} {}", key.first, i++)] =
@@ -91,7 +91,7 @@ void expect_true_gradients(const std::string& text, const std::string& device,
   constexpr float kStep = 2e-3F;
   constexpr double kTolerance = 3e-3;
   TestNet test(text, device);
-  Parameters& parameters = test.net.parameters();
+  ParameterStore& parameters = test.net.parameters();
   unsigned seed = 0;
   Tensors inputs = fixed;
   for (const auto& [name, value] : test.net.outline().inputs) {

@@ -18,10 +18,10 @@ std::vector<std::string> built_in_types();
 
 // A net on a device of its own.
 struct TestNet {
-  TestNet(NetDescription description, Rank own_rank, const NetSettings& settings = {},
+  TestNet(NetDescription description, Context own_context, const NetSettings& settings = {},
           Precision precision = Precision::Fp32);
   TestNet(const std::string& text, const std::string& device, const NetSettings& settings = {})
-      : TestNet(parse_net(text), make_rank(device), settings) {}
+      : TestNet(parse_net(text), make_context(device), settings) {}
 
   // Both start at the beginning of the stream, so they draw the same random numbers each time.
   Tensors forward(const Tensors& inputs = {});
@@ -29,7 +29,7 @@ struct TestNet {
   // the parameters.
   Tensors backward(const Tensors& inputs = {}, const Tensors& output_gradients = {});
 
-  Rank rank;
+  Context context;
   Executor executor;
   Net net;
   std::set<std::string> kept;  // Blobs that are returned with the outputs.

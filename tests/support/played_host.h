@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "formats/file.h"
+#include "io/file.h"
 #include "support/files.h"
 
 namespace lockstep::test {

@@ -136,11 +136,11 @@ RandomNet net_of_pieces(const std::vector<std::string>& pieces) {
   return {net.text, net.types};
 }
 
-Tensors loss_and_gradients(const std::string& text, Rank rank, int seed, NetSettings settings,
+Tensors loss_and_gradients(const std::string& text, Context context, int seed, NetSettings settings,
                            Precision precision) {
   settings.key = {static_cast<std::uint64_t>(seed)};
   settings.global_batch = settings.global_batch.value_or(13);
-  TestNet test(parse_net(text), std::move(rank), settings, precision);
+  TestNet test(parse_net(text), std::move(context), settings, precision);
   Tensors results = test.backward();
   for (const Blob& output : test.net.outline().outputs) {
     if (!output.is_share && !output.metric) results.erase(output.name);

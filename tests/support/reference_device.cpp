@@ -47,7 +47,7 @@ class WideArrays {
 
  private:
   struct Result {
-    Numbers array;
+    TypedPointer array;
     const float* copy;
     Index count;
   };
@@ -56,7 +56,7 @@ class WideArrays {
     return elements<float>(buffers_.emplace_back(cpu_.allocate(4 * count, Memory::Device)));
   }
 
-  float* copy_of(Numbers array, Index count) {
+  float* copy_of(TypedPointer array, Index count) {
     float* const copy = allocate(count);
     for (Index i = 0; i < count; ++i) copy[i] = array[i];
     return copy;
@@ -79,7 +79,7 @@ class WidenedCall final : public HostRoutine {
     WideArrays arrays(cpu_, precision_);
     const std::unique_ptr<Routine> routine = plan_(cpu_, arrays);
     const Buffer workspace = cpu_.allocate(routine->workspace_bytes(), Memory::Device);
-    const auto stream = cpu_.make_stream(Urgency::Normal);
+    const auto stream = cpu_.make_stream(Priority::Normal);
     routine->enqueue(*stream, workspace.get());
     stream->synchronize();
     arrays.store_results();
@@ -96,8 +96,10 @@ class ReferenceDevice final : public ForwardingDevice {
   explicit ReferenceDevice(Device& gpu) : gpu_(gpu) {}
   using ForwardingDevice::plan;
 
-  bool multiplies(DataType type) const override { return gpu_.multiplies(type); }
-  bool attends(const AttentionProblem& problem) override { return gpu_.attends(problem); }
+  bool supports_matmul(DataType type) const override { return gpu_.supports_matmul(type); }
+  bool supports_attention(const AttentionProblem& problem) override {
+    return gpu_.supports_attention(problem);
+  }
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
@@ -146,7 +148,7 @@ class ReferenceDevice final : public ForwardingDevice {
         copies.key_gradient = wide.result(arrays.key_gradient, keys);
         copies.value_gradient = wide.result(arrays.value_gradient, keys);
       }
-      if (!cpu.attends(exact)) fail("the CPU has no routine for this attention.");
+      if (!cpu.supports_attention(exact)) fail("the CPU has no routine for this attention.");
       return cpu.plan_attention(exact, copies);
     });
   }

@@ -134,7 +134,7 @@ class ShuffledDevice final : public ForwardingDevice {
     return buffer;
   }
 
-  std::unique_ptr<Stream> make_stream(Urgency /*urgency*/) override {
+  std::unique_ptr<Stream> make_stream(Priority /*priority*/) override {
     const bool is_deaf = scheduler_.queue_count() == shuffling_.deaf_stream;
     return std::make_unique<ShuffledStream>(scheduler_, is_deaf);
   }
@@ -158,7 +158,7 @@ class ShuffledDevice final : public ForwardingDevice {
 
   Shuffling shuffling_;
   Scheduler scheduler_;
-  std::unique_ptr<Stream> cpu_stream_ = ForwardingDevice::make_stream(Urgency::Normal);
+  std::unique_ptr<Stream> cpu_stream_ = ForwardingDevice::make_stream(Priority::Normal);
 };
 
 }  // namespace

@@ -17,6 +17,6 @@ class SmallDevice final : public ForwardingDevice {
   }
 };
 
-inline Rank small_rank() { return {solo(), std::make_unique<SmallDevice>()}; }
+inline Context small_rank() { return {solo(), std::make_unique<SmallDevice>()}; }
 
 }  // namespace lockstep::test

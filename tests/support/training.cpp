@@ -1,6 +1,6 @@
 #include "support/training.h"
 
-#include "formats/file.h"
+#include "io/file.h"
 #include "support/expect.h"
 
 namespace lockstep::test {
@@ -47,15 +47,15 @@ void append(std::vector<float>& all, const Tensor& more) {
 
 }  // namespace
 
-Run train(const SolverConfig& config, const Rank& rank, SolverOptions options) {
+Run train(const SolverConfig& config, const Context& context, SolverOptions options) {
   Run run;
   options.on_loss = [&](int /*iteration*/, float loss) { run.losses.push_back(loss); };
   options.on_test = [&](int /*iteration*/, int /*net*/, const Evaluation& result) {
     for (const Output& output : result.outputs) append(run.tests, output.value);
   };
-  Solver solver(config, rank, std::move(options));
+  Solver solver(config, context, std::move(options));
   solver.solve();
-  const Parameters& parameters = solver.net().parameters();
+  const ParameterStore& parameters = solver.net().parameters();
   for (int i = 0; const Parameter& parameter : parameters.all()) {
     append(run.weights, parameters.read({i++, parameter.request.shape}));
   }

@@ -15,7 +15,7 @@ struct Run {
   std::vector<float> weights;  // With the running statistics.
 };
 
-Run train(const SolverConfig& config, const Rank& rank, SolverOptions options = {});
+Run train(const SolverConfig& config, const Context& context, SolverOptions options = {});
 
 // The largest distance between any of their numbers.
 double distance(const Run& actual, const Run& expected);

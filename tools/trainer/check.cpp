@@ -3,10 +3,10 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include "formats/file.h"
+#include "io/file.h"
 #include "net/class_names.h"
 #include "net/memory_budget.h"
-#include "net/survey.h"
+#include "net/summary.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
 #include "solver/snapshot_plan.h"
@@ -16,7 +16,7 @@ DEFINE_string(dot, "", "a file in which check draws the net for Graphviz");
 
 DEFINE_bool(data, false, "have check read every sample, and list the bad ones");
 
-namespace lockstep {
+namespace lockstep::inline trainer {
 namespace {
 
 // A list that serves for training and testing has its faults told once.
@@ -33,7 +33,7 @@ void report_bad_samples(const std::vector<std::string>& lines) {
 }  // namespace
 
 void check_command(const Invocation& call) {
-  Communicator& world = call.world;
+  ProcessGroup& world = call.world;
   FLAGS_minloglevel = std::max(FLAGS_minloglevel, int{google::GLOG_WARNING});
   const NetSettings settings{.audits_data = FLAGS_data};
   FlagNet model(world, proto::TEST, false, settings);
@@ -56,14 +56,14 @@ void check_command(const Invocation& call) {
     solver_memory = {.optimizer = optimizer->bytes(),
                      .snapshot = SnapshotPlan(*solver, net).host_bytes()};
     for (TestPlan& plan : solver->test_plans()) {
-      test_list.push_back(&tests.emplace_back(std::move(plan.net),
-                                              solver->net_settings(model.rank(), false, settings),
-                                              model.executor(), world, &net));
+      test_list.push_back(&tests.emplace_back(
+          std::move(plan.net), solver->net_settings(model.context(), false, settings),
+          model.executor(), world, &net));
       label_for_test(tests.back(), net);
       audit(tests.back());
     }
   }
-  std::vector<std::string> lines = survey_lines(net);
+  std::vector<std::string> lines = summary_lines(net);
   const Work work = optimizer ? Work::Update : trains ? Work::Backward : Work::Forward;
   lines.push_back(MemoryBudget(net, {.work = work}, test_list, solver_memory).summary());
   if (!world.is_root()) return;
@@ -72,4 +72,4 @@ void check_command(const Invocation& call) {
   if (FLAGS_data) report_bad_samples(bad_samples);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline trainer

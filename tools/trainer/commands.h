@@ -3,12 +3,12 @@
 
 #include <optional>
 
-#include "cluster/rank.h"
+#include "distributed/context.h"
 #include "net/net.h"
 #include "program.h"
 #include "solver/config.h"
 
-namespace lockstep {
+namespace lockstep::inline trainer {
 
 // Catches signals, and returns the solver's collective_timeout if that can be read.
 std::optional<double> prepare_to_train();
@@ -34,11 +34,11 @@ int iterations_from_flags();
 // runs on the CPU unless there is --gpu.
 class FlagNet {
  public:
-  FlagNet(Communicator& world, proto::Phase default_phase, bool needs_device,
+  FlagNet(ProcessGroup& world, proto::Phase default_phase, bool needs_device,
           NetSettings settings = {});
 
   const std::optional<SolverConfig>& solver() const { return solver_; }
-  const Rank& rank() const { return rank_; }
+  const Context& context() const { return context_; }
   Executor& executor() { return executor_; }
   Net& net() { return net_; }
 
@@ -46,9 +46,9 @@ class FlagNet {
   std::optional<SolverConfig> solver_;
   std::optional<NetDescription> model_;  // With the layers of all phases.
   NetDescription description_;
-  Rank rank_;
+  Context context_;
   Executor executor_;
   Net net_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline trainer

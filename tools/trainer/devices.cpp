@@ -4,14 +4,14 @@
 
 #include <numeric>
 
-#include "cluster/checkup.h"
 #include "core/error.h"
+#include "distributed/diagnostics.h"
 #include "trainer/commands.h"
 
-namespace lockstep {
+namespace lockstep::inline trainer {
 
 void doctor_command(const Invocation& call) {
-  Communicator& world = call.world;
+  ProcessGroup& world = call.world;
   FLAGS_minloglevel = std::max(FLAGS_minloglevel, int{google::GLOG_WARNING});
   const auto say = [&](const std::string& text) {
     if (world.is_root()) fmt::print("{}\n", text);
@@ -27,10 +27,10 @@ void doctor_command(const Invocation& call) {
     if (!report.empty()) say(report);
   }
 
-  const Rank rank = take_device(world, with_device_flags({}));
-  for (const std::string& line : rank_table(rank)) say(line);
+  const Context context = take_device(world, with_device_flags({}));
+  for (const std::string& line : rank_table(context)) say(line);
   if (world.size() == 1) return say("Run this under mpirun to check the all-reduce too.");
-  const AllReduceSpeed speed = check_all_reduce(rank);
+  const AllReduceSpeed speed = check_all_reduce(context);
   all_gather(world, 0);  // Any rank may have got a wrong sum.
   say(fmt::format("All-reduce: correct, {:.0f} us for one float, {:.2f} GB/s for 32 MiB",
                   speed.seconds_for_one_float * 1e6, speed.bytes_per_second / 1e9));
@@ -52,4 +52,4 @@ void device_query_command(const Invocation& /*call*/) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline trainer

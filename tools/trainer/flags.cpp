@@ -19,7 +19,7 @@ DEFINE_int32(level, 0, "the level that selects layers");
 DEFINE_string(stage, "", "the stages that select layers, such as a,b");
 DEFINE_int32(iterations, 50, "how many batches to test or time; 0 tests each sample once");
 
-namespace lockstep {
+namespace lockstep::inline trainer {
 namespace {
 
 std::optional<SolverConfig> optional_solver() {
@@ -78,19 +78,19 @@ int iterations_from_flags() {
   return FLAGS_iterations;
 }
 
-FlagNet::FlagNet(Communicator& world, proto::Phase default_phase, bool needs_device,
+FlagNet::FlagNet(ProcessGroup& world, proto::Phase default_phase, bool needs_device,
                  NetSettings settings)
     : solver_(optional_solver()),
       model_(solver_ ? std::nullopt : std::optional(model_from_flags())),
       description_(solver_ ? solver_->training_net(state_from_flags())
                            : in_flagged_state(*model_, default_phase)),
-      rank_(take_device(world, device_for(solver_, needs_device))),
-      executor_(*rank_.device, rank_.collectives.get(),
+      context_(take_device(world, device_for(solver_, needs_device))),
+      executor_(*context_.device, context_.collectives.get(),
                 precision_for(solver_ ? solver_->fields() : proto::SolverParameter(), description_,
-                              *rank_.device),
+                              *context_.device),
                 solver_ && (*solver_)->deterministic()),
       net_(description_,
-           solver_ ? solver_->net_settings(rank_, true, settings) : on_rank(rank_, settings),
+           solver_ ? solver_->net_settings(context_, true, settings) : on_rank(context_, settings),
            executor_, world) {
   if (model_) assume_training_classes(net_, *model_);
   for (const std::string& path : weights_from_flags()) {
@@ -99,4 +99,4 @@ FlagNet::FlagNet(Communicator& world, proto::Phase default_phase, bool needs_dev
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline trainer

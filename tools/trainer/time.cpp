@@ -2,14 +2,14 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include "formats/file.h"
+#include "io/file.h"
 #include "solver/optimizer.h"
 #include "solver/trace.h"
 #include "trainer/commands.h"
 
 DEFINE_string(schedule, "", "a file that gets the steps of the last timed iteration, as JSON");
 
-namespace lockstep {
+namespace lockstep::inline trainer {
 namespace {
 
 // In milliseconds an iteration.
@@ -108,7 +108,7 @@ void time_command(const Invocation& call) {
 
   LOG(INFO) << "*** Benchmark begins ***";
   LOG(INFO) << "Testing for " << iterations << " iterations.";
-  Timeline timeline(*model.rank().device, true);
+  Timeline timeline(*model.context().device, true);
   StepTimes times(net, iterations);
   for (int iteration = 0; iteration < iterations; ++iteration) {
     const auto program = net.compile_next(request);
@@ -122,4 +122,4 @@ void time_command(const Invocation& call) {
   LOG(INFO) << "*** Benchmark ends ***";
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline trainer

@@ -20,7 +20,7 @@ DECLARE_int32(iterations);
 DECLARE_string(set);
 DECLARE_string(solver);
 
-namespace lockstep {
+namespace lockstep::inline trainer {
 namespace {
 
 // A pipe can be read only once, and a fault is better told once the log has started.
@@ -47,21 +47,21 @@ void train_command(const Invocation& call) {
   stop_status(true);  // A bad value is better told now than at the stop.
   SolverConfig config = solver_from_flags();
   call.job.set_timeout(config->collective_timeout());
-  const Rank rank = take_device(call.world, with_device_flags(config.device_request()));
-  Solver solver(std::move(config), rank,
+  const Context context = take_device(call.world, with_device_flags(config.device_request()));
+  Solver solver(std::move(config), context,
                 {.weights = weights_from_flags(),
                  .snapshot = FLAGS_snapshot,
                  .resume = FLAGS_resume,
                  .train_state = state_from_flags(),
                  .net = {.tunes = true},
-                 .requests = &signal_requests(),
+                 .requests = &signal_flags(),
                  .log_dir = FLAGS_log_dir,
                  .trace = FLAGS_trace});
   if (!solver.solve()) call.status = stop_status(solver.is_resumable()).value_or(0);
 }
 
 void test_command(const Invocation& call) {
-  Communicator& world = call.world;
+  ProcessGroup& world = call.world;
   if (!flag_is_given("model") || weights_from_flags().empty())
     fail("give the net as --model, and its --weights.");
   const auto iterations =
@@ -88,4 +88,4 @@ void test_command(const Invocation& call) {
   });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline trainer

@@ -6,7 +6,7 @@
 #include "data/images/bytes.h"
 #include "data/images/codecs.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 using BmpColor = std::array<std::uint8_t, 3>;
@@ -209,4 +209,4 @@ std::string encode_bmp(const Image& image) {
   return file;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 [[noreturn]] inline void fail_cut_short(std::string_view file) {
   fail("the image is cut short: the file ends after {}. Copy or download it again.",
@@ -53,4 +53,4 @@ inline bool try_to_append(std::string& file, const std::uint8_t* bytes, std::siz
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 void ImageDecoder::describe(Size claimed, bool has_one_channel) {
   if (claimed.height <= 0 || claimed.width <= 0) {
@@ -32,4 +32,4 @@ void fail_damaged(std::string_view format, std::string_view reason) {
        format, reason);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -9,7 +9,7 @@
 #include "data/images/encoded_image.h"
 #include "data/images/orientation.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // A piece of an image, and where it starts.
 struct ImagePart {
@@ -60,4 +60,4 @@ std::string encode_png(const Image& image);
 std::string encode_webp(const Image& image);
 std::string encode_bmp(const Image& image);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -7,7 +7,7 @@
 #include "data/images/codecs.h"
 #include "data/images/resampler.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 using namespace std::string_view_literals;
@@ -155,4 +155,4 @@ std::string encode_image(const Image& image, std::string_view format) {
   fail("cannot encode an image as \"{}\". Use jpg, jpeg, png, webp or bmp.", format);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -7,7 +7,7 @@
 
 #include "data/images/resample.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 enum class Colors {
   Stored,  // Gray or Bgr, whichever the file is.
@@ -47,4 +47,4 @@ class EncodedImage {
 // `format` is "jpg", "jpeg", "png", "webp" or "bmp", and the image has one channel or three.
 std::string encode_image(const Image& image, std::string_view format);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

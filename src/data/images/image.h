@@ -6,7 +6,7 @@
 
 #include "lockstep/shape.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // Larger images are refused before any memory is taken for them.
 inline constexpr Index kMostPixels = Index{1} << 28;
@@ -50,4 +50,4 @@ struct BasicImage {
 
 using Image = BasicImage<std::uint8_t>;
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -13,7 +13,7 @@
 #include "data/images/bytes.h"
 #include "data/images/codecs.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 // Owns libjpeg's state, and turns its complaints into Errors.
@@ -218,4 +218,4 @@ std::string encode_jpeg(const Image& image) {
   return std::move(output.file);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -4,7 +4,7 @@
 
 #include "data/images/bytes.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 Region reversed_region(Region region, Size whole, const Orientation& orientation) {
@@ -70,4 +70,4 @@ Image Orientation::upright(Image stored) const {
   return image;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -5,7 +5,7 @@
 
 #include "data/images/image.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // The transposition comes first.
 struct Orientation {
@@ -27,4 +27,4 @@ struct Orientation {
 // What precedes the EXIF data in a JPEG, and in some files of other formats.
 inline constexpr std::string_view kExifPrefix{"Exif\0\0", 6};
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

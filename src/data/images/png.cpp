@@ -8,7 +8,7 @@
 #include "data/images/bytes.h"
 #include "data/images/codecs.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 // Owns libpng's state, and turns its errors into Errors. Its warnings are about metadata.
@@ -186,4 +186,4 @@ std::string encode_png(const Image& image) {
   return file;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

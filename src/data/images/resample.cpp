@@ -16,7 +16,7 @@
 #define LOCKSTEP_ALSO_FOR_AVX2
 #endif
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 using Level = std::int16_t;
@@ -223,4 +223,4 @@ Image resample(const Image& image, const Resampling& resampling) {
   return Resampler(resampling)(image);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -3,7 +3,7 @@
 
 #include "data/images/image.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 enum class Filter {
   // As OpenCV's resize.
@@ -34,4 +34,4 @@ struct Resampling {
 // For any number of channels. The regions are not empty, and lie inside their images.
 Image resample(const Image& image, const Resampling& resampling);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -4,7 +4,7 @@
 #include "data/images/resample.h"
 #include "data/images/taps.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 class Resampler {
  public:
@@ -30,4 +30,4 @@ class Resampler {
 // Throws unless the regions are as resample() requires for an image of this size.
 void check_resampling(const Resampling& resampling, Size size);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 // The source's pixels that `from` touches, and where the result's pixels lie among them.
@@ -111,4 +111,4 @@ Taps filter_taps(Filter filter, const ResampledAxis& axis) {
   return taps;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

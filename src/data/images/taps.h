@@ -7,7 +7,7 @@
 
 #include "data/images/resample.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 
 // The bits after the point.
 inline constexpr int kOpenCvWeightBits = 11;
@@ -41,4 +41,4 @@ struct Taps {
 
 Taps filter_taps(Filter filter, const ResampledAxis& axis);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -7,7 +7,7 @@
 #include "data/images/bytes.h"
 #include "data/images/codecs.h"
 
-namespace lockstep {
+namespace lockstep::inline data {
 namespace {
 
 using WebpMemory = Handle<std::uint8_t*, WebPFree>;
@@ -83,4 +83,4 @@ std::string encode_webp(const Image& image) {
   return {reinterpret_cast<const char*>(file.get()), count};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline data

@@ -14,7 +14,7 @@
 #include "device/cpu/simd/methods.h"
 #include "device/cpu/skeletons.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 namespace {
 
 const char* instruction_set_name(InstructionSet instructions) {
@@ -60,7 +60,7 @@ class CpuDevice final : public Device {
   }
 
   bool is_gpu() const override { return false; }
-  bool multiplies(DataType type) const override {
+  bool supports_matmul(DataType type) const override {
     return type == DataType::Float32 || (type == DataType::BFloat16 && multiplies_bf16_);
   }
 
@@ -80,7 +80,7 @@ class CpuDevice final : public Device {
     return {static_cast<std::byte*>(memory), std::free};
   }
 
-  std::unique_ptr<Stream> make_stream(Urgency /*urgency*/) override {
+  std::unique_ptr<Stream> make_stream(Priority /*priority*/) override {
     return streams_.make_stream();
   }
 
@@ -102,7 +102,7 @@ class CpuDevice final : public Device {
     return planner_.plan(product, *this);
   }
 
-  bool attends(const AttentionProblem& problem) override {
+  bool supports_attention(const AttentionProblem& problem) override {
     return storage_of(problem.precision) == DataType::Float32 &&
            attention_method(problem) != nullptr;
   }
@@ -146,4 +146,4 @@ std::unique_ptr<Device> make_cpu_device(int threads, InstructionSet instructions
   return std::make_unique<CpuDevice>(std::min(threads, omp_get_thread_limit()), instructions);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

@@ -6,7 +6,7 @@
 
 #include "device/device.h"
 
-namespace lockstep {
+namespace lockstep::inline device {
 
 enum class InstructionSet { Baseline, Avx2, Avx512 };
 
@@ -22,4 +22,4 @@ std::vector<InstructionSet> supported_instruction_sets();
 std::unique_ptr<Device> make_cpu_device(
     int threads, InstructionSet instructions = supported_instruction_sets().back());
 
-}  // namespace lockstep
+}  // namespace lockstep::inline device

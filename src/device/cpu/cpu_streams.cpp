@@ -4,7 +4,7 @@
 #include <cstring>
 #include <thread>
 
-#include "core/vitals.h"
+#include "core/progress_tracker.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -81,7 +81,7 @@ void Streams::reach(Point point) {
   };
   const auto first = std::ranges::find_if(pending_, comes_before);
   if (first == pending_.end()) return;
-  const Wait wait(Awaited::Ranks, first->task->name());
+  const BlockingScope wait(WaitReason::Ranks, first->task->name());
   while (std::ranges::any_of(pending_, comes_before)) {
     std::this_thread::yield();  // The loader, or the awaited rank, may need this core.
     poll();

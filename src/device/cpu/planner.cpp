@@ -209,7 +209,7 @@ Algorithm Planner::fastest(ConvolutionProblem problem, const std::vector<Algorit
     workspace_bytes = std::max(workspace_bytes, routines.back()->workspace_bytes());
   }
   const Buffer workspace = device->allocate(workspace_bytes, Memory::Device);
-  const auto stream = device->make_stream(Urgency::Normal);
+  const auto stream = device->make_stream(Priority::Normal);
 
   Algorithm winner = algorithms.front();
   double least_seconds = std::numeric_limits<double>::infinity();

@@ -29,7 +29,7 @@ void for_each_pack(Span columns, const Visit& visit) {
 
 // A thread's part of a tile: some of its rows or, if those are few, some of its strips. Rows are
 // dealt out in runs of `run`.
-Tile share_of(Tile tile, Teammate thread, Index run = 1) {
+Tile share_of(Tile tile, ThreadContext thread, Index run = 1) {
   const Index rows = tile.rows.end - tile.rows.first;
   const Index columns = tile.columns.end - tile.columns.first;
   const Index strips = divide_up(columns, kStrip);
@@ -86,7 +86,7 @@ void reduce_columns(const Kernel& kernel, Tile tile, typename Kernel::Totals* to
 // A job is a group or, over rows, a strip of one. Threads take whole jobs if there are enough, and
 // otherwise work on each one together.
 template <class Kernel>
-void reduce(const Kernel& kernel, Domain domain, Teammate thread) {
+void reduce(const Kernel& kernel, Domain domain, ThreadContext thread) {
   using Totals = typename Kernel::Totals;
   static_assert(kStrip * sizeof(Totals) <= kScratchBytesPerThread);
   constexpr bool kOverRows = Kernel::kSkeleton == Skeleton::ReduceRows;
@@ -132,7 +132,8 @@ void reduce(const Kernel& kernel, Domain domain, Teammate thread) {
 
 // The kernel is copied so that the compiler knows that no store changes its arguments.
 template <class Kernel>
-[[gnu::flatten, gnu::noinline]] void run(const Kernel& original, Domain domain, Teammate thread) {
+[[gnu::flatten, gnu::noinline]] void run(const Kernel& original, Domain domain,
+                                         ThreadContext thread) {
   const Kernel kernel = original;
   if constexpr (Kernel::kSkeleton == Skeleton::Map) {
     map(kernel, share_of({{0, domain.groups * domain.rows}, {0, domain.columns}}, thread));
@@ -146,16 +147,16 @@ template <Function Known>
 [[gnu::flatten, gnu::noinline]] void run_in_floats(const Elementwise& original, Tile tile) {
   Elementwise kernel = original;
   kernel.function = Known;
-  for (Numbers& operand : kernel.arrays.operands) operand.type = DataType::Float32;
+  for (TypedPointer& operand : kernel.arrays.operands) operand.type = DataType::Float32;
   kernel.arrays.result.type = DataType::Float32;
   map(kernel, tile);
 }
 
-void run(const Elementwise& kernel, Domain domain, Teammate thread) {
+void run(const Elementwise& kernel, Domain domain, ThreadContext thread) {
   const Tile tile = share_of({{0, domain.groups * domain.rows}, {0, domain.columns}}, thread);
-  bool is_narrow = kernel.arrays.result.is_narrow();
-  for (const Numbers& operand : kernel.arrays.operands) is_narrow |= operand.is_narrow();
-  const auto is = [&](Function function) { return !is_narrow && kernel.function == function; };
+  bool is_half = kernel.arrays.result.is_half();
+  for (const TypedPointer& operand : kernel.arrays.operands) is_half |= operand.is_half();
+  const auto is = [&](Function function) { return !is_half && kernel.function == function; };
   if (is(Function::Copy)) return run_in_floats<Function::Copy>(kernel, tile);
   if (is(Function::Relu)) return run_in_floats<Function::Relu>(kernel, tile);
   if (is(Function::Add)) return run_in_floats<Function::Add>(kernel, tile);
@@ -166,7 +167,7 @@ void run(const Elementwise& kernel, Domain domain, Teammate thread) {
 }  // namespace
 
 template <>
-[[gnu::flatten]] void run_share<kWidest>(const KernelCall& call, Teammate thread) {
+[[gnu::flatten]] void run_share<kWidest>(const KernelCall& call, ThreadContext thread) {
   std::visit([&](const auto& kernel) { run(kernel, call.domain, thread); }, call.kernel);
 }
 

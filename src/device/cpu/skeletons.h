@@ -8,7 +8,7 @@ namespace lockstep::cpu {
 inline constexpr Index kScratchBytesPerThread = 16384;
 
 // One of the threads of an OpenMP team.
-struct Teammate {
+struct ThreadContext {
   int number;
   int count;
   void* scratch;  // kScratchBytesPerThread for each of them.
@@ -16,8 +16,8 @@ struct Teammate {
 
 // Runs this thread's share of a kernel on packs of `Width` floats. The whole team calls it.
 template <int Width>
-void run_share(const KernelCall& call, Teammate thread);
+void run_share(const KernelCall& call, ThreadContext thread);
 
-using RunShare = void(const KernelCall&, Teammate);
+using RunShare = void(const KernelCall&, ThreadContext);
 
 }  // namespace lockstep::cpu

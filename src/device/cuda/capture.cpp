@@ -28,9 +28,9 @@ class GraphRoutine final : public Routine {
   // where the first one is. The watchdog therefore sees the whole graph as one collective.
   void enqueue(Stream& stream, void* /*workspace*/) override {
     static const std::string kName = "the all-reduces of a replayed step";
-    if (has_collectives_) gpu_.mark(Awaited::Device, kName, stream);
+    if (has_collectives_) gpu_.mark(WaitReason::Device, kName, stream);
     check(cudaGraphLaunch(executable_.get(), select(stream)), "launch a graph");
-    if (has_collectives_) gpu_.mark(Awaited::Ranks, kName, stream);
+    if (has_collectives_) gpu_.mark(WaitReason::Ranks, kName, stream);
   }
 
  private:

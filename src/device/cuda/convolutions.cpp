@@ -93,7 +93,7 @@ ConvolutionPlan Convolutions::choose(const ConvolutionProblem& problem,
                                      const EpilogueForm& epilogue) {
   std::optional<TrialArrays> trial;
   const auto seconds_of = [&](const ConvolutionPlan& plan) {
-    if (!trial_stream_) trial_stream_ = device_.make_stream(Urgency::Normal);
+    if (!trial_stream_) trial_stream_ = device_.make_stream(Priority::Normal);
     if (!trial) trial.emplace(device_, *trial_stream_, problem, epilogue);
     return least_seconds(device_, *trial_stream_, *routine(plan, problem, trial->arrays));
   };

@@ -27,7 +27,7 @@ class CudaDevice final : public Device {
   std::string description() const override { return fmt::format("GPU {}, {}", gpu_.id(), name_); }
   bool is_gpu() const override { return true; }
 
-  bool multiplies(DataType type) const override {
+  bool supports_matmul(DataType type) const override {
     constexpr int kAmpere = 80;
     return type != DataType::BFloat16 || capability_ >= kAmpere;
   }
@@ -41,8 +41,8 @@ class CudaDevice final : public Device {
     return cuda::allocate(gpu_, bytes, memory);
   }
 
-  std::unique_ptr<Stream> make_stream(Urgency urgency) override {
-    return cuda::make_stream(gpu_, urgency);
+  std::unique_ptr<Stream> make_stream(Priority priority) override {
+    return cuda::make_stream(gpu_, priority);
   }
 
   std::unique_ptr<Event> make_event(Timing timing) override {
@@ -62,7 +62,7 @@ class CudaDevice final : public Device {
     return products_.plan(product);
   }
 
-  bool attends(const AttentionProblem& problem) override {
+  bool supports_attention(const AttentionProblem& problem) override {
     gpu_.select();
     return attention_.find(problem, cudnn_.target()) != nullptr;
   }

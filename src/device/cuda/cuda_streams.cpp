@@ -51,13 +51,13 @@ class CudaEvent final : public Event {
 
 class CudaStream final : public Stream {
  public:
-  CudaStream(const Gpu& gpu, Urgency urgency) : gpu_(gpu) {
+  CudaStream(const Gpu& gpu, Priority priority) : gpu_(gpu) {
     gpu_.select();
     int least = 0;
     int greatest = 0;
     check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "list the streams' priorities");
-    const int priority = urgency == Urgency::High ? greatest : least;
-    check(cudaStreamCreateWithPriority(Into(stream_), cudaStreamNonBlocking, priority),
+    const int level = priority == Priority::High ? greatest : least;
+    check(cudaStreamCreateWithPriority(Into(stream_), cudaStreamNonBlocking, level),
           "make a stream");
   }
 
@@ -73,12 +73,12 @@ class CudaStream final : public Stream {
     cudaStream_t stream = select();
     // For pageable memory the driver would wait by itself, deaf to the faults of other ranks.
     if (is_pageable(destination) || is_pageable(source)) synchronize();
-    const Wait for_queue(Awaited::Device, "");
+    const BlockingScope for_queue(WaitReason::Device, "");
     check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream), "copy memory");
   }
 
   void clear(void* destination, Index bytes) override {
-    const Wait for_queue(Awaited::Device, "");
+    const BlockingScope for_queue(WaitReason::Device, "");
     if (bytes > 0) check(cudaMemsetAsync(destination, 0, bytes, select()), "clear memory");
   }
 
@@ -86,17 +86,17 @@ class CudaStream final : public Stream {
   void submit(HostTask& task) override {
     synchronize();
     task.start();
-    const Wait wait(Awaited::Ranks, task.name());
+    const BlockingScope wait(WaitReason::Ranks, task.name());
     while (!task.finished()) std::this_thread::yield();
   }
 
   void record(Event& event) override {
-    const Wait for_queue(Awaited::Device, "");
+    const BlockingScope for_queue(WaitReason::Device, "");
     check(cudaEventRecord(static_cast<CudaEvent&>(event).handle(), select()), "record an event");
   }
 
   void wait(Event& event) override {
-    const Wait for_queue(Awaited::Device, "");
+    const BlockingScope for_queue(WaitReason::Device, "");
     check(cudaStreamWaitEvent(select(), static_cast<CudaEvent&>(event).handle()),
           "make a stream wait");
   }
@@ -118,8 +118,8 @@ class CudaStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> make_stream(const Gpu& gpu, Urgency urgency) {
-  return std::make_unique<CudaStream>(gpu, urgency);
+std::unique_ptr<Stream> make_stream(const Gpu& gpu, Priority priority) {
+  return std::make_unique<CudaStream>(gpu, priority);
 }
 
 std::unique_ptr<Event> make_event(const Gpu& gpu, Timing timing) {
@@ -129,7 +129,7 @@ std::unique_ptr<Event> make_event(const Gpu& gpu, Timing timing) {
 // Not a poll, which could find the stream busy for ever if another thread keeps feeding it.
 void await_default_stream(const Gpu& gpu) {
   gpu.select();
-  const Wait wait(Awaited::Device, "");
+  const BlockingScope wait(WaitReason::Device, "");
   check(cudaStreamSynchronize(cudaStreamLegacy), "finish the work that gives an input");
 }
 

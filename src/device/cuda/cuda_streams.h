@@ -8,7 +8,7 @@
 
 namespace lockstep::cuda {
 
-std::unique_ptr<Stream> make_stream(const Gpu& gpu, Urgency urgency);
+std::unique_ptr<Stream> make_stream(const Gpu& gpu, Priority priority);
 std::unique_ptr<Event> make_event(const Gpu& gpu, Timing timing);
 
 // Waits for what other code in this process has put into the GPU's default stream.

@@ -55,8 +55,8 @@ void Gpu::select() const noexcept { cudaSetDevice(id_); }
 void Gpu::await(const std::function<cudaError_t()>& query) const {
   select();
   const auto start = std::chrono::steady_clock::now();
-  Activity shown{Awaited::Device, "", Wait::current_iteration()};
-  std::optional<Wait> wait;
+  Activity shown{WaitReason::Device, "", BlockingScope::current_iteration()};
+  std::optional<BlockingScope> wait;
   cudaError_t status = query();
   for (; status == cudaErrorNotReady; status = query()) {
     const auto waited = std::chrono::steady_clock::now() - start;

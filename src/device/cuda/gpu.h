@@ -7,7 +7,7 @@
 #include <string>
 
 #include "core/handle.h"
-#include "core/vitals.h"
+#include "core/progress_tracker.h"
 #include "device/stream.h"
 
 namespace lockstep::cuda {
@@ -19,7 +19,7 @@ void check(cudaError_t status, const char* action);
 class RemoteWork : public Interface {
  public:
   // Notes what the rank waits for until the stream reaches its present end.
-  virtual void mark(Awaited until_here, const std::string& name, Stream& stream) = 0;
+  virtual void mark(WaitReason until_here, const std::string& name, Stream& stream) = 0;
   // Abandons the work and throws Error, if it has failed.
   virtual void check_health() = 0;
   // The first of it that has not ended, which stays valid until the next call. Null if none.
@@ -43,7 +43,7 @@ class Gpu {
   // never learn that another rank has died.
   void await(const std::function<cudaError_t()>& query) const;
 
-  void mark(Awaited until_here, const std::string& name, Stream& stream) const {
+  void mark(WaitReason until_here, const std::string& name, Stream& stream) const {
     if (remote_ != nullptr) remote_->mark(until_here, name, stream);
   }
 

@@ -27,13 +27,13 @@ Buffer allocate(const Gpu& gpu, Index bytes, Memory memory) {
   const bool pinned = memory == Memory::Pinned;
   const Index size = std::max<Index>(bytes, 1);
   void* address = nullptr;
-  const Wait wait(Awaited::Device, "");
+  const BlockingScope wait(WaitReason::Device, "");
   const cudaError_t status = pinned ? cudaMallocHost(&address, size) : cudaMalloc(&address, size);
   if (status == cudaErrorMemoryAllocation) fail_for_lack_of(memory, gpu, bytes);
   check(status, "allocate memory");
   return {static_cast<std::byte*>(address), [&gpu, pinned](std::byte* allocation) {
             gpu.select();
-            const Wait for_all_work(Awaited::Device, "");
+            const BlockingScope for_all_work(WaitReason::Device, "");
             pinned ? cudaFreeHost(allocation) : cudaFree(allocation);
           }};
 }

@@ -18,12 +18,13 @@ class NcclSum final : public Routine {
     const ncclDataType_t type = sum_.type == DataType::Float64    ? ncclDouble
                                 : sum_.type == DataType::BFloat16 ? ncclBfloat16
                                                                   : ncclFloat;
-    communicators_.mark(Awaited::Device, sum_.name, stream);
-    const Wait wait(Awaited::Ranks, sum_.name);  // NCCL connects to its peers in the first call.
+    communicators_.mark(WaitReason::Device, sum_.name, stream);
+    const BlockingScope wait(WaitReason::Ranks,
+                             sum_.name);  // NCCL connects to its peers in the first call.
     check(ncclAllReduce(sum_.source, sum_.destination, sum_.count, type, ncclSum,
                         communicators_.of(sum_.channel), select(stream)),
           "start a sum over the ranks");
-    communicators_.mark(Awaited::Ranks, sum_.name, stream);
+    communicators_.mark(WaitReason::Ranks, sum_.name, stream);
   }
 
  private:

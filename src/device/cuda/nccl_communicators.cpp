@@ -76,7 +76,7 @@ NcclCommunicators::NcclCommunicators(Gpu& gpu) : gpu_(gpu) { gpu_.watch(this); }
 NcclCommunicators::NcclCommunicators(Gpu& gpu, const Peers& peers) : NcclCommunicators(gpu) {
   gpu_.select();
   for (const ncclUniqueId& id : agree_on_ids(peers)) {
-    const Wait wait(Awaited::Ranks, "the start of NCCL");
+    const BlockingScope wait(WaitReason::Ranks, "the start of NCCL");
     ncclComm_t handle = nullptr;
     check(ncclCommInitRank(&handle, peers.size, id, peers.rank), "connect the ranks");
     handles_.emplace_back(handle);
@@ -88,7 +88,7 @@ NcclCommunicators::~NcclCommunicators() {
   gpu_.select();
   // An orderly end waits for the other ranks, which a failing rank cannot count on.
   if (std::uncaught_exceptions() > 0) abandon();
-  const Wait wait(Awaited::Ranks, "the end of NCCL");
+  const BlockingScope wait(WaitReason::Ranks, "the end of NCCL");
   handles_.clear();
 }
 
@@ -101,14 +101,14 @@ ncclComm_t NcclCommunicators::of(Channel channel) const {
   return (channel == Channel::Inline ? handles_.front() : handles_.back()).get();
 }
 
-void NcclCommunicators::mark(Awaited until_here, const std::string& name, Stream& stream) {
+void NcclCommunicators::mark(WaitReason until_here, const std::string& name, Stream& stream) {
   require_open();                    // A graph would still launch, and leave its sums undone.
   if (is_capturing(stream)) return;  // The graph is marked as a whole.
   if (spare_.empty()) first_unfinished();
   if (spare_.empty()) spare_.push_back({{}, make_event(gpu_, Timing::Off)});
   started_.splice(started_.end(), spare_, spare_.begin());
   Started& own = started_.back();
-  own.activity = {until_here, name, Wait::current_iteration()};
+  own.activity = {until_here, name, BlockingScope::current_iteration()};
   stream.record(*own.ended);
 }
 

@@ -25,7 +25,7 @@ class NcclCommunicators final : public RemoteWork {
   // Both channels share one if NCCL cannot keep two in order.
   ncclComm_t of(Channel channel) const;
 
-  void mark(Awaited until_here, const std::string& name, Stream& stream) override;
+  void mark(WaitReason until_here, const std::string& name, Stream& stream) override;
   void check_health() override;
   const Activity* first_unfinished() override;
   void abandon() noexcept override;

@@ -23,14 +23,14 @@ inline std::vector<MatrixProduct> parts_of(const MatrixProduct& product) {
   std::vector<MatrixProduct> parts;
   for (Index first = 0; first < product.batch; first += kLargestBatch) {
     const auto skip = [&](void* array, Index elements) {
-      return (Numbers(array, storage_of(product.precision)) + first * elements).address;
+      return (TypedPointer(array, storage_of(product.precision)) + first * elements).address;
     };
     MatrixProduct& part = parts.emplace_back(product);
     part.batch = std::min(kLargestBatch, product.batch - first);
     part.left = skip(product.left, product.rows * product.depth);
     part.right = skip(product.right, product.depth * product.columns);
     part.result = skip(product.result, product.rows * product.columns);
-    if (Numbers& addend = part.epilogue.addend; addend.is_given())
+    if (TypedPointer& addend = part.epilogue.addend; addend.is_given())
       addend = addend + first * product.rows * product.columns;
   }
   return parts;

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 Value along(int axis, Value whole, Value part) {
   const int after = whole.shape().rank() - axis - part.shape().rank();
@@ -21,4 +21,4 @@ Value positions_along(int axis, Value whole) {
   return along(axis, whole, constant(whole, std::move(positions)));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -4,7 +4,7 @@
 #include "graph/lowering.h"
 #include "graph/ops/along.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // The backward op's inputs: the forward one's, then its outputs, then the gradient of the first.
@@ -23,7 +23,7 @@ class AttentionGradientOp final : public Op {
   }
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
-  bool is_factor(int input) const override { return input != kLogSums; }
+  bool is_matmul_operand(int input) const override { return input != kLogSums; }
   int product_count() const override { return 3; }
 
   void lower(Lowering& node) const override {
@@ -106,4 +106,4 @@ Value attention(Value query, Value key, Value value, AttentionSettings settings)
                            {{asked}, {{asked[0], settings.heads, asked[1]}}})[0];
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -4,7 +4,7 @@
 #include "device/problems.h"
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Its inputs are the query, the key and the value. A second output serves its gradient.
 class AttentionOp final : public Op {
@@ -21,10 +21,10 @@ class AttentionOp final : public Op {
   AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   double multiply_adds(const Graph& graph, const Node& node) const override;
   std::optional<Layout> layout() const override { return Layout::Plain; }
-  bool is_factor(int /*input*/) const override { return true; }
+  bool is_matmul_operand(int /*input*/) const override { return true; }
 
  private:
   AttentionSettings settings_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -4,7 +4,7 @@
 #include "graph/lowering.h"
 #include "graph/ops/collective.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 using enum NormalizeOp::Input;
@@ -24,7 +24,7 @@ Normalization normalization(const Lowering& node, const Form& form) {
 
 class MomentsOp final : public ChannelsLastOp {
  public:
-  bool takes_narrow(int /*input*/) const override { return true; }
+  bool takes_half(int /*input*/) const override { return true; }
 
   AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
                      int /*axis*/) const override {
@@ -70,7 +70,7 @@ class NormalizeSumsOp final : public ChannelsLastOp {
  public:
   explicit NormalizeSumsOp(Form form) : form_(form) {}
 
-  bool takes_narrow(int input) const override { return input == kX || input == kGradient; }
+  bool takes_half(int input) const override { return input == kX || input == kGradient; }
 
   void lower(Lowering& node) const override {
     const Normalization norm = normalization(node, form_);
@@ -95,7 +95,7 @@ class NormalizeGradientOp final : public ChannelsLastOp {
   explicit NormalizeGradientOp(Form form) : form_(form) {}
 
   bool may_overwrite(int input) const override { return input == kX || input == kGradient; }
-  bool takes_narrow(int input) const override { return may_overwrite(input); }
+  bool takes_half(int input) const override { return may_overwrite(input); }
   bool passes_type(int input) const override { return input == kX; }
 
   void lower(Lowering& node) const override {
@@ -153,7 +153,8 @@ AxisRole NormalizeOp::axis_role(const Graph& /*graph*/, const Node& /*node*/, in
 }
 
 void NormalizeOp::lower(Lowering& node) const {
-  const Numbers addend = node.input_count() > kAddend ? node.input(kAddend).numbers() : Numbers();
+  const TypedPointer addend =
+      node.input_count() > kAddend ? node.input(kAddend).numbers() : TypedPointer();
   node.launch(Normalize{{}, normalization(node, form_), addend, node.output().numbers()},
               by_channel(node.output().shape()));
 }
@@ -185,4 +186,4 @@ Value fixed_norm(Value x, Value mean, Value variance, float epsilon) {
   return normalize(x, mean, 1 / sqrt(variance + epsilon), x.graph().scalar(0), {});
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

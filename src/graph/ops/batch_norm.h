@@ -5,7 +5,7 @@
 
 #include "graph/op.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Parameters with one element for each channel, updated as running = decay * running + gain *
 // batch.
@@ -51,11 +51,11 @@ class NormalizeOp final : public ChannelsLastOp {
   void lower(Lowering& node) const override;
   AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   bool may_overwrite(int input) const override { return input == kX || input == kAddend; }
-  bool takes_narrow(int input) const override { return may_overwrite(input); }
+  bool takes_half(int input) const override { return may_overwrite(input); }
   bool passes_type(int input) const override { return input == kX; }
 
  private:
   Form form_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,7 +3,7 @@
 #include "core/exact_float.h"
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 class CheckIndicesOp final : public Op {
@@ -44,4 +44,4 @@ Value check_indices(Value labels, Index limit, std::optional<int> ignored, Fract
                             {labels, record.raised, record.detail}, labels.shape());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -5,7 +5,7 @@
 
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Where faults are recorded for the host to find later. Both are external.
 struct FaultRecord {
@@ -20,4 +20,4 @@ enum class Fractions { Refused, Truncated };
 Value check_indices(Value labels, Index limit, std::optional<int> ignored, Fractions fractions,
                     int site, const FaultRecord& record);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

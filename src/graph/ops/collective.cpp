@@ -2,10 +2,10 @@
 
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
-void launch_all_reduce(Lowering& node, const Array& destination, Channel channel,
+void launch_all_reduce(Lowering& node, const DeviceTensor& destination, Channel channel,
                        const std::string& subject = "") {
   node.all_reduce({node.input(0).address, destination.address, destination.shape().count(),
                    destination.info.type, channel},
@@ -33,7 +33,7 @@ class JointAllReduceOp final : public Op {
   std::optional<Layout> layout() const override { return Layout::Plain; }
 
   void lower(Lowering& node) const override {
-    const Array joint = node.output(node.input_count());
+    const DeviceTensor joint = node.output(node.input_count());
     const auto copy_all = [&](bool outward) {
       auto* place = static_cast<std::byte*>(joint.address);
       for (int i = 0; i < node.input_count(); place += node.input(i++).info.bytes()) {
@@ -89,4 +89,4 @@ void all_reduce_in_place(Value bucket, const std::string& name) {
   bucket.graph().add(std::make_shared<BucketOp>(name), {bucket}, std::vector<ValueInfo>());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // The objective is the sum of the ranks' own, so the gradient of this is another all-reduce.
 Value all_reduce(Value x);
@@ -14,4 +14,4 @@ void all_reduce_together(const Values& operands, const Values& totals);
 // Of a gradient bucket, on the background channel.
 void all_reduce_in_place(Value bucket, const std::string& name);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -8,7 +8,7 @@
 #include "graph/ops/take.h"
 #include "graph/ops/window.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // The place of each array in the triple.
@@ -188,4 +188,4 @@ Value transposed_convolution(Value x, Value weights, const Window& given, Index 
   return convolve(kInput, {Value(), weights, x}, output, window);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

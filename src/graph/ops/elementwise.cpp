@@ -2,7 +2,7 @@
 
 #include "graph/ops/strided.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 Shape broadcast_shape(const Shape& a, const Shape& b) {
@@ -143,4 +143,4 @@ Value broadcast(Value x, const Shape& shape) {
   return x.graph().add(std::make_shared<ElementwiseOp>(Function::Copy), {x}, shape);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -4,7 +4,7 @@
 #include "graph/op.h"
 #include "kernels/elementwise.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 class ElementwiseOp final : public Op {
  public:
@@ -16,7 +16,7 @@ class ElementwiseOp final : public Op {
   void lower(Lowering& node) const override;
   AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   bool may_overwrite(int /*input*/) const override { return true; }
-  bool takes_narrow(int /*input*/) const override { return true; }
+  bool takes_half(int /*input*/) const override { return true; }
   bool passes_type(int input) const override;
 
  private:
@@ -40,4 +40,4 @@ class ElementwisePairOp final : public Op {
 
 Value at_most(Value x, double ceiling);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -1,7 +1,7 @@
 // GELU, and its slope for the gradient.
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 class GeluOp final : public Op {
@@ -43,4 +43,4 @@ Value gelu(Value x, GeluForm form) {
   return x.graph().add(std::make_shared<GeluOp>(form, false), {x}, x.shape());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

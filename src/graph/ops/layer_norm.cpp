@@ -2,7 +2,7 @@
 #include "core/error.h"
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // From x, the scale and the shift to y, the mean and the inverse deviation.
@@ -37,7 +37,7 @@ class LayerNormOp final : public Op {
   }
 
   void lower(Lowering& node) const override {
-    const Numbers x = node.input(0).numbers();
+    const TypedPointer x = node.input(0).numbers();
     float* const mean = node.output(1).floats();
     float* const inverse_deviation = node.output(2).floats();
     const Index rows = node.output(1).shape().count();
@@ -75,4 +75,4 @@ Value layer_norm(Value x, Value scale, Value shift, float epsilon) {
                        {{shape}, {statistics}, {statistics}})[0];
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

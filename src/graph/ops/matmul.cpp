@@ -3,7 +3,7 @@
 #include "graph/lowering.h"
 #include "graph/ops/product.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // All rows of all its matrices, as one matrix.
@@ -44,7 +44,7 @@ class MatmulOp final : public ProductOp {
   std::optional<int> bias_axis() const override { return -1; }
 
   void lower_with(Lowering& node, const Epilogue& epilogue) const override {
-    const Array left = node.input(0), right = node.input(1), result = node.output();
+    const DeviceTensor left = node.input(0), right = node.input(1), result = node.output();
     if (result.shape().count() == 0 || depth(left.shape()) == 0) return launch_clear(node, result);
     const Index batch = right.shape().count(0, right.shape().rank() - 2);
     const Index columns = result.shape()[-1];
@@ -85,4 +85,4 @@ Value matmul(Value left, Value right, Transposes transposes) {
       leading(a).joined({a[transposes.left ? -1 : -2], b[transposes.right ? -2 : -1]}));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

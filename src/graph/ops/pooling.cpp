@@ -7,7 +7,7 @@
 #include "graph/lowering.h"
 #include "graph/ops/window.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Calls `use` with the geometry for two or three spatial axes.
@@ -26,7 +26,7 @@ void with_geometry(const Shape& x, const Shape& y, const Window& given, const au
   input.rank() == 4 ? build(PoolingGeometry<2>()) : build(PoolingGeometry<3>());
 }
 
-Winners winners_in(const Array& array) {
+Winners winners_in(const DeviceTensor& array) {
   if (array.info.type == DataType::Byte) return {.taps = static_cast<std::uint8_t*>(array.address)};
   return {.positions = array.floats()};
 }
@@ -48,8 +48,8 @@ class PoolGradientOp final : public PoolingOp {
   explicit PoolGradientOp(Window window) : window_(std::move(window)) {}
 
   void lower(Lowering& node) const override {
-    const Array dx = node.output();
-    const Array dy = node.input(0);
+    const DeviceTensor dx = node.output();
+    const DeviceTensor dy = node.input(0);
     const Winners winners = node.input_count() > 1 ? winners_in(node.input(1)) : Winners();
     with_geometry(dx.shape(), dy.shape(), window_, [&]<int Axes>(PoolingGeometry<Axes> geometry) {
       if constexpr (Axes == 2) {
@@ -86,8 +86,8 @@ class PoolOp final : public PoolingOp {
   }
 
   void lower(Lowering& node) const override {
-    const Array x = node.input(0);
-    const Array y = node.output();
+    const DeviceTensor x = node.input(0);
+    const DeviceTensor y = node.output();
     const Winners winners = node.output_count() > 1 ? winners_in(node.output(1)) : Winners();
     with_geometry(x.shape(), y.shape(), window_, [&]<int Axes>(PoolingGeometry<Axes> geometry) {
       node.launch(Pool<Axes>{{}, geometry, x.numbers(), y.numbers(), winners},
@@ -144,4 +144,4 @@ Value average_pool(Value x, const Window& window, Rounding rounding) {
   return pool(x, window, rounding, std::nullopt)[0];
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

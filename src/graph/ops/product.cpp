@@ -2,7 +2,7 @@
 
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 Values FusedProductOp::gradient(const Backward& node) const {
   const Value y = node.outputs[0];
@@ -22,9 +22,9 @@ Values FusedProductOp::gradient(const Backward& node) const {
 void FusedProductOp::lower(Lowering& node) const {
   product_->lower_with(
       node, {.bias = form_.bias ? node.input(kBias).floats() : nullptr,
-             .addend = form_.addend ? node.input(node.input_count() - 1).numbers() : Numbers(),
+             .addend = form_.addend ? node.input(node.input_count() - 1).numbers() : TypedPointer(),
              .relu = form_.relu,
              .ceiling = form_.ceiling});
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -6,12 +6,12 @@
 #include "graph/graph.h"
 #include "kernels/epilogue.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Its inputs are the two factors, of which the second may be weights.
 class ProductOp : public Op {
  public:
-  bool is_factor(int /*input*/) const final { return true; }
+  bool is_matmul_operand(int /*input*/) const final { return true; }
   void lower(Lowering& node) const final { lower_with(node, {}); }
 
   // The axis of the result that a bias runs along. Without one, it takes no epilogue.
@@ -43,12 +43,12 @@ class FusedProductOp final : public Op {
     return product_->multiply_adds(graph, node);
   }
   std::optional<Layout> layout() const override { return product_->layout(); }
-  bool is_factor(int input) const override { return input < kBias; }
-  bool takes_narrow(int input) const override { return input >= kBias + (form_.bias ? 1 : 0); }
+  bool is_matmul_operand(int input) const override { return input < kBias; }
+  bool takes_half(int input) const override { return input >= kBias + (form_.bias ? 1 : 0); }
 
  private:
   std::shared_ptr<const ProductOp> product_;
   Form form_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

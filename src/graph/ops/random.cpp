@@ -2,7 +2,7 @@
 
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 class RandomOp final : public ChannelsLastOp {
@@ -35,4 +35,4 @@ Value random(Graph& graph, const Shape& shape, const Distribution& distribution,
   return graph.add(std::make_shared<RandomOp>(distribution, key, batch), {}, shape);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

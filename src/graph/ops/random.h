@@ -4,7 +4,7 @@
 #include "core/random.h"
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // One rank's part of a global batch.
 struct BatchPart {
@@ -18,4 +18,4 @@ struct BatchPart {
 Value random(Graph& graph, const Shape& shape, const Distribution& distribution, RandomKey key,
              const BatchPart& batch);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

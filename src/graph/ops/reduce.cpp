@@ -2,7 +2,7 @@
 
 #include "graph/ops/strided.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 enum class Reduction { Sum, SumOfSquares, Largest };
@@ -17,7 +17,7 @@ class ReduceOp final : public Op {
   }
 
   bool keeps_layout() const override { return true; }
-  bool takes_narrow(int /*input*/) const override { return true; }
+  bool takes_half(int /*input*/) const override { return true; }
 
   AxisRole axis_role(const Graph& graph, const Node& node, int /*input*/, int axis) const override {
     if (graph[node.outputs[0]].shape[axis] > 1) return {AxisRole::Parallel, axis};
@@ -25,7 +25,7 @@ class ReduceOp final : public Op {
   }
 
   void lower(Lowering& node) const override {
-    const Array x = node.input(0);
+    const DeviceTensor x = node.input(0);
     const Shape& result = node.output().shape();
     if (result.count() == 0) return;
     if (x.shape().count() == 0) return launch_clear(node, node.output());
@@ -102,4 +102,4 @@ Value sum_of_squares(Value x, const Axes& axes) {
   return stop_gradient(reduce(Reduction::SumOfSquares, x, axes));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

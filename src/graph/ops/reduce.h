@@ -3,9 +3,9 @@
 
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Does not store the squares. Has no gradient.
 Value sum_of_squares(Value x, const Axes& axes);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Both ops take the images and the boxes first.
@@ -24,7 +24,7 @@ class RoiGradientOp final : public ChannelsLastOp {
   explicit RoiGradientOp(const RoiBins& bins) : bins_(bins) {}
 
   void lower(Lowering& node) const override {
-    const Array dx = node.output();
+    const DeviceTensor dx = node.output();
     launch_clear(node, dx);
     node.launch(RoiPoolGradient{{},
                                 roi_geometry(node, dx.shape(), bins_),
@@ -79,4 +79,4 @@ Value roi_pool(Value x, Value images, Value boxes, const RoiBins& bins) {
                        std::vector(2, pooled))[0];
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,7 +3,7 @@
 
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 struct RoiBins {
   Index rows;
@@ -14,4 +14,4 @@ struct RoiBins {
 // `images` holds a checked index for each region, and `boxes` its x1, y1, x2, y2.
 Value roi_pool(Value x, Value images, Value boxes, const RoiBins& bins);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -5,14 +5,14 @@
 
 #include "graph/ops/strided.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 class ViewOp : public Op {
  public:
   void lower(Lowering& /*node*/) const final {}
   bool is_view() const final { return true; }
-  bool takes_narrow(int /*input*/) const final { return true; }
+  bool takes_half(int /*input*/) const final { return true; }
 };
 
 class MovingOp : public Op {
@@ -110,7 +110,7 @@ class ConcatOp final : public MovingOp {
     const View whole(node.output());
     Index first = 0;
     for (int i = 0; i < node.input_count(); ++i) {
-      const Array part = node.input(i);
+      const DeviceTensor part = node.input(i);
       launch_elementwise(node, Function::Copy, part.shape(), {View(part)},
                          whole.from(axis_, first));
       first += part.shape()[axis_];
@@ -142,7 +142,7 @@ class SplitOp final : public MovingOp {
     const View whole(node.input(0));
     Index first = 0;
     for (int i = 0; i < node.output_count(); ++i) {
-      const Array part = node.output(i);
+      const DeviceTensor part = node.output(i);
       launch_elementwise(node, Function::Copy, part.shape(), {whole.from(axis_, first)},
                          View(part));
       first += part.shape()[axis_];
@@ -210,4 +210,4 @@ Values split(Value x, int axis, const std::vector<Index>& sizes) {
   return x.graph().add(std::make_shared<SplitOp>(axis), {x}, std::move(parts));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -2,7 +2,7 @@
 
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Its inputs are the scores, their maxima and the labels, and its outputs the logarithms and the
@@ -21,7 +21,7 @@ class LikelihoodOp final : public Op {
   std::optional<Layout> layout() const override {
     return axis_ == 1 ? Layout::ChannelsLast : Layout::Plain;
   }
-  bool takes_narrow(int input) const override { return input == 0; }
+  bool takes_half(int input) const override { return input == 0; }
   bool may_overwrite(int input) const override { return backward_ && input == 0; }
 
   AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
@@ -66,4 +66,4 @@ Value log_likelihood(Value scores, Value labels, int axis) {
                             std::vector(2, ValueInfo{.shape = labels.shape()}))[0];
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

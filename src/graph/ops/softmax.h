@@ -3,10 +3,10 @@
 
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // The logarithm of the softmax at each label, or 0 where that is -1. The labels and the result have
 // the scores' shape with one class.
 Value log_likelihood(Value scores, Value labels, int axis);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

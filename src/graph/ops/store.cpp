@@ -2,7 +2,7 @@
 
 #include "graph/ops/strided.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 void StoreOp::lower(Lowering& node) const {
   const Shape& shape = node.input(kDestination).shape();
@@ -21,9 +21,9 @@ void store(Value source, Value destination, StoreMode mode) {
 }
 
 Value keep(Value x) {
-  const Value copy = x.graph().declare({.shape = x.shape(), .storage = Storage::Lasting});
+  const Value copy = x.graph().declare({.shape = x.shape(), .storage = Storage::Persistent});
   store(x, copy);
   return copy;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

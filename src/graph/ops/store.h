@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 enum class StoreMode { Assign, Accumulate };
 
@@ -23,11 +23,11 @@ class StoreOp final : public Op {
   StoreMode mode() const { return mode_; }
 
   bool modifies(int input) const override { return input == kDestination; }
-  bool takes_narrow(int /*input*/) const override { return true; }
+  bool takes_half(int /*input*/) const override { return true; }
   void lower(Lowering& node) const override;
 
  private:
   StoreMode mode_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

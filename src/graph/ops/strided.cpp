@@ -1,6 +1,6 @@
 #include "graph/ops/strided.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // `place_of` gives an operand's place in the kernel.
@@ -34,7 +34,7 @@ void launch_strided(Lowering& node, Map kernel, const Shape& shape,
 
 }  // namespace
 
-View::View(const Array& array, int rank) : start(array.numbers()), strides(rank, 0) {
+View::View(const DeviceTensor& array, int rank) : start(array.numbers()), strides(rank, 0) {
   const Shape& shape = array.shape();
   const std::vector<Index> own = lockstep::strides(shape, array.info.layout);
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -61,4 +61,4 @@ void launch_elementwise_pair(Lowering& node, ElementwisePair kernel, const Shape
   });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

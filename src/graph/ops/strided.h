@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // One axis of a loop nest over several arrays.
 template <int Arrays>
@@ -53,12 +53,12 @@ Index add_row_axes(StridedRows<Arrays>& rows, std::span<const Loop<Arrays>> loop
 // Elements of an array, with a stride for each axis of the shape that is being computed.
 struct View {
   // All of an array, broadcast to a shape of this rank.
-  View(const Array& array, int rank);
-  explicit View(const Array& array) : View(array, array.shape().rank()) {}
+  View(const DeviceTensor& array, int rank);
+  explicit View(const DeviceTensor& array) : View(array, array.shape().rank()) {}
 
   View from(int axis, Index first) const;
 
-  Numbers start;
+  TypedPointer start;
   std::vector<Index> strides;
 };
 
@@ -69,4 +69,4 @@ void launch_elementwise(Lowering& node, Function function, const Shape& shape,
 void launch_elementwise_pair(Lowering& node, ElementwisePair kernel, const Shape& shape,
                              const std::vector<View>& operands, const View& result);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

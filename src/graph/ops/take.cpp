@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Its inputs are an array and flat indices. Each direction is the other's gradient.
@@ -20,7 +20,7 @@ class TakeOp final : public Op {
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
 
-  bool takes_narrow(int input) const override { return input == 0 && !adds_; }
+  bool takes_half(int input) const override { return input == 0 && !adds_; }
 
   AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
                      int axis) const override {
@@ -29,8 +29,8 @@ class TakeOp final : public Op {
   }
 
   void lower(Lowering& node) const override {
-    const Array table = adds_ ? node.output() : node.input(0);
-    const Array picked = adds_ ? node.input(0) : node.output();
+    const DeviceTensor table = adds_ ? node.output() : node.input(0);
+    const DeviceTensor picked = adds_ ? node.input(0) : node.output();
     const Index outer = table.shape().count(0, axis_);
     const Index picks = picked.shape()[axis_];
     const TakeGeometry geometry{node.input(1).floats(), Divisor(picks), table.shape()[axis_],
@@ -72,4 +72,4 @@ Value take(Value x, int axis, Value indices) {
       shape.slice(0, axis).joined(indices.shape()).joined(shape.slice(axis + 1, shape.rank())));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

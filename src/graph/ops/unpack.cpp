@@ -2,7 +2,7 @@
 
 #include "graph/lowering.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 class UnpackOp final : public ChannelsLastOp {
@@ -18,7 +18,7 @@ class UnpackOp final : public ChannelsLastOp {
         .means = node.input(kMeans).floats(),
         .means_shape = node.input(kMeans).shape(),
         .scales = node.input(kScales).floats()};
-    const Array result = node.output();
+    const DeviceTensor result = node.output();
     node.call(plan_unpacking(node.target().device, images, result.floats(), result.shape()));
   }
 };
@@ -50,4 +50,4 @@ std::unique_ptr<Routine> plan_unpacking(Device& device, const PackedArrays& imag
   return device.plan(KernelCall{kernel, {shape[0] * shape[2], kernel.columns}});
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

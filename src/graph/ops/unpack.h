@@ -4,7 +4,7 @@
 #include "device/device.h"
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 struct PackedImages {
   Value pixels;    // Bytes or floats, channels-last.
@@ -32,4 +32,4 @@ struct PackedArrays {
 std::unique_ptr<Routine> plan_unpacking(Device& device, const PackedArrays& images, float* result,
                                         const Shape& shape);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,7 +3,7 @@
 #include "graph/lowering.h"
 #include "graph/ops/reduce.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 class UpdateOp final : public Op {
@@ -13,7 +13,7 @@ class UpdateOp final : public Op {
     kGradients,
     kHistory,
     kSecondHistory,
-    kNarrowWeights,
+    kHalfWeights,
     kMultipliers,
     kSquaredNorm,
     kTrainedSquaredNorm,
@@ -25,20 +25,20 @@ class UpdateOp final : public Op {
   bool modifies(int input) const override { return input < kMultipliers; }
 
   void lower(Lowering& node) const override {
-    const Array narrow = node.input(kNarrowWeights);
+    const DeviceTensor narrow = node.input(kHalfWeights);
     node.launch(
-        UpdateWeights{
-            .settings = settings_,
-            .weights = node.input(kWeights).floats(),
-            .gradients = node.input(kGradients).floats(),
-            .history = node.input(kHistory).floats(),
-            .second_history = node.input(kSecondHistory).floats(),
-            .multipliers = node.input(kMultipliers).floats(),
-            .squared_norm = node.input(kSquaredNorm).floats(),
-            .trained_squared_norm = node.input(kTrainedSquaredNorm).floats(),
-            .norm_ratios = node.input(kNormRatios).floats(),
-            .pass = node.target().pass,
-            .narrow_weights = narrow.info.type != DataType::Float32 ? narrow.numbers() : Numbers()},
+        UpdateWeights{.settings = settings_,
+                      .weights = node.input(kWeights).floats(),
+                      .gradients = node.input(kGradients).floats(),
+                      .history = node.input(kHistory).floats(),
+                      .second_history = node.input(kSecondHistory).floats(),
+                      .multipliers = node.input(kMultipliers).floats(),
+                      .squared_norm = node.input(kSquaredNorm).floats(),
+                      .trained_squared_norm = node.input(kTrainedSquaredNorm).floats(),
+                      .norm_ratios = node.input(kNormRatios).floats(),
+                      .pass = node.target().pass,
+                      .half_weights = narrow.info.type != DataType::Float32 ? narrow.numbers()
+                                                                            : TypedPointer()},
         {node.input(kWeights).shape().count() / kParameterBlock, kParameterBlock});
   }
 
@@ -115,7 +115,7 @@ void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
       arenas.gradients,
       arenas.history,
       arenas.second_history,
-      arenas.narrow_weights,
+      arenas.half_weights,
       blocks.multipliers,
       squared_norm,
       settings.max_grad_norm > 0 ? trained_squared_norm(blocks, squared_norm) : unread,
@@ -127,4 +127,4 @@ void average_weights(Value weights, Value average) {
   weights.graph().add(std::make_shared<AverageOp>(), {weights, average}, std::vector<ValueInfo>());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

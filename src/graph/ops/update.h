@@ -4,7 +4,7 @@
 #include "kernels/update.h"
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Flat external arenas of one size, a whole number of blocks.
 struct UpdateArenas {
@@ -12,7 +12,7 @@ struct UpdateArenas {
   Value gradients;
   Value history;
   Value second_history;  // Not touched by a rule that has one history.
-  Value narrow_weights;  // The weights again, unless there is a copy in 16 bits.
+  Value half_weights;    // The weights again, unless there is a copy in 16 bits.
 };
 
 // The external values that AdjustLossScale writes, if the loss is scaled.
@@ -36,4 +36,4 @@ void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
 // Moves the average toward the weights, by the pass's average_gain.
 void average_weights(Value weights, Value average);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

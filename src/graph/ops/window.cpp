@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 void check_window(const Shape& input, const Window& window) {
   const int axes = input.rank() - 2;
@@ -73,4 +73,4 @@ Window at_least_2d(Window window) {
   return window;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,7 +3,7 @@
 
 #include "lockstep/ops.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Throws Error unless the window has a sensible size, stride and pad for each spatial axis.
 void check_window(const Shape& input, const Window& window);
@@ -22,4 +22,4 @@ Tensor window_positions(const Window& window, int axis, Index outputs);
 Shape at_least_2d(const Shape& shape);
 Window at_least_2d(Window window);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

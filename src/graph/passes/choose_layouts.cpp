@@ -3,7 +3,7 @@
 #include "graph/ops/elementwise.h"
 #include "graph/passes/passes.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // For an op that takes any: that of the value whose gradient this is, else of a computed operand.
@@ -24,7 +24,7 @@ void choose_layouts(Graph& graph, bool propagate) {
   // There are two layouts, so a value has at most one copy.
   std::unordered_map<ValueId, ValueId> copies;
   const auto in_layout = [&](ValueId id, Layout layout, const Node& reader) {
-    if (graph[id].lies_as(layout)) return id;
+    if (graph[id].has_layout(layout)) return id;
     const auto [copy, is_new] = copies.try_emplace(id);
     if (is_new) {
       graph.origin = reader.origin;
@@ -56,4 +56,4 @@ void choose_layouts(Graph& graph, bool propagate) {
   graph.origin = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,42 +3,43 @@
 #include "graph/ops/elementwise.h"
 #include "graph/passes/passes.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 class Narrowing {
  public:
   Narrowing(Graph& graph, DataType narrow, bool is_native)
-      : graph_(graph), narrow_(narrow), is_native_(is_native) {}
+      : graph_(graph), half_(narrow), is_native_(is_native) {}
 
   void add(Node node) {
     graph_.origin = node.origin;
-    if (node.op->is_factor(0) && !node.origin.is_precise) return add_product(std::move(node));
+    if (node.op->is_matmul_operand(0) && !node.origin.is_precise)
+      return add_product(std::move(node));
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      if (!node.op->takes_narrow(i)) node.inputs[i] = widened(node.inputs[i]);
+      if (!node.op->takes_half(i)) node.inputs[i] = widened(node.inputs[i]);
     }
     if (node.op->is_view()) {
       graph_[node.outputs[0]].type = graph_[node.inputs[0]].type;
-    } else if (gives_narrow(node)) {
-      graph_[node.outputs[0]].type = narrow_;
+    } else if (gives_half(node)) {
+      graph_[node.outputs[0]].type = half_;
     }
     graph_.nodes.push_back(std::move(node));
   }
 
  private:
-  bool is_narrow(ValueId id) const { return graph_[id].type == narrow_; }
+  bool is_half(ValueId id) const { return graph_[id].type == half_; }
 
   // Narrow data stays so among weights and constants. It does not among other data, which may be
   // indices; but a gradient is never more precise than its value.
-  bool gives_narrow(const Node& node) const {
+  bool gives_half(const Node& node) const {
     bool passes = false;
-    bool has_narrow = false;
+    bool has_half = false;
     bool has_wide_data = false;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (!node.op->passes_type(i)) continue;
       passes = true;
-      has_narrow |= is_narrow(node.inputs[i]);
-      has_wide_data |= !is_narrow(node.inputs[i]) && graph_[node.inputs[i]].per_rank;
+      has_half |= is_half(node.inputs[i]);
+      has_wide_data |= !is_half(node.inputs[i]) && graph_[node.inputs[i]].per_rank;
     }
     if (!passes || node.origin.is_precise) return false;
     const auto* op = node.as<ElementwiseOp>();
@@ -46,16 +47,16 @@ class Narrowing {
       return false;  // The square of 256 is past the range of FP16.
     const ValueId value = graph_[node.outputs[0]].gradient_of;
     if (value >= 0 && !graph_[value].per_rank) return false;  // Shared weights sum many parts.
-    return (has_narrow && !has_wide_data) || (value >= 0 && is_narrow(value));
+    return (has_half && !has_wide_data) || (value >= 0 && is_half(value));
   }
 
   // A device that cannot multiply narrow numbers gets the same numbers, widened.
   void add_product(Node node) {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
-      const bool is_factor = node.op->is_factor(i);
-      if (is_factor) input = narrowed(input);
-      if (!is_native_ || !(is_factor || node.op->takes_narrow(i))) input = widened(input);
+      const bool is_matmul_operand = node.op->is_matmul_operand(i);
+      if (is_matmul_operand) input = narrowed(input);
+      if (!is_native_ || !(is_matmul_operand || node.op->takes_half(i))) input = widened(input);
     }
     const std::size_t place = graph_.nodes.size();
     graph_.nodes.push_back(node);
@@ -65,23 +66,23 @@ class Narrowing {
         const ValueId wide = graph_.nodes[place].outputs[i] = graph_.declare(graph_[result]).id();
         graph_.nodes.push_back({copy_, {wide}, {result}, node.origin});
       }
-      graph_[result].type = narrow_;
+      graph_[result].type = half_;
     }
   }
 
   ValueId narrowed(ValueId id) {
-    if (is_narrow(id)) return id;
-    const auto [known, is_new] = narrow_copies_.try_emplace(id);
+    if (is_half(id)) return id;
+    const auto [known, is_new] = half_copies_.try_emplace(id);
     if (!is_new) return known->second;
-    if (graph_[id].narrow_address == nullptr) return known->second = converted(id, narrow_);
+    if (graph_[id].half_address == nullptr) return known->second = converted(id, half_);
     ValueInfo twin = graph_[id];
-    twin.type = narrow_;
-    twin.address = std::exchange(twin.narrow_address, nullptr);
+    twin.type = half_;
+    twin.address = std::exchange(twin.half_address, nullptr);
     return known->second = graph_.declare(std::move(twin)).id();
   }
 
   // These copies are not shared, or they would live on into the backward pass.
-  ValueId widened(ValueId id) { return is_narrow(id) ? converted(id, DataType::Float32) : id; }
+  ValueId widened(ValueId id) { return is_half(id) ? converted(id, DataType::Float32) : id; }
 
   ValueId converted(ValueId id, DataType type) {
     const ValueId result = graph_.add(copy_, {graph_.value(id)}, graph_[id].shape).id();
@@ -90,10 +91,10 @@ class Narrowing {
   }
 
   Graph& graph_;
-  DataType narrow_;
+  DataType half_;
   bool is_native_;
   std::shared_ptr<const Op> copy_ = std::make_shared<ElementwiseOp>(Function::Copy);
-  std::unordered_map<ValueId, ValueId> narrow_copies_;
+  std::unordered_map<ValueId, ValueId> half_copies_;
 };
 
 }  // namespace
@@ -104,4 +105,4 @@ void choose_precision(Graph& graph, DataType narrow, bool is_native) {
   graph.origin = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -2,7 +2,7 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>& has_routine) {
   for (Node& node : std::exchange(graph.nodes, {})) {
@@ -20,4 +20,4 @@ void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>
   graph.origin = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

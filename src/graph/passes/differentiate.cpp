@@ -3,7 +3,7 @@
 
 #include "graph/passes/passes.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 void differentiate(Graph& graph, const std::vector<Seed>& seeds,
                    const std::vector<GradientStore>& wanted) {
@@ -49,4 +49,4 @@ void differentiate(Graph& graph, const std::vector<Seed>& seeds,
   graph.origin = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

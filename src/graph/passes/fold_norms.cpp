@@ -6,7 +6,7 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Null unless the node is a convolution of weights, with at most a bias.
@@ -67,4 +67,4 @@ void fold_norms(Graph& graph) {
   graph.origin = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -6,7 +6,7 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // A node that swallows the nodes after it, and ends up in the place of the last.
@@ -80,12 +80,12 @@ void fuse_norm(Chain chain) {
   chain.head().op = std::make_shared<NormalizeOp>(form);
 }
 
-void fuse_product(Chain chain, bool is_narrow) {
+void fuse_product(Chain chain, bool is_half) {
   const auto product = std::static_pointer_cast<const ProductOp>(chain.head().op);
   if (!product->bias_axis()) return;
   const auto bias = chain.take_along(*product->bias_axis(), Function::Add);
   // A transformer's sum of all its blocks keeps 32 bits.
-  const bool may_add = !is_narrow || product->bias_axis() == 1;
+  const bool may_add = !is_half || product->bias_axis() == 1;
   const auto addend = may_add ? chain.take_residual() : std::nullopt;
   FusedProductOp::Form form{
       .bias = bias.has_value(), .addend = addend.has_value(), .relu = chain.take_relu()};
@@ -107,14 +107,14 @@ std::vector<int> places_of(const Graph& graph) {
 
 }  // namespace
 
-void fuse(Graph& graph, bool is_narrow) {
+void fuse(Graph& graph, bool is_half) {
   const std::vector<int> readers = sole_readers(graph);
   for (const int place : places_of<NormalizeOp>(graph)) fuse_norm({graph, readers, place});
   for (const int place : places_of<ProductOp>(graph)) {
     if (graph[graph.nodes[place].inputs[1]].shape.count() > 0)
-      fuse_product({graph, readers, place}, is_narrow);
+      fuse_product({graph, readers, place}, is_half);
   }
   std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -1,11 +1,11 @@
 // A ReLU's gradient needs only the signs of its result. Where another gradient keeps that result
 // anyway, a mask would cost memory and a pass, and save neither.
 #include "graph/ops/elementwise.h"
-#include "graph/ops/mask.h"
+#include "graph/ops/relu_bitmask.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Whether the node is where(y, dy, 0), with y and dy alike.
@@ -47,4 +47,4 @@ void mask_relus(Graph& graph) {
   graph.origin = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -9,7 +9,7 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Past this, an exchange takes longer than its start.
@@ -83,4 +83,4 @@ void merge_collectives(Graph& graph) {
   graph.origin = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

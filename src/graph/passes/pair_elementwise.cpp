@@ -2,7 +2,7 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 void pair_elementwise(Graph& graph) {
   const std::vector<int> readers = sole_readers(graph);
@@ -35,4 +35,4 @@ void pair_elementwise(Graph& graph) {
   std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -7,7 +7,7 @@
 #include "graph/graph.h"
 #include "graph/ops/store.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // Drops the nodes that no effect depends on.
 void prune(Graph& graph);
@@ -16,8 +16,8 @@ void prune(Graph& graph);
 void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>& has_routine);
 
 // Moves the scale, bias, residual sum and ReLU that follow a batch norm or a product into it.
-// `is_narrow` says whether the precision will be. Optional.
-void fuse(Graph& graph, bool is_narrow);
+// `is_half` says whether the precision will be. Optional.
+void fuse(Graph& graph, bool is_half);
 
 // Moves a batch norm with fixed statistics into the convolution before it. Optional.
 void fold_norms(Graph& graph);
@@ -71,4 +71,4 @@ void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets);
 // that takes any layout follows its operands; otherwise it gives Caffe's.
 void choose_layouts(Graph& graph, bool propagate);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -9,7 +9,7 @@
 #include "graph/ops/store.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // Best fit among the gaps, and otherwise at the top.
@@ -121,8 +121,9 @@ class Planner {
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
       plan.homes.push_back(home(id));
       const bool is_unused_constant = last_use_[id] < 0 && !graph_[id].contents.empty();
-      if (graph_[id].storage == Storage::Lasting && !is_unused_constant) {
-        plan.offsets[id] = std::exchange(plan.lasting_bytes, plan.lasting_bytes + footprint(id));
+      if (graph_[id].storage == Storage::Persistent && !is_unused_constant) {
+        plan.offsets[id] =
+            std::exchange(plan.persistent_bytes, plan.persistent_bytes + footprint(id));
       } else if (is_unused_constant) {
         plan.offsets[id] = -1;
       } else if (owns_transient(id) && last_use_[id] >= 0 && reuse) {
@@ -156,7 +157,7 @@ class Planner {
 
   bool alike(ValueId a, ValueId b) const {
     return graph_[a].shape == graph_[b].shape && graph_[a].type == graph_[b].type &&
-           graph_[a].lies_as(graph_[b].layout);
+           graph_[a].has_layout(graph_[b].layout);
   }
 
   Index footprint(ValueId id) const {
@@ -180,4 +181,4 @@ MemoryPlan plan_memory(const Graph& graph, bool reuse) {
   return planner.place(reuse);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

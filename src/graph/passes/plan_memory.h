@@ -5,17 +5,17 @@
 
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 struct MemoryPlan {
   std::vector<ValueId> homes;  // The value whose memory each value is: often itself.
   // By home, in the memory of its storage. -1 for a constant that nothing reads.
   std::vector<Index> offsets;
-  Index lasting_bytes = 0;
+  Index persistent_bytes = 0;
   Index scratch_bytes = 0;  // For the transient values.
 };
 
 // Without `reuse`, only views share memory.
 MemoryPlan plan_memory(const Graph& graph, bool reuse);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -2,7 +2,7 @@
 
 #include "graph/passes/passes.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 void prune(Graph& graph) {
   std::vector<bool> needed(graph.value_count());
@@ -17,4 +17,4 @@ void prune(Graph& graph) {
   graph.nodes = std::move(kept);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -7,7 +7,7 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // A segment holds from one to two of this many parts of what the backward pass needs.
@@ -162,4 +162,4 @@ class Recomputation {
 
 void recompute(Graph& graph) { Recomputation(graph).run(); }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 std::vector<int> sole_readers(const Graph& graph) {
   constexpr int kNone = -1;
@@ -38,4 +38,4 @@ std::vector<bool> modified_values(const Graph& graph) {
 
 void write_instead(Graph& graph, ValueId result) { graph.nodes.back().outputs[0] = result; }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 
 // For each value, the node that reads it. Negative unless it is read just once.
 std::vector<int> sole_readers(const Graph& graph);
@@ -17,4 +17,4 @@ std::vector<bool> modified_values(const Graph& graph);
 // Has the graph's last node write a value that no node does any longer, in place of its own.
 void write_instead(Graph& graph, ValueId result);
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -4,7 +4,7 @@
 #include "graph/ops/collective.h"
 #include "graph/passes/passes.h"
 
-namespace lockstep {
+namespace lockstep::inline graph {
 namespace {
 
 // For each value, one past the last node that takes it or a view of it.
@@ -37,8 +37,8 @@ void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets) {
     const std::size_t first = graph.nodes.size();
     add();
     for (Node& node : std::span(graph.nodes).subspan(first)) {
-      node.cadence = Cadence::LastPass;
-      node.lane = Lane::Background;
+      node.run_on = RunOn::LastPass;
+      node.stream_id = StreamId::Background;
     }
   };
   Value travelling;
@@ -65,7 +65,7 @@ void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets) {
       if (bucket.travels_as != DataType::Float32) {
         travelling = graph.declare({.shape = bucket.slice.shape(),
                                     .type = bucket.travels_as,
-                                    .storage = Storage::Lasting});
+                                    .storage = Storage::Persistent});
         store(bucket.slice, travelling);
       }
       all_reduce_in_place(travelling, bucket.name);
@@ -75,4 +75,4 @@ void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets) {
   finish(buckets.back());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::inline graph

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <set>
 
-#include "kernels/numbers.h"
+#include "kernels/typed_pointer.h"
 
 namespace lockstep::simulator {
 namespace {
@@ -152,7 +152,7 @@ void Communicator::sum_pieces(AllReduceForm form, Index count, std::byte* result
             describe(form), rank, describe(piece_of(rank).form));
   }
   const Index size = element_bytes(form.type);
-  const Numbers sums(result, size == 2 ? DataType::BFloat16 : DataType::Float32);
+  const TypedPointer sums(result, size == 2 ? DataType::BFloat16 : DataType::Float32);
   for (int start = 0; start < ranks_; ++start) {
     const auto [first, end] = Part(count, start, ranks_);
     std::memcpy(result + first * size, piece_of(start).bytes.data() + first * size,
@@ -163,7 +163,7 @@ void Communicator::sum_pieces(AllReduceForm form, Index count, std::byte* result
         if (form.type == ncclDouble) {
           reinterpret_cast<double*>(result)[i] += static_cast<const double*>(terms)[i];
         } else {
-          sums.set(i, sums[i] + Numbers(terms, sums.type)[i]);
+          sums.set(i, sums[i] + TypedPointer(terms, sums.type)[i]);
         }
       }
     }

@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "kernels/numbers.h"
+#include "kernels/typed_pointer.h"
 #include "simulator/host.h"
 
 namespace lockstep::simulator {
@@ -21,7 +21,7 @@ Index spanned_bytes(const DeviceArray& array) {
 // is the whole array unless that has gaps.
 void for_each_stored(const DeviceArray& array, auto reach, auto visit) {
   const auto numbers_at = [&](Index offset, Index bytes) {
-    return Numbers(
+    return TypedPointer(
         const_cast<std::byte*>(reach(array.address + offset * size_of(array.type), bytes)),
         array.type);
   };
@@ -30,7 +30,7 @@ void for_each_stored(const DeviceArray& array, auto reach, auto visit) {
       visit(index, numbers_at(offset, size_of(array.type)), 0);
     });
   }
-  const Numbers all = numbers_at(0, spanned_bytes(array));
+  const TypedPointer all = numbers_at(0, spanned_bytes(array));
   for_each_element(array.extents, array.strides,
                    [&](Index index, Index offset) { visit(index, all, offset); });
 }
@@ -70,14 +70,14 @@ Values DeviceArray::load(MemoryAccess& memory) const {
   Values values(product_of(extents));
   for_each_stored(
       *this, std::bind_front(&MemoryAccess::read, &memory),
-      [&](Index index, Numbers stored, Index offset) { values[index] = stored[offset]; });
+      [&](Index index, TypedPointer stored, Index offset) { values[index] = stored[offset]; });
   return values;
 }
 
 void DeviceArray::store(const Values& values, MemoryAccess& memory) const {
   for_each_stored(
       *this, std::bind_front(&MemoryAccess::write, &memory),
-      [&](Index index, Numbers stored, Index offset) { stored.set(offset, values[index]); });
+      [&](Index index, TypedPointer stored, Index offset) { stored.set(offset, values[index]); });
 }
 
 bool DeviceArray::overlaps(const DeviceArray& other) const {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <limits>
 
-#include "kernels/numbers.h"
+#include "kernels/typed_pointer.h"
 #include "simulator/ptx/lanewise.h"
 
 namespace lockstep::simulator::ptx {

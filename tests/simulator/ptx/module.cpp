@@ -31,7 +31,7 @@ std::string readable_name(const std::string& mangled) {
       abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr));
   std::string name = demangled ? demangled.get() : mangled;
   for (const std::string_view noise :
-       {"void ", "lockstep::", "cuda::", "(anonymous namespace)::"}) {
+       {"void ", "lockstep::", "cuda::", "kernels::", "(anonymous namespace)::"}) {
     for (std::size_t at = 0; (at = name.find(noise)) != std::string::npos;)
       name.erase(at, noise.size());
   }

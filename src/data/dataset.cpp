@@ -1,0 +1,38 @@
+#include "data/dataset.h"
+
+#include "core/error.h"
+
+namespace lockstep::inline data {
+
+Fields Dataset::fields() const {
+  const Index tries = std::min<Index>(size(), 1000);
+  for (Index i = 0; i < tries; ++i) {
+    try {
+      return read({i * size() / tries}).fields;
+    } catch (const Error&) {
+      // It is reported when its turn comes.
+    }
+  }
+  return read_sample(*this, {0}).fields;
+}
+
+std::string location_of(const Dataset& source, Index index) {
+  try {
+    const std::string path = source.path(index);
+    return source.place(index) + (path.empty() ? "" : ", " + path);
+  } catch (const Error&) {
+    return source.place(index);  // A malformed line has no path.
+  }
+}
+
+Sample read_sample(const Dataset& source, const ReadRequest& reading) {
+  try {
+    Sample sample = source.read(reading);
+    sample.index = reading.index;
+    return sample;
+  } catch (const Error& error) {
+    fail("{}: {}", source.place(reading.index), error.what());
+  }
+}
+
+}  // namespace lockstep::inline data

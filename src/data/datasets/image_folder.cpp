@@ -1,0 +1,151 @@
+// Folders of images. If there is one for each class, their names tell the labels.
+#include <glog/logging.h>
+
+#include <filesystem>
+
+#include "core/error.h"
+#include "core/progress_tracker.h"
+#include "core/text.h"
+#include "data/datasets/image_files.h"
+#include "data/lazy_image.h"
+
+namespace lockstep::inline data {
+namespace {
+
+// Editors and archivers leave such things among people's files.
+bool is_hidden(const std::string& name) { return name.starts_with('.') || name == "__MACOSX"; }
+
+[[noreturn]] void fail_to_list(const std::filesystem::filesystem_error& error) {
+  fail("cannot read {}: {}. Check its permissions and links.", error.path1().string(),
+       error.code().message());
+}
+
+struct Diagnostics {
+  // Captions, and the .json files that img2dataset writes, are no surprise.
+  void pass_over(const std::filesystem::path& file) {
+    const std::string kind = lower_case(file.extension());
+    if (kind != ".txt" && kind != ".json" && others++ == 0) first_other = file;
+  }
+
+  void warn_of_others(std::string_view place) const {
+    LOG_IF(WARNING, others > 0 && images.size() > 0) << fmt::format(
+        "Passing over {}, such as {}. An image must be a JPEG, PNG, WebP or BMP file{}.",
+        counted(others, "file"), first_other, place);
+  }
+
+  NameList images;
+  Index others = 0;
+  std::string first_other;
+};
+
+// `above` has the real paths of the folders around this one, to which a link may lead back.
+void find_images_below(const std::filesystem::path& root, const std::string& prefix,
+                       std::vector<std::filesystem::path> above, Diagnostics& found) {
+  const std::filesystem::path folder = root / prefix;
+  const std::filesystem::path real = std::filesystem::canonical(folder);
+  if (std::ranges::count(above, real) > 0) return;
+  above.push_back(real);
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const BlockingScope wait(WaitReason::File, folder.native());
+    const std::string name = entry.path().filename();
+    std::error_code is_broken_link;
+    if (is_hidden(name)) continue;
+    if (entry.is_directory(is_broken_link)) {
+      names.push_back(name + '/');
+    } else if (has_image_extension(name)) {
+      names.push_back(name);
+    } else {
+      found.pass_over(entry.path());
+    }
+  }
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    name.ends_with('/') ? find_images_below(root, prefix + name, above, found)
+                        : found.images.push_back(prefix + name);
+  }
+}
+
+// Files beside those folders are passed over.
+ClassNames list_class_folders(const std::string& root, Diagnostics& found) {
+  ClassNames names;
+  for (const auto& entry : std::filesystem::directory_iterator(root)) {
+    const std::string name = entry.path().filename();
+    if (is_hidden(name)) continue;
+    entry.is_directory() ? names.push_back(name) : found.pass_over(entry.path());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+class ImageFolder final : public ImageFiles {
+ public:
+  explicit ImageFolder(const std::string& folder)
+      : folder_(folder), root_(std::filesystem::absolute(folder) / "") {
+    try {
+      find_classes();
+    } catch (const std::filesystem::filesystem_error& error) {
+      fail_to_list(error);
+    }
+    if (size() == 0) {
+      fail("{} has no JPEG, PNG, WebP or BMP files in folders. Give each class a folder there.",
+           folder);
+    }
+    found_.warn_of_others(" in the folder of a class");
+  }
+
+  Index size() const override { return found_.images.size(); }
+  std::string place(Index /*index*/) const override { return folder_; }
+  std::string path(Index index) const override { return root_ + found_.images[index]; }
+  ClassLabels* class_labels() override { return &classes_; }
+
+  ImageFile read(Index index) const override {
+    return {
+        found_.images[index], read_image_file(path(index), "Check the link, or restore the file."),
+        classes_.label(static_cast<int>(std::ranges::upper_bound(ends_, index) - ends_.begin()))};
+  }
+
+ private:
+  void find_classes() {
+    for (const std::string& name : list_class_folders(root_, found_)) {
+      const Index before = size();
+      find_images_below(root_, name + '/', {std::filesystem::canonical(root_)}, found_);
+      classes_.add(name, size() > before);
+      ends_.push_back(size());
+    }
+  }
+
+  std::string folder_;
+  std::string root_;
+  Diagnostics found_;
+  ClassLabels classes_;
+  std::vector<Index> ends_;  // Of each class's images.
+};
+
+}  // namespace
+
+ClassNames find_class_folders(const std::string& folder) {
+  try {
+    Diagnostics found;
+    return list_class_folders(folder, found);
+  } catch (const std::filesystem::filesystem_error&) {
+    return {};
+  }
+}
+
+NameList find_images(const std::string& folder) {
+  Diagnostics found;
+  try {
+    find_images_below(folder, "", {}, found);
+  } catch (const std::filesystem::filesystem_error& error) {
+    fail_to_list(error);
+  }
+  found.warn_of_others("");
+  return std::move(found.images);
+}
+
+std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder) {
+  return std::make_unique<ImageFolder>(folder);
+}
+
+}  // namespace lockstep::inline data

@@ -1,0 +1,174 @@
+// SegData: images, each with an image of labels.
+#include <cmath>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "data/datasets/image_files.h"
+#include "data/datasets/open_dataset.h"
+
+namespace lockstep::inline data {
+namespace {
+
+// A tab parts the two paths. Without one, the blank after an image's extension does.
+std::pair<std::string, std::string> path_pair(std::string_view entry) {
+  const std::string_view blanks = entry.find('\t') != std::string_view::npos ? "\t" : " ";
+  std::vector<std::size_t> gaps;
+  for (std::size_t i = entry.find(blanks); i != std::string_view::npos;
+       i = entry.find(blanks, entry.find_first_not_of(kBlanks, i)))
+    gaps.push_back(i);
+  if (gaps.size() > 1)
+    std::erase_if(gaps,
+                  [&](std::size_t gap) { return !has_image_extension(entry.substr(0, gap)); });
+  if (gaps.size() != 1)
+    fail("a line must be \"image label_image\". If paths have spaces, put a tab between the two.");
+  return {std::string(trimmed(entry.substr(0, gaps[0]))),
+          std::string(trimmed(entry.substr(gaps[0])))};
+}
+
+constexpr int kMostRedraws = 10;
+
+Image shown_labels(const Image& labels, const Crop& crop) {
+  Resampling nearest = crop.resampling;
+  nearest.filter = Filter::Nearest;
+  return resample(labels, nearest);
+}
+
+bool is_dominated(const Image& labels) {
+  std::array<Index, 256> counts{};
+  for (const std::uint8_t label : labels.values) ++counts[label];
+  return 5 * std::ranges::max(counts) > 4 * labels.size.area();
+}
+
+class SegmentationSource final : public ImageSource {
+ public:
+  SegmentationSource(const proto::SegDataParameter& config, Transform own)
+      : ImageSource(std::move(own)),
+        config_(config),
+        settings_(transform()->config()),
+        list_(config.source(), "list of images and labels", path_pair),
+        root_(config.has_root_folder() ? config.root_folder() : config.root_dir()) {
+    refuse_crop_settings(settings_);
+    if (settings_.has_mean_file() || transform()->mixes())
+      fail("SegData takes no mean_file, mixup_alpha or cutmix_alpha.");
+    const auto& ratios = settings_.scale_ratios();
+    if (!ratios.empty() &&
+        !(ratios.size() == 2 && ratios[0] > 0 && ratios[0] <= ratios[1] && ratios[1] <= 16))
+      fail("give two scale_ratios or none: the least and the most, above 0 and at most 16.");
+    at("ignore_label", [&] { exact_float(config.ignore_label()); });
+    if (settings_.stride() < 1) fail("stride must be at least 1.");
+    if (std::min({settings_.upper_size(), settings_.upper_height(), settings_.upper_width()}) < 0)
+      fail("upper_size, upper_height and upper_width must not be negative.");
+  }
+
+  Index size() const override { return list_.size(); }
+  std::string place(Index index) const override { return list_.place(index); }
+  std::string path(Index index) const override { return root_ / path_pair(list_[index]).first; }
+  void require_well_formed() const override { list_.require_well_formed(); }
+
+  Sample read(const ReadRequest& reading) const override {
+    const auto [image_name, labels_name] = path_pair(list_[reading.index]);
+    const LazyImage lazy_image = open(image_name, Colors::Bgr);
+    const Image labels = open(labels_name, Colors::Labels).whole();
+    if (labels.size != lazy_image.size) {
+      fail("{} is {}x{}, but its labels in {} are {}x{}. Give both one size.", root_ / image_name,
+           lazy_image.size.height, lazy_image.size.width, root_ / labels_name, labels.size.height,
+           labels.size.width);
+    }
+    if (reading.thorough) lazy_image.whole();
+
+    Rng rng(reading.key);
+    for (int redraws = config_.balance() && !reading.is_paired ? kMostRedraws : 0;; --redraws) {
+      const Crop crop = choose(lazy_image.size, reading.is_paired, rng);
+      const Image shown = shown_labels(labels, crop);
+      if (redraws == 0 || !is_dominated(shown))
+        return transform()->apply(lazy_image, crop, placed_labels(shown, crop), rng);
+    }
+  }
+
+  // Paired sources cannot follow a redraw, so `balance` looks for a key whose first crop will do.
+  RandomKey preferred_key(const ReadRequest& reading) const override {
+    RandomKey key = reading.key;
+    if (!config_.balance()) return key;
+    try {
+      const Image labels = labels_of(reading.index);
+      for (int redraws = 0; redraws < kMostRedraws; ++redraws, key = key.with("balance")) {
+        Rng rng(key);
+        if (!is_dominated(shown_labels(labels, choose(labels.size, true, rng)))) break;
+      }
+    } catch (const Error&) {
+      // Reading the sample reports it.
+    }
+    return key;
+  }
+
+  std::vector<float> whole_top(Index index, int top) const override {
+    if (top != kLabelField) return {};
+    const Image labels = labels_of(index);
+    return {labels.values.begin(), labels.values.end()};
+  }
+
+ private:
+  Image labels_of(Index index) const {
+    return open(path_pair(list_[index]).second, Colors::Labels).whole();
+  }
+
+  LazyImage open(const std::string& name, Colors colors) const {
+    return lazy_encoded_image(read_image_file(root_ / name, kListPathRemedy), colors, root_ / name);
+  }
+
+  Size output_for(Size scaled) const {
+    if (const Index side = settings_.crop_size(); side > 0) return {side, side};
+    const auto side = [&](Index length, Index most) {
+      if (settings_.upper_size() > 0) most = settings_.upper_size();
+      length -= length % settings_.stride();
+      if (length == 0) fail("the image is smaller than the stride, {}.", settings_.stride());
+      return most > 0 ? std::min(length, most) : length;
+    };
+    return {side(scaled.height, settings_.upper_height()),
+            side(scaled.width, settings_.upper_width())};
+  }
+
+  Crop choose(Size image, bool is_paired, Rng& rng) const {
+    const auto& ratios = settings_.scale_ratios();
+    const double ratio = ratios.empty() ? 1 : rng.between(ratios[0], ratios[1]);
+    const auto side = [&](Index length) {
+      return std::max<Index>(std::llround(static_cast<double>(length) * ratio), 1);
+    };
+    const Size scaled{side(image.height), side(image.width)};
+    if (scaled.area() > kMostPixels) fail("the image is too large for these scale_ratios.");
+    const Size output = output_for(scaled);
+    const Size part{std::min(output.height, scaled.height), std::min(output.width, scaled.width)};
+    // In a test, other layers draw no place for a whole image, and their mirror is the first draw.
+    const bool is_central =
+        !transform()->training() && (settings_.crop_size() > 0 || (is_paired && part == scaled));
+    Crop crop(
+        {{0, 0, image}, scaled, is_central ? centered(part, scaled) : anywhere(part, scaled, rng)});
+    crop.output = output;
+    crop.mirrored = settings_.mirror() && rng.below(2) == 1;
+    return crop;
+  }
+
+  Tensor placed_labels(const Image& shown, const Crop& crop) const {
+    const auto [height, width] = crop.output;
+    Tensor labels(Shape{1, height, width}, static_cast<float>(config_.ignore_label()));
+    for (Index row = 0; row < shown.size.height; ++row) {
+      float* const line = &labels.values[row * width];
+      std::copy_n(shown.at(row), shown.size.width, line);
+      if (crop.mirrored) std::reverse(line, line + width);
+    }
+    return labels;
+  }
+
+  proto::SegDataParameter config_;
+  const proto::TransformationParameter& settings_;
+  ListFile list_;
+  ListRoot root_;
+};
+
+}  // namespace
+
+SourcePointer open_dataset(const proto::SegDataParameter& config, Transform transform) {
+  return std::make_unique<SegmentationSource>(config, std::move(transform));
+}
+
+}  // namespace lockstep::inline data

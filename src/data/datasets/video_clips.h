@@ -1,0 +1,56 @@
+// The clips of a video list, each of which is a folder of numbered images.
+#pragma once
+
+#include "data/lazy_image.h"
+#include "data/sample.h"
+#include "formats/list_file.h"
+#include "proto/sources.pb.h"
+
+namespace lockstep::inline data {
+
+struct Clip {
+  std::string folder;  // As it is listed.
+  Index frames;
+  int label;
+};
+
+class VideoClips {
+ public:
+  // Throws Error for settings that are out of range.
+  explicit VideoClips(const proto::VideoDataParameter& config);
+
+  const proto::VideoDataParameter& config() const { return config_; }
+  const ListFile& list() const { return list_; }
+  // From one frame of a snippet to the next.
+  Index step() const { return step_; }
+
+  // Throws Error for a malformed line.
+  Clip operator[](Index index) const;
+  std::string path(const Clip& clip) const { return root_ / clip.folder; }
+  // Throws Error if the clip is too short for one.
+  void require_snippet(const Clip& clip) const;
+  // How many frames come before the snippet that a test takes from a segment.
+  Index middle_start(const Clip& clip, Index segment) const;
+
+  // Frames count from 1. One of flow is two images.
+  std::vector<std::string> files(const Clip& clip, Index number) const;
+  void append_frame(const Clip& clip, Index number, std::vector<LazyImage>& frames) const;
+  // The two steps of that, for one of the frame's files.
+  std::string read_image(const Clip& clip, const std::string& file) const;
+  void append_image(std::string bytes, const std::string& file,
+                    std::vector<LazyImage>& frames) const;
+  // With length_first, turns each segment from frames of channels to channels of frames.
+  void order_channels(Sample& sample) const;
+
+ private:
+  bool is_flow() const { return config_.modality() == proto::VideoDataParameter::FLOW; }
+
+  proto::VideoDataParameter config_;
+  std::string pattern_;
+  Size new_size_;
+  Index step_;
+  ListFile list_;
+  ListRoot root_;
+};
+
+}  // namespace lockstep::inline data

@@ -1,0 +1,13 @@
+// Facts about the MPI that this process loaded.
+#pragma once
+
+#include "core/library.h"
+
+namespace lockstep::inline distributed {
+
+// What MPI says once it has started, since its headers can claim support that is switched off.
+bool mpi_is_cuda_aware();
+
+Library mpi_library();
+
+}  // namespace lockstep::inline distributed

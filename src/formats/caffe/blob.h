@@ -1,0 +1,54 @@
+// Arrays as Caffe stores them.
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <string>
+
+#include "lockstep/tensor.h"
+#include "proto/blob.pb.h"
+
+namespace lockstep::inline formats {
+
+struct StoredBlob {
+  // Old files give every blob four axes, and mean any shape that has ones in front to make them up.
+  bool fits(const Shape& shape) const;
+
+  Tensor tensor;
+  bool four_axes = false;
+  bool absent = false;  // Caffe's HDF5 files hold a shared blob only for its first user.
+};
+
+Shape to_shape(const proto::BlobShape& shape);
+
+// Throws Error if the values do not fill the shape.
+StoredBlob from_proto(const proto::BlobProto& blob);
+// The same for a blob whose `data` lies apart from it.
+StoredBlob from_proto(const proto::BlobProto& blob, std::vector<float> data);
+proto::BlobProto to_proto(const Tensor& tensor);
+// A blob that has a shape, but no values yet.
+proto::BlobProto outline_blob(const Shape& shape);
+
+inline std::span<const float> as_span(const google::protobuf::RepeatedField<float>& values) {
+  return {values.data(), static_cast<std::size_t>(values.size())};
+}
+
+// A .binaryproto, such as a mean image.
+Tensor read_blob_file(const std::string& path);
+
+// The numbers that lie in these bytes.
+template <class Stored>
+std::vector<float> unpacked(const std::string& bytes, const auto& convert) {
+  std::vector<float> values(bytes.size() / sizeof(Stored));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Stored value;
+    std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
+    values[i] = static_cast<float>(convert(value));
+  }
+  return values;
+}
+
+// Protobuf's limit.
+inline constexpr Index kLargestMessage = (Index{1} << 31) - 1;
+
+}  // namespace lockstep::inline formats

@@ -1,0 +1,145 @@
+#include "formats/caffe/message_stream.h"
+
+#include <glog/logging.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include <cstdio>
+
+#include "core/error.h"
+#include "core/handle.h"
+#include "core/progress_tracker.h"
+#include "core/resource_limits.h"
+#include "formats/caffe/blob.h"
+#include "io/file.h"
+
+namespace lockstep::inline formats {
+namespace {
+
+namespace wire = google::protobuf::io;
+using google::protobuf::internal::WireFormatLite;
+
+constexpr int kStreamBufferBytes = 1 << 18;
+
+struct SinkStream final : wire::CopyingOutputStream {
+  explicit SinkStream(const PieceSink& target) : sink(target) {}
+
+  bool Write(const void* bytes, int count) override {
+    sink({static_cast<const char*>(bytes), static_cast<std::size_t>(count)});
+    return true;
+  }
+
+  const PieceSink& sink;
+};
+
+struct WatchedFileStream final : wire::CopyingInputStream {
+  explicit WatchedFileStream(const std::string& name)
+      : path(name), file(std::fopen(name.c_str(), "rbe")) {}
+
+  int Read(void* bytes, int count) override {
+    const BlockingScope wait(WaitReason::File, path);
+    return file ? static_cast<int>(std::fread(bytes, 1, count, file.get())) : -1;
+  }
+
+  const std::string& path;
+  Handle<std::FILE*, std::fclose> file;
+};
+
+// Each function reads up to the input's limit, and returns whether all was as it expects.
+class BlobAwareParser {
+ public:
+  BlobAwareParser(wire::CodedInputStream& input, const DataAllocator& allocate)
+      : input_(input), allocate_(allocate) {}
+
+  bool read_message(google::protobuf::Message& message) {
+    std::string other_fields;
+    bool has_data = false;
+    while (input_.BytesUntilLimit() > 0) {
+      const std::uint32_t tag = input_.ReadTag();
+      const auto* field =
+          message.GetDescriptor()->FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+      if (field == data_ && std::exchange(has_data, true)) return false;
+      if (field == data_ || field == diff_ || (field != nullptr && field->message_type())) {
+        if (!read_delimited(tag, message, *field)) return false;
+      } else if (!copy_field(tag, other_fields)) {
+        return false;
+      }
+    }
+    return message.MergeFromString(other_fields);
+  }
+
+ private:
+  using Field = google::protobuf::FieldDescriptor;
+
+  bool copy_field(std::uint32_t tag, std::string& fields) {
+    std::string field;
+    wire::StringOutputStream appender(&field);
+    if (wire::CodedOutputStream output(&appender);
+        !WireFormatLite::SkipField(&input_, tag, &output))
+      return false;
+    fields += field;
+    return true;
+  }
+
+  bool read_delimited(std::uint32_t tag, google::protobuf::Message& message, const Field& field) {
+    int bytes = 0;
+    if (WireFormatLite::GetTagWireType(tag) != WireFormatLite::WIRETYPE_LENGTH_DELIMITED ||
+        !input_.ReadVarintSizeAsInt(&bytes) || bytes > input_.BytesUntilLimit())
+      return false;
+    if (&field == diff_) return input_.Skip(bytes);
+    if (&field == data_) {
+      constexpr int kFloat = sizeof(float);
+      auto& blob = static_cast<proto::BlobProto&>(message);
+      return bytes > 0 && bytes % kFloat == 0 &&
+             input_.ReadRaw(allocate_(blob, bytes / kFloat), bytes);
+    }
+    const auto& access = *message.GetReflection();
+    const auto outer = input_.PushLimit(bytes);
+    const bool is_whole =
+        read_message(field.is_repeated() ? *access.AddMessage(&message, &field)
+                                         : *access.MutableMessage(&message, &field));
+    input_.PopLimit(outer);
+    return is_whole;
+  }
+
+  wire::CodedInputStream& input_;
+  const DataAllocator& allocate_;
+  const Field* data_ = proto::BlobProto::descriptor()->FindFieldByName("data");
+  const Field* diff_ = proto::BlobProto::descriptor()->FindFieldByName("diff");
+};
+
+}  // namespace
+
+void write_messages(const std::string& path,
+                    std::initializer_list<const google::protobuf::Message*> messages) {
+  Index bytes = 0;
+  for (const auto* message : messages) bytes += static_cast<Index>(message->ByteSizeLong());
+  if (bytes > kLargestMessage) {
+    fail(
+        "{} would pass Protobuf's limit of 2 GiB. Use snapshot_format: HDF5, or a name that ends "
+        "in .h5.",
+        path);
+  }
+  write_pieces(path, [&](const PieceSink& sink) {
+    SinkStream stream(sink);
+    wire::CopyingOutputStreamAdaptor buffered(&stream, kStreamBufferBytes);
+    for (const auto* message : messages) CHECK(message->SerializeToZeroCopyStream(&buffered));
+    CHECK(buffered.Flush());
+  });
+}
+
+bool stream_message(const std::string& path, google::protobuf::Message& message,
+                    const DataAllocator& allocate) {
+  const BlockingScope for_opening(WaitReason::File, path);
+  std::error_code not_regular;
+  const auto bytes = static_cast<Index>(std::filesystem::file_size(path, not_regular));
+  if (not_regular || bytes >= kLargestMessage) return false;
+  at(path, [&] { require_host_memory(bytes); });
+  WatchedFileStream stream(path);
+  wire::CopyingInputStreamAdaptor buffered(&stream, kStreamBufferBytes);
+  wire::CodedInputStream input(&buffered);
+  input.PushLimit(static_cast<int>(bytes));
+  return BlobAwareParser(input, allocate).read_message(message);
+}
+
+}  // namespace lockstep::inline formats

@@ -1,0 +1,48 @@
+// Protobuf's text format, with the line of every field kept for later messages.
+#pragma once
+
+#include <google/protobuf/message.h>
+#include <google/protobuf/text_format.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace lockstep::inline formats {
+
+// Where the fields of one message stand in their file.
+class Locations {
+ public:
+  using Tree = google::protobuf::TextFormat::ParseInfoTree;
+
+  Locations() = default;
+  Locations(std::string file, const google::protobuf::Descriptor* type,
+            std::shared_ptr<const Tree> tree)
+      : file_(std::move(file)), type_(type), tree_(std::move(tree)) {}
+
+  const std::string& file() const { return file_; }
+  // "net.prototxt:41", or just the file if the field is not there.
+  std::string of(const std::string& field, int index = 0) const;
+  Locations inside(const std::string& field, int index = 0) const;
+
+ private:
+  std::string file_;
+  const google::protobuf::Descriptor* type_ = nullptr;
+  std::shared_ptr<const Tree> tree_;
+};
+
+// `name` stands for the text in messages. An error lists every unknown field.
+Locations parse_prototxt(std::string_view text, const std::string& name,
+                         google::protobuf::Message& message);
+
+// `role` is what the file should be, such as "solver file".
+Locations read_prototxt(const std::string& path, std::string_view role,
+                        google::protobuf::Message& message);
+
+std::string to_prototxt(const google::protobuf::Message& message);
+
+// Gives `base` each field that is set in `changes`, in place of its own. Blocks that are not
+// repeated are treated the same way, so they keep their other fields.
+void overlay(google::protobuf::Message& base, const google::protobuf::Message& changes);
+
+}  // namespace lockstep::inline formats

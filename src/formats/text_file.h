@@ -1,0 +1,15 @@
+// Reading a text file as editors and spreadsheets save it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace lockstep::inline formats {
+
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+// Without a byte-order mark, and with a line feed for each lone carriage return. Refuses a file
+// that is not text, and says what it is.
+std::string read_text_file(const std::string& path, std::string_view role);
+
+}  // namespace lockstep::inline formats

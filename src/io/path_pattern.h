@@ -1,0 +1,12 @@
+// Patterns that name several archives: "train-{000..127}.tar", "{a,b}.tar" or "*.tar".
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace lockstep::inline io {
+
+// Throws Error if any of its choices matches no file.
+std::vector<std::string> expand_paths(const std::string& pattern);
+
+}  // namespace lockstep::inline io

@@ -1,0 +1,267 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <random>
+
+#include "core/error.h"
+#include "device/cpu/planner.h"
+#include "device/packed_weights.h"
+#include "support/files.h"
+
+namespace lockstep::test {
+namespace {
+
+using cpu::Algorithm;
+
+// The input, the weights and the output.
+using ConvolutionData = std::array<std::vector<float>, 3>;
+
+constexpr std::array kConvolutionPasses{ConvolutionPass::DataGradient,
+                                        ConvolutionPass::WeightGradient, ConvolutionPass::Forward};
+
+struct Sliding {
+  Index input;
+  Index window;
+  Index stride = 1;
+  Index pad = 0;
+  Index dilation = 1;
+
+  Index output() const { return (input + 2 * pad - (window - 1) * dilation - 1) / stride + 1; }
+};
+
+ConvolutionProblem make_convolution(Index batch, Index inputs, Index outputs, Sliding y, Sliding x,
+                                    Index groups = 1) {
+  return {.pass = ConvolutionPass::Forward,
+          .input = {batch, inputs, y.input, x.input},
+          .weights = {outputs, inputs / groups, y.window, x.window},
+          .output = {batch, outputs, y.output(), x.output()},
+          .stride = {y.stride, x.stride},
+          .pad = {y.pad, x.pad},
+          .dilation = {y.dilation, x.dilation}};
+}
+
+// Takes turns among any shape, Winograd's, depthwise and grouped.
+ConvolutionProblem random_convolution(int number, std::mt19937& random) {
+  const auto between = [&](Index low, Index high) -> Index {
+    return low + static_cast<Index>(random() % (high - low + 1));
+  };
+  const int kind = number % 4;
+  const Index window = kind == 1 ? 3 + 2 * between(0, 1) : 3;
+  const Index stride = kind == 2 ? between(1, 2) : 1;
+  const auto axis = [&] {
+    Sliding sliding{0, window, stride, between(0, 3)};
+    if (kind % 3 == 0)
+      sliding = {0, between(1, 4), between(1, 3), between(0, 2), between(2, 4) / 2};
+    const Index reach = (sliding.window - 1) * sliding.dilation + 1;
+    sliding.input = std::max<Index>(reach - 2 * sliding.pad, 1) + between(0, 8);
+    return sliding;
+  };
+  const Sliding y = axis(), x = axis();
+  const Index batch = between(1, 3), inputs = between(1, 36), outputs = between(1, 40);
+  if (kind == 2)
+    return make_convolution(batch, 2 * inputs + 1, 2 * inputs + 1, y, x, 2 * inputs + 1);
+  const Index groups = kind == 3 ? between(1, 2) : 1;
+  return make_convolution(batch, inputs * groups, outputs * groups, y, x, groups);
+}
+
+ConvolutionData random_data(const ConvolutionProblem& problem, std::mt19937& random) {
+  ConvolutionData data;
+  for (int i = 0; const Shape& shape : {problem.input, problem.weights, problem.output}) {
+    data[i].resize(shape.count());
+    for (float& value : data[i++]) value = static_cast<float>(random()) * 0x1p-31F - 1;
+  }
+  return data;
+}
+
+// Each array as the pass that writes it would, from the other two.
+std::array<std::vector<double>, 3> by_plain_loops(const ConvolutionProblem& problem,
+                                                  const ConvolutionData& data) {
+  std::array<std::vector<double>, 3> sums;
+  for (int i = 0; i < 3; ++i) sums[i].resize(data[i].size());
+  const Index inputs = problem.input[1], height = problem.input[2], width = problem.input[3];
+  const Index outputs = problem.output[1], rows = problem.output[2], columns = problem.output[3];
+  const Index depth = problem.weights[1], across = problem.weights[3];
+  const Index taps = problem.weights.count(2), group_outputs = outputs / problem.groups();
+  const float *x = data[0].data(), *w = data[1].data(), *y = data[2].data();
+  double *dx = sums[0].data(), *dw = sums[1].data(), *result = sums[2].data();
+  for (Index pixel = 0; pixel < problem.output[0] * rows * columns; ++pixel) {
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Index i = pixel / columns % rows * problem.stride[0] - problem.pad[0] +
+                      tap / across * problem.dilation[0];
+      const Index j =
+          pixel % columns * problem.stride[1] - problem.pad[1] + tap % across * problem.dilation[1];
+      if (i < 0 || i >= height || j < 0 || j >= width) continue;
+      for (Index k = 0; k < outputs; ++k) {
+        const Index out = pixel * outputs + k;
+        Index in = ((pixel / columns / rows * height + i) * width + j) * inputs +
+                   k / group_outputs * depth;
+        for (Index weight = (k * taps + tap) * depth, end = in + depth; in < end; ++in, ++weight) {
+          dx[in] += double{w[weight]} * y[out];
+          dw[weight] += double{x[in]} * y[out];
+          result[out] += double{x[in]} * w[weight];
+        }
+      }
+    }
+  }
+  return sums;
+}
+
+// The result and the workspace start out as NaNs.
+std::vector<float> run_pass(cpu::Planner& planner, ConvolutionProblem problem, Algorithm algorithm,
+                            ConvolutionData data, int written, const Epilogue& epilogue = {},
+                            bool packs = false) {
+  std::memset(data[written].data(), 0xff, data[written].size() * sizeof(float));
+  problem.pass = kConvolutionPasses[written];
+  const auto device = make_cpu_device(1);
+  PackedWeights packed(*device);
+  const auto routine = planner.plan(
+      problem,
+      {data[0].data(), data[1].data(), data[2].data(), epilogue, packs ? &packed : nullptr},
+      algorithm, planner.threads());
+  const Buffer workspace = device->allocate(routine->workspace_bytes(), Memory::Device);
+  std::memset(workspace.get(), 0xff, routine->workspace_bytes());
+  const auto stream = device->make_stream(Priority::Normal);
+  routine->enqueue(*stream, workspace.get());
+  stream->synchronize();
+  return std::move(data[written]);
+}
+
+// The largest difference over the root mean square of the expected values. NaN if there is one.
+double scaled_error(const std::vector<float>& actual, const std::vector<double>& expected) {
+  double largest = 0, squares = 1;
+  const float* next = actual.data();
+  for (const double value : expected) {
+    const double difference = std::abs(*next++ - value);
+    if (std::isnan(difference)) return difference;
+    if (difference > largest) largest = difference;
+    squares += value * value;
+  }
+  return largest / std::sqrt(squares / static_cast<double>(expected.size()));
+}
+
+// Of the forward pass with packed weights and a whole epilogue. The data's output is the addend.
+double error_in_inference(cpu::Planner& planner, const ConvolutionProblem& problem,
+                          Algorithm algorithm, const ConvolutionData& data,
+                          std::vector<double> expected) {
+  const bool adds = algorithm != Algorithm::Depthwise;
+  const Epilogue epilogue{data[1].data(), adds ? TypedPointer(data[2].data()) : TypedPointer(),
+                          true, 6};
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    expected[i] = std::clamp(expected[i] + data[1][i % problem.output[1]] + (adds ? data[2][i] : 0),
+                             0.0, 6.0);
+  return scaled_error(run_pass(planner, problem, algorithm, data, 2, epilogue, true), expected);
+}
+
+// Returns how often each algorithm ran.
+std::map<Algorithm, int> check_all_ways(const std::vector<ConvolutionProblem>& problems) {
+  std::mt19937 random(1);
+  std::map<Algorithm, int> runs;
+  for (ConvolutionProblem problem : problems) {
+    const ConvolutionData data = random_data(problem, random);
+    const auto expected = by_plain_loops(problem, data);
+    for (const InstructionSet instructions : supported_instruction_sets()) {
+      for (const int threads : {1, 2, 3}) {
+        cpu::Planner planner(threads, instructions);
+        for (const int written : {0, 1, 2}) {
+          problem.pass = kConvolutionPasses[written];
+          for (const Algorithm algorithm : planner.candidates(problem)) {
+            if (algorithm == Algorithm::Library && threads > 1) continue;
+            ++runs[algorithm];
+            if (written == 2 && algorithm != Algorithm::Library)
+              BOOST_TEST(error_in_inference(planner, problem, algorithm, data, expected[2]) < 1e-4);
+            const double error = scaled_error(run_pass(planner, problem, algorithm, data, written),
+                                              expected[written]);
+            BOOST_TEST(error < 2e-5,
+                       fmt::format("algorithm {} on {} threads misses array {} of {} * {} by {}",
+                                   static_cast<int>(algorithm), threads, written, problem.input,
+                                   problem.weights, error));
+          }
+        }
+      }
+    }
+  }
+  return runs;
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(cpu_convolution)
+
+BOOST_AUTO_TEST_CASE(every_algorithm_matches_plain_loops) {
+  std::mt19937 random(7);
+  std::vector<ConvolutionProblem> problems;
+  for (int i = 0; i < 60; ++i) problems.push_back(random_convolution(i, random));
+  auto runs = check_all_ways(problems);
+  for (const auto algorithm : {Algorithm::Direct, Algorithm::Winograd, Algorithm::Depthwise}) {
+    BOOST_TEST(runs[algorithm] > 50);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(large_problems_are_split_into_blocks) {
+  check_all_ways({make_convolution(3, 16, 17, {25, 3, 1, 1}, {30, 3, 1, 1}),
+                  make_convolution(1, 3, 8, {9, 7, 2, 3}, {600, 7, 2, 3}),
+                  make_convolution(5, 64, 40, {20, 1, 2}, {21, 1, 2}),
+                  make_convolution(2, 300, 270, {7, 1}, {5, 1}),
+                  make_convolution(1, 256, 260, {2, 3, 1, 1}, {3, 3, 1, 1}),
+                  make_convolution(2, 20, 20, {30, 3, 2, 1}, {41, 3, 2, 1}, 20)});
+}
+
+BOOST_AUTO_TEST_CASE(a_nan_reaches_the_result) {
+  std::mt19937 random(3);
+  cpu::Planner planner(2, supported_instruction_sets().back());
+  for (const Index groups : {1, 16}) {
+    const auto problem = make_convolution(2, 16, 16, {8, 3}, {8, 3}, groups);
+    for (const Algorithm algorithm : planner.candidates(problem)) {
+      for (const int written : {0, 1, 2}) {
+        ConvolutionData data = random_data(problem, random);
+        data[(written + 1) % 3].back() = NAN;
+        BOOST_TEST(std::isnan(run_pass(planner, problem, algorithm, data, written).back()));
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_timed_choice_is_remembered) {
+  const Scratch scratch;
+  auto problem = make_convolution(8, 32, 32, {16, 3, 1, 1}, {16, 3, 1, 1});
+  const auto choose = [&] {
+    return cpu::Planner(1, InstructionSet::Baseline, TuningCache("new/tuning")).choose(problem);
+  };
+  BOOST_TEST((choose() == Algorithm::Winograd));
+  BOOST_TEST(!fs::exists("new"));
+
+  problem.tuning = Tuning::Timed;
+  choose();
+  const std::string log = read_text("new/tuning");
+  const std::string key = log.substr(1, log.find('\t') - 1);
+  TuningCache("new/tuning").store(key, "direct");
+  BOOST_TEST((choose() == Algorithm::Direct));
+
+  problem.deterministic = true;
+  BOOST_TEST((choose() == Algorithm::Winograd));
+}
+
+BOOST_AUTO_TEST_CASE(a_damaged_or_unwritable_cache_only_forgets) {
+  const Scratch scratch;
+  TuningCache reader("tuning");
+  BOOST_TEST(!reader.find("a").has_value());
+  TuningCache("tuning").store("a", "1");
+  std::ofstream("tuning", std::ios::app) << "a\t2\t00000000\nb\t";
+  TuningCache("tuning").store("c", "3");
+  BOOST_TEST(reader.find("a").value_or("") == "1");
+  BOOST_TEST(!reader.find("b").has_value());
+  BOOST_TEST(reader.find("c").value_or("") == "3");
+
+  for (const char* path : {"tuning/under_a_file", ".", ""}) {
+    TuningCache cache(path);
+    BOOST_TEST(!cache.find("a").has_value());
+    cache.store("a", "4");
+    BOOST_TEST(cache.find("a").value_or("") == "4");
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace lockstep::test

@@ -1,0 +1,343 @@
+#include "unit/device/kernel_examples.h"
+
+#include "support/device_arrays.h"
+
+namespace lockstep::test {
+namespace {
+
+constexpr Index kRows = 301;
+
+const PassScalars* example_pass(ExampleArrays& arrays) {
+  return arrays.constant<PassScalars>(
+      {{.position = 1000, .rate = 0.5F, .iteration = 12, .factors = {.average_gain = 0.25F}}});
+}
+
+// A matrix, a repeated row and a transposed matrix.
+KernelCall elementwise(ExampleArrays& arrays, Index columns, Function function) {
+  const Index count = kRows * columns;
+  Elementwise kernel{
+      .function = function,
+      .arrays = {.operands = {arrays.floats(count), arrays.floats(columns), arrays.floats(count)},
+                 .result = arrays.floats(count),
+                 .rows = {.axes = 1, .column_strides = {1, 1, kRows, 1}}}};
+  kernel.arrays.rows.strides[0] = {columns, 0, 1, columns};
+  return {kernel, {kRows, columns}};
+}
+
+// relu(a) + b, which is exact but for its last rounding.
+KernelCall half_pair(ExampleArrays& arrays, Index columns, DataType type) {
+  const Index count = kRows * columns;
+  ElementwisePair kernel{.first = Function::Relu, .second = Function::Add, .link = 0};
+  kernel.arrays.operands[0] = arrays.numbers(count, type);
+  kernel.arrays.operands[4] = arrays.floats(count);
+  kernel.arrays.result = arrays.numbers(count, type);
+  kernel.arrays.rows.axes = 1;
+  kernel.arrays.rows.column_strides.fill(1);
+  kernel.arrays.rows.strides[0].fill(columns);
+  return {kernel, {kRows, columns}};
+}
+
+// The groups are interleaved in memory.
+template <Skeleton Over, class Combination>
+KernelCall reduce(ExampleArrays& arrays, Index columns) {
+  constexpr Index kGroups = 3;
+  const Index results = Over == Skeleton::ReduceRows ? columns : 1;
+  Reduce<Over, Combination> kernel{.operand = arrays.floats(kRows * kGroups * columns),
+                                   .result = arrays.floats(kGroups * results),
+                                   .rows = {.axes = 2, .extents = {Divisor(kRows)}},
+                                   .results_per_group = results};
+  kernel.rows.strides[0] = {kGroups * columns};
+  kernel.rows.strides[1] = {columns};
+  return {kernel, {kRows, columns, kGroups}};
+}
+
+void add_batch_norm(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels,
+                    DataType type) {
+  const Domain domain{kRows, channels};
+  const auto matrix = [&] { return arrays.numbers(kRows * channels, type); };
+  const auto row = [&] { return arrays.floats(channels); };
+  const Normalization norm{matrix(), row(), row(), row(), row(), channels, true};
+  double* moments = arrays.doubles(2 * channels + 1);
+  float* means = arrays.floats(2 * channels);
+  calls.push_back({ChannelMoments{{}, norm.x, moments, kRows, channels}, domain});
+  calls.push_back({BatchStatistics{{},
+                                   moments,
+                                   row(),
+                                   row(),
+                                   row(),
+                                   row(),
+                                   arrays.floats(1),
+                                   channels,
+                                   1e-5F,
+                                   0.9F,
+                                   0.1F,
+                                   false,
+                                   true},
+                   {1, channels}});
+  calls.push_back({Normalize{{}, norm, matrix(), matrix()}, domain});
+  calls.push_back(
+      {NormalizeSums{{}, norm, matrix(), moments + 2 * channels, row(), row(), means}, domain});
+  calls.push_back(
+      {NormalizeGradient{{}, norm, matrix(), arrays.floats(2 * channels), matrix()}, domain});
+}
+
+// Two samples, and windows of 3 with stride 2 and padding 1, of which the last hangs over.
+template <int Axes>
+void add_pooling(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels,
+                 DataType type) {
+  PoolingGeometry<Axes> geometry{.channels = channels};
+  geometry.axes.fill({Divisor(6), Divisor(4), Divisor(2), 3, 1});
+  const Index inputs = 2 * (Axes == 2 ? 6 * 6 : 6 * 6 * 6);
+  const Index outputs = 2 * (Axes == 2 ? 4 * 4 : 4 * 4 * 4);
+  const auto x = [&] { return arrays.numbers(inputs * channels, type); };
+  const auto y = [&] { return arrays.numbers(outputs * channels, type); };
+  for (const Winners winners :
+       {Winners{.taps = arrays.bytes(outputs * channels)},
+        Winners{.positions = arrays.floats(outputs * channels)}, Winners{}}) {
+    calls.push_back({Pool<Axes>{{}, geometry, x(), y(), winners}, {outputs, channels}});
+    calls.push_back({PoolGradient<Axes>{{}, geometry, y(), winners, x()}, {inputs, channels}});
+  }
+}
+
+// Two samples of 6x6, in windows of 2x2.
+KernelCall tiled_pool_gradient(ExampleArrays& arrays, Index channels, DataType type) {
+  constexpr Index kWindows = 2 * 3 * 3;
+  PoolingGeometry<2> geometry{.channels = channels};
+  geometry.axes.fill({Divisor(6), Divisor(3), Divisor(2), 2, 0});
+  const Index count = kWindows * channels;
+  return {TiledPoolGradient{{},
+                            geometry,
+                            arrays.numbers(count, type),
+                            arrays.bytes(count),
+                            arrays.numbers(4 * count, type)},
+          {kWindows, channels}};
+}
+
+void add_activations(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns,
+                     DataType type) {
+  constexpr Index kMaskRows = 37;
+  const Index count = kMaskRows * kMaskBits * columns;
+  const auto matrix = [&] { return arrays.numbers(count, type); };
+  const Domain domain{kMaskRows * kMaskBits, columns};
+
+  // The others get numbers of both signs from this.
+  const TypedPointer x = matrix();
+  Elementwise difference{.function = Function::Subtract, .arrays = {{matrix(), matrix()}, x}};
+  difference.arrays.rows.column_strides.fill(1);
+  calls.push_back({difference, {1, count}});
+
+  for (const Epilogue& epilogue :
+       {Epilogue{.bias = arrays.floats(columns)}, Epilogue{.addend = arrays.floats(count)},
+        Epilogue{arrays.floats(columns), x, true, 2.5F}})
+    calls.push_back({ApplyEpilogue{{}, epilogue, matrix(), columns}, domain});
+  for (const bool by_tanh : {false, true}) {
+    for (const bool gives_slope : {false, true})
+      calls.push_back({Gelu{{}, x, matrix(), by_tanh, gives_slope}, {1, count}});
+  }
+  std::uint8_t* const mask = arrays.bytes(kMaskRows * columns);
+  calls.push_back({MakeMask{{}, x, mask, columns}, {kMaskRows, columns}});
+  calls.push_back({ApplyMask{{}, mask, matrix(), matrix(), columns}, {kMaskRows, columns}});
+}
+
+// Each row is a group of the reductions.
+void add_row_kernels(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns,
+                     DataType type) {
+  const auto matrix = [&] { return arrays.numbers(kRows * columns, type); };
+  const auto column = [&] { return arrays.floats(kRows); };
+  const RowStatistics statistics{{}, matrix(), column(), column(), columns, 1e-5F};
+  calls.push_back({statistics, {1, columns, kRows}});
+  calls.push_back({NormalizeRows{{},
+                                 statistics.x,
+                                 statistics.mean,
+                                 statistics.inverse_deviation,
+                                 arrays.floats(columns),
+                                 arrays.floats(columns),
+                                 matrix(),
+                                 columns},
+                   {kRows, columns}});
+
+  std::vector<float> labels(kRows);
+  for (Index row = 0; row < kRows; ++row) labels[row] = static_cast<float>(row % (columns + 1) - 1);
+  const LabelledScores scores{matrix(), column(), arrays.constant(labels), column(), columns};
+  calls.push_back({LogLikelihood{{}, scores, column()}, {1, columns, kRows}});
+  // A total's last bit depends on the order of its sum, and could tip the rounding to 16 bits.
+  LabelledScores fixed = scores;
+  fixed.totals = column();
+  calls.push_back({LogLikelihoodGradient{{}, fixed, column(), matrix()}, {kRows, columns}});
+}
+
+KernelCall random_fill(ExampleArrays& arrays, Index columns) {
+  return {RandomFill{.result = arrays.floats(kRows * columns),
+                     .pass = example_pass(arrays),
+                     .key = {7},
+                     .distribution = Distribution::gaussian(0, 1),
+                     .first_sample = 5,
+                     .sample_size = columns},
+          {kRows, columns}};
+}
+
+// Only the label 2 is out of range, so it does not matter which thread records it.
+KernelCall check_indices(ExampleArrays& arrays) {
+  return {CheckIndices{.labels = arrays.floats(kRows),
+                       .indices = arrays.floats(kRows),
+                       .raised = arrays.floats(1),
+                       .fault = arrays.floats(2),
+                       .site = 3,
+                       .limit = 2,
+                       .ignored = 0,
+                       .truncates = true},
+          {1, kRows}};
+}
+
+// The arrays' values serve as indices and boxes too: some are out of range, and many repeat.
+void add_indexing(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns) {
+  const TakeGeometry picks{arrays.floats(kRows), Divisor(kRows), 2, columns};
+  const auto table = [&] { return arrays.floats(3 * 2 * columns); };
+  const auto picked = [&] { return arrays.floats(3 * kRows * columns); };
+  calls.push_back({Take{{}, picks, table(), picked()}, {3 * kRows, columns}});
+  const TypedPointer half_table = arrays.numbers(3 * 2 * columns, DataType::BFloat16);
+  calls.push_back({Take{{}, picks, half_table, picked()}, {3 * kRows, columns}});
+  calls.push_back({AddPicks{{}, picks, picked(), table(), 4}, {3 * 4, columns}});
+
+  constexpr Index kRegions = 9;
+  const RoiGeometry rois{
+      arrays.floats(kRegions), arrays.floats(4 * kRegions), 2, kRegions, 5, 4, columns, 2, 3};
+  const auto maps = [&] { return arrays.floats(3 * 5 * 4 * columns); };
+  const auto bins = [&] { return arrays.floats(kRegions * 2 * 3 * columns); };
+  float* winners = bins();
+  calls.push_back({RoiPool{{}, rois, maps(), bins(), winners}, {kRegions * 2 * 3, columns}});
+  calls.push_back({RoiPoolGradient{{}, rois, bins(), winners, maps()}, {3, columns}});
+}
+
+// Two images that are mixed with each other and with a third. Any bits will do for bytes.
+void add_unpacking(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index channels) {
+  const ImageEdits* const edits =
+      arrays.constant<ImageEdits>({{{0, 0, 5, 6}, {1, 1, 3, 4}, {2, 3, 5, 6}, 1, 1},
+                                   {{1, 2, 4, 5}, {}, {}, 2, 0.75F},
+                                   {{0, 0, 5, 6}}});
+  const Index columns = 6 * channels;
+  for (const bool of_bytes : {true, false}) {
+    const float* const pixels = arrays.floats(3 * 5 * columns);
+    calls.push_back(
+        {UnpackImages{.bytes = of_bytes ? reinterpret_cast<const std::uint8_t*>(pixels) : nullptr,
+                      .floats = pixels,
+                      .edits = edits,
+                      .partners = of_bytes ? arrays.floats(2) : nullptr,
+                      .means = arrays.floats(5 * columns + 2),
+                      .scales = arrays.floats(columns),
+                      .result = arrays.floats(2 * 5 * columns),
+                      .height = Divisor(5),
+                      .columns = columns,
+                      .channels = channels,
+                      .mean_pitch = columns},
+         {2 * 5, columns}});
+  }
+}
+
+KernelCall update_weights(ExampleArrays& arrays, Index blocks) {
+  const auto arena = [&] { return arrays.floats(blocks * kParameterBlock); };
+  return {UpdateWeights{.settings = {.momentum = 0.9F,
+                                     .weight_decay = 0.1F,
+                                     .clip_norm = 0.25F,
+                                     .max_grad_norm = 0.125F},
+                        .weights = arena(),
+                        .gradients = arena(),
+                        .history = arena(),
+                        .multipliers = arrays.floats(2 * blocks),
+                        .squared_norm = arrays.floats(1),
+                        .trained_squared_norm = arrays.floats(1),
+                        .pass = example_pass(arrays)},
+          {blocks, kParameterBlock}};
+}
+
+KernelCall adjust_loss_scale(ExampleArrays& arrays, float squared_norm) {
+  return {AdjustLossScale{
+              .settings = {.rule = UpdateRule::AdamW,
+                           .momentum = 0.9F,
+                           .square_momentum = 0.99F,
+                           .delta = 0.5F},
+              .state = arrays.floats(AdjustLossScale::kStateFloats),
+              .factors = reinterpret_cast<UpdateFactors*>(arrays.floats(UpdateFactors::kFloats)),
+              .scale_after_skip = arrays.floats(1),
+              .squared_norm = arrays.constant<float>({squared_norm}),
+              .pass = example_pass(arrays)},
+          {1, 1}};
+}
+
+}  // namespace
+
+void* ExampleArrays::upload(const void* values, Index bytes) {
+  void* const array = buffers_.emplace_back(device_.allocate(bytes, Memory::Device)).get();
+  stream_->copy(array, values, bytes);
+  stream_->synchronize();
+  return array;
+}
+
+TypedPointer ExampleArrays::numbers(Index count, DataType type) {
+  std::vector<double> bytes(count);  // Room enough for any type.
+  auto state = static_cast<std::uint32_t>(arrays_.size() + 1);
+  for (Index i = 0; i < count; ++i) {
+    state = state * 1664525 + 1013904223;
+    const float value = static_cast<float>(1 + (state >> 28)) / 8;
+    if (type == DataType::Float64) {
+      bytes[i] = value;
+    } else if (type == DataType::Byte) {
+      reinterpret_cast<std::uint8_t*>(bytes.data())[i] = static_cast<std::uint8_t>(value);
+    } else {
+      TypedPointer(bytes.data(), type).set(i, value);
+    }
+  }
+  void* const array = upload(bytes.data(), count * size_of(type));
+  arrays_.push_back({array, count, type});
+  return {array, type};
+}
+
+void ExampleArrays::run(const KernelCall& call) {
+  const std::unique_ptr<Routine> routine = device_.plan(call);
+  const Buffer workspace = device_.allocate(routine->workspace_bytes(), Memory::Device);
+  routine->enqueue(*stream_, workspace.get());
+  stream_->synchronize();
+}
+
+std::vector<ExampleArrays::DeviceTensor> ExampleArrays::read() const {
+  std::vector<DeviceTensor> all;
+  for (const auto& [address, count, type] : arrays_) {
+    const std::vector<std::byte> bytes = download_bytes(*stream_, address, count * size_of(type));
+    std::vector<double>& values = all.emplace_back(DeviceTensor{type}).values;
+    for (Index i = 0; i < count; ++i) values.push_back(number_at(bytes.data(), type, i));
+  }
+  return all;
+}
+
+std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
+  std::vector calls{elementwise(arrays, channels, Function::Sigmoid),
+                    elementwise(arrays, channels, Function::Divide),
+                    elementwise(arrays, channels, Function::Where),
+                    half_pair(arrays, channels, DataType::BFloat16),
+                    half_pair(arrays, channels, DataType::Float16),
+                    reduce<Skeleton::ReduceRows, Sum>(arrays, channels),
+                    reduce<Skeleton::ReduceRows, Largest>(arrays, channels),
+                    reduce<Skeleton::ReduceColumns, Sum>(arrays, channels),
+                    reduce<Skeleton::ReduceColumns, Largest>(arrays, channels),
+                    random_fill(arrays, channels),
+                    check_indices(arrays),
+                    update_weights(arrays, channels)};
+  calls.push_back(
+      {AverageWeights{{}, arrays.floats(channels), arrays.floats(channels), example_pass(arrays)},
+       {1, channels}});
+  for (const float squared_norm : {1.0F, INFINITY})
+    calls.push_back(adjust_loss_scale(arrays, squared_norm));
+  add_indexing(calls, arrays, channels);
+  add_unpacking(calls, arrays, channels);
+  for (const DataType type : {DataType::Float32, DataType::BFloat16}) {
+    add_batch_norm(calls, arrays, channels, type);
+    add_activations(calls, arrays, channels, type);
+    add_row_kernels(calls, arrays, channels, type);
+    add_pooling<2>(calls, arrays, channels, type);
+    calls.push_back(tiled_pool_gradient(arrays, channels, type));
+  }
+  add_pooling<3>(calls, arrays, channels, DataType::Float32);
+  return calls;
+}
+
+}  // namespace lockstep::test

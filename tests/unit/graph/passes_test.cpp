@@ -1,0 +1,153 @@
+#include <regex>
+
+#include "graph/ops/batch_norm.h"
+#include "graph/ops/product.h"
+#include "graph/passes/passes.h"
+#include "support/expect.h"
+#include "support/nets.h"
+
+namespace lockstep::test {
+namespace {
+
+std::string conv_norm(const std::string& name, const std::string& bottom, int kernel) {
+  return fmt::format(R"(
+    layer {{ name: "{0}" type: "Convolution" bottom: "{1}" top: "{0}" convolution_param {{
+             num_output: 5 kernel_size: {2} pad: {3} weight_filler {{ type: "msra" }} }} }}
+    layer {{ name: "{0}_norm" type: "BatchNorm" bottom: "{0}" top: "{0}" }}
+    layer {{ name: "{0}_scale" type: "Scale" bottom: "{0}" top: "{0}" scale_param {{
+             filler {{ type: "gaussian" }} bias_term: true bias_filler {{ type: "gaussian" }} }} }})",
+                     name, bottom, kernel, kernel / 2);
+}
+
+std::string residual_net() {
+  return R"(layer { name: "data" type: "DummyData" top: ["data", "label"] dummy_data_param {
+                    shape { dim: [4, 3, 6, 6] } data_filler { type: "gaussian" }
+                    shape { dim: [4] } data_filler { type: "uniform" max: 3 } } })" +
+         conv_norm("a", "data", 3) + R"(layer { type: "ReLU" bottom: "a" top: "a" })" +
+         conv_norm("b", "a", 3) + conv_norm("shortcut", "a", 1) + R"(
+    layer { name: "sum" type: "Eltwise" bottom: ["shortcut", "b"] top: "sum" }
+    layer { type: "ReLU" bottom: "sum" top: "sum" }
+    layer { name: "join" type: "Concat" bottom: ["sum", "a", "data"] top: "join" }
+    layer { type: "Dropout" bottom: "join" top: "join" }
+    layer { name: "fc" type: "InnerProduct" bottom: "join" top: "fc"
+            inner_product_param { num_output: 3 weight_filler { type: "xavier" } } }
+    layer { name: "loss" type: "SoftmaxWithLoss" bottom: ["fc", "label"] top: "loss" })";
+}
+
+// Its norms have statistics that stay as they are, and learned scales.
+std::string frozen_net() {
+  return std::regex_replace(residual_net(), std::regex("type: \"BatchNorm\""),
+                            R"($& batch_norm_param { use_global_stats: true }
+      blobs { shape { dim: 5 } data: [1, -2, 3, 0, 1] } blobs { shape { dim: 5 } data: [1, 2, 3, 4, 5] }
+      blobs { shape { dim: 1 } data: 2 })");
+}
+
+// Only the gradient of its ReLU needs that one's result.
+std::string pooled_net() {
+  return input("data", {4, 3, 16, 16}) + R"(
+    layer { name: "a" type: "Convolution" bottom: "data" top: "a" convolution_param { num_output: 24
+            kernel_size: 1 weight_filler { type: "msra" } bias_filler { type: "gaussian" } } }
+    layer { type: "ReLU" bottom: "a" top: "a" }
+    layer { type: "Pooling" bottom: "a" top: "b" pooling_param { pool: AVE kernel_size: 4 stride: 4 } }
+    layer { type: "Tile" bottom: "b" top: "c" tile_param { tiles: 16 } }
+    layer { type: "Reduction" bottom: "c" top: "loss" loss_weight: 0.01 reduction_param { operation: SUMSQ } })";
+}
+
+template <class Kind>
+Index count_ops(const CompiledNet& program) {
+  return std::ranges::count_if(program.source().graph.nodes,
+                               [](const Node& node) { return node.as<Kind>() != nullptr; });
+}
+
+std::shared_ptr<CompiledNet> backward_program(TestNet& test) {
+  return test.net.compile({.work = Work::Backward});
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(passes)
+
+BOOST_DATA_TEST_CASE(no_optimising_pass_changes_the_results, available_devices(), device) {
+  const auto run = [&](int on) {
+    const NetSettings settings{
+        .fuse = (on & 1) != 0, .propagate_layouts = (on & 2) != 0, .reuse_memory = (on & 4) != 0};
+    return TestNet(residual_net(), device, settings).backward();
+  };
+  const Tensors expected = run(0);
+  for (int on = 1; on < 8; ++on) {
+    for (const auto& [name, values] : run(on)) expect_close(values, expected.at(name), 1e-5, name);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(each_optimising_pass_saves_something) {
+  TestNet all(residual_net(), "cpu");
+  TestNet unfused(residual_net(), "cpu", {.fuse = false});
+  TestNet plain(residual_net(), "cpu", {.propagate_layouts = false});
+  TestNet roomy(residual_net(), "cpu", {.reuse_memory = false});
+  const auto steps = [](TestNet& test) { return backward_program(test)->program().steps().size(); };
+  BOOST_TEST(steps(all) + 20 < steps(unfused));
+  BOOST_TEST(steps(all) < steps(plain));
+  BOOST_TEST(backward_program(all)->activation_bytes() <
+             backward_program(roomy)->activation_bytes() * 2 / 3);
+}
+
+BOOST_DATA_TEST_CASE(a_kept_blob_survives_fusion_and_reuse, available_devices(), device) {
+  const auto kept = [&](const NetSettings& settings) {
+    TestNet test(residual_net(), device, settings);
+    const auto program = test.net.compile({.work = Work::Backward, .kept_gradients = {"b"}});
+    test.net.run(*program);
+    return std::pair(program->blob("b"), program->gradient("b"));
+  };
+  const auto [blob, gradient] = kept({});
+  const auto [plain_blob, plain_gradient] = kept({.fuse = false, .reuse_memory = false});
+  expect_close(blob, plain_blob, 1e-5);
+  expect_close(gradient, plain_gradient, 1e-5);
+  BOOST_TEST(std::ranges::min(blob.values) < 0);
+}
+
+BOOST_DATA_TEST_CASE(frozen_norms_fold_into_their_convolutions, available_devices(), device) {
+  TestNet folded(frozen_net(), device);
+  const Tensors expected = TestNet(frozen_net(), device, {.fuse = false}).backward();
+  for (const auto& [name, values] : folded.backward())
+    expect_close(values, expected.at(name), 1e-5, name);
+  BOOST_TEST(count_ops<NormalizeOp>(*backward_program(folded)) == 0);
+  BOOST_TEST(count_ops<FusedProductOp>(*backward_program(folded)) == 4);
+}
+
+BOOST_DATA_TEST_CASE(a_relu_keeps_a_bit_for_each_element, available_devices(), device) {
+  const Tensors inputs{{"data", spread_values({4, 3, 16, 16}, 1)}};
+  TestNet masked(pooled_net(), device);
+  const Tensors expected = TestNet(pooled_net(), device, {.fuse = false}).backward(inputs);
+  for (const auto& [name, values] : masked.backward(inputs))
+    expect_close(values, expected.at(name), 1e-5, name);
+
+  const auto program = backward_program(masked);
+  const Graph& graph = program->source().graph;
+  const ValueId result = program->source().blob("a").id();
+  int masks = 0;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.origin.backward ? node.inputs : std::vector<ValueId>()) {
+      BOOST_TEST(input != result);
+      masks += graph[input].bytes() == graph[result].shape.count() / 8 ? 1 : 0;
+    }
+  }
+  BOOST_TEST(masks == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_chain_of_any_length_is_recomputed) {
+  constexpr int kLinks = 100000;
+  Graph graph;
+  const Value x = graph.declare({.storage = Storage::Persistent});
+  Value y = x;
+  for (int i = 0; i < kLinks; ++i) y = relu(y);
+  // Beside these, the whole chain is so small that it falls into one segment.
+  y = broadcast(y, {Index{100} * kLinks});
+  for (int i = 0; i < 30; ++i) y = tanh(y);
+  differentiate(graph, {{y, y}}, {{x, graph.declare({.storage = Storage::Persistent})}});
+  const std::size_t before = graph.nodes.size();
+  recompute(graph);
+  BOOST_TEST(graph.nodes.size() > before + kLinks);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace lockstep::test

@@ -1,0 +1,170 @@
+// The layers of transformers, against their formulas in doubles and against one another.
+#include <cmath>
+
+#include "one_layer.h"
+#include "support/expect.h"
+#include "support/nets.h"
+
+namespace lockstep::test {
+namespace {
+
+struct AttentionCase {
+  Index samples;
+  Index queries;
+  Index keys;
+  Index heads;
+  Index head_size;
+  bool causal;
+
+  Shape shape(Index tokens) const { return {samples, tokens, heads * head_size}; }
+
+  std::string net() const {
+    return input("q", shape(queries)) + input("k", shape(keys)) + input("v", shape(keys)) +
+           fmt::format(
+               "layer {{ name: 'a' type: 'Attention' bottom: ['q', 'k', 'v'] top: 'y' "
+               "attention_param {{ num_heads: {} causal: {} }} }}",
+               heads, causal);
+  }
+
+  Tensors inputs() const {
+    Tensors all{{"q", spread_values(shape(queries), 1)},
+                {"k", spread_values(shape(keys), 2)},
+                {"v", spread_values(shape(keys), 3)}};
+    for (float& value : all["q"].values) value *= 6;
+    return all;
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const AttentionCase& own) {
+    return out << own.net();
+  }
+};
+
+// They fill no vector, some, and several blocks of queries and of depth.
+const std::vector<AttentionCase> kAttentionCases{
+    {2, 3, 3, 2, 2, true},    {1, 1, 1, 1, 8, true},    {2, 5, 9, 3, 5, false},
+    {1, 17, 17, 1, 16, true}, {2, 53, 53, 2, 24, true}, {1, 3, 270, 2, 64, false}};
+
+Tensor attention_by_loops(const AttentionCase& sizes, const Tensors& inputs) {
+  const float *q = inputs.at("q").values.data(), *k = inputs.at("k").values.data(),
+              *v = inputs.at("v").values.data();
+  Tensor result(sizes.shape(sizes.queries));
+  const Index size = sizes.head_size, width = sizes.heads * size;
+  for (Index start = 0; start < result.shape.count(); start += size) {
+    const Index row = start / width;
+    std::vector<double> sums(size);
+    double total = 0;
+    for (Index key = 0; key < (sizes.causal ? row % sizes.queries + 1 : sizes.keys); ++key) {
+      const Index other = (row / sizes.queries * sizes.keys + key) * width + start % width;
+      double score = 0;
+      for (Index i = 0; i < size; ++i) score += double{q[start + i]} * k[other + i];
+      const double weight = std::exp(score / std::sqrt(size));
+      total += weight;
+      for (Index i = 0; i < size; ++i) sums[i] += weight * v[other + i];
+    }
+    for (Index i = 0; i < size; ++i) result.values[start + i] = static_cast<float>(sums[i] / total);
+  }
+  return result;
+}
+
+// From `first` to `last`, evenly.
+Tensor ramp(Index count, float first, float last) {
+  Tensor tensor(Shape{count});
+  for (Index i = 0; i < count; ++i)
+    tensor.values[i] =
+        first + (last - first) * static_cast<float>(i) / static_cast<float>(count - 1);
+  return tensor;
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(transformers)
+
+BOOST_DATA_TEST_CASE(attention_has_its_formula_fused_or_composed,
+                     boost::unit_test::data::make(available_devices()) * kAttentionCases, device,
+                     sizes) {
+  const Tensors inputs = sizes.inputs();
+  const Tensors gradient{{"y", spread_values(sizes.shape(sizes.queries), 4)}};
+  const Tensors composed = TestNet(sizes.net(), device, {.fuse = false}).backward(inputs, gradient);
+  expect_close(composed.at("y"), attention_by_loops(sizes, inputs), 1e-5);
+  for (const auto& [name, values] : TestNet(sizes.net(), device).backward(inputs, gradient))
+    expect_close(values, composed.at(name), 1e-5, name);
+
+  TestNet narrow(parse_net(sizes.net()), make_context(device), {}, Precision::Fp16);
+  for (const auto& [name, values] : narrow.backward(inputs, gradient))
+    expect_close(values, composed.at(name), 1e-2, name);
+}
+
+BOOST_DATA_TEST_CASE(attention_has_true_gradients, available_devices(), device) {
+  expect_true_gradients(AttentionCase{1, 5, 5, 2, 4, true}.net(), device);
+  expect_true_gradients(one_layer({2, 2, 6}, "type: 'Attention' attention_param { num_heads: 1 }"),
+                        device);
+}
+
+BOOST_AUTO_TEST_CASE(the_cpu_attends_in_one_step) {
+  TestNet test(kAttentionCases[4].net(), "cpu");
+  const auto program = test.net.compile({});
+  BOOST_TEST(std::ranges::count(program->program().steps(), "a", &Step::name) == 1);
+}
+
+BOOST_DATA_TEST_CASE(gelu_has_both_of_its_formulas, available_devices(), device) {
+  const Tensor x = ramp(2001, -20, 20);
+  for (const bool approximate : {false, true}) {
+    Tensor expected = x;
+    for (float& value : expected.values) {
+      const double at = value;
+      const double odd = approximate
+                             ? std::tanh(std::sqrt(2 / M_PI) * (at + 0.044715 * at * at * at))
+                             : std::erf(at / std::sqrt(2));
+      value = static_cast<float>(at * (1 + odd) / 2);
+    }
+    const std::string fields =
+        fmt::format("type: 'GELU' gelu_param {{ approximate: {} }}", approximate);
+    expect_close(TestNet(one_layer(x.shape, fields), device).forward({{"x", x}})["y"], expected,
+                 1e-6);
+    expect_true_gradients(one_layer({3, 7}, fields), device);
+  }
+}
+
+BOOST_DATA_TEST_CASE(the_exponential_is_exact_to_a_few_roundings, available_devices(), device) {
+  Tensor x = ramp(20011, -86, 88.5F);
+  x.values[0] = -INFINITY, x.values[1] = -200, x.values[2] = 89, x.values[3] = INFINITY,
+  x.values[4] = NAN;
+  const std::vector<float> y =
+      TestNet(one_layer(x.shape, "type: 'Exp'"), device).forward({{"x", x}})["y"].values;
+  BOOST_TEST((y[0] == 0 && y[1] == 0 && y[2] == INFINITY && y[3] == INFINITY && std::isnan(y[4])));
+  int wrong = 0;
+  for (std::size_t i = 5; i < y.size(); ++i)
+    wrong += std::abs(y[i] / std::exp(double{x.values[i]}) - 1) < 3e-7 ? 0 : 1;
+  BOOST_TEST(wrong == 0);
+}
+
+BOOST_DATA_TEST_CASE(layer_norm_bears_a_large_mean, available_devices(), device) {
+  Tensor x({2, 300});
+  Tensor expected = x;
+  for (std::size_t i = 0; i < x.values.size(); ++i) {
+    expected.values[i] = i % 2 == 0 ? -1 : 1;
+    x.values[i] = (i < 300 ? 10000 : -5) + expected.values[i] / 4;
+  }
+  TestNet test(one_layer(x.shape, "type: 'LayerNorm' layer_norm_param { eps: 0 }"), device);
+  expect_close(test.forward({{"x", x}})["y"], expected, 1e-6);
+}
+
+BOOST_AUTO_TEST_CASE(shapes_that_do_not_fit_are_explained) {
+  const auto refuses = [](const std::string& text, const std::string& why) {
+    expect_error([&] { TestNet(text, "cpu"); }, {"net.prototxt:", why});
+  };
+  refuses(one_layer({2, 3, 12}, "type: 'Attention'"), "needs a num_heads");
+  refuses(one_layer({2, 3, 12}, "type: 'Attention' attention_param { num_heads: 3 }"),
+          "4 features do not divide into 3 heads");
+  refuses(one_layer({2, 3, 8}, "type: 'Attention' attention_param { num_heads: 1 }"), "thirds");
+  refuses(AttentionCase{1, 2, 3, 1, 4, true}.net(), "as many queries as keys");
+  refuses(one_layer(
+              {2, 3, 8},
+              "type: 'PositionEmbed' position_embed_param { num_positions: 3 class_token: true }"),
+          "4 tokens, but num_positions is 3");
+  refuses(one_layer({2, 3, 8}, "type: 'SelectToken' select_token_param { index: 3 }"), "3 tokens");
+  refuses(one_layer({2, 3, 8}, "type: 'MatMul' bottom: 'x'"), "cannot be multiplied");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace lockstep::test

@@ -1,0 +1,327 @@
+// Damaged files work or raise an Error. This finds the most in a build with SANITIZE set.
+//
+// LOCKSTEP_MUTATIONS is the number of mutants of each kind, and LOCKSTEP_FIRST_MUTATION the number
+// of the first, which is its seed. A crash leaves "mutant" and its "origin" in the scratch folder.
+#include <cmath>
+#include <fstream>
+#include <random>
+
+#include "formats/caffe/snapshot_files.h"
+#include "net/weights.h"
+#include "solver/solver.h"
+#include "support/files.h"
+#include "support/nets.h"
+#include "support/small_device.h"
+
+namespace lockstep::test {
+namespace {
+
+using Random = std::mt19937;
+using Pieces = std::vector<std::string>;
+using Paths = std::vector<fs::path>;
+
+const auto& any_of(const auto& choices, Random& random) {
+  return choices[random() % std::size(choices)];
+}
+
+// Each piece ends with a run of the separators.
+Pieces cut(const std::string& text, const char* separators) {
+  Pieces pieces;
+  for (std::size_t start = 0, end = 0; start < text.size(); start = end) {
+    end = text.find_first_not_of(separators, text.find_first_of(separators, start));
+    pieces.push_back(text.substr(start, end - start));
+  }
+  return pieces;
+}
+
+std::string spliced(const Pieces& pieces) {
+  std::string text;
+  for (const std::string& piece : pieces) text += piece;
+  return text;
+}
+
+constexpr const char* kSpaces = " :\t\r\n";
+
+Pieces tokens_of(const std::string& text) { return cut(text, kSpaces); }
+std::string word_of(const std::string& token) {
+  return token.substr(0, token.find_first_of(kSpaces));
+}
+
+// Drops, doubles or swaps a piece.
+std::string rearranged(Pieces pieces, Random& random) {
+  if (pieces.empty()) return "";
+  std::string& piece = pieces[random() % pieces.size()];
+  switch (random() % 3) {
+    case 0: piece.clear(); break;
+    case 1: piece += piece; break;
+    default: piece.swap(pieces[random() % pieces.size()]);
+  }
+  return spliced(pieces);
+}
+
+// Replaces a suitable token, and sometimes its like too, so that sizes which must agree still do.
+std::string with_token(const std::string& text, const auto& is_suitable, const std::string& token,
+                       Random& random) {
+  const Pieces tokens = tokens_of(text);
+  std::vector<std::size_t> places;
+  for (std::size_t i = 1; i < tokens.size(); ++i) {
+    if (is_suitable(tokens[i - 1], tokens[i])) places.push_back(i);
+  }
+  if (places.empty()) return text;
+  const std::size_t chosen = any_of(places, random);
+  const bool everywhere = random() % 2 == 0;
+  Pieces result = tokens;
+  for (const std::size_t i : places) {
+    const bool is_alike = word_of(tokens[i]) == word_of(tokens[chosen]);
+    if (i == chosen || (everywhere && is_alike)) result[i] = token + '\n';
+  }
+  return spliced(result);
+}
+
+// Adds a field to one of the blocks such as `pooling_param {`.
+std::string with_field(const std::string& text, const std::string& number, Random& random) {
+  Pieces tokens = tokens_of(text);
+  std::vector<std::pair<std::size_t, const google::protobuf::FieldDescriptor*>> choices;
+  for (std::size_t i = 1; i < tokens.size(); ++i) {
+    if (tokens[i][0] != '{') continue;
+    const auto* block =
+        proto::LayerParameter::descriptor()->FindFieldByName(word_of(tokens[i - 1]));
+    if (block == nullptr || block->message_type() == nullptr) continue;
+    for (int k = 0; k < block->message_type()->field_count(); ++k)
+      choices.emplace_back(i, block->message_type()->field(k));
+  }
+  if (choices.empty()) return text;
+  const auto [place, field] = any_of(choices, random);
+  const bool is_choice = field->type() == field->TYPE_BOOL || field->type() == field->TYPE_ENUM;
+  tokens[place].insert(
+      1, fmt::format(" {}: {} ", field->name(), is_choice ? std::to_string(random() % 2) : number));
+  return spliced(tokens);
+}
+
+std::string mutated_text(const std::string& text, Random& random) {
+  constexpr std::array kNumbers{"0",
+                                "0",
+                                "1",
+                                "1",
+                                "-1",
+                                "-1",
+                                "2",
+                                "3",
+                                "-3",
+                                "33",
+                                "4097",
+                                "65536",
+                                "16777216",
+                                "2147483647",
+                                "4294967295",
+                                "-2147483648",
+                                "1e38",
+                                "nan",
+                                "1000000000000",
+                                "9223372036854775807"};
+  const auto is_number = [](const std::string& /*field*/, const std::string& token) {
+    return token[0] == '-' || (token[0] >= '0' && token[0] <= '9');
+  };
+  const auto is_type = [](const std::string& field, const std::string& token) {
+    return field.starts_with("type") && token.size() > 1 && token[1] >= 'A' && token[1] <= 'Z';
+  };
+  static const Pieces kTypes = built_in_types();
+  // Most are of the kinds that get past the parser.
+  const unsigned kind = random() % 20;
+  const std::string number = any_of(kNumbers, random);
+  const std::string type = '"' + any_of(kTypes, random) + '"';
+  if (kind < 8) return with_token(text, is_number, number, random);
+  if (kind < 11) return with_field(text, number, random);
+  if (kind < 15) return with_token(text, is_type, type, random);
+  if (kind < 18) return rearranged(cut(text, "\n"), random);
+  if (kind < 19) return rearranged(tokens_of(text), random);
+  return text.substr(0, random() % (text.size() + 1));
+}
+
+std::string mutated_bytes(std::string bytes, Random& random) {
+  if (bytes.empty()) return bytes;
+  // The middle of a file is mostly floats, of which any will do.
+  const std::size_t from_end = random() % std::min<std::size_t>(bytes.size(), 128);
+  const std::size_t place = any_of(
+      std::array<std::size_t, 3>{from_end, bytes.size() - 1 - from_end, random() % bytes.size()},
+      random);
+  const std::size_t length = 1 + random() % 8;
+  switch (random() % 8) {
+    case 0: return bytes.erase(place);
+    case 1: return bytes.erase(place, length);
+    case 2: return bytes.insert(place, bytes.substr(place, length));
+    case 3: return bytes.replace(place, length, length, '\xff');
+    case 4: return bytes.replace(place, 1, 1, '\0');
+    default: return bytes.replace(place, 1, 1, static_cast<char>(bytes[place] ^ 1 << random() % 8));
+  }
+}
+
+// With a sixteenth of their channels, most published nets fit the small device.
+std::string narrowed(const std::string& text) {
+  Pieces tokens = tokens_of(text);
+  for (std::size_t i = 1; i < tokens.size(); ++i) {
+    if (!tokens[i - 1].starts_with("num_output") && !tokens[i - 1].starts_with("group")) continue;
+    const int number = std::atoi(tokens[i].c_str());
+    if (number > 0 && number % 16 == 0) tokens[i] = fmt::format("{}\n", number / 16);
+  }
+  return spliced(tokens);
+}
+
+int setting(const char* name, int fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : fallback;
+}
+
+// Gives `use` a mutant's path and its original's.
+void try_mutants(const Paths& originals, int usual_count,
+                 const std::function<void(const fs::path&, const fs::path&, Random&)>& use) {
+  BOOST_TEST_REQUIRE(!originals.empty());
+  const Scratch scratch;
+  const fs::path mutant = scratch.path() / "mutant";
+  const int first = setting("LOCKSTEP_FIRST_MUTATION", 0);
+  const int count = setting("LOCKSTEP_MUTATIONS", usual_count);
+  int accepted = 0;
+  for (int number = first; number < first + count; ++number) {
+    Random random(number);
+    const fs::path& original = any_of(originals, random);
+    const bool is_text = original.extension() == ".prototxt";
+    std::string contents = is_text ? narrowed(read_text(original)) : read_text(original);
+    do {
+      contents = is_text ? mutated_text(contents, random) : mutated_bytes(contents, random);
+    } while (random() % 3 == 0);
+    const std::string origin = fmt::format("mutation {} of {}", number, original.string());
+    std::ofstream(scratch.path() / "origin") << origin << '\n';
+    std::ofstream(mutant, std::ios::binary) << contents;
+    BOOST_TEST_CHECKPOINT(origin);
+    try {
+      use(mutant, original, random);
+      ++accepted;
+    } catch (const Error&) {  // A refusal is as good as a result.
+    } catch (const std::exception& error) {
+      BOOST_ERROR(origin << " threw " << error.what());
+    }
+  }
+  BOOST_TEST_MESSAGE(accepted << " of " << count << " mutants were accepted");
+  BOOST_TEST((count < usual_count || (accepted > 0 && accepted < count)),
+             accepted << " of " << count << " mutants were accepted, which tests little");
+}
+
+Paths files_in(const fs::path& folder, std::string_view ending) {
+  Paths paths;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.path().string().ends_with(ending)) paths.push_back(entry.path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+Paths golden(const std::string& folder, std::string_view ending) {
+  return files_in(data_folder() / "golden" / folder, ending);
+}
+
+fs::path corpus_folder() { return source_folder() / "../shared/corpus"; }
+
+boost::test_tools::assertion_result has_corpus(boost::unit_test::test_unit_id test) {
+  if (!has_source(test)) return false;
+  if (fs::exists(corpus_folder())) return true;
+  fmt::print("SKIPPED: mutation of the corpus, since {} is not there\n", corpus_folder().string());
+  return false;
+}
+
+bool is_quick(const Net& net) {
+  const Graph& graph = net.outline().graph;
+  double multiply_adds = 0;
+  for (const Node& node : graph.nodes) multiply_adds += node.op->multiply_adds(graph, node);
+  return multiply_adds < 5e7 && graph.nodes.size() < 5000;
+}
+
+void use_net(const fs::path& path, const fs::path& /*original*/, Random& random) {
+  proto::NetState state;
+  state.set_phase(random() % 2 == 0 ? proto::TRAIN : proto::TEST);
+  TestNet test(select_layers(read_net(path), state), small_rank());
+  Request request{.work = Work::Backward, .plans_only = true};
+  for (const auto& [name, value] : test.net.outline().inputs) request.kept_gradients.insert(name);
+  for (const Blob& output : test.net.outline().outputs) {
+    if (!output.is_share && output.loss_weight == 0) request.fed_gradients.insert(output.name);
+  }
+  const Index bytes = test.net.compile(request)->activation_bytes();
+  if (bytes > SmallDevice::kMostBytes || !is_quick(test.net)) return;
+
+  request.plans_only = false;
+  const auto program = test.net.compile(request);
+  const float odd = any_of(std::array{1.0F, 1.0F, 1.0F, -1.0F, 3e9F, NAN}, random);
+  for (const auto& [name, value] : test.net.outline().inputs) {
+    Tensor values(value.shape());
+    for (std::size_t i = 1; i < values.values.size(); i += 3) values.values[i] = odd;
+    program->set_input(name, values);
+  }
+  test.net.run(*program);
+  const std::vector<float> report = test.net.read_report();
+  test.net.raise_faults(report);
+  program->outputs(report);
+}
+
+// Takes two steps in the folder of a golden case, and writes nothing there.
+void use_solver(const fs::path& folder, const fs::path& path, const std::string& changes,
+                const SolverOptions& options = {}) {
+  const WorkingDirectory in_case(folder);
+  const SolverConfig config(path,
+                            "snapshot: 0 snapshot_after_train: false random_seed: 1 " + changes);
+  const Context context = small_rank();
+  Solver solver(config, context, options);
+  const auto is_few = [](int passes) { return passes < 10; };
+  if (is_few(config->iter_size()) && std::ranges::all_of(config->test_iter(), is_few) &&
+      is_quick(solver.net())) {
+    solver.step(2);
+  }
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(mutation)
+
+BOOST_AUTO_TEST_CASE(of_single_layers) {
+  try_mutants(golden("layers", ".prototxt"), 1500, use_net);
+}
+
+BOOST_AUTO_TEST_CASE(of_solvers_and_their_nets) {
+  try_mutants(golden("solvers", ".prototxt"), 200, [](auto& mutant, auto& original, Random&) {
+    const fs::path folder = original.parent_path();
+    if (original.filename() == "solver.prototxt") return use_solver(folder, mutant, "");
+    use_solver(folder, "solver.prototxt", fmt::format("net: '{}'", mutant.string()));
+  });
+}
+
+BOOST_AUTO_TEST_CASE(of_weights) {
+  try_mutants(golden("layers", ".caffemodel"), 500, [](auto& mutant, auto& original, Random&) {
+    TestNet test(parse_net(read_text(original.parent_path() / "net.prototxt")), small_rank());
+    load_weights(mutant, {&test.net});
+    test.forward();
+  });
+}
+
+BOOST_AUTO_TEST_CASE(of_solver_states) {
+  try_mutants(golden("solvers", ".solverstate"), 200, [](auto& mutant, auto& original, Random&) {
+    use_solver(original.parent_path(), "solver.prototxt", "", {.snapshot = mutant});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(of_published_prototxts, *boost::unit_test::precondition(has_corpus)) {
+  const auto use = [](const fs::path& mutant, const fs::path& original, Random& random) {
+    if (read_text(original).find("base_lr") == std::string::npos) {
+      return use_net(mutant, original, random);
+    }
+    const SolverConfig config(mutant);
+    const OptimizerSettings settings(config);
+    Schedule(config).rate(1000);
+  };
+  try_mutants(files_in(corpus_folder(), ".prototxt"), 60, use);
+}
+
+BOOST_AUTO_TEST_CASE(of_published_weights, *boost::unit_test::precondition(has_corpus)) {
+  try_mutants(files_in(corpus_folder(), ".caffemodel"), 100,
+              [](auto& mutant, auto&, Random&) { read_caffemodel(mutant); });
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace lockstep::test

@@ -1,0 +1,105 @@
+#include "launcher/gpu_inventory.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/shell.h"
+
+namespace lockstep::launcher {
+namespace {
+
+struct Card {
+  std::string uuid;
+  HostGpu gpu;
+};
+
+// A container hides other users' processes, but not their memory. A desktop takes less than this.
+std::string load_of(const std::string& memory, const std::string& utilization) {
+  constexpr int kIdleMiB = 512;
+  constexpr int kIdlePercent = 5;
+  if (whole_number(memory) > kIdleMiB) return fmt::format("has {} MiB in use", memory);
+  if (whole_number(utilization) > kIdlePercent) return fmt::format("is {}% busy", utilization);
+  return "";
+}
+
+std::optional<HostGpu> gpu_called(const std::string& word, const std::vector<Card>& cards) {
+  const std::optional<int> number = whole_number(word);
+  const bool is_uuid = word.starts_with("GPU-");
+  if (word.starts_with("MIG-") || (cards.empty() && (number || is_uuid))) {
+    return HostGpu{word, number.value_or(-1)};
+  }
+  const auto fits = [&](const Card& card) {
+    return is_uuid ? card.uuid.starts_with(word) : card.gpu.physical == number;
+  };
+  if (std::ranges::count_if(cards, fits) != 1) return std::nullopt;
+  HostGpu gpu = std::ranges::find_if(cards, fits)->gpu;
+  gpu.word = word;
+  return gpu;
+}
+
+// As CUDA does, this stops at the first entry that names no further GPU.
+std::vector<HostGpu> visible_among(const std::vector<Card>& cards, const Args& words) {
+  std::vector<HostGpu> visible;
+  for (const std::string& word : words) {
+    const std::optional<HostGpu> gpu = gpu_called(word, cards);
+    if (!gpu) break;
+    if (gpu->physical >= 0 && std::ranges::count(visible, gpu->physical, &HostGpu::physical)) break;
+    visible.push_back(*gpu);
+  }
+  return visible;
+}
+
+}  // namespace
+
+const char* const kInventoryScript =
+    "echo \"visible${CUDA_VISIBLE_DEVICES+=$CUDA_VISIBLE_DEVICES}\"; "
+    "command -v nvidia-smi >/dev/null || exit 0; "
+    "nvidia-smi --query-gpu=index,uuid,memory.used,utilization.gpu --format=csv,noheader,nounits "
+    "2>&1 && nvidia-smi --query-compute-apps=gpu_uuid,pid --format=csv,noheader; exit 0";
+
+GpuInventory parse_inventory(std::string_view output) {
+  constexpr std::string_view kVariable = "visible=";
+  GpuInventory inventory{.problem = "nvidia-smi is not on the PATH"};
+  std::vector<Card> cards;
+  Args everything;
+  for (const std::string& line : split_at(output, '\n')) {
+    const Args fields = split_at(line, ',');
+    if (line.starts_with(kVariable)) {
+      inventory.variable = line.substr(kVariable.size());
+    } else if (fields.size() == 4 && whole_number(fields[0]) && fields[1].starts_with("GPU-")) {
+      cards.push_back(
+          {fields[1], {fields[0], *whole_number(fields[0]), load_of(fields[2], fields[3])}});
+      everything.push_back(fields[0]);
+    } else if (fields.size() == 2 && fields[0].starts_with("GPU-")) {
+      const auto card = std::ranges::find(cards, fields[0], &Card::uuid);
+      if (card != cards.end()) card->gpu.load = "runs process " + fields[1];
+    } else if (!line.empty() && line != "visible") {
+      inventory.problem = "nvidia-smi says " + in_quotes(line);
+    }
+  }
+  if (!cards.empty()) inventory.problem.clear();
+  inventory.visible =
+      visible_among(cards, inventory.variable ? split_at(*inventory.variable, ',') : everything);
+  return inventory;
+}
+
+std::string both_numbers(const GpuInventory& inventory, const HostGpu& gpu) {
+  const auto place = std::ranges::find(inventory.visible, gpu.word, &HostGpu::word);
+  return fmt::format("{} (visible {})",
+                     gpu.physical >= 0 ? fmt::format("physical GPU {}", gpu.physical) : gpu.word,
+                     place - inventory.visible.begin());
+}
+
+std::string describe_visible(const GpuInventory& inventory) {
+  if (!inventory.is_known()) return "shows no GPU, since " + inventory.problem;
+  Args gpus;
+  for (const HostGpu& gpu : inventory.visible) gpus.push_back(both_numbers(inventory, gpu));
+  if (gpus.empty()) gpus.emplace_back("no GPU");
+  return fmt::format(
+      "shows {}{}", fmt::join(gpus, ", "),
+      inventory.variable ? " under CUDA_VISIBLE_DEVICES=" + in_quotes(*inventory.variable) : "");
+}
+
+}  // namespace lockstep::launcher

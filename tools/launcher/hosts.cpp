@@ -1,0 +1,116 @@
+#include "launcher/hosts.h"
+
+#include <algorithm>
+#include <map>
+#include <regex>
+
+#include "core/error.h"
+#include "core/shell.h"
+
+namespace lockstep::launcher {
+namespace {
+
+int slot_count(const std::string& text) {
+  const std::optional<int> count = whole_number(text);
+  if (!count || *count < 1 || *count > kMostSlots) {
+    fail("{} is not a number of slots from 1 to {}. Write NAME slots=N, or take the line out.",
+         in_quotes(text), kMostSlots);
+  }
+  return *count;
+}
+
+// `slots` stays 0 for a bare name.
+Host parse_host_line(const std::string& line) {
+  constexpr std::size_t kLongestLine = 1000;
+  if (line.size() > kLongestLine) fail("the line is too long. Write one NAME slots=N a line.");
+  static const std::regex kEquals(R"(\s*=\s*)");
+  const Args words = split_at_spaces(std::regex_replace(line, kEquals, "="));
+  Host host{words[0]};
+  if (host.name.find('@') != std::string::npos) {
+    fail("{} has a user's name. Write the host's alone, and give it a User in ~/.ssh/config.",
+         in_quotes(host.name));
+  }
+  if (const Args parts = split_at(host.name, ':'); parts.size() == 2) {
+    host.name = parts[0];
+    host.slots = slot_count(parts[1]);
+  }
+  check_host_name(host.name);
+  int most = 0;
+  for (auto word = words.begin() + 1; word != words.end(); ++word) {
+    const Args sides = split_at(*word, '=');
+    const std::string key = sides.size() == 2 ? sides[0] : "";
+    if (key == "slots" || key == "cpu" || key == "count") {
+      if (host.slots != 0) fail("the slots of {} are given twice. Keep one number.", host.name);
+      host.slots = slot_count(sides[1]);
+    } else if (key == "max_slots" || key == "max-slots") {
+      most = slot_count(sides[1]);
+    } else {
+      fail("{} is not slots=N. Write one NAME slots=N a line; ssh's settings go in ~/.ssh/config.",
+           in_quotes(*word));
+    }
+  }
+  if (host.slots == 0) host.slots = most;
+  if (most != 0 && host.slots > most) fail("slots is more than max_slots. Lower it to {}.", most);
+  return host;
+}
+
+}  // namespace
+
+void check_host_name(std::string_view name) {
+  if (is_made_of(name, "._-") && name.size() < 256 && name[0] != '-' && name[0] != '.') return;
+  fail("{} is not a name. Use letters, digits, '.', '_' and '-', and start with a letter or digit.",
+       in_quotes(name));
+}
+
+std::vector<Host> parse_hostfile(std::string_view text, const std::string& path) {
+  struct Seen {
+    std::size_t index;
+    int line;
+    bool bare;
+  };
+  std::vector<Host> hosts;
+  std::map<std::string, Seen> seen;
+  for (int number = 0; const std::string& whole : split_at(text, '\n')) {
+    const std::string line = whole.substr(0, whole.find('#'));
+    ++number;
+    if (split_at_spaces(line).empty()) continue;
+    at(fmt::format("{}:{}", path, number), [&] {
+      const Host host = parse_host_line(line);
+      const bool bare = host.slots == 0;
+      const auto [entry, is_new] = seen.emplace(host.name, Seen{hosts.size(), number, bare});
+      if (is_new) {
+        hosts.push_back(host);
+      } else if (!bare || !entry->second.bare) {
+        fail("{} is on line {} too. Keep one line, with all its slots.", host.name,
+             entry->second.line);
+      }
+      if (bare) ++hosts[entry->second.index].slots;
+    });
+  }
+  if (hosts.empty()) fail("{} names no host. Write one NAME slots=N a line.", path);
+  return hosts;
+}
+
+std::vector<Selected> parse_selection(std::string_view text) {
+  std::vector<Selected> selection;
+  for (const std::string& part : split_at(text, '@')) {
+    const Args sides = split_at(part, ':');
+    if (sides.empty() || sides.size() > 2 || sides.back().empty() ||
+        sides[0].find(',') != std::string::npos) {
+      fail("{} is not a selection. Write it as localhost:2,3 or a@b:0,1.", in_quotes(text));
+    }
+    check_host_name(sides[0]);
+    if (std::ranges::count(selection, sides[0], &Selected::host) != 0) {
+      fail("{0} is named twice. Give its GPUs together, as in {0}:0,1.", sides[0]);
+    }
+    Selected& selected = selection.emplace_back(Selected{sides[0]});
+    for (const std::string& word : split_at(sides.size() == 2 ? sides[1] : "", ',')) {
+      const std::optional<int> number = whole_number(word);
+      if (!number) fail("{} is not a GPU's number. List each, as in 0,1,2.", in_quotes(word));
+      selected.gpus.insert(*number);
+    }
+  }
+  return selection;
+}
+
+}  // namespace lockstep::launcher

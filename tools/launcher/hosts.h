@@ -1,0 +1,32 @@
+// Hostfiles, and the selections of --include and --exclude.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::launcher {
+
+constexpr int kMostSlots = 4096;  // Of one host.
+
+struct Host {
+  std::string name;
+  int slots = 0;  // 0 stands for as many as it has GPUs.
+};
+
+// Throws Error for a name that mpirun, ssh or a shell could take for anything else.
+void check_host_name(std::string_view name);
+
+// Reads the files of Open MPI, DeepSpeed, MPICH and PBS. `path` is for messages.
+std::vector<Host> parse_hostfile(std::string_view text, const std::string& path);
+
+struct Selected {
+  std::string host;
+  std::set<int> gpus;  // Physical numbers. None stands for the whole host.
+};
+
+// DeepSpeed's syntax: "a@b:2,3".
+std::vector<Selected> parse_selection(std::string_view text);
+
+}  // namespace lockstep::launcher

@@ -1,0 +1,148 @@
+#include "launcher/process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "core/error.h"
+#include "core/handle.h"
+
+namespace lockstep::launcher {
+namespace {
+
+constexpr std::chrono::milliseconds kProcessPoll{5};
+
+std::vector<char*> c_strings(Args& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::set<pid_t> own_children() {
+  std::set<pid_t> children;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const std::optional<int> process = whole_number(entry.path().filename().string());
+    std::string line;
+    if (!process || !std::getline(std::ifstream(entry.path() / "stat"), line)) continue;
+    // "ID (NAME) STATE PARENT ...", where NAME may hold anything.
+    const Args fields = split_at_spaces(line.substr(line.rfind(')') + 1));
+    if (fields.size() > 1 && whole_number(fields[1]) == getpid()) children.insert(*process);
+  }
+  return children;
+}
+
+}  // namespace
+
+std::string command_line_of(const Command& call) {
+  std::string line;
+  for (const auto& [name, value] : call.settings)
+    line += fmt::format("{}={} ", name, shell_line({value}));
+  return line + shell_line(call.words);
+}
+
+Environment own_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (const char* equals = std::strchr(*entry, '='))
+      environment.emplace(std::string(*entry, equals - *entry), equals + 1);
+  }
+  return environment;
+}
+
+std::optional<std::string> find_program(const std::string& name) {
+  const char* path = std::getenv("PATH");
+  const bool is_bare = name.find('/') == std::string::npos;
+  for (const std::string& folder : is_bare ? split_at(path ? path : "", ':') : Args{""}) {
+    const std::filesystem::path file = std::filesystem::path(folder) / name;
+    if (access(file.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(file)) return file;
+  }
+  return std::nullopt;
+}
+
+pid_t spawn(const Command& call, int orphan_signal, int output, int errors) {
+  Environment environment = call.settings;
+  environment.merge(own_environment());
+  Args variables;
+  for (const auto& [name, value] : environment)
+    variables.push_back(fmt::format("{}={}", name, value));
+  Args words = call.words;
+  const std::vector<char*> argument_list = c_strings(words);
+  const std::vector<char*> variable_list = c_strings(variables);
+
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) fail("cannot start {}: {}. See `ulimit -u`.", words[0], std::strerror(errno));
+  if (child > 0) return child;
+
+  setsid();
+  prctl(PR_SET_PDEATHSIG, orphan_signal);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (output >= 0) dup2(output, STDOUT_FILENO);
+  if (errors >= 0) dup2(errors, STDERR_FILENO);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  if (getppid() == parent) execvpe(argument_list[0], argument_list.data(), variable_list.data());
+  std::perror(argument_list[0]);
+  _exit(127);
+}
+
+int shell_status(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+Captured capture(const Command& call, std::chrono::seconds patience) {
+  const Handle<std::FILE*, std::fclose> file(std::tmpfile());
+  if (!file) fail("cannot make a file in /tmp: {}. Clear that folder.", std::strerror(errno));
+  const ChildReaper descendants;
+  const pid_t child = spawn(call, SIGTERM, fileno(file.get()), fileno(file.get()));
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail("this gave no answer within {} s. Run it yourself to see why:\n    {}", patience.count(),
+           command_line_of(call));
+    }
+    std::this_thread::sleep_for(kProcessPoll);
+  }
+  Captured captured{shell_status(status), ""};
+  if (std::fseek(file.get(), 0, SEEK_SET) != 0) return captured;
+  for (int byte = 0; (byte = std::fgetc(file.get())) != EOF;)
+    captured.output += static_cast<char>(byte);
+  return captured;
+}
+
+ChildReaper::ChildReaper() : spared_(own_children()) {
+  std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, there would be no status to wait for.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+ChildReaper::~ChildReaper() {
+  end();
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
+}
+
+void ChildReaper::end() const {
+  // A process that is stuck in a driver cannot be killed.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  while (std::chrono::steady_clock::now() < deadline) {
+    std::set<pid_t> children = own_children();
+    for (const pid_t child : spared_) children.erase(child);
+    if (children.empty()) return;
+    for (const pid_t child : children) kill(child, SIGKILL);
+    std::this_thread::sleep_for(kProcessPoll);
+    for (const pid_t child : children) waitpid(child, nullptr, WNOHANG);
+  }
+}
+
+}  // namespace lockstep::launcher

@@ -1,0 +1,260 @@
+#include "launcher/rank_map.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "distributed/device_assignment.h"
+
+namespace lockstep::launcher {
+namespace {
+
+// A host that takes part, and the GPUs that --include or --exclude names on it.
+struct HostResources {
+  Host host;
+  std::set<int> named;
+};
+
+std::vector<HostResources> selected_hosts(const std::vector<Host>& hosts,
+                                          const SlotRequest& request,
+                                          const LaunchEnvironment& around) {
+  const bool includes = !request.include.empty();
+  std::map<std::string, std::set<int>> named;
+  at(includes ? "--include" : "--exclude", [&] {
+    for (const auto& [name, gpus] : parse_selection(includes ? request.include : request.exclude)) {
+      const auto host = std::ranges::find_if(hosts, [&, &wanted = name](const Host& other) {
+        return other.name == wanted || (around.is_here(other.name) && around.is_here(wanted));
+      });
+      if (host == hosts.end()) {
+        Args known;
+        for (const Host& other : hosts) known.push_back(other.name);
+        fail("there is no host {}.{} Hosts come from --hostfile or Slurm, or else it is localhost.",
+             name, suggestion(name, known));
+      }
+      named[host->name].insert(gpus.begin(), gpus.end());
+    }
+  });
+  std::vector<HostResources> offers;
+  for (const Host& host : hosts) {
+    const bool is_named = named.contains(host.name);
+    const std::set<int>& gpus = named[host.name];
+    if (is_named == includes || !gpus.empty()) offers.push_back({host, gpus});
+  }
+  if (offers.empty()) fail("--exclude leaves no host. Exclude fewer.");
+  return offers;
+}
+
+std::vector<Slot> unchosen_seats(const Host& host, int count, bool on_cpu) {
+  std::vector<Slot> slots;
+  for (int i = 0; i < count; ++i) {
+    slots.push_back(
+        {host.name, kAnyGpu, on_cpu ? "CPU" : fmt::format("visible GPU {}, or else the CPU", i)});
+  }
+  return slots;
+}
+
+// The host's GPUs are unknown, so its slots are their numbers. The ranks check them.
+std::vector<Slot> seats_on_trust(const HostResources& offer, const SlotRequest& request) {
+  const Host& host = offer.host;
+  if (host.slots > 0 && *offer.named.rbegin() >= host.slots) {
+    fail("{} has slots={}, so its GPUs are 0 to {}. Name those, or give it more slots.", host.name,
+         host.slots, host.slots - 1);
+  }
+  std::set<int> numbers = offer.named;
+  if (request.include.empty()) {
+    numbers.clear();
+    for (int i = 0; i < host.slots; ++i) {
+      if (!offer.named.contains(i)) numbers.insert(i);
+    }
+  }
+  std::vector<Slot> slots;
+  for (const int number : numbers) {
+    slots.push_back(request.on_cpu ? Slot{host.name, kAnyGpu, "CPU"}
+                                   : Slot{host.name, std::to_string(number),
+                                          fmt::format("physical GPU {}", number)});
+  }
+  return slots;
+}
+
+std::vector<HostGpu> offered_gpus(const HostResources& offer, const GpuInventory& inventory,
+                                  bool includes) {
+  const Host& host = offer.host;
+  for (const int number : offer.named) {
+    if (std::ranges::count(inventory.visible, number, &HostGpu::physical) != 0) continue;
+    fail(
+        "physical GPU {} is not visible: {} {}. --include and --exclude take the physical numbers "
+        "of visible GPUs.",
+        number, host.name, describe_visible(inventory));
+  }
+  std::vector<HostGpu> gpus = inventory.visible;
+  const auto is_named = [&](const HostGpu& gpu) { return offer.named.contains(gpu.physical); };
+  if (includes && !offer.named.empty()) {
+    std::erase_if(gpus, std::not_fn(is_named));
+    if (host.slots == 0 || std::ssize(gpus) <= host.slots) return gpus;
+    fail("{} has slots={}, but --include names {} on it. Name fewer, or give it more slots.",
+         host.name, host.slots, counted(std::ssize(gpus), "GPU"));
+  }
+  if (host.slots > std::ssize(gpus)) {
+    fail("{} has slots={}, but {}. Lower its slots or, for CPU ranks, give the program --cpu.",
+         host.name, host.slots, describe_visible(inventory));
+  }
+  if (host.slots > 0) gpus.resize(host.slots);
+  std::erase_if(gpus, is_named);
+  return gpus;
+}
+
+// `busy` gets the GPUs that --free passes over.
+std::vector<Slot> seats_of_host(const HostResources& offer, const SlotRequest& request,
+                                const LaunchEnvironment& around, Args& busy) {
+  const Host& host = offer.host;
+  const std::optional<GpuInventory> inventory =
+      request.on_cpu ? std::nullopt : around.inventory(host);
+  if (request.idle_gpus > 0 && !inventory) {
+    fail("--free has to ask {}, and --dry_run contacts no host. Leave one of them out.", host.name);
+  }
+  if (request.idle_gpus > 0 && !inventory->problem.empty()) {
+    fail("--free cannot tell the idle GPUs of {}, since {}. Name GPUs with --include instead.",
+         host.name, inventory->problem);
+  }
+  if (!offer.named.empty() && !(inventory && inventory->is_known()))
+    return seats_on_trust(offer, request);
+  if (!inventory || (inventory->visible.empty() && offer.named.empty() && request.idle_gpus == 0)) {
+    if (host.slots == 0 && request.ranks == 0) {
+      fail("{}. To start ranks on the CPU, give their number as --np.",
+           inventory ? host.name + " " + describe_visible(*inventory) : "the program has --cpu");
+    }
+    return unchosen_seats(host, host.slots > 0 ? host.slots : std::min(request.ranks, kMostSlots),
+                          request.on_cpu || inventory);
+  }
+  std::vector<Slot> slots;
+  for (const HostGpu& gpu : offered_gpus(offer, *inventory, !request.include.empty())) {
+    if (request.idle_gpus > 0 && !gpu.load.empty()) {
+      busy.push_back(fmt::format("{}, {} {}", host.name, both_numbers(*inventory, gpu), gpu.load));
+    } else {
+      slots.push_back({host.name, gpu.word, both_numbers(*inventory, gpu)});
+    }
+  }
+  return slots;
+}
+
+RankMap seat_on_offers(const std::vector<HostResources>& offers, const SlotRequest& request,
+                       const LaunchEnvironment& around) {
+  RankMap rank_map;
+  Args busy;
+  for (const HostResources& offer : offers) {
+    const std::vector<Slot> more = seats_of_host(offer, request, around, busy);
+    rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
+  }
+  const Index offered = std::ssize(rank_map.slots);
+  if (offered < request.idle_gpus) {
+    fail("--free asks for {}, but finds {}. Wait, or ask for fewer.{}{}",
+         counted(request.idle_gpus, "idle GPU"), offered, busy.empty() ? "" : "\n    ",
+         fmt::join(busy, "\n    "));
+  }
+  if (offered == 0) fail("--exclude leaves no GPU. Exclude fewer, or name some with --include.");
+  if (offered < request.ranks) {
+    fail(
+        "--np is {}, but there is room for {}. Lower it or add slots; for CPU ranks on a host with "
+        "GPUs, give the program --cpu.\n{}",
+        request.ranks, offered, fmt::join(rank_map_table(rank_map), "\n"));
+  }
+  if (const int wanted = std::max(request.ranks, request.idle_gpus)) rank_map.slots.resize(wanted);
+  return rank_map;
+}
+
+RankMap seat_on_allocation(const std::vector<HostResources>& offers, const SlotRequest& request,
+                           int gpus_per_node) {
+  RankMap rank_map{.by_slurm = true};
+  const int gpus = request.on_cpu ? 0 : gpus_per_node;
+  const int nodes = static_cast<int>(offers.size());
+  for (int i = 0; i < nodes; ++i) {
+    const Host& host = offers[i].host;
+    int count = host.slots > 0 ? host.slots : std::max(gpus, 1);
+    if (request.ranks > 0) count = request.ranks / nodes + (i < request.ranks % nodes ? 1 : 0);
+    // Slurm gives the number of GPUs for the first node only.
+    if (count > (i == 0 && gpus > 0 ? gpus : kMostSlots)) {
+      fail("{} would have {}, but the job has {} there. Ask for one task a GPU, or lower --np.",
+           host.name, counted(count, "rank"), counted(gpus, "GPU"));
+    }
+    if (i == 0 && count < gpus) {
+      rank_map.warnings.push_back(
+          fmt::format("{} has {} but {}. To use them all, ask Slurm for --ntasks-per-node={}.",
+                      host.name, counted(gpus, "GPU"), counted(count, "rank"), gpus));
+    }
+    const std::vector<Slot> more = unchosen_seats(host, count, request.on_cpu);
+    rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
+  }
+  return rank_map;
+}
+
+// Open MPI 4 numbers the ranks so, whatever order it is given.
+std::vector<Host> this_host_first(std::vector<Host> hosts, const LaunchEnvironment& around) {
+  if (hosts.empty()) return {{"localhost"}};
+  const auto is_here = [&](const Host& host) { return around.is_here(host.name); };
+  if (std::stable_partition(hosts.begin(), hosts.end(), is_here) - hosts.begin() > 1) {
+    fail("{} and {} are both this host. Keep one of them in the hostfile.", hosts[0].name,
+         hosts[1].name);
+  }
+  return hosts;
+}
+
+void check_seat_request(const SlotRequest& request) {
+  if (!request.include.empty() && !request.exclude.empty())
+    fail("give --include or --exclude, not both.");
+  if (request.idle_gpus > 0 && request.ranks > 0 && request.ranks != request.idle_gpus)
+    fail("--free starts a rank on each GPU that it picks. Leave --np out.");
+  if (request.idle_gpus > 0 && request.on_cpu)
+    fail("--free picks GPUs, but the program has --cpu. Leave one of them out.");
+}
+
+}  // namespace
+
+bool LaunchEnvironment::is_here(const std::string& name) const {
+  return std::ranges::count(own_names, name) != 0;
+}
+
+RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& around) {
+  check_seat_request(request);
+  if (!request.hostfile.empty() || !around.allocation) {
+    const std::vector<Host> hosts = this_host_first(request.hostfile, around);
+    return seat_on_offers(selected_hosts(hosts, request, around), request, around);
+  }
+  std::vector<Host> nodes;
+  for (const SlurmNode& node : around.allocation->nodes) nodes.push_back({node.name, node.tasks});
+  std::vector<HostResources> offers = selected_hosts(nodes, request, around);
+  const bool names_gpus = std::ranges::any_of(offers, [](auto& one) { return !one.named.empty(); });
+  if (!names_gpus && request.idle_gpus == 0) {
+    return seat_on_allocation(offers, request, around.allocation->gpus_per_node);
+  }
+  // Only here, and only by the variable, can we tell which GPUs are the job's.
+  Host& host = offers[0].host;
+  if (offers.size() > 1 || !around.is_here(host.name) || !around.inventory(host).value().variable) {
+    fail(
+        "Slurm picks this job's GPUs. Ask it for them with --gres, leave --free out, and give "
+        "--include or --exclude whole nodes.");
+  }
+  host.slots = 0;
+  return seat_on_offers(offers, request, around);
+}
+
+std::vector<Host> hosts_in_use(const RankMap& rank_map) {
+  std::vector<Host> hosts;
+  for (const Slot& slot : rank_map.slots) {
+    if (hosts.empty() || hosts.back().name != slot.host) {
+      hosts.push_back({slot.host});
+    }
+    ++hosts.back().slots;
+  }
+  return hosts;
+}
+
+Args rank_map_table(const RankMap& rank_map) {
+  Args lines;
+  for (const Slot& slot : rank_map.slots) {
+    lines.push_back(fmt::format("    Rank {}: {}, {}", lines.size(), slot.host, slot.device));
+  }
+  return lines;
+}
+
+}  // namespace lockstep::launcher

@@ -1,0 +1,78 @@
+#include "predictor/array_axes.h"
+
+#include "core/error.h"
+
+namespace lockstep::predictor {
+namespace {
+
+constexpr Index kMostColors = 4;
+
+Shape without_axes_of_one(const Shape& shape) {
+  std::vector<Index> extents = shape.extents();
+  std::erase(extents, 1);
+  return Shape(std::move(extents));
+}
+
+// As 224x224x3 does, unlike a map of features such as 512x3x3.
+bool looks_channels_last(const Shape& sample) {
+  return sample[-1] <= kMostColors && std::min(sample[0], sample[-2]) > kMostColors;
+}
+
+// Both have the same number of axes, but other extents.
+bool has_other_axes(const Shape& row, const Shape& wanted) {
+  if (row.count() == wanted.count()) return true;
+  if (row.rank() < 2 || row[0] == wanted[0]) return false;
+  if (row.rank() == 2) return row[1] != wanted[1] && (row[0] == wanted[1] || row[1] == wanted[0]);
+  // A long first axis may be one of time.
+  if (wanted[0] > kMostColors && row.with(0, wanted[0]) == wanted) return false;
+  return !(looks_channels_last(wanted) && row[-1] == wanted[-1]);
+}
+
+// What a data layer of images gives, as far as its settings tell. The rest is as in `row`.
+Shape image_shape(const proto::LayerParameter& layer, const Shape& row) {
+  if (layer.type() == "MemoryData") {
+    const proto::MemoryDataParameter& config = layer.memory_data_param();
+    return {config.channels(), config.height(), config.width()};
+  }
+  const proto::ImageDataParameter& config = layer.image_data_param();
+  const proto::TransformationParameter& transform = layer.transform_param();
+  const bool reads_files = layer.type() == "ImageData";
+  // A database may hold signals, as channels x length x 1.
+  const bool has_colors_last = looks_channels_last(row) && (row[2] > 1 || reads_files);
+  Shape shape = has_colors_last ? Shape{row[2], row[0], row[1]} : row;
+  const bool is_gray = transform.force_gray() || !(config.is_color() || transform.force_color());
+  if (reads_files) shape = shape.with(0, is_gray ? 1 : 3);
+  if (transform.crop_size() > 0) return {shape[0], transform.crop_size(), transform.crop_size()};
+  if (config.new_height() > 0) return {shape[0], config.new_height(), config.new_width()};
+  return shape;
+}
+
+Shape fitted_row(const Shape& row, const Shape& wanted) {
+  if (without_axes_of_one(row) == without_axes_of_one(wanted)) return wanted;
+  if (!has_other_axes(row, wanted)) return row;
+  fail(
+      "it has samples of {}, whose axes do not fit the net's {}. Reorder them, as "
+      "array.transpose(0, 3, 1, 2).copy() does for images whose channels come last, or give the "
+      "net an Input layer of their shape.",
+      row, wanted);
+}
+
+}  // namespace
+
+Shape row_shape(const Shape& array, const ServedNet& net) {
+  Shape row = array.slice(1, array.rank());
+  if (net.declared()) {
+    const Shape wanted = net.declared()->slice(1, net.declared()->rank());
+    if (row.rank() == wanted.rank() || without_axes_of_one(row) == without_axes_of_one(wanted))
+      return fitted_row(row, wanted);
+    fail("it is {}, but the net's input is {}. The first axis of both counts the samples.", array,
+         *net.declared());
+  }
+  if (net.source().type() == "HDF5Data") return row;  // Its datasets may have any axes.
+  // Grey images are often stored without an axis for their channel.
+  if (row.rank() == 2) row = Shape{1}.joined(row);
+  if (row.rank() != 3) return row;
+  return fitted_row(row, image_shape(net.source(), row));
+}
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,141 @@
+#include "predictor/backups.h"
+
+#include <glog/logging.h>
+
+#include "core/error.h"
+#include "core/progress_tracker.h"
+#include "formats/npy.h"
+#include "io/file.h"
+
+namespace lockstep::predictor {
+namespace {
+
+using Path = std::filesystem::path;
+
+// A backup outlives the job if the output has dropped more than this share of its rows.
+constexpr double kMostDroppedShare = 0.25;
+
+// The prefix, followed by the lowest number that is free.
+Path free_name(const std::string& prefix) {
+  for (int number = 1;; ++number) {
+    Path path = prefix + std::to_string(number);
+    if (std::error_code unknown; !exists(symlink_status(path, unknown))) return path;
+  }
+}
+
+void link_or_copy(const Path& from, const Path& to, const Path& drafts) {
+  const BlockingScope wait(WaitReason::File, from.native());
+  create_directories(to.parent_path());
+  std::error_code cannot_link;
+  create_hard_link(from, to, cannot_link);
+  if (!cannot_link) return;
+  DraftFile copy(to, drafts);
+  read_pieces(from, "output file", [&](std::string_view piece) { copy.append(piece); });
+  copy.publish();
+}
+
+// One for each row of the folder. It is blank where no receipt tells the row's input. A part
+// without a receipt counts only in a complete folder, since elsewhere a kill has cut it off.
+std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& format) {
+  const auto rows_in_array = [&](const PartFiles& part) -> Index {
+    try {
+      return NpyReader(part.array(format.scores())).shape()[0];
+    } catch (const Error&) {
+      return 0;
+    }
+  };
+  const bool is_complete = exists(folder / kFailuresFile);
+  std::vector<Fingerprint> fingerprints;
+  for (const PartFiles& part : PartFiles::list(folder, format)) {
+    const std::optional<Receipt> receipt = part.read_receipt();
+    if (!receipt && !is_complete) continue;
+    if (!receipt || receipt->checksums) {
+      fingerprints.resize(fingerprints.size() + rows_in_array(part));
+      continue;
+    }
+    for (const std::string_view line : whole_lines(receipt->summaries))
+      fingerprints.push_back(parse_summary(line).input);
+  }
+  return fingerprints;
+}
+
+Index failures_in(const Path& folder, const RowFormat& format) {
+  if (exists(folder / kFailuresFile)) {
+    Index lines = 0;
+    read_pieces(folder / kFailuresFile, "list of failures",
+                [&](std::string_view piece) { lines += std::ranges::count(piece, '\n'); });
+    return lines;
+  }
+  Index failed = 0;
+  for (const PartFiles& part : PartFiles::list(folder, format))
+    failed += part.read_receipt().value_or(Receipt()).tally.failed;
+  return failed;
+}
+
+}  // namespace
+
+std::vector<Path> Backups::list() const {
+  std::vector<Path> backups;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(path(), missing)) {
+    if (entry.is_directory()) backups.push_back(entry);
+  }
+  std::ranges::sort(backups);
+  return backups;
+}
+
+std::vector<PartFiles> Backups::parts() const {
+  std::vector<PartFiles> parts;
+  for (const Path& backup : list())
+    std::ranges::move(PartFiles::list(backup, format_), std::back_inserter(parts));
+  return parts;
+}
+
+void Backups::add(const std::vector<Path>& files) const {
+  const Path draft = drafts_ / "backup";
+  for (const Path& file : files) {
+    if (exists(file)) link_or_copy(file, draft / file.lexically_relative(output_), drafts_);
+  }
+  create_directory(path());
+  rename(draft, free_name(path() / ""));
+}
+
+// It stays where it is if the output folder is a mount point, or its parent cannot be written.
+Path Backups::move_aside(const Path& backup) const {
+  const Path beside = free_name(canonical(output_).string() + ".backup_");
+  std::error_code cannot_move;
+  rename(backup, beside, cannot_move);
+  return cannot_move ? backup : beside;
+}
+
+void Backups::release(Index failed) const {
+  const std::vector<Path> backups = list();
+  std::vector<Fingerprint> current;
+  if (!backups.empty()) current = row_fingerprints(output_, format_);
+  std::ranges::sort(current);
+  for (const Path& backup : backups) {
+    const std::vector<Fingerprint> rows = row_fingerprints(backup, format_);
+    const Index dropped = std::ranges::count_if(
+        rows, [&](const Fingerprint& row) { return !std::ranges::binary_search(current, row); });
+    const std::string summary = fmt::format("{} of {} could not be matched to an input", dropped,
+                                            counted(std::ssize(rows), "earlier row"));
+    if (static_cast<double>(dropped) > kMostDroppedShare * static_cast<double>(rows.size())) {
+      const Path kept = move_aside(backup);
+      LOG(INFO) << summary << ", so the folder as it was is kept in " << kept.string();
+      continue;
+    }
+    if (dropped > 0 && failed > failures_in(backup, format_)) {
+      LOG(INFO) << summary << ". Since inputs have become unreadable, they stay in "
+                << backup.string();
+      continue;
+    }
+    LOG_IF(INFO, dropped > 0) << summary;
+    // A backup that a kill left half removed would seem to have lost its receipts.
+    rename(backup, drafts_ / "backup");
+    remove_all(drafts_ / "backup");
+  }
+  std::error_code is_in_use;
+  remove(path(), is_in_use);
+}
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,32 @@
+// What an output folder was made from, so that only the same job adds to it.
+#pragma once
+
+#include "predictor/rows.h"
+
+namespace lockstep::predictor {
+
+// Later releases must read and resume the folders of each format there has been.
+inline constexpr int kFolderFormat = 2;
+
+// The batch size, the devices and the ranks are not in it: they change only the rounding.
+struct Manifest {
+  std::string text() const;
+  // Returns the file's format. Throws Error unless its rows suit this job: only the inputs may
+  // differ, and a part size that follows their number.
+  int require_in(const std::string& file) const;
+
+  Index inputs;
+  std::uint32_t names;
+  std::uint32_t net;
+  std::uint32_t weights;
+  Precision precision;
+  Shape sample;
+  Settings preprocessing;
+  const RowFormat& format;
+  Index part_size;
+};
+
+// How many parts the job that wrote this manifest has.
+Index stored_part_count(const std::string& file);
+
+}  // namespace lockstep::predictor

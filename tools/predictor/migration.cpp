@@ -1,0 +1,53 @@
+#include "predictor/migration.h"
+
+#include "core/error.h"
+#include "io/file.h"
+#include "predictor/crew.h"
+
+namespace lockstep::predictor {
+namespace {
+
+// Blank unless the input has its checksum. That of a clip covers only one frame, and never fits.
+Fingerprint proven_fingerprint(const Inputs& inputs, Index index,
+                               const std::map<Index, std::uint32_t>& checksums) {
+  if (!checksums.contains(index) || index < 0 || index >= inputs.size()) return {};
+  try {
+    Facts facts;
+    const Contents contents = inputs.load(index, facts);
+    const std::uint32_t checksum =
+        extend_checksum(extend_checksum(0, contents.pieces[0]), facts.caption.value_or(""));
+    return checksum == checksums.at(index) ? contents.fingerprint() : Fingerprint();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void migrate_receipt(const PartFiles& part, const Inputs& inputs,
+                     const std::filesystem::path& drafts) {
+  std::optional<Receipt> receipt = part.read_receipt();
+  // A summary says whether its row is finite, but format 1 only counts the rows that are not.
+  if (!receipt || !receipt->checksums || receipt->tally.not_finite > 0) return;
+  const std::optional<std::string> metadata = part.read_metadata(*receipt);
+  if (!metadata) return;
+  bool has_proof = receipt->tally.rows == 0;
+  for (const std::string_view line : whole_lines(*metadata)) {
+    const Fingerprint input = proven_fingerprint(inputs, index_in(line), *receipt->checksums);
+    has_proof |= input != Fingerprint();
+    receipt->summaries += summary_line({input});
+  }
+  // These may be the wrong inputs, and then the checksums are still of use with the right ones.
+  if (!has_proof) return;
+  DraftFile migrated(part.receipt(), drafts);
+  migrated.append(receipt->text());
+  migrated.publish();
+}
+
+}  // namespace
+
+void migrate_receipts(const OutputFolder& folder, const Inputs& inputs, int threads) {
+  const std::vector<PartFiles> parts = folder.stored_parts();
+  watched_for(std::ssize(parts), threads,
+              [&](Index part) { migrate_receipt(parts[part], inputs, folder.drafts()); });
+}
+
+}  // namespace lockstep::predictor

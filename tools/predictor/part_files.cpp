@@ -1,0 +1,137 @@
+#include "predictor/part_files.h"
+
+#include <set>
+
+#include "core/error.h"
+#include "core/progress_tracker.h"
+#include "formats/npy.h"
+#include "io/file.h"
+
+namespace lockstep::predictor {
+namespace {
+
+using Path = std::filesystem::path;
+
+constexpr Index kAnySize = std::numeric_limits<Index>::max();
+
+bool has_size(const Path& path, Index bytes) {
+  std::error_code missing;
+  return static_cast<Index>(file_size(path, missing)) == bytes;
+}
+
+}  // namespace
+
+std::vector<std::string> PartFiles::folders(const RowFormat& format) {
+  std::vector<std::string> names{"metadata", "receipts"};
+  for (const Column& column : format.columns()) names.push_back(column.folder);
+  return names;
+}
+
+std::vector<PartFiles> PartFiles::list(const Path& root, const RowFormat& format) {
+  std::set<std::string> numbers;
+  for (const std::string& folder : folders(format)) {
+    std::error_code missing;
+    for (const Path& file : std::filesystem::directory_iterator(root / folder, missing)) {
+      const BlockingScope wait(WaitReason::File, file.native());
+      const std::string stem = file.stem();
+      const std::string number = stem.substr(stem.find_last_not_of("0123456789") + 1);
+      if (!number.empty() && std::ranges::count(PartFiles(root, number, format).all(), file) > 0)
+        numbers.insert(number);
+    }
+  }
+  std::vector<PartFiles> parts;
+  for (const std::string& number : numbers) parts.emplace_back(root, number, format);
+  return parts;
+}
+
+Path PartFiles::file(const std::string& folder, const char* extension) const {
+  return root_ / folder / fmt::format("{}_{}.{}", folder, number_, extension);
+}
+
+std::vector<Path> PartFiles::all() const {
+  std::vector<Path> paths{receipt(), metadata()};
+  for (const Column& column : format_->columns()) paths.push_back(array(column));
+  return paths;
+}
+
+std::optional<Receipt> PartFiles::read_receipt() const {
+  if (!exists(receipt())) return std::nullopt;
+  return Receipt::parse(read_file(receipt(), "receipt", kAnySize));
+}
+
+std::uint32_t PartFiles::row_checksum(const Column& column) const {
+  std::size_t header = npy_header(format_->type(), 0, column.shape).size();
+  std::uint32_t checksum = 0;
+  read_pieces(array(column), "array", [&](std::string_view piece) {
+    const std::size_t skipped = std::min(header, piece.size());
+    header -= skipped;
+    checksum = extend_checksum(checksum, piece.substr(skipped));
+  });
+  return checksum;
+}
+
+bool PartFiles::has_arrays(const Receipt& receipt) const {
+  if (receipt.file_sizes.size() != format_->columns().size() + 1) return false;
+  for (auto size = receipt.file_sizes.begin(); const Column& column : format_->columns()) {
+    if (!has_size(array(column), *size++)) return false;
+  }
+  for (std::size_t i = 0; i < std::min(receipt.row_checksums.size(), format_->columns().size());
+       ++i) {
+    if (row_checksum(format_->columns()[i]) != receipt.row_checksums[i]) return false;
+  }
+  return true;
+}
+
+std::optional<std::string> PartFiles::read_metadata(const Receipt& receipt) const {
+  if (!has_arrays(receipt) || !has_size(metadata(), receipt.file_sizes.back())) return std::nullopt;
+  std::string text = read_file(metadata(), "metadata", kAnySize);
+  if (std::ranges::count(text, '\n') != receipt.tally.rows) return std::nullopt;
+  return text;
+}
+
+std::vector<std::string> PartFiles::read_row(Index row) const {
+  std::vector<std::string> arrays;
+  for (const Column& column : format_->columns()) {
+    const Index start = std::ssize(npy_header(format_->type(), 0, column.shape));
+    const Index bytes = format_->row_bytes(column);
+    arrays.push_back(read_file_part(array(column), {start + row * bytes, bytes}));
+  }
+  return arrays;
+}
+
+PartWriter::PartWriter(PartFiles part, Path drafts)
+    : part_(std::move(part)), drafts_(std::move(drafts)) {
+  const RowFormat& format = part_.format();
+  for (const Column& column : format.columns()) {
+    files_.emplace_back(part_.array(column), drafts_)
+        .append(npy_header(format.type(), 0, column.shape));
+  }
+  files_.emplace_back(part_.metadata(), drafts_);
+  receipt_.row_checksums.resize(format.columns().size());
+}
+
+void PartWriter::append(const Rows& rows) {
+  for (auto array = files_.begin(); const std::string& bytes : rows.arrays) array++->append(bytes);
+  for (std::size_t i = 0; i < rows.arrays.size(); ++i)
+    receipt_.row_checksums[i] = extend_checksum(receipt_.row_checksums[i], rows.arrays[i]);
+  files_.back().append(rows.metadata);
+  receipt_.tally += rows.tally;
+  receipt_.failures += rows.failures;
+  for (const RowSummary& summary : rows.summaries) receipt_.summaries += summary_line(summary);
+}
+
+void PartWriter::publish() {
+  const RowFormat& format = part_.format();
+  for (auto array = files_.begin(); const Column& column : format.columns()) {
+    receipt_.file_sizes.push_back(
+        array++->close(npy_header(format.type(), receipt_.tally.rows, column.shape)));
+  }
+  receipt_.file_sizes.push_back(files_.back().close());
+  DraftFile last(part_.receipt(), drafts_);
+  last.append(receipt_.text());
+  last.close();
+  for (DraftFile& file : files_) file.publish();
+  last.publish();
+}
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,68 @@
+// The files of one part in an output folder: an array for each blob, the metadata and the receipt.
+#pragma once
+
+#include <filesystem>
+#include <list>
+
+#include "predictor/draft_file.h"
+#include "predictor/receipt.h"
+
+namespace lockstep::predictor {
+
+// It marks an output folder as complete.
+inline constexpr const char* kFailuresFile = "failures.jsonl";
+
+// A part counts only while its receipt is there, so that is written last and removed first. A file
+// is only ever replaced, and never written in place, so a hard link to it keeps its contents.
+class PartFiles {
+ public:
+  // `number` is as the files' names have it, with its leading zeros.
+  PartFiles(std::filesystem::path root, std::string number, const RowFormat& format)
+      : root_(std::move(root)), number_(std::move(number)), format_(&format) {}
+
+  // The folders that the files lie in.
+  static std::vector<std::string> folders(const RowFormat& format);
+  // Every part that has any file under `root`, finished or not.
+  static std::vector<PartFiles> list(const std::filesystem::path& root, const RowFormat& format);
+
+  const std::string& number() const { return number_; }
+  const RowFormat& format() const { return *format_; }
+  std::filesystem::path array(const Column& column) const { return file(column.folder, "npy"); }
+  std::filesystem::path metadata() const { return file("metadata", "jsonl"); }
+  std::filesystem::path receipt() const { return file("receipts", "jsonl"); }
+  // The receipt, and then the others.
+  std::vector<std::filesystem::path> all() const;
+
+  // Nothing if it is missing or damaged.
+  std::optional<Receipt> read_receipt() const;
+  // Whether the arrays have the sizes and checksums that the receipt says.
+  bool has_arrays(const Receipt& receipt) const;
+  // A line for each row. Nothing unless all files have the sizes that the receipt says.
+  std::optional<std::string> read_metadata(const Receipt& receipt) const;
+  // The bytes of a row in each array.
+  std::vector<std::string> read_row(Index row) const;
+
+ private:
+  std::uint32_t row_checksum(const Column& column) const;
+  std::filesystem::path file(const std::string& folder, const char* extension) const;
+
+  std::filesystem::path root_;
+  std::string number_;
+  const RowFormat* format_;
+};
+
+class PartWriter {
+ public:
+  PartWriter(PartFiles part, std::filesystem::path drafts);
+
+  void append(const Rows& rows);
+  void publish();
+
+ private:
+  PartFiles part_;
+  std::filesystem::path drafts_;
+  std::list<DraftFile> files_;  // The arrays, and then the metadata.
+  Receipt receipt_;
+};
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,236 @@
+#include "predictor/predict.h"
+
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include <numeric>
+
+#include "core/error.h"
+#include "distributed/agreement.h"
+#include "predictor/migration.h"
+#include "predictor/production.h"
+#include "predictor/sizing.h"
+#include "predictor/verification.h"
+
+namespace lockstep::predictor {
+namespace {
+
+// Without their shapes.
+std::vector<Column> named_columns(const std::vector<std::string>& blobs) {
+  std::vector<Column> columns;
+  for (const std::string& text : blobs) {
+    const std::size_t equals = text.rfind('=');
+    columns.push_back({text.substr(0, equals), folder_for(text.substr(equals + 1))});
+  }
+  return columns;
+}
+
+// What the ranks of a pipeline learn from the first, which alone opens the inputs.
+struct Extents {
+  Index inputs = 0;
+  Index views = 0;
+  int rank = 0;
+  std::array<Index, Shape::kMaxRank> sample{};
+};
+
+std::string listed(const Settings& settings) {
+  std::vector<std::string> words;
+  for (const auto& [name, value] : settings) words.push_back(fmt::format("{} {}", name, value));
+  return fmt::format("{}", fmt::join(words, ", "));
+}
+
+class Prediction {
+ public:
+  Prediction(ProcessGroup& world, const JobOptions& options)
+      : options_(options),
+        pipeline_(options.pipeline ? world : *alone_),
+        readers_(options.pipeline ? *alone_ : world),
+        columns_(named_columns(options.blobs)),
+        net_(read_deploy_net(options.model), blob_names()),
+        weights_(options.weights.empty() ? 0 : weights_checksum(options.weights)),
+        device_(choose_own_device(world, options.device)) {
+    if (columns_.empty()) {
+      for (const std::string& blob : net_.outputs()) columns_.push_back({blob, folder_for(blob)});
+    }
+    check_folders(columns_);
+    require_agreement(world, facts());
+  }
+
+  void run() {
+    if (pipeline_.is_root()) {
+      InputOptions input = options_.input;
+      input.weights = options_.weights;
+      inputs_ = open_inputs(input, net_, device_.loader_threads);
+      first_ = find_readable_input(*inputs_);
+    }
+    load_net();
+    if (!pipeline_.is_root()) return runner_->serve();
+    RowOptions rows = options_.rows;
+    rows.ignored_label = net_.ignored_label();
+    const RowFormat format(columns_, net_.last_output(), rows);
+    const Manifest manifest{inputs_->size(),
+                            names_checksum(*inputs_),
+                            net_.checksum(),
+                            weights_,
+                            runner_->precision(),
+                            first_.fields[0].shape,
+                            inputs_->settings(),
+                            format,
+                            part_size_};
+    require_agreement(readers_, {{"the job", manifest.text()}});
+    LOG(INFO) << fmt::format("{} of {}, in batches of {}: {}", counted(inputs_->size(), "input"),
+                             manifest.sample, form_->samples, listed(manifest.preprocessing));
+    OutputFolder folder(options_.output, manifest);
+    InputReader reader(*inputs_, first_);
+    const Index computed = fill(folder, open(folder, reader), reader, format);
+    runner_->dismiss_others();
+    if (readers_.is_root()) report(folder, format, computed);
+  }
+
+ private:
+  std::vector<std::string> blob_names() const {
+    std::vector<std::string> names;
+    for (const Column& column : columns_) names.push_back(column.blob);
+    return names;
+  }
+
+  std::vector<ConfigEntry> facts() const {
+    return {{options_.model, "the checksum " + checksum_text(net_.checksum())},
+            {options_.weights, "the checksum " + checksum_text(weights_)},
+            {"the command",
+             fmt::format("--pipeline={}\n--cuts={}\n--blobs={}\n--batch_size={}\n--part_size={}\n"
+                         "the precision {}",
+                         options_.pipeline, fmt::join(options_.cuts, ","),
+                         fmt::join(options_.blobs, ","), options_.batch_size.value_or(0),
+                         options_.part_size.value_or(0),
+                         options_.precision ? static_cast<int>(*options_.precision) : -1)}};
+  }
+
+  Extents extents() const {
+    Extents own;
+    if (inputs_) {
+      own = {inputs_->size(), inputs_->views(), first_.fields[0].shape.rank()};
+      std::ranges::copy(first_.fields[0].shape.extents(), own.sample.begin());
+    }
+    return all_gather(pipeline_, own).front();
+  }
+
+  void load_net() {
+    const auto [inputs, views, rank, extents_of_sample] = extents();
+    const Shape sample(std::vector(extents_of_sample.begin(), extents_of_sample.begin() + rank));
+    part_size_ = options_.part_size.value_or(usual_part_size(inputs));
+    Index samples = 0;
+    try {
+      const NetSizes sizes(net_, sample);
+      for (Column& column : columns_) column.shape = sizes.rows().at(column.blob);
+      const Index usual = std::min(sizes.usual_batch(device_.gpu.has_value()),
+                                   std::min(inputs, part_size_) * views);
+      const Batching batching(options_.batch_size.value_or(usual), views);
+      samples = options_.batch_size.value_or(batching.samples);
+      inputs_of_task_ = batching.inputs;
+      if (inputs_) {
+        const Preparation* const images = inputs_->preparation();
+        form_ = {samples, first_.fields, images ? &images->transform().normalization() : nullptr};
+      }
+      Blueprint blueprint = sizes.blueprint(samples, options_.weights);
+      runner_.emplace(pipeline_, blueprint, form_,
+                      RunnerOptions{device_, options_.precision, options_.cuts,
+                                    divide_up(inputs, inputs_of_task_)});
+    } catch (const Error& error) {
+      const std::optional<Shape>& declared = net_.declared();
+      if (declared && declared->slice(1, declared->rank()) == sample) throw;
+      fail(
+          "{} The net was given samples of {}: if it needs others, check --resize, --crop_size "
+          "and --gray, or the array's axes.",
+          error.what(), sample);
+    }
+    if (options_.batch_size != 1) check_rows_are_independent(net_, sample, samples);
+  }
+
+  // Leaves only the parts that match the inputs. On rank 0, returns those that are left to do.
+  std::vector<Index> open(OutputFolder& folder, InputReader& reader) {
+    if (readers_.is_root() && folder.claim() < kFolderFormat)
+      migrate_receipts(folder, *inputs_, thread_count());
+    all_gather(readers_, 0);  // The others wait for the folder.
+    if (!readers_.is_root()) folder.join();
+    const std::set<Index> current = find_current_parts(readers_, folder, reader, thread_count());
+    std::vector<Index> left;
+    if (readers_.is_root()) {
+      left = folder.keep_only(current);
+      LOG(INFO) << fmt::format("{} of {} to do, in {}", left.size(),
+                               counted(folder.parts(), "part"), options_.output);
+    }
+    all_gather(readers_, 0);  // The others wait for the backup.
+    return left;
+  }
+
+  // Returns how many rows all ranks computed.
+  Index fill(const OutputFolder& folder, const std::vector<Index>& parts, InputReader& reader,
+             const RowFormat& format) {
+    const RowCache cache(folder.backups().parts(), thread_count());
+    Dealer dealer(readers_, parts, folder.input_count(parts), "inputs");
+    const Production production{reader, cache, *form_, inputs_of_task_, *runner_, format};
+    const Index own = production.run(folder, dealer, thread_count());
+    dealer.finish();
+    const std::vector<Index> computed = all_gather(readers_, own);
+    return std::reduce(computed.begin(), computed.end());
+  }
+
+  // On a GPU, some read while others wait for it.
+  int thread_count() const {
+    return device_.gpu ? runner_->capacity() + device_.loader_threads
+                       : std::max(runner_->capacity(), device_.loader_threads);
+  }
+
+  void report(const OutputFolder& folder, const RowFormat& format, Index computed) const {
+    const Tally total = folder.conclude();
+    LOG(INFO) << fmt::format("{} has {} in {}: {} computed, and {} kept", options_.output,
+                             counted(total.rows, "row"), counted(folder.parts(), "part"), computed,
+                             total.rows - computed);
+    LOG_IF(WARNING, total.failed > 0)
+        << fmt::format("{} could not be read. {} lists them.", counted(total.failed, "input"),
+                       folder.failures().string());
+    LOG_IF(WARNING, total.not_finite > 0)
+        << fmt::format("NaN or infinity is in {}. Check the inputs, the weights and --precision.",
+                       counted(total.not_finite, "row"));
+    if (total.labelled == 0) return;
+    if (total.stray_labels > 0) {
+      LOG(WARNING) << fmt::format(
+          "There is no accuracy: \"{}\" has {}, too few for {}. Labels count from 0. If "
+          "another blob scores the classes, name it in --blobs.",
+          format.scores().blob, counted(format.scores().shape.count(), "value"),
+          counted(total.stray_labels, "label"));
+      return;
+    }
+    const auto log_accuracy = [&](Index k, Index right) {
+      LOG(INFO) << fmt::format(
+          "Top-{} accuracy of \"{}\" = {:.6g} ({} of {})", k, format.scores().blob,
+          static_cast<double>(right) / static_cast<double>(total.labelled), right, total.labelled);
+    };
+    log_accuracy(1, total.best_is_right);
+    if (format.near() < format.scores().shape.count())
+      log_accuracy(format.near(), total.near_is_right);
+  }
+
+  const JobOptions& options_;
+  std::unique_ptr<ProcessGroup> alone_ = make_single_rank_group();
+  ProcessGroup& pipeline_;  // The ranks that share a net.
+  ProcessGroup& readers_;   // Those that share the inputs.
+  std::vector<Column> columns_;
+  ServedNet net_;
+  std::uint32_t weights_;
+  OwnDevice device_;
+
+  std::unique_ptr<Inputs> inputs_;
+  ReadableInput first_;
+  Index part_size_ = 0;
+  Index inputs_of_task_ = 0;
+  std::optional<BatchForm> form_;
+  std::optional<Runner> runner_;
+};
+
+}  // namespace
+
+void predict(ProcessGroup& world, const JobOptions& options) { Prediction(world, options).run(); }
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,28 @@
+// A batch job: runs a net over many inputs on any number of ranks, and writes a folder of arrays.
+#pragma once
+
+#include "distributed/context.h"
+#include "predictor/rows.h"
+
+namespace lockstep::predictor {
+
+struct JobOptions {
+  std::string model;
+  std::string weights;
+  InputOptions input;
+  std::string output;
+  std::vector<std::string> blobs;  // Each is a name, or "name=folder".
+  RowOptions rows;
+  std::optional<Index> batch_size;
+  std::optional<Index> part_size;
+
+  DeviceRequest device;
+  std::optional<Precision> precision;
+  bool pipeline = false;  // The ranks share the net, in place of the inputs.
+  std::vector<std::string> cuts;
+};
+
+// All ranks call this together.
+void predict(ProcessGroup& world, const JobOptions& options);
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,30 @@
+// The file that marks a part as finished, and says which input each of its rows was computed from.
+#pragma once
+
+#include "predictor/rows.h"
+
+namespace lockstep::predictor {
+
+// A line of totals, then one for each failure, and then one for each row.
+struct Receipt {
+  // Nothing if the text is damaged.
+  static std::optional<Receipt> parse(std::string_view text);
+  std::string text() const;
+
+  Tally tally;
+  std::vector<Index> file_sizes;             // Of the arrays, and then of the metadata.
+  std::vector<std::uint32_t> row_checksums;  // CRC-32 of each array's rows. Format 1 has none.
+  std::string failures;
+  std::string summaries;
+  // Format 1 has no summaries, but the CRC-32 of a few inputs, by their index.
+  std::optional<std::map<Index, std::uint32_t>> checksums;
+};
+
+std::string summary_line(const RowSummary& summary);
+// A damaged line gives a summary that matches no input.
+RowSummary parse_summary(std::string_view line);
+
+// Each with its line feed. What follows the last line feed is left out.
+std::vector<std::string_view> whole_lines(std::string_view text);
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,108 @@
+// Turns the results of inputs into the bytes of a part's files.
+#pragma once
+
+#include <span>
+
+#include "lockstep/model.h"
+#include "predictor/input_reader.h"
+
+namespace lockstep::predictor {
+
+struct RowOptions {
+  bool normalize = false;
+  bool half = false;
+  std::optional<int> top_k;          // Unset: 5 with labels, and else none.
+  std::string labels;                // A file with a class's name on each line.
+  std::optional<int> ignored_label;  // It does not count for the accuracy.
+};
+
+// A blob that is written.
+struct Column {
+  std::string blob;
+  std::string folder;
+  Shape shape;  // Of a row.
+};
+
+struct Tally {
+  Tally& operator+=(const Tally& other);
+
+  Index rows = 0;
+  Index failed = 0;
+  Index labelled = 0;
+  Index best_is_right = 0;
+  Index near_is_right = 0;  // Among the first RowFormat::near() classes.
+  Index stray_labels = 0;   // Beyond the last class.
+  Index not_finite = 0;     // Rows.
+};
+
+struct ClassScore {
+  Index number;
+  float score;
+};
+
+// What a row's metadata and tally need from the net's results. The stored row cannot tell, since it
+// may be normalised or rounded.
+struct RowSummary {
+  Fingerprint input;
+  bool is_finite = true;
+  std::vector<ClassScore> ranking;  // The best first. Empty unless RowFormat::needs_ranking.
+};
+
+// The results for an input, which depend on neither its place nor its name.
+struct Row {
+  std::vector<std::string> arrays;  // By column.
+  RowSummary summary;
+};
+
+// Those of some consecutive inputs.
+struct Rows {
+  std::vector<std::string> arrays;  // By column.
+  std::string metadata;
+  std::string failures;
+  std::vector<RowSummary> summaries;
+  Tally tally;
+};
+
+class RowFormat {
+ public:
+  // The blob `scores` ranks the classes. Throws Error if the options do not suit it.
+  RowFormat(std::vector<Column> columns, const std::string& scores, const RowOptions& options);
+
+  const std::vector<Column>& columns() const { return columns_; }
+  const RowOptions& options() const { return options_; }
+  const Column& scores() const { return columns_[scores_]; }
+  const std::vector<std::string>& class_names() const { return class_names_; }
+  Index top_k() const { return top_k_; }
+  Index near() const { return top_k_ > 1 ? top_k_ : kUsualTopK; }
+  // As NumPy spells it.
+  const char* type() const { return options_.half ? "<f2" : "<f4"; }
+  Index row_bytes(const Column& column) const {
+    return column.shape.count() * (options_.half ? 2 : 4);
+  }
+  bool needs_ranking(const Facts& facts) const { return top_k_ > 0 || facts.has_class(); }
+  Index ranking_length() const { return std::min(near(), scores().shape.count()); }
+
+  // `values` are by column. Throws Error for one that is too large for its type.
+  Row make_row(const Input& input, std::span<const std::span<const float>> values) const;
+  void add_row(Rows& rows, Index index, const Facts& facts, Row row) const;
+  static void add_failure(Rows& rows, Index index, const Facts& facts, const std::string& problem);
+
+ private:
+  static constexpr Index kUsualTopK = 5;
+
+  void add_values(std::string& bytes, std::span<const float> values, const Column& column) const;
+
+  std::vector<Column> columns_;
+  std::size_t scores_;
+  RowOptions options_;
+  Index top_k_ = 0;
+  std::vector<std::string> class_names_;
+};
+
+std::string failure_line(Index index, const Facts& facts, const std::string& problem);
+// Whether a line of the metadata says just this of its input.
+bool has_facts(std::string_view line, Index index, const Facts& facts);
+// The input that a line of the metadata or of the failures is about, or -1 if it is damaged.
+Index index_in(std::string_view line);
+
+}  // namespace lockstep::predictor

@@ -1,0 +1,127 @@
+#include "predictor/runner.h"
+
+#include <glog/logging.h>
+
+#include <numeric>
+
+#include "core/error.h"
+#include "inference/loaded_model.h"
+#include "predictor/crew.h"
+#include "predictor/sizing.h"
+
+namespace lockstep::predictor {
+namespace {
+
+constexpr int kDismissalTag = 0;
+
+// Both sides know the names and shapes.
+std::string joined_values(const Tensors& blobs) {
+  std::string bytes;
+  for (const auto& [name, blob] : blobs)
+    bytes.append(reinterpret_cast<const char*>(blob.values.data()),
+                 blob.values.size() * sizeof(float));
+  return bytes;
+}
+
+ArrayViews views_into(const std::string& bytes, const Shapes& shapes) {
+  ArrayViews views;
+  const auto* const values = reinterpret_cast<const float*>(bytes.data());
+  std::size_t used = 0;
+  for (const auto& [name, shape] : shapes) {
+    views[name] = {values + used, shape};
+    used += shape.count();
+  }
+  CHECK_EQ(used * sizeof(float), bytes.size());
+  return views;
+}
+
+}  // namespace
+
+Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchForm>& form,
+               const RunnerOptions& options)
+    : pipeline_(pipeline), courier_(make_courier(pipeline)) {
+  const OwnDevice& device = options.device;
+  const Index least_memory = std::ranges::min(all_gather(pipeline, device.memory_bytes));
+  const std::vector<Stage> stages = choose_stages(net, pipeline.size(), options.cuts,
+                                                  weights_within(least_memory, options.precision));
+  const Stage& stage = stages[pipeline.rank()];
+  inputs_ = stage.inputs;
+  results_ = stages.back().outputs;
+
+  const int sessions = session_count(device, stage, options.tasks);
+  const DeviceOpener open = opener_of({device.gpu, std::max(device.threads / sessions, 1)});
+  const auto loaded = std::make_shared<LoadedModel>(net, stage, open, options.precision);
+  precision_ = loaded->executor.precision();
+  const Model model(loaded);
+  for (int i = 0; i < sessions; ++i) {
+    free_workers_.push_back(&workers_.emplace_back(model));
+    if (form) workers_.back().uploader.emplace(open(), *form);
+  }
+
+  // Each later stage has a batch on its way, beside those that it runs.
+  const std::vector<int> counts = all_gather(pipeline, sessions);
+  capacity_ = std::reduce(counts.begin(), counts.end()) + 2 * (pipeline.size() - 1);
+  if (pipeline.size() == 1) return;
+  for (const std::string& line : pipeline.all_gather(
+           fmt::format("Rank {} has {}, in {:.1f} MiB", pipeline.rank(), stage.summary(net),
+                       static_cast<double>(model.weight_bytes()) / (1 << 20))))
+    LOG(INFO) << line;
+}
+
+Tensors Runner::with_worker(const std::function<Tensors(Worker&)>& run) {
+  std::unique_lock lock(mutex_);
+  worker_freed_.wait(lock, [&] { return !free_workers_.empty(); });
+  const auto give_back = [this](Worker* worker) {
+    const std::lock_guard again(mutex_);
+    free_workers_.push_back(worker);
+    worker_freed_.notify_one();
+  };
+  const std::unique_ptr<Worker, decltype(give_back)> worker(free_workers_.back(), give_back);
+  free_workers_.pop_back();
+  lock.unlock();
+  worker->session.reset_state();  // Or a row would depend on the batch that came before.
+  return run(*worker);
+}
+
+Tensors Runner::run(std::span<const Sample> samples, Index ticket, const std::stop_token& stop) {
+  Tensors blobs = with_worker([&](Worker& worker) {
+    if (stop.stop_requested()) fail("the job has stopped.");
+    return worker.session.run_views({{inputs_.begin()->first, worker.uploader->upload(samples)}});
+  });
+  if (!courier_) return blobs;
+
+  const int tag = 1 + static_cast<int>(ticket % Courier::kMostTag);
+  courier_->send(1, tag, joined_values(std::exchange(blobs, {})), stop);
+  const std::string bytes = courier_->receive(pipeline_.size() - 1, tag, stop).bytes;
+  for (const auto& [name, view] : views_into(bytes, results_))
+    blobs[name] = Tensor(view.shape, std::vector(view.data, view.data + view.shape.count()));
+  return blobs;
+}
+
+void Runner::dismiss_others() {
+  for (int rank = 1; rank < pipeline_.size(); ++rank) courier_->send(rank, kDismissalTag, "", {});
+}
+
+void Runner::serve() {
+  const int next = (pipeline_.rank() + 1) % pipeline_.size();
+  std::atomic<bool> is_dismissed = false;
+  // While all sessions compute, one more thread receives and one sends.
+  const int threads = static_cast<int>(workers_.size()) + 2;
+  Crew crew(threads);
+  for (int i = 0; i < threads; ++i) {
+    crew.add([&](const std::stop_token& stop) {
+      while (!is_dismissed) {
+        const Courier::Parcel parcel = courier_->receive(Courier::kAny, Courier::kAny, stop);
+        if (parcel.tag == kDismissalTag) break;
+        const std::string results = joined_values(with_worker([&](Worker& worker) {
+          return worker.session.run_views(views_into(parcel.bytes, inputs_));
+        }));
+        courier_->send(next, parcel.tag, results, stop);
+      }
+      is_dismissed = true;
+    });
+  }
+  crew.wait_until([&] { return is_dismissed.load(); });
+}
+
+}  // namespace lockstep::predictor

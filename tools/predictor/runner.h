@@ -1,0 +1,64 @@
+// Runs batches on this rank's sessions and, in a pipeline, on those of the ranks that follow.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "distributed/courier.h"
+#include "distributed/own_device.h"
+#include "inference/stages.h"
+#include "predictor/uploader.h"
+
+namespace lockstep::predictor {
+
+struct RunnerOptions {
+  OwnDevice device;
+  std::optional<Precision> precision;
+  std::vector<std::string> cuts;
+  Index tasks;  // How many there will be, roughly.
+};
+
+class Runner {
+ public:
+  // All ranks of `pipeline` call this together, and each loads one stage. Only the first has a
+  // form.
+  Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchForm>& form,
+         const RunnerOptions& options);
+
+  // How many calls of run() keep all stages busy.
+  int capacity() const { return capacity_; }
+  Precision precision() const { return precision_; }
+
+  // For the first rank, from any thread. Calls that overlap have tickets that differ, and are near.
+  Tensors run(std::span<const Sample> samples, Index ticket, const std::stop_token& stop);
+  void dismiss_others();
+
+  // For the other ranks: runs what comes until they are dismissed.
+  void serve();
+
+ private:
+  struct Worker {
+    explicit Worker(const Model& model) : session(model) {}
+
+    Session session;
+    std::optional<Uploader> uploader;
+  };
+
+  // Waits for one that is free.
+  Tensors with_worker(const std::function<Tensors(Worker&)>& run);
+
+  ProcessGroup& pipeline_;
+  std::unique_ptr<Courier> courier_;
+  Shapes inputs_;   // Of this stage.
+  Shapes results_;  // Of the last.
+  Precision precision_;
+  int capacity_ = 0;
+
+  std::deque<Worker> workers_;
+  std::mutex mutex_;
+  std::condition_variable worker_freed_;
+  std::vector<Worker*> free_workers_;
+};
+
+}  // namespace lockstep::predictor
