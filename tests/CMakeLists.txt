@@ -1,7 +1,9 @@
+# Each folder of tests is the CTest entry of the same name, and FOLDER_VARIANT runs a part of a folder
+# in another way. The folders fixtures, simulator and support hold what the tests share.
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS unit_test_framework)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(LOCKSTEP_OPENCV_PYTHON "${Python3_EXECUTABLE}" CACHE FILEPATH
-  "A Python that has cv2, PIL and tensorboard, for the comparisons with those")
+  "The interpreter of the tests in Python, with the packages of tests/requirements.txt")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 set(LOCKSTEP_TEST_DATA "${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -25,7 +27,7 @@ add_dependencies(test_support test_data)
 compile_in_batches(test_support)
 target_include_directories(test_support PUBLIC .)
 target_compile_options(test_support PUBLIC -O0)
-# These two go through every number of whole nets.
+# Optimised, since they loop over every number of whole nets.
 set_source_files_properties(support/device_arrays.cpp support/reference_device.cpp
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(test_support
@@ -51,14 +53,14 @@ add_test_program(rank_tests ranks)
 add_test_program(corpus_tests corpus)
 add_test_program(program_tests programs)
 target_link_libraries(program_tests PRIVATE lockstep_launcher)
-add_dependencies(program_tests trainer convert_mnist_data extract_features convert_imageset compute_image_mean)
+add_dependencies(program_tests
+  trainer launcher convert_mnist_data extract_features convert_imageset compute_image_mean)
 
-# For gpu-check. On the CPU it only shows that it has every kernel.
-add_executable(kernel_bandwidth gpu/kernel_bandwidth.cpp)
+# A benchmark for gpu-check. On the CPU, its test only checks that it calls every kernel.
+add_executable(kernel_bandwidth kernel_bandwidth/kernel_bandwidth.cpp)
 target_compile_options(kernel_bandwidth PRIVATE -O0)
 target_link_libraries(kernel_bandwidth PRIVATE lockstep)
 add_dependencies(tests kernel_bandwidth)
-add_test(NAME kernel_bandwidth COMMAND kernel_bandwidth --cpu --small)
 
 if(LOCKSTEP_CUDA)
   add_subdirectory(simulator)
@@ -76,55 +78,94 @@ endif()
 add_executable(image_probe opencv/image_probe.cpp)
 target_link_libraries(image_probe PRIVATE lockstep)
 add_dependencies(tests image_probe)
+add_executable(trainer_probe packages/trainer_probe.cpp)
+target_link_libraries(trainer_probe PRIVATE lockstep MPI::MPI_CXX)
+add_dependencies(tests trainer_probe predictor)
 
-add_test(NAME unit COMMAND unit_tests)
-add_test(NAME few_threads COMMAND "${CMAKE_COMMAND}" -E env OMP_THREAD_LIMIT=2 OMP_DYNAMIC=true
-  $<TARGET_FILE:unit_tests> --run_test=cpu_device)
-add_test(NAME ranks COMMAND "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests>)
-add_test(NAME sixteen_ranks COMMAND "${MPIEXEC_EXECUTABLE}" -np 16 $<TARGET_FILE:rank_tests>
-  --run_test=invariance/all_ranks_split_a_batch_of_35)
-add_test(NAME jobs COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B -m unittest discover -v
-  -s "${CMAKE_CURRENT_SOURCE_DIR}/jobs")
-add_test(NAME examples
-  COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/examples/test_examples.py" -v)
-add_test(NAME programs COMMAND program_tests)
-add_test(NAME corpus COMMAND corpus_tests)
-add_test(NAME opencv
-  COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/opencv/test_opencv.py" -v)
-add_test(NAME opencv_images
-  COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/opencv/test_images.py" -v)
-# It starts the probe hundreds of times, and each would wait for UCX to hook the allocator.
-set_tests_properties(opencv_images PROPERTIES TIMEOUT 600
-  ENVIRONMENT "LOCKSTEP_IMAGE_PROBE=$<TARGET_FILE:image_probe>;UCX_MEM_EVENTS=no")
-add_test(NAME benchmarks
-  COMMAND Python3::Interpreter -B -m unittest discover -v -s "${CMAKE_CURRENT_SOURCE_DIR}/benchmarks")
-add_test(NAME install
-  COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_install.py" -v)
+set(here "${CMAKE_CURRENT_SOURCE_DIR}")
 set(environment
   BOOST_TEST_REPORT_LEVEL=short BOOST_TEST_COLOR_OUTPUT=0 "LOCKSTEP_BIN=${LOCKSTEP_BIN_DIR}" "MPIRUN=${MPIEXEC_EXECUTABLE}"
   "LOCKSTEP_SOURCE=${PROJECT_SOURCE_DIR}" "LOCKSTEP_CACHE_DIR=${PROJECT_BINARY_DIR}/cache"
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
-set_tests_properties(unit ranks sixteen_ranks jobs examples programs corpus opencv
-  PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
-
-add_dependencies(program_tests launcher)
-add_test(NAME two_hosts COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/cluster/two-hosts")
-add_test(NAME slurm COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/cluster/slurm")
-set_tests_properties(two_hosts slurm PROPERTIES
-  TIMEOUT 300 ENVIRONMENT "LOCKSTEP_BIN=${LOCKSTEP_BIN_DIR}" SKIP_REGULAR_EXPRESSION "^SKIPPED")
-
 # Open MPI leaks, in plugins that it has unloaded by the time that a suppression could name them.
-set_property(TEST ranks sixteen_ranks jobs examples programs two_hosts slurm
-  APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+set(allow_leaks ASAN_OPTIONS=detect_leaks=0)
+set(import_lockstep "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+set(discover -B -m unittest discover -v -s)
+set(unittest "${LOCKSTEP_OPENCV_PYTHON}" ${discover})
 
-foreach(folder IN ITEMS compatibility docs)
-  add_test(NAME ${folder} COMMAND "${LOCKSTEP_OPENCV_PYTHON}" -B -m unittest discover -v
-    -s "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
-endforeach()
-set_tests_properties(compatibility docs PROPERTIES TIMEOUT 300
-  ENVIRONMENT "${environment};PYTHONPATH=${PROJECT_BINARY_DIR}/python;ASAN_OPTIONS=detect_leaks=0")
+# usage: add_entry(NAME COMMAND... [VARIABLES NAME=VALUE...])
+function(add_entry name)
+  cmake_parse_arguments(PARSE_ARGV 1 entry "" "" VARIABLES)
+  add_test(NAME ${name} COMMAND ${entry_UNPARSED_ARGUMENTS})
+  set(variables ${environment} ${entry_VARIABLES})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${variables}")
+endfunction()
 
-foreach(folder IN ITEMS predictor python transformers onnx packages gpu)
-  add_subdirectory(${folder})
+function(add_skipped_entry name reason)
+  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -E echo "SKIPPED: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "^SKIPPED")
+endfunction()
+
+add_entry(unit unit_tests)
+add_entry(unit_few_threads unit_tests --run_test=cpu_device
+  VARIABLES OMP_THREAD_LIMIT=2 OMP_DYNAMIC=true)
+add_entry(ranks "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests> VARIABLES ${allow_leaks})
+add_entry(ranks_sixteen "${MPIEXEC_EXECUTABLE}" -np 16 $<TARGET_FILE:rank_tests>
+  --run_test=invariance/all_ranks_split_a_batch_of_35 VARIABLES ${allow_leaks})
+add_entry(programs program_tests VARIABLES ${allow_leaks})
+add_entry(corpus corpus_tests)
+add_entry(kernel_bandwidth kernel_bandwidth --cpu --small)
+
+foreach(folder IN ITEMS benchmarks scripts)
+  add_test(NAME ${folder} COMMAND Python3::Interpreter ${discover} "${here}/${folder}")
 endforeach()
+foreach(folder IN ITEMS jobs examples predictor)
+  add_entry(${folder} ${unittest} "${here}/${folder}" VARIABLES ${allow_leaks})
+endforeach()
+foreach(folder IN ITEMS compatibility docs transformers)
+  add_entry(${folder} ${unittest} "${here}/${folder}" VARIABLES ${import_lockstep} ${allow_leaks})
+endforeach()
+# It starts the probe hundreds of times, and each would wait for UCX to hook the allocator.
+add_entry(opencv ${unittest} "${here}/opencv"
+  VARIABLES "LOCKSTEP_IMAGE_PROBE=$<TARGET_FILE:image_probe>" UCX_MEM_EVENTS=no)
+
+foreach(folder IN ITEMS python onnx)
+  if(TARGET lockstep_python)
+    add_dependencies(tests lockstep_python)
+    get_directory_property(python DIRECTORY "${PROJECT_SOURCE_DIR}/python" DEFINITION Python_EXECUTABLE)
+    add_entry(${folder} "${python}" ${discover} "${here}/${folder}"
+      VARIABLES ${import_lockstep} GLOG_minloglevel=2)
+  else()
+    add_skipped_entry(${folder} "LOCKSTEP_PYTHON is off")
+  endif()
+endforeach()
+
+foreach(folder IN ITEMS two_hosts slurm)
+  add_test(NAME ${folder} COMMAND "${here}/${folder}/run")
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 300
+    ENVIRONMENT "LOCKSTEP_BIN=${LOCKSTEP_BIN_DIR};${allow_leaks}" SKIP_REGULAR_EXPRESSION "^SKIPPED")
+endforeach()
+
+set(packaging ${allow_leaks} "LOCKSTEP_BUILD=${PROJECT_BINARY_DIR}"
+  "LOCKSTEP_PROBE=$<TARGET_FILE:trainer_probe>" "CMAKE=${CMAKE_COMMAND}" "CXX=${CMAKE_CXX_COMPILER}")
+if(LOCKSTEP_SANITIZE)
+  list(APPEND packaging CXXFLAGS=-fsanitize=${LOCKSTEP_SANITIZE})
+elseif(LOCKSTEP_PYTHON)
+  list(APPEND packaging "MODULE_PYTHON=${LOCKSTEP_OPENCV_PYTHON}")
+endif()
+add_entry(packages Python3::Interpreter -B -m unittest -v test_cmake_package test_trainer_api
+  VARIABLES ${packaging})
+set_tests_properties(packages PROPERTIES WORKING_DIRECTORY "${here}/packages")
+if(LOCKSTEP_PYTHON AND NOT LOCKSTEP_SANITIZE)
+  add_entry(packages_wheel "${LOCKSTEP_OPENCV_PYTHON}" -B "${here}/packages/test_wheel.py" -v
+    VARIABLES ${packaging})
+else()
+  add_skipped_entry(packages_wheel "it needs LOCKSTEP_PYTHON, and no sanitizer.")
+endif()
+
+if(LOCKSTEP_CUDA)
+  include(simulated_gpu.cmake)
+else()
+  add_skipped_entry(gpu "this build has no CUDA back end")
+endif()

@@ -23,7 +23,7 @@ COMMAND = re.compile(rf"(nohup )?(\S*[/-])?(mpirun|python3?|{OURS}) ")
 # These are not run here. Their flags are still checked against the program's help.
 NOT_RUN = {
     r"\b[A-Z]{1,8}\b|\.\.\.|\[--": "a synopsis",
-    r"--include|--free|--hostfile|--host ": "needs GPUs or hosts; tests/cluster has stand-ins",
+    r"--include|--free|--hostfile|--host ": "needs GPUs or hosts; see tests/two_hosts",
     r"^lockstep/|^conda-env/|lockstep-trainer": "scripts/test-bundle and tests/packages run these",
     r"benchmarks/|--segments": "takes minutes, or a data set",
 }

@@ -5,12 +5,14 @@ Plants each of these faults in the CUDA back end, rebuilds, and requires that a 
 simulated GPU fails. It edits the checkout's sources, and puts them back.
 """
 
+from __future__ import annotations
+
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-CUDA = Path(__file__).resolve().parents[2] / "src/device/cuda"
+CUDA = Path(__file__).resolve().parents[1] / "src/device/cuda"
 
 # The name, the file, the text and what replaces it, and the CTest entry that must fail.
 FAULTS = [
@@ -34,7 +36,7 @@ FAULTS = [
      "? ncclDouble", "? ncclFloat", "gpu_ranks"),
     ("nccl_unordered_communicators", "nccl_communicators.cpp",
      "std::strtol(setting, nullptr, 0) != 0;", "std::strtol(setting, nullptr, 0) >= 0;",
-     "gpu_one_communicator"),
+     "gpu_ranks_one_communicator"),
     ("stream_ignores_events", "cuda_streams.cpp",
      "void wait(Event& event) override {\n",
      "void wait(Event& event) override {\n    if (!is_capturing(*this)) return;\n", "gpu_unit"),
@@ -48,13 +50,13 @@ FAULTS = [
 ]  # fmt: skip
 
 
-def rebuild(build):
+def rebuild(build: str) -> None:
     targets = ["--target", "lockstep_cuda", "cuda_tests"]
     subprocess.run(["cmake", "--build", build, *targets], check=True, stdout=subprocess.DEVNULL)
 
 
-def first_error(build, test):
-    """None if the test passes."""
+def first_error(build: str, test: str) -> str | None:
+    """Runs a CTest entry and returns its first error, or None if it passes."""
     command = ["ctest", "--test-dir", build, "--output-on-failure", "-R", f"^{test}$"]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode == 0:
@@ -63,14 +65,14 @@ def first_error(build, test):
     return found[0][:240] if found else "it fails"
 
 
-def main():
+def main() -> None:
     build = sys.argv[1] if len(sys.argv) > 1 else "build"
     faults = [fault for fault in FAULTS if not sys.argv[2:] or fault[0] in sys.argv[2:]]
     rebuild(build)
     for test in dict.fromkeys(test for *_, test in faults):
         if error := first_error(build, test):
             sys.exit(f"{test} fails with no fault planted: {error}")
-    missed = []
+    missed: list[str] = []
     for name, file, old, new, test in faults:
         path = CUDA / file
         original = path.read_text()

@@ -3,7 +3,7 @@
 # so they reach no network, and their processes, links and mounts end with them.
 
 skip() {
-  echo "SKIPPED: ${0##*/}, since $*"
+  echo "SKIPPED: $0, since $*"
   exit 0
 }
 
