@@ -251,9 +251,9 @@ const std::vector<ParameterUse>& ParameterStore::of_layer(int layer) const {
   return found != uses_.end() ? found->second : kNone;
 }
 
-void ParameterStore::read_into(float* values, const Parameter& parameter,
-                               const float* arena) const {
-  if (arena != nullptr && !parameter.learned) return;
+void ParameterStore::read_pieces(const ParameterUse& use, const float* arena,
+                                 const ValueSink& sink) const {
+  const Parameter& parameter = parameters_[use.parameter];
   const Shape& shape = parameter.request.shape;
   const Layout layout = parameter.request.layout;
   const float* address = arena != nullptr ? arena + parameter.offset : parameter.weights;
@@ -262,13 +262,14 @@ void ParameterStore::read_into(float* values, const Parameter& parameter,
     std::vector<float> piece = executor_.download(address + first, count);
     if (layout != Layout::Plain)
       piece = from_layout(piece, shape.with(0, count / row), layout).values;
-    std::ranges::copy(piece, values + first);
+    sink(first, piece);
   });
 }
 
 Tensor ParameterStore::read(const ParameterUse& use, const float* arena) const {
   Tensor tensor(use.shape);
-  read_into(tensor.values.data(), parameters_[use.parameter], arena);
+  if (arena == nullptr || parameters_[use.parameter].learned)
+    read_pieces(use, arena, copy_to(tensor.values.data()));
   return tensor;
 }
 
@@ -277,29 +278,33 @@ proto::BlobProto ParameterStore::read_blob(const ParameterUse& use, const float*
     fail("a blob of {} is too large to be saved. Split its layer in two.", use.shape);
   proto::BlobProto blob = outline_blob(use.shape);
   blob.mutable_data()->Resize(static_cast<int>(use.shape.count()), 0);
-  read_into(blob.mutable_data()->mutable_data(), parameters_[use.parameter], arena);
+  if (arena == nullptr || parameters_[use.parameter].learned)
+    read_pieces(use, arena, copy_to(blob.mutable_data()->mutable_data()));
   return blob;
 }
 
 void ParameterStore::write(const ParameterUse& use, const Tensor& values, float* arena) {
+  if (arena == nullptr || parameters_[use.parameter].learned)
+    write_pieces(use, arena, copy_from(values.values.data()));
+}
+
+void ParameterStore::write_pieces(const ParameterUse& use, float* arena,
+                                  const ValueSource& source) {
   const Parameter& parameter = parameters_[use.parameter];
-  if (arena != nullptr && !parameter.learned) return;
   const ParameterRequest& stored = parameter.request;
   float* wide = arena != nullptr ? arena + parameter.offset : parameter.weights;
   Buffer passing;
   if (wide == nullptr)
     wide = elements<float>(
         passing = executor_.allocate_zeros(stored.shape.count() * Index{sizeof(float)}));
-  if (stored.layout == Layout::Plain) {
-    executor_.upload(wide, values.values);
-  } else {
-    const Index row = stored.shape.count(1);
-    for_each_piece(stored.shape.count(), row, [&](Index first, Index count) {
-      const auto start = values.values.begin() + first;
-      const Tensor piece(stored.shape.with(0, count / row), std::vector(start, start + count));
-      executor_.upload(wide + first, to_layout(piece, stored.layout));
-    });
-  }
+  const Index row = stored.layout == Layout::Plain ? 1 : stored.shape.count(1);
+  for_each_piece(stored.shape.count(), row, [&](Index first, Index count) {
+    std::vector<float> piece(count);
+    source(first, piece);
+    if (stored.layout != Layout::Plain)
+      piece = to_layout({stored.shape.with(0, count / row), std::move(piece)}, stored.layout);
+    executor_.upload(wide + first, piece);
+  });
   if (arena != nullptr || parameter.half_weights == nullptr) return;
   executor_.convert({parameter.half_weights, half_weights().type}, wide, stored.shape.count());
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/lazy_tensor.h"
 #include "formats/caffe/blob.h"
 #include "layers/layer.h"
 #include "runtime/executor.h"
@@ -99,6 +100,10 @@ class ParameterStore {
   // Counts all blobs of a layer as given.
   void mark_given(int layer);
   bool is_all_zero(const ParameterUse& use) const;
+  // Like `read` and `write`, but the host holds only about 1 MiB of the values at a time. `arena`
+  // must have a part for this parameter.
+  void read_pieces(const ParameterUse& use, const float* arena, const ValueSink& sink) const;
+  void write_pieces(const ParameterUse& use, float* arena, const ValueSource& source);
 
   // By label, the classes that the loaded weights were trained on, if those have names.
   std::vector<std::string> trained_classes;
@@ -107,8 +112,6 @@ class ParameterStore {
   int share(int owner, const proto::ParamSpec& spec, const Shape& shape);
   const Parameter* lent(int layer, int blob, const Shape& shape) const;
   void allocate_arenas(Index report_floats);
-  // Leaves `values` as they are where the parameter has no part in the arena.
-  void read_into(float* values, const Parameter& parameter, const float* arena) const;
 
   TypedPointer half_weights() const { return {half_.get(), storage_of(executor_.precision())}; }
 
