@@ -8,6 +8,7 @@
 #include "formats/class_list.h"
 #include "formats/lmdb.h"
 #include "io/file.h"
+#include "io/move_aside.h"
 
 namespace lockstep::inline formats {
 namespace {
@@ -120,7 +121,7 @@ void DatabaseWriter::put_class_names(const std::vector<std::string>& names) {
 void DatabaseWriter::finish() {
   engine_->flush();
   engine_.reset();
-  std::filesystem::rename(partial_, folder_);
+  move_file(partial_, folder_);
 }
 
 }  // namespace lockstep::inline formats

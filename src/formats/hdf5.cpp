@@ -318,7 +318,9 @@ Index Hdf5File::size() const {
 // Other threads may use the library meanwhile, as a data layer does while a snapshot is written.
 void Hdf5File::save(const std::string& path) const {
   flush();
-  write_pieces(path, [&](const PieceSink& sink) { image_->emit(sink); });
+  AtomicFile file(path);
+  image_->append_to(file);
+  file.commit();
 }
 
 }  // namespace lockstep::inline formats

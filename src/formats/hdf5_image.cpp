@@ -100,19 +100,19 @@ void Hdf5Image::write(Index offset, std::span<const char> bytes) {
   }
 }
 
-void Hdf5Image::emit(const PieceSink& sink) const {
-  const auto emit_own = [&](Index first, Index end) {
+void Hdf5Image::append_to(AtomicFile& file) const {
+  const auto append_own = [&](Index first, Index end) {
     std::string bytes(end - first, '\0');
     read(first, bytes);
-    sink(bytes);
+    file.append(bytes);
   };
   Index done = 0;
   for (const auto& [offset, bytes] : borrowed_) {
-    emit_own(done, offset);
-    sink(bytes);
+    append_own(done, offset);
+    file.append(bytes);
     done = offset + std::ssize(bytes);
   }
-  emit_own(done, size_);
+  append_own(done, size_);
 }
 
 }  // namespace lockstep::inline formats

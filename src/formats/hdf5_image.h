@@ -6,7 +6,7 @@
 #include <map>
 #include <span>
 
-#include "io/file.h"
+#include "io/atomic_file.h"
 
 namespace lockstep::inline formats {
 
@@ -22,7 +22,7 @@ class Hdf5Image {
   void borrow(Index offset, std::string_view bytes) { borrowed_[offset] = bytes; }
 
   Index size() const { return size_; }
-  void emit(const PieceSink& sink) const;
+  void append_to(AtomicFile& file) const;
 
  private:
   struct Driver;

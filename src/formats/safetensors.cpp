@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "formats/caffe/blob.h"
 #include "formats/text_file.h"
+#include "io/atomic_file.h"
 #include "kernels/typed_pointer.h"
 
 namespace lockstep::inline formats {
@@ -146,14 +147,14 @@ void write_safetensors(const fs::path& path, const std::map<std::string, LazyTen
   const Index header_bytes = round_up(std::ssize(header), sizeof(Index));  // Aligns the arrays.
   header.resize(header_bytes, ' ');
 
-  write_pieces(path, [&](const PieceSink& sink) {
-    sink({reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes});
-    sink(header);
-    for (const auto& [name, tensor] : tensors) {
-      const std::vector<float> values = tensor.read().values;
-      sink({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
-    }
-  });
+  AtomicFile file(path);
+  file.append({reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes});
+  file.append(header);
+  for (const auto& [name, tensor] : tensors) {
+    const std::vector<float> values = tensor.read().values;
+    file.append({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+  }
+  file.commit();
 }
 
 }  // namespace lockstep::inline formats

@@ -1,6 +1,5 @@
 #include "io/file.h"
 
-#include <dirent.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -13,69 +12,13 @@
 #include "core/error.h"
 #include "core/handle.h"
 #include "core/progress_tracker.h"
-#include "core/resource_limits.h"
+#include "io/atomic_file.h"
 
 namespace lockstep::inline io {
 namespace {
 
 namespace fs = std::filesystem;
 using File = Handle<std::FILE*, std::fclose>;
-
-fs::path temporary_beside(const fs::path& path) {
-  return fmt::format("{}.{}.partial", path.string(), getpid());
-}
-
-[[noreturn]] void fail_to_write(const fs::path& path, const std::string& reason) {
-  std::error_code ignored;
-  fs::remove(temporary_beside(path), ignored);
-  const bool is_limited = reason == std::strerror(EFBIG) && file_size_limit();
-  fail("cannot write {}: {}. {}", path.string(), reason,
-       is_limited ? "Raise ulimit -f." : "Make room there, or choose another path.");
-}
-
-// Keeps the first fault, and drops all that follows it.
-class PieceWriter {
- public:
-  // `path` is the name by which the user knows the file.
-  PieceWriter(const fs::path& file, const char* mode, const fs::path& path)
-      : path_(path), file_(std::fopen(file.c_str(), mode)), fault_(file_ ? 0 : errno) {}
-
-  void append(std::string_view bytes) {
-    while (fault_ == 0 && !bytes.empty()) {
-      const BlockingScope wait(WaitReason::File, path_.native());
-      const std::string_view piece = bytes.substr(0, kSyncedBytes - unsynced_);
-      if (std::fwrite(piece.data(), 1, piece.size(), file_.get()) < piece.size()) fault_ = errno;
-      bytes.remove_prefix(piece.size());
-      unsynced_ += piece.size();
-      if (unsynced_ == kSyncedBytes) sync();
-    }
-  }
-
-  // Returns the first fault as an errno, or 0.
-  int sync() {
-    unsynced_ = 0;
-    // EINVAL is the answer of pipes and terminals.
-    if (fault_ == 0 &&
-        (std::fflush(file_.get()) != 0 || (fsync(fileno(file_.get())) != 0 && errno != EINVAL)))
-      fault_ = errno;
-    return fault_;
-  }
-
- private:
-  // Syncing this often tells a slow disk from a dead one, and keeps the system's cache small.
-  static constexpr std::size_t kSyncedBytes = 16 << 20;
-
-  const fs::path& path_;
-  File file_;
-  int fault_;
-  std::size_t unsynced_ = 0;
-};
-
-// Renaming a file onto one of these would destroy it. /dev/stdout may lead to a regular file.
-bool is_pipe_or_device(const fs::path& path) {
-  std::error_code unknown;
-  return fs::is_other(path, unknown) || path.parent_path() == "/dev";
-}
 
 }  // namespace
 
@@ -143,27 +86,9 @@ std::string read_file_part(const fs::path& path, FilePart part) {
 }
 
 void write_file(const fs::path& path, std::string_view contents) {
-  write_pieces(path, [&](const PieceSink& sink) { sink(contents); });
-}
-
-void write_pieces(const fs::path& path, const std::function<void(const PieceSink&)>& produce) {
-  survive_file_size_limit();
-  const BlockingScope wait(WaitReason::File, path.native());
-  const bool is_in_place = is_pipe_or_device(path);
-  const fs::path temporary = temporary_beside(path);
-  PieceWriter writer(is_in_place ? path : temporary, is_in_place ? "ab" : "wb", path);
-  try {
-    produce([&](std::string_view piece) { writer.append(piece); });
-  } catch (...) {
-    std::remove(temporary.c_str());
-    throw;
-  }
-  if (const int fault = writer.sync(); fault != 0) fail_to_write(path, std::strerror(fault));
-  if (is_in_place) return;
-  if (std::rename(temporary.c_str(), path.c_str()) != 0) fail_to_write(path, std::strerror(errno));
-  // The new name is on the disk only once its folder is.
-  const Handle<DIR*, closedir> folder(opendir(fs::absolute(path).parent_path().c_str()));
-  if (folder) fsync(dirfd(folder.get()));
+  AtomicFile file(path);
+  file.append(contents);
+  file.commit();
 }
 
 void prepare_to_write(const fs::path& path) {
@@ -171,10 +96,14 @@ void prepare_to_write(const fs::path& path) {
   if (is_pipe_or_device(path)) return;
   std::error_code error;
   if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
-  if (error) fail_to_write(path, error.message());
-  const File probe(std::fopen(temporary_beside(path).c_str(), "wb"));
-  if (!probe) fail_to_write(path, std::strerror(errno));
-  fs::remove(temporary_beside(path), error);
+  if (error) fail("cannot write {}: {}. {}", path.string(), error.message(), kWriteRemedy);
+  const AtomicFile never_committed(path);
+}
+
+// /dev/stdout counts even where it leads to a regular file.
+bool is_pipe_or_device(const fs::path& path) {
+  std::error_code unknown;
+  return fs::is_other(path, unknown) || path.parent_path() == "/dev";
 }
 
 std::optional<Index> free_disk_bytes(const fs::path& path) {

@@ -1,4 +1,4 @@
-// A claim that ends with its process, however that ends.
+// A lock on a path, which the system releases when its process ends, even if that is killed.
 #pragma once
 
 #include <cstdio>
@@ -10,8 +10,8 @@ namespace lockstep::inline io {
 
 class LockFile {
  public:
-  // Throws Error, which gives the holder's `owner`, if another holds it. On a file system without
-  // locks, it warns and claims nothing.
+  // Writes `owner` into the file. If another process holds the lock, throws an Error that quotes
+  // its owner. On a file system without locks, it warns and locks nothing.
   LockFile(std::string path, const std::string& owner);
   LockFile(const LockFile&) = delete;
   LockFile& operator=(const LockFile&) = delete;

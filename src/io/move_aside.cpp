@@ -1,16 +1,14 @@
 #include "io/move_aside.h"
 
-#include <dirent.h>
 #include <fmt/ranges.h>
 #include <glog/logging.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/handle.h"
 #include "core/progress_tracker.h"
 #include "core/text.h"
+#include "io/atomic_file.h"
 
 namespace lockstep::inline io {
 namespace {
@@ -27,16 +25,13 @@ bool is_name_taken(const fs::path& path) {
 
 void move_file(const fs::path& from, const fs::path& to) {
   const BlockingScope wait(WaitReason::File, to.native());
-  const fs::path folder = fs::absolute(to).parent_path();
   std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error) fs::rename(from, to, error);
+  fs::create_directories(fs::absolute(to).parent_path(), error);
+  if (!error) error = rename_and_sync(from, to);
   if (error) {
     fail("cannot move {} to {}: {}. Check the folders' permissions and their disk.", from.string(),
          to.string(), error.message());
   }
-  const Handle<DIR*, closedir> opened(opendir(folder.c_str()));
-  if (opened) fsync(dirfd(opened.get()));
 }
 
 fs::path move_aside(std::vector<fs::path> files, const fs::path& archive) {

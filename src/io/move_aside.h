@@ -6,12 +6,12 @@
 
 namespace lockstep::inline io {
 
-// Within one file system. It returns once the new name is on the disk.
+// Creates the folder of `to` if need be, and calls rename_and_sync. Throws Error if either fails.
 void move_file(const std::filesystem::path& from, const std::filesystem::path& to);
 
-// Moves those of the files that exist, under their names, into the first of the folders
+// Moves the `files` that exist, keeping their names, into the first of the folders
 // `archive`/1, `archive`/2, ... that has none of those names. Logs one line, and returns that
-// folder. Without any such file, it does nothing.
+// folder. If none of the files exists, it does nothing.
 std::filesystem::path move_aside(std::vector<std::filesystem::path> files,
                                  const std::filesystem::path& archive);
 

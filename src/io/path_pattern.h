@@ -6,7 +6,7 @@
 
 namespace lockstep::inline io {
 
-// Throws Error if any of its choices matches no file.
+// Returns the matching paths. Throws Error if any choice between braces matches no file.
 std::vector<std::string> expand_paths(const std::string& pattern);
 
 }  // namespace lockstep::inline io

@@ -6,6 +6,7 @@
 #include "core/progress_tracker.h"
 #include "formats/npy.h"
 #include "io/file.h"
+#include "io/move_aside.h"
 
 namespace lockstep::predictor {
 namespace {
@@ -29,9 +30,9 @@ void link_or_copy(const Path& from, const Path& to, const Path& drafts) {
   std::error_code cannot_link;
   create_hard_link(from, to, cannot_link);
   if (!cannot_link) return;
-  DraftFile copy(to, drafts);
+  AtomicFile copy(to, drafted_in(drafts, to));
   read_pieces(from, "output file", [&](std::string_view piece) { copy.append(piece); });
-  copy.publish();
+  copy.commit();
 }
 
 // One for each row of the folder. It is blank where no receipt tells the row's input. A part
@@ -96,15 +97,13 @@ void Backups::add(const std::vector<Path>& files) const {
   for (const Path& file : files) {
     if (exists(file)) link_or_copy(file, draft / file.lexically_relative(output_), drafts_);
   }
-  create_directory(path());
-  rename(draft, free_name(path() / ""));
+  move_file(draft, free_name(path() / ""));
 }
 
 // It stays where it is if the output folder is a mount point, or its parent cannot be written.
-Path Backups::move_aside(const Path& backup) const {
+Path Backups::move_beside_output(const Path& backup) const {
   const Path beside = free_name(canonical(output_).string() + ".backup_");
-  std::error_code cannot_move;
-  rename(backup, beside, cannot_move);
+  const std::error_code cannot_move = rename_and_sync(backup, beside);
   return cannot_move ? backup : beside;
 }
 
@@ -120,7 +119,7 @@ void Backups::release(Index failed) const {
     const std::string summary = fmt::format("{} of {} could not be matched to an input", dropped,
                                             counted(std::ssize(rows), "earlier row"));
     if (static_cast<double>(dropped) > kMostDroppedShare * static_cast<double>(rows.size())) {
-      const Path kept = move_aside(backup);
+      const Path kept = move_beside_output(backup);
       LOG(INFO) << summary << ", so the folder as it was is kept in " << kept.string();
       continue;
     }
@@ -131,7 +130,7 @@ void Backups::release(Index failed) const {
     }
     LOG_IF(INFO, dropped > 0) << summary;
     // A backup that a kill left half removed would seem to have lost its receipts.
-    rename(backup, drafts_ / "backup");
+    move_file(backup, drafts_ / "backup");
     remove_all(drafts_ / "backup");
   }
   std::error_code is_in_use;

@@ -28,7 +28,7 @@ class Backups {
 
  private:
   std::vector<std::filesystem::path> list() const;
-  std::filesystem::path move_aside(const std::filesystem::path& backup) const;
+  std::filesystem::path move_beside_output(const std::filesystem::path& backup) const;
 
   std::filesystem::path output_;
   std::filesystem::path drafts_;

@@ -37,9 +37,9 @@ void migrate_receipt(const PartFiles& part, const Inputs& inputs,
   }
   // These may be the wrong inputs, and then the checksums are still of use with the right ones.
   if (!has_proof) return;
-  DraftFile migrated(part.receipt(), drafts);
+  AtomicFile migrated(part.receipt(), drafted_in(drafts, part.receipt()));
   migrated.append(receipt->text());
-  migrated.publish();
+  migrated.commit();
 }
 
 }  // namespace

@@ -171,7 +171,7 @@ Tally OutputFolder::conclude() const {
   // Opening a folder makes NFS forget which files were not in it.
   const std::filesystem::directory_iterator refreshed(path_ / "receipts");
   Tally total;
-  DraftFile list(failures(), drafts());
+  AtomicFile list(failures(), drafted_in(drafts(), failures()));
   for (Index part = 0; part < parts(); ++part) {
     const std::optional<Receipt> stored = files(part).read_receipt();
     if (!stored) {
@@ -182,7 +182,7 @@ Tally OutputFolder::conclude() const {
     total += stored->tally;
     list.append(stored->failures);
   }
-  list.publish();
+  list.commit();
   with_write_errors([&] { backups_.release(total.failed); });
   std::error_code is_in_use;
   remove(drafts(), is_in_use);

@@ -1,9 +1,12 @@
 #include "predictor/part_files.h"
 
+#include <unistd.h>
+
 #include <set>
 
 #include "core/error.h"
 #include "core/progress_tracker.h"
+#include "distributed/process_group.h"
 #include "formats/npy.h"
 #include "io/file.h"
 
@@ -20,6 +23,12 @@ bool has_size(const Path& path, Index bytes) {
 }
 
 }  // namespace
+
+AtomicFile::Options drafted_in(const Path& drafts, const Path& file) {
+  return {
+      .draft = drafts / fmt::format("{}.{}.{}", file.filename().string(), host_name(), getpid()),
+      .remedy = "Make room there, and run the same command again."};
+}
 
 std::vector<std::string> PartFiles::folders(const RowFormat& format) {
   std::vector<std::string> names{"metadata", "receipts"};
@@ -102,12 +111,14 @@ std::vector<std::string> PartFiles::read_row(Index row) const {
 PartWriter::PartWriter(PartFiles part, Path drafts)
     : part_(std::move(part)), drafts_(std::move(drafts)) {
   const RowFormat& format = part_.format();
-  for (const Column& column : format.columns()) {
-    files_.emplace_back(part_.array(column), drafts_)
-        .append(npy_header(format.type(), 0, column.shape));
-  }
-  files_.emplace_back(part_.metadata(), drafts_);
+  for (const Column& column : format.columns())
+    open(part_.array(column)).append(npy_header(format.type(), 0, column.shape));
+  open(part_.metadata());
   receipt_.row_checksums.resize(format.columns().size());
+}
+
+AtomicFile& PartWriter::open(const Path& file) {
+  return files_.emplace_back(file, drafted_in(drafts_, file));
 }
 
 void PartWriter::append(const Rows& rows) {
@@ -120,18 +131,14 @@ void PartWriter::append(const Rows& rows) {
   for (const RowSummary& summary : rows.summaries) receipt_.summaries += summary_line(summary);
 }
 
-void PartWriter::publish() {
+void PartWriter::commit() {
   const RowFormat& format = part_.format();
-  for (auto array = files_.begin(); const Column& column : format.columns()) {
-    receipt_.file_sizes.push_back(
-        array++->close(npy_header(format.type(), receipt_.tally.rows, column.shape)));
-  }
-  receipt_.file_sizes.push_back(files_.back().close());
-  DraftFile last(part_.receipt(), drafts_);
-  last.append(receipt_.text());
-  last.close();
-  for (DraftFile& file : files_) file.publish();
-  last.publish();
+  for (auto array = files_.begin(); const Column& column : format.columns())
+    array++->overwrite_start(npy_header(format.type(), receipt_.tally.rows, column.shape));
+  for (const AtomicFile& file : files_) receipt_.file_sizes.push_back(file.size());
+  open(part_.receipt()).append(receipt_.text());
+  for (AtomicFile& file : files_) file.close();
+  for (AtomicFile& file : files_) file.commit();
 }
 
 }  // namespace lockstep::predictor

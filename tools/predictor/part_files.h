@@ -4,13 +4,17 @@
 #include <filesystem>
 #include <list>
 
-#include "predictor/draft_file.h"
+#include "io/atomic_file.h"
 #include "predictor/receipt.h"
 
 namespace lockstep::predictor {
 
 // It marks an output folder as complete.
 inline constexpr const char* kFailuresFile = "failures.jsonl";
+
+// Makes an AtomicFile keep its draft in the folder `drafts`, which all hosts of a job share.
+AtomicFile::Options drafted_in(const std::filesystem::path& drafts,
+                               const std::filesystem::path& file);
 
 // A part counts only while its receipt is there, so that is written last and removed first. A file
 // is only ever replaced, and never written in place, so a hard link to it keeps its contents.
@@ -56,12 +60,14 @@ class PartWriter {
   PartWriter(PartFiles part, std::filesystem::path drafts);
 
   void append(const Rows& rows);
-  void publish();
+  void commit();
 
  private:
+  AtomicFile& open(const std::filesystem::path& file);
+
   PartFiles part_;
   std::filesystem::path drafts_;
-  std::list<DraftFile> files_;  // The arrays, and then the metadata.
+  std::list<AtomicFile> files_;  // The arrays, the metadata, and at the end the receipt.
   Receipt receipt_;
 };
 

@@ -170,7 +170,7 @@ Index Production::run(const OutputFolder& folder, Dealer& dealer, int threads) c
     if (!writer) writer.emplace(folder.files(task.part), folder.drafts());
     writer->append(task.rows);
     if (task.end == folder.range(task.part).second) {
-      writer->publish();
+      writer->commit();
       writer.reset();
     }
     computed += task.rows.tally.rows - std::ssize(task.cached);

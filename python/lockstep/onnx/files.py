@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lockstep import Error
@@ -28,17 +28,35 @@ def check_output(path: FilePath, inputs: Sequence[FilePath]) -> None:
         raise Error(f"{path} is not a regular file. Name another output.")
 
 
+def _sync(path: Path) -> None:
+    """Brings a file's contents, or the names in a folder, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Gives a stand-in for the path. On success, it and the files beside it take their places."""
+    """Yields a stand-in for the path, in a temporary folder.
+
+    On success, all files of that folder are synced and moved beside the path, the stand-in last.
+    As with AtomicFile in C++, their contents and names are then on the disk.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".lockstep-", dir=path.parent) as folder:
             stand_in = Path(folder, path.name)
             yield stand_in
-            for file in sorted(Path(folder).iterdir(), key=lambda file: file == stand_in):
+            files = sorted(Path(folder).iterdir(), key=lambda file: file == stand_in)
+            for file in files:
                 shutil.copymode(stand_in, file)  # Only its owner could read ONNX's second file.
+                _sync(file)
+            for file in files:
                 file.replace(path.parent / file.name)
+                with suppress(OSError):  # Not every file system can sync a folder.
+                    _sync(path.parent)
     except FileExistsError as error:
         raise Error(f"cannot write {path}: {error.filename} is not a folder.") from error
     except OSError as error:

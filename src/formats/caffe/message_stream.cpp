@@ -11,7 +11,7 @@
 #include "core/progress_tracker.h"
 #include "core/resource_limits.h"
 #include "formats/caffe/blob.h"
-#include "io/file.h"
+#include "io/atomic_file.h"
 
 namespace lockstep::inline formats {
 namespace {
@@ -21,15 +21,21 @@ using google::protobuf::internal::WireFormatLite;
 
 constexpr int kStreamBufferBytes = 1 << 18;
 
-struct SinkStream final : wire::CopyingOutputStream {
-  explicit SinkStream(const PieceSink& target) : sink(target) {}
+// Protobuf is not safe against exceptions, so the file's error waits until it has returned.
+struct AtomicFileStream final : wire::CopyingOutputStream {
+  explicit AtomicFileStream(const std::string& path) : file(path) {}
 
   bool Write(const void* bytes, int count) override {
-    sink({static_cast<const char*>(bytes), static_cast<std::size_t>(count)});
-    return true;
+    try {
+      file.append({static_cast<const char*>(bytes), static_cast<std::size_t>(count)});
+    } catch (const Error&) {
+      error = std::current_exception();
+    }
+    return !error;
   }
 
-  const PieceSink& sink;
+  AtomicFile file;
+  std::exception_ptr error;
 };
 
 struct WatchedFileStream final : wire::CopyingInputStream {
@@ -120,12 +126,12 @@ void write_messages(const std::string& path,
         "in .h5.",
         path);
   }
-  write_pieces(path, [&](const PieceSink& sink) {
-    SinkStream stream(sink);
-    wire::CopyingOutputStreamAdaptor buffered(&stream, kStreamBufferBytes);
-    for (const auto* message : messages) CHECK(message->SerializeToZeroCopyStream(&buffered));
-    CHECK(buffered.Flush());
-  });
+  AtomicFileStream stream(path);
+  wire::CopyingOutputStreamAdaptor buffered(&stream, kStreamBufferBytes);
+  for (const auto* message : messages)
+    CHECK(message->SerializeToZeroCopyStream(&buffered) || stream.error);
+  if (!buffered.Flush()) std::rethrow_exception(stream.error);
+  stream.file.commit();
 }
 
 bool stream_message(const std::string& path, google::protobuf::Message& message,

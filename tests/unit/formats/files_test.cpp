@@ -10,6 +10,7 @@
 #include "formats/caffe/snapshot_files.h"
 #include "formats/database_writer.h"
 #include "formats/lmdb.h"
+#include "io/atomic_file.h"
 #include "io/file.h"
 #include "support/expect.h"
 #include "support/nets.h"
@@ -91,6 +92,24 @@ BOOST_AUTO_TEST_CASE(old_weights_files_are_read) {
   BOOST_TEST_REQUIRE(old.size() == upgraded.size());
   BOOST_TEST(old.back().blobs[0].fits(upgraded.back().blobs[0].tensor.shape));
   BOOST_TEST(old.back().blobs[0].tensor.values == upgraded.back().blobs[0].tensor.values);
+}
+
+BOOST_AUTO_TEST_CASE(an_atomic_file_replaces_the_old_one_only_when_committed) {
+  const auto file_count = [&] { return std::distance(fs::directory_iterator(path()), {}); };
+  write_file("file", "old");
+  AtomicFile("file").append("abandoned");
+  BOOST_TEST(file_count() == 1);
+
+  AtomicFile file("file");
+  file.append("?? rows:");
+  file.overwrite_start("02");
+  file.append(" a b");
+  file.close();
+  BOOST_TEST(read_text("file") == "old");
+  file.commit();
+  BOOST_TEST(read_text("file") == "02 rows: a b");
+  BOOST_TEST(file.size() == 12);
+  BOOST_TEST(file_count() == 1);
 }
 
 BOOST_AUTO_TEST_CASE(a_pipe_is_written_to_and_not_replaced) {
