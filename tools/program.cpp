@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/resource_limits.h"
 #include "distributed/agreement.h"
+#include "distributed/fault_channel.h"
 #include "io/file.h"
 
 namespace lockstep {
@@ -29,6 +30,7 @@ void start_log(const char* program, const ProcessGroup& world) {
 void print_fault(const std::string& fault) {
   const std::string message = with_own_names(fault);
   fmt::print(stderr, "error: {}\n", message);
+  send_fault_to_launcher(message);
   if (FLAGS_log_dir.empty() || !google::IsGoogleLoggingInitialized()) return;
   FLAGS_alsologtostderr = false;
   FLAGS_stderrthreshold = google::GLOG_FATAL;

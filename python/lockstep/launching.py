@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -33,16 +32,17 @@ def launch(
 ) -> Generator[dict[str, float], None, None]:
     """Runs `trainer` with a rank on each of `gpus`, by default all, and yields its metrics.
 
-    These are dicts such as {"iteration": 100, "train/loss": 0.2, ...}. The job starts when the
-    first one is asked for. Leaving the loop early, as Ctrl-C does, snapshots and stops it. If it
-    fails, this raises Error. The other arguments are the programs' flags of the same names.
+    The metrics are dicts such as {"iteration": 100, "train/loss": 0.2, ...}. The job starts when
+    the first dict is asked for. Leaving the loop early, as Ctrl-C does, snapshots and stops the
+    job. A failed job raises Error. The other arguments are the programs' flags of the same
+    names.
     """
     if (gpus is not None and (cpu or not len(gpus))) or (ranks is not None and ranks < 1):
         raise Error("give at least one GPU, or else cpu=True and a number of ranks.")
     release_prefixes()
     with tempfile.TemporaryDirectory(prefix="lockstep-") as scratch:
         folder = Path(log_dir or scratch)
-        seats = {
+        placement = {
             "include": None if gpus is None else "localhost:" + ",".join(map(str, gpus)),
             "np": 1 if cpu and ranks is None else ranks,
         }
@@ -57,21 +57,22 @@ def launch(
             "set_layer": set_layer,
             "log_dir": folder,
         }
-        command = [_PROGRAMS / "launcher", *_words(seats), "--", _PROGRAMS / "trainer"]
-        yield from _run([*command, *_words(flags)], folder / "metrics.jsonl", Path(scratch, "out"))
+        command = [*_arguments(placement), "--", str(_PROGRAMS / "trainer"), *_arguments(flags)]
+        yield from _run_launcher(command, folder / "metrics.jsonl", Path(scratch))
 
 
-def _words(flags: Mapping[str, object]) -> list[str]:
+def _arguments(flags: Mapping[str, object]) -> list[str]:
     return [f"--{name}={value}" for name, value in flags.items() if value not in (None, "", False)]
 
 
-def _run(command: list[object], metrics: Path, output: Path) -> Iterator[dict[str, float]]:
-    lines = _NewLines(metrics)
+def _run_launcher(arguments: list[str], metrics: Path, scratch: Path) -> Iterator[dict[str, float]]:
+    lines = _MetricsReader(metrics)
+    output, error_file = scratch / "output", scratch / "error"
     # Python layers import what this process would.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     with output.open("wb") as log:
         job = subprocess.Popen(
-            [str(word) for word in command],
+            [_PROGRAMS / "launcher", f"--error_file={error_file}", *arguments],
             env={**os.environ, "LOCKSTEP_PYTHON": sys.executable, "PYTHONPATH": path},
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -88,15 +89,14 @@ def _run(command: list[object], metrics: Path, output: Path) -> Iterator[dict[st
         job.terminate()
         job.wait()
     if job.returncode != 0:
-        text = output.read_text(errors="replace")
-        # What mpirun and the launcher add to a rank's message says nothing more.
-        fault = re.split("\n(?:-----|launcher: )", text.partition("error: ")[2])[0]
-        fault = fault or "\n".join(text.splitlines()[-20:])
+        fault = error_file.read_text(errors="replace") if error_file.exists() else ""
+        # A crash sends no message, so the end of the job's output has to explain it.
+        fault = fault or "\n".join(output.read_text(errors="replace").splitlines()[-20:])
         raise Error(f"the job ended with status {job.returncode}: {fault.strip()}")
 
 
-class _NewLines:
-    """The metrics that are written from now on. A new run replaces the file as it starts."""
+class _MetricsReader:
+    """Follows metrics.jsonl from now on, even when a new run replaces the file as it starts."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

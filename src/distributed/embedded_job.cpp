@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "distributed/fault_channel.h"
 #include "distributed/mpi_handle.h"
 
 namespace lockstep::inline distributed {
@@ -66,7 +67,10 @@ EmbeddedJob::~EmbeddedJob() {
 
 void EmbeddedJob::start_job() {
   const bool is_programs_mpi = is_mpi_started();
-  hosting().job.emplace([](const std::string& fault) { fmt::print(stderr, "error: {}\n", fault); });
+  hosting().job.emplace([](const std::string& fault) {
+    fmt::print(stderr, "error: {}\n", fault);
+    send_fault_to_launcher(fault);
+  });
   if (!is_mpi_started()) return;
   hosting().job->disown_mpi();
   if (!is_programs_mpi) on_exit(finalize_after_success, nullptr);

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <thread>
 
+#include "distributed/fault_channel.h"
 #include "launcher/launch.h"
 #include "launcher/process.h"
 #include "launcher/this_host.h"
@@ -47,7 +48,7 @@ void wait_until(const std::function<bool()>& condition) {
   if (!condition()) BOOST_FAIL("the wait was in vain. The log:\n" + read_text("log"));
 }
 
-// Those of /proc/ID/stat from the third, the state, on.
+// The fields of /proc/ID/stat, starting with the third, which is the state.
 Args status_fields(const std::string& process) {
   std::string line;
   std::getline(std::ifstream("/proc/" + process + "/stat"), line);
@@ -106,13 +107,20 @@ bool is_gone(pid_t process) {
   return fields.empty() || fields[0] == "Z";
 }
 
+// Launches a job on two hosts with a mock mpirun, which runs `script` here. Returns the status.
+int run_on_mock_hosts(const std::string& script) {
+  write_script("mock", "#!/bin/sh\n[ $1 = --version ] && exec echo Open MPI\n" + script + "\n");
+  std::ofstream("hosts") << "localhost\n127.0.0.2\n";
+  return Background("launcher --hostfile hosts --starter ./mock -- true").status();
+}
+
 constexpr const char* kTwoRanks = "launcher --np 2 --max_restarts 2 -- ./rank --resume";
 
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(launcher)
 
-BOOST_AUTO_TEST_CASE(a_dry_run_prints_the_call_and_the_table_and_starts_nothing) {
+BOOST_AUTO_TEST_CASE(a_dry_run_prints_the_command_and_the_table_and_starts_nothing) {
   const Scratch scratch;
   write_script("ssh", "#!/bin/sh\ntouch started\n");
   std::ofstream("hosts") << "\xEF\xBB\xBFone.invalid slots=2\r\ntwo.invalid slots=4\r\n";
@@ -236,13 +244,34 @@ BOOST_DATA_TEST_CASE(no_process_is_left,
 
 BOOST_AUTO_TEST_CASE(a_fault_ends_a_job_whose_mpirun_waits_for_a_lost_host) {
   const Scratch scratch;
-  write_script("stuck",
-               "#!/bin/sh\n[ $1 = --version ] && exec echo Open MPI\n"
-               "echo 'error: a host is lost' >&2; exec sleep 60\n");
-  write_script("trainer", "");
-  std::ofstream("hosts") << "localhost\n127.0.0.2\n";
-  BOOST_TEST(Background("launcher --hostfile hosts --starter ./stuck -- ./trainer").status() == 1);
-  expect_mentions(read_text("log"), {"error: a host is lost", "ended without them"});
+  BOOST_TEST(run_on_mock_hosts("trainer --solver gone.prototxt; exec sleep 60") == 1);
+  expect_mentions(read_text("log"), {"error: ", "gone.prototxt", "ended without them"});
+}
+
+BOOST_AUTO_TEST_CASE(output_that_looks_like_a_fault_ends_no_job_and_arrives_unchanged) {
+  const Scratch scratch;
+  const std::string output = "\nerror: my own\n" + fault_record("another_token", "an old fault");
+  std::ofstream("output") << output;
+  // The launcher would have ended the job after 4 s.
+  BOOST_TEST(run_on_mock_hosts("cat output >&2; env | grep LOCKSTEP >&2; sleep 5") == 0);
+  BOOST_TEST(count_in("log", output) == 1, read_text("log"));
+}
+
+BOOST_AUTO_TEST_CASE(the_error_file_gets_exactly_the_fault_that_ended_the_job) {
+  const Scratch scratch;
+  const auto fault_of = [](const std::string& arguments) {
+    Background("launcher --error_file fault " + arguments).status();
+    return read_text("fault");
+  };
+  for (const char* arguments :
+       {"--np 2 -- sh -c 'echo error: mine >&2; exec trainer --solver gone.prototxt'",
+        "--np 1 -- ./gone"}) {
+    const std::string fault = fault_of(arguments);
+    expect_mentions(fault, {"gone"});
+    BOOST_TEST(count_in("log", "error: " + fault + "\n") == 1, read_text("log"));
+    BOOST_TEST(count_in("log", fault) == 1);
+  }
+  BOOST_TEST(fault_of("--np 1 -- sh -c 'echo error: mine >&2; exit 3'").empty());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

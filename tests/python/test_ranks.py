@@ -111,6 +111,11 @@ class RanksTest(Case):
         with self.refuses("(?s)rank 1.*sample_layers.py.*on purpose in backward"):
             list(lockstep.launch(path, ranks=2, cpu=True))
 
+    def test_a_launch_raises_the_jobs_fault_whatever_else_the_job_prints(self):
+        self.folder.joinpath("error: mine").mkdir()  # The launcher prints this path first.
+        with self.refuses(r"^the job ended with status 1: [^\n]*gone\.prototxt[^\n]*$"):
+            list(lockstep.launch("gone.prototxt", cpu=True, log_dir=self.folder / "error: mine"))
+
     def test_leaving_a_launch_early_snapshots_and_stops_it(self):
         path = self.solver_file(NOISE + BODY + LOSS, "display: 100")
         earlier = lockstep.get_solver(path)  # It gives up the prefix.

@@ -88,4 +88,11 @@ expect_plain_losses() {
     fail "$1 has other losses"
 }
 
+# usage: expect_fault_in LOG TEXT
+# The launcher's --error_file, named `fault`, has TEXT, and the log shows that message only once.
+expect_fault_in() {
+  grep -qF "$2" fault || fail "the launcher did not get the fault"
+  [[ $(grep -F "$(<fault)" "$1") == "error: $(<fault)" ]] || fail "$1 shows the fault otherwise"
+}
+
 source=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")

@@ -10,7 +10,7 @@
 namespace lockstep::launcher {
 namespace {
 
-struct Card {
+struct ListedGpu {
   std::string uuid;
   HostGpu gpu;
 };
@@ -24,26 +24,26 @@ std::string load_of(const std::string& memory, const std::string& utilization) {
   return "";
 }
 
-std::optional<HostGpu> gpu_called(const std::string& word, const std::vector<Card>& cards) {
-  const std::optional<int> number = whole_number(word);
-  const bool is_uuid = word.starts_with("GPU-");
-  if (word.starts_with("MIG-") || (cards.empty() && (number || is_uuid))) {
-    return HostGpu{word, number.value_or(-1)};
+std::optional<HostGpu> find_gpu(const std::string& id, const std::vector<ListedGpu>& listed) {
+  const std::optional<int> number = whole_number(id);
+  const bool is_uuid = id.starts_with("GPU-");
+  if (id.starts_with("MIG-") || (listed.empty() && (number || is_uuid))) {
+    return HostGpu{id, number.value_or(-1)};
   }
-  const auto fits = [&](const Card& card) {
-    return is_uuid ? card.uuid.starts_with(word) : card.gpu.physical == number;
+  const auto fits = [&](const ListedGpu& entry) {
+    return is_uuid ? entry.uuid.starts_with(id) : entry.gpu.physical == number;
   };
-  if (std::ranges::count_if(cards, fits) != 1) return std::nullopt;
-  HostGpu gpu = std::ranges::find_if(cards, fits)->gpu;
-  gpu.word = word;
+  if (std::ranges::count_if(listed, fits) != 1) return std::nullopt;
+  HostGpu gpu = std::ranges::find_if(listed, fits)->gpu;
+  gpu.id = id;
   return gpu;
 }
 
 // As CUDA does, this stops at the first entry that names no further GPU.
-std::vector<HostGpu> visible_among(const std::vector<Card>& cards, const Args& words) {
+std::vector<HostGpu> visible_among(const std::vector<ListedGpu>& listed, const Args& ids) {
   std::vector<HostGpu> visible;
-  for (const std::string& word : words) {
-    const std::optional<HostGpu> gpu = gpu_called(word, cards);
+  for (const std::string& id : ids) {
+    const std::optional<HostGpu> gpu = find_gpu(id, listed);
     if (!gpu) break;
     if (gpu->physical >= 0 && std::ranges::count(visible, gpu->physical, &HostGpu::physical)) break;
     visible.push_back(*gpu);
@@ -62,40 +62,40 @@ const char* const kInventoryScript =
 GpuInventory parse_inventory(std::string_view output) {
   constexpr std::string_view kVariable = "visible=";
   GpuInventory inventory{.problem = "nvidia-smi is not on the PATH"};
-  std::vector<Card> cards;
+  std::vector<ListedGpu> listed;
   Args everything;
   for (const std::string& line : split_at(output, '\n')) {
     const Args fields = split_at(line, ',');
     if (line.starts_with(kVariable)) {
       inventory.variable = line.substr(kVariable.size());
     } else if (fields.size() == 4 && whole_number(fields[0]) && fields[1].starts_with("GPU-")) {
-      cards.push_back(
+      listed.push_back(
           {fields[1], {fields[0], *whole_number(fields[0]), load_of(fields[2], fields[3])}});
       everything.push_back(fields[0]);
     } else if (fields.size() == 2 && fields[0].starts_with("GPU-")) {
-      const auto card = std::ranges::find(cards, fields[0], &Card::uuid);
-      if (card != cards.end()) card->gpu.load = "runs process " + fields[1];
+      const auto entry = std::ranges::find(listed, fields[0], &ListedGpu::uuid);
+      if (entry != listed.end()) entry->gpu.load = "runs process " + fields[1];
     } else if (!line.empty() && line != "visible") {
       inventory.problem = "nvidia-smi says " + in_quotes(line);
     }
   }
-  if (!cards.empty()) inventory.problem.clear();
+  if (!listed.empty()) inventory.problem.clear();
   inventory.visible =
-      visible_among(cards, inventory.variable ? split_at(*inventory.variable, ',') : everything);
+      visible_among(listed, inventory.variable ? split_at(*inventory.variable, ',') : everything);
   return inventory;
 }
 
-std::string both_numbers(const GpuInventory& inventory, const HostGpu& gpu) {
-  const auto place = std::ranges::find(inventory.visible, gpu.word, &HostGpu::word);
+std::string describe_gpu(const GpuInventory& inventory, const HostGpu& gpu) {
+  const auto place = std::ranges::find(inventory.visible, gpu.id, &HostGpu::id);
   return fmt::format("{} (visible {})",
-                     gpu.physical >= 0 ? fmt::format("physical GPU {}", gpu.physical) : gpu.word,
+                     gpu.physical >= 0 ? fmt::format("physical GPU {}", gpu.physical) : gpu.id,
                      place - inventory.visible.begin());
 }
 
 std::string describe_visible(const GpuInventory& inventory) {
   if (!inventory.is_known()) return "shows no GPU, since " + inventory.problem;
   Args gpus;
-  for (const HostGpu& gpu : inventory.visible) gpus.push_back(both_numbers(inventory, gpu));
+  for (const HostGpu& gpu : inventory.visible) gpus.push_back(describe_gpu(inventory, gpu));
   if (gpus.empty()) gpus.emplace_back("no GPU");
   return fmt::format(
       "shows {}{}", fmt::join(gpus, ", "),

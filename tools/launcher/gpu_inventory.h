@@ -1,4 +1,4 @@
-// A host's GPUs and their use, as nvidia-smi tells them. Asking makes no context on any.
+// A host's GPUs and their use, as nvidia-smi reports them. The query creates no CUDA context.
 #pragma once
 
 #include <optional>
@@ -9,9 +9,9 @@
 namespace lockstep::launcher {
 
 struct HostGpu {
-  std::string word;   // What CUDA_VISIBLE_DEVICES calls it: its number, or a UUID.
+  std::string id;     // What CUDA_VISIBLE_DEVICES calls it: its number, or a UUID.
   int physical = -1;  // nvidia-smi's number, if that is known.
-  std::string load = "of unknown use";  // Empty if it is idle.
+  std::string load = "of unknown use";  // Why the GPU is busy, or empty if it is idle.
 };
 
 struct GpuInventory {
@@ -19,19 +19,19 @@ struct GpuInventory {
   std::optional<std::string> variable;  // CUDA_VISIBLE_DEVICES.
   std::string problem;                  // Why nvidia-smi lists no GPU. Empty if it lists some.
 
-  // Whether any GPU outside `visible` is ruled out.
+  // Whether `visible` is certain to be the complete list.
   bool is_known() const { return problem.empty() || variable; }
 };
 
-// For sh, on the host in question.
+// A script for sh that prints the inventory of the host that runs it.
 extern const char* const kInventoryScript;
 
-// Takes what that script printed. Without nvidia-smi, CUDA_VISIBLE_DEVICES is taken on trust.
+// Parses kInventoryScript's output. Without nvidia-smi, CUDA_VISIBLE_DEVICES is not checked.
 GpuInventory parse_inventory(std::string_view output);
 
-// "physical GPU 4 (visible 0)".
-std::string both_numbers(const GpuInventory& inventory, const HostGpu& gpu);
-// What the host shows and why, to follow its name.
+// Returns text such as "physical GPU 4 (visible 0)".
+std::string describe_gpu(const GpuInventory& inventory, const HostGpu& gpu);
+// Says which GPUs are visible and why, as the rest of a sentence that starts with the host's name.
 std::string describe_visible(const GpuInventory& inventory);
 
 }  // namespace lockstep::launcher

@@ -12,9 +12,9 @@ namespace {
 
 int slot_count(const std::string& text) {
   const std::optional<int> count = whole_number(text);
-  if (!count || *count < 1 || *count > kMostSlots) {
+  if (!count || *count < 1 || *count > kMaxSlots) {
     fail("{} is not a number of slots from 1 to {}. Write NAME slots=N, or take the line out.",
-         in_quotes(text), kMostSlots);
+         in_quotes(text), kMaxSlots);
   }
   return *count;
 }
@@ -24,8 +24,8 @@ Host parse_host_line(const std::string& line) {
   constexpr std::size_t kLongestLine = 1000;
   if (line.size() > kLongestLine) fail("the line is too long. Write one NAME slots=N a line.");
   static const std::regex kEquals(R"(\s*=\s*)");
-  const Args words = split_at_spaces(std::regex_replace(line, kEquals, "="));
-  Host host{words[0]};
+  const Args fields = split_at_spaces(std::regex_replace(line, kEquals, "="));
+  Host host{fields[0]};
   if (host.name.find('@') != std::string::npos) {
     fail("{} has a user's name. Write the host's alone, and give it a User in ~/.ssh/config.",
          in_quotes(host.name));
@@ -36,8 +36,8 @@ Host parse_host_line(const std::string& line) {
   }
   check_host_name(host.name);
   int most = 0;
-  for (auto word = words.begin() + 1; word != words.end(); ++word) {
-    const Args sides = split_at(*word, '=');
+  for (auto field = fields.begin() + 1; field != fields.end(); ++field) {
+    const Args sides = split_at(*field, '=');
     const std::string key = sides.size() == 2 ? sides[0] : "";
     if (key == "slots" || key == "cpu" || key == "count") {
       if (host.slots != 0) fail("the slots of {} are given twice. Keep one number.", host.name);
@@ -46,7 +46,7 @@ Host parse_host_line(const std::string& line) {
       most = slot_count(sides[1]);
     } else {
       fail("{} is not slots=N. Write one NAME slots=N a line; ssh's settings go in ~/.ssh/config.",
-           in_quotes(*word));
+           in_quotes(*field));
     }
   }
   if (host.slots == 0) host.slots = most;
@@ -104,9 +104,9 @@ std::vector<Selected> parse_selection(std::string_view text) {
       fail("{0} is named twice. Give its GPUs together, as in {0}:0,1.", sides[0]);
     }
     Selected& selected = selection.emplace_back(Selected{sides[0]});
-    for (const std::string& word : split_at(sides.size() == 2 ? sides[1] : "", ',')) {
-      const std::optional<int> number = whole_number(word);
-      if (!number) fail("{} is not a GPU's number. List each, as in 0,1,2.", in_quotes(word));
+    for (const std::string& field : split_at(sides.size() == 2 ? sides[1] : "", ',')) {
+      const std::optional<int> number = whole_number(field);
+      if (!number) fail("{} is not a GPU's number. List each, as in 0,1,2.", in_quotes(field));
       selected.gpus.insert(*number);
     }
   }

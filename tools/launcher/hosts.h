@@ -8,11 +8,11 @@
 
 namespace lockstep::launcher {
 
-constexpr int kMostSlots = 4096;  // Of one host.
+constexpr int kMaxSlots = 4096;  // For one host.
 
 struct Host {
   std::string name;
-  int slots = 0;  // 0 stands for as many as it has GPUs.
+  int slots = 0;  // 0 stands for one slot for each GPU.
 };
 
 // Throws Error for a name that mpirun, ssh or a shell could take for anything else.
@@ -23,10 +23,10 @@ std::vector<Host> parse_hostfile(std::string_view text, const std::string& path)
 
 struct Selected {
   std::string host;
-  std::set<int> gpus;  // Physical numbers. None stands for the whole host.
+  std::set<int> gpus;  // Physical numbers. An empty set stands for the whole host.
 };
 
-// DeepSpeed's syntax: "a@b:2,3".
+// Parses DeepSpeed's syntax, such as "a@b:2,3".
 std::vector<Selected> parse_selection(std::string_view text);
 
 }  // namespace lockstep::launcher

@@ -1,4 +1,5 @@
-// Looks at this host, its MPI and its scheduler, and turns the launcher's flags into a call.
+// Looks at this host, its MPI and its scheduler, and turns the launcher's flags into the command
+// that starts the ranks.
 #pragma once
 
 #include <string>
@@ -10,26 +11,27 @@ namespace lockstep::launcher {
 struct LaunchOptions {
   SlotRequest request;
   Args command;
-  std::string starter;  // The user's choice, if any.
-  Args starter_flags;
-  std::string own_mpiexec;  // That of the MPI which we were built with.
-  int cores_per_rank = -1;  // -1 shares out the cores that we know of.
-  Args also_forward;
+  std::string mpi_launcher;  // The user's --starter, if any.
+  Args mpi_launcher_flags;
+  std::string build_mpiexec;  // The mpiexec of the MPI that Lockstep was built with.
+  int cores_per_rank = -1;    // -1 divides the available cores among the ranks.
+  Args extra_variables;
   bool may_contact_hosts = true;
+  bool wants_fault_message = false;  // Whether the caller needs the text of the job's fault.
 };
 
 struct Launch {
   RankMap rank_map;
-  MpiLauncher starter;
-  Command call;
-  // Whether the starter could wait for ever for a lost host, and the program reports faults as ours
-  // do.
-  bool needs_fault_watch = false;
+  MpiLauncher mpi_launcher;
+  Command mpi_command;
+  // Whether the MPI launcher could wait for ever for a lost host, even after a rank has failed.
+  bool may_hang_after_fault = false;
+  std::string fault_token;  // Empty if the job has no fault channel.
 };
 
 Launch prepare_launch(LaunchOptions options);
 
-// Whether the command has that switch of ours, in any spelling.
+// Whether the command turns on the boolean flag `name`, in any spelling that gflags accepts.
 bool has_switch(const Args& command, const std::string& name);
 
 }  // namespace lockstep::launcher

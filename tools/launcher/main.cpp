@@ -22,7 +22,8 @@ DEFINE_string(env, "", "more variables to forward to other hosts, such as A,B");
 DEFINE_string(starter, "", "srun, mpirun, or the path of either");
 DEFINE_string(starter_flags, "",
               "more flags for --starter, such as '--mca btl_tcp_if_include eth0'");
-DEFINE_bool(dry_run, false, "print the call and the ranks' devices, and contact no host");
+DEFINE_string(error_file, "", "a file that gets the message of the fault that ends the job");
+DEFINE_bool(dry_run, false, "print the command and the ranks' devices, and contact no host");
 
 namespace lockstep::launcher {
 namespace {
@@ -35,7 +36,9 @@ constexpr const char* kLauncherUsage = R"(usage: launcher FLAGS -- COMMAND...
 `kill` or Ctrl-C snapshots and stops the job, and the status is then 75.)";
 
 // Unlike fmt::print, this does not throw once the terminal is gone.
-void say(const std::string& line) { std::fputs(("launcher: " + line + "\n").c_str(), stderr); }
+void print_status(const std::string& line) {
+  std::fputs(("launcher: " + line + "\n").c_str(), stderr);
+}
 
 void check_flags() {
   for (const std::string& name : given_flags(FlagOwner::Log))
@@ -66,45 +69,63 @@ LaunchOptions options_from_flags(const Args& command) {
   }
   return {.request = request,
           .command = command,
-          .starter = FLAGS_starter,
-          .starter_flags = split_at_spaces(FLAGS_starter_flags),
-          .own_mpiexec = LOCKSTEP_MPIEXEC,
+          .mpi_launcher = FLAGS_starter,
+          .mpi_launcher_flags = split_at_spaces(FLAGS_starter_flags),
+          .build_mpiexec = LOCKSTEP_MPIEXEC,
           .cores_per_rank = FLAGS_cores,
-          .also_forward = split_at(FLAGS_env, ','),
-          .may_contact_hosts = !FLAGS_dry_run};
+          .extra_variables = split_at(FLAGS_env, ','),
+          .may_contact_hosts = !FLAGS_dry_run,
+          .wants_fault_message = !FLAGS_error_file.empty()};
 }
 
-int run_launcher(std::span<char*> words) {
-  const auto dashes = std::ranges::find(words, std::string_view("--"));
-  const bool has_dashes = dashes != words.end();
-  const Args command(dashes + (has_dashes ? 1 : 0), words.end());
-  constexpr const char* kForm = "Write the launcher's flags, then --, then the command.";
-  Args strays;
+JobResult launch_job(const Args& command) {
+  const Launch launch = prepare_launch(options_from_flags(command));
+  for (const std::string& warning : launch.rank_map.warnings) print_status("warning: " + warning);
+  if (FLAGS_max_restarts > 0 && !has_switch(command, "resume")) {
+    print_status(
+        "warning: the command lacks --resume, so a restart would begin again at iteration 0.");
+  }
+  std::string plan = command_line_of(launch.mpi_command);
+  for (const std::string& line : rank_map_table(launch.rank_map)) plan += "\n" + line;
+  if (FLAGS_dry_run) {
+    fmt::print("{}\n", plan);
+    return {};
+  }
+  print_status(plan);
+  return supervise(launch, FLAGS_max_restarts, print_status);
+}
+
+void write_error_file(const std::string& message) {
+  if (!FLAGS_error_file.empty() && !FLAGS_dry_run) write_file(FLAGS_error_file, message);
+}
+
+int run_launcher(std::span<char*> arguments) {
+  const auto dashes = std::ranges::find(arguments, std::string_view("--"));
+  const bool has_dashes = dashes != arguments.end();
+  const Args command(dashes + (has_dashes ? 1 : 0), arguments.end());
+  constexpr const char* kSyntax = "Write the launcher's flags, then --, then the command.";
+  Args positional;
   try {
-    strays = parse_flags({words.begin(), dashes});
+    positional = parse_flags({arguments.begin(), dashes});
   } catch (const Error& error) {
-    fail("{}{}{}", error.what(), has_dashes ? "" : " ", has_dashes ? "" : kForm);
+    fail("{}{}{}", error.what(), has_dashes ? "" : " ", has_dashes ? "" : kSyntax);
   }
   if (flag_is_given("help") || flag_is_given("version")) {
     flag_is_given("help") ? print_usage(kLauncherUsage) : print_version();
     return 0;
   }
-  if (!strays.empty()) fail("{} belongs to no flag. {}", in_quotes(strays[0]), kForm);
-  if (command.empty()) fail("there is no command. {}", kForm);
+  if (!positional.empty()) fail("{} belongs to no flag. {}", in_quotes(positional[0]), kSyntax);
+  if (command.empty()) fail("there is no command. {}", kSyntax);
 
-  const Launch launch = prepare_launch(options_from_flags(command));
-  for (const std::string& warning : launch.rank_map.warnings) say("warning: " + warning);
-  if (FLAGS_max_restarts > 0 && !has_switch(command, "resume")) {
-    say("warning: the command lacks --resume, so a restart would begin again at iteration 0.");
+  write_error_file("");
+  try {
+    const JobResult result = launch_job(command);
+    if (!result.fault.empty()) write_error_file(result.fault);
+    return result.status;
+  } catch (const Error& error) {
+    write_error_file(error.what());
+    throw;
   }
-  std::string plan = command_line_of(launch.call);
-  for (const std::string& line : rank_map_table(launch.rank_map)) plan += "\n" + line;
-  if (FLAGS_dry_run) {
-    fmt::print("{}\n", plan);
-    return 0;
-  }
-  say(plan);
-  return supervise(launch, FLAGS_max_restarts, say);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The call of mpirun or srun that starts a seating's ranks, as a pure function.
+// Builds the mpirun or srun command that starts the ranks of a RankMap, without running anything.
 #pragma once
 
 #include <string>
@@ -12,27 +12,28 @@ namespace lockstep::launcher {
 constexpr int kStoppedEarly = 75;
 
 struct MpiLauncher {
-  // Open MPI 4 and 5 take one call. Hydra starts MPICH and Intel MPI.
+  // Open MPI 4 and 5 take the same flags. Hydra starts MPICH and Intel MPI.
   enum class Kind { OpenMpi, Hydra, Srun };
 
   Kind kind;
   std::string program;
-  Args flags;  // They follow ours.
+  Args flags;  // Extra flags, which follow the generated ones.
 
-  // The signal that it passes on, and that makes the ranks snapshot and stop.
+  // The signal that mpirun or srun forwards, and that makes the ranks snapshot and stop.
   int stop_signal() const;
-  // The signal that makes it end the ranks at once.
+  // The signal that makes mpirun or srun kill the ranks at once.
   int abort_signal() const;
 };
 
-struct StartSettings {
-  int cores_per_rank = 0;  // 0 leaves the ranks unbound.
-  bool crowded = false;    // Whether there are more ranks than cores.
-  Args also_forward;       // Names of variables.
+struct StartOptions {
+  int cores_per_rank = 0;       // 0 leaves the ranks unbound.
+  bool oversubscribed = false;  // Whether there are more ranks than cores.
+  Args extra_variables;         // The names of further variables to forward.
+  std::string fault_token;      // Empty if the job has no fault channel.
 };
 
-Command start_command(const MpiLauncher& starter, const RankMap& rank_map,
-                      const LaunchEnvironment& around, const StartSettings& settings,
-                      const Environment& environment, const Args& command);
+Command start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_map,
+                      const LaunchEnvironment& environment, const StartOptions& options,
+                      const Environment& variables, const Args& command);
 
 }  // namespace lockstep::launcher

@@ -20,9 +20,9 @@ namespace {
 
 constexpr std::chrono::milliseconds kProcessPoll{5};
 
-std::vector<char*> c_strings(Args& words) {
+std::vector<char*> c_strings(Args& arguments) {
   std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
+  for (std::string& argument : arguments) pointers.push_back(argument.data());
   pointers.push_back(nullptr);
   return pointers;
 }
@@ -43,11 +43,11 @@ std::set<pid_t> own_children() {
 
 }  // namespace
 
-std::string command_line_of(const Command& call) {
+std::string command_line_of(const Command& command) {
   std::string line;
-  for (const auto& [name, value] : call.settings)
+  for (const auto& [name, value] : command.variables)
     line += fmt::format("{}={} ", name, shell_line({value}));
-  return line + shell_line(call.words);
+  return line + shell_line(command.arguments);
 }
 
 Environment own_environment() {
@@ -69,19 +69,19 @@ std::optional<std::string> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-pid_t spawn(const Command& call, int orphan_signal, int output, int errors) {
-  Environment environment = call.settings;
+pid_t spawn(const Command& command, int orphan_signal, int output, int errors) {
+  Environment environment = command.variables;
   environment.merge(own_environment());
   Args variables;
   for (const auto& [name, value] : environment)
     variables.push_back(fmt::format("{}={}", name, value));
-  Args words = call.words;
-  const std::vector<char*> argument_list = c_strings(words);
+  Args arguments = command.arguments;
+  const std::vector<char*> argument_list = c_strings(arguments);
   const std::vector<char*> variable_list = c_strings(variables);
 
   const pid_t parent = getpid();
   const pid_t child = fork();
-  if (child < 0) fail("cannot start {}: {}. See `ulimit -u`.", words[0], std::strerror(errno));
+  if (child < 0) fail("cannot start {}: {}. See `ulimit -u`.", arguments[0], std::strerror(errno));
   if (child > 0) return child;
 
   setsid();
@@ -101,17 +101,17 @@ int shell_status(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-Captured capture(const Command& call, std::chrono::seconds patience) {
+Captured capture(const Command& command, std::chrono::seconds timeout) {
   const Handle<std::FILE*, std::fclose> file(std::tmpfile());
   if (!file) fail("cannot make a file in /tmp: {}. Clear that folder.", std::strerror(errno));
-  const ChildReaper descendants;
-  const pid_t child = spawn(call, SIGTERM, fileno(file.get()), fileno(file.get()));
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+  const ChildReaper reaper;
+  const pid_t child = spawn(command, SIGTERM, fileno(file.get()), fileno(file.get()));
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     if (std::chrono::steady_clock::now() > deadline) {
-      fail("this gave no answer within {} s. Run it yourself to see why:\n    {}", patience.count(),
-           command_line_of(call));
+      fail("this gave no answer within {} s. Run it yourself to see why:\n    {}", timeout.count(),
+           command_line_of(command));
     }
     std::this_thread::sleep_for(kProcessPoll);
   }
@@ -122,27 +122,23 @@ Captured capture(const Command& call, std::chrono::seconds patience) {
   return captured;
 }
 
-ChildReaper::ChildReaper() : spared_(own_children()) {
+ChildReaper::ChildReaper() : earlier_children_(own_children()) {
   std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, there would be no status to wait for.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
 ChildReaper::~ChildReaper() {
-  end();
-  prctl(PR_SET_CHILD_SUBREAPER, 0);
-}
-
-void ChildReaper::end() const {
-  // A process that is stuck in a driver cannot be killed.
+  // There is a deadline, since a process that is stuck in a driver cannot be killed.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
   while (std::chrono::steady_clock::now() < deadline) {
     std::set<pid_t> children = own_children();
-    for (const pid_t child : spared_) children.erase(child);
-    if (children.empty()) return;
+    for (const pid_t child : earlier_children_) children.erase(child);
+    if (children.empty()) break;
     for (const pid_t child : children) kill(child, SIGKILL);
     std::this_thread::sleep_for(kProcessPoll);
     for (const pid_t child : children) waitpid(child, nullptr, WNOHANG);
   }
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
 }
 
 }  // namespace lockstep::launcher

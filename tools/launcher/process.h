@@ -13,34 +13,36 @@
 namespace lockstep::launcher {
 
 struct Command {
-  Args words;
-  Environment settings;  // Laid over our own environment.
+  Args arguments;
+  Environment variables;  // These override the launcher's own environment.
 };
 
-// As it would be typed.
-std::string command_line_of(const Command& call);
+// The command as it would be typed in a shell.
+std::string command_line_of(const Command& command);
 
 Environment own_environment();
 
 // Looks on the PATH for a name without a slash.
 std::optional<std::string> find_program(const std::string& name);
 
-// Starts it in a session of its own, out of the terminal's reach and without input. It gets
-// `orphan_signal` if we die. `output` and `errors` replace the streams that it would share with us.
-pid_t spawn(const Command& call, int orphan_signal, int output = -1, int errors = -1);
+// Starts the command in a new session, so the terminal's signals do not reach it, and without
+// standard input. The child gets `orphan_signal` if this process dies. The descriptors `output` and
+// `errors`, if given, become its standard output and standard error.
+pid_t spawn(const Command& command, int orphan_signal, int output = -1, int errors = -1);
 
 // What a shell would give as $? for waitpid's status.
 int shell_status(int wait_status);
 
 struct Captured {
   int status;
-  std::string output;  // Both streams.
+  std::string output;  // Standard output and standard error.
 };
 
-// Throws Error if the program has not ended in time.
-Captured capture(const Command& call, std::chrono::seconds patience);
+// Runs the command to its end. Throws Error if that takes longer than `timeout`.
+Captured capture(const Command& command, std::chrono::seconds timeout);
 
-// While this exists, the orphans of our children become our children.
+// While a ChildReaper exists, this process adopts its orphaned descendants. The destructor kills
+// all children, except those that existed before, such as a shell's `>(tee log)`.
 class ChildReaper {
  public:
   ChildReaper();
@@ -48,11 +50,8 @@ class ChildReaper {
   ChildReaper& operator=(const ChildReaper&) = delete;
   ~ChildReaper();
 
-  // Kills all of them but the children that we had before, such as a shell's `>(tee log)`.
-  void end() const;
-
  private:
-  std::set<pid_t> spared_;
+  std::set<pid_t> earlier_children_;
 };
 
 }  // namespace lockstep::launcher

@@ -18,13 +18,14 @@ struct HostResources {
 
 std::vector<HostResources> selected_hosts(const std::vector<Host>& hosts,
                                           const SlotRequest& request,
-                                          const LaunchEnvironment& around) {
+                                          const LaunchEnvironment& environment) {
   const bool includes = !request.include.empty();
   std::map<std::string, std::set<int>> named;
   at(includes ? "--include" : "--exclude", [&] {
     for (const auto& [name, gpus] : parse_selection(includes ? request.include : request.exclude)) {
       const auto host = std::ranges::find_if(hosts, [&, &wanted = name](const Host& other) {
-        return other.name == wanted || (around.is_here(other.name) && around.is_here(wanted));
+        return other.name == wanted ||
+               (environment.is_local(other.name) && environment.is_local(wanted));
       });
       if (host == hosts.end()) {
         Args known;
@@ -35,17 +36,17 @@ std::vector<HostResources> selected_hosts(const std::vector<Host>& hosts,
       named[host->name].insert(gpus.begin(), gpus.end());
     }
   });
-  std::vector<HostResources> offers;
+  std::vector<HostResources> selected;
   for (const Host& host : hosts) {
     const bool is_named = named.contains(host.name);
     const std::set<int>& gpus = named[host.name];
-    if (is_named == includes || !gpus.empty()) offers.push_back({host, gpus});
+    if (is_named == includes || !gpus.empty()) selected.push_back({host, gpus});
   }
-  if (offers.empty()) fail("--exclude leaves no host. Exclude fewer.");
-  return offers;
+  if (selected.empty()) fail("--exclude leaves no host. Exclude fewer.");
+  return selected;
 }
 
-std::vector<Slot> unchosen_seats(const Host& host, int count, bool on_cpu) {
+std::vector<Slot> unassigned_slots(const Host& host, int count, bool on_cpu) {
   std::vector<Slot> slots;
   for (int i = 0; i < count; ++i) {
     slots.push_back(
@@ -54,18 +55,19 @@ std::vector<Slot> unchosen_seats(const Host& host, int count, bool on_cpu) {
   return slots;
 }
 
-// The host's GPUs are unknown, so its slots are their numbers. The ranks check them.
-std::vector<Slot> seats_on_trust(const HostResources& offer, const SlotRequest& request) {
-  const Host& host = offer.host;
-  if (host.slots > 0 && *offer.named.rbegin() >= host.slots) {
+// For a host whose GPUs are unknown: assumes one GPU for each slot, numbered from 0. The ranks
+// check those numbers when they start.
+std::vector<Slot> unverified_slots(const HostResources& resources, const SlotRequest& request) {
+  const Host& host = resources.host;
+  if (host.slots > 0 && *resources.named.rbegin() >= host.slots) {
     fail("{} has slots={}, so its GPUs are 0 to {}. Name those, or give it more slots.", host.name,
          host.slots, host.slots - 1);
   }
-  std::set<int> numbers = offer.named;
+  std::set<int> numbers = resources.named;
   if (request.include.empty()) {
     numbers.clear();
     for (int i = 0; i < host.slots; ++i) {
-      if (!offer.named.contains(i)) numbers.insert(i);
+      if (!resources.named.contains(i)) numbers.insert(i);
     }
   }
   std::vector<Slot> slots;
@@ -77,10 +79,10 @@ std::vector<Slot> seats_on_trust(const HostResources& offer, const SlotRequest& 
   return slots;
 }
 
-std::vector<HostGpu> offered_gpus(const HostResources& offer, const GpuInventory& inventory,
-                                  bool includes) {
-  const Host& host = offer.host;
-  for (const int number : offer.named) {
+std::vector<HostGpu> selected_gpus(const HostResources& resources, const GpuInventory& inventory,
+                                   bool includes) {
+  const Host& host = resources.host;
+  for (const int number : resources.named) {
     if (std::ranges::count(inventory.visible, number, &HostGpu::physical) != 0) continue;
     fail(
         "physical GPU {} is not visible: {} {}. --include and --exclude take the physical numbers "
@@ -88,8 +90,8 @@ std::vector<HostGpu> offered_gpus(const HostResources& offer, const GpuInventory
         number, host.name, describe_visible(inventory));
   }
   std::vector<HostGpu> gpus = inventory.visible;
-  const auto is_named = [&](const HostGpu& gpu) { return offer.named.contains(gpu.physical); };
-  if (includes && !offer.named.empty()) {
+  const auto is_named = [&](const HostGpu& gpu) { return resources.named.contains(gpu.physical); };
+  if (includes && !resources.named.empty()) {
     std::erase_if(gpus, std::not_fn(is_named));
     if (host.slots == 0 || std::ssize(gpus) <= host.slots) return gpus;
     fail("{} has slots={}, but --include names {} on it. Name fewer, or give it more slots.",
@@ -104,12 +106,12 @@ std::vector<HostGpu> offered_gpus(const HostResources& offer, const GpuInventory
   return gpus;
 }
 
-// `busy` gets the GPUs that --free passes over.
-std::vector<Slot> seats_of_host(const HostResources& offer, const SlotRequest& request,
-                                const LaunchEnvironment& around, Args& busy) {
-  const Host& host = offer.host;
+// Appends to `busy` a description of each GPU that --free skips.
+std::vector<Slot> slots_of_host(const HostResources& resources, const SlotRequest& request,
+                                const LaunchEnvironment& environment, Args& busy) {
+  const Host& host = resources.host;
   const std::optional<GpuInventory> inventory =
-      request.on_cpu ? std::nullopt : around.inventory(host);
+      request.on_cpu ? std::nullopt : environment.inventory(host);
   if (request.idle_gpus > 0 && !inventory) {
     fail("--free has to ask {}, and --dry_run contacts no host. Leave one of them out.", host.name);
   }
@@ -117,63 +119,64 @@ std::vector<Slot> seats_of_host(const HostResources& offer, const SlotRequest& r
     fail("--free cannot tell the idle GPUs of {}, since {}. Name GPUs with --include instead.",
          host.name, inventory->problem);
   }
-  if (!offer.named.empty() && !(inventory && inventory->is_known()))
-    return seats_on_trust(offer, request);
-  if (!inventory || (inventory->visible.empty() && offer.named.empty() && request.idle_gpus == 0)) {
+  if (!resources.named.empty() && !(inventory && inventory->is_known()))
+    return unverified_slots(resources, request);
+  if (!inventory ||
+      (inventory->visible.empty() && resources.named.empty() && request.idle_gpus == 0)) {
     if (host.slots == 0 && request.ranks == 0) {
       fail("{}. To start ranks on the CPU, give their number as --np.",
            inventory ? host.name + " " + describe_visible(*inventory) : "the program has --cpu");
     }
-    return unchosen_seats(host, host.slots > 0 ? host.slots : std::min(request.ranks, kMostSlots),
-                          request.on_cpu || inventory);
+    return unassigned_slots(host, host.slots > 0 ? host.slots : std::min(request.ranks, kMaxSlots),
+                            request.on_cpu || inventory);
   }
   std::vector<Slot> slots;
-  for (const HostGpu& gpu : offered_gpus(offer, *inventory, !request.include.empty())) {
+  for (const HostGpu& gpu : selected_gpus(resources, *inventory, !request.include.empty())) {
     if (request.idle_gpus > 0 && !gpu.load.empty()) {
-      busy.push_back(fmt::format("{}, {} {}", host.name, both_numbers(*inventory, gpu), gpu.load));
+      busy.push_back(fmt::format("{}, {} {}", host.name, describe_gpu(*inventory, gpu), gpu.load));
     } else {
-      slots.push_back({host.name, gpu.word, both_numbers(*inventory, gpu)});
+      slots.push_back({host.name, gpu.id, describe_gpu(*inventory, gpu)});
     }
   }
   return slots;
 }
 
-RankMap seat_on_offers(const std::vector<HostResources>& offers, const SlotRequest& request,
-                       const LaunchEnvironment& around) {
+RankMap map_to_hosts(const std::vector<HostResources>& selected, const SlotRequest& request,
+                     const LaunchEnvironment& environment) {
   RankMap rank_map;
   Args busy;
-  for (const HostResources& offer : offers) {
-    const std::vector<Slot> more = seats_of_host(offer, request, around, busy);
+  for (const HostResources& resources : selected) {
+    const std::vector<Slot> more = slots_of_host(resources, request, environment, busy);
     rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
   }
-  const Index offered = std::ssize(rank_map.slots);
-  if (offered < request.idle_gpus) {
+  const Index available = std::ssize(rank_map.slots);
+  if (available < request.idle_gpus) {
     fail("--free asks for {}, but finds {}. Wait, or ask for fewer.{}{}",
-         counted(request.idle_gpus, "idle GPU"), offered, busy.empty() ? "" : "\n    ",
+         counted(request.idle_gpus, "idle GPU"), available, busy.empty() ? "" : "\n    ",
          fmt::join(busy, "\n    "));
   }
-  if (offered == 0) fail("--exclude leaves no GPU. Exclude fewer, or name some with --include.");
-  if (offered < request.ranks) {
+  if (available == 0) fail("--exclude leaves no GPU. Exclude fewer, or name some with --include.");
+  if (available < request.ranks) {
     fail(
         "--np is {}, but there is room for {}. Lower it or add slots; for CPU ranks on a host with "
         "GPUs, give the program --cpu.\n{}",
-        request.ranks, offered, fmt::join(rank_map_table(rank_map), "\n"));
+        request.ranks, available, fmt::join(rank_map_table(rank_map), "\n"));
   }
   if (const int wanted = std::max(request.ranks, request.idle_gpus)) rank_map.slots.resize(wanted);
   return rank_map;
 }
 
-RankMap seat_on_allocation(const std::vector<HostResources>& offers, const SlotRequest& request,
-                           int gpus_per_node) {
+RankMap map_to_allocation(const std::vector<HostResources>& selected, const SlotRequest& request,
+                          int gpus_per_node) {
   RankMap rank_map{.by_slurm = true};
   const int gpus = request.on_cpu ? 0 : gpus_per_node;
-  const int nodes = static_cast<int>(offers.size());
+  const int nodes = static_cast<int>(selected.size());
   for (int i = 0; i < nodes; ++i) {
-    const Host& host = offers[i].host;
+    const Host& host = selected[i].host;
     int count = host.slots > 0 ? host.slots : std::max(gpus, 1);
     if (request.ranks > 0) count = request.ranks / nodes + (i < request.ranks % nodes ? 1 : 0);
     // Slurm gives the number of GPUs for the first node only.
-    if (count > (i == 0 && gpus > 0 ? gpus : kMostSlots)) {
+    if (count > (i == 0 && gpus > 0 ? gpus : kMaxSlots)) {
       fail("{} would have {}, but the job has {} there. Ask for one task a GPU, or lower --np.",
            host.name, counted(count, "rank"), counted(gpus, "GPU"));
     }
@@ -182,24 +185,24 @@ RankMap seat_on_allocation(const std::vector<HostResources>& offers, const SlotR
           fmt::format("{} has {} but {}. To use them all, ask Slurm for --ntasks-per-node={}.",
                       host.name, counted(gpus, "GPU"), counted(count, "rank"), gpus));
     }
-    const std::vector<Slot> more = unchosen_seats(host, count, request.on_cpu);
+    const std::vector<Slot> more = unassigned_slots(host, count, request.on_cpu);
     rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
   }
   return rank_map;
 }
 
-// Open MPI 4 numbers the ranks so, whatever order it is given.
-std::vector<Host> this_host_first(std::vector<Host> hosts, const LaunchEnvironment& around) {
+// Open MPI 4 gives this host the first ranks, whatever order it is given.
+std::vector<Host> this_host_first(std::vector<Host> hosts, const LaunchEnvironment& environment) {
   if (hosts.empty()) return {{"localhost"}};
-  const auto is_here = [&](const Host& host) { return around.is_here(host.name); };
-  if (std::stable_partition(hosts.begin(), hosts.end(), is_here) - hosts.begin() > 1) {
+  const auto is_local = [&](const Host& host) { return environment.is_local(host.name); };
+  if (std::stable_partition(hosts.begin(), hosts.end(), is_local) - hosts.begin() > 1) {
     fail("{} and {} are both this host. Keep one of them in the hostfile.", hosts[0].name,
          hosts[1].name);
   }
   return hosts;
 }
 
-void check_seat_request(const SlotRequest& request) {
+void check_slot_request(const SlotRequest& request) {
   if (!request.include.empty() && !request.exclude.empty())
     fail("give --include or --exclude, not both.");
   if (request.idle_gpus > 0 && request.ranks > 0 && request.ranks != request.idle_gpus)
@@ -210,32 +213,35 @@ void check_seat_request(const SlotRequest& request) {
 
 }  // namespace
 
-bool LaunchEnvironment::is_here(const std::string& name) const {
+bool LaunchEnvironment::is_local(const std::string& name) const {
   return std::ranges::count(own_names, name) != 0;
 }
 
-RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& around) {
-  check_seat_request(request);
-  if (!request.hostfile.empty() || !around.allocation) {
-    const std::vector<Host> hosts = this_host_first(request.hostfile, around);
-    return seat_on_offers(selected_hosts(hosts, request, around), request, around);
+RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environment) {
+  check_slot_request(request);
+  if (!request.hostfile.empty() || !environment.allocation) {
+    const std::vector<Host> hosts = this_host_first(request.hostfile, environment);
+    return map_to_hosts(selected_hosts(hosts, request, environment), request, environment);
   }
   std::vector<Host> nodes;
-  for (const SlurmNode& node : around.allocation->nodes) nodes.push_back({node.name, node.tasks});
-  std::vector<HostResources> offers = selected_hosts(nodes, request, around);
-  const bool names_gpus = std::ranges::any_of(offers, [](auto& one) { return !one.named.empty(); });
+  for (const SlurmNode& node : environment.allocation->nodes)
+    nodes.push_back({node.name, node.tasks});
+  std::vector<HostResources> selected = selected_hosts(nodes, request, environment);
+  const bool names_gpus =
+      std::ranges::any_of(selected, [](auto& one) { return !one.named.empty(); });
   if (!names_gpus && request.idle_gpus == 0) {
-    return seat_on_allocation(offers, request, around.allocation->gpus_per_node);
+    return map_to_allocation(selected, request, environment.allocation->gpus_per_node);
   }
-  // Only here, and only by the variable, can we tell which GPUs are the job's.
-  Host& host = offers[0].host;
-  if (offers.size() > 1 || !around.is_here(host.name) || !around.inventory(host).value().variable) {
+  // The job's GPUs are known only on this host, and only from CUDA_VISIBLE_DEVICES.
+  Host& host = selected[0].host;
+  if (selected.size() > 1 || !environment.is_local(host.name) ||
+      !environment.inventory(host).value().variable) {
     fail(
         "Slurm picks this job's GPUs. Ask it for them with --gres, leave --free out, and give "
         "--include or --exclude whole nodes.");
   }
   host.slots = 0;
-  return seat_on_offers(offers, request, around);
+  return map_to_hosts(selected, request, environment);
 }
 
 std::vector<Host> hosts_in_use(const RankMap& rank_map) {

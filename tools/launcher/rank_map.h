@@ -22,28 +22,28 @@ struct SlotRequest {
 };
 
 struct LaunchEnvironment {
-  Args own_names;  // Of this host, "localhost" among them.
+  Args own_names;  // This host's names, "localhost" among them.
   std::optional<Allocation> allocation;
-  // Gives nothing for a host that is not to be asked.
+  // Queries a host's GPUs. Returns nothing for a host that must not be contacted.
   std::function<std::optional<GpuInventory>(const Host&)> inventory;
 
-  bool is_here(const std::string& name) const;
+  bool is_local(const std::string& name) const;
 };
 
 struct Slot {
   std::string host;
   std::string gpu;     // Its entry in kChosenGpus.
-  std::string device;  // For people.
+  std::string device;  // The device, as the launcher prints it.
 };
 
 struct RankMap {
-  std::vector<Slot> slots;  // By rank. Those of a host are together.
+  std::vector<Slot> slots;  // By rank. The slots of one host are adjacent.
   bool by_slurm = false;    // Whether the hosts are the allocation's, and Slurm picks the GPUs.
   Args warnings;
 };
 
 // Throws Error for a request that cannot be met.
-RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& around);
+RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environment);
 
 // The hosts in order, each with its number of ranks as `slots`.
 std::vector<Host> hosts_in_use(const RankMap& rank_map);

@@ -6,13 +6,13 @@
 namespace lockstep::launcher {
 namespace {
 
-constexpr Index kMostNodes = 1 << 16;
+constexpr Index kMaxNodes = 1 << 16;
 
 void check_node_count(Index count) {
-  if (count > kMostNodes) fail("it has more than {} nodes. Correct its ranges.", kMostNodes);
+  if (count > kMaxNodes) fail("it has more than {} nodes. Correct its ranges.", kMaxNodes);
 }
 
-// "08-10,12". The first number of a range sets the width.
+// Expands ranges such as "08-10,12". The first number of a range sets the width.
 Args expand_ranges(std::string_view ranges) {
   Args numbers;
   for (const std::string& range : split_at(ranges, ',')) {
@@ -29,7 +29,7 @@ Args expand_ranges(std::string_view ranges) {
   return numbers;
 }
 
-// "2(x3),1" as 2, 2, 2, 1.
+// Expands "2(x3),1" into 2, 2, 2, 1.
 std::vector<int> expand_counts(std::string_view text, std::size_t nodes) {
   std::vector<int> counts;
   for (const std::string& part : split_at(text, ',')) {
@@ -37,7 +37,7 @@ std::vector<int> expand_counts(std::string_view text, std::size_t nodes) {
     const auto count = whole_number(part.substr(0, open));
     const auto repeats =
         open == std::string::npos ? 1 : whole_number(part.substr(open + 2, part.size() - open - 3));
-    if (!count || !repeats || *count < 1 || *count > kMostSlots) {
+    if (!count || !repeats || *count < 1 || *count > kMaxSlots) {
       fail("{} is not a count such as 4 or 4(x2).", in_quotes(part));
     }
     check_node_count(std::ssize(counts) + *repeats);
@@ -82,19 +82,19 @@ Args expand_node_list(std::string_view list) {
   }
 }
 
-std::optional<Allocation> slurm_allocation(const Environment& environment) {
+std::optional<Allocation> slurm_allocation(const Environment& variables) {
   constexpr const char* kList = "SLURM_JOB_NODELIST";
-  if (!environment.contains(kList)) return std::nullopt;
-  const Args names = at(kList, [&] { return expand_node_list(environment.at(kList)); });
+  if (!variables.contains(kList)) return std::nullopt;
+  const Args names = at(kList, [&] { return expand_node_list(variables.at(kList)); });
   const auto counts = [&](const char* name, bool applies) {
-    if (!applies || !environment.contains(name)) return std::vector<int>(names.size());
-    return at(name, [&] { return expand_counts(environment.at(name), names.size()); });
+    if (!applies || !variables.contains(name)) return std::vector<int>(names.size());
+    return at(name, [&] { return expand_counts(variables.at(name), names.size()); });
   };
-  const auto number = [&](const char* name) {  // Of "4" or "a100:4".
-    const std::string text = environment.contains(name) ? environment.at(name) : "";
-    return std::min(whole_number(text.substr(text.rfind(':') + 1)).value_or(0), kMostSlots);
+  const auto number = [&](const char* name) {  // Parses "4" or "a100:4".
+    const std::string text = variables.contains(name) ? variables.at(name) : "";
+    return std::min(whole_number(text.substr(text.rfind(':') + 1)).value_or(0), kMaxSlots);
   };
-  // Slurm sets SLURM_TASKS_PER_NODE for a job that asked for no tasks too.
+  // Slurm sets SLURM_TASKS_PER_NODE even for a job that asked for no tasks.
   const auto tasks =
       counts("SLURM_TASKS_PER_NODE", number("SLURM_NTASKS") + number("SLURM_NTASKS_PER_NODE") > 0);
   const auto cpus = counts("SLURM_JOB_CPUS_PER_NODE", true);

@@ -21,10 +21,10 @@ struct Allocation {
   int cpus_per_task = 0;
 };
 
-// "gpu[08-10,12],login" as its names.
+// Expands a list such as "gpu[08-10,12],login" into host names.
 Args expand_node_list(std::string_view list);
 
-// Nothing outside a job.
-std::optional<Allocation> slurm_allocation(const Environment& environment);
+// Returns nothing outside a Slurm job.
+std::optional<Allocation> slurm_allocation(const Environment& variables);
 
 }  // namespace lockstep::launcher

@@ -8,10 +8,14 @@
 
 namespace lockstep::launcher {
 
-using Announcer = std::function<void(const std::string& line)>;
+using StatusPrinter = std::function<void(const std::string& line)>;
 
-// Returns 0, kStoppedEarly, or the status of the last failure. It takes over the signals of this
-// process, which must have one thread.
-int supervise(const Launch& launch, int max_restarts, const Announcer& say);
+struct JobResult {
+  int status = 0;     // 0, kStoppedEarly, or the status of the last failure.
+  std::string fault;  // The message that the last failure sent on the fault channel, if any.
+};
+
+// Takes over the signals of this process, which must have only one thread.
+JobResult supervise(const Launch& launch, int max_restarts, const StatusPrinter& print_status);
 
 }  // namespace lockstep::launcher

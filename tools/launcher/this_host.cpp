@@ -27,7 +27,7 @@ Args own_addresses() {
   return addresses;
 }
 
-// Empty if it has none.
+// Returns an empty string if the name does not resolve.
 std::string address_of(const std::string& name) {
   const addrinfo hints{.ai_family = AF_INET};
   Handle<addrinfo*, freeaddrinfo> found;

@@ -9,7 +9,8 @@
 
 namespace lockstep::launcher {
 
-// With those of `hosts` that mean this one. Only `may_resolve` lets it ask a name server.
+// Returns this host's names and addresses, and the names in `hosts` that refer to it. Asks a name
+// server only if `may_resolve` is set.
 Args names_of_this_host(const std::vector<Host>& hosts, bool may_resolve);
 
 }  // namespace lockstep::launcher

@@ -24,28 +24,28 @@ LaunchEnvironment server(const std::string& variable = "") {
 }
 
 LaunchEnvironment in_slurm(const Allocation& allocation, const std::string& variable = "") {
-  LaunchEnvironment around = server(variable);
-  around.allocation = allocation;
-  return around;
+  LaunchEnvironment environment = server(variable);
+  environment.allocation = allocation;
+  return environment;
 }
 
-std::string seated(const SlotRequest& request, const LaunchEnvironment& around = server()) {
+std::string slots_of(const SlotRequest& request, const LaunchEnvironment& environment = server()) {
   std::string text;
-  for (const Slot& slot : map_ranks(request, around).slots)
+  for (const Slot& slot : map_ranks(request, environment).slots)
     text += fmt::format("{}{} ", slot.host == "localhost" ? "" : slot.host + ":", slot.gpu);
   return text;
 }
 
-std::string call_of(MpiLauncher::Kind kind, const SlotRequest& request,
-                    const LaunchEnvironment& around) {
-  const Environment environment{{"NCCL_DEBUG", "WARN"},
-                                {"LD_LIBRARY_PATH", "/lib"},
-                                {"MINE", "1"},
-                                {"SECRET", "1"},
-                                {"CUDA_VISIBLE_DEVICES", "2,3"}};
-  return command_line_of(start_command({kind, "start"}, map_ranks(request, around), around,
-                                       {.cores_per_rank = 6, .also_forward = {"MINE"}}, environment,
-                                       {"trainer", "--set", "a: 1"}));
+std::string command_for(MpiLauncher::Kind kind, const SlotRequest& request,
+                        const LaunchEnvironment& environment) {
+  const Environment variables{{"NCCL_DEBUG", "WARN"},
+                              {"LD_LIBRARY_PATH", "/lib"},
+                              {"MINE", "1"},
+                              {"SECRET", "1"},
+                              {"CUDA_VISIBLE_DEVICES", "2,3"}};
+  return command_line_of(start_command(
+      {kind, "start"}, map_ranks(request, environment), environment,
+      {.cores_per_rank = 6, .extra_variables = {"MINE"}}, variables, {"trainer", "--set", "a: 1"}));
 }
 
 const std::vector<Host> kOtherHosts{{"a", 2}, {"b", 3}};
@@ -55,96 +55,98 @@ const std::vector<Host> kOtherHosts{{"a", 2}, {"b", 3}};
 BOOST_AUTO_TEST_SUITE(rank_map)
 
 BOOST_AUTO_TEST_CASE(every_visible_gpu_gets_a_rank) {
-  BOOST_TEST(seated({}) == "0 1 2 3 4 5 6 7 ");
-  BOOST_TEST(seated({.ranks = 2}, server("=6,4,5")) == "6 4 ");
-  BOOST_TEST(seated({}, server("=0,2,-1,1")) == "0 2 ");
-  expect_error([] { seated({.ranks = 3}, server("=6,4")); },
+  BOOST_TEST(slots_of({}) == "0 1 2 3 4 5 6 7 ");
+  BOOST_TEST(slots_of({.ranks = 2}, server("=6,4,5")) == "6 4 ");
+  BOOST_TEST(slots_of({}, server("=0,2,-1,1")) == "0 2 ");
+  expect_error([] { slots_of({.ranks = 3}, server("=6,4")); },
                {"--np is 3", "physical GPU 4 (visible 1)"});
 }
 
 BOOST_AUTO_TEST_CASE(selections_take_physical_numbers_whatever_the_visible_list_is_made_of) {
-  BOOST_TEST(seated({.include = "localhost:2"}, server("=0,2")) == "2 ");
-  BOOST_TEST(seated({.exclude = "here:0"}, server("=0,2")) == "2 ");
-  BOOST_TEST(seated({}, server("=GPU-5abc,GPU-2a")) == "GPU-5abc GPU-2a ");
-  BOOST_TEST(seated({.include = "localhost:2"}, server("=GPU-5abc,GPU-2a")) == "GPU-2a ");
-  BOOST_TEST(seated({}, server("=MIG-1f,MIG-2e")) == "MIG-1f MIG-2e ");
+  BOOST_TEST(slots_of({.include = "localhost:2"}, server("=0,2")) == "2 ");
+  BOOST_TEST(slots_of({.exclude = "here:0"}, server("=0,2")) == "2 ");
+  BOOST_TEST(slots_of({}, server("=GPU-5abc,GPU-2a")) == "GPU-5abc GPU-2a ");
+  BOOST_TEST(slots_of({.include = "localhost:2"}, server("=GPU-5abc,GPU-2a")) == "GPU-2a ");
+  BOOST_TEST(slots_of({}, server("=MIG-1f,MIG-2e")) == "MIG-1f MIG-2e ");
 }
 
 BOOST_AUTO_TEST_CASE(the_visible_set_is_never_widened) {
   for (const SlotRequest& request :
        {SlotRequest{.include = "localhost:0"}, {.exclude = "localhost:0"}}) {
-    expect_error([&] { seated(request, server("=4,5,6,7")); },
+    expect_error([&] { slots_of(request, server("=4,5,6,7")); },
                  {"physical GPU 0 is not visible", "physical GPU 4 (visible 0)", "=\"4,5,6,7\""});
-    expect_error([&] { seated(request, server("=GPU-5abc")); }, {"physical GPU 5 (visible 0)"});
-    expect_error([&] { seated(request, server("=")); }, {"no GPU under CUDA_VISIBLE_DEVICES=\"\""});
-    expect_error([&] { seated(request, in_slurm({{{"here"}}}, "=4,5")); }, {"is not visible"});
-    expect_error([&] { seated(request, in_slurm({{{"here"}}})); }, {"Slurm picks"});
+    expect_error([&] { slots_of(request, server("=GPU-5abc")); }, {"physical GPU 5 (visible 0)"});
+    expect_error([&] { slots_of(request, server("=")); },
+                 {"no GPU under CUDA_VISIBLE_DEVICES=\"\""});
+    expect_error([&] { slots_of(request, in_slurm({{{"here"}}}, "=4,5")); }, {"is not visible"});
+    expect_error([&] { slots_of(request, in_slurm({{{"here"}}})); }, {"Slurm picks"});
   }
   expect_error(
       [] {
-        seated({.hostfile = {{"here", 8}}}, server("=4,5"));
+        slots_of({.hostfile = {{"here", 8}}}, server("=4,5"));
       },
       {"slots=8", "(visible 1)"});
 }
 
 BOOST_AUTO_TEST_CASE(without_a_gpu_the_ranks_need_a_number) {
-  BOOST_TEST(seated({.ranks = 2}, server("=")) == "any any ");
-  BOOST_TEST(seated({.ranks = 9, .on_cpu = true}).size() == 9 * 4);
-  expect_error([] { seated({}, server("=")); }, {"shows no GPU", "--np"});
+  BOOST_TEST(slots_of({.ranks = 2}, server("=")) == "any any ");
+  BOOST_TEST(slots_of({.ranks = 9, .on_cpu = true}).size() == 9 * 4);
+  expect_error([] { slots_of({}, server("=")); }, {"shows no GPU", "--np"});
   expect_mentions(describe_visible(parse_inventory("visible\nNVIDIA-SMI has failed\n")),
                   {"has failed"});
 }
 
 BOOST_AUTO_TEST_CASE(free_gpus_are_idle_included_and_visible) {
-  BOOST_TEST(seated({.idle_gpus = 3}) == "2 3 5 ");
-  BOOST_TEST(seated({.include = "localhost:2,4,6,7", .idle_gpus = 1}, server("=4,6,2,7")) == "6 ");
-  expect_error([] { seated({.idle_gpus = 2}, server("=0,1,4,5")); },
+  BOOST_TEST(slots_of({.idle_gpus = 3}) == "2 3 5 ");
+  BOOST_TEST(slots_of({.include = "localhost:2,4,6,7", .idle_gpus = 1}, server("=4,6,2,7")) ==
+             "6 ");
+  expect_error([] { slots_of({.idle_gpus = 2}, server("=0,1,4,5")); },
                {"finds 1", "9000 MiB", "97% busy", "physical GPU 4 (visible 2) runs process 4321"});
-  expect_error([] { seated({.hostfile = kOtherHosts, .idle_gpus = 1}); }, {"contacts no host"});
+  expect_error([] { slots_of({.hostfile = kOtherHosts, .idle_gpus = 1}); }, {"contacts no host"});
 }
 
 BOOST_AUTO_TEST_CASE(hosts_fill_in_order_after_this_one) {
-  BOOST_TEST(seated({.hostfile = kOtherHosts, .ranks = 3}) == "a:any a:any b:any ");
-  BOOST_TEST(seated({.hostfile = kOtherHosts, .include = "b:2,0@a"}) == "a:any a:any b:0 b:2 ");
-  BOOST_TEST(seated({.hostfile = kOtherHosts, .exclude = "a@b:1"}) == "b:0 b:2 ");
-  BOOST_TEST(seated({.hostfile = {{"a", 1}, {"here", 1}}}, server("=5,6")) == "here:5 a:any ");
-  expect_error([] { seated({.hostfile = kOtherHosts, .include = "c"}); },
+  BOOST_TEST(slots_of({.hostfile = kOtherHosts, .ranks = 3}) == "a:any a:any b:any ");
+  BOOST_TEST(slots_of({.hostfile = kOtherHosts, .include = "b:2,0@a"}) == "a:any a:any b:0 b:2 ");
+  BOOST_TEST(slots_of({.hostfile = kOtherHosts, .exclude = "a@b:1"}) == "b:0 b:2 ");
+  BOOST_TEST(slots_of({.hostfile = {{"a", 1}, {"here", 1}}}, server("=5,6")) == "here:5 a:any ");
+  expect_error([] { slots_of({.hostfile = kOtherHosts, .include = "c"}); },
                {"--include", "no host c"});
-  expect_error([] { seated({.hostfile = kOtherHosts, .include = "a:2"}); }, {"a has slots=2"});
-  expect_error([] { seated({.hostfile = kOtherHosts, .exclude = "a@b"}); }, {"leaves no host"});
-  expect_error([] { seated({.include = "a", .exclude = "b"}); }, {"not both"});
-  expect_error([] { seated({.hostfile = {{"here", 1}, {"localhost", 1}}}); }, {"both this host"});
+  expect_error([] { slots_of({.hostfile = kOtherHosts, .include = "a:2"}); }, {"a has slots=2"});
+  expect_error([] { slots_of({.hostfile = kOtherHosts, .exclude = "a@b"}); }, {"leaves no host"});
+  expect_error([] { slots_of({.include = "a", .exclude = "b"}); }, {"not both"});
+  expect_error([] { slots_of({.hostfile = {{"here", 1}, {"localhost", 1}}}); }, {"both this host"});
 }
 
 BOOST_AUTO_TEST_CASE(an_allocation_gets_its_tasks_or_else_a_rank_for_each_gpu) {
   const Allocation no_tasks{{{"a"}, {"b"}}, 2};
-  BOOST_TEST(seated({}, in_slurm(no_tasks)) == "a:any a:any b:any b:any ");
-  BOOST_TEST(seated({.ranks = 2}, in_slurm(no_tasks)) == "a:any b:any ");
-  BOOST_TEST(seated({.exclude = "a"}, in_slurm(no_tasks)) == "b:any b:any ");
-  expect_error([&] { seated({.ranks = 6}, in_slurm(no_tasks)); }, {"3 ranks", "2 GPUs"});
+  BOOST_TEST(slots_of({}, in_slurm(no_tasks)) == "a:any a:any b:any b:any ");
+  BOOST_TEST(slots_of({.ranks = 2}, in_slurm(no_tasks)) == "a:any b:any ");
+  BOOST_TEST(slots_of({.exclude = "a"}, in_slurm(no_tasks)) == "b:any b:any ");
+  expect_error([&] { slots_of({.ranks = 6}, in_slurm(no_tasks)); }, {"3 ranks", "2 GPUs"});
   const RankMap few = map_ranks({}, in_slurm({{{"a", 1}}, 4}));
   BOOST_TEST(few.slots.size() == 1);
   expect_mentions(few.warnings.at(0), {"--ntasks-per-node=4"});
 }
 
-BOOST_AUTO_TEST_CASE(each_starter_gets_the_hosts_the_binding_and_the_variables) {
+BOOST_AUTO_TEST_CASE(each_mpi_launcher_gets_the_hosts_the_binding_and_the_variables) {
   const SlotRequest request{.hostfile = {{"here", 2}, {"b", 3}}, .include = "here:3@b:0,1"};
   const std::string settings =
       "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=3 LOCKSTEP_GPUS=3,0,1 "
       "LOCKSTEP_STOP_STATUS=75 ";
   const std::string command = " /bin/sh -c \"exec trainer --set 'a: 1'\"";
-  BOOST_TEST(call_of(MpiLauncher::Kind::OpenMpi, request, server("=2,3")) ==
+  BOOST_TEST(command_for(MpiLauncher::Kind::OpenMpi, request, server("=2,3")) ==
              settings +
                  "start -np 3 --host localhost:1,b:2 --map-by slot:PE=6 --bind-to core "
                  "-x CUDA_DEVICE_ORDER -x LD_LIBRARY_PATH -x LOCKSTEP_GPUS -x LOCKSTEP_STOP_STATUS "
                  "-x MINE -x NCCL_DEBUG" +
                  command);
-  BOOST_TEST(call_of(MpiLauncher::Kind::Hydra, request, server("=2,3")) ==
+  BOOST_TEST(command_for(MpiLauncher::Kind::Hydra, request, server("=2,3")) ==
              settings +
                  "start -np 3 -hosts here:1,b:2 -bind-to core:6 -genvlist CUDA_DEVICE_ORDER,"
                  "LD_LIBRARY_PATH,LOCKSTEP_GPUS,LOCKSTEP_STOP_STATUS,MINE,NCCL_DEBUG" +
                  command);
-  BOOST_TEST(call_of(MpiLauncher::Kind::Srun, {}, in_slurm({{{"a"}, {"b"}}, 2})) ==
+  BOOST_TEST(command_for(MpiLauncher::Kind::Srun, {}, in_slurm({{{"a"}, {"b"}}, 2})) ==
              "LOCKSTEP_GPUS=any LOCKSTEP_STOP_STATUS=75 start --ntasks=4 --nodes=2 "
              "--ntasks-per-node=2 --nodelist=a,b --export=ALL --kill-on-bad-exit=0 --wait=5 "
              "--cpus-per-task=6 --cpu-bind=cores" +
