@@ -1,21 +1,19 @@
 """The commands that the manual shows run, in a small project that has the files which they name."""
 
-import os
 import re
 import shutil
 import struct
-import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-TOP = Path(__file__).resolve().parents[2]
+from shell import HAS_PACKAGE, PROGRAMS, TOP, run_shell
+
 sys.path.insert(0, str(TOP / "tests/compatibility"))
 
-from store import write_photos  # noqa: E402
+from store import write_photos
 
-PROGRAMS = Path(os.environ["LOCKSTEP_BIN"]).resolve()
 PAGES = [TOP / "README.md", TOP / "CONTRIBUTING.md", *sorted(TOP.glob("docs/*.md"))]
 OURS = "|".join(path.name for path in PROGRAMS.iterdir())
 COMMAND = re.compile(rf"(nohup )?(\S*[/-])?(mpirun|python3?|{OURS}) ")
@@ -63,22 +61,12 @@ def needs_package(command):
 
 
 class ManualTest(unittest.TestCase):
-    def shell(self, command, folder):
-        path = [PROGRAMS, Path(sys.executable).parent, Path(os.environ["MPIRUN"]).parent]
-        environment = {**os.environ, "PATH": ":".join([*map(str, path), os.environ["PATH"]])}
-        process = subprocess.run(
-            command, shell=True, cwd=folder, env=environment, text=True, timeout=120,
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-        )  # fmt: skip
-        self.assertEqual(process.returncode, 0, process.stdout)
-        return process.stdout
-
     def make_project(self, folder):
         (folder / "bin").symlink_to(PROGRAMS)
         write_photos(folder)
         for name, text in FILES.items():
             (folder / name).write_text(text)
-        self.shell(
+        run_shell(
             "trainer --solver solver.prototxt && mv *.caffemodel net.caffemodel && rm *state",
             folder,
         )
@@ -95,28 +83,29 @@ class ManualTest(unittest.TestCase):
         (folder / "images").write_bytes(struct.pack(">4I", 2051, 8, 28, 28) + bytes(8 * 28 * 28))
         (folder / "labels").write_bytes(struct.pack(">2I", 2049, 8) + bytes(8))
         for part in ("train", "test"):
-            self.shell(
+            run_shell(
                 f"convert_mnist_data images labels {demo.relative_to(folder)}/data/{part}", folder
             )
 
     def test_the_commands_run(self):
-        has_package = Path(os.environ["PYTHONPATH"], "lockstep").exists()
         ran = 0
         with tempfile.TemporaryDirectory() as scratch:
             self.make_project(Path(scratch))
             for page, command in dict.fromkeys(shown_commands()):
+                if page == "tutorial.md":  # test_tutorial.py runs that page.
+                    continue
                 if any(re.search(pattern, without_quotes(command)) for pattern in NOT_RUN):
                     continue
-                if needs_package(command) and not has_package:
+                if needs_package(command) and not HAS_PACKAGE:
                     print(f"SKIPPED: without LOCKSTEP_PYTHON, {command}")
                     continue
                 with self.subTest(page=page, command=command):
-                    self.shell(command, scratch)
+                    run_shell(command, scratch)
                     ran += 1
         self.assertGreaterEqual(ran, 8)
 
     def test_every_flag_that_a_command_shows_exists(self):
-        known = {path.name: self.shell(f"{path.name} --help", TOP) for path in PROGRAMS.iterdir()}
+        known = {path.name: run_shell(f"{path.name} --help", TOP) for path in PROGRAMS.iterdir()}
         for page, command in shown_commands():
             program = None
             for word in without_quotes(command).split():
