@@ -4,10 +4,12 @@ A fenced block whose first line is `# NAME` is saved as that file. An indented b
 of `text` is an excerpt of the last command's output, in which only the numbers may differ.
 """
 
+import os
 import re
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from shell import HAS_PACKAGE, TOP, run_shell
 
@@ -28,6 +30,10 @@ class TutorialTest(unittest.TestCase):
         scratch = tempfile.TemporaryDirectory()
         cls.addClassCleanup(scratch.cleanup)
         cls.folder = Path(scratch.name)
+        # Runs are compared over hundreds of steps, so they must all round as the CPU does.
+        without_gpus = mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="")
+        without_gpus.start()
+        cls.addClassCleanup(without_gpus.stop)
         cls.outputs = {}
         cls.excerpts = []
         output = ""
