@@ -1,4 +1,4 @@
-"""What callers pass, as the core takes it."""
+"""Converts the arguments that callers pass into the types that the C++ core takes."""
 
 import os
 import re
@@ -52,7 +52,7 @@ def host_floats(value: Any, name: str) -> Array:
 
 
 def session_input(value: Any, name: str) -> Any:
-    """`value` where it is. The binding has its own library turn an array on a GPU into floats."""
+    """Leaves `value` on its device. The binding asks a GPU array's own library to convert it."""
     if not is_on_gpu(value):
         return host_floats(value, name)
     if hasattr(value, "dtype"):
@@ -68,11 +68,11 @@ def precision_named(name: str | None) -> _core.Precision | None:
 
 
 def name_list(names: Any) -> list[str]:
-    """None, one name or several."""
+    """Turns None, one name or several names into a list."""
     return [names] if isinstance(names, str) else list(() if names is None else names)
 
 
 def path_list(paths: FilePath | Sequence[FilePath] | None) -> list[str]:
-    """None, one path or several."""
+    """Turns None, one path or several paths into a list of strings."""
     several = [paths] if isinstance(paths, str | os.PathLike) else paths or ()
     return [os.fspath(path) for path in several]

@@ -12,20 +12,20 @@ from ._core import Error, Net
 
 
 class Batches:
-    """Those that feed a solver. No generator, since Ctrl-C would end that for good."""
+    """Iterates over a solver's fed batches. It is no generator, which Ctrl-C would end for good."""
 
     def __init__(self, batches: Iterable[Any], names: list[str], net: Net) -> None:
         self._all = batches
         self._rest = iter(batches)
         self._can_start_over = self._rest is not batches
-        self._taken = 0  # Since the last start.
+        self._taken = 0  # Batches since the iterable last started over.
         self._names = names
-        self._net = net  # It holds the place, for snapshots.
+        self._net = net  # The net stores the position, for snapshots.
 
     def take(self) -> dict[str, Array] | None:
-        """None if they have run out, and cannot start over."""
+        """Returns the next batch, or None if the batches have run out and cannot start over."""
         wanted, length = self._net.fed_place()
-        # A place in a list of another length is one in other batches.
+        # If the list's length has changed, the saved position refers to other batches.
         if (
             self._can_start_over
             and wanted != self._taken
@@ -57,7 +57,7 @@ class Batches:
 
 
 class Split:
-    """Arrays as batches of one size. With `fills`, zeros fill up the last one, as in Caffe."""
+    """Splits arrays into batches of one size. With `fills`, zeros pad the last, as in Caffe."""
 
     def __init__(self, arrays: Mapping[str, Any], size: int, fills: bool) -> None:
         self._arrays = {name: host_floats(values, name) for name, values in arrays.items()}
@@ -80,7 +80,7 @@ class Split:
         return batch
 
     def join(self, results: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
-        """Copies each batch's results before it asks for the next, less the rows of the filling."""
+        """Joins the results without their padding, and copies each before it asks for the next."""
         parts: dict[str, list[Array]] = {}
         for number, result in enumerate(results):
             left = self._count - number * self._size

@@ -1,4 +1,4 @@
-"""A Python layer's state as bytes. Reading them runs no code, so a stranger's snapshot is safe."""
+"""Serialises a Python layer's state. Loading runs no code, so a stranger's snapshot is safe."""
 
 import io
 import pickle

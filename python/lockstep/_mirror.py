@@ -21,7 +21,7 @@ class Mirror:
         self._array: Array | None = None
         self._lent: Callable[[], Array | None] = lambda: None
         self._may_differ = False
-        self.is_old = False  # From the start of a call until the pull, which Ctrl-C may prevent.
+        self.is_old = False  # Set from a call's start until pull(), which Ctrl-C may prevent.
 
     def view(self) -> Array:
         if self.is_old:
@@ -30,7 +30,7 @@ class Mirror:
             self._array = self._read()
         lent = self._lent()
         if lent is None:
-            # With a base that is no array, it is itself the base of all its views.
+            # Its own base is not an array, so NumPy makes it the base of all its views.
             lent = np.asarray(self._array.data)
             self._lent = weakref.ref(lent)
         self._may_differ = True
@@ -44,7 +44,7 @@ class Mirror:
         self._may_differ = self._lent() is not None
 
     def pull(self) -> None:
-        """Follows a change of the net's memory."""
+        """Updates the host copy after the net's memory has changed."""
         try:
             values = None if self._lent() is None else self._read()
         except _core.Error:
@@ -62,14 +62,14 @@ class Mirror:
 
 
 class Mirrors:
-    """Those of one net. It refers to no object that a script holds, so nets are freed at once."""
+    """One net's mirrors. They refer to nothing that a script holds, so nets are freed at once."""
 
     def __init__(self, core: _core.Net) -> None:
         self.core = core
         self.lock = threading.RLock()
         self._lenders: list[Mirrors] = []
         self._blobs: dict[tuple[bool, str], Mirror] = {}
-        self._parameters: dict[tuple[bool, int], Mirror] = {}  # By address, since layers share.
+        self._parameters: dict[tuple[bool, int], Mirror] = {}  # By address: layers share blobs.
         self._find_parameters()
 
     def _find_parameters(self) -> None:
@@ -81,7 +81,7 @@ class Mirrors:
         self._users = {address: user for user, address in self._addresses.items()}
 
     def note_lender(self, lender: "Mirrors") -> None:
-        """The core net now uses some of the lender's weights."""
+        """Records that the core net now shares some weights with the net of `lender`."""
         newest = [lender, *lender._lenders]
         self._lenders = [net for net in self._lenders if net not in newest] + newest
         self.lock = lender.lock
@@ -128,7 +128,7 @@ def synchronized(*nets: Mirrors) -> Iterator[None]:
 
 @contextmanager
 def between_passes(*nets: Mirrors) -> Iterator[None]:
-    """Surrounds a script's code that such a call runs."""
+    """Surrounds the script's own code, when a synchronized() call runs it between passes."""
     if faults := _pull(nets):
         raise faults[0]
     try:
@@ -148,7 +148,7 @@ def _push(nets: tuple[Mirrors, ...]) -> None:
 
 
 def _pull(nets: tuple[Mirrors, ...]) -> list[_core.Error]:
-    """Goes on past a blob that cannot be read, or views of the others would show old values."""
+    """Refreshes all mirrors and returns the errors, so one bad blob leaves no other view stale."""
     faults = []
     pulls = [net.core.exchange_layer_blobs for net in nets] + [m.pull for m in _distinct(nets)]
     for pull in pulls:

@@ -1,4 +1,4 @@
-"""Other jobs are kept from a snapshot prefix, but a notebook's earlier solvers give way."""
+"""Hands the lock on a snapshot prefix from this process's earlier solvers to a later one."""
 
 import threading
 import weakref

@@ -1,4 +1,4 @@
-"""Signals that would end a script first have its solvers snapshot.
+"""Makes a script's solvers write a snapshot before a signal ends the script.
 
 The handlers take only signals that still have their default effect, and keep that effect for a
 process without solvers. Python runs them in the main thread, during a solver's call or between
@@ -32,9 +32,9 @@ _DEFAULTS: dict[int, tuple[object, ...]] = {
 # other ranks may be waiting for it in an exchange of the script's own.
 _SECONDS_FOR_THE_NEXT_CALL = 3
 
-# With the process that made each. The one that was used last comes last.
+# Each solver with the process that made it. The most recently used solver comes last.
 _solvers: "weakref.WeakKeyDictionary[Solver, int]" = weakref.WeakKeyDictionary()
-_open_calls = 0  # Of the main thread.
+_open_calls = 0  # The main thread's unfinished solver calls.
 _pending: int | None = None
 _deadline: float | None = None
 
@@ -55,12 +55,12 @@ def deferring_signals(solver: "Solver") -> Iterator[None]:
         yield
     finally:
         _open_calls -= 1
-    if _pending is not None and not _open_calls:  # It came too late for this call.
+    if _pending is not None and not _open_calls:  # The signal came too late for this call.
         _respond(_pending)
 
 
 def end_script(number: int) -> NoReturn:
-    """Raises what the signal stands for, once all solvers of this process have saved their work."""
+    """Raises the signal's exception, once all solvers of this process have saved their work."""
     global _open_calls, _pending, _deadline
     solvers = _own_solvers() if _is_main_thread() else []
     # A snapshot of an earlier solver of the same prefix would make its run the one to resume.
@@ -87,7 +87,7 @@ def _is_main_thread() -> bool:
 
 
 def _own_solvers() -> list["Solver"]:
-    """A forked process, such as a data loader's, has none."""
+    """The solvers that this process made. A forked process, such as a data loader's, has none."""
     return [solver for solver, process in list(_solvers.items()) if process == os.getpid()]
 
 
@@ -95,7 +95,7 @@ def _handle(number: int, _frame: FrameType | None) -> None:
     global _pending
     if number == signal.SIGINT == _pending and _open_calls and _deadline is None:
         _pending = None
-        raise KeyboardInterrupt  # The second one, for a script whose batches do not come.
+        raise KeyboardInterrupt  # A second Ctrl-C, for a script that is stuck on a batch.
     for solver in _own_solvers():
         solver._core.take_signal(number)
     if number == signal.SIGUSR1:

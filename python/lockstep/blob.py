@@ -39,7 +39,7 @@ class Blob(ABC):
         self._view(True)[...] = values
 
     def reshape(self, *dims: int) -> None:
-        """Keeps the values if their count stays. Earlier views last only if the shape does."""
+        """Keeps the values if the count is unchanged. A new shape detaches earlier views."""
         shape = tuple(map(operator.index, dims))
         if any(dim < 0 for dim in shape):
             raise Error(f"a blob cannot have the shape {shape}. Give every extent.")

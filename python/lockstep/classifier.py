@@ -37,7 +37,7 @@ class Classifier(Net):
         self.image_dims = self.crop_dims if image_dims is None else image_dims
 
     def predict(self, inputs: Sequence[Any], oversample: bool = True) -> Array:
-        """Images x classes: the mean over ten crops of each image, or else its centre's."""
+        """Returns images x classes: the mean of ten crops, or without `oversample` the centre's."""
         name = self.inputs[0]
         crops = io.oversample([io.resize_image(x, self.image_dims) for x in inputs], self.crop_dims)
         centres = crops[4::10]

@@ -39,7 +39,7 @@ def _per_axis(window: Any, name: str, default: int) -> Any:
 
 
 def _to_bottom(function: Function) -> _Map | None:
-    """None for a layer whose top has no positions of its bottom."""
+    """Maps a layer's top to its bottom, or returns None if their positions do not correspond."""
     kind, layer = function.type_name, function._settings()
     if kind == "Crop":
         return _Map(layer.crop_param.axis - 1, shift=_per_axis(layer.crop_param, "offset", 0))
@@ -59,7 +59,7 @@ def _to_bottom(function: Function) -> _Map | None:
 
 
 def _to_ancestors(top: Top) -> dict[Top, _Map]:
-    """The nearest come first."""
+    """Maps `top` to each top that it is computed from, the nearest first."""
     maps = {top: _Map()}
     queue = [top]
     for later in queue:

@@ -58,7 +58,7 @@ class Model:
 
     @property
     def inputs(self) -> dict[str, Shape]:
-        """As the net's file gives them. A run may have another batch or image size."""
+        """The inputs' shapes in the net's file. A run may have another batch or image size."""
         return self._core.inputs()
 
     @property
@@ -78,11 +78,11 @@ class Session:
         self._core = _core.Session(model._core, model.gpu)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Takes arrays or any DLPack producers. Of an input's GPU, it awaits the default stream."""
+        """Takes arrays or DLPack producers. For a GPU input, it waits for the default stream."""
         return self._core.run(self._where_they_are(inputs))
 
     def run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The same, but the outputs stay on the model's device, for `from_dlpack` to take."""
+        """Like run(), but the outputs stay on the model's device, for `from_dlpack` to take."""
         return self._core.run_on_device(self._where_they_are(inputs))
 
     def _where_they_are(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,7 +140,7 @@ class Pipeline:
         self.stages = list(map(Model._around, self._core.stages(), devices))
 
     def submit(self, inputs: Mapping[str, Any]) -> Pending:
-        """Waits while the first stage has enough to do. Results come in the order of the calls."""
+        """Blocks while the first stage's queue is full. Results come in the order of the calls."""
         return Pending(self._core.submit({k: host_floats(x, k) for k, x in inputs.items()}))
 
     def run(self, inputs: Mapping[str, Any], micro_batch: int = 1) -> dict[str, Array]:

@@ -64,7 +64,7 @@ def datum_to_array(datum: Any) -> NDArray[Any]:
 
 
 def load_image(filename: FilePath, color: bool = True) -> Array:
-    """Height x width x RGB, from 0 to 1. Without `color`, one gray channel. Needs Pillow."""
+    """Returns height x width x RGB, from 0 to 1, or one channel without `color`. Needs Pillow."""
     from PIL import Image
 
     with Image.open(filename) as file:
@@ -76,7 +76,7 @@ def load_image(filename: FilePath, color: bool = True) -> Array:
 
 
 def resize_image(image: Any, new_dims: Sequence[int], interp_order: int = 1) -> Array:
-    """Of height x width x any channels: nearest for the order 0, and bilinear for 1."""
+    """Resizes height x width x channels. The order 0 takes the nearest pixel, and 1 is bilinear."""
     if interp_order not in (0, 1):
         raise ValueError(f"interp_order is 0 or 1, not {interp_order}.")
     result = np.asarray(image, np.float32)
@@ -134,7 +134,7 @@ class Transformer:
         return np.asarray(image * self.input_scale.get(in_, 1), np.float32)
 
     def deprocess(self, in_: str, data: Any) -> Array:
-        """Undoes all of that but the resizing."""
+        """Undoes preprocess(), except for the resizing."""
         image = np.asarray(data, np.float32).reshape(self._shape(in_)[1], *np.shape(data)[-2:])
         image = image / self.input_scale.get(in_, 1) + self.mean.get(in_, 0)
         image = image / self.raw_scale.get(in_, 1)

@@ -10,7 +10,7 @@ _known: tuple[int, int] | None = None
 
 
 def rank() -> int:
-    """0 without a launcher. The first call starts MPI, so all ranks must make one."""
+    """This process's rank, or 0 alone. The first call starts MPI, so all ranks must call it."""
     return _rank_and_size()[0]
 
 
@@ -25,14 +25,14 @@ def _rank_and_size() -> tuple[int, int]:
 
 
 def note_place(own_rank: int, ranks: int) -> None:
-    """For a job that a program runs, which Python must not start again."""
+    """Records the rank within a program such as `trainer`, which has already started the job."""
     global _known
     if ranks > 1:
         _known = own_rank, ranks
 
 
 def end_job_on_uncaught_exceptions() -> None:
-    """Otherwise the rank would wait for the others in MPI_Finalize, and they for it."""
+    """Without this, a failed rank would wait in MPI_Finalize while the others wait for it."""
     report = sys.excepthook
 
     def end(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

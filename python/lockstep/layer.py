@@ -47,13 +47,13 @@ class Layer:
     _prefetch = False  # Whether prefetch() runs on a thread of its own before each forward.
 
     def __init__(self, param: Any = None) -> None:
-        """As in Caffe, a subclass's own may take the LayerParameter."""
+        """As in Caffe, a subclass's __init__ may take the LayerParameter."""
 
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         pass
 
     def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        """Follows setup, and precedes every forward."""
+        """Is called after setup, and before every forward."""
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         raise Error(f"{type(self).__name__} has no forward. Give it one.")
@@ -74,7 +74,7 @@ class Layer:
         return None
 
     def load_state_dict(self, state: Any) -> None:
-        """Returns to an earlier result of state_dict. It follows setup."""
+        """Restores an earlier result of state_dict. It is called after setup."""
         raise Error(f"{type(self).__name__} has no load_state_dict for the snapshot's state.")
 
 
@@ -157,7 +157,7 @@ class Driver:
             blob.data = values
 
     def state(self) -> bytes:
-        """That from which the next batch follows, even if it has been prefetched."""
+        """The layer's state from before its next batch, even if that batch has been prefetched."""
         return self._state_before_prefetch if self.layer._prefetch else self._current_state()
 
     def set_state(self, state: bytes) -> None:

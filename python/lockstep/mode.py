@@ -1,4 +1,4 @@
-"""pycaffe's global choices. Nets and solvers take the device and the seed as they are made."""
+"""pycaffe's global settings. A net or a solver reads the device and the seed when it is made."""
 
 import operator
 import random
@@ -45,6 +45,6 @@ def set_random_seed(seed: int) -> None:
 
 
 def init_log(level: int | None = None, stderr: bool = True) -> None:
-    """Sets the least level that is logged: 1 for warnings, 2 for errors. All goes to stderr."""
+    """Sets the lowest level that is logged to stderr: 1 for warnings, 2 for errors."""
     if level is not None:
         set_log_level(level)

@@ -65,7 +65,7 @@ class Net:
 
     @classmethod
     def _of_solver(cls: type[_Net], cores: list[_core.Net]) -> list[_Net]:
-        """The training net, and then the test nets."""
+        """Wraps a solver's nets: the training net, and then the test nets."""
         nets = [cls.__new__(cls) for _ in cores]
         for net, core in zip(nets, cores, strict=True):
             net._wrap(core)
@@ -78,7 +78,7 @@ class Net:
     def _wrap(self, core: _core.Net) -> None:
         self._core = core
         self._mirrors = Mirrors(core)
-        self._family: list[Mirrors] = []  # Of all nets of its solver, if it has one.
+        self._family: list[Mirrors] = []  # The mirrors of all its solver's nets, if any.
         self._solver: Callable[[], Any] = lambda: None  # A weak reference.
         self._batches: Batches | None = None
         self.name = core.name()
@@ -178,7 +178,7 @@ class Net:
 
     @contextmanager
     def _split(self, arrays: dict[str, Any], blobs: Sequence[str] | None) -> Iterator[Split]:
-        """A loss or a metric would count any filling, so then the last batch is a short one."""
+        """Pads the last batch, unless a loss or a metric would count the padding."""
         sizes = [self.blobs[name].num for name in self._known([], list(arrays))]
         size = max([*sizes[:1], 1])
         is_measured = set(self.inputs) <= set(arrays) and any(
@@ -250,7 +250,7 @@ class Net:
             self._mirrors.note_lender(other._mirrors)
 
     def set_input_arrays(self, data: Any, labels: Any) -> None:
-        """Gives the MemoryData layer its samples: on several ranks, those of all of them."""
+        """Gives the MemoryData layer its samples. On several ranks, each passes the whole set."""
         names = [name for name, layer in self.layer_dict.items() if layer.type == "MemoryData"]
         if not names:
             raise Error("the net has no MemoryData layer. For Input layers, use feed().")
@@ -260,7 +260,7 @@ class Net:
             )
 
     def feed(self, batches: Iterable[Any] | None) -> None:
-        """Has the solver, and forward() without inputs, take those of each pass from `batches`.
+        """Makes the solver, and forward() without inputs, take each pass's inputs from `batches`.
 
         A batch is a dict of arrays by name, or a tuple in the order of `inputs`, and holds this
         rank's samples. What can be iterated again, as a list can, starts over at its end.

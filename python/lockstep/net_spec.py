@@ -97,7 +97,7 @@ class Function:
 
 
 def _in_order(results: Iterable[Top | Function]) -> list[Function]:
-    """Each layer after those that it reads, without recursion, which deep nets would exhaust."""
+    """Sorts the layers topologically. It is iterative, since deep nets would exhaust the stack."""
     done: dict[Function, None] = {}
     for result in results:
         path = [result.fn if isinstance(result, Top) else result]
@@ -136,7 +136,7 @@ def _net(results: Iterable[Top | Function], given: Mapping[Top | Function, str])
 
 
 def to_proto(*tops: Top | Function) -> Any:
-    """The NetParameter of all layers that these need, under made-up names."""
+    """Returns a NetParameter with all layers that `tops` need, under generated names."""
     return _net(tops, {})
 
 

@@ -60,7 +60,7 @@ class Solver:
 
     @property
     def loss(self) -> float:
-        """That of all ranks, averaged over the last average_loss iterations."""
+        """The loss of all ranks, averaged over the last average_loss iterations."""
         return self._core.smoothed_loss()
 
     @property
@@ -80,7 +80,7 @@ class Solver:
             )
 
     def step(self, iterations: int) -> None:
-        """Ctrl-C or `kill` on any rank has all snapshot and raise, after the same iteration."""
+        """Trains. After Ctrl-C or `kill` on any rank, all snapshot at one iteration and raise."""
         if not 0 <= operator.index(iterations) < 2**31 - self.iter:
             raise Error(f"a solver cannot take {iterations} more steps.")
         self._train(lambda: self._core.step(iterations))
@@ -92,7 +92,7 @@ class Solver:
         self._train(self._core.solve)
 
     def snapshot(self) -> str:
-        """Returns the path of the .solverstate."""
+        """Writes a snapshot, and returns the path of its .solverstate."""
         with self._together(), self._at_work():
             return self._core.snapshot()
 
