@@ -65,8 +65,8 @@ void extract(const Invocation& call) {
   const NetDescription whole = read_net(words[1]);
   proto::NetState state = whole.options.state();
   state.set_phase(proto::TEST);
-  const Context context = take_device(call.world, device);
-  Executor executor(*context.device, nullptr, precision_for({}, whole, *context.device));
+  const Context context(call.world, device);
+  Executor executor(*context.device, context.world, precision_for({}, whole, *context.device));
   Net net(select_layers(whole, state), on_rank(context, {.extracts_features = true}), executor,
           call.world);
   assume_training_classes(net, whole);

@@ -1,6 +1,6 @@
 // Caffe's files, read as the programs read them.
 #include "casters.h"
-#include "device/cpu/cpu_device.h"
+#include "distributed/context.h"
 #include "inference/blueprint.h"
 
 namespace lockstep::python {
@@ -30,8 +30,8 @@ std::vector<LayerOutline> outline_net(const nb::bytes& bytes, const std::string&
     net.layers.push_back({std::move(layer), lines.at(net.layers.size())});
   net.options.clear_layer();
 
-  const auto host = make_cpu_device(1);
-  Executor executor(*host, nullptr, Precision::Fp32);
+  const Context host(on_cpu(1));
+  Executor executor(*host.device, host.world, Precision::Fp32);
   NetParts parts{net, {}, 0, 1, ParameterStore(executor, nullptr)};
   const NetGraph outline(parts, {});
   std::vector<LayerOutline> layers(net.layers.size());

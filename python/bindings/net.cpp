@@ -31,10 +31,9 @@ NetHandle load_net(const std::string& path, bool training, std::optional<int> le
   const auto place = std::make_shared<Workplace>();
   // The launcher's choice of GPUs is for the ranks of a whole job.
   const Context& context = place->context.emplace(
-      gpu ? Context{*place->world, opener_of(on_gpu(*gpu))(), nullptr, std::min(usable_cores(), 8)}
-          : take_device(*place->world, {.mode = DeviceRequest::Mode::Cpu}));
+      gpu ? Context(on_gpu(*gpu)) : Context(*place->world, {.mode = DeviceRequest::Mode::Cpu}));
   Executor& executor = place->executor.emplace(
-      *context.device, nullptr, precision.value_or(precision_for({}, net, *context.device)));
+      *context.device, context.world, precision.value_or(precision_for({}, net, *context.device)));
   place->net.emplace(std::move(net), on_rank(context, {.key = {seed}}), executor, *place->world);
   assume_training_classes(*place->net, whole);
   place->net->workbench();

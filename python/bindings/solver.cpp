@@ -67,17 +67,17 @@ void make_solver(Workplace& place, const std::string& path, const SolverChoices&
   }
   const std::vector<int> chosen = all_gather(*place.world, choices.gpu.value_or(-1));
   if (std::ranges::min(chosen) >= 0) request.ids = chosen;
-  Solver& solver = place.solver.emplace(std::move(config),
-                                        place.context.emplace(take_device(*place.world, request)),
-                                        SolverOptions{.weights = choices.weights,
-                                                      .snapshot = choices.snapshot,
-                                                      .resume = choices.resume,
-                                                      .net = {.tunes = true},
-                                                      .requests = &place.requests,
-                                                      .log_dir = choices.log_dir,
-                                                      .recalls_blobs = true,
-                                                      .on_test = test_result_sink(place),
-                                                      .poll = signal_poll(place)});
+  Solver& solver =
+      place.solver.emplace(std::move(config), place.context.emplace(*place.world, request),
+                           SolverOptions{.weights = choices.weights,
+                                         .snapshot = choices.snapshot,
+                                         .resume = choices.resume,
+                                         .net = {.tunes = true},
+                                         .requests = &place.requests,
+                                         .log_dir = choices.log_dir,
+                                         .recalls_blobs = true,
+                                         .on_test = test_result_sink(place),
+                                         .poll = signal_poll(place)});
   solver.net().workbench();
   for (Net* test : solver.test_nets()) test->workbench();
 }
@@ -163,7 +163,7 @@ void bind_solver(nb::module_& module) {
              std::string path;
              self.place->together([&] {
                path = self.place->solver->snapshot();
-               all_gather(*self.place->world, 0);  // Any rank may go on to read it.
+               self.place->world->barrier();  // Any rank may go on to read it.
              });
              return path;
            })

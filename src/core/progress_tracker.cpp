@@ -7,7 +7,7 @@
 namespace lockstep::inline core {
 namespace {
 
-// Waits lie deep in devices, communicators and files, which need not know who watches them.
+// Waits lie deep in devices, process groups and files, which need not know who watches them.
 thread_local ProgressTracker* own_tracker = nullptr;
 
 }  // namespace
@@ -15,26 +15,20 @@ thread_local ProgressTracker* own_tracker = nullptr;
 constinit std::atomic<int> AbortDelay::count_ = 0;
 
 BlockingScope::BlockingScope(WaitReason awaited, std::string_view what, int iteration)
-    : awaited_(awaited), what_(what), iteration_(iteration) {
-  if (own_tracker == nullptr) return;
-  const std::lock_guard lock(own_tracker->mutex_);
-  outer_ = std::exchange(own_tracker->innermost_, this);
-  ++own_tracker->changes_;
+    : wait_{awaited, what, iteration} {
+  if (own_tracker != nullptr) outer_ = own_tracker->exchange_wait(&wait_);
 }
 
 BlockingScope::~BlockingScope() {
-  if (own_tracker == nullptr) return;
-  const std::lock_guard lock(own_tracker->mutex_);
-  own_tracker->innermost_ = outer_;
-  ++own_tracker->changes_;
+  if (own_tracker != nullptr) own_tracker->exchange_wait(outer_);
 }
 
 int BlockingScope::current_iteration() {
-  return own_tracker != nullptr ? own_tracker->iteration_.load() : -1;
+  return own_tracker != nullptr ? own_tracker->iteration() : -1;
 }
 
 void BlockingScope::set_iteration(int iteration) {
-  if (own_tracker != nullptr) own_tracker->iteration_ = iteration;
+  if (own_tracker != nullptr) own_tracker->set_iteration(iteration);
 }
 
 ProgressTracker::ProgressTracker() {
@@ -46,10 +40,16 @@ ProgressTracker::~ProgressTracker() {
   if (own_tracker == this) own_tracker = nullptr;
 }
 
+const ActivityView* ProgressTracker::exchange_wait(const ActivityView* wait) {
+  const std::lock_guard lock(mutex_);
+  ++changes_;
+  return std::exchange(innermost_, wait);
+}
+
 Activity ProgressTracker::activity() const {
   const std::lock_guard lock(mutex_);
   if (innermost_ == nullptr) return {.iteration = iteration_};
-  return {innermost_->awaited_, std::string(innermost_->what_), innermost_->iteration_};
+  return {innermost_->awaited, std::string(innermost_->what), innermost_->iteration};
 }
 
 bool ProgressTracker::has_advanced() {
@@ -62,7 +62,7 @@ bool ProgressTracker::has_advanced() {
   const std::lock_guard lock(mutex_);
   // A wait for nothing marks the code of a program that calls us, which we do not judge.
   const bool advanced = std::exchange(seen_changes_, changes_) != changes_ ||
-                        (innermost_ != nullptr && innermost_->awaited_ == WaitReason::Nothing) ||
+                        (innermost_ != nullptr && innermost_->awaited == WaitReason::Nothing) ||
                         (innermost_ == nullptr && seconds > seen_seconds_ + kLeastSeconds);
   if (advanced) seen_seconds_ = seconds;
   return advanced;

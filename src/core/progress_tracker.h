@@ -28,11 +28,19 @@ struct Activity {
   int iteration = -1;  // -1 outside of training.
 };
 
-// While one of these lives, its thread counts as making no progress; so a loop that does make some
-// starts a new one. It costs nothing on a thread that has no ProgressTracker.
+// An Activity that does not own its text.
+struct ActivityView {
+  WaitReason awaited;
+  std::string_view what;
+  int iteration;
+};
+
+// Marks its thread as blocked, and so as making no progress, for as long as it lives. A loop that
+// does make progress opens a new scope each time. Scopes nest, and the watchdog reports the
+// innermost. A scope costs nothing on a thread that has no ProgressTracker.
 class BlockingScope {
  public:
-  // `what` must outlive it.
+  // `what` must outlive the scope.
   BlockingScope(WaitReason awaited, std::string_view what, int iteration = current_iteration());
   BlockingScope(const BlockingScope&) = delete;
   BlockingScope& operator=(const BlockingScope&) = delete;
@@ -42,16 +50,13 @@ class BlockingScope {
   static void set_iteration(int iteration);
 
  private:
-  friend class ProgressTracker;
-
-  WaitReason awaited_;
-  std::string_view what_;
-  int iteration_;
-  const BlockingScope* outer_ = nullptr;
+  ActivityView wait_;
+  const ActivityView* outer_ = nullptr;
 };
 
-// Marks work of this process that is worth finishing even in a job that has failed. One that was
-// moved from marks nothing, since std::async keeps those until the result is taken.
+// Has the watchdog wait before it ends a failed job, for work that is worth finishing, such as a
+// snapshot. A moved-from AbortDelay delays nothing, since std::async keeps its moved-from arguments
+// until the result is taken.
 class AbortDelay {
  public:
   AbortDelay() { ++count_; }
@@ -63,7 +68,8 @@ class AbortDelay {
   std::shared_ptr<void> open_{nullptr, [](void* /*nothing*/) { --count_; }};
 };
 
-// Those of the thread that makes it. That thread destroys it, or ends first.
+// Tracks the progress of the thread that constructs it. Destroy it on that thread, or after that
+// thread has exited.
 class ProgressTracker {
  public:
   ProgressTracker();
@@ -71,16 +77,19 @@ class ProgressTracker {
   ProgressTracker& operator=(const ProgressTracker&) = delete;
   ~ProgressTracker();
 
-  // These two are for one other thread.
+  // For the tracked thread. Sets its innermost wait, or none, and returns the one before.
+  const ActivityView* exchange_wait(const ActivityView* wait);
+  int iteration() const { return iteration_; }
+  void set_iteration(int iteration) { iteration_ = iteration; }
+
+  // For the one thread that watches.
   Activity activity() const;
-  // Whether, since the last call, it has begun or ended a wait or has computed outside of one.
+  // Whether, since the last call, the thread has begun or ended a wait, or computed outside of one.
   bool has_advanced();
 
  private:
-  friend class BlockingScope;
-
   mutable std::mutex mutex_;
-  const BlockingScope* innermost_ = nullptr;
+  const ActivityView* innermost_ = nullptr;
   std::uint64_t changes_ = 0;
   std::atomic<int> iteration_ = -1;
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "device/collectives.h"
+#include "device/collective.h"
 #include "device/problems.h"
 #include "device/stream.h"
 
@@ -35,25 +35,28 @@ class Device : public Interface {
   // "CPU, 2 threads, AVX2", "GPU 1, NVIDIA H100".
   virtual std::string description() const = 0;
   virtual bool is_gpu() const = 0;
+  // Opens the same device again, for another thread. Each can use the memory of the other. Any
+  // thread may call this at any time.
+  virtual std::unique_ptr<Device> reopen() const = 0;
 
   // Whether its convolutions and matrix products take arrays of this type.
   virtual bool supports_matmul(DataType type) const { return type == DataType::Float32; }
-  // How much this process could still allocate.
+  // How many bytes this process could still allocate.
   virtual Index free_bytes() const { return std::numeric_limits<Index>::max(); }
 
-  // Throws Error if there is not enough.
+  // Throws Error if there is not enough memory.
   virtual Buffer allocate(Index bytes, Memory memory) = 0;
   virtual std::unique_ptr<Stream> make_stream(Priority priority) = 0;
   virtual std::unique_ptr<Event> make_event(Timing timing) = 0;
   std::unique_ptr<Event> make_event() { return make_event(Timing::Off); }
 
   virtual std::unique_ptr<Routine> plan(const KernelCall& call) = 0;
-  // These two take no empty arrays.
+  // A convolution or a matrix product takes no empty arrays.
   virtual std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                         const ConvolutionArrays& arrays) = 0;
   virtual std::unique_ptr<Routine> plan(const MatrixProduct& product) = 0;
 
-  // Whether it has a routine for this. If not, attention is composed of other ops.
+  // Whether it has a fused routine for this problem. If not, attention is composed of other ops.
   virtual bool supports_attention(const AttentionProblem& /*problem*/) { return false; }
   virtual std::unique_ptr<Routine> plan_attention(const AttentionProblem& /*problem*/,
                                                   const AttentionArrays& /*arrays*/) {
@@ -61,7 +64,7 @@ class Device : public Interface {
   }
 
   // The device's own collective library, or null if it has none. All ranks call this together.
-  virtual std::unique_ptr<Collectives> connect(const Peers& /*peers*/) { return nullptr; }
+  virtual std::unique_ptr<Transport> connect(const Peers& /*peers*/) { return nullptr; }
 };
 
 template <class T>

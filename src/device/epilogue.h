@@ -5,7 +5,7 @@
 
 namespace lockstep::inline device {
 
-// These add the epilogue's kernel to a routine that leaves it out.
+// Both add the epilogue's kernel to a routine that leaves it out.
 std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> routine,
                                        const ConvolutionProblem& problem,
                                        const ConvolutionArrays& arrays);

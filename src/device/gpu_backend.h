@@ -25,7 +25,7 @@ struct GpuHealth {
   std::string problem;    // Why it cannot be used, with the remedy. Empty if it can.
 };
 
-// Names and values.
+// Each property's name and value.
 using GpuProperties = std::vector<std::pair<std::string, std::string>>;
 
 class GpuBackend : public Interface {

@@ -15,16 +15,17 @@ class PackedWeights {
  public:
   explicit PackedWeights(Device& device) : device_(device) {}
 
-  // Has `pack` fill a new copy, unless there is one. The form names all that a copy depends on.
+  // Returns the packed copy of the weights, which `pack` fills at the first call. `form` must name
+  // all that the copy depends on.
   void* find(const void* weights, const std::string& form, Index bytes,
              const std::function<void(void* copy)>& pack);
   // Promises that only one matrix product reads these weights.
   void mark_expendable(const void* weights, Index bytes);
-  // For a device that has packed such weights, and will always use that copy: how many of their
-  // bytes it may now free. That is 0 for any others, and the second time.
+  // For a device that will use only its packed copy from now on. Returns how many bytes of the
+  // original it may free: 0 unless the weights are expendable, and 0 at a second call.
   Index give_up(const void* weights);
 
-  // Of the copies, less what was given up.
+  // The size of all copies, less the originals that were given up.
   Index bytes() const;
 
  private:

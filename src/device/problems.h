@@ -42,13 +42,13 @@ struct ConvolutionProblem {
   auto operator<=>(const ConvolutionProblem&) const = default;
 };
 
-// A pass writes one of these, or its gradient, and reads the other two.
+// A pass writes one of the three arrays, or its gradient, and reads the other two.
 struct ConvolutionArrays {
   void* input;
   void* weights;
   void* output;
 
-  // These two are for the forward pass.
+  // Only the forward pass takes an epilogue and packed weights.
   Epilogue epilogue;
   PackedWeights* packed = nullptr;  // Given if the weights are in place, and never change.
 };
@@ -91,9 +91,9 @@ struct AttentionArrays {
   void* key;
   void* value;
   void* output;
-  float* log_sums;  // Of the softmax's powers: batch x heads x queries.
+  float* log_sums;  // The softmax's log-sum-exp: batch x heads x queries.
 
-  // The backward pass reads those above and the first of these, and writes the rest.
+  // The backward pass reads the arrays above and output_gradient, and writes the other gradients.
   void* output_gradient = nullptr;
   void* query_gradient = nullptr;
   void* key_gradient = nullptr;

@@ -16,12 +16,12 @@ class Event : public Interface {
  public:
   // Blocks the host until the point of the latest record is reached.
   virtual void synchronize() = 0;
-  // Whether it is. A device that only works when the host drives it gets there first.
+  // Whether that point is reached. A device that works only while the host drives it runs up to it.
   virtual bool reached() {
     synchronize();
     return true;
   }
-  // Both were made with Timing::On, and have been reached.
+  // Both events must have been made with Timing::On, and be reached.
   virtual double seconds_since(const Event& earlier) const = 0;
 };
 
@@ -33,7 +33,7 @@ class HostTask : public Interface {
   virtual void start() = 0;
   // Advances the work, and says whether it is complete.
   virtual bool finished() { return true; }
-  // Of one that waits for other ranks.
+  // What the watchdog calls a task that waits for other ranks.
   virtual std::string_view name() const { return {}; }
 };
 

@@ -21,11 +21,11 @@ std::string line_at(std::string_view text, std::size_t position) {
 
 }  // namespace
 
-void require_agreement(ProcessGroup& world, const std::vector<ConfigEntry>& facts,
+void require_agreement(ProcessGroup& world, const std::vector<ConfigEntry>& entries,
                        const char* remedy) {
   if (world.size() == 1) return;
   std::string own;
-  for (const ConfigEntry& fact : facts) own += fact.text + '\0';
+  for (const ConfigEntry& entry : entries) own += entry.text + '\0';
   const auto hashes = all_gather(world, std::hash<std::string>()(own));
   const auto odd = std::ranges::find_if(hashes, [&](auto hash) { return hash != hashes[0]; });
   if (odd == hashes.end()) return;
@@ -35,10 +35,11 @@ void require_agreement(ProcessGroup& world, const std::vector<ConfigEntry>& fact
   const auto texts = world.all_gather(world.is_root() || world.rank() == other ? own : "");
   const auto differs = std::ranges::mismatch(texts[0], texts[other]).in1;
   const std::size_t position = differs - texts[0].begin();
-  const std::size_t fact = std::count(texts[0].begin(), differs, '\0');
+  const std::size_t differing = std::count(texts[0].begin(), differs, '\0');
   fail("{} differs between the ranks: rank 0 ({}) has {}, where rank {} ({}) has {}. {}",
-       facts.empty() ? "the input" : facts[std::min(fact, facts.size() - 1)].subject, hosts[0],
-       line_at(texts[0], position), other, hosts[other], line_at(texts[other], position), remedy);
+       entries.empty() ? "the input" : entries[std::min(differing, entries.size() - 1)].subject,
+       hosts[0], line_at(texts[0], position), other, hosts[other], line_at(texts[other], position),
+       remedy);
 }
 
 }  // namespace lockstep::inline distributed

@@ -15,8 +15,9 @@ struct ConfigEntry {
 
 inline constexpr const char* kSameFilesRemedy = "Give all hosts the same files and arguments.";
 
-// Throws Error, on all ranks, with the first line that differs and the two ranks that have it so.
-void require_agreement(ProcessGroup& world, const std::vector<ConfigEntry>& facts,
+// Unless all ranks have the same entries, throws Error on all of them. The message shows the first
+// line that differs, as two of the ranks have it.
+void require_agreement(ProcessGroup& world, const std::vector<ConfigEntry>& entries,
                        const char* remedy = kSameFilesRemedy);
 
 }  // namespace lockstep::inline distributed

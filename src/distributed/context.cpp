@@ -8,14 +8,13 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/parallel.h"
 #include "core/resource_limits.h"
 #include "core/shell.h"
 #include "device/cpu/cpu_device.h"
 #include "distributed/cores.h"
 #include "distributed/device_assignment.h"
 #include "distributed/diagnostics.h"
-#include "distributed/memory_share.h"
-#include "distributed/own_device.h"
 
 namespace lockstep::inline distributed {
 namespace {
@@ -33,7 +32,7 @@ std::string own_command() {
 }
 
 struct Topology {
-  std::vector<RankInfo> sites;
+  std::vector<RankInfo> rank_infos;
   std::vector<std::string> gpu_problems;  // By rank; empty for one that has a GPU.
 };
 
@@ -53,22 +52,23 @@ Topology gather_topology(ProcessGroup& world, bool wants_gpus) {
   const auto visible = world.all_gather(variable_or_empty("CUDA_VISIBLE_DEVICES"));
   Topology result{{}, world.all_gather(problem)};
   for (int rank = 0; rank < world.size(); ++rank) {
-    result.sites.push_back({hosts[rank], split_at_spaces(gpus[rank]), cores[rank], visible[rank]});
+    result.rank_infos.push_back(
+        {hosts[rank], split_at_spaces(gpus[rank]), cores[rank], visible[rank]});
   }
   return result;
 }
 
 bool uses_gpus(const DeviceRequest& request, const Topology& found) {
   if (request.mode == DeviceRequest::Mode::Cpu) return false;
-  const auto lacks_gpu = [](const RankInfo& site) { return site.gpus.empty(); };
-  const auto lacking = std::ranges::find_if(found.sites, lacks_gpu);
-  if (lacking == found.sites.end()) return true;
-  const std::string& reason = found.gpu_problems[lacking - found.sites.begin()];
+  const auto lacks_gpu = [](const RankInfo& info) { return info.gpus.empty(); };
+  const auto lacking = std::ranges::find_if(found.rank_infos, lacks_gpu);
+  if (lacking == found.rank_infos.end()) return true;
+  const std::string& reason = found.gpu_problems[lacking - found.rank_infos.begin()];
   if (request.mode == DeviceRequest::Mode::Gpu) {
     fail("{} asks for a GPU, but on {} {} To run on the CPU, pass --cpu.", request.origin,
          lacking->host, reason);
   }
-  if (!std::ranges::all_of(found.sites, lacks_gpu)) {
+  if (!std::ranges::all_of(found.rank_infos, lacks_gpu)) {
     fail("some ranks have a GPU, but on {} {} To run them all on the CPU, pass --cpu.",
          lacking->host, reason);
   }
@@ -82,55 +82,43 @@ int asked_threads() {
   return static_cast<int>(std::clamp(wanted, 0L, 1024L));
 }
 
-int cpu_threads(const ProcessGroup& world, const std::vector<RankInfo>& sites) {
-  return asked_threads() > 0 ? asked_threads() : thread_count(world.rank(), sites);
-}
-
-Context take_cpu(ProcessGroup& world, const std::vector<RankInfo>& sites) {
-  Context context{world, make_cpu_device(cpu_threads(world, sites)), nullptr};
-  context.collectives = world.collectives(*context.device);
-  return context;
+int compute_thread_count(const ProcessGroup& world, const std::vector<RankInfo>& rank_infos) {
+  return asked_threads() > 0 ? asked_threads() : thread_count(world.rank(), rank_infos);
 }
 
 GpuAssignment place_request(const DeviceRequest& request, const Args& chosen,
-                            const std::vector<RankInfo>& sites) {
+                            const std::vector<RankInfo>& rank_infos) {
   if (!chosen.empty()) {
     LOG_IF(INFO, !request.ids.empty()) << "The launcher's GPUs replace device_id and --gpu.";
-    return place_as_chosen(chosen, sites);
+    return place_as_chosen(chosen, rank_infos);
   }
   std::vector<int> ids = request.ids;
-  if (request.all && sites[0].gpus.size() > sites.size()) {  // For the warning.
-    ids.resize(sites[0].gpus.size());
+  if (request.all && rank_infos[0].gpus.size() > rank_infos.size()) {  // For the warning.
+    ids.resize(rank_infos[0].gpus.size());
     std::iota(ids.begin(), ids.end(), 0);
   }
-  return place_on_gpus(ids, sites, own_command());
+  return place_on_gpus(ids, rank_infos, own_command());
 }
 
-Context take_gpu(ProcessGroup& world, const GpuAssignment& placement) {
-  Context context{world, load_gpu_backend().open(placement.ids[world.rank()]), nullptr};
-  if (world.size() == 1 || placement.shared) {
-    context.collectives = world.collectives(*context.device);
-    return context;
-  }
+void bind_world(Context& context, bool hides_peers) {
   constexpr const char* kHiddenPeers =
       "The ranks of a host cannot see one another's GPUs, which can break NCCL's peer access. "
       "Under Slurm, use --gres in place of --gpus-per-task, or give srun --gpu-bind=none or "
       "--gres-flags=allow-task-sharing.";
   try {
-    context.collectives = context.device->connect(
-        {world.rank(), world.size(), [&](std::span<std::byte> bytes) { world.broadcast(bytes); }});
+    context.world.bind(*context.device, context.backend);
   } catch (const Error& error) {
-    if (!placement.hides_peers) throw;
+    if (!hides_peers) throw;
     fail("{} {}", error.what(), kHiddenPeers);
   }
-  LOG_IF(INFO, placement.hides_peers) << kHiddenPeers;  // NCCL joins some peers at the first sum.
-  return context;
+  LOG_IF(INFO, hides_peers) << kHiddenPeers;  // NCCL joins some peers only at the first collective.
+  test_collectives(context);
 }
 
-int loader_threads_for(const Context& context, const std::vector<RankInfo>& sites) {
+int loader_threads_for(const Context& context, const std::vector<RankInfo>& rank_infos) {
   const std::string wanted = variable_or_empty("LOCKSTEP_LOADER_THREADS");
   if (wanted.empty())
-    return loader_thread_count(context.world.rank(), sites, context.device->is_gpu());
+    return loader_thread_count(context.world.rank(), rank_infos, context.device->is_gpu());
   const int count = whole_number(wanted).value_or(0);
   if (count < 1 || count > 1024) {
     fail("LOCKSTEP_LOADER_THREADS is {}. Give it a number from 1 to 1024, or unset it.",
@@ -149,15 +137,15 @@ Index device_memory_limit(const Context& context) {
   return Index{*mebibytes} << 20;
 }
 
-void warn_if_pinned(const Context& context, const std::vector<RankInfo>& sites) {
+void warn_if_pinned(const Context& context, const std::vector<RankInfo>& rank_infos) {
   if (!context.device->is_gpu() && asked_threads() > 0) return;
-  LOG_IF(WARNING, is_needlessly_pinned(context.world.rank(), sites, online_cores()))
+  LOG_IF(WARNING, is_needlessly_pinned(context.world.rank(), rank_infos, online_cores()))
       << "This rank is bound to one core, which its data loader shares, and the host has more. "
          "To use them, give mpirun --bind-to none, or Slurm --cpus-per-task.";
 }
 
 struct DeviceAssignment {
-  std::vector<RankInfo> sites;
+  std::vector<RankInfo> rank_infos;
   std::optional<GpuAssignment> gpus;
 };
 
@@ -168,44 +156,67 @@ DeviceAssignment place_ranks(ProcessGroup& world, DeviceRequest wanted) {
     wanted.origin = "the launcher";
   }
   const Topology found = gather_topology(world, wanted.mode != DeviceRequest::Mode::Cpu);
-  if (!uses_gpus(wanted, found)) return {found.sites};
-  const GpuAssignment gpus = place_request(wanted, chosen, found.sites);
+  if (!uses_gpus(wanted, found)) return {found.rank_infos};
+  const GpuAssignment gpus = place_request(wanted, chosen, found.rank_infos);
   LOG_IF(WARNING, !gpus.warning.empty()) << gpus.warning;
-  return {found.sites, gpus};
+  return {found.rank_infos, gpus};
 }
 
-void configure(Context& context, const std::vector<RankInfo>& sites) {
-  conserve_address_space();
-  context.memory_bytes = device_memory_limit(context);
-  if (!context.device->is_gpu()) context.cpu_threads = cpu_threads(context.world, sites);
-  context.loader_threads = loader_threads_for(context, sites);
-  warn_if_pinned(context, sites);
-  for (const std::string& line : rank_table(context)) LOG(INFO) << line;
+void open_device(Context& context, const DeviceChoice& choice) {
+  context.gpu = choice.gpu;
+  if (choice.gpu) {
+    context.device = load_gpu_backend().open(*choice.gpu);
+  } else {
+    context.cpu_threads = choice.threads > 0 ? choice.threads : usable_cores();
+    context.device = make_cpu_device(context.cpu_threads);
+  }
+}
+
+void check_choice(const DeviceChoice& choice) {
+  constexpr int kMostThreads = 4096;
+  if (choice.threads < 0 || choice.threads > kMostThreads)
+    fail("a device cannot have {} threads. Give 1 to {}, or 0 for all cores.", choice.threads,
+         kMostThreads);
+  if (!choice.gpu) return;
+  const Index count = std::ssize(load_gpu_backend().inventory());
+  if (*choice.gpu < 0 || *choice.gpu >= count)
+    fail("there is no GPU {}: this process sees {}.", *choice.gpu, counted(count, "GPU"));
 }
 
 }  // namespace
 
-Context take_device(ProcessGroup& world, const DeviceRequest& request) {
-  const auto [sites, gpus] = place_ranks(world, request);
-  Context context = gpus ? take_gpu(world, *gpus) : take_cpu(world, sites);
-  test_collectives(context);
-  configure(context, sites);
-  return context;
+Context::Context(ProcessGroup& ranks, const DeviceRequest& request) : group_(ranks.split(0)) {
+  const auto [rank_infos, gpus] = place_ranks(world, request);
+  open_device(*this, gpus ? on_gpu(gpus->ids[world.rank()])
+                          : on_cpu(compute_thread_count(world, rank_infos)));
+  const bool has_nccl = gpus && !gpus->shared && world.size() > 1;
+  if (has_nccl) backend = Backend::Nccl;
+  if (request.binds_world) bind_world(*this, has_nccl && gpus->hides_peers);
+
+  conserve_address_space();
+  memory_bytes = device_memory_limit(*this);
+  loader_threads = loader_threads_for(*this, rank_infos);
+  warn_if_pinned(*this, rank_infos);
+  for (const std::string& line : rank_table(*this)) LOG(INFO) << line;
 }
 
-OwnDevice choose_own_device(ProcessGroup& world, const DeviceRequest& request) {
-  const auto [sites, gpus] = place_ranks(world, request);
-  OwnDevice own{.threads = cpu_threads(world, sites)};
-  if (gpus) own.gpu = gpus->ids[world.rank()];
-  Context context{world, own.gpu ? load_gpu_backend().open(*own.gpu) : make_cpu_device(own.threads),
-                  nullptr};
-  configure(context, sites);
-  own.loader_threads = context.loader_threads;
-  own.memory_bytes = context.memory_bytes;
-  if (own.gpu) return own;
-  const SpareMemory share = spare_host_memory(world, {.threads = own.threads + own.loader_threads});
-  own.memory_bytes = std::clamp<Index>(share.bytes, 0, own.memory_bytes);
-  return own;
+Context::Context(const DeviceChoice& choice) : group_(make_single_rank_group()) {
+  constexpr int kMostLoaderThreads = 8;
+  check_choice(choice);
+  open_device(*this, choice);
+  loader_threads = std::min(usable_cores(), kMostLoaderThreads);
+}
+
+Context::Context(ProcessGroup& ranks, std::unique_ptr<Device> opened)
+    : device(std::move(opened)), group_(ranks.split(0)) {}
+
+Context Context::reopen() const {
+  Context other(*make_single_rank_group(), device->reopen());
+  other.gpu = gpu;
+  other.cpu_threads = cpu_threads;
+  other.loader_threads = loader_threads;
+  other.memory_bytes = memory_bytes;
+  return other;
 }
 
 std::vector<std::string> rank_table(const Context& context) {
@@ -214,7 +225,7 @@ std::vector<std::string> rank_table(const Context& context) {
   lines.insert(
       lines.begin(),
       counted(context.world.size(), "rank") +
-          (context.collectives ? ", connected by " + context.collectives->description() : ""));
+          (context.world.is_bound() ? ", connected by " + context.world.transport_name() : ""));
   return lines;
 }
 

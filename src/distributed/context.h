@@ -1,38 +1,61 @@
-// Gives this process its device, and connects that to the devices of the other ranks.
+// What a process computes with: its group of ranks, its device, and its threads and memory.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "device/gpu_backend.h"
 #include "distributed/process_group.h"
+#include "lockstep/model.h"
 
 namespace lockstep::inline distributed {
 
+// What a user has asked for on behalf of all ranks. A DeviceChoice is one rank's answer to it.
 struct DeviceRequest {
   enum class Mode { Any, Cpu, Gpu };
 
   Mode mode = Mode::Any;
   std::vector<int> ids;
-  std::string origin;  // What asked for this, for messages: "--gpu", "solver.prototxt:12".
-  bool all = false;    // Every visible GPU, in place of `ids`.
+  std::string origin;       // What asked for this, for messages: "--gpu", "solver.prototxt:12".
+  bool all = false;         // Every visible GPU, in place of `ids`.
+  bool binds_world = true;  // False for ranks that exchange no device arrays.
 };
 
-struct Context {
-  ProcessGroup& world;
+// A context owns its device and its `world`, a split of the group that it was made from. So several
+// contexts can live side by side, and the exchanges of one never match those of another. It must
+// outlive all that is made on its device, and serves one thread at a time.
+class Context {
+ public:
+  // Gives each rank a device, binds `world` to it, tests the connection and logs who took what.
+  // All ranks call this together. The launcher's choice of GPUs replaces the request's ids.
+  Context(ProcessGroup& ranks, const DeviceRequest& request);
+  // One rank without MPI. It logs nothing, and costs no more than opening the device.
+  explicit Context(const DeviceChoice& choice);
+  // Adopts a device, and leaves `world` unbound. All ranks call this together.
+  Context(ProcessGroup& ranks, std::unique_ptr<Device> opened);
+
+  // Returns a context of one rank on the same device, for another thread. The two share their
+  // memory. Any thread may call this at any time.
+  Context reopen() const;
+
   std::unique_ptr<Device> device;
-  std::unique_ptr<Collectives> collectives;  // Null for one rank.
+
+ private:
+  std::unique_ptr<ProcessGroup> group_;  // After the device, so that it is destroyed first.
+
+ public:
+  ProcessGroup& world = *group_;
+  Backend backend = Backend::Mpi;  // What to bind a split of `world` with.
+  std::optional<int> gpu;          // The device's id, if it is a GPU.
+  int cpu_threads = 0;             // The threads that compute, if the device is the CPU.
   int loader_threads = 1;
-  // LOCKSTEP_MEMORY_LIMIT, or else what its GPU had free. memory_share.h has the host's limits.
+  // LOCKSTEP_MEMORY_LIMIT, or else what the GPU had free. memory_share.h has the host's limits.
   Index memory_bytes = std::numeric_limits<Index>::max();
-  int cpu_threads = 0;  // That compute, if its device is the CPU.
 };
 
-// All ranks call these together. The first logs the table. The launcher's choice of GPUs replaces
-// the request's ids.
-Context take_device(ProcessGroup& world, const DeviceRequest& request);
-// Lines that say who took what.
+// Returns lines that say which rank took which device. All ranks call this together.
 std::vector<std::string> rank_table(const Context& context);
 
 }  // namespace lockstep::inline distributed

@@ -9,7 +9,7 @@ namespace lockstep::inline distributed {
 CoreSet own_cores();
 // How many hardware threads the host has, whatever the mask.
 int online_cores();
-// The hardware threads of one core count once, as they do for mpirun.
+// Counts the cores in a mask. The hardware threads of one core count once, as they do for mpirun.
 int physical_cores(const CoreSet& cpus);
 
 }  // namespace lockstep::inline distributed

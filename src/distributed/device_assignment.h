@@ -32,18 +32,18 @@ struct GpuAssignment {
 // A list with an entry for every rank is indexed by rank, a shorter one by the rank on its host.
 // Without a list, the ranks of a host take its GPUs in order. Throws Error if that cannot be done.
 // `command` is this program's, for the warning.
-GpuAssignment place_on_gpus(const std::vector<int>& listed, const std::vector<RankInfo>& sites,
+GpuAssignment place_on_gpus(const std::vector<int>& listed, const std::vector<RankInfo>& rank_infos,
                             const std::string& command = "...");
 
-// The same for the entries of kChosenGpus.
+// Assigns the GPUs that the entries of kChosenGpus name.
 GpuAssignment place_as_chosen(const std::vector<std::string>& chosen,
-                              const std::vector<RankInfo>& sites);
+                              const std::vector<RankInfo>& rank_infos);
 
 // A rank's cores, divided among the ranks of its host that may run on them.
-int thread_count(int rank, const std::vector<RankInfo>& sites);
-// Those of them that decode and augment samples. One is left to drive a GPU.
-int loader_thread_count(int rank, const std::vector<RankInfo>& sites, bool on_gpu);
+int thread_count(int rank, const std::vector<RankInfo>& rank_infos);
+// The threads that decode and augment a rank's samples: its cores, less one that drives a GPU.
+int loader_thread_count(int rank, const std::vector<RankInfo>& rank_infos, bool on_gpu);
 // Whether the rank has one core, although its host has two or more for each rank.
-bool is_needlessly_pinned(int rank, const std::vector<RankInfo>& sites, int host_cores);
+bool is_needlessly_pinned(int rank, const std::vector<RankInfo>& rank_infos, int host_cores);
 
 }  // namespace lockstep::inline distributed

@@ -29,8 +29,12 @@ double timed_all_reduce(const Context& context, Index count, Channel channel, in
   const Buffer source = context.device->allocate(bytes, Memory::Device);
   const Buffer total = context.device->allocate(bytes, Memory::Device);
   const auto stream = context.device->make_stream(Priority::Normal);
-  const auto sum = context.collectives->plan(
-      {source.get(), total.get(), count, DataType::Float32, channel, "the test of the all-reduce"});
+  const auto sum = context.world.plan({.kind = Collective::Kind::AllReduce,
+                                       .source = source.get(),
+                                       .destination = total.get(),
+                                       .count = count,
+                                       .channel = channel,
+                                       .name = "the test of the all-reduce"});
 
   stream->copy(source.get(), values.data(), bytes);
   sum->enqueue(*stream, nullptr);  // The first one sets up connections.
@@ -49,57 +53,56 @@ double timed_all_reduce(const Context& context, Index count, Channel channel, in
     fail(
         "an all-reduce through {} gave {} for {}. Do not train on these devices. Between GPUs, try "
         "NCCL_P2P_DISABLE=1, and have the IOMMU and ACS settings checked.",
-        context.collectives->description(), values[i], expected);
+        context.world.transport_name(), values[i], expected);
   }
   return elapsed.count() / repeats;
 }
 
 Diagnostics check_gpus() {
-  Diagnostics findings;
+  Diagnostics report;
   try {
     const GpuBackend& backend = load_gpu_backend();
-    for (const Library& library : backend.libraries()) findings.push_back(library_line(library));
+    for (const Library& library : backend.libraries()) report.push_back(library_line(library));
     for (int id = 0; const GpuInfo& gpu : backend.inventory()) {
       const GpuHealth health = backend.health(id);
-      findings.push_back(
-          fmt::format("GPU {}: {}, sm_{}, {} of {} MiB free, this build has {} for it", id++,
-                      gpu.name, gpu.capability, health.free_bytes >> 20, gpu.memory_bytes >> 20,
-                      health.has_code ? "code" : "no code"));
-      if (!health.problem.empty()) findings.push_back(kProblem + health.problem);
+      report.push_back(fmt::format("GPU {}: {}, sm_{}, {} of {} MiB free, this build has {} for it",
+                                   id++, gpu.name, gpu.capability, health.free_bytes >> 20,
+                                   gpu.memory_bytes >> 20, health.has_code ? "code" : "no code"));
+      if (!health.problem.empty()) report.push_back(kProblem + health.problem);
     }
   } catch (const Error& error) {
-    findings.push_back(fmt::format("{}no GPU can be used, since {}", kProblem, error.what()));
+    report.push_back(fmt::format("{}no GPU can be used, since {}", kProblem, error.what()));
   }
-  return findings;
+  return report;
 }
 
 }  // namespace
 
 Diagnostics check_shared_memory(Index free_bytes) {
   constexpr Index kEnough = 512 << 20;
-  Diagnostics findings{fmt::format("Shared memory: {} MiB free in /dev/shm", free_bytes >> 20)};
+  Diagnostics report{fmt::format("Shared memory: {} MiB free in /dev/shm", free_bytes >> 20)};
   if (free_bytes < kEnough) {
-    findings.push_back(fmt::format(
+    report.push_back(fmt::format(
         "{}NCCL and MPI can fail with so little shared memory. Clear /dev/shm or, in a container, "
         "start it with --shm-size=1g.",
         kProblem));
   }
-  return findings;
+  return report;
 }
 
 Diagnostics check_host() {
-  Diagnostics findings{library_line(mpi_library()), library_line(cpu::onednn_library())};
+  Diagnostics report{library_line(mpi_library()), library_line(cpu::onednn_library())};
   std::error_code error;
   const auto space = std::filesystem::space("/dev/shm", error);
   for (const Diagnostics& more :
        {check_shared_memory(error ? 0 : static_cast<Index>(space.available)), check_gpus()}) {
-    findings.insert(findings.end(), more.begin(), more.end());
+    report.insert(report.end(), more.begin(), more.end());
   }
-  return findings;
+  return report;
 }
 
 void test_collectives(const Context& context) {
-  if (!context.collectives) return;
+  if (!context.world.is_bound()) return;
   const std::vector<std::string> hosts = context.world.all_gather(host_name());
   try {
     for (const Channel channel : {Channel::Inline, Channel::Background})

@@ -13,7 +13,7 @@ namespace lockstep::inline distributed {
 using Diagnostics = std::vector<std::string>;
 
 Diagnostics check_shared_memory(Index free_bytes);
-// That, the libraries and the GPUs.
+// Checks the shared memory, the libraries and the GPUs.
 Diagnostics check_host();
 
 struct AllReduceSpeed {

@@ -6,7 +6,7 @@
 namespace lockstep::inline distributed {
 namespace {
 
-// A letter that fails is as good as one that is never answered.
+// A message that fails is as good as one that is never answered.
 bool is_complete(MPI_Request& request) {
   int done = 0;
   return MPI_Test(&request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done != 0;
@@ -35,10 +35,10 @@ std::optional<HeartbeatChannel::Message> HeartbeatChannel::receive() {
   if (arrived == 0) return std::nullopt;
   int length = 0;
   MPI_Get_count(&status, MPI_CHAR, &length);
-  Message letter{status.MPI_SOURCE, status.MPI_TAG, std::string(length, '\0')};
-  MPI_Recv(letter.text.data(), length, MPI_CHAR, letter.sender, letter.tag, channel_,
+  Message message{status.MPI_SOURCE, status.MPI_TAG, std::string(length, '\0')};
+  MPI_Recv(message.text.data(), length, MPI_CHAR, message.sender, message.tag, channel_,
            MPI_STATUS_IGNORE);
-  return letter;
+  return message;
 }
 
 void HeartbeatChannel::close() {

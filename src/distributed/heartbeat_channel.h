@@ -1,4 +1,4 @@
-// Short messages between ranks that never block, on an MPI communicator of their own.
+// The watchdog's messages between ranks: short, non-blocking, and on their own MPI communicator.
 #pragma once
 
 #include <list>
@@ -21,12 +21,12 @@ class HeartbeatChannel {
   // All ranks call this together.
   explicit HeartbeatChannel(MPI_Comm parent) : channel_(parent) {}
 
-  // Does nothing while the last one with this tag has not been taken, so that letters to a dead
-  // rank do not pile up.
+  // Does nothing while the receiver has not taken the last message with this tag, so that messages
+  // to a dead rank do not pile up.
   void send(int receiver, int tag, std::string text);
   std::optional<Message> receive();
 
-  // Waits until all letters are taken. All ranks call this together.
+  // Waits until all messages are taken. All ranks call this together.
   void close();
 
  private:

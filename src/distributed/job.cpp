@@ -103,6 +103,6 @@ int Job::fail(const std::string& message) {
   return watchdog_->failure_status();
 }
 
-void Job::finish() { all_gather(*world_, 0); }
+void Job::finish() { world_->barrier(); }
 
 }  // namespace lockstep::inline distributed

@@ -14,7 +14,8 @@ namespace lockstep::inline distributed {
 
 class Watchdog;
 
-// As the launcher tells it, before MPI can. Nothing if no launcher started this process.
+// Returns this process's rank from the launcher's variables, which work before MPI has started.
+// Returns nothing if no launcher started this process.
 std::optional<int> launched_rank();
 
 // If no rank makes progress for `timeout` seconds, the job prints why and ends the process.

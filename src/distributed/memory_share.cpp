@@ -37,8 +37,8 @@ SpareMemory spare_in_pool(const MemoryLimit& limit, const std::vector<std::strin
 
 SpareMemory spare_host_memory(ProcessGroup& world, MemoryDemand demand,
                               const std::filesystem::path& root) {
-  malloc_trim(0);        // What has been freed may still count as used.
-  all_gather(world, 0);  // No rank is taking memory while the others measure it.
+  malloc_trim(0);   // What has been freed may still count as used.
+  world.barrier();  // No rank is taking memory while the others measure it.
   const std::vector<MemoryLimit> limits = memory_limits(root);
   std::string own_pools;
   for (const MemoryLimit& limit : limits) own_pools += pool_on_this_host(limit) + '\n';

@@ -9,23 +9,24 @@
 
 namespace lockstep::inline distributed {
 
-// What a rank is yet to take of its host.
+// The memory and the threads that a rank will still take on its host.
 struct MemoryDemand {
   Index bytes = 0;
   Index threads = 0;
 };
 
 struct SpareMemory {
-  // This rank's equal part of what is left once every rank has its demand. Negative for a lack.
+  // This rank's equal part of what is left once every rank has its demand. Negative if memory is
+  // short.
   Index bytes;
-  std::string limit;  // The name of the tightest one, and how many ranks share it.
+  std::string limit;  // The name of the tightest limit, and how many ranks share it.
 };
 
 // `root` is the folder that holds proc and sys.
 SpareMemory spare_host_memory(ProcessGroup& world, MemoryDemand demand,
                               const std::filesystem::path& root = "/");
 
-// Throws Error unless all ranks can take this much more, which must be the same on all of them.
+// Throws Error unless all ranks can take `bytes` more. All ranks must give the same number.
 void require_host_memory(ProcessGroup& world, Index bytes);
 
 }  // namespace lockstep::inline distributed

@@ -22,10 +22,10 @@ inline void check_mpi(int status) {
 
 class MpiHandle {
  public:
-  // The ranks of `parent` that name the same group, in the same order.
-  explicit MpiHandle(MPI_Comm parent, int group = 0) {
+  // The ranks of `parent` that give the same color, in the same order.
+  explicit MpiHandle(MPI_Comm parent, int color = 0) {
     const BlockingScope wait(WaitReason::Ranks, "the start of an MPI communicator");
-    check_mpi(MPI_Comm_split(parent, group, 0, &handle_));
+    check_mpi(MPI_Comm_split(parent, color, 0, &handle_));
     check_mpi(MPI_Comm_rank(handle_, &rank_));
     check_mpi(MPI_Comm_size(handle_, &size_));
   }

@@ -5,7 +5,7 @@
 
 namespace lockstep::inline distributed {
 
-// What MPI says once it has started, since its headers can claim support that is switched off.
+// Asks MPI, which must have started, since its headers can claim support that is switched off.
 bool mpi_is_cuda_aware();
 
 Library mpi_library();

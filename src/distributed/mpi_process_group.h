@@ -1,4 +1,4 @@
-// The communicator of a job that mpirun or srun started.
+// The process groups of a job that mpirun or srun started.
 #pragma once
 
 #include <mpi.h>
@@ -9,9 +9,7 @@
 
 namespace lockstep::inline distributed {
 
-std::unique_ptr<ProcessGroup> make_mpi_process_group(MPI_Comm parent, int group = 0);
-
-// Of one that make_mpi_process_group made.
-MPI_Comm mpi_handle_of(const ProcessGroup& communicator);
+// Returns the ranks of `parent` that give the same color. All ranks of `parent` call this together.
+std::unique_ptr<ProcessGroup> make_mpi_process_group(MPI_Comm parent, int color = 0);
 
 }  // namespace lockstep::inline distributed

@@ -23,9 +23,9 @@ constinit int deferrers = 0;
 void request_snapshot(int /*number*/) { raised.take(SIGUSR1); }
 
 void request_stop(int number) {
-  constexpr int kPatienceOfAPerson = 5;
+  constexpr int kGraceAfterInterrupt = 5;
   raised.take(SIGINT);
-  raised.patience = kPatienceOfAPerson;
+  raised.stop_grace_seconds = kGraceAfterInterrupt;
   if (number != SIGINT) return;
   // Wrappers such as `timeout` deliver one interrupt twice.
   std::time_t first = 0;
@@ -36,10 +36,10 @@ void request_stop(int number) {
 }
 
 void request_both(int number) {
-  constexpr int kPatienceOfAScheduler = 20;  // Slurm kills after 30 seconds.
+  constexpr int kGraceAfterTermination = 20;  // Slurm kills after 30 seconds.
   raised.take(number);
   int none = 0;
-  raised.patience.compare_exchange_strong(none, kPatienceOfAScheduler);
+  raised.stop_grace_seconds.compare_exchange_strong(none, kGraceAfterTermination);
 }
 
 void handle(int number, void (*handler)(int)) {

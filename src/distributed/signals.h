@@ -16,9 +16,9 @@ struct StopFlags {
 
   std::atomic<bool> snapshot = false;
   std::atomic<bool> stop = false;
-  std::atomic<int> signal = 0;  // That asked for the stop.
+  std::atomic<int> signal = 0;  // The signal that asked for the stop.
   // If not 0, how many seconds a stop may be held up by a rank or a file that is stuck.
-  std::atomic<int> patience = 0;
+  std::atomic<int> stop_grace_seconds = 0;
 };
 
 // The status of a job that fails after it was asked to stop, and so is not to be restarted.
@@ -33,15 +33,15 @@ enum class SignalEffect { None, Snapshot, Stop };
 // Throws Error, which names the flag, unless the text is "none", "snapshot" or "stop".
 SignalEffect signal_effect(const std::string& text, const char* flag);
 
-// Those of this process's signals.
+// The flags that this process's signal handlers set.
 StopFlags& signal_flags();
 
-// SIGUSR1 then asks for a snapshot, and SIGTERM and SIGUSR2 for a snapshot and a stop. A second
-// SIGINT, if the first one asked to stop, kills.
+// Installs handlers. SIGUSR1 asks for a snapshot, and SIGTERM and SIGUSR2 for a snapshot and a
+// stop. A second SIGINT, if the first one asked to stop, kills.
 void catch_signals(SignalEffect of_sigint, SignalEffect of_sighup);
 
-// For a library in someone else's program. While one of these lives, the signals that would end the
-// process make requests instead. Those that the program handles or ignores stay its own.
+// For a library in someone else's program. While a DeferredSignals lives, the signals that would
+// end the process make requests instead. Those that the program handles or ignores stay its own.
 class DeferredSignals {
  public:
   DeferredSignals();
@@ -49,8 +49,8 @@ class DeferredSignals {
   DeferredSignals& operator=(const DeferredSignals&) = delete;
   ~DeferredSignals();
 
-  // Once the owners of all have called this, the process ends: with the status if there is one, and
-  // otherwise as the signal would have ended it.
+  // Once the owner of every DeferredSignals has called this, the process ends: with the status if
+  // there is one, and otherwise as the signal would have ended it.
   [[noreturn]] static void deliver(int number, std::optional<int> status);
 };
 

@@ -69,7 +69,7 @@ double stalled_seconds(std::span<const RankState> ranks) {
 double allowed_seconds(std::span<const RankState> ranks, double timeout) {
   if (find_culprit(ranks, stalled_seconds(ranks)) == nullptr) return timeout;
   for (const RankState& state : ranks) {
-    if (state.patience > 0) timeout = std::min<double>(timeout, state.patience);
+    if (state.stop_grace_seconds > 0) timeout = std::min<double>(timeout, state.stop_grace_seconds);
   }
   return timeout;
 }

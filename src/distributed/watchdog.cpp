@@ -20,15 +20,16 @@ constexpr int kTicksPerHeartbeat = 2;
 // Most mistakes fail on every rank, and then rank 0's own words, which name no rank, are better.
 constexpr double kSecondsOfHeadStart = 0.3;
 constexpr double kLongestAbortDelaySeconds = 60;
-// A rank that has told rank 0 of a fault waits to be ended, until rank 0 is silent for this long.
-constexpr double kSecondsOfPatience = 8;
+// A rank that has told rank 0 of a fault waits to be ended, until rank 0 is silent for this many
+// seconds.
+constexpr double kLongestSilenceOfRoot = 8;
 constexpr double kSecondsToWarning = 10;
 
 enum Tag { kHeartbeat, kFault };
 
 struct HeartbeatHeader {
   double idle_seconds;
-  int patience;
+  int stop_grace_seconds;
   int iteration;
   WaitReason awaited;
 };
@@ -36,8 +37,8 @@ struct HeartbeatHeader {
 std::string to_heartbeat(const RankState& state) {
   // Small enough to travel in one piece, so that receiving it never waits for the sender.
   constexpr std::size_t kLongestText = 900;
-  const HeartbeatHeader header{state.idle_seconds, state.patience, state.activity.iteration,
-                               state.activity.awaited};
+  const HeartbeatHeader header{state.idle_seconds, state.stop_grace_seconds,
+                               state.activity.iteration, state.activity.awaited};
   return std::string(reinterpret_cast<const char*>(&header), sizeof header) +
          state.activity.what.substr(0, kLongestText);
 }
@@ -48,7 +49,7 @@ void take_heartbeat(const std::string& text, RankState& state) {
   state.activity = {header.awaited, text.substr(sizeof header), header.iteration};
   state.idle_seconds = header.idle_seconds;
   state.silent_seconds = 0;
-  state.patience = header.patience;
+  state.stop_grace_seconds = header.stop_grace_seconds;
 }
 
 }  // namespace
@@ -61,9 +62,9 @@ Watchdog::Watchdog(int rank, double timeout, Handler end_job)
       thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void Watchdog::connect(MPI_Comm parent, const std::vector<std::string>& hosts) {
-  auto mailbox = std::make_unique<HeartbeatChannel>(parent);
+  auto channel = std::make_unique<HeartbeatChannel>(parent);
   const std::lock_guard lock(mutex_);
-  channel_ = std::move(mailbox);
+  channel_ = std::move(channel);
   for (int other = 0; other < std::ssize(hosts); ++other) {
     if ((other == 0) != (rank_ == 0)) states_.push_back({other, hosts[other]});
   }
@@ -71,20 +72,21 @@ void Watchdog::connect(MPI_Comm parent, const std::vector<std::string>& hosts) {
 
 void Watchdog::disconnect() {
   std::unique_lock lock(mutex_);
-  const std::unique_ptr<HeartbeatChannel> mailbox = std::move(channel_);
+  const std::unique_ptr<HeartbeatChannel> channel = std::move(channel_);
   states_.resize(1);
   lock.unlock();
-  if (mailbox) mailbox->close();
+  if (channel) channel->close();
 }
 
 void Watchdog::report(const std::string& fault) {
   std::unique_lock lock(mutex_);
-  // Another rank's fault that came well before this one, and has waited for an errand, caused it.
+  // Another rank's fault that came well before this one, and has waited for an AbortDelay, is
+  // the cause.
   if (rank_ == 0)
     return end_job_(seconds_since_fault_ > kSecondsOfHeadStart ? fault_ : fault, status());
   const std::string text = fmt::format("rank {} ({}): {}", rank_, host_name(), fault);
   if (channel_) channel_->send(0, kFault, text);
-  while (channel_ && states_[1].silent_seconds < kSecondsOfPatience) {
+  while (channel_ && states_[1].silent_seconds < kLongestSilenceOfRoot) {
     const BlockingScope sign_of_life(WaitReason::Ranks, "the end of the job");
     lock.unlock();
     std::this_thread::sleep_for(kTick);
@@ -99,7 +101,7 @@ int Watchdog::failure_status() {
 }
 
 int Watchdog::status() const {
-  const auto is_stopping = [](const RankState& state) { return state.patience > 0; };
+  const auto is_stopping = [](const RankState& state) { return state.stop_grace_seconds > 0; };
   return signal_flags().stop || std::ranges::any_of(states_, is_stopping) ? kFailedWhileStopping
                                                                           : 1;
 }
@@ -118,7 +120,7 @@ void Watchdog::watch(const std::stop_token& stop) {
     RankState& own = states_[0];
     own.idle_seconds = tracker_.has_advanced() ? 0 : own.idle_seconds + elapsed;
     own.activity = tracker_.activity();
-    own.patience = signal_flags().patience;
+    own.stop_grace_seconds = signal_flags().stop_grace_seconds;
 
     if (!fault_.empty()) seconds_since_fault_ += elapsed;
     if (channel_) exchange_messages(tick % kTicksPerHeartbeat == 0);
@@ -129,11 +131,11 @@ void Watchdog::watch(const std::stop_token& stop) {
 void Watchdog::exchange_messages(bool sends_heartbeat) {
   for (std::size_t i = 1; sends_heartbeat && i < states_.size(); ++i)
     channel_->send(states_[i].rank, kHeartbeat, to_heartbeat(states_[0]));
-  while (const std::optional<HeartbeatChannel::Message> letter = channel_->receive()) {
-    if (letter->tag == kHeartbeat) {
-      take_heartbeat(letter->text, states_[std::max(letter->sender, 1)]);
+  while (const std::optional<HeartbeatChannel::Message> message = channel_->receive()) {
+    if (message->tag == kHeartbeat) {
+      take_heartbeat(message->text, states_[std::max(message->sender, 1)]);
     } else if (fault_.empty()) {
-      fault_ = letter->text;
+      fault_ = message->text;
     }
   }
 }

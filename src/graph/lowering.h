@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/device.h"
+#include "distributed/process_group.h"
 #include "graph/graph.h"
 #include "kernels/kernel.h"
 
@@ -14,7 +15,7 @@ namespace lockstep::inline graph {
 // What a program is compiled for.
 struct Target {
   Device& device;
-  Collectives* collectives;  // Null for one rank.
+  ProcessGroup& group;
   Precision precision;
   bool deterministic;
   const PassScalars* pass;  // In device memory.
@@ -47,12 +48,12 @@ class Lowering {
         name_(std::move(name)) {}
 
   const Target& target() const { return target_; }
-  // Of a product whose arrays are like this one.
+  // The precision of a convolution or matrix product whose arrays have this array's type.
   Precision precision_of(const DeviceTensor& array) const {
     const bool is_as_wanted = array.info.type == storage_of(target_.precision);
     return is_as_wanted ? target_.precision : Precision::Fp32;
   }
-  // Null unless the array is such weights.
+  // The cache of packed weights, or null unless the array holds weights that never change.
   PackedWeights* packed_copies_of(const DeviceTensor& array) const {
     return array.info.storage == Storage::External ? target_.packed : nullptr;
   }
@@ -67,13 +68,13 @@ class Lowering {
     call(target_.device.plan(KernelCall{kernel, domain}));
   }
 
-  // An empty `subject` stands for the node's layer.
-  void all_reduce(AllReduce sum, const std::string& subject) {
+  // Plans a collective, and names both it and the node: "the all-reduce of the loss" for the
+  // `operation` "all-reduce" and the `subject` "the loss". An empty subject is the node's layer.
+  void exchange(Collective collective, const std::string& operation, const std::string& subject) {
     const bool is_backward = subject.empty() && node_.origin.backward;
-    sum.name = name_ =
-        std::string(is_backward ? "the backward all-reduce of " : "the all-reduce of ") +
-        (subject.empty() ? '"' + name_ + '"' : subject);
-    call(target_.collectives->plan(sum));
+    collective.name = name_ = (is_backward ? "the backward " : "the ") + operation + " of " +
+                              (subject.empty() ? '"' + name_ + '"' : subject);
+    call(target_.group.plan(collective));
   }
 
   // For messages and traces.

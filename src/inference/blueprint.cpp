@@ -1,7 +1,6 @@
 #include "inference/blueprint.h"
 
 #include "core/error.h"
-#include "device/cpu/cpu_device.h"
 #include "inference/folding.h"
 #include "net/weight_checks.h"
 
@@ -43,8 +42,8 @@ NetDescription read_deploy_net(const std::string& path) {
 
 Blueprint::Blueprint(NetDescription net, const std::string& weights_file,
                      const std::vector<std::string>& outputs)
-    : host_(make_cpu_device(1)),
-      executor_(*host_, nullptr, Precision::Fp32),
+    : host_(on_cpu(1)),
+      executor_(*host_.device, host_.world, Precision::Fp32),
       parts_{without_sources(std::move(net)), {}, 0, 1, ParameterStore(executor_, nullptr)},
       outputs_(outputs.begin(), outputs.end()) {
   const NetGraph outline(parts_, {});

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "distributed/context.h"
 #include "lockstep/model.h"
 #include "net/net_graph.h"
 #include "net/weight_file.h"
@@ -48,7 +49,7 @@ class Blueprint {
   bool is_affine(const ServedLayer& layer) const;
 
   // These two only serve to find shapes.
-  std::unique_ptr<Device> host_;
+  Context host_;
   Executor executor_;
   NetParts parts_;
 

@@ -1,6 +1,6 @@
 #include "inference/folding.h"
 
-#include "device/cpu/cpu_device.h"
+#include "distributed/context.h"
 #include "net/net.h"
 
 namespace lockstep::inline inference {
@@ -21,10 +21,9 @@ Tensor probe(std::vector<LayerDescription> layers, Index channels) {
   for (LayerDescription& layer : description.layers) layer.config.clear_param();
   description.layers.insert(description.layers.begin(),
                             input_layer_for({{input, values.shape}}, ""));
-  const auto host = make_cpu_device(1);
-  const auto alone = make_single_rank_group();
-  Executor executor(*host, nullptr, Precision::Fp32);
-  Net net(std::move(description), {}, executor, *alone);
+  const Context host(on_cpu(1));
+  Executor executor(*host.device, host.world, Precision::Fp32);
+  Net net(std::move(description), {}, executor, host.world);
   const auto program = net.compile({});
   program->set_input(input, values);
   net.run(*program);

@@ -1,7 +1,3 @@
-#include "core/error.h"
-#include "core/parallel.h"
-#include "device/cpu/cpu_device.h"
-#include "device/gpu_backend.h"
 #include "inference/folding.h"
 #include "inference/loaded_model.h"
 #include "solver/config.h"
@@ -19,36 +15,20 @@ NetDescription description_of(const Blueprint& blueprint, const Stage& stage) {
 Model load_whole(const std::string& net_file, const std::string& weights_file,
                  const ModelOptions& options) {
   Blueprint blueprint(read_deploy_net(net_file), weights_file, options.outputs);
-  return load_model(blueprint, whole_of(blueprint), opener_of(options.device), options.precision);
+  return load_model(blueprint, whole_of(blueprint), Context(options.device), options.precision);
 }
 
 }  // namespace
 
-DeviceOpener opener_of(const DeviceChoice& choice) {
-  constexpr int kMostThreads = 4096;
-  if (choice.threads < 0 || choice.threads > kMostThreads)
-    fail("a device cannot have {} threads. Give 1 to {}, or 0 for all cores.", choice.threads,
-         kMostThreads);
-  if (!choice.gpu)
-    return [threads = choice.threads > 0 ? choice.threads : usable_cores()] {
-      return make_cpu_device(threads);
-    };
-  const GpuBackend& backend = load_gpu_backend();
-  if (const Index count = std::ssize(backend.inventory()); *choice.gpu < 0 || *choice.gpu >= count)
-    fail("there is no GPU {}: this process sees {}.", *choice.gpu, counted(count, "GPU"));
-  return [&backend, id = *choice.gpu] { return backend.open(id); };
-}
-
-LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, DeviceOpener opener,
+LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, Context own_context,
                          std::optional<Precision> precision)
     : inputs(stage.inputs),
       outputs(stage.outputs),
-      open_device(std::move(opener)),
-      device(open_device()),
-      executor(*device, nullptr,
-               precision.value_or(precision_for({}, blueprint.original(), *device))),
-      net(description_of(blueprint, stage), {.is_frozen = true}, executor, *alone),
-      packed(*device) {
+      context(std::move(own_context)),
+      executor(*context.device, context.world,
+               precision.value_or(precision_for({}, blueprint.original(), *context.device))),
+      net(description_of(blueprint, stage), {.is_frozen = true}, executor, context.world),
+      packed(*context.device) {
   ParameterStore& parameters = net.parameters();
   const std::vector<ParameterUse> all_uses = parameters.all_uses();
   std::set<int> written;
@@ -67,9 +47,9 @@ LoadedModel::LoadedModel(Blueprint& blueprint, const Stage& stage, DeviceOpener 
   executor.compute().synchronize();
 }
 
-Model load_model(Blueprint& blueprint, const Stage& stage, DeviceOpener opener,
+Model load_model(Blueprint& blueprint, const Stage& stage, Context context,
                  std::optional<Precision> precision) {
-  return Model(std::make_shared<LoadedModel>(blueprint, stage, std::move(opener), precision));
+  return Model(std::make_shared<LoadedModel>(blueprint, stage, std::move(context), precision));
 }
 
 Model::Model(const std::string& net_file, const std::string& weights_file,

@@ -89,19 +89,21 @@ std::vector<Model> load_stages(const std::string& net_file, const std::string& w
   if (options.devices.empty()) fail("a pipeline needs a device for each stage.");
   const int on_host =
       static_cast<int>(std::ranges::count(options.devices, on_cpu().gpu, &DeviceChoice::gpu));
-  std::vector<DeviceOpener> openers;
+  std::vector<Context> contexts;
   Index least_bytes = std::numeric_limits<Index>::max();
   for (DeviceChoice choice : options.devices) {
     if (!choice.gpu && choice.threads == 0) choice.threads = std::max(usable_cores() / on_host, 1);
     const Index sharers = std::ranges::count(options.devices, choice.gpu, &DeviceChoice::gpu);
     least_bytes =
-        std::min(least_bytes, openers.emplace_back(opener_of(choice))()->free_bytes() / sharers);
+        std::min(least_bytes, contexts.emplace_back(choice).device->free_bytes() / sharers);
   }
   Blueprint blueprint(read_deploy_net(net_file), weights_file, options.outputs);
   std::vector<Model> models;
-  for (const Stage& stage : choose_stages(blueprint, static_cast<int>(openers.size()), options.cuts,
-                                          weights_within(least_bytes, options.precision)))
-    models.push_back(load_model(blueprint, stage, openers[models.size()], options.precision));
+  for (const Stage& stage :
+       choose_stages(blueprint, static_cast<int>(contexts.size()), options.cuts,
+                     weights_within(least_bytes, options.precision)))
+    models.push_back(
+        load_model(blueprint, stage, std::move(contexts[models.size()]), options.precision));
   return models;
 }
 

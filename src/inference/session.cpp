@@ -30,10 +30,10 @@ class Session::State {
  public:
   explicit State(std::shared_ptr<LoadedModel> model)
       : model_(std::move(model)),
-        device_(model_->open_device()),
-        executor_(*device_, nullptr, model_->executor.precision()),
+        context_(model_->context.reopen()),
+        executor_(*context_.device, context_.world, model_->executor.precision()),
         net_(model_->net.description(), {.is_frozen = true, .packed = &model_->packed}, executor_,
-             *model_->alone, &model_->net) {}
+             context_.world, &model_->net) {}
 
   ArrayViews run(const ArrayViews& inputs) {
     check_inputs(model_->inputs, inputs);
@@ -85,7 +85,7 @@ class Session::State {
   }
 
   std::shared_ptr<LoadedModel> model_;
-  std::unique_ptr<Device> device_;
+  Context context_;
   Executor executor_;
   Net net_;
   std::shared_ptr<CompiledNet> program_;

@@ -93,10 +93,10 @@ Value LayerScope::counted_metric(Value top, const MetricCounts& metric) {
   return top;
 }
 
-// Each rank puts its part among zeros, and the sum of those is the whole.
 Value LayerScope::gather(Value x) {
   if (net_.ranks == 1 || !info(x).per_rank) return x;
-  const auto [first, count, global] = batch();
+  const Index count = batch().count;
+  const Index global = batch().global;
   const Shape& shape = x.shape();
   // Rows are in proportion to samples. A rank that has none in a short batch recalls the
   // proportion.
@@ -108,16 +108,20 @@ Value LayerScope::gather(Value x) {
       count > 0 ? std::pair{shape[0], count} : std::pair{first_shape[0], first_count};
   if (ratio.second == 0)
     fail("a batch of {} leaves a rank without samples. Use a larger one.", global);
-  const auto zeros = [&](Index samples) {
-    if (samples * ratio.first % ratio.second != 0) {
+  const int holders = count == global ? 1 : net_.ranks;  // A trace holds the whole batch.
+  std::vector<Index> rows(net_.ranks);
+  for (int rank = 0; rank < holders; ++rank) {
+    const Part part(global, rank, holders);
+    const Index scaled = (part.end - part.first) * ratio.first;
+    if (scaled % ratio.second != 0 || (count == 0 && shape[0] > 0)) {
       fail(
           "the ranks' parts of a batch of {} do not give whole rows of {}. Use a batch that splits "
           "evenly.",
-          batch().global, shape);
+          global, shape);
     }
-    return result_.graph.filled(shape.with(0, samples * ratio.first / ratio.second), 0);
-  };
-  return all_reduce(concat({zeros(first), x, zeros(global - first - count)}, 0));
+    rows[rank] = scaled / ratio.second;
+  }
+  return all_gather(x, rows);
 }
 
 Value LayerScope::scatter(Value x) {

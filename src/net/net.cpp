@@ -7,7 +7,6 @@
 #include "net/class_names.h"
 #include "net/host_layer.h"
 #include "net/memory_budget.h"
-#include "net/pieces.h"
 #include "net/report.h"
 #include "net/sample_mixing.h"
 #include "net/workbench.h"
@@ -241,12 +240,7 @@ void Net::broadcast_weights() {
 }
 
 void Net::broadcast(float* array, Index count) {
-  if (world_.size() == 1) return;
-  for_each_piece(count, 1, [&](Index first, Index floats) {
-    std::vector<float> values = executor_.download(array + first, floats);
-    world_.broadcast(std::as_writable_bytes(std::span(values)));
-    executor_.upload(array + first, values);
-  });
+  executor_.broadcast(array, count * Index{sizeof(float)});
 }
 
 void Net::reseed(RandomKey key) {

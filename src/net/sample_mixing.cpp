@@ -1,6 +1,6 @@
 #include "net/sample_mixing.h"
 
-#include "device/cpu/cpu_device.h"
+#include "distributed/context.h"
 #include "net/sample_trace.h"
 
 namespace lockstep::inline net {
@@ -163,8 +163,8 @@ void require_rank_invariance(const NetParts& net, const NetGraph& outline, Execu
 void require_independent_rows(const std::function<NetDescription(Index)>& net_for,
                               const std::vector<std::string>& outputs, Index samples,
                               Index own_samples) {
-  const std::unique_ptr<Device> host = make_cpu_device(1);
-  Executor executor(*host, nullptr, Precision::Fp32);
+  const Context host(on_cpu(1));
+  Executor executor(*host.device, host.world, Precision::Fp32);
   // A batch of one hides all mixing, so two stand in for it, unless the net takes only one.
   const bool is_alone = samples == 1;
   TracedNet net(net_for(is_alone ? 2 : samples), executor);

@@ -16,10 +16,9 @@ bool is_due(RunOn run_on, const MicroStep& pass) {
 
 }  // namespace
 
-Executor::Executor(Device& device, Collectives* collectives, Precision precision,
-                   bool deterministic)
+Executor::Executor(Device& device, ProcessGroup& group, Precision precision, bool deterministic)
     : device_(device),
-      collectives_(collectives),
+      group_(group),
       precision_(precision),
       deterministic_(deterministic),
       streams_{device.make_stream(Priority::Normal), device.make_stream(Priority::High)},
@@ -31,9 +30,7 @@ Executor::Executor(Device& device, Collectives* collectives, Precision precision
   }
 }
 
-Target Executor::target() const {
-  return {device_, collectives_, precision_, deterministic_, scalars()};
-}
+Target Executor::target() const { return {device_, group_, precision_, deterministic_, scalars()}; }
 
 void Executor::set_scalars(const PassScalars& scalars) {
   ScalarSlot& slot = slots_[passes_++ % slots_.size()];
@@ -53,7 +50,7 @@ void Executor::run(const Program& program, const MicroStep& pass) {
 }
 
 Routine* Executor::replay_of(const Program& program, const MicroStep& pass) {
-  const bool is_joint = collectives_ != nullptr && program.has_collectives();
+  const bool is_joint = group_.size() > 1 && program.has_collectives();
   if (pass.timeline != nullptr || (is_joint && !pass.is_alike_on_all_ranks)) return nullptr;
   Replay& replay = program.replay(pass);
   const std::array<const std::byte*, kStreamCount> workspaces{workspaces_[0].buffer.get(),
@@ -75,8 +72,11 @@ Routine* Executor::replay_of(const Program& program, const MicroStep& pass) {
 bool Executor::holds_on_all_ranks(bool holds_here) {
   const Buffer exceptions = device_.allocate(sizeof(float), Memory::Device);
   upload(exceptions.get(), std::array{holds_here ? 0.0F : 1.0F});
-  const auto sum = collectives_->plan({exceptions.get(), exceptions.get(), 1, DataType::Float32,
-                                       Channel::Inline, "the agreement to replay a step"});
+  const auto sum = group_.plan({.kind = Collective::Kind::AllReduce,
+                                .source = exceptions.get(),
+                                .destination = exceptions.get(),
+                                .count = 1,
+                                .name = "the agreement to replay a step"});
   sum->enqueue(compute(), nullptr);
   return download(exceptions.get(), 1)[0] == 0;
 }
@@ -108,7 +108,7 @@ void Executor::run_step(const Program& program, const Step& step, const MicroSte
              enqueue, step.origin);
   };
   if (is_due(step.run_on, pass) && step.stream_id == StreamId::Background) {
-    // Where the host does the exchange, starting one may hold up the compute lane.
+    // Where the host does the exchange, starting one may hold up the compute stream.
     measured(pass, step.name, Kind::Waiting, StreamId::Compute, enqueue_measured);
   } else if (is_due(step.run_on, pass)) {
     enqueue_measured();
@@ -144,6 +144,23 @@ void Executor::convert(TypedPointer destination, TypedPointer source, Index coun
   grow(workspaces_[0], routine->workspace_bytes());
   routine->enqueue(compute(), workspaces_[0].buffer.get());
   compute().synchronize();
+}
+
+void Executor::broadcast(void* address, Index bytes) {
+  // A transport that goes through the host holds one piece there at a time.
+  constexpr Index kPieceBytes = 16 << 20;
+  if (group_.size() == 1) return;
+  for (Index start = 0; start < bytes; start += kPieceBytes) {
+    void* const piece = static_cast<std::byte*>(address) + start;
+    const auto routine = group_.plan({.kind = Collective::Kind::Broadcast,
+                                      .source = piece,
+                                      .destination = piece,
+                                      .count = std::min(kPieceBytes, bytes - start),
+                                      .type = DataType::Byte,
+                                      .name = "a broadcast from rank 0"});
+    routine->enqueue(compute(), nullptr);
+    compute().synchronize();
+  }
 }
 
 Buffer Executor::allocate_zeros(Index bytes) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/device.h"
+#include "distributed/process_group.h"
 #include "kernels/pass_scalars.h"
 #include "kernels/typed_pointer.h"
 #include "runtime/step.h"
@@ -35,25 +36,28 @@ struct MicroStep {
 struct Replay {
   Index passes = 0;
   std::unique_ptr<Routine> routine;
-  std::array<const std::byte*, kStreamCount> workspaces{};  // That it was captured with.
+  std::array<const std::byte*, kStreamCount> workspaces{};  // At the time of the capture.
   std::array<Buffer, kStreamCount> kept_workspaces;
 };
 
-// Everything that touches a program's memory from outside goes through the compute stream.
+// Runs programs on a device's two streams: one computes, and one exchanges gradients in the
+// background. A pass starts and ends on the compute stream, so whatever touches a program's memory
+// from outside goes through that stream too. An executor serves one thread at a time, and must
+// outlive its programs.
 class Executor {
  public:
-  // `collectives` is null for one rank.
-  Executor(Device& device, Collectives* collectives, Precision precision,
-           bool deterministic = false);
+  // A group of several ranks must be bound to the device.
+  Executor(Device& device, ProcessGroup& group, Precision precision, bool deterministic = false);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor() { synchronize_noexcept(); }
 
   Device& device() const { return device_; }
+  ProcessGroup& group() const { return group_; }
   Stream& compute() const { return *streams_[0]; }
   Precision precision() const { return precision_; }
   Target target() const;
-  // In device memory.
+  // The present pass's scalars, in device memory.
   PassScalars* scalars() const { return elements<PassScalars>(scalars_); }
 
   // Enqueues a pass and returns, unless the device is already two passes behind. Where the device
@@ -75,10 +79,12 @@ class Executor {
   const Buffer& scratch() const { return scratch_.buffer; }
   void reserve_workspaces(const std::array<Index, kStreamCount>& bytes);
 
-  // These wait for the device.
+  // Each of the following waits for the device.
   void upload(void* destination, std::span<const float> values);
   std::vector<float> download(const void* source, Index count);
   void convert(TypedPointer destination, TypedPointer source, Index count);
+  // Gives every rank rank 0's array. All ranks call this together.
+  void broadcast(void* address, Index bytes);
 
   // For destructors: waits for all work, so that its memory can be freed.
   void synchronize_noexcept() noexcept;
@@ -102,7 +108,7 @@ class Executor {
   void run_step(const Program& program, const Step& step, const MicroStep& pass);
 
   Device& device_;
-  Collectives* collectives_;
+  ProcessGroup& group_;
   Precision precision_;
   bool deterministic_;
   std::array<std::unique_ptr<Stream>, kStreamCount> streams_;

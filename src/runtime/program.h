@@ -12,15 +12,15 @@
 namespace lockstep::inline runtime {
 
 struct LayerNames {
-  std::string name;   // Of its steps.
-  std::string place;  // In front of its errors.
+  std::string name;   // Names the layer's steps.
+  std::string place;  // Goes in front of the layer's errors.
 };
 
 class Program {
  public:
   using NamesOf = std::function<LayerNames(int layer)>;
 
-  // What such a program's routines would need on each lane.
+  // Returns the workspace that a program of this graph would need on each stream.
   static std::array<Index, kStreamCount> workspace_bytes(const Graph& graph,
                                                          const Executor& executor,
                                                          const Target& target,
@@ -34,11 +34,11 @@ class Program {
 
   const std::vector<Step>& steps() const { return steps_; }
   bool has_collectives() const { return has_collectives_; }
-  // The executor's, for passes with the same steps as this one.
+  // The executor's captured routine for the passes that run the same steps as this one.
   Replay& replay(const MicroStep& pass) const { return replays_[{pass.first, pass.last}]; }
   // Whether it keeps scratch memory alive that the executor has outgrown.
   bool is_outgrown() const { return scratch_ != executor_.scratch(); }
-  // Of a lasting or external value.
+  // The address of a persistent or external value.
   float* address(ValueId id) const { return static_cast<float*>(addresses_[id]); }
 
  private:

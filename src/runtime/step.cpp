@@ -21,7 +21,7 @@ bool conflict(const Step& first, const Step& second) {
 }  // namespace
 
 void order_across_streams(std::span<Step> steps) {
-  // For each lane, its steps that the other lane has not yet waited for.
+  // For each stream, its steps that the other stream has not yet waited for.
   std::array<std::vector<int>, kStreamCount> unordered;
   for (int i = 0; i < std::ssize(steps); ++i) {
     const int stream_id = static_cast<int>(steps[i].stream_id);

@@ -27,11 +27,11 @@ struct Step {
   Origin origin;
   std::string name;
   bool is_collective = false;
-  int waits_for = -1;           // An earlier step on the other lane.
+  int waits_for = -1;           // An earlier step on the other stream.
   std::unique_ptr<Event> done;  // If another step waits for this one.
 };
 
-// Has each step wait for the last earlier one on the other lane that touches the same memory, if
+// Has each step wait for the last earlier one on the other stream that touches the same memory, if
 // either of them writes to it. This goes by address, so it covers reused memory too.
 void order_across_streams(std::span<Step> steps);
 

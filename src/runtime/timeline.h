@@ -15,7 +15,7 @@ class Timeline {
   enum class Kind {
     Work,
     Collective,
-    Waiting,  // For the other lane.
+    Waiting,  // For the other stream.
     Data,
   };
 
@@ -24,14 +24,15 @@ class Timeline {
     Kind kind;
     StreamId stream_id = StreamId::Compute;
     Origin origin;
-    double start = 0;  // In seconds since the first one's.
+    double start = 0;  // In seconds since the first interval began.
     double end = 0;
   };
 
-  // Without `is_whole`, it takes only the intervals in which other ranks hold up the compute lane.
+  // Without `is_whole`, it takes only the intervals in which other ranks hold up the compute
+  // stream.
   Timeline(Device& device, bool is_whole) : device_(device), is_whole_(is_whole) {}
 
-  // `enqueue` puts the interval's work into the stream of its lane.
+  // `enqueue` puts the interval's work into `stream`.
   void measure(Interval interval, Stream& stream, const auto& enqueue) {
     if (!is_whole_ && !is_held_up(interval)) return enqueue();
     const std::size_t number = intervals_.size();

@@ -70,7 +70,7 @@ Timeline* Monitor::begin_iteration(int iteration) {
   const bool is_sampled = iterations_++ % period == 1 && world_.size() > 1;
   if (iteration == first_traced_ && !trace_path_.empty()) {
     net_.read_report();  // With this and the exchange, the ranks' clocks start together.
-    all_gather(world_, 0);
+    world_.barrier();
     is_tracing_ = true;
   }
   if (is_tracing_) return &trace_;

@@ -27,7 +27,7 @@ bool Solver::solve() {
     conclude();
   });
   meet_requests();
-  if (!asked_.stop) all_gather(world_, 0);  // No rank leaves before the snapshot is whole.
+  if (!asked_.stop) world_.barrier();  // No rank leaves before the snapshot is whole.
   LOG_IF(INFO, asked_.stop) << fmt::format(
       "Stopped on request after {} of {} iterations{}", iteration_, config_->max_iter(),
       iteration_ >= config_->max_iter() ? ", with only the last test left" : "");

@@ -52,7 +52,7 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
       resumed_(find_state_to_resume()),
       seed_(choose_seed()),
       description_(config_.training_net(options_.train_state)),
-      executor_(*context.device, context.collectives.get(),
+      executor_(*context.device, context.world,
                 precision_for(config_.fields(), description_, *context.device),
                 config_->deterministic()),
       net_(std::move(description_), net_settings(true, false), executor_, world_),

@@ -96,7 +96,7 @@ void Solver::save_last_good_iteration() {
   } catch (const Error& error) {
     LOG(ERROR) << "The last good iteration cannot be saved: " << error.what();
   }
-  all_gather(world_, 0);  // A rank that fails ends the job, so none does before this.
+  world_.barrier();  // A rank that fails ends the job, so none does before this.
 }
 
 void Solver::return_to_bookmarks() {

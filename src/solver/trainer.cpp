@@ -40,7 +40,7 @@ struct Trainer::State {
     rank_count = world->size();
     SolverConfig config(solver_file, options.settings, options.layer_settings);
     guest.job().set_timeout(config->collective_timeout());
-    device.emplace(take_device(*world, config.device_request()));
+    device.emplace(*world, config.device_request());
     solver.emplace(std::move(config), *device,
                    SolverOptions{.weights = options.weights,
                                  .snapshot = options.snapshot,
@@ -143,7 +143,7 @@ SnapshotFiles Trainer::snapshot() {
   state_->call([&] {
     state_->train([&] { state_->solver->check_requests(); });  // Another rank may be stopping.
     state = state_->solver->snapshot();
-    all_gather(*state_->world, 0);  // Rank 0 writes it.
+    state_->world->barrier();  // Rank 0 writes it.
   });
   return files_beside(state);
 }

@@ -211,10 +211,10 @@ BOOST_FIXTURE_TEST_CASE(the_watchdog_learns_of_each_replay_that_has_collectives,
 
     std::vector<WaitReason> awaited;
   } marks;
-  gpu.watch(&marks);
+  gpu.watch(marks);
   for (const bool has_collectives : {false, true})
     stream->capture([] {}, has_collectives)->enqueue(*stream, nullptr);
-  gpu.watch(nullptr);
+  gpu.unwatch(marks);
   BOOST_TEST((marks.awaited == std::vector{WaitReason::Device, WaitReason::Ranks}));
 }
 

@@ -40,8 +40,8 @@ class RecordingDevice final : public test::ForwardingDevice {
 void expect_plans_for(const fs::path& net_file) {
   BOOST_TEST_INFO_SCOPE(net_file);
   RecordingDevice device;
-  Executor executor(device, nullptr, Precision::Fp32);
   const auto world = make_single_rank_group();
+  Executor executor(device, *world, Precision::Fp32);
   proto::NetState state;
   state.set_phase(proto::TRAIN);
   Net net(select_layers(read_net(net_file), state), {}, executor, *world);

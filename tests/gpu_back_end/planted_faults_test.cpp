@@ -57,6 +57,17 @@ struct ThreadRank {
                   select(*streams[communicator]));
   }
 
+  void broadcast_from(int root) const {
+    ncclBroadcast(numbers.get(), numbers.get(), 1, ncclFloat, root, communicators[0].get(),
+                  select(*streams[0]));
+  }
+  void send_to(int peer, int count = 1) const {
+    ncclSend(numbers.get(), count, ncclFloat, peer, communicators[0].get(), select(*streams[0]));
+  }
+  void receive_from(int peer) const {
+    ncclRecv(numbers.get(), 1, ncclFloat, peer, communicators[0].get(), select(*streams[0]));
+  }
+
   // Until its work is done, or either rank has met a fault.
   void finish(std::atomic<bool>& has_failed) const {
     for (const auto& stream : streams) {
@@ -309,6 +320,45 @@ BOOST_AUTO_TEST_CASE(two_communicators_in_one_order_are_no_fault) {
 BOOST_AUTO_TEST_CASE(ranks_that_sum_different_counts_are_caught) {
   test::expect_mentions(fault_when([](ThreadRank& own, int rank) { own.sum(0, 1 + rank); }),
                         {"sums 1 numbers", "sums 2 numbers"});
+}
+
+BOOST_AUTO_TEST_CASE(ranks_that_differ_in_the_kind_or_the_root_of_a_collective_are_caught) {
+  test::expect_mentions(
+      fault_when([](ThreadRank& own, int rank) { rank == 0 ? own.sum(0) : own.broadcast_from(0); }),
+      {"sums 1 numbers", "broadcasts from rank 0"});
+  test::expect_mentions(fault_when([](ThreadRank& own, int rank) { own.broadcast_from(rank); }),
+                        {"from rank 0", "from rank 1"});
+}
+
+BOOST_AUTO_TEST_CASE(a_message_of_another_size_than_its_receiver_expects_is_caught) {
+  test::expect_mentions(fault_when([](ThreadRank& own, int rank) {
+                          rank == 0 ? own.send_to(1, 2) : own.receive_from(0);
+                        }),
+                        {"message of 1 numbers", "message of 2 numbers"});
+}
+
+BOOST_AUTO_TEST_CASE(ranks_that_both_send_before_they_receive_are_caught) {
+  test::expect_mentions(fault_when([](ThreadRank& own, int rank) {
+                          own.send_to(1 - rank), own.receive_from(1 - rank);
+                        }),
+                        {"waits for it in another call"});
+}
+
+BOOST_AUTO_TEST_CASE(a_message_that_races_with_a_write_to_its_array_is_caught) {
+  test::expect_mentions(fault_when([](ThreadRank& own, int rank) {
+                          rank == 0 ? own.send_to(1) : own.receive_from(0);
+                          if (rank == 0) own.streams[1]->clear(own.numbers.get(), 4);
+                        }),
+                        {"races"});
+}
+
+BOOST_AUTO_TEST_CASE(an_all_gather_into_another_ranks_part_is_caught) {
+  test::expect_mentions(fault_when([](ThreadRank& own, int rank) {
+                          float* const all = elements<float>(own.numbers);
+                          ncclAllGather(all + 1 - rank, all, 1, ncclFloat,
+                                        own.communicators[0].get(), select(*own.streams[0]));
+                        }),
+                        {"is not in place"});
 }
 
 BOOST_AUTO_TEST_CASE(two_communicators_in_different_orders_are_caught) {

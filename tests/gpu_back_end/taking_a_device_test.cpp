@@ -8,6 +8,7 @@
 #include "distributed/cores.h"
 #include "gpu_back_end/simulated_gpu.h"
 #include "support/devices.h"
+#include "support/mirrored_pair.h"
 
 namespace lockstep::test {
 namespace {
@@ -56,7 +57,7 @@ class GpuHost final : public cuda::Simulator, public google::LogSink {
     FLAGS_minloglevel = google::GLOG_WARNING;
     const std::shared_ptr<void> quiet(nullptr,
                                       [](void*) { FLAGS_minloglevel = google::GLOG_ERROR; });
-    return take_device(ranks, {.ids = ids});
+    return {ranks, DeviceRequest{.ids = ids}};
   }
 
   std::string warnings;
@@ -65,20 +66,11 @@ class GpuHost final : public cuda::Simulator, public google::LogSink {
   std::map<std::string, std::optional<std::string>> saved_;
 };
 
-// Rank 0 of two on one host. The other says the same, but if each sees one GPU, then of another.
-class TwoTasks final : public ProcessGroup {
- public:
-  int rank() const override { return 0; }
-  int size() const override { return 2; }
-  void broadcast(std::span<std::byte> /*bytes*/) override {}
-  std::vector<std::string> all_gather(std::string_view bytes) override {
-    const bool is_one_gpu = bytes.starts_with("GPU-") && bytes.rfind("GPU-") == 0;
-    return {std::string(bytes), std::string(is_one_gpu ? "GPU-other " : bytes)};
-  }
-  bool any(bool holds, const std::function<void()>& /*meanwhile*/) override { return holds; }
-  std::unique_ptr<ProcessGroup> split(int /*group*/) override { return nullptr; }
-  std::unique_ptr<Collectives> collectives(Device& /*device*/) override { return nullptr; }
-};
+// Two tasks on one host say the same, but if each sees one GPU, then those differ.
+std::string as_the_other_task(std::string_view bytes) {
+  const bool is_one_gpu = bytes.starts_with("GPU-") && bytes.rfind("GPU-") == 0;
+  return std::string(is_one_gpu ? "GPU-other " : bytes);
+}
 
 }  // namespace
 
@@ -112,7 +104,7 @@ BOOST_AUTO_TEST_CASE(four_ids_without_mpirun_give_this_very_command) {
 
 BOOST_AUTO_TEST_CASE(failing_to_reach_a_hidden_peer_names_slurms_options) {
   GpuHost host;
-  TwoTasks tasks;
+  MirroredPair tasks(as_the_other_task);
   const auto fail_to_connect = [&] {
     host.control.failing_call = "ncclGetUniqueId";
     host.take({}, tasks);

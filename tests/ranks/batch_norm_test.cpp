@@ -24,13 +24,13 @@ std::vector<Tensor> normalized_part(const Tensor& x, Index first, Index count, C
           parameters.read(parameters.of_layer(1)[1])};
 }
 
-class SumSpy final : public Collectives {
+class SumSpy final : public Transport {
  public:
   explicit SumSpy(int& started) : started_(started) {}
 
   std::string description() const override { return "a spy"; }
 
-  std::unique_ptr<Routine> plan(const AllReduce& sum) override {
+  std::unique_ptr<Routine> plan(const Collective& sum) override {
     struct Count final : HostRoutine {
       explicit Count(int* counter) : count(counter) {}
       void start() override { *count += 1; }
@@ -78,7 +78,7 @@ BOOST_AUTO_TEST_CASE(three_layers_take_six_collectives_and_no_wait_of_the_host) 
           fmt::format("layer {{ name: 'bn{}' type: 'BN' bottom: 'x' top: 'x' {} }}", i, settings);
     int started = 0;
     Context context = make_context("shuffled", ranks);
-    context.collectives = std::make_unique<SumSpy>(started);
+    context.world.bind(std::make_unique<SumSpy>(started));
     TestNet test(parse_net(text, phase), std::move(context));
     test.net.run(*test.net.compile(
         {.work = Work::Backward, .kept_gradients = {"x"}, .fed_gradients = {"x"}}));

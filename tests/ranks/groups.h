@@ -19,7 +19,7 @@ inline void on_ranks(int count, const std::function<void(ProcessGroup&)>& body) 
   const bool takes_part = world().rank() < count;
   const auto group = world().split(takes_part ? 0 : 1);
   if (takes_part) body(*group);
-  all_gather(world(), 0);
+  world().barrier();
 }
 
 }  // namespace lockstep::test

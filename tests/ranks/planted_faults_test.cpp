@@ -15,7 +15,7 @@ constexpr double kNoticed = 1e-4;  // Ten times what the invariance tests allow.
 
 enum class Purpose { Statistics, StatisticsGradient, LossDivisor, Bucket };
 
-Purpose purpose_of(const AllReduce& sum) {
+Purpose purpose_of(const Collective& sum) {
   if (sum.channel == Channel::Background) return Purpose::Bucket;
   if (sum.type == DataType::Float64) return Purpose::Statistics;
   return sum.count == 1 ? Purpose::LossDivisor : Purpose::StatisticsGradient;
@@ -24,7 +24,7 @@ Purpose purpose_of(const AllReduce& sum) {
 // Scales this rank's part, and then sums over the ranks or not.
 class FaultySum final : public HostRoutine {
  public:
-  FaultySum(const AllReduce& sum, double factor, std::unique_ptr<Routine> exchange)
+  FaultySum(const Collective& sum, double factor, std::unique_ptr<Routine> exchange)
       : sum_(sum), factor_(factor), exchange_(std::move(exchange)) {}
 
   void start() override {
@@ -43,7 +43,7 @@ class FaultySum final : public HostRoutine {
     }
   }
 
-  AllReduce sum_;
+  Collective sum_;
   double factor_;
   std::unique_ptr<Routine> exchange_;
 };
@@ -54,27 +54,29 @@ struct Fault {
   bool exchanges;
 };
 
-class FaultyCollectives final : public Collectives {
+class FaultyTransport final : public Transport {
  public:
-  FaultyCollectives(std::unique_ptr<Collectives> real, std::optional<Fault> fault)
-      : real_(std::move(real)), fault_(fault) {}
+  FaultyTransport(Device& device, std::optional<Fault> fault, std::map<Purpose, int>& planned)
+      : real_(world().split(0)), fault_(fault), planned_(planned) {
+    real_->bind(device, Backend::Mpi);
+  }
 
   std::string description() const override { return "faulty"; }
 
-  std::unique_ptr<Routine> plan(const AllReduce& sum) override {
-    ++planned[purpose_of(sum)];
+  std::unique_ptr<Routine> plan(const Collective& sum) override {
+    if (sum.kind != Collective::Kind::AllReduce) return real_->plan(sum);
+    ++planned_[purpose_of(sum)];
     if (!fault_ || purpose_of(sum) != fault_->purpose) return real_->plan(sum);
-    AllReduce in_place = sum;
+    Collective in_place = sum;
     in_place.source = sum.destination;
     return std::make_unique<FaultySum>(sum, fault_->factor,
                                        fault_->exchanges ? real_->plan(in_place) : nullptr);
   }
 
-  std::map<Purpose, int> planned;
-
  private:
-  std::unique_ptr<Collectives> real_;
+  std::unique_ptr<ProcessGroup> real_;
   std::optional<Fault> fault_;
+  std::map<Purpose, int>& planned_;
 };
 
 class RepeatingMasks final : public ForwardingDevice {
@@ -89,11 +91,9 @@ class RepeatingMasks final : public ForwardingDevice {
 };
 
 struct Comparison : SmoothProject {
-  Context rank_with(std::unique_ptr<Device> device,
-                    std::optional<Fault> fault = std::nullopt) const {
-    Context context{world(), std::move(device), nullptr};
-    context.collectives =
-        std::make_unique<FaultyCollectives>(world().collectives(*context.device), fault);
+  Context rank_with(std::unique_ptr<Device> device, std::optional<Fault> fault = std::nullopt) {
+    Context context(world(), std::move(device));
+    context.world.bind(std::make_unique<FaultyTransport>(*context.device, fault, planned));
     return context;
   }
 
@@ -112,9 +112,11 @@ struct Comparison : SmoothProject {
     return largest;
   }
 
-  double distance_with(Fault fault) const {
+  double distance_with(Fault fault) {
     return distance_from_one_rank(rank_with(make_cpu_device(1), fault));
   }
+
+  std::map<Purpose, int> planned;
 };
 
 }  // namespace
@@ -180,7 +182,6 @@ BOOST_AUTO_TEST_CASE(batch_norm_takes_one_collective_a_direction_and_none_in_a_t
   const Context context = rank_with(make_cpu_device(1));
   train(config("max_iter: 1 test_interval: 1 test_iter: 1"), context,
         {.net = {.bucket_floats = 128}});
-  auto& planned = static_cast<FaultyCollectives&>(*context.collectives).planned;
   BOOST_TEST(planned[Purpose::Statistics] == 2);
   BOOST_TEST(planned[Purpose::StatisticsGradient] == 2);
   BOOST_TEST(planned[Purpose::Bucket] > 2);

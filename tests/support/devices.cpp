@@ -19,15 +19,18 @@ std::string reason_for_no_gpu() {
   }
 }
 
+Context bound_context(ProcessGroup& ranks, std::unique_ptr<Device> device, Backend backend) {
+  Context context(ranks, std::move(device));
+  context.backend = backend;
+  context.world.bind(*context.device, backend);
+  return context;
+}
+
 Context connect_as_separate_hosts(ProcessGroup& ranks) {
   setenv("NCCL_HOSTID", fmt::format("host{}", world().rank()).c_str(), 1);
   setenv("NCCL_NET", "Socket", 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-  Context context{ranks, load_gpu_backend().open(0), nullptr};
-  if (ranks.size() == 1) return context;
-  context.collectives = context.device->connect(
-      {ranks.rank(), ranks.size(), [&](std::span<std::byte> bytes) { ranks.broadcast(bytes); }});
-  return context;
+  return bound_context(ranks, load_gpu_backend().open(0), Backend::Nccl);
 }
 
 }  // namespace
@@ -64,19 +67,14 @@ Context make_context(const std::string& device, ProcessGroup& ranks) {
     const auto gpus = load_gpu_backend().inventory().size();
     DeviceRequest request{.mode = DeviceRequest::Mode::Gpu, .origin = "The test"};
     for (int i = 0; i < ranks.size(); ++i) request.ids.push_back(static_cast<int>(i % gpus));
-    return take_device(ranks, request);
+    return {ranks, request};
   }
   static unsigned seed = 0;
-  Context context{ranks, nullptr, nullptr};
-  if (device == "shuffled") {
-    context.device = make_shuffled_device({.seed = ++seed + world().rank()});
-  } else if (device == "cpu") {
-    context.device = make_cpu_device(world().size() > 1 ? 1 : 2);
-  } else {
-    fail("there is no test device \"{}\".", device);
-  }
-  context.collectives = ranks.collectives(*context.device);
-  return context;
+  if (device == "shuffled")
+    return bound_context(ranks, make_shuffled_device({.seed = ++seed + world().rank()}),
+                         Backend::Mpi);
+  if (device != "cpu") fail("there is no test device \"{}\".", device);
+  return bound_context(ranks, make_cpu_device(world().size() > 1 ? 1 : 2), Backend::Mpi);
 }
 
 }  // namespace lockstep::test

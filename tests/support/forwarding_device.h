@@ -9,6 +9,7 @@ class ForwardingDevice : public Device {
  public:
   std::string description() const override { return cpu_->description(); }
   bool is_gpu() const override { return false; }
+  std::unique_ptr<Device> reopen() const override { return cpu_->reopen(); }
   bool supports_matmul(DataType type) const override { return cpu_->supports_matmul(type); }
   Buffer allocate(Index bytes, Memory memory) override { return cpu_->allocate(bytes, memory); }
   std::unique_ptr<Stream> make_stream(Priority priority) override {

@@ -34,7 +34,7 @@ std::vector<std::string> built_in_types() {
 TestNet::TestNet(NetDescription description, Context own_context, const NetSettings& settings,
                  Precision precision)
     : context(std::move(own_context)),
-      executor(*context.device, context.collectives.get(), precision),
+      executor(*context.device, context.world, precision),
       net(std::move(description), settings, executor, context.world) {}
 
 Tensors TestNet::run(CompiledNet& program, const Tensors& inputs) {

@@ -1,5 +1,6 @@
 #include "support/shuffled_device.h"
 
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -128,6 +129,10 @@ class ShuffledDevice final : public ForwardingDevice {
   explicit ShuffledDevice(const Shuffling& shuffling)
       : shuffling_(shuffling), scheduler_(shuffling.seed) {}
 
+  std::unique_ptr<Device> reopen() const override {
+    return make_shuffled_device({.seed = shuffling_.seed + ++reopened_});
+  }
+
   Buffer allocate(Index bytes, Memory memory) override {
     Buffer buffer = ForwardingDevice::allocate(bytes, memory);
     std::memset(buffer.get(), 0xFF, bytes);
@@ -157,6 +162,7 @@ class ShuffledDevice final : public ForwardingDevice {
   }
 
   Shuffling shuffling_;
+  mutable std::atomic<unsigned> reopened_ = 0;
   Scheduler scheduler_;
   std::unique_ptr<Stream> cpu_stream_ = ForwardingDevice::make_stream(Priority::Normal);
 };

@@ -10,19 +10,15 @@ namespace lockstep::predictor {
 using namespace std::chrono_literals;
 
 Dealer::Dealer(ProcessGroup& world, std::vector<Index> parts, Index inputs, std::string unit)
-    : world_(world),
-      courier_(make_courier(world)),
-      parts_(std::move(parts)),
-      inputs_(inputs),
-      unit_(std::move(unit)) {
-  if (courier_ && world.is_root())
+    : world_(world), parts_(std::move(parts)), inputs_(inputs), unit_(std::move(unit)) {
+  if (world.size() > 1 && world.is_root())
     server_.emplace(1).add([this](const std::stop_token& stop) { answer_others(stop); });
 }
 
 std::optional<Index> Dealer::take() {
   if (world_.is_root()) return next_part();
   tell(kRequest);
-  const std::string answer = courier_->receive(0, kRequest, {}).bytes;
+  const std::string answer = world_.receive(0, kRequest, {}).bytes;
   return answer.empty() ? std::nullopt : std::optional<Index>(std::stoll(answer));
 }
 
@@ -33,29 +29,29 @@ void Dealer::advance(Index inputs) {
 }
 
 void Dealer::finish() {
-  if (!courier_) return;
+  if (world_.size() == 1) return;
   if (!world_.is_root()) {
     tell(kFinished);
-    courier_->receive(0, kFinished, {});
+    world_.receive(0, kFinished, {});
     return;
   }
   server_->wait_until([&] { return others_have_finished_.load(); });
-  for (int rank = 1; rank < world_.size(); ++rank) courier_->send(rank, kFinished, "", {});
+  for (int rank = 1; rank < world_.size(); ++rank) world_.send(rank, kFinished, "", {});
 }
 
 void Dealer::tell(Tag tag) {
-  courier_->send(0, tag, std::to_string(std::exchange(untold_, 0)), {});
+  world_.send(0, tag, std::to_string(std::exchange(untold_, 0)), {});
   last_report_ = Clock::now();
 }
 
 void Dealer::answer_others(const std::stop_token& stop) {
   for (int working = world_.size() - 1; working > 0;) {
-    const auto [rank, tag, inputs] = courier_->receive(Courier::kAny, Courier::kAny, stop);
+    const auto [rank, tag, inputs] = world_.receive(ProcessGroup::kAny, ProcessGroup::kAny, stop);
     count(std::stoll(inputs));
     if (tag == kFinished) --working;
     if (tag != kRequest) continue;
     const std::optional<Index> part = next_part();
-    courier_->send(rank, kRequest, part ? std::to_string(*part) : "", stop);
+    world_.send(rank, kRequest, part ? std::to_string(*part) : "", stop);
   }
   others_have_finished_ = true;
 }

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <optional>
 
-#include "distributed/courier.h"
+#include "distributed/process_group.h"
 #include "predictor/crew.h"
 
 namespace lockstep::predictor {
@@ -34,7 +34,6 @@ class Dealer {
   void count(Index inputs);
 
   ProcessGroup& world_;
-  std::unique_ptr<Courier> courier_;
   Index untold_ = 0;
   Clock::time_point last_report_ = Clock::now();
 

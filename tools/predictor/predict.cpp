@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "distributed/agreement.h"
+#include "distributed/memory_share.h"
 #include "predictor/migration.h"
 #include "predictor/production.h"
 #include "predictor/sizing.h"
@@ -39,6 +40,18 @@ std::string listed(const Settings& settings) {
   return fmt::format("{}", fmt::join(words, ", "));
 }
 
+// On the CPU, its memory_bytes is this rank's share of what the host's limits leave.
+Context make_context(ProcessGroup& world, const JobOptions& options) {
+  DeviceRequest request = options.device;
+  request.binds_world = false;
+  Context context(world, request);
+  if (context.gpu) return context;
+  const SpareMemory share =
+      spare_host_memory(world, {.threads = context.cpu_threads + context.loader_threads});
+  context.memory_bytes = std::clamp<Index>(share.bytes, 0, context.memory_bytes);
+  return context;
+}
+
 class Prediction {
  public:
   Prediction(ProcessGroup& world, const JobOptions& options)
@@ -48,7 +61,7 @@ class Prediction {
         columns_(named_columns(options.blobs)),
         net_(read_deploy_net(options.model), blob_names()),
         weights_(options.weights.empty() ? 0 : weights_checksum(options.weights)),
-        device_(choose_own_device(world, options.device)) {
+        context_(make_context(world, options)) {
     if (columns_.empty()) {
       for (const std::string& blob : net_.outputs()) columns_.push_back({blob, folder_for(blob)});
     }
@@ -60,7 +73,7 @@ class Prediction {
     if (pipeline_.is_root()) {
       InputOptions input = options_.input;
       input.weights = options_.weights;
-      inputs_ = open_inputs(input, net_, device_.loader_threads);
+      inputs_ = open_inputs(input, net_, context_.loader_threads);
       first_ = find_readable_input(*inputs_);
     }
     load_net();
@@ -123,7 +136,7 @@ class Prediction {
     try {
       const NetSizes sizes(net_, sample);
       for (Column& column : columns_) column.shape = sizes.rows().at(column.blob);
-      const Index usual = std::min(sizes.usual_batch(device_.gpu.has_value()),
+      const Index usual = std::min(sizes.usual_batch(context_.gpu.has_value()),
                                    std::min(inputs, part_size_) * views);
       const Batching batching(options_.batch_size.value_or(usual), views);
       samples = options_.batch_size.value_or(batching.samples);
@@ -134,7 +147,7 @@ class Prediction {
       }
       Blueprint blueprint = sizes.blueprint(samples, options_.weights);
       runner_.emplace(pipeline_, blueprint, form_,
-                      RunnerOptions{device_, options_.precision, options_.cuts,
+                      RunnerOptions{context_, options_.precision, options_.cuts,
                                     divide_up(inputs, inputs_of_task_)});
     } catch (const Error& error) {
       const std::optional<Shape>& declared = net_.declared();
@@ -151,7 +164,7 @@ class Prediction {
   std::vector<Index> open(OutputFolder& folder, InputReader& reader) {
     if (readers_.is_root() && folder.claim() < kFolderFormat)
       migrate_receipts(folder, *inputs_, thread_count());
-    all_gather(readers_, 0);  // The others wait for the folder.
+    readers_.barrier();  // The others wait for the folder.
     if (!readers_.is_root()) folder.join();
     const std::set<Index> current = find_current_parts(readers_, folder, reader, thread_count());
     std::vector<Index> left;
@@ -160,7 +173,7 @@ class Prediction {
       LOG(INFO) << fmt::format("{} of {} to do, in {}", left.size(),
                                counted(folder.parts(), "part"), options_.output);
     }
-    all_gather(readers_, 0);  // The others wait for the backup.
+    readers_.barrier();  // The others wait for the backup.
     return left;
   }
 
@@ -178,8 +191,8 @@ class Prediction {
 
   // On a GPU, some read while others wait for it.
   int thread_count() const {
-    return device_.gpu ? runner_->capacity() + device_.loader_threads
-                       : std::max(runner_->capacity(), device_.loader_threads);
+    return context_.gpu ? runner_->capacity() + context_.loader_threads
+                        : std::max(runner_->capacity(), context_.loader_threads);
   }
 
   void report(const OutputFolder& folder, const RowFormat& format, Index computed) const {
@@ -219,7 +232,7 @@ class Prediction {
   std::vector<Column> columns_;
   ServedNet net_;
   std::uint32_t weights_;
-  OwnDevice device_;
+  Context context_;
 
   std::unique_ptr<Inputs> inputs_;
   ReadableInput first_;

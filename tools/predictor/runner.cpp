@@ -39,23 +39,23 @@ ArrayViews views_into(const std::string& bytes, const Shapes& shapes) {
 
 Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchForm>& form,
                const RunnerOptions& options)
-    : pipeline_(pipeline), courier_(make_courier(pipeline)) {
-  const OwnDevice& device = options.device;
-  const Index least_memory = std::ranges::min(all_gather(pipeline, device.memory_bytes));
+    : pipeline_(pipeline) {
+  const Context& context = options.context;
+  const Index least_memory = std::ranges::min(all_gather(pipeline, context.memory_bytes));
   const std::vector<Stage> stages = choose_stages(net, pipeline.size(), options.cuts,
                                                   weights_within(least_memory, options.precision));
   const Stage& stage = stages[pipeline.rank()];
   inputs_ = stage.inputs;
   results_ = stages.back().outputs;
 
-  const int sessions = session_count(device, stage, options.tasks);
-  const DeviceOpener open = opener_of({device.gpu, std::max(device.threads / sessions, 1)});
-  const auto loaded = std::make_shared<LoadedModel>(net, stage, open, options.precision);
+  const int sessions = session_count(context, stage, options.tasks);
+  const DeviceChoice choice{context.gpu, std::max(context.cpu_threads / sessions, 1)};
+  const auto loaded = std::make_shared<LoadedModel>(net, stage, Context(choice), options.precision);
   precision_ = loaded->executor.precision();
   const Model model(loaded);
   for (int i = 0; i < sessions; ++i) {
     free_workers_.push_back(&workers_.emplace_back(model));
-    if (form) workers_.back().uploader.emplace(open(), *form);
+    if (form) workers_.back().uploader.emplace(loaded->context.device->reopen(), *form);
   }
 
   // Each later stage has a batch on its way, beside those that it runs.
@@ -88,18 +88,18 @@ Tensors Runner::run(std::span<const Sample> samples, Index ticket, const std::st
     if (stop.stop_requested()) fail("the job has stopped.");
     return worker.session.run_views({{inputs_.begin()->first, worker.uploader->upload(samples)}});
   });
-  if (!courier_) return blobs;
+  if (pipeline_.size() == 1) return blobs;
 
-  const int tag = 1 + static_cast<int>(ticket % Courier::kMostTag);
-  courier_->send(1, tag, joined_values(std::exchange(blobs, {})), stop);
-  const std::string bytes = courier_->receive(pipeline_.size() - 1, tag, stop).bytes;
+  const int tag = 1 + static_cast<int>(ticket % ProcessGroup::kLargestTag);
+  pipeline_.send(1, tag, joined_values(std::exchange(blobs, {})), stop);
+  const std::string bytes = pipeline_.receive(pipeline_.size() - 1, tag, stop).bytes;
   for (const auto& [name, view] : views_into(bytes, results_))
     blobs[name] = Tensor(view.shape, std::vector(view.data, view.data + view.shape.count()));
   return blobs;
 }
 
 void Runner::dismiss_others() {
-  for (int rank = 1; rank < pipeline_.size(); ++rank) courier_->send(rank, kDismissalTag, "", {});
+  for (int rank = 1; rank < pipeline_.size(); ++rank) pipeline_.send(rank, kDismissalTag, "", {});
 }
 
 void Runner::serve() {
@@ -111,12 +111,12 @@ void Runner::serve() {
   for (int i = 0; i < threads; ++i) {
     crew.add([&](const std::stop_token& stop) {
       while (!is_dismissed) {
-        const Courier::Parcel parcel = courier_->receive(Courier::kAny, Courier::kAny, stop);
-        if (parcel.tag == kDismissalTag) break;
+        const Message message = pipeline_.receive(ProcessGroup::kAny, ProcessGroup::kAny, stop);
+        if (message.tag == kDismissalTag) break;
         const std::string results = joined_values(with_worker([&](Worker& worker) {
-          return worker.session.run_views(views_into(parcel.bytes, inputs_));
+          return worker.session.run_views(views_into(message.bytes, inputs_));
         }));
-        courier_->send(next, parcel.tag, results, stop);
+        pipeline_.send(next, message.tag, results, stop);
       }
       is_dismissed = true;
     });

@@ -5,15 +5,14 @@
 #include <deque>
 #include <mutex>
 
-#include "distributed/courier.h"
-#include "distributed/own_device.h"
+#include "distributed/context.h"
 #include "inference/stages.h"
 #include "predictor/uploader.h"
 
 namespace lockstep::predictor {
 
 struct RunnerOptions {
-  OwnDevice device;
+  const Context& context;
   std::optional<Precision> precision;
   std::vector<std::string> cuts;
   Index tasks;  // How many there will be, roughly.
@@ -49,7 +48,6 @@ class Runner {
   Tensors with_worker(const std::function<Tensors(Worker&)>& run);
 
   ProcessGroup& pipeline_;
-  std::unique_ptr<Courier> courier_;
   Shapes inputs_;   // Of this stage.
   Shapes results_;  // Of the last.
   Precision precision_;

@@ -83,16 +83,17 @@ Index usual_part_size(Index inputs) {
   return std::clamp<Index>(share, 256, 16384);
 }
 
-int session_count(const OwnDevice& device, const Stage& stage, Index tasks) {
+int session_count(const Context& context, const Stage& stage, Index tasks) {
   // Rough, and on the safe side: weights have a packed copy, and results wait to be written.
   constexpr Index kBytesForWeight = 12;
   constexpr Index kBytesForLargestBlob = 32;
-  Index spare = device.memory_bytes;
+  Index spare = context.memory_bytes;
   for (const ServedLayer& layer : stage.layers) spare -= kBytesForWeight * layer.weights;
   const Index fitting = std::min(spare / (kBytesForLargestBlob * largest_blob(stage)), tasks);
   const auto most =
-      static_cast<int>(std::clamp<Index>(fitting, 1, device.gpu ? 2 : device.threads));
-  return device.gpu ? most : static_cast<int>(device.threads / divide_up(device.threads, most));
+      static_cast<int>(std::clamp<Index>(fitting, 1, context.gpu ? 2 : context.cpu_threads));
+  return context.gpu ? most
+                     : static_cast<int>(context.cpu_threads / divide_up(context.cpu_threads, most));
 }
 
 }  // namespace lockstep::predictor

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/portable.h"
-#include "distributed/own_device.h"
+#include "distributed/context.h"
 #include "inference/stages.h"
 #include "predictor/served_net.h"
 
@@ -47,6 +47,6 @@ Index usual_part_size(Index inputs);
 
 // Sessions of one thread each keep a CPU busier than one of many threads, which wait for each
 // other after every layer. On a GPU, one session computes while the other copies.
-int session_count(const OwnDevice& device, const Stage& stage, Index tasks);
+int session_count(const Context& context, const Stage& stage, Index tasks);
 
 }  // namespace lockstep::predictor

@@ -27,11 +27,11 @@ void doctor_command(const Invocation& call) {
     if (!report.empty()) say(report);
   }
 
-  const Context context = take_device(world, with_device_flags({}));
+  const Context context(world, with_device_flags({}));
   for (const std::string& line : rank_table(context)) say(line);
   if (world.size() == 1) return say("Run this under mpirun to check the all-reduce too.");
   const AllReduceSpeed speed = check_all_reduce(context);
-  all_gather(world, 0);  // Any rank may have got a wrong sum.
+  world.barrier();  // Any rank may have got a wrong sum.
   say(fmt::format("All-reduce: correct, {:.0f} us for one float, {:.2f} GB/s for 32 MiB",
                   speed.seconds_for_one_float * 1e6, speed.bytes_per_second / 1e9));
 }

@@ -84,8 +84,8 @@ FlagNet::FlagNet(ProcessGroup& world, proto::Phase default_phase, bool needs_dev
       model_(solver_ ? std::nullopt : std::optional(model_from_flags())),
       description_(solver_ ? solver_->training_net(state_from_flags())
                            : in_flagged_state(*model_, default_phase)),
-      context_(take_device(world, device_for(solver_, needs_device))),
-      executor_(*context_.device, context_.collectives.get(),
+      context_(world, device_for(solver_, needs_device)),
+      executor_(*context_.device, context_.world,
                 precision_for(solver_ ? solver_->fields() : proto::SolverParameter(), description_,
                               *context_.device),
                 solver_ && (*solver_)->deterministic()),

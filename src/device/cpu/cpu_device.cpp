@@ -60,6 +60,9 @@ class CpuDevice final : public Device {
   }
 
   bool is_gpu() const override { return false; }
+  std::unique_ptr<Device> reopen() const override {
+    return make_cpu_device(threads_, instructions_);
+  }
   bool supports_matmul(DataType type) const override {
     return type == DataType::Float32 || (type == DataType::BFloat16 && multiplies_bf16_);
   }

@@ -15,7 +15,7 @@ target_link_libraries(lockstep_cudnn_graphs PUBLIC lockstep nvidia::cudnn CUDA::
 add_library(lockstep_cuda_host STATIC
   attention_plans.cpp capture.cpp convolution_plan.cpp convolutions.cpp cuda_streams.cpp
   cudnn_library.cpp geometry.cpp gpu.cpp inventory.cpp libraries.cpp matrix_products.cpp memory.cpp
-  nccl_collectives.cpp nccl_communicators.cpp)
+  nccl_communicators.cpp nccl_transport.cpp)
 compile_in_batches(lockstep_cuda_host)
 target_link_libraries(lockstep_cuda_host
   PUBLIC lockstep_cudnn_graphs CUDA::cublasLt nvidia::nccl ${CMAKE_DL_LIBS})

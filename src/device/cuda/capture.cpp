@@ -16,7 +16,7 @@ class GraphRoutine final : public Routine {
  public:
   GraphRoutine(const Gpu& gpu, const CapturedGraph& graph, bool has_collectives)
       : gpu_(gpu), has_collectives_(has_collectives) {
-    // Without the flag, the gradients' exchange would lose its stream's urgency.
+    // Without the flag, the gradients' exchange would lose its stream's priority.
     check(cudaGraphInstantiateWithFlags(Into(executable_), graph.get(),
                                         cudaGraphInstantiateFlagUseNodePriority),
           "prepare a graph");

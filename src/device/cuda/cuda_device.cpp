@@ -9,7 +9,7 @@
 #include "device/cuda/kernel_routine.h"
 #include "device/cuda/matrix_products.h"
 #include "device/cuda/memory.h"
-#include "device/cuda/nccl_collectives.h"
+#include "device/cuda/nccl_transport.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -26,6 +26,7 @@ class CudaDevice final : public Device {
 
   std::string description() const override { return fmt::format("GPU {}, {}", gpu_.id(), name_); }
   bool is_gpu() const override { return true; }
+  std::unique_ptr<Device> reopen() const override { return open_device(gpu_.id()); }
 
   bool supports_matmul(DataType type) const override {
     constexpr int kAmpere = 80;
@@ -75,7 +76,7 @@ class CudaDevice final : public Device {
     return cudnn_.routine(*plan, addresses_of(arrays));
   }
 
-  std::unique_ptr<Collectives> connect(const Peers& peers) override {
+  std::unique_ptr<Transport> connect(const Peers& peers) override {
     return connect_nccl(gpu_, peers);
   }
 

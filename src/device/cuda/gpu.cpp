@@ -12,9 +12,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// After this long, a wait naps between polls and leaves its core to the data loader.
+// After this long, a wait sleeps between polls and leaves its core to the data loader.
 constexpr auto kSpin = 1ms;
-constexpr auto kNap = 50us;
+constexpr auto kBackoff = 50us;
 
 // How long a rank that is already failing waits for collectives that others may never join.
 constexpr auto kGraceWhileUnwinding = 10s;
@@ -61,22 +61,28 @@ void Gpu::await(const std::function<cudaError_t()>& query) const {
   for (; status == cudaErrorNotReady; status = query()) {
     const auto waited = std::chrono::steady_clock::now() - start;
     // The host is ahead, so only the GPU can tell which collective it has come to.
-    const Activity* reached =
-        waited < kSpin || remote_ == nullptr ? nullptr : remote_->first_unfinished();
+    const Activity* reached = waited < kSpin ? nullptr : first_unfinished();
     if (reached != nullptr && *reached != shown) {
       wait.reset();
       shown = *reached;
     }
     if (!wait) wait.emplace(shown.awaited, shown.what, shown.iteration);
-    if (remote_ != nullptr) {
-      if (waited > kGraceWhileUnwinding && std::uncaught_exceptions() > 0) remote_->abandon();
-      remote_->check_health();
+    for (RemoteWork* work : remote_) {
+      if (waited > kGraceWhileUnwinding && std::uncaught_exceptions() > 0) work->abandon();
+      work->check_health();
     }
-    waited < kSpin ? std::this_thread::yield() : std::this_thread::sleep_for(kNap);
+    waited < kSpin ? std::this_thread::yield() : std::this_thread::sleep_for(kBackoff);
   }
   check(status, "finish the GPU's work");
   // A collective that fails may still end, with a wrong sum.
-  if (remote_ != nullptr) remote_->check_health();
+  for (RemoteWork* work : remote_) work->check_health();
+}
+
+const Activity* Gpu::first_unfinished() const {
+  for (RemoteWork* work : remote_) {
+    if (const Activity* activity = work->first_unfinished()) return activity;
+  }
+  return nullptr;
 }
 
 }  // namespace lockstep::cuda

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "core/handle.h"
 #include "core/progress_tracker.h"
@@ -22,7 +23,7 @@ class RemoteWork : public Interface {
   virtual void mark(WaitReason until_here, const std::string& name, Stream& stream) = 0;
   // Abandons the work and throws Error, if it has failed.
   virtual void check_health() = 0;
-  // The first of it that has not ended, which stays valid until the next call. Null if none.
+  // Returns the first mark that is not reached yet, or null. It is valid until the next call.
   virtual const Activity* first_unfinished() = 0;
   // Makes its kernels return.
   virtual void abandon() noexcept = 0;
@@ -44,15 +45,18 @@ class Gpu {
   void await(const std::function<cudaError_t()>& query) const;
 
   void mark(WaitReason until_here, const std::string& name, Stream& stream) const {
-    if (remote_ != nullptr) remote_->mark(until_here, name, stream);
+    for (RemoteWork* work : remote_) work->mark(until_here, name, stream);
   }
 
-  // Null for none.
-  void watch(RemoteWork* work) { remote_ = work; }
+  // await() polls the watched work for faults. Each bound process group has its own.
+  void watch(RemoteWork& work) { remote_.push_back(&work); }
+  void unwatch(RemoteWork& work) { std::erase(remote_, &work); }
 
  private:
+  const Activity* first_unfinished() const;
+
   int id_;
-  RemoteWork* remote_ = nullptr;
+  std::vector<RemoteWork*> remote_;
 };
 
 }  // namespace lockstep::cuda

@@ -50,7 +50,7 @@ Operation operation_of(const MatrixProduct& product) {
   set(operation, CUBLASLT_MATMUL_DESC_TRANSA, turn(product.right_transposed));
   set(operation, CUBLASLT_MATMUL_DESC_TRANSB, turn(product.left_transposed));
   set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, code_of(product.epilogue));
-  // The search looks only at its alignment, which a narrow copy has too.
+  // The search looks only at its alignment, which a 16-bit copy has too.
   set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.epilogue.bias);
   return operation;
 }

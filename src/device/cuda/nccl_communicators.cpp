@@ -14,8 +14,8 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr std::chrono::seconds kPatienceForAbort{5};
-constexpr auto kPatienceForCause = 2 * kPatienceForAbort;
+constexpr std::chrono::seconds kAbortTimeout{5};
+constexpr auto kGraceForFailingRank = 2 * kAbortTimeout;
 
 const char* remedy(ncclResult_t status) {
   switch (status) {
@@ -70,7 +70,7 @@ void check(ncclResult_t status, const char* action) {
   fail("NCCL could not {} ({}). {}", action, detail, remedy(status));
 }
 
-NcclCommunicators::NcclCommunicators(Gpu& gpu) : gpu_(gpu) { gpu_.watch(this); }
+NcclCommunicators::NcclCommunicators(Gpu& gpu) : gpu_(gpu) { gpu_.watch(*this); }
 
 // It delegates so that the destructor runs even if only some of the communicators were made.
 NcclCommunicators::NcclCommunicators(Gpu& gpu, const Peers& peers) : NcclCommunicators(gpu) {
@@ -84,7 +84,7 @@ NcclCommunicators::NcclCommunicators(Gpu& gpu, const Peers& peers) : NcclCommuni
 }
 
 NcclCommunicators::~NcclCommunicators() {
-  gpu_.watch(nullptr);
+  gpu_.unwatch(*this);
   gpu_.select();
   // An orderly end waits for the other ranks, which a failing rank cannot count on.
   if (std::uncaught_exceptions() > 0) abandon();
@@ -102,7 +102,7 @@ ncclComm_t NcclCommunicators::of(Channel channel) const {
 }
 
 void NcclCommunicators::mark(WaitReason until_here, const std::string& name, Stream& stream) {
-  require_open();                    // A graph would still launch, and leave its sums undone.
+  require_open();  // A graph would still launch, and leave its collectives undone.
   if (is_capturing(stream)) return;  // The graph is marked as a whole.
   if (spare_.empty()) first_unfinished();
   if (spare_.empty()) spare_.push_back({{}, make_event(gpu_, Timing::Off)});
@@ -125,8 +125,8 @@ void NcclCommunicators::check_health() {
     if (state == ncclSuccess) continue;
     abandon();
     // A rank that fails aborts NCCL before it can report why, and its message should end the job.
-    if (std::uncaught_exceptions() == 0) std::this_thread::sleep_for(kPatienceForCause);
-    return check(state, "finish a sum over the ranks");
+    if (std::uncaught_exceptions() == 0) std::this_thread::sleep_for(kGraceForFailingRank);
+    return check(state, "finish an exchange between the ranks");
   }
 }
 
@@ -143,7 +143,7 @@ void NcclCommunicators::abandon() noexcept {
       });
   const std::future<void> aborted = abort.get_future();
   std::thread(std::move(abort)).detach();
-  aborted.wait_for(kPatienceForAbort);
+  aborted.wait_for(kAbortTimeout);
 }
 
 }  // namespace lockstep::cuda

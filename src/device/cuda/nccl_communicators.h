@@ -6,7 +6,7 @@
 #include <list>
 #include <vector>
 
-#include "device/collectives.h"
+#include "device/collective.h"
 #include "device/cuda/gpu.h"
 
 namespace lockstep::cuda {
@@ -14,15 +14,15 @@ namespace lockstep::cuda {
 // Throws Error unless `status` is a success. `action` completes "NCCL could not ...".
 void check(ncclResult_t status, const char* action);
 
-// They are of the blocking kind. One thread issues their work and polls for its faults, so no
-// thread is inside NCCL when they are aborted.
+// The communicators are of the blocking kind. One thread at a time issues their work and polls for
+// its faults, so no thread is inside NCCL when they are aborted.
 class NcclCommunicators final : public RemoteWork {
  public:
   // All ranks call this together.
   NcclCommunicators(Gpu& gpu, const Peers& peers);
   ~NcclCommunicators() override;
 
-  // Both channels share one if NCCL cannot keep two in order.
+  // Both channels share one communicator if NCCL cannot keep two in order.
   ncclComm_t of(Channel channel) const;
 
   void mark(WaitReason until_here, const std::string& name, Stream& stream) override;

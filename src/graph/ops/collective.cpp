@@ -1,15 +1,23 @@
 #include "graph/ops/collective.h"
 
+#include <glog/logging.h>
+
+#include <numeric>
+
 #include "graph/lowering.h"
 
 namespace lockstep::inline graph {
 namespace {
 
-void launch_all_reduce(Lowering& node, const DeviceTensor& destination, Channel channel,
-                       const std::string& subject = "") {
-  node.all_reduce({node.input(0).address, destination.address, destination.shape().count(),
-                   destination.info.type, channel},
-                  subject);
+void launch_all_reduce(Lowering& node, const DeviceTensor& source, const DeviceTensor& destination,
+                       Channel channel, const std::string& subject = "") {
+  node.exchange({.kind = Collective::Kind::AllReduce,
+                 .source = source.address,
+                 .destination = destination.address,
+                 .count = destination.shape().count(),
+                 .type = destination.info.type,
+                 .channel = channel},
+                "all-reduce", subject);
 }
 
 class AllReduceOp final : public Op {
@@ -22,7 +30,7 @@ class AllReduceOp final : public Op {
   std::optional<Layout> layout() const override { return Layout::Plain; }
 
   void lower(Lowering& node) const override {
-    launch_all_reduce(node, node.output(), Channel::Inline);
+    launch_all_reduce(node, node.input(0), node.output(), Channel::Inline);
   }
 };
 
@@ -42,9 +50,7 @@ class JointAllReduceOp final : public Op {
       }
     };
     copy_all(false);
-    node.all_reduce(
-        {joint.address, joint.address, joint.shape().count(), joint.info.type, Channel::Inline},
-        "");
+    launch_all_reduce(node, joint, joint, Channel::Inline);
     copy_all(true);
   }
 };
@@ -57,12 +63,62 @@ class BucketOp final : public Op {
   bool is_collective() const override { return true; }
 
   void lower(Lowering& node) const override {
-    launch_all_reduce(node, node.input(0), Channel::Background, name_);
+    launch_all_reduce(node, node.input(0), node.input(0), Channel::Background, name_);
   }
 
  private:
   std::string name_;
 };
+
+Value exchange_rows(Collective::Kind kind, Value x, const std::vector<Index>& rows_by_rank,
+                    Index result_rows);
+
+// An all-gather or a reduce-scatter along axis 0.
+class RowExchangeOp final : public Op {
+ public:
+  RowExchangeOp(Collective::Kind kind, std::vector<Index> rows_by_rank)
+      : kind_(kind), rows_by_rank_(std::move(rows_by_rank)) {}
+
+  Values gradient(const Backward& node) const override {
+    const auto transpose =
+        gathers() ? Collective::Kind::ReduceScatter : Collective::Kind::AllGather;
+    return {exchange_rows(transpose, node.gradients[0], rows_by_rank_, node.inputs[0].shape()[0])};
+  }
+
+  bool is_collective() const override { return true; }
+  std::optional<Layout> layout() const override { return Layout::Plain; }
+
+  void lower(Lowering& node) const override {
+    const Shape& own_part = gathers() ? node.input(0).shape() : node.output().shape();
+    CHECK_EQ(own_part[0], rows_by_rank_[node.target().group.rank()]);
+    std::vector<Index> counts = rows_by_rank_;
+    for (Index& count : counts) count *= own_part.count(1);
+    node.exchange({.kind = kind_,
+                   .source = node.input(0).address,
+                   .destination = node.output().address,
+                   .type = node.output().info.type,
+                   .counts = std::move(counts)},
+                  gathers() ? "all-gather" : "reduce-scatter", "");
+  }
+
+ private:
+  bool gathers() const { return kind_ == Collective::Kind::AllGather; }
+
+  Collective::Kind kind_;
+  std::vector<Index> rows_by_rank_;
+};
+
+Value exchange_rows(Collective::Kind kind, Value x, const std::vector<Index>& rows_by_rank,
+                    Index result_rows) {
+  Graph& graph = x.graph();
+  CHECK_EQ(std::ssize(rows_by_rank), graph.ranks());
+  if (graph.ranks() == 1) return x;
+  const ValueInfo output{.shape = x.shape().with(0, result_rows), .type = info(x).type};
+  const Value result =
+      graph.add(std::make_shared<RowExchangeOp>(kind, rows_by_rank), {x}, std::vector{output})[0];
+  info(result).per_rank = kind == Collective::Kind::ReduceScatter;
+  return result;
+}
 
 }  // namespace
 
@@ -74,6 +130,8 @@ Value all_reduce(Value x) {
   info(total).per_rank = false;
   return total;
 }
+
+bool is_all_reduce(const Node& node) { return node.as<AllReduceOp>() != nullptr; }
 
 void all_reduce_together(const Values& operands, const Values& totals) {
   Graph& graph = totals[0].graph();
@@ -87,6 +145,16 @@ void all_reduce_together(const Values& operands, const Values& totals) {
 
 void all_reduce_in_place(Value bucket, const std::string& name) {
   bucket.graph().add(std::make_shared<BucketOp>(name), {bucket}, std::vector<ValueInfo>());
+}
+
+Value all_gather(Value x, const std::vector<Index>& rows_by_rank) {
+  return exchange_rows(Collective::Kind::AllGather, x, rows_by_rank,
+                       std::reduce(rows_by_rank.begin(), rows_by_rank.end()));
+}
+
+Value reduce_scatter(Value x, const std::vector<Index>& rows_by_rank, int rank) {
+  CHECK_EQ(x.shape()[0], std::reduce(rows_by_rank.begin(), rows_by_rank.end()));
+  return exchange_rows(Collective::Kind::ReduceScatter, x, rows_by_rank, rows_by_rank[rank]);
 }
 
 }  // namespace lockstep::inline graph

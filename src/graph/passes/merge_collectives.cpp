@@ -1,6 +1,6 @@
 // A node's level is the longest chain of collectives before it, so the collectives of one level do
-// not depend on one another. They go as one, where the last of them stood, and whatever needs them
-// waits until then. All this follows from the net alone, so every rank merges alike.
+// not depend on one another. Its all-reduces go as one, where the last of them stood, and whatever
+// needs them waits until then. All this follows from the net alone, so every rank merges alike.
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -47,7 +47,7 @@ void merge_collectives(Graph& graph) {
   for (int i = 0; i < count; ++i) {
     for (const int before : predecessors[i])
       levels[i] = std::max(levels[i], levels[before] + (nodes[before].op->is_collective() ? 1 : 0));
-    if (!nodes[i].op->is_collective()) continue;
+    if (!is_all_reduce(nodes[i])) continue;
     if (const ValueInfo& sum = graph[nodes[i].outputs[0]]; sum.shape.count() <= kMostMergedElements)
       groups[{levels[i], sum.type, nodes[i].origin.backward}].push_back(i);
   }

@@ -18,9 +18,37 @@ constexpr Index kPieceBytes = 1 << 20;
 using Communicators = std::set<const Communicator*>;
 using MeetingPlaces = std::map<std::string, int>;  // Their file descriptors, by path.
 
-std::string describe(AllReduceForm form) {
-  return fmt::format("{} numbers of type {}{}", form.count, static_cast<int>(form.type),
+std::string describe(const CollectiveForm& form) {
+  const auto deed = [&]() -> std::string {
+    using Kind = CollectiveForm::Kind;
+    switch (form.kind) {
+      case Kind::AllReduce: return "sums";
+      case Kind::Broadcast: return fmt::format("broadcasts from rank {}", form.root);
+      case Kind::Reduce: return fmt::format("sums for rank {}", form.root);
+      case Kind::AllGather: return "gathers parts of";
+      case Kind::ReduceScatter: return "sums and scatters parts of";
+      case Kind::Message: return "has a message of";
+    }
+    return "";
+  };
+  return fmt::format("{} {} numbers of type {}{}", deed(), form.count, static_cast<int>(form.type),
                      form.is_captured ? " in a graph" : "");
+}
+
+template <class T>
+void add_numbers(std::byte* sums, const std::byte* terms, Part part) {
+  for (Index i = part.first; i < part.end; ++i)
+    reinterpret_cast<T*>(sums)[i] += reinterpret_cast<const T*>(terms)[i];
+}
+
+void add_numbers(ncclDataType_t type, std::byte* sums, std::byte* terms, Part part) {
+  if (type == ncclFloat) return add_numbers<float>(sums, terms, part);
+  if (type == ncclDouble) return add_numbers<double>(sums, terms, part);
+  if (type == ncclInt32) return add_numbers<std::uint32_t>(sums, terms, part);
+  if (type == ncclUint8) return add_numbers<std::uint8_t>(sums, terms, part);
+  const TypedPointer halves(sums, type == ncclHalf ? DataType::Float16 : DataType::BFloat16);
+  for (Index i = part.first; i < part.end; ++i)
+    halves.set(i, halves[i] + TypedPointer(terms, halves.type)[i]);
 }
 
 }  // namespace
@@ -28,7 +56,7 @@ std::string describe(AllReduceForm form) {
 // It starts as zeros.
 struct Communicator::Slot {
   struct Piece {
-    AllReduceForm form;
+    CollectiveForm form;
     alignas(double) std::array<std::byte, kPieceBytes> bytes;
   };
 
@@ -37,11 +65,16 @@ struct Communicator::Slot {
   Uuid gpu;
   std::atomic<Index> posted;  // Rounds.
   std::array<Piece, 2> pieces;
+  std::atomic<int> addressee;  // 1 more than the rank that the outbox is for, or 0 if it is empty.
+  Piece outbox;
 };
 
-Index element_bytes(ncclDataType_t type) {
-  if (type == ncclDouble || type == ncclFloat) return type == ncclDouble ? 8 : 4;
-  require(type == ncclBfloat16, "NCCL's type {} is not simulated", static_cast<int>(type));
+Index nccl_type_bytes(ncclDataType_t type) {
+  if (type == ncclDouble) return 8;
+  if (type == ncclFloat || type == ncclInt32) return 4;
+  if (type == ncclUint8) return 1;
+  require(type == ncclBfloat16 || type == ncclHalf, "NCCL's type {} is not simulated",
+          static_cast<int>(type));
   return 2;
 }
 
@@ -92,26 +125,87 @@ bool Communicator::join(const Uuid& gpu_identity) {
 
 void Communicator::leave() { slot(rank_).has_left = true; }
 
-bool Communicator::poll(AllReduceForm form, Address source, Address destination,
-                        MemoryAccess& memory) {
-  Slot& own = slot(rank_);
-  if (own.has_left) return true;  // An abort ends the kernel, and leaves its sum undone.
-  const Index size = element_bytes(form.type);
-  while (summed_ < form.count) {
-    const Index count = std::min(form.count - summed_, kPieceBytes / size);
-    if (own.posted == rounds_) {
-      Slot::Piece& piece = own.pieces[rounds_ % 2];
-      piece.form = form;
-      std::memcpy(piece.bytes.data(), memory.read(source + summed_ * size, count * size),
-                  count * size);
-      ++own.posted;
+bool Communicator::poll(std::span<const Transfer> transfers, MemoryAccess& memory) {
+  if (slot(rank_).has_left) return true;  // An abort ends the kernel, and leaves its work undone.
+  for (; transfer_ < transfers.size(); ++transfer_, moved_ = 0) {
+    const Transfer& transfer = transfers[transfer_];
+    const CollectiveForm& form = transfer.form;
+    const auto advance = form.kind != CollectiveForm::Kind::Message ? &Communicator::poll_round
+                         : transfer.source                          ? &Communicator::poll_send
+                                                                    : &Communicator::poll_receive;
+    while (moved_ < form.count) {
+      const Index count = std::min(form.count - moved_, kPieceBytes / nccl_type_bytes(form.type));
+      if (!(this->*advance)(transfer, count, memory)) return false;
+      moved_ += count;
     }
-    if (!have_all_posted()) return false;
-    sum_pieces(form, count, memory.write(destination + summed_ * size, count * size));
-    summed_ += count;
-    ++rounds_;
   }
-  summed_ = 0;
+  transfer_ = 0;
+  return true;
+}
+
+bool Communicator::poll_round(const Transfer& transfer, Index count, MemoryAccess& memory) {
+  const CollectiveForm& form = transfer.form;
+  const Index offset = moved_ * nccl_type_bytes(form.type);
+  const Index bytes = count * nccl_type_bytes(form.type);
+  const auto piece_of = [&](int rank) -> Slot::Piece& { return slot(rank).pieces[rounds_ % 2]; };
+  if (slot(rank_).posted == rounds_) {
+    piece_of(rank_).form = form;
+    if (transfer.source)
+      std::memcpy(piece_of(rank_).bytes.data(), memory.read(*transfer.source + offset, bytes),
+                  bytes);
+    ++slot(rank_).posted;
+  }
+  if (!have_all_posted()) return false;
+  for (int rank = 0; rank < ranks_; ++rank) require_same_form(form, rank, piece_of(rank).form);
+  if (transfer.destination) {
+    std::byte* const result = memory.write(*transfer.destination + offset, bytes);
+    if (form.sums()) {
+      sum_pieces(form, count, result);
+    } else {
+      std::memcpy(result, piece_of(form.root).bytes.data(), bytes);
+    }
+  }
+  ++rounds_;
+  return true;
+}
+
+bool Communicator::poll_send(const Transfer& transfer, Index count, MemoryAccess& memory) {
+  Slot& own = slot(rank_);
+  if (!std::exchange(is_sending_, true)) {
+    const Index size = nccl_type_bytes(transfer.form.type);
+    own.outbox.form = transfer.form;
+    std::memcpy(own.outbox.bytes.data(),
+                memory.read(*transfer.source + moved_ * size, count * size), count * size);
+    own.addressee = transfer.receiver + 1;
+  }
+  // The receiver is looked at first, since it may take the piece and go on at any moment.
+  const Slot& receiver = slot(transfer.receiver);
+  const bool has_left = receiver.has_left;
+  const bool waits_elsewhere = receiver.posted > rounds_ || receiver.addressee == rank_ + 1;
+  if (own.addressee == 0) {
+    is_sending_ = false;
+    return true;
+  }
+  has_lost_a_rank_ = has_lost_a_rank_ || has_left;
+  require(!waits_elsewhere, "rank {} sends to rank {}, which waits for it in another call", rank_,
+          transfer.receiver);
+  return false;
+}
+
+bool Communicator::poll_receive(const Transfer& transfer, Index count, MemoryAccess& memory) {
+  const CollectiveForm& form = transfer.form;
+  Slot& sender = slot(form.root);
+  if (sender.addressee != rank_ + 1) {
+    has_lost_a_rank_ = has_lost_a_rank_ || sender.has_left;
+    require(sender.posted <= rounds_,
+            "rank {} receives from rank {}, which waits for it in another call", rank_, form.root);
+    return false;
+  }
+  require_same_form(form, form.root, sender.outbox.form);
+  const Index size = nccl_type_bytes(form.type);
+  std::memcpy(memory.write(*transfer.destination + moved_ * size, count * size),
+              sender.outbox.bytes.data(), count * size);
+  sender.addressee = 0;
   return true;
 }
 
@@ -144,29 +238,22 @@ void Communicator::require_same_order_as(int late_rank) const {
   }
 }
 
+void Communicator::require_same_form(const CollectiveForm& own, int rank,
+                                     const CollectiveForm& other) const {
+  if (own != other)
+    fault("rank {} {}, but rank {} {}", rank_, describe(own), rank, describe(other));
+}
+
 // As in a ring, each part of the array starts its sum at another rank, and each sum is rounded.
-void Communicator::sum_pieces(AllReduceForm form, Index count, std::byte* result) const {
-  const auto piece_of = [&](int rank) -> Slot::Piece& { return slot(rank).pieces[rounds_ % 2]; };
-  for (int rank = 0; rank < ranks_; ++rank) {
-    require(piece_of(rank).form == form, "rank {} sums {}, but rank {} sums {}", rank_,
-            describe(form), rank, describe(piece_of(rank).form));
-  }
-  const Index size = element_bytes(form.type);
-  const TypedPointer sums(result, size == 2 ? DataType::BFloat16 : DataType::Float32);
+void Communicator::sum_pieces(const CollectiveForm& form, Index count, std::byte* result) const {
+  const auto terms_of = [&](int rank) { return slot(rank).pieces[rounds_ % 2].bytes.data(); };
+  const Index size = nccl_type_bytes(form.type);
   for (int start = 0; start < ranks_; ++start) {
-    const auto [first, end] = Part(count, start, ranks_);
-    std::memcpy(result + first * size, piece_of(start).bytes.data() + first * size,
-                (end - first) * size);
-    for (int step = 1; step < ranks_; ++step) {
-      void* const terms = piece_of((start + step) % ranks_).bytes.data();
-      for (Index i = first; i < end; ++i) {
-        if (form.type == ncclDouble) {
-          reinterpret_cast<double*>(result)[i] += static_cast<const double*>(terms)[i];
-        } else {
-          sums.set(i, sums[i] + TypedPointer(terms, sums.type)[i]);
-        }
-      }
-    }
+    const Part part(count, start, ranks_);
+    std::memcpy(result + part.first * size, terms_of(start) + part.first * size,
+                (part.end - part.first) * size);
+    for (int step = 1; step < ranks_; ++step)
+      add_numbers(form.type, result, terms_of((start + step) % ranks_), part);
   }
 }
 

@@ -25,8 +25,7 @@ BOOST_AUTO_TEST_CASE(instruction_sets_and_threads_agree) {
     layer { name: "softmax" type: "Softmax" bottom: "fc" top: "p" }
     layer { name: "loss" type: "EuclideanLoss" bottom: "p" bottom: "fc" loss_weight: 0.01 })";
   const auto run = [&](int threads, InstructionSet instructions) {
-    return TestNet(parse_net(net), {solo(), make_cpu_device(threads, instructions), nullptr})
-        .backward();
+    return TestNet(parse_net(net), {solo(), make_cpu_device(threads, instructions)}).backward();
   };
   const Tensors expected = run(1, InstructionSet::Baseline);
   BOOST_TEST(expected.size() == 6U);
@@ -54,7 +53,7 @@ BOOST_AUTO_TEST_CASE(no_signal_handler_runs_on_a_stack_in_the_heap) {
       bottom: "x" top: "y" loss_weight: 1 inner_product_param { num_output: 500 } })";
   const itimerval often{{0, 300}, {0, 300}}, never{};
   for (const int threads : {1, 2}) {
-    TestNet test(parse_net(net), {solo(), make_cpu_device(threads), nullptr});
+    TestNet test(parse_net(net), {solo(), make_cpu_device(threads)});
     const auto program = test.net.compile({.work = Work::Backward, .kept_gradients = {"x"}});
     setitimer(ITIMER_REAL, &often, nullptr);
     for (const int enough = handled + 30; handled < enough;) test.net.run(*program);
@@ -69,7 +68,7 @@ BOOST_AUTO_TEST_CASE(the_caller_keeps_its_own_count_of_openmp_threads) {
   const std::string net = input("x", {2, 3}) + R"(layer { name: "fc" type: "InnerProduct"
       bottom: "x" top: "y" inner_product_param { num_output: 5 } })";
   const int before = threads();
-  TestNet(parse_net(net), {solo(), make_cpu_device(before == 1 ? 2 : 1), nullptr}).forward();
+  TestNet(parse_net(net), {solo(), make_cpu_device(before == 1 ? 2 : 1)}).forward();
   BOOST_TEST(threads() == before);
 }
 

@@ -18,12 +18,12 @@ std::string joined(const Diagnostics& findings) {
 BOOST_AUTO_TEST_SUITE(checkup)
 
 BOOST_AUTO_TEST_CASE(a_failed_start_up_test_names_the_hosts_and_the_remedy) {
-  struct Unreachable final : Collectives {
+  struct Unreachable final : Transport {
     std::string description() const override { return "a fake"; }
-    std::unique_ptr<Routine> plan(const AllReduce& /*sum*/) override { fail("no route to host."); }
+    std::unique_ptr<Routine> plan(const Collective& /*sum*/) override { fail("no route to host."); }
   };
   Context context = make_context("cpu");
-  context.collectives = std::make_unique<Unreachable>();
+  context.world.bind(std::make_unique<Unreachable>());
   expect_error([&] { test_collectives(context); },
                {host_name(), "no route", "NCCL_SOCKET_IFNAME", "NCCL_DEBUG"});
 }

@@ -60,7 +60,7 @@ BOOST_AUTO_TEST_CASE(ranks_in_different_waits_or_on_one_host_may_be_out_of_step)
 
 BOOST_AUTO_TEST_CASE(a_request_to_stop_shortens_only_a_wait_for_what_is_stuck) {
   std::vector<RankState> ranks = waiting_ranks();
-  ranks[1].patience = 5;
+  ranks[1].stop_grace_seconds = 5;
   ranks[2].activity.awaited = WaitReason::Device;
   BOOST_TEST(allowed_seconds(ranks, 600) == 600);
   ranks[2].activity.awaited = WaitReason::Sample;

@@ -35,7 +35,7 @@ BOOST_DATA_TEST_CASE(a_cut_at_any_layer_equals_the_whole_net, available_devices(
          std::span(net.reference.net.description().layers).subspan(2)) {
       BOOST_TEST_INFO_SCOPE(layer.config.name());
       Pipeline pipeline(
-          load_served({opener_for(device), opener_for(device)}, {layer.config.name()}));
+          load_served({open_device(device), open_device(device)}, {layer.config.name()}));
       expect_same_blobs(pipeline.run(inputs, 2), net.expected(inputs), 1e-5);
     }
   }
@@ -118,7 +118,7 @@ BOOST_AUTO_TEST_CASE(cuts_that_make_no_stages_are_explained) {
 BOOST_AUTO_TEST_CASE(results_keep_their_order_and_a_stages_failure_reaches_the_caller) {
   ServedNet net(served_convolutions());
   WatchedCpu first, second;
-  Pipeline pipeline(load_served({first.opener(), second.opener()}, {"c"}));
+  Pipeline pipeline(load_served({first.open(), second.open()}, {"c"}));
   std::vector<std::future<Tensors>> results;
   for (int i = 0; i < 12; ++i)
     results.push_back(pipeline.submit(i == 5 ? Tensors() : served_images(1 + i % 2, 9, i)));

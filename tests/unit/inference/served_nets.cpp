@@ -74,19 +74,19 @@ void expect_same_blobs(const Tensors& actual, const Tensors& expected, double to
     expect_close(actual.at(name), values, tolerance, name);
 }
 
-DeviceOpener opener_for(const std::string& device) {
-  return [device] { return make_context(device).device; };
+std::shared_ptr<Device> open_device(const std::string& device) {
+  return make_context(device).device;
 }
 
-std::vector<Model> load_served(const std::vector<DeviceOpener>& openers,
+std::vector<Model> load_served(const std::vector<std::shared_ptr<Device>>& devices,
                                const std::vector<std::string>& cuts,
                                std::optional<Precision> precision) {
   Blueprint blueprint(read_deploy_net("net.prototxt"), "net.caffemodel", {});
   std::vector<Model> models;
   for (const Stage& stage :
-       choose_stages(blueprint, static_cast<int>(openers.size()), cuts, Shape::kMaxCount))
-    models.push_back(
-        load_model(blueprint, stage, openers[models.size()], precision.value_or(Precision::Fp32)));
+       choose_stages(blueprint, static_cast<int>(devices.size()), cuts, Shape::kMaxCount))
+    models.push_back(load_model(blueprint, stage, Context(solo(), devices[models.size()]->reopen()),
+                                precision.value_or(Precision::Fp32)));
   return models;
 }
 
@@ -94,6 +94,8 @@ class WatchedCpu::Handle final : public ForwardingDevice {
  public:
   explicit Handle(WatchedCpu& watch) : watch_(watch) {}
   using ForwardingDevice::plan;
+
+  std::unique_ptr<Device> reopen() const override { return std::make_unique<Handle>(watch_); }
 
   Buffer allocate(Index bytes, Memory memory) override {
     const Buffer buffer = ForwardingDevice::allocate(bytes, memory);
@@ -120,9 +122,7 @@ class WatchedCpu::Handle final : public ForwardingDevice {
   WatchedCpu& watch_;
 };
 
-DeviceOpener WatchedCpu::opener() {
-  return [this] { return std::make_unique<Handle>(*this); };
-}
+std::shared_ptr<Device> WatchedCpu::open() { return std::make_shared<Handle>(*this); }
 
 Index WatchedCpu::allocated_bytes() const {
   const std::scoped_lock lock(mutex_);

@@ -29,15 +29,16 @@ Tensors served_tokens(Index samples, Index tokens);
 void expect_same_blobs(const Tensors& actual, const Tensors& expected, double tolerance);
 
 // For a device of available_devices().
-DeviceOpener opener_for(const std::string& device);
-std::vector<Model> load_served(const std::vector<DeviceOpener>& openers,
+std::shared_ptr<Device> open_device(const std::string& device);
+// Loads one stage on each device, which it reopens.
+std::vector<Model> load_served(const std::vector<std::shared_ptr<Device>>& devices,
                                const std::vector<std::string>& cuts = {},
                                std::optional<Precision> precision = {});
 
 // Opens CPU devices, and counts the memory and the streams that they are asked for.
 class WatchedCpu {
  public:
-  DeviceOpener opener();
+  std::shared_ptr<Device> open();
 
   Index allocated_bytes() const;
   std::atomic<int> streams = 0;

@@ -11,14 +11,14 @@ BOOST_DATA_TEST_CASE(a_session_gives_the_plain_nets_results_at_any_size, availab
                      device) {
   {
     ServedNet net(served_convolutions());
-    Session session(load_served({opener_for(device)})[0]);
+    Session session(load_served({open_device(device)})[0]);
     for (const auto& [samples, side] : {std::pair{2, 12}, {1, 40}, {5, 3}, {0, 12}, {2, 12}}) {
       const Tensors images = served_images(samples, side);
       expect_same_blobs(session.run(images), net.expected(images), 1e-5);
     }
   }
   ServedNet net(served_transformer());
-  Session session(load_served({opener_for(device)})[0]);
+  Session session(load_served({open_device(device)})[0]);
   for (const Index tokens : {1, 7, 20})
     expect_same_blobs(session.run(served_tokens(3, tokens)), net.expected(served_tokens(3, tokens)),
                       1e-5);
@@ -64,10 +64,10 @@ BOOST_DATA_TEST_CASE(sixteen_bits_halve_the_weights, available_devices(), device
   for (const bool has_images : {true, false}) {
     ServedNet net(has_images ? served_convolutions() : served_transformer());
     const Tensors inputs = has_images ? served_images(2, 12) : served_tokens(2, 9);
-    const Index wide_bytes = load_served({opener_for(device)})[0].weight_bytes();
+    const Index wide_bytes = load_served({open_device(device)})[0].weight_bytes();
     for (const auto& [precision, tolerance] :
          {std::pair{Precision::Bf16, 8e-2}, {Precision::Fp16, 1e-2}}) {
-      const Model model = load_served({opener_for(device)}, {}, precision)[0];
+      const Model model = load_served({open_device(device)}, {}, precision)[0];
       BOOST_TEST(model.weight_bytes() < wide_bytes * 55 / 100);
       expect_same_blobs(Session(model).run(inputs), net.expected(inputs), tolerance);
     }
@@ -76,7 +76,7 @@ BOOST_DATA_TEST_CASE(sixteen_bits_halve_the_weights, available_devices(), device
 
 BOOST_DATA_TEST_CASE(outputs_may_stay_on_the_device_and_go_in_again, available_devices(), device) {
   ServedNet net(served_convolutions());
-  const std::vector<Model> halves = load_served({opener_for(device), opener_for(device)}, {"c"});
+  const std::vector<Model> halves = load_served({open_device(device), open_device(device)}, {"c"});
   Session first(halves[0]), second(halves[1]);
   const Tensors images = served_images(3, 10);
   const ArrayViews between =
@@ -86,7 +86,7 @@ BOOST_DATA_TEST_CASE(outputs_may_stay_on_the_device_and_go_in_again, available_d
 
 BOOST_DATA_TEST_CASE(a_session_made_on_one_thread_serves_a_pool, available_devices(), device) {
   const ServedNet net(served_convolutions());
-  Session session(load_served({opener_for(device)})[0]);
+  Session session(load_served({open_device(device)})[0]);
   std::vector<std::future<Tensors>> results;
   for (int i = 0; i < 8; ++i)
     results.push_back(std::async(std::launch::async,
@@ -99,7 +99,7 @@ BOOST_AUTO_TEST_CASE(four_sessions_at_once_share_one_copy_of_the_weights) {
   ServedNet net(served_convolutions());
   WatchedCpu cpu;
   {
-    const Model model = load_served({cpu.opener()})[0];
+    const Model model = load_served({cpu.open()})[0];
     const int streams_of_model = cpu.streams;
     std::vector<Session> sessions;
     for (int i = 0; i < 4; ++i) sessions.emplace_back(model);
@@ -153,7 +153,7 @@ BOOST_DATA_TEST_CASE(a_recurrent_state_lasts_through_runs_of_other_lengths, avai
   const auto steps = [](Index count, Index streams = 1) {
     return Tensors{{"x", Tensor({count, streams, 1}, 1)}, {"marks", Tensor({count, streams}, 1)}};
   };
-  Session session(load_served({opener_for(device)})[0]);
+  Session session(load_served({open_device(device)})[0]);
   const std::vector<float> whole = net.expected(steps(5))["y"].values;
   std::vector<float> pieces;
   for (const Index count : {2, 1, 2})
@@ -180,13 +180,12 @@ BOOST_AUTO_TEST_CASE(a_metric_that_outgrows_the_report_is_refused) {
 BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_gpus,
                      *boost::unit_test::precondition(has_gpu)) {
   ServedNet net(served_convolutions());
-  const auto opener_of = [](int place) -> DeviceOpener {
+  const auto open_gpu = [](int place) -> std::shared_ptr<Device> {
     const GpuBackend& backend = load_gpu_backend();
-    return [&backend, place] { return backend.open(place % std::ssize(backend.inventory())); };
+    return backend.open(place % static_cast<int>(backend.inventory().size()));
   };
-  std::array wholes{Session(load_served({opener_of(0)})[0]),
-                    Session(load_served({opener_of(1)})[0])};
-  const std::vector<Model> halves = load_served({opener_of(1), opener_of(0)}, {"c"});
+  std::array wholes{Session(load_served({open_gpu(0)})[0]), Session(load_served({open_gpu(1)})[0])};
+  const std::vector<Model> halves = load_served({open_gpu(1), open_gpu(0)}, {"c"});
   Session first(halves[0]), second(halves[1]);
   for (int i = 0; i < 8; ++i) {  // The later runs replay graphs.
     const Tensors images = served_images(2, 8, i);
@@ -200,7 +199,7 @@ BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_gpus,
 BOOST_AUTO_TEST_CASE(changing_sizes_take_bounded_memory) {
   const ServedNet net(served_convolutions());
   WatchedCpu cpu;
-  Session session(load_served({cpu.opener()})[0]);
+  Session session(load_served({cpu.open()})[0]);
   const auto after_sizes = [&](Index most_samples) {
     for (Index samples = 1; samples <= most_samples; ++samples) {
       for (Index side = 5; side < 25; ++side) session.run(served_images(samples, side));

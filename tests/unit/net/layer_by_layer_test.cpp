@@ -86,7 +86,7 @@ double compare_step(SteppedPass& gpu, SteppedPass& cpu, std::size_t number) {
 
 void expect_same_steps(const SteppedNet& net) {
   SteppedPass gpu(net, make_context("gpu"));
-  SteppedPass cpu(net, {solo(), make_reference_device(*gpu.test.context.device), nullptr});
+  SteppedPass cpu(net, {solo(), make_reference_device(*gpu.test.context.device)});
   BOOST_REQUIRE(gpu.steps.size() == cpu.steps.size());
   double worst = 0;
   for (std::size_t number = 0; number < gpu.steps.size(); ++number) {

@@ -7,6 +7,7 @@
 #include "support/devices.h"
 #include "support/expect.h"
 #include "support/forwarding_device.h"
+#include "support/mirrored_pair.h"
 #include "support/scoped_variable.h"
 #include "support/training.h"
 
@@ -103,18 +104,18 @@ struct Deed final : Routine {
 };
 
 // Another rank, which adds its count of failed captures.
-struct OtherRank final : Collectives {
-  explicit OtherRank(TapeDevice& owner) : device(owner) {}
+struct OtherRank final : Transport {
+  OtherRank(TapeDevice& owner, const float& count) : device(owner), failures(count) {}
 
   std::string description() const override { return ""; }
-  std::unique_ptr<Routine> plan(const AllReduce& sum) override {
+  std::unique_ptr<Routine> plan(const Collective& sum) override {
     return std::make_unique<Deed>(device, [this, sum](void* /*workspace*/) {
       *static_cast<float*>(sum.destination) = *static_cast<const float*>(sum.source) + failures;
     });
   }
 
   TapeDevice& device;
-  float failures = 0;
+  const float& failures;
 };
 
 struct ReplayFixture {
@@ -138,6 +139,8 @@ struct ReplayFixture {
     bool is_sum;
   };
 
+  ReplayFixture() { ranks.bind(std::make_unique<OtherRank>(device, other_failures)); }
+
   // "F" in a first pass, "E" in every one, and "L" in a last one.
   std::unique_ptr<Program> compile(bool has_collective = false, Index workspace = 1) {
     Graph graph;
@@ -157,8 +160,9 @@ struct ReplayFixture {
   }
 
   TapeDevice device;
-  OtherRank other{device};
-  Executor executor{device, &other, Precision::Fp32};
+  MirroredPair ranks;
+  float other_failures = 0;
+  Executor executor{device, ranks, Precision::Fp32};
   std::string log;
 };
 
@@ -228,7 +232,7 @@ BOOST_FIXTURE_TEST_CASE(a_replay_with_collectives_keeps_its_workspaces_instead, 
 BOOST_FIXTURE_TEST_CASE(collectives_are_replayed_by_all_ranks_or_none, ReplayFixture) {
   BOOST_TEST(run(*compile(true), 4) == kFourPasses);
   BOOST_TEST(device.captures == 0);
-  other.failures = 1;
+  other_failures = 1;
   BOOST_TEST(run(*compile(true), 4, kAlike) == kFourPasses);
   BOOST_TEST(device.captures == 1);
   BOOST_TEST(device.replays == 0);
@@ -238,7 +242,7 @@ BOOST_AUTO_TEST_CASE(a_replayed_training_equals_a_plain_one) {
   const SmoothProject project;
   const SolverConfig config =
       project.config("iter_size: 2 test_interval: 6 test_iter: 4 lr_policy: 'exp' gamma: 0.9");
-  const Context context{solo(), std::make_unique<TapeDevice>(), nullptr};
+  const Context context{solo(), std::make_unique<TapeDevice>()};
   auto& device = static_cast<TapeDevice&>(*context.device);
   const Run replayed = train(config, context);
   BOOST_TEST(device.replays >= 2 * (20 - 4));

@@ -42,7 +42,7 @@ BOOST_AUTO_TEST_CASE(a_step_waits_for_the_last_conflict_on_the_other_lane) {
 
 BOOST_AUTO_TEST_CASE(nothing_is_allocated_after_the_first_iteration) {
   const SmoothProject project;
-  const Context context{solo(), std::make_unique<CountingDevice>(), nullptr};
+  const Context context{solo(), std::make_unique<CountingDevice>()};
   Solver solver(project.config("test_interval: 2 display: 3 iter_size: 2"), context);
   solver.step(1);
   const int& allocations = static_cast<CountingDevice&>(*context.device).allocations;

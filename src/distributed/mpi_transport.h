@@ -1,4 +1,4 @@
-// Sums of device arrays through MPI: for the CPU, and for ranks that share a GPU.
+// Collectives of device arrays through MPI: for the CPU, and for ranks that share a GPU.
 #pragma once
 
 #include <mpi.h>
@@ -15,6 +15,7 @@ enum class MpiRoute {
   DevicePointers,  // For a CUDA-aware MPI, whose non-blocking collectives do not take them.
 };
 
-std::unique_ptr<Collectives> make_mpi_collectives(MPI_Comm parent, Device& device, MpiRoute route);
+// All ranks of `parent` call this together, with the same route.
+std::unique_ptr<Transport> make_mpi_transport(MPI_Comm parent, Device& device, MpiRoute route);
 
 }  // namespace lockstep::inline distributed
