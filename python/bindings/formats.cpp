@@ -2,6 +2,7 @@
 #include "casters.h"
 #include "distributed/context.h"
 #include "inference/blueprint.h"
+#include "net/weight_export.h"
 
 namespace lockstep::python {
 namespace {
@@ -48,6 +49,12 @@ void bind_formats(nb::module_& module) {
   module.def("read_deploy_net", serialized_deploy_net);
   module.def("outline_net", outline_net, nb::arg("net"), nb::arg("file"), nb::arg("lines"),
              nb::arg("weights").none());
+  module.def(
+      "export_safetensors",
+      [](const std::string& net, const std::string& weights, const std::string& output) {
+        return export_safetensors(read_net(net), weights, output);
+      },
+      WithoutGil());
   module.def("read_blob_file", read_blob_file, WithoutGil());
 }
 

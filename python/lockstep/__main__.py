@@ -1,4 +1,4 @@
-"""Converts between Caffe's files and ONNX."""
+"""Converts between Caffe's files, ONNX and safetensors."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import lockstep
+from lockstep._core import export_safetensors
 
 
 def named_shape(text: str) -> tuple[str, list[int]]:
@@ -54,7 +55,7 @@ def make_parser() -> argparse.ArgumentParser:
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose)
 
-    export = command("export", "Writes a net and its weights as ONNX, with a free batch axis.")
+    export = command("export", "Writes a net as ONNX, or only its weights as safetensors.")
     export.add_argument(
         "--model",
         required=True,
@@ -64,7 +65,9 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--weights", metavar="FILE", help="a .caffemodel, .caffemodel.h5 or .safetensors file"
     )
-    export.add_argument("--output", required=True, metavar="FILE", help="the .onnx file to write")
+    export.add_argument(
+        "--output", required=True, metavar="FILE", help="the .onnx or .safetensors file to write"
+    )
 
     import_ = command("import", "Writes an ONNX model as a prototxt and weights that can train.")
     import_.add_argument("--model", required=True, metavar="FILE", help="the .onnx file")
@@ -94,8 +97,18 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def convert(options: argparse.Namespace) -> None:
-    # Imported here, so that --help needs no onnx.
+def export_weights(options: argparse.Namespace) -> None:
+    if not options.weights:
+        raise lockstep.Error(f"{options.output} would hold only weights. Name them with --weights.")
+    if options.input_shape or options.blobs:
+        raise lockstep.Error("--input_shape and --blobs are only for ONNX. Leave them out.")
+    if unused := export_safetensors(options.model, options.weights, options.output):
+        warnings.warn(f"left out what no layer of the net uses: {', '.join(unused)}", stacklevel=1)
+    print(f"Wrote {options.output}")
+
+
+def convert_onnx(options: argparse.Namespace) -> None:
+    # Imported here, so that nothing else needs the onnx package.
     from lockstep.onnx import export_model, import_model
 
     choices = {"input_shapes": dict(options.input_shape), "outputs": options.blobs}
@@ -112,7 +125,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = make_parser().parse_args(arguments)
     warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
     try:
-        convert(options)
+        if options.command == "export" and options.output.lower().endswith(".safetensors"):
+            export_weights(options)
+        else:
+            convert_onnx(options)
     except lockstep.Error as error:
         sys.exit(str(error))
     except ModuleNotFoundError as error:

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <span>
+#include <string>
 
-#include "lockstep/shape.h"
+#include "lockstep/tensor.h"
 
 namespace lockstep::inline core {
 
@@ -25,5 +27,25 @@ inline ValueSource copy_from(const float* tensor) {
     std::copy_n(tensor + first, values.size(), values.begin());
   };
 }
+
+// A tensor that is to be saved. Its values stay where they are until `read` gives them to a sink.
+struct LazyTensor {
+  Shape shape;
+  std::function<void(const ValueSink&)> read;
+};
+
+// A tensor in a file, which gives any piece of its values on request.
+struct StoredTensor {
+  Tensor read_whole() const;
+
+  Shape shape;
+  ValueSource source;
+};
+
+using LazyTensors = std::map<std::string, LazyTensor>;
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+// The same tensor, but reading it throws Error with `message` at a value that is not finite.
+LazyTensor checked_for_finite(LazyTensor tensor, std::string message);
 
 }  // namespace lockstep::inline core

@@ -1,6 +1,7 @@
 // A file is the length of a JSON header as 8 bytes, that header, and the arrays that it locates.
 #include "formats/safetensors.h"
 
+#include <array>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -18,12 +19,16 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr Index kMostHeaderBytes = 100'000'000;  // The format's own limit.
-// The format allows only strings as metadata, so this one holds a JSON list as text.
-constexpr const char* kClassNamesKey = "lockstep.class_names";
+constexpr Index kLengthBytes = sizeof(Index);
 
-// JSON must be UTF-8, and names that come from folders need not be.
-std::string json_text(const nlohmann::json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+std::string_view bytes_of(const auto& number) {
+  return {reinterpret_cast<const char*>(&number), sizeof number};
+}
+
+bool is_utf8(const std::string& text) {
+  using Handler = nlohmann::json::error_handler_t;
+  const nlohmann::json json = text;
+  return json.dump(-1, ' ', false, Handler::ignore) == json.dump(-1, ' ', false, Handler::replace);
 }
 
 fs::path file_of_folder(const fs::path& folder) {
@@ -48,7 +53,74 @@ std::set<std::string> shard_names(const fs::path& index) {
   }
 }
 
+[[noreturn]] void refuse_file(const fs::path& path, std::string_view why) {
+  fail(
+      "{} is damaged, or no safetensors file: {}. Fetch it again, with Git LFS if it is from a "
+      "repository.",
+      path.string(), why);
+}
+
+struct Header {
+  nlohmann::json fields;
+  SafetensorsMetadata metadata;
+  FilePart arrays;  // The rest of the file.
+};
+
+Header read_header(const fs::path& path) {
+  std::error_code problem;
+  const auto size = static_cast<Index>(fs::file_size(path, problem));
+  if (problem)
+    fail("cannot read the file {}: {}. {}", path.string(), problem.message(), path_remedy(path));
+  Index length = -1;
+  if (size >= kLengthBytes)
+    std::memcpy(&length, read_file_part(path, {0, kLengthBytes}).data(), kLengthBytes);
+  if (length < 0 || length > std::min(size - kLengthBytes, kMostHeaderBytes))
+    refuse_file(path, "it has no whole header");
+
+  Header header{.arrays = {kLengthBytes + length, size - kLengthBytes - length}};
+  try {
+    header.fields = nlohmann::json::parse(read_file_part(path, {kLengthBytes, length}));
+    for (const auto& [key, value] : header.fields[kSafetensorsMetadataKey].items()) {
+      if (value.is_string()) header.metadata[key] = value;
+    }
+    header.fields.erase(kSafetensorsMetadataKey);
+  } catch (const nlohmann::json::exception& error) {
+    refuse_file(path, error.what());
+  }
+  return header;
+}
+
+// Everything that precedes the arrays, and how many bytes those take.
+std::pair<std::string, Index> make_header(const SafetensorsContents& contents) {
+  nlohmann::json fields{{kSafetensorsMetadataKey, contents.metadata}};
+  Index end = 0;
+  const auto add = [&](const std::string& name, const char* type, const Shape& shape, Index width) {
+    const Index first = std::exchange(end, end + shape.count() * width);
+    fields[name] = {{"dtype", type}, {"shape", shape.extents()}, {"data_offsets", {first, end}}};
+  };
+  for (const auto& [name, tensor] : contents.tensors) add(name, "F32", tensor.shape, sizeof(float));
+  for (const auto& [name, bytes] : contents.byte_arrays) add(name, "U8", {std::ssize(bytes)}, 1);
+  if (contents.ends_with_checksum) add("checksum", "U8", {Index{sizeof(std::uint32_t)}}, 1);
+
+  std::string text = fields.dump();
+  const Index length = round_up(std::ssize(text), kLengthBytes);  // Aligns the arrays.
+  text.resize(length, ' ');
+  return {std::string(bytes_of(length)) + text, end};
+}
+
 }  // namespace
+
+std::string safetensors_name(std::string name) {
+  if (is_utf8(name)) return name;
+  std::string escaped;
+  for (const unsigned char byte : name)
+    escaped += byte > 127 ? fmt::format("%{:02X}", byte) : std::string(1, static_cast<char>(byte));
+  return escaped;
+}
+
+SafetensorsMetadata Safetensors::read_metadata(const fs::path& path) {
+  return read_header(path).metadata;
+}
 
 bool Safetensors::is_named_by(const fs::path& path) {
   std::error_code unreadable;
@@ -66,45 +138,22 @@ Safetensors::Safetensors(const fs::path& path) {
 }
 
 void Safetensors::add_file(const fs::path& path) {
-  std::error_code problem;
-  const auto size = static_cast<Index>(fs::file_size(path, problem));
-  if (problem)
-    fail("cannot read the weights file {}: {}. {}", path.string(), problem.message(),
-         path_remedy(path));
-  const auto refuse = [&](std::string_view why) {
-    fail(
-        "{} is damaged, or no safetensors file: {}. Fetch it again, with Git LFS if it is from a "
-        "repository.",
-        path.string(), why);
-  };
-
-  Index header_bytes = -1;
-  constexpr Index kPrefix = sizeof header_bytes;
-  if (size >= kPrefix)
-    std::memcpy(&header_bytes, read_file_part(path, {0, kPrefix}).data(), kPrefix);
-  if (header_bytes < 0 || header_bytes > std::min(size - kPrefix, kMostHeaderBytes))
-    refuse("it has no whole header");
-  const Index start = kPrefix + header_bytes;
+  Header header = read_header(path);
   try {
-    const auto header = nlohmann::json::parse(read_file_part(path, {kPrefix, header_bytes}));
-    for (const auto& [name, fields] : header.items()) {
-      if (name == "__metadata__") {
-        if (fields.contains(kClassNamesKey))
-          nlohmann::json::parse(fields.at(kClassNamesKey).get<std::string>()).get_to(class_names_);
-        continue;
-      }
+    for (const auto& [name, fields] : header.fields.items()) {
       const auto [first, end] = fields.at("data_offsets").get<std::array<Index, 2>>();
-      if (first < 0 || end < first || end > size - start)
-        refuse(fmt::format("it ends before \"{}\" does", name));
+      if (first < 0 || end < first || end > header.arrays.bytes)
+        refuse_file(path, fmt::format("it ends before \"{}\" does", name));
       const auto extents = fields.at("shape").get<std::vector<Index>>();
       entries_[name] = {files_.size(),
                         fields.at("dtype").get<std::string>(),
                         at(path.string(), [&] { return Shape(extents); }),
-                        {start + first, end - first}};
+                        {header.arrays.offset + first, end - first}};
     }
   } catch (const nlohmann::json::exception& error) {
-    refuse(error.what());
+    refuse_file(path, error.what());
   }
+  metadata_.merge(header.metadata);
   files_.push_back(path);
 }
 
@@ -114,14 +163,20 @@ std::vector<std::string> Safetensors::names() const {
   return names;
 }
 
-Tensor Safetensors::read(const std::string& name) const {
+StoredTensor Safetensors::open(const std::string& name) const {
   const Entry& entry = entries_.at(name);
   const fs::path& path = files_[entry.file];
-  const auto as = [&]<class Stored>(Stored, const auto& convert) -> Tensor {
-    if (entry.place.bytes != entry.shape.count() * Index{sizeof(Stored)})
+  const auto as = [&]<class Stored>(Stored, auto widen) -> StoredTensor {
+    constexpr Index kWidth = sizeof(Stored);
+    if (entry.place.bytes != entry.shape.count() * kWidth)
       fail("{} is damaged: \"{}\" is {}, but has {}. Fetch it again.", path.string(), name,
            entry.shape, counted(entry.place.bytes, "byte"));
-    return {entry.shape, unpacked<Stored>(read_file_part(path, entry.place), convert)};
+    return {entry.shape,
+            [path, start = entry.place.offset, widen](Index first, std::span<float> values) {
+              unpack<Stored>(
+                  read_file_part(path, {start + first * kWidth, std::ssize(values) * kWidth}),
+                  widen, values);
+            }};
   };
   if (entry.type == "F32") return as(float(), std::identity());
   if (entry.type == "F64") return as(double(), std::identity());
@@ -131,30 +186,38 @@ Tensor Safetensors::read(const std::string& name) const {
        name, entry.type);
 }
 
-void write_safetensors(const fs::path& path, const std::map<std::string, LazyTensor>& tensors,
-                       const std::vector<std::string>& class_names) {
-  // Hugging Face's loaders ask for the format, which tells them that arrays lie as in PyTorch.
-  nlohmann::json fields;
-  fields["__metadata__"]["format"] = "pt";
-  if (!class_names.empty()) fields["__metadata__"][kClassNamesKey] = json_text(class_names);
-  Index end = 0;
-  for (const auto& [name, tensor] : tensors) {
-    const Index first = std::exchange(end, end + tensor.shape.count() * Index{sizeof(float)});
-    fields[name] = {
-        {"dtype", "F32"}, {"shape", tensor.shape.extents()}, {"data_offsets", {first, end}}};
-  }
-  std::string header = json_text(fields);
-  const Index header_bytes = round_up(std::ssize(header), sizeof(Index));  // Aligns the arrays.
-  header.resize(header_bytes, ' ');
+std::string Safetensors::read_bytes(const std::string& name) const {
+  const Entry& entry = entries_.at(name);
+  return read_file_part(files_[entry.file], entry.place);
+}
 
+Index SafetensorsContents::bytes() const {
+  const auto [header, array_bytes] = make_header(*this);
+  return std::ssize(header) + array_bytes;
+}
+
+void SafetensorsContents::write(const fs::path& path) const {
   AtomicFile file(path);
-  file.append({reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes});
-  file.append(header);
+  std::uint32_t checksum = 0;
+  const auto append = [&](std::string_view bytes) {
+    if (ends_with_checksum) checksum = extend_checksum(checksum, bytes);
+    file.append(bytes);
+  };
+  append(make_header(*this).first);
   for (const auto& [name, tensor] : tensors) {
-    const std::vector<float> values = tensor.read().values;
-    file.append({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+    tensor.read([&](Index /*first*/, std::span<const float> values) {
+      append({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+    });
   }
+  for (const auto& [name, bytes] : byte_arrays) append(bytes);
+  if (ends_with_checksum) file.append(bytes_of(checksum));
   file.commit();
+}
+
+bool has_right_checksum(const fs::path& path) {
+  // The CRC-32 of any bytes that end with their own CRC-32.
+  constexpr std::uint32_t kResidue = 0x2144DF1C;
+  return file_checksum(path, "file") == kResidue;
 }
 
 }  // namespace lockstep::inline formats

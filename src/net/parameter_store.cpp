@@ -240,7 +240,7 @@ std::vector<StoredBlob> ParameterStore::inline_blobs(int layer,
 
 void ParameterStore::take_inline(int layer, const proto::LayerParameter& config) {
   for (auto use = of_layer(layer).begin(); const StoredBlob& blob : inline_blobs(layer, config)) {
-    if (!parameters_[use->parameter].borrowed) load(*use, blob.tensor);
+    if (!parameters_[use->parameter].borrowed) load(*use, copy_from(blob.tensor.values.data()));
     ++use;
   }
 }
@@ -273,16 +273,6 @@ Tensor ParameterStore::read(const ParameterUse& use, const float* arena) const {
   return tensor;
 }
 
-proto::BlobProto ParameterStore::read_blob(const ParameterUse& use, const float* arena) const {
-  if (use.shape.count() > kLargestMessage)
-    fail("a blob of {} is too large to be saved. Split its layer in two.", use.shape);
-  proto::BlobProto blob = outline_blob(use.shape);
-  blob.mutable_data()->Resize(static_cast<int>(use.shape.count()), 0);
-  if (arena == nullptr || parameters_[use.parameter].learned)
-    read_pieces(use, arena, copy_to(blob.mutable_data()->mutable_data()));
-  return blob;
-}
-
 void ParameterStore::write(const ParameterUse& use, const Tensor& values, float* arena) {
   if (arena == nullptr || parameters_[use.parameter].learned)
     write_pieces(use, arena, copy_from(values.values.data()));
@@ -309,8 +299,8 @@ void ParameterStore::write_pieces(const ParameterUse& use, float* arena,
   executor_.convert({parameter.half_weights, half_weights().type}, wide, stored.shape.count());
 }
 
-void ParameterStore::load(const ParameterUse& use, const Tensor& values) {
-  write(use, values);
+void ParameterStore::load(const ParameterUse& use, const ValueSource& source) {
+  write_pieces(use, nullptr, source);
   parameters_[use.parameter].is_given = true;
 }
 

@@ -93,10 +93,9 @@ class ParameterStore {
 
   // In Caffe's order. `arena` is laid out like the gradients; without one, these are the weights.
   Tensor read(const ParameterUse& use, const float* arena = nullptr) const;
-  proto::BlobProto read_blob(const ParameterUse& use, const float* arena = nullptr) const;
   void write(const ParameterUse& use, const Tensor& values, float* arena = nullptr);
   // Writes weights that come from a file.
-  void load(const ParameterUse& use, const Tensor& values);
+  void load(const ParameterUse& use, const ValueSource& source);
   // Counts all blobs of a layer as given.
   void mark_given(int layer);
   bool is_all_zero(const ParameterUse& use) const;

@@ -3,9 +3,15 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "formats/safetensors_snapshots.h"
 
 namespace lockstep::inline net {
 namespace {
+
+[[noreturn]] void refuse_shape(const std::string& path, const Shape& stored, const Shape& needed) {
+  fail("{} holds weights of {}, but the layer needs {}. Rename the layer to train it from scratch.",
+       path, stored, needed);
+}
 
 void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
                const ParameterStore& parameters, const std::string& path) {
@@ -22,11 +28,8 @@ void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
         path, counted(std::ssize(blobs), "blob"), uses.size());
   }
   for (std::size_t i = 0; i < blobs.size(); ++i) {
-    if (blobs[i].absent || blobs[i].fits(uses[i].shape)) continue;
-    fail(
-        "{} holds weights of {}, but the layer needs {}. Rename the layer to train it from "
-        "scratch.",
-        path, blobs[i].tensor.shape, uses[i].shape);
+    if (!blobs[i].absent && !blobs[i].fits(uses[i].shape))
+      refuse_shape(path, blobs[i].tensor.shape, uses[i].shape);
   }
 }
 
@@ -43,18 +46,22 @@ std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerPar
   constexpr std::array kPyTorchNames{"weight", "bias", "running_mean", "running_var"};
   std::vector<std::string> names;
   if (blob < config.param_size() && !config.param(blob).name().empty())
-    names.push_back(config.param(blob).name());
-  if (key.second > 0) return names;  // The others are those of an earlier layer of this name.
+    names.push_back(safetensors_name(config.param(blob).name()));
+  // The second layer of one name is "NAME#2".
+  const std::string layer =
+      safetensors_name(key.first) + (key.second > 0 ? fmt::format("#{}", key.second + 1) : "");
   // Caffe's BatchNorm has its statistics first.
   if (blob < std::ssize(kPyTorchNames) && config.type() != "BatchNorm")
-    names.push_back(config.name() + '.' + kPyTorchNames[blob]);
-  names.push_back(fmt::format("{}.{}", config.name(), blob));
+    names.push_back(layer + '.' + kPyTorchNames[blob]);
+  names.push_back(fmt::format("{}.{}", layer, blob));
   return names;
 }
 
 WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
   if (Safetensors::is_named_by(path_)) {
-    class_names_ = tensors_.emplace(path_).class_names();
+    if (is_solver_state(tensors_.emplace(path_)))
+      fail("{} is a snapshot of a solver. Pass it to --snapshot.", path_);
+    class_names_ = class_names_in(*tensors_);
     return;
   }
   layers_ = read_caffemodel(path_, &class_names_);
@@ -64,10 +71,9 @@ WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
     places_[{layers_[i].name, namesakes[layers_[i].name]++}] = i;
 }
 
-std::optional<StoredLayer> WeightFile::tensors_of(const LayerKey& key,
-                                                  const proto::LayerParameter& config,
-                                                  const std::vector<ParameterUse>& uses) {
-  StoredLayer stored;
+WeightFile::Blobs WeightFile::open_tensors(const LayerKey& key, const proto::LayerParameter& config,
+                                           const std::vector<ParameterUse>& uses) {
+  Blobs blobs;
   std::vector<std::string> missing;
   for (int i = 0; i <= std::ssize(uses); ++i) {
     const std::vector<std::string> names = tensor_names(key, config, i);
@@ -79,47 +85,60 @@ std::optional<StoredLayer> WeightFile::tensors_of(const LayerKey& key,
            counted(i, "blob"));
     }
     if (name == names.end()) {
-      missing.push_back(names.empty() ? fmt::format("blob {}", i) : names.front());
+      missing.push_back(names.front());
       continue;
     }
-    Tensor tensor = tensors_->read(*name);
-    const bool takes_any_shape =
-        i < config.param_size() && config.param(i).share_mode() == proto::ParamSpec::PERMISSIVE;
-    if (takes_any_shape ? tensor.shape.count() == uses[i].shape.count()
-                        : without_ones(tensor.shape) == without_ones(uses[i].shape))
-      tensor.shape = uses[i].shape;
-    stored.blobs.push_back({std::move(tensor)});
+    blobs.emplace_back(tensors_->open(*name));
     read_tensors_.insert(*name);
   }
-  if (stored.blobs.empty()) return std::nullopt;
+  if (blobs.empty()) return blobs;
   if (!missing.empty()) {
     fail(
         "{} has some of its blobs, but not \"{}\". Check bias_term, or name each blob's tensor in "
         "a param block.",
         path_, fmt::join(missing, "\" and \""));
   }
-  return stored;
+  for (int i = 0; i < std::ssize(uses); ++i) {
+    const Shape stored = std::exchange(blobs[i]->shape, uses[i].shape);
+    const bool takes_any_shape =
+        i < config.param_size() && config.param(i).share_mode() == proto::ParamSpec::PERMISSIVE;
+    if (takes_any_shape ? stored.count() != uses[i].shape.count()
+                        : without_ones(stored) != without_ones(uses[i].shape))
+      refuse_shape(path_, stored, uses[i].shape);
+  }
+  return blobs;
 }
 
-const std::vector<StoredBlob>& WeightFile::read(int index, const LayerDescription& layer,
-                                                const ParameterStore& parameters) {
-  return at(layer.place(), [&]() -> const std::vector<StoredBlob>& {
-    const LayerKey& key = parameters.key_of(index);
-    const std::vector<ParameterUse>& uses = parameters.of_layer(index);
-    last_read_ = {};
-    StoredLayer* stored = nullptr;
-    if (tensors_) {
-      if (auto found = tensors_of(key, layer.config, uses))
-        stored = &(last_read_ = std::move(*found));
-    } else if (const auto place = places_.find(key); place != places_.end()) {
-      stored = &layers_[place->second];
-      is_read_[place->second] = true;
-    }
-    if (stored == nullptr) return last_read_.blobs;
-    check_fit(*stored, uses, parameters, path_);
-    stored->blobs.resize(uses.size(), {.absent = true});
-    return stored->blobs;
+WeightFile::Blobs WeightFile::open_caffe_layer(int index, const ParameterStore& parameters) {
+  const auto place = places_.find(parameters.key_of(index));
+  if (place == places_.end()) return {};
+  is_read_[place->second] = true;
+  const StoredLayer& stored = layers_[place->second];
+  const std::vector<ParameterUse>& uses = parameters.of_layer(index);
+  check_fit(stored, uses, parameters, path_);
+  Blobs blobs(uses.size());
+  for (std::size_t i = 0; i < stored.blobs.size(); ++i) {
+    if (!stored.blobs[i].absent)
+      blobs[i] = {uses[i].shape, copy_from(stored.blobs[i].tensor.values.data())};
+  }
+  return blobs;
+}
+
+WeightFile::Blobs WeightFile::open(int index, const LayerDescription& layer,
+                                   const ParameterStore& parameters) {
+  return at(layer.place(), [&] {
+    return tensors_
+               ? open_tensors(parameters.key_of(index), layer.config, parameters.of_layer(index))
+               : open_caffe_layer(index, parameters);
   });
+}
+
+std::vector<StoredBlob> WeightFile::read(int index, const LayerDescription& layer,
+                                         const ParameterStore& parameters) {
+  std::vector<StoredBlob> blobs;
+  for (const std::optional<StoredTensor>& blob : open(index, layer, parameters))
+    blobs.push_back(blob ? StoredBlob{blob->read_whole()} : StoredBlob{.absent = true});
+  return blobs;
 }
 
 std::vector<std::string> WeightFile::unread() const {

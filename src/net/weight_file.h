@@ -16,19 +16,25 @@ class WeightFile {
   explicit WeightFile(std::string path);
 
   const std::string& path() const { return path_; }
-  // By label. Empty if the file records none.
+  // The names of the classes, by label. Empty if the file records none.
   const std::vector<std::string>& class_names() const { return class_names_; }
 
-  // The blobs of the net's layer at this index, or none if it has no such layer. Throws Error
-  // unless they fit; a shared one may be absent. They stay until the next call.
-  const std::vector<StoredBlob>& read(int index, const LayerDescription& layer,
-                                      const ParameterStore& parameters);
-  // The layers or tensors that have not been read.
+  // Finds the blobs of the net's layer at this index, or none if the file has no such layer. Throws
+  // Error unless they fit; a shared one may be absent. They can be read while this object lives.
+  std::vector<std::optional<StoredTensor>> open(int index, const LayerDescription& layer,
+                                                const ParameterStore& parameters);
+  // Like `open`, but reads the blobs into host memory.
+  std::vector<StoredBlob> read(int index, const LayerDescription& layer,
+                               const ParameterStore& parameters);
+  // The layers or tensors that have not been opened.
   std::vector<std::string> unread() const;
 
  private:
-  std::optional<StoredLayer> tensors_of(const LayerKey& key, const proto::LayerParameter& config,
-                                        const std::vector<ParameterUse>& uses);
+  using Blobs = std::vector<std::optional<StoredTensor>>;
+
+  Blobs open_tensors(const LayerKey& key, const proto::LayerParameter& config,
+                     const std::vector<ParameterUse>& uses);
+  Blobs open_caffe_layer(int index, const ParameterStore& parameters);
 
   std::string path_;
   std::vector<std::string> class_names_;
@@ -37,14 +43,13 @@ class WeightFile {
   std::vector<bool> is_read_;
   std::optional<Safetensors> tensors_;
   std::set<std::string> read_tensors_;
-  StoredLayer last_read_;  // From `tensors_`, or else empty.
 };
 
 // The names that a layer's blob may have in a safetensors file, the first choice first.
 std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
                                       int blob);
 
-// Of all the files that the path stands for.
+// The checksum of a weights file, or of all the shards that an index or a folder stands for.
 std::uint32_t weights_checksum(const std::string& path);
 
 }  // namespace lockstep::inline net

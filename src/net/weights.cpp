@@ -2,18 +2,24 @@
 
 #include <fmt/ranges.h>
 
-#include <cmath>
-
 #include "core/error.h"
 #include "core/text.h"
 #include "distributed/agreement.h"
 #include "formats/caffe/hdf5_snapshots.h"
+#include "formats/caffe/positional_blobs.h"
+#include "formats/safetensors_snapshots.h"
 #include "net/class_names.h"
+#include "net/parameter_names.h"
+#include "net/pieces.h"
 #include "net/weight_checks.h"
 #include "net/weight_file.h"
 
 namespace lockstep::inline net {
 namespace {
+
+constexpr const char* kNotFinite =
+    ": its weights are no longer finite, so no snapshot is written. Lower base_lr, or set "
+    "clip_gradients.";
 
 std::string first_few(const std::vector<std::string>& names) {
   constexpr std::size_t kFew = 4;
@@ -39,60 +45,13 @@ bool includes_classifier(const Net& net, const std::function<bool(int layer)>& i
   return false;
 }
 
-void require_finite(const Net& net, int layer, const auto& weights) {
-  if (std::ranges::all_of(weights, [](float x) { return std::isfinite(x); })) return;
-  fail(
-      "{}: its weights are no longer finite, so no snapshot is written. Lower base_lr, or set "
-      "clip_gradients.",
-      net.description().layers[layer].place());
-}
-
-Tensor finite_weights(const Net& net, int layer, const ParameterUse& use) {
-  Tensor weights = net.parameters().read(use);
-  require_finite(net, layer, weights.values);
-  return weights;
-}
-
-// The first name that a reader tries, unless that would call a third matrix a running statistic.
-std::string tensor_name_to_write(const Net& net, int layer, int blob) {
-  const ParameterStore& parameters = net.parameters();
-  const LayerDescription& description = net.description().layers[layer];
-  std::vector<std::string> names = tensor_names(parameters.key_of(layer), description.config, blob);
-  if (names.empty()) {
-    fail("{}: an earlier layer has this name too, but safetensors go by name. Rename one.",
-         description.place());
-  }
-  const ParameterRole role =
-      parameters.all()[parameters.of_layer(layer)[blob].parameter].request.role;
-  const bool misleads = role != ParameterRole::Statistic &&
-                        names.front().starts_with(description.config.name() + ".running_");
-  return misleads ? names.back() : names.front();
-}
-
-// A parameter that layers share is written once, under the name that ties them.
 void save_safetensors(const std::string& path, const Net& net) {
-  const ParameterStore& parameters = net.parameters();
-  std::map<std::string, LazyTensor> tensors;
-  std::map<std::string, const float*> addresses;
-  for (const auto& entry : parameters.layers()) {
-    const int layer = entry.second;
-    for (int blob = 0; const ParameterUse& use : parameters.of_layer(layer)) {
-      const std::string name = tensor_name_to_write(net, layer, blob++);
-      const float* const address = parameters.all()[use.parameter].weights;
-      if (addresses.try_emplace(name, address).first->second != address) {
-        fail("{}: another blob has the name \"{}\" too. Rename the layer or its param.",
-             net.description().layers[layer].place(), name);
-      }
-      // Users whose share_mode is PERMISSIVE may see it in other shapes than its owner.
-      const ParameterUse whole{use.parameter, parameters.all()[use.parameter].request.shape};
-      tensors[name] = {whole.shape,
-                       [&net, layer, whole] { return finite_weights(net, layer, whole); }};
-    }
-  }
-  write_safetensors(path, tensors, class_names(net));
+  if (const std::string problem = name_unfit_for_safetensors(net); !problem.empty())
+    throw Error(problem);
+  to_safetensors(named_weights(net)).write(path);
 }
 
-// A file of such a name would be taken for what it is not.
+// A .caffemodel with one of these extensions would be mistaken for a file of that format.
 void refuse_foreign_extension(const std::string& path, const std::string& extension) {
   constexpr std::array kForeign{".onnx", ".pt",  ".pth",      ".ckpt",       ".npy",
                                 ".npz",  ".pkl", ".gguf",     ".keras",      ".tflite",
@@ -111,25 +70,27 @@ std::string extension_of_weights(const std::string& path) {
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets) {
   WeightFile file(path);
   LoadedLayers result;
-  const auto read = [&](const Net& net, int layer) -> const std::vector<StoredBlob>& {
-    return file.read(layer, net.description().layers[layer], net.parameters());
+  // Every layer is checked before any is loaded.
+  struct Match {
+    ParameterStore& parameters;
+    int layer;
+    std::vector<std::optional<StoredTensor>> blobs;
   };
-  // Each layer is read once to check it, and again to load it, so only one is held at a time.
-  std::vector<std::pair<Net*, int>> matches;
+  std::vector<Match> matches;
   std::set<LayerKey> loaded;
   std::set<int> set;  // The first net's parameters that get values, perhaps through another layer.
   for (Net* net : nets) {
-    const ParameterStore& parameters = net->parameters();
+    ParameterStore& parameters = net->parameters();
     for (int i = 0; i < std::ssize(net->description().layers); ++i) {
       if (parameters.of_layer(i).empty()) continue;
       if (net != nets.front() && borrows_all_blobs(parameters, i)) continue;
-      const std::vector<StoredBlob>& blobs = read(*net, i);
+      const auto blobs = file.open(i, net->description().layers[i], parameters);
       if (blobs.empty()) continue;
-      matches.emplace_back(net, i);
+      matches.push_back({parameters, i, blobs});
       if (loaded.insert(parameters.key_of(i)).second)
         result.loaded.push_back(parameters.key_of(i).first);
       for (std::size_t k = 0; net == nets.front() && k < blobs.size(); ++k) {
-        if (!blobs[k].absent) set.insert(parameters.of_layer(i)[k].parameter);
+        if (blobs[k]) set.insert(parameters.of_layer(i)[k].parameter);
       }
     }
   }
@@ -146,12 +107,9 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
         path, nets.front()->description().file, first_few(result.unused),
         first_few(result.missing));
   }
-  for (const auto& [net, layer] : matches) {
-    ParameterStore& parameters = net->parameters();
-    for (auto use = parameters.of_layer(layer).begin();
-         const StoredBlob& blob : read(*net, layer)) {
-      if (!blob.absent) parameters.load(*use, blob.tensor);
-      ++use;
+  for (const auto& [parameters, layer, blobs] : matches) {
+    for (std::size_t k = 0; k < blobs.size(); ++k) {
+      if (blobs[k]) parameters.load(parameters.of_layer(layer)[k], blobs[k]->source);
     }
   }
   Net& first = *nets.front();
@@ -175,47 +133,39 @@ void require_same_weights(ProcessGroup& world, const std::string& path) {
   require_agreement(world, {{path, fmt::format("the checksum {:08x}", weights_checksum(path))}});
 }
 
-proto::NetParameter outline_weights(const Net& net) {
-  const ParameterStore& parameters = net.parameters();
+NamedWeights named_weights(const Net& net, bool with_gradients) {
+  const ParameterStore& store = net.parameters();
   const NetDescription& description = net.description();
-  proto::NetParameter model;
-  model.set_name(description.options.name());
-  for (const std::string& name : class_names(net)) model.add_class_name(name);
-  for (int i = 0; i < std::ssize(description.layers); ++i) {
-    proto::LayerParameter& layer = *model.add_layer() = description.layers[i].config;
-    layer.clear_blobs();
-    for (const ParameterUse& use : parameters.of_layer(i))
-      *layer.add_blobs() = outline_blob(use.shape);
+  NamedWeights weights;
+  weights.outline.set_name(description.options.name());
+  for (const std::string& name : class_names(net)) weights.outline.add_class_name(name);
+  for (const LayerDescription& layer : description.layers)
+    (*weights.outline.add_layer() = layer.config).clear_blobs();
+  for (const auto& [name, layer, use] : named_blobs(net)) {
+    *weights.outline.mutable_layer(layer)->add_blobs() = outline_blob(use.shape);
+    weights.blob_names.push_back(name);
+    const LazyTensor tensor{use.shape,
+                            std::bind_front(&ParameterStore::read_pieces, &store, use, nullptr)};
+    weights.values.emplace(
+        name, checked_for_finite(tensor, description.layers[layer].place() + kNotFinite));
   }
-  return model;
+  if (with_gradients) {
+    weights.gradients =
+        lazy_tensors(store, named_parameters(net, &Parameter::learned), store.gradients());
+  }
+  return weights;
 }
 
-proto::NetParameter capture_weights(const Net& net, bool with_gradients) {
-  const ParameterStore& parameters = net.parameters();
-  proto::NetParameter model = outline_weights(net);
-  for (int i = 0; i < model.layer_size(); ++i) {
-    for (int k = 0; const ParameterUse& use : parameters.of_layer(i)) {
-      proto::BlobProto& blob = *model.mutable_layer(i)->mutable_blobs(k++) =
-          parameters.read_blob(use);
-      require_finite(net, i, blob.data());
-      if (with_gradients)
-        blob.mutable_diff()->Swap(parameters.read_blob(use, parameters.gradients()).mutable_data());
-    }
+Index streaming_bytes(const Net& net) {
+  // A piece as the file has it, which may be as doubles, in Caffe's order, and in the device's.
+  constexpr Index kCopies = 4;
+  Index largest_piece = 0;
+  for (const Parameter& parameter : net.parameters().all()) {
+    const Shape& shape = parameter.request.shape;
+    const Index row = parameter.request.layout == Layout::Plain ? 1 : shape.count(1);
+    largest_piece = std::max(largest_piece, std::min(shape.count(), std::max(kPieceFloats, row)));
   }
-  return model;
-}
-
-// HDF5 takes a name as a path, and would tidy it.
-std::string name_unfit_for_hdf5(const Net& net) {
-  for (const auto& [key, layer] : net.parameters().layers()) {
-    const std::string path = "/" + key.first + "/";
-    if (key.second == 0 && path.find("//") == std::string::npos &&
-        path.find("/./") == std::string::npos)
-      continue;
-    return net.description().layers[layer].place() +
-           ": an HDF5 snapshot cannot hold it under this name. Give it a plain name of its own.";
-  }
-  return "";
+  return kCopies * largest_piece * Index{sizeof(float)};
 }
 
 void save_weights(const std::string& path, const Net& net) {
@@ -223,7 +173,7 @@ void save_weights(const std::string& path, const Net& net) {
   if (extension == ".safetensors") return save_safetensors(path, net);
   if (extension == ".h5" || extension == ".hdf5") return save_hdf5_weights(path, net);
   refuse_foreign_extension(path, extension);
-  write_snapshot_file(path, capture_weights(net));
+  write_snapshot_file(path, to_caffemodel(named_weights(net)));
 }
 
 void save_hdf5_weights(const std::string& path, const Net& net) {
@@ -232,7 +182,7 @@ void save_hdf5_weights(const std::string& path, const Net& net) {
     fail("{}: an HDF5 file of this name could not be read. End it in .h5, or use save.", path);
   refuse_foreign_extension(path, extension);
   if (const std::string problem = name_unfit_for_hdf5(net); !problem.empty()) throw Error(problem);
-  write_hdf5(path, capture_weights(net));
+  write_hdf5(path, to_caffemodel(named_weights(net)));
 }
 
 }  // namespace lockstep::inline net

@@ -1,9 +1,10 @@
-// A net's weights, from a file and for one.
+// Loads a net's weights from a file, and saves them to one.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "formats/snapshot_contents.h"
 #include "net/net.h"
 
 namespace lockstep::inline net {
@@ -11,8 +12,8 @@ namespace lockstep::inline net {
 // The names of layers that have blobs.
 struct LoadedLayers {
   std::vector<std::string> loaded;
-  std::vector<std::string> missing;  // From the file.
-  std::vector<std::string> unused;   // By the nets.
+  std::vector<std::string> missing;  // The net has them, but the file does not.
+  std::vector<std::string> unused;   // The file has them, but no net does.
 };
 
 // Layers match by name, and the nets after the first take only those that they do not borrow. If
@@ -20,18 +21,16 @@ struct LoadedLayers {
 // Throws Error, and changes nothing, if a matching layer has other blobs or if no layer matches.
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets);
 
-// What capture_weights gives, but with only the shapes of the blobs.
-proto::NetParameter outline_weights(const Net& net);
-
 // From now on, `net` uses the weights of `lender`'s layers of the same names, and with its
 // classifier its labels.
 void share_weights(Net& net, const Net& lender);
 
-// As a .caffemodel holds them. `with_gradients` adds what the gradient arena holds.
-proto::NetParameter capture_weights(const Net& net, bool with_gradients = false);
+// Reads no value yet, so the net must outlive the result. Reading a weight that is not finite
+// throws Error. `with_gradients` adds what the gradient arena holds.
+NamedWeights named_weights(const Net& net, bool with_gradients = false);
 
-// The message for the first layer whose name an HDF5 file cannot hold. Empty if there is none.
-std::string name_unfit_for_hdf5(const Net& net);
+// The host memory that the net's tensors need on their way to or from a safetensors file.
+Index streaming_bytes(const Net& net);
 
 // Writes the format that the extension names: safetensors, HDF5 or, unless it is that of a format
 // that Lockstep does not write, a .caffemodel.

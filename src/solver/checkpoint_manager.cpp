@@ -11,14 +11,16 @@
 #include "core/error.h"
 #include "io/file.h"
 #include "io/move_aside.h"
+#include "net/weights.h"
+#include "solver/log_lines.h"
 
 namespace lockstep::inline solver {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Whether the state, and those of the other files that are there, are as that job of that run wrote
-// them.
+// Whether the state's stamp names this job of this run, and the snapshot's files of weights are
+// either missing or unchanged.
 bool is_written_by(RunId run, std::int64_t job_time, const SnapshotPaths& paths) {
   const auto is_unchanged = [](const std::string& file, std::uint32_t checksum) {
     std::error_code unknown;
@@ -34,6 +36,15 @@ bool is_written_by(RunId run, std::int64_t job_time, const SnapshotPaths& paths)
   }
 }
 
+void log_saving(const SnapshotPaths& paths, bool has_average) {
+  const char* const form = paths.format == proto::SolverParameter::SAFETENSORS ? "safetensors"
+                           : paths.format == proto::SolverParameter::HDF5      ? "HDF5"
+                                                                               : "binary proto";
+  LOG(INFO) << fmt::format("Snapshotting to {} file {}", form, paths.weights);
+  LOG_IF(INFO, has_average) << "Saving the averaged weights to " << paths.averaged_weights;
+  LOG(INFO) << fmt::format("Snapshotting solver state to {} file {}", form, paths.state);
+}
+
 }  // namespace
 
 CheckpointManager::CheckpointManager(const SolverConfig& config)
@@ -41,7 +52,7 @@ CheckpointManager::CheckpointManager(const SolverConfig& config)
   start_run();
 }
 
-void CheckpointManager::claim() {
+void CheckpointManager::lock() {
   if (lock_ && lock_->is_held()) return;
   at(config_.place("snapshot_prefix") + ": snapshot_prefix", [&] {
     prepare_to_write(paths(config_->max_iter()).averaged_weights);
@@ -75,13 +86,38 @@ void CheckpointManager::continue_run(const proto::SolverState& state) {
   }
 }
 
-void CheckpointManager::save(Snapshot snapshot) {
-  finish();
-  claim();
-  proto::SolverState& state = snapshot.state;
-  const SnapshotPaths own = paths(state.iter());
-  kept_.insert_or_assign(state.iter(), Kept{own, started_at_, snapshot.is_periodic});
-  state.set_learned_net(own.weights);
+OptimizerState<StoredTensors> CheckpointManager::load(const StoredState& stored, Net& net,
+                                                      HistoryForm form, bool continues_run) {
+  const LoadedLayers layers = load_weights(stored.weights_path(), {&net});
+  log_loaded_layers(stored.weights_path(), layers);
+  if (!layers.missing.empty()) {
+    fail(
+        "it has no weights for the layer \"{}\". Resume with the net that wrote it, or start a new "
+        "run with --weights {}.",
+        layers.missing[0], stored.weights_path());
+  }
+  OptimizerState<StoredTensors> optimizer = stored.open(named_weights(net), form);
+  continues_run ? continue_run(stored.state) : start_run();
+  return optimizer;
+}
+
+void CheckpointManager::save(Snapshot snapshot, bool is_periodic) {
+  finish();  // First, so that the host holds one copy of the tensors at a time.
+  const int iteration = snapshot.header.iter();
+  const SnapshotPaths own = paths(iteration);
+  SnapshotWriter writer(std::move(snapshot), own.format);
+  lock();
+  kept_.insert_or_assign(iteration, Kept{own, started_at_, is_periodic});
+  stamp(writer.state);
+  log_saving(own, writer.write_averaged_weights != nullptr);
+  if (!is_streamed(own.format)) return start_background(std::move(writer));
+  write(writer);
+  start_background(std::nullopt);
+}
+
+// Records which run this is and what it keeps, for the job that continues it.
+void CheckpointManager::stamp(proto::SolverState& state) const {
+  state.set_learned_net(paths(state.iter()).weights);
   state.set_run(run_);
   state.set_time(started_at_);
   for (const auto& [iteration, kept] : kept_) {
@@ -91,19 +127,13 @@ void CheckpointManager::save(Snapshot snapshot) {
     state.set_best_iter(best_->first);
     state.set_best_score(best_->second);
   }
-  const char* const form = is_hdf5() ? "HDF5" : "binary proto";
-  LOG(INFO) << fmt::format("Snapshotting to {} file {}", form, own.weights);
-  LOG_IF(INFO, snapshot.averaged_weights)
-      << "Saving the averaged weights to " << own.averaged_weights;
-  LOG(INFO) << fmt::format("Snapshotting solver state to {} file {}", form, own.state);
-  start_writer(std::move(snapshot));
 }
 
 void CheckpointManager::note_test(int iteration, float score) {
   if (!kept_.contains(iteration) || std::isnan(score) || (best_ && score <= best_->second)) return;
   if (!std::exchange(best_, {{iteration, score}}) || config_->snapshot_keep() == 0) return;
   finish();
-  start_writer(std::nullopt);
+  start_background(std::nullopt);
 }
 
 std::vector<CheckpointManager::Kept> CheckpointManager::take_surplus() {
@@ -120,39 +150,40 @@ std::vector<CheckpointManager::Kept> CheckpointManager::take_surplus() {
   return surplus;
 }
 
-void CheckpointManager::start_writer(std::optional<Snapshot> snapshot) {
+void CheckpointManager::start_background(std::optional<SnapshotWriter> writer) {
   std::promise<std::unique_ptr<ProgressTracker>> started;
   std::future<std::unique_ptr<ProgressTracker>> tracker = started.get_future();
-  writing_ = std::async(
+  background_ = std::async(
       std::launch::async,
-      [this, surplus = take_surplus()](auto promise, std::optional<Snapshot> own) {
+      [this, surplus = take_surplus()](auto promise, std::optional<SnapshotWriter> own) {
         promise.set_value(std::make_unique<ProgressTracker>());
         if (own) write(*own);
         prune(surplus);
       },
-      std::move(started), std::move(snapshot));
-  writer_ = tracker.get();
+      std::move(started), std::move(writer));
+  background_progress_ = tracker.get();
 }
 
 void CheckpointManager::check() {
-  if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+  if (background_.valid() &&
+      background_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
     finish();
 }
 
 void CheckpointManager::finish() {
-  await_writer();
-  if (writing_.valid()) writing_.get();
+  await_background();
+  if (background_.valid()) background_.get();
 }
 
-// The writer's progress counts as this thread's.
-void CheckpointManager::await_writer() {
+// To the watchdog, the background thread's progress counts as this thread's.
+void CheckpointManager::await_background() {
   const auto is_done = [&] {
-    return writing_.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
+    return background_.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
   };
-  while (writing_.valid() && !is_done()) {
-    const std::string file = writer_->activity().what;
+  while (background_.valid() && !is_done()) {
+    const std::string file = background_progress_->activity().what;
     const BlockingScope wait(WaitReason::Snapshot, file);
-    while (!writer_->has_advanced() && !is_done()) continue;
+    while (!background_progress_->has_advanced() && !is_done()) continue;
   }
 }
 
@@ -161,13 +192,13 @@ fs::path CheckpointManager::staged(const fs::path& path) const {
 }
 
 // The second attempt is for a folder that is being removed during the first.
-void CheckpointManager::write(Snapshot& snapshot) const {
+void CheckpointManager::write(SnapshotWriter& writer) const {
   for (int attempt = 1;; ++attempt) {
     try {
-      stage(snapshot);
+      stage(writer);
       commit();
-      if (!fs::exists(snapshot.state.learned_net()))
-        fail("{} was removed as it was written.", snapshot.state.learned_net());
+      if (!fs::exists(writer.state.learned_net()))
+        fail("{} was removed as it was written.", writer.state.learned_net());
       return;
     } catch (const Error&) {
       // A snapshot that is staged whole stays, for the next job to commit.
@@ -180,20 +211,19 @@ void CheckpointManager::write(Snapshot& snapshot) const {
   }
 }
 
-void CheckpointManager::stage(Snapshot& snapshot) const {
-  const SnapshotPaths own = paths(snapshot.state.iter());
+void CheckpointManager::stage(SnapshotWriter& writer) const {
+  proto::SolverState& state = writer.state;
+  const SnapshotPaths own = paths(state.iter());
   prepare_to_write(staged(own.weights));
-  write_snapshot_file(staged(own.weights), snapshot.weights);
-  snapshot.state.set_weights_checksum(file_checksum(staged(own.weights), "weights file"));
-  snapshot.state.set_average_checksum(0);  // A stamp has all its fields.
-  if (snapshot.averaged_weights) {
-    write_snapshot_file(staged(own.averaged_weights), *snapshot.averaged_weights);
-    snapshot.state.set_average_checksum(
-        file_checksum(staged(own.averaged_weights), "weights file"));
+  writer.write_weights(staged(own.weights));
+  state.set_weights_checksum(file_checksum(staged(own.weights), "weights file"));
+  state.set_average_checksum(0);  // A stamp has all its fields.
+  if (writer.write_averaged_weights) {
+    writer.write_averaged_weights(staged(own.averaged_weights));
+    state.set_average_checksum(file_checksum(staged(own.averaged_weights), "weights file"));
   }
-  write_snapshot_file(staged(own.state), snapshot.state);
-  LatestSnapshot{run_, snapshot.state.iter(), is_hdf5()}.write(
-      staged(latest_snapshot_file(prefix_)));
+  writer.write_state(staged(own.state), state);
+  LatestSnapshot{run_, state.iter(), own.format}.write(staged(latest_snapshot_file(prefix_)));
 }
 
 // The staged `<prefix>.latest` says that the snapshot is whole, so it moves last. The weights move

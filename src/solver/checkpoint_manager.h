@@ -1,9 +1,5 @@
-// Writes a run's snapshots in the background, and prunes them.
-//
-// A snapshot is written whole into the folder `<prefix>.partial`, and then committed: what it would
-// replace moves to `<prefix>.earlier`, and its files take their names. The next job finishes a
-// commit that a kill has cut short. No file is removed or replaced unless its stamp and checksum
-// show that this run wrote it.
+// Saves a run's named tensors as snapshots of any format, finds and loads them again, and prunes
+// them.
 #pragma once
 
 #include <future>
@@ -13,6 +9,7 @@
 
 #include "core/progress_tracker.h"
 #include "io/lock_file.h"
+#include "net/net.h"
 #include "solver/config.h"
 #include "solver/stored_snapshots.h"
 
@@ -20,60 +17,63 @@ namespace lockstep::inline solver {
 
 inline constexpr int kPeriodicSnapshotsKept = 2;
 
-// In host memory.
-struct Snapshot {
-  AbortDelay abort_delay;
-  proto::SolverState state;
-  proto::NetParameter weights;
-  std::optional<proto::NetParameter> averaged_weights;
-  bool is_periodic = false;  // Nobody asked for it, so only the last few such are kept.
-};
-
-// For rank 0 alone.
+// Only rank 0 reads and writes snapshots, so the hosts need not share a disk.
+//
+// A snapshot is written whole into the folder `<prefix>.partial`, and then committed: what it would
+// replace moves to `<prefix>.earlier`, and its files take their names. The next job finishes a
+// commit that a kill has cut short. No file is removed or replaced unless its stamp and checksum
+// show that this run wrote it. At most one snapshot is being written at a time.
 class CheckpointManager {
  public:
   explicit CheckpointManager(const SolverConfig& config);
-  ~CheckpointManager() { await_writer(); }
+  ~CheckpointManager() { await_background(); }
 
   RunId run() const { return run_; }
-  SnapshotPaths paths(int iteration) const { return {prefix_, iteration, is_hdf5()}; }
+  SnapshotPaths paths(int iteration) const {
+    return {prefix_, iteration, config_->snapshot_format()};
+  }
 
   // Checks that snapshots can be written, and keeps other jobs from writing them.
-  void claim();
-  void release() { lock_.reset(); }
+  void lock();
+  void unlock() { lock_.reset(); }
 
-  // From here on, the snapshots so far are another run's.
-  void start_run();
-  // Takes over the run that wrote this state under the prefix, with its snapshots.
-  void continue_run(const proto::SolverState& state);
+  // Loads a snapshot's weights into the net, and returns its optimizer's tensors. If it
+  // `continues_run`, the snapshots of that run become this one's. Otherwise a new run starts there.
+  OptimizerState<StoredTensors> load(const StoredState& stored, Net& net, HistoryForm form,
+                                     bool continues_run);
 
-  // Waits for the last one, and returns while this one is being written.
-  void save(Snapshot snapshot);
-  // These two throw what writing threw. The second waits for it.
+  // Waits for the previous snapshot. A streamed format is on the disk when this returns, and the
+  // others are written in the background. A snapshot `is_periodic` if nobody asked for it, and only
+  // the last few such are kept.
+  void save(Snapshot snapshot, bool is_periodic);
+  // Throws what the background thread has thrown, if it has ended.
   void check();
+  // Waits for the background thread, and throws what it has thrown.
   void finish();
 
-  // A higher score is better.
+  // Remembers which snapshot has tested best, so that it is never pruned. A higher score is better.
   void note_test(int iteration, float score);
 
  private:
   struct Kept {
     SnapshotPaths paths;
-    std::int64_t job_time;  // In its stamp.
+    std::int64_t job_time;  // As its stamp has it.
     bool is_periodic;
   };
 
-  bool is_hdf5() const { return config_->snapshot_format() == proto::SolverParameter::HDF5; }
+  void start_run();
+  void continue_run(const proto::SolverState& state);
+  void stamp(proto::SolverState& state) const;
   std::filesystem::path staged(const std::filesystem::path& path) const;
   // Forgets the snapshots that are no longer to be kept, and returns them.
   std::vector<Kept> take_surplus();
-  // It writes the snapshot, if there is one, and then removes the surplus.
-  void start_writer(std::optional<Snapshot> snapshot);
-  void await_writer();
+  // Starts the thread that writes the snapshot, if there is one, and then prunes.
+  void start_background(std::optional<SnapshotWriter> writer);
+  void await_background();
 
-  // These run on the writer's thread.
-  void write(Snapshot& snapshot) const;
-  void stage(Snapshot& snapshot) const;
+  // The work on the disk. It changes no member, so the background thread may do it.
+  void write(SnapshotWriter& writer) const;
+  void stage(SnapshotWriter& writer) const;
   void commit() const;
   void prune(const std::vector<Kept>& surplus) const;
 
@@ -84,11 +84,11 @@ class CheckpointManager {
 
   RunId run_ = kUnknownRun;
   std::int64_t started_at_ = 0;
-  std::map<int, Kept> kept_;  // This run's snapshots, by iteration.
-  std::optional<std::pair<int, float>> best_;
+  std::map<int, Kept> kept_;                   // This run's snapshots, by iteration.
+  std::optional<std::pair<int, float>> best_;  // The iteration and its score.
 
-  std::unique_ptr<ProgressTracker> writer_;
-  std::future<void> writing_;
+  std::unique_ptr<ProgressTracker> background_progress_;
+  std::future<void> background_;
 };
 
 }  // namespace lockstep::inline solver

@@ -39,7 +39,9 @@ class SolverConfig {
   NetSettings net_settings(const Context& context, bool training, NetSettings settings = {}) const;
   DeviceRequest device_request() const;
   std::string snapshot_prefix() const;
-  void use_hdf5_snapshots() { fields_.set_snapshot_format(proto::SolverParameter::HDF5); }
+  void set_snapshot_format(proto::SolverParameter::SnapshotFormat format) {
+    fields_.set_snapshot_format(format);
+  }
 
  private:
   const Locations& locations_of(const std::string& field) const;

@@ -1,20 +1,19 @@
 #include "solver/optimizer.h"
 
-#include <cmath>
+#include <fmt/ranges.h>
+#include <glog/logging.h>
 
-#include "formats/caffe/blob.h"
+#include <set>
+
 #include "graph/ops/update.h"
 #include "net/memory_budget.h"
+#include "net/parameter_names.h"
 #include "net/report.h"
 
 namespace lockstep::inline solver {
 namespace {
 
-constexpr const char* kResumeRemedy =
-    "Resume with the net and solver type that wrote it, or start from its .caffemodel with "
-    "--weights.";
-
-// These and the old enum solver_type are in the order of UpdateRule.
+// These names, and the values of the old enum solver_type, are in the order of UpdateRule.
 constexpr std::array kRuleNames{"SGD",      "Nesterov", "AdaGrad", "RMSProp",
                                 "AdaDelta", "Adam",     "AdamW"};
 
@@ -62,23 +61,24 @@ BlockTable block_table(Graph& graph, const ParameterStore& parameters, Index fir
   return table;
 }
 
-// The MPI fork keeps a momentum for each use of a shared parameter, and steps by their sum.
-auto merged_by_parameter(const google::protobuf::RepeatedPtrField<proto::BlobProto>& blobs,
-                         const std::vector<ParameterUse>& uses) {
-  google::protobuf::RepeatedPtrField<proto::BlobProto> merged;
-  for (int i = 0; const ParameterUse& use : uses) {
-    Tensor part = from_proto(blobs[i++]).tensor;
-    if (use.parameter == merged.size()) {
-      *merged.Add() = blobs[i - 1];
-      continue;
-    }
-    Tensor total = from_proto(merged[use.parameter]).tensor;
-    if (part.values.size() != total.values.size())
-      fail("its history is of another net. {}", kResumeRemedy);
-    std::ranges::transform(total.values, part.values, total.values.begin(), std::plus());
-    merged[use.parameter] = to_proto(total);
+// With force_backward, a parameter whose lr_mult is 0 has a gradient, but still never moves.
+bool has_history(const Parameter& parameter) {
+  return parameter.learned && parameter.spec.lr_mult() != 0;
+}
+
+bool has_average(const Parameter& parameter) {
+  return has_history(parameter) || parameter.request.role == ParameterRole::Statistic;
+}
+
+LazyTensors finite_tensors(const Net& net, bool (*is_wanted)(const Parameter&),
+                           const float* arena) {
+  LazyTensors tensors = lazy_tensors(net.parameters(), named_parameters(net, is_wanted), arena);
+  for (auto& [name, tensor] : tensors) {
+    tensor = checked_for_finite(tensor,
+                                "the solver's history is no longer finite, so no snapshot is "
+                                "written. Lower base_lr, or set clip_gradients.");
   }
-  return merged;
+  return tensors;
 }
 
 }  // namespace
@@ -120,8 +120,19 @@ std::string_view OptimizerSettings::type_name() const {
   return kRuleNames[static_cast<std::size_t>(update.rule)];
 }
 
+HistoryForm OptimizerSettings::history_form() const {
+  return {update.histories(), update.rule <= UpdateRule::Nesterov};
+}
+
+OptimizerState<LazyTensors> OptimizerSettings::outline_state(const Net& net) const {
+  OptimizerState<LazyTensors> state;
+  state.histories.assign(update.histories(), finite_tensors(net, has_history, nullptr));
+  if (update.average_decay > 0) state.average = finite_tensors(net, has_average, nullptr);
+  return state;
+}
+
 Optimizer::Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor)
-    : settings_(settings), parameters_(net.parameters()), executor_(executor) {
+    : settings_(settings), net_(net), parameters_(net.parameters()), executor_(executor) {
   require_room_on_device(net, bytes());
   histories_ = executor.allocate_zeros(history_floats() * Index{sizeof(float)});
   if (settings.update.average_decay > 0)
@@ -219,70 +230,63 @@ void Optimizer::with_average(const std::function<void()>& body) {
   for (const auto& [address, values] : statistics) executor_.upload(address, values);
 }
 
-void Optimizer::append_blobs(Blobs& blobs, const float* arena) const {
-  for (int i = 0; const Parameter& parameter : parameters_.all()) {
-    *blobs.Add() = parameters_.read_blob({i++, parameter.request.shape}, arena);
-  }
-}
-
-void Optimizer::take_blobs(const Blobs& blobs, int first, float* arena) {
-  for (int i = 0; const Parameter& parameter : parameters_.all()) {
-    const Shape& shape = parameter.request.shape;
-    const StoredBlob blob = from_proto(blobs[first + i]);
-    if (!blob.fits(shape))
-      fail("its blob {} is {}, but the net's is {}. {}", first + i, blob.tensor.shape, shape,
-           kResumeRemedy);
-    parameters_.write({i++, shape}, blob.tensor, arena);
-  }
-}
-
 void Optimizer::broadcast(Net& net) {
   net.broadcast(history(0), history_floats());
   skipped_before_resume_ = skipped_updates();
   if (averages()) net.broadcast(elements<float>(average_), parameters_.floats());
 }
 
-void Optimizer::save(proto::SolverState& state) {
+OptimizerState<LazyTensors> Optimizer::save(proto::SolverState& header) const {
   if (settings_.update.scales_loss) {
     for (const float number : executor_.download(loss_scale(), kLossScaleFloats))
-      state.add_loss_scale(number);
+      header.add_loss_scale(number);
   }
-  if (const int skipped = skipped_updates(); skipped > 0) state.set_skipped_updates(skipped);
+  if (const int skipped = skipped_updates(); skipped > 0) header.set_skipped_updates(skipped);
+  OptimizerState<LazyTensors> state;
   for (int i = 0; i < settings_.update.histories(); ++i)
-    append_blobs(*state.mutable_history(), history(i));
-  for (const proto::BlobProto& blob : state.history()) {
-    if (std::ranges::all_of(blob.data(), [](float x) { return std::isfinite(x); })) continue;
-    fail(
-        "the solver's history is no longer finite, so no snapshot is written. Lower base_lr, or "
-        "set clip_gradients.");
-  }
-  if (averages()) with_average([&] { append_blobs(*state.mutable_average(), nullptr); });
+    state.histories.push_back(finite_tensors(net_, has_history, history(i)));
+  if (averages()) state.average = finite_tensors(net_, has_average, elements<float>(average_));
+  return state;
 }
 
-void Optimizer::restore(const proto::SolverState& state) {
-  const int each = static_cast<int>(parameters_.all().size());
-  const int histories = settings_.update.histories();
-  const std::vector<ParameterUse> uses = parameters_.all_uses();
-  const bool is_by_use = state.history_size() != each && state.history_size() == std::ssize(uses) &&
-                         settings_.update.rule <= UpdateRule::Nesterov;
-  const Blobs merged = is_by_use ? merged_by_parameter(state.history(), uses) : Blobs();
-  const Blobs& blobs = is_by_use ? merged : state.history();
-  if (blobs.size() != histories * each) {
-    fail("it holds {}, but this solver keeps {}. {}", counted(state.history_size(), "history blob"),
-         histories * each, kResumeRemedy);
+void Optimizer::restore_tensor(const ParameterUse& use, const std::string& name,
+                               const StoredTensor& tensor, float* arena) {
+  // Layers that share a parameter may see it in different shapes.
+  if (tensor.shape.count() != use.shape.count()) {
+    fail("its \"{}\" is {}, but the net's is {}. Resume with the net that wrote it.", name,
+         tensor.shape, use.shape);
   }
-  if (const int skipped = state.skipped_updates();
-      skipped < 0 || skipped > std::max(state.iter(), 0))
-    fail("it is damaged: it counts {} skipped updates in {}. Resume from another snapshot.",
-         skipped, counted(state.iter(), "iteration"));
-  for (int i = 0; i < histories; ++i) take_blobs(blobs, i * each, history(i));
-  if (state.loss_scale_size() == kLossScaleFloats)
-    executor_.upload(loss_scale(), {state.loss_scale().data(), kLossScaleFloats});
+  parameters_.write_pieces(use, arena, tensor.source);
+}
+
+void Optimizer::restore(const proto::SolverState& header,
+                        const OptimizerState<StoredTensors>& stored) {
+  executor_.compute().clear(history(0), (loss_scale() - history(0)) * Index{sizeof(float)});
+  std::set<std::string> newly_trained;
+  for (const auto& [name, use] : named_parameters(net_, has_history)) {
+    for (int i = 0; i < settings_.update.histories(); ++i) {
+      if (stored.histories[i].contains(name)) {
+        restore_tensor(use, name, stored.histories[i].at(name), history(i));
+      } else {
+        newly_trained.insert(name);
+      }
+    }
+  }
+  LOG_IF(INFO, !newly_trained.empty())
+      << fmt::format("Starting with zero history, since the snapshot has none: {}",
+                     fmt::join(newly_trained, ", "));
+
+  if (header.loss_scale_size() == kLossScaleFloats)
+    executor_.upload(loss_scale(), {header.loss_scale().data(), kLossScaleFloats});
   executor_.upload(loss_scale() + AdjustLossScale::kSkippedUpdates,
-                   std::array{static_cast<float>(state.skipped_updates())});
+                   std::array{static_cast<float>(header.skipped_updates())});
+
   restart_average();
-  if (!averages() || state.average_size() != each) return;
-  while_swapped([&] { take_blobs(state.average(), 0, nullptr); });
+  if (!averages() || !stored.average) return;
+  for (const auto& [name, use] : named_parameters(net_, has_average)) {
+    if (stored.average->contains(name))
+      restore_tensor(use, name, stored.average->at(name), elements<float>(average_));
+  }
 }
 
 }  // namespace lockstep::inline solver

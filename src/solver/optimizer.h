@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/caffe/positional_blobs.h"
 #include "kernels/update.h"
 #include "net/net.h"
 #include "solver/config.h"
@@ -17,10 +18,16 @@ struct OptimizerSettings {
 
   // As the field `type` spells it: "SGD", "AdamW".
   std::string_view type_name() const;
+  HistoryForm history_form() const;
+  // The tensors that an Optimizer would keep for this net. Only their names and shapes can be used.
+  OptimizerState<LazyTensors> outline_state(const Net& net) const;
 
   UpdateSettings update;
 };
 
+// Owns the histories, which are laid out like the gradients, and the average of the weights. It
+// adds the update's ops to the training net's program. All ranks hold the same state after each
+// update.
 class Optimizer final : public Updater {
  public:
   // Becomes the net's update.
@@ -43,16 +50,17 @@ class Optimizer final : public Updater {
   // Runs `body` with the average, if there is one, in place of the net's weights.
   void with_average(const std::function<void()>& body);
 
-  void save(proto::SolverState& state);
-  // Follows the loading of the weights. Throws Error unless the state is of this net and rule.
-  void restore(const proto::SolverState& state);
+  // Adds the loss scale to a snapshot's header, and returns the tensors that go with it. Reading a
+  // value that is not finite throws Error.
+  OptimizerState<LazyTensors> save(proto::SolverState& header) const;
+  // Follows the loading of the weights. A parameter that `stored` lacks starts with a history of
+  // zero, and with its weights as its average.
+  void restore(const proto::SolverState& header, const OptimizerState<StoredTensors>& stored);
   // Gives all ranks rank 0's state.
   void broadcast(Net& net);
 
  private:
-  using Blobs = google::protobuf::RepeatedPtrField<proto::BlobProto>;
-
-  // Of AdjustLossScale's state, those that SolverState::loss_scale holds.
+  // SolverState::loss_scale holds this many of the first floats of AdjustLossScale's state.
   static constexpr int kLossScaleFloats = 2;
 
   Index history_floats() const;
@@ -63,15 +71,15 @@ class Optimizer final : public Updater {
   float* history(int which) const;
   // Runs `body` while the net's weights and their average have changed places.
   void while_swapped(const std::function<void()>& body);
-  // A blob for each parameter, learned or not. Without an arena, these are the weights.
-  void append_blobs(Blobs& blobs, const float* arena) const;
-  void take_blobs(const Blobs& blobs, int first, float* arena);
+  void restore_tensor(const ParameterUse& use, const std::string& name, const StoredTensor& tensor,
+                      float* arena);
 
   OptimizerSettings settings_;
+  const Net& net_;
   ParameterStore& parameters_;
   Executor& executor_;
   Buffer histories_;
-  Buffer average_;                 // Of the whole weight arena, with the running statistics.
+  Buffer average_;                 // Laid out like the weights, with the running statistics.
   int skipped_before_resume_ = 0;  // A run that began in FP16 may go on without a loss scale.
 };
 

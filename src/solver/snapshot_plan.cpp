@@ -1,7 +1,8 @@
 #include "solver/snapshot_plan.h"
 
 #include "core/portable.h"
-#include "formats/caffe/snapshot_files.h"
+#include "formats/caffe/blob.h"
+#include "net/parameter_names.h"
 #include "net/weights.h"
 #include "solver/checkpoint_manager.h"
 #include "solver/optimizer.h"
@@ -56,60 +57,61 @@ proto::SolverState with_counters(proto::SolverState state, const SolverConfig& c
 SnapshotPlan::SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header)
     : config_(config),
       net_(net),
-      weights_(outline_weights(net)),
-      state_(with_counters(std::move(header), config, net)) {
-  const auto outline_parameters = [&](auto* blobs) {
-    for (const Parameter& parameter : net.parameters().all())
-      *blobs->Add() = outline_blob(parameter.request.shape);
-  };
-  const bool averages = config->ema_decay() > 0;
-  for (int i = OptimizerSettings(config).update.histories(); i > 0; --i)
-    outline_parameters(state_.mutable_history());
-  if (averages) outline_parameters(state_.mutable_average());
-
-  for (const proto::LayerParameter& layer : weights_.layer())
-    weights_bytes_ += bytes_of_values(layer.blobs());
-  other_bytes_ = static_cast<Index>(state_.ByteSizeLong()) + bytes_of_values(state_.history()) +
-                 bytes_of_values(state_.average()) +
-                 (config->snapshot_diff() ? weights_bytes_ : 0) + (averages ? weights_bytes_ : 0);
+      snapshot_{with_counters(std::move(header), config, net),
+                named_weights(net, config->snapshot_diff()),
+                OptimizerSettings(config).outline_state(net)},
+      format_(config->snapshot_format()) {
+  if (!config->has_snapshot_format() && passes_protobuf_limit())
+    format_ = proto::SolverParameter::SAFETENSORS;
 }
 
-std::vector<SnapshotPlan::File> SnapshotPlan::files() const {
-  std::vector<File> files;
-  const auto add = [&](const std::string& name, const auto&... contents) {
-    files.push_back({name, snapshot_file_bytes(name, contents...)});
-  };
-  const SnapshotPaths paths(config_.snapshot_prefix(), config_->max_iter(),
-                            config_->snapshot_format() == proto::SolverParameter::HDF5);
-  proto::SolverState state = state_;
-  state.set_learned_net(paths.weights);
-  add(paths.weights, weights_, config_->snapshot_diff());
-  add(paths.state, state);
-  if (config_->ema_decay() > 0) add(paths.averaged_weights, weights_, false);
-  return files;
+Index SnapshotPlan::caffemodel_bytes() const {
+  Index bytes = 0;
+  for (const proto::LayerParameter& layer : snapshot_.weights.outline.layer())
+    bytes += bytes_of_values(layer.blobs());
+  return bytes;
+}
+
+Index SnapshotPlan::host_bytes() const {
+  const auto header_bytes = static_cast<Index>(snapshot_.header.ByteSizeLong());
+  // The header is held both as a message and serialized.
+  if (is_streamed(format_)) return streaming_bytes(net_) + 2 * header_bytes;
+  const proto::SolverState state =
+      to_solverstate({}, snapshot_.weights, snapshot_.optimizer, BlobValues::Omit);
+  const int copies_of_weights =
+      1 + (snapshot_.weights.gradients ? 1 : 0) + (snapshot_.optimizer.average ? 1 : 0);
+  return header_bytes + copies_of_weights * caffemodel_bytes() + bytes_of_values(state.history()) +
+         bytes_of_values(state.average());
+}
+
+std::vector<SnapshotFile> SnapshotPlan::files() const {
+  return files_of(snapshot_, {config_.snapshot_prefix(), config_->max_iter(), format_});
 }
 
 bool SnapshotPlan::passes_protobuf_limit() const {
-  return config_->snapshot_format() != proto::SolverParameter::HDF5 &&
-         std::ranges::max(files(), {}, &File::bytes).bytes >= kLargestMessage;
+  return format_ == proto::SolverParameter::BINARYPROTO &&
+         std::ranges::max(files(), {}, &SnapshotFile::bytes).bytes >= kLargestMessage;
 }
 
 std::string SnapshotPlan::unsuitable_layer() const {
-  if (config_->snapshot_format() == proto::SolverParameter::HDF5) {
+  if (format_ == proto::SolverParameter::SAFETENSORS) return name_unfit_for_safetensors(net_);
+  if (format_ == proto::SolverParameter::HDF5) {
     if (std::string problem = name_unfit_for_hdf5(net_); !problem.empty()) return problem;
   }
   for (const auto& [key, layer] : net_.parameters().layers()) {
     const std::string place = net_.description().layers[layer].place();
     for (const ParameterUse& use : net_.parameters().of_layer(layer)) {
       if (use.shape.count() <= kLargestMessage) continue;
-      return fmt::format("{}: no snapshot can hold a blob of {}. Split the layer in two.", place,
-                         use.shape);
+      return fmt::format(
+          "{}: Caffe's formats cannot hold a blob of {}. Use snapshot_format: SAFETENSORS.", place,
+          use.shape);
     }
   }
   return "";
 }
 
-// The most that are on the disk at once, without those that the clock or a signal asks for.
+// The most snapshots that are on the disk at once, without those that the clock or a signal asks
+// for.
 Index SnapshotPlan::count_on_disk(int first_iteration) const {
   const int last = config_->max_iter();
   const int every = config_->snapshot();
@@ -125,7 +127,7 @@ Index SnapshotPlan::count_on_disk(int first_iteration) const {
 std::string SnapshotPlan::lack_of_space(const StorageLimits& limits, Index snapshots) const {
   constexpr Index kBlockBytes = 4096;
   Index each = 0;
-  for (const File& file : files()) each += round_up(file.bytes, kBlockBytes);
+  for (const SnapshotFile& file : files()) each += round_up(file.bytes, kBlockBytes);
   if (!limits.free_space || snapshots <= *limits.free_space / each) return "";
   return fmt::format(
       "{}: the disk of {} has {} free, which is too little for {} of {}. Make room there, {}",
@@ -138,17 +140,17 @@ std::string SnapshotPlan::lack_of_space(const StorageLimits& limits, Index snaps
 
 std::string SnapshotPlan::obstacle(const StorageLimits& limits, int first_iteration) const {
   if (std::string reason = unsuitable_layer(); !reason.empty()) return reason;
-  const File largest = std::ranges::max(files(), {}, &File::bytes);
+  const SnapshotFile largest = std::ranges::max(files(), {}, &SnapshotFile::bytes);
   if (passes_protobuf_limit()) {
     return fmt::format(
-        "{}: {} would take {}, past Protobuf's limit of 2 GiB. Use snapshot_format: HDF5.",
+        "{}: {} would take {}, past Protobuf's limit of 2 GiB. Use snapshot_format: SAFETENSORS.",
         config_.place("snapshot_format"), largest.path, size_text(largest.bytes));
   }
   if (limits.file_size && largest.bytes > *limits.file_size) {
     return fmt::format("{} would take {}, but ulimit -f allows a file only {}. Raise that limit.",
                        largest.path, size_text(largest.bytes), size_text(*limits.file_size));
   }
-  // For later ones, room may yet be made, and a failed write spares the earlier snapshots.
+  // For later snapshots, room may yet be made, and a failed write spares the earlier snapshots.
   return lack_of_space(limits, std::min<Index>(count_on_disk(first_iteration), 1));
 }
 

@@ -8,6 +8,7 @@
 
 #include "net/net.h"
 #include "solver/config.h"
+#include "solver/snapshot.h"
 
 namespace lockstep::inline solver {
 
@@ -19,41 +20,37 @@ struct StorageLimits {
 
 class SnapshotPlan {
  public:
-  struct File {
-    std::string path;
-    Index bytes;
-  };
-
   // `header` has the fields of the state that follow from neither the settings nor this net.
   SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header = {});
 
-  // What the rank that writes a snapshot holds meanwhile: one copy of each file's tensors.
-  Index host_bytes() const { return weights_bytes_ + other_bytes_; }
-  // What resuming holds of the .caffemodel, which is all but its diffs.
-  Index weights_bytes() const { return weights_bytes_; }
+  // The solver's snapshot_format. Without one: Protobuf, or safetensors past Protobuf's limit.
+  SnapshotFormat format() const { return format_; }
 
-  // Those of the last snapshot, in the solver's present snapshot_format. The state's size takes
-  // each counter at its longest, and the other sizes are exact.
-  std::vector<File> files() const;
-  bool passes_protobuf_limit() const;
+  // The host memory that rank 0 needs to write a snapshot.
+  Index host_bytes() const;
+  // The host memory that it needs to load the weights of a snapshot in one of Caffe's formats.
+  Index caffemodel_bytes() const;
+
+  // The files of the last snapshot. The state's size takes each counter at its longest, and the
+  // other sizes are exact.
+  std::vector<SnapshotFile> files() const;
 
   // Why the snapshots of a run that starts or resumes at this iteration cannot be written, and the
   // remedy. Empty if they can.
   std::string obstacle(const StorageLimits& limits, int first_iteration) const;
-  // The same for a disk that fills only if the run lasts long enough.
+  // The warning for a disk that fills only if the run lasts long enough. Empty if it will not.
   std::string risk(const StorageLimits& limits, int first_iteration) const;
 
  private:
+  bool passes_protobuf_limit() const;
   std::string unsuitable_layer() const;
   Index count_on_disk(int first_iteration) const;
   std::string lack_of_space(const StorageLimits& limits, Index snapshots) const;
 
   const SolverConfig& config_;
   const Net& net_;
-  proto::NetParameter weights_;  // These two are outlines, whose blobs have only shapes.
-  proto::SolverState state_;
-  Index weights_bytes_ = 0;
-  Index other_bytes_ = 0;
+  Snapshot snapshot_;  // Its tensors are never read.
+  SnapshotFormat format_;
 };
 
 }  // namespace lockstep::inline solver

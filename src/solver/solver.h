@@ -60,7 +60,7 @@ class Solver {
   // Starts a new run from a .solverstate.
   void restore(const std::string& path);
   // Lets another solver write under the snapshot prefix, until this one's next snapshot.
-  void release_prefix() { checkpoints_.release(); }
+  void release_prefix() { checkpoints_.unlock(); }
 
   int iteration() const { return iteration_; }
   Net& net() { return net_; }
@@ -119,7 +119,7 @@ class Solver {
   bool plans_snapshots() const;
   bool is_snapshot_overdue() const;
   std::optional<StoredState> find_state_to_resume();
-  std::optional<StoredState> share_state(StoredState found);
+  std::optional<StoredState> share_state(std::optional<StoredState> found);
   // Unless it `continues_run`, a new run branches off there.
   void restore(const StoredState& stored, bool continues_run);
   bool take_snapshot_request();

@@ -12,16 +12,14 @@ namespace lockstep::inline solver {
 namespace {
 
 // The most that the host holds while it loads these files of weights, one after another.
-Index bytes_to_load(const std::vector<std::string>& paths, const ParameterStore& parameters) {
-  Index largest_layer = 0;
-  for (const ParameterUse& use : parameters.of_layer(parameters.largest_layer()))
-    largest_layer += use.shape.count() * Index{sizeof(float)};
+Index bytes_to_load(const std::vector<std::string>& paths, const Net& net) {
   Index most = 0;
   for (const std::string& path : paths) {
     std::error_code unknown;  // Loading says what is wrong with the path.
     const auto size = static_cast<Index>(std::filesystem::file_size(path, unknown));
-    // Safetensors are read a layer at a time, as bytes and then as floats.
-    most = std::max(most, Safetensors::is_named_by(path) ? 2 * largest_layer : unknown ? 0 : size);
+    most = std::max(most, Safetensors::is_named_by(path) ? streaming_bytes(net)
+                          : unknown                      ? 0
+                                                         : size);
   }
   return most;
 }
@@ -37,9 +35,9 @@ void refuse_or_warn(const std::string& obstacle, bool plans_snapshots) {
 
 void Solver::plan_memory() {
   const SnapshotPlan snapshots(config_, net_, state_of_nets());
-  if (!config_->has_snapshot_format() && snapshots.passes_protobuf_limit()) {
-    LOG(INFO) << "Snapshots will be HDF5 files, since they pass Protobuf's limit of 2 GiB";
-    config_.use_hdf5_snapshots();
+  if (snapshots.format() != config_->snapshot_format()) {
+    LOG(INFO) << "Snapshots will be safetensors files, since they pass Protobuf's limit of 2 GiB";
+    config_.set_snapshot_format(snapshots.format());
   }
   if (world_.is_root()) {
     const StorageLimits limits{file_size_limit(), free_disk_bytes(config_.snapshot_prefix())};
@@ -53,10 +51,11 @@ void Solver::plan_memory() {
   if (options_.recalls_blobs)
     memory.weights_copy = net_.parameters().floats() * Index{sizeof(float)};
   if (!resumed_) {
-    memory.loading = bytes_to_load(given_weights(), net_.parameters());
+    memory.loading = bytes_to_load(given_weights(), net_);
   } else if (world_.is_root()) {
     memory.loaded = static_cast<Index>(resumed_->state.ByteSizeLong());
-    memory.loading = memory.loaded + snapshots.weights_bytes();
+    memory.loading = memory.loaded + (resumed_->is_streamed() ? streaming_bytes(net_)
+                                                              : snapshots.caffemodel_bytes());
   }
   const Index snapshot_bytes = world_.is_root() ? snapshots.host_bytes() : 0;
   if (plans_snapshots()) memory.snapshot = snapshot_bytes;

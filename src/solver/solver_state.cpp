@@ -1,4 +1,5 @@
-// What a solver saves in a snapshot, and how it finds one and goes on from it.
+// When a solver takes a snapshot, and the header's fields: the counters, the seed and the nets'
+// places. CheckpointManager moves the tensors.
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
@@ -43,19 +44,18 @@ bool Solver::is_snapshot_overdue() const {
   return world_.is_root() && plans_snapshots() && minutes > 0 && elapsed.count() >= minutes;
 }
 
-// Only rank 0 reads and writes snapshots, so the hosts need not share a disk.
 std::optional<StoredState> Solver::find_state_to_resume() {
   check_options(options_);
   require_agreement(world_, {{"the solver", to_prototxt(config_.fields())},
                              {"--trace", options_.trace.empty() ? "" : "--trace"},
                              {"--weights", fmt::format("{}", fmt::join(options_.weights, ","))}});
-  StoredState found;
+  std::optional<StoredState> found;
   bool is_last = options_.resume;
   if (world_.is_root()) {
-    if (plans_snapshots()) checkpoints_.claim();
+    if (plans_snapshots()) checkpoints_.lock();
     if (options_.resume) {
-      found = find_snapshot_to_resume(config_.snapshot_prefix(), given_weights()).value_or(found);
-      LOG_IF(INFO, found.path.empty()) << "Starting afresh, since there is no snapshot to resume";
+      found = find_snapshot_to_resume(config_.snapshot_prefix(), given_weights());
+      LOG_IF(INFO, !found) << "Starting afresh, since there is no snapshot to resume";
     } else if (!options_.snapshot.empty()) {
       found = StoredState::read(options_.snapshot);
     } else if (plans_snapshots()) {
@@ -66,18 +66,14 @@ std::optional<StoredState> Solver::find_state_to_resume() {
   return share_state(std::move(found));
 }
 
-std::optional<StoredState> Solver::share_state(StoredState found) {
-  found.path = world_.all_gather(found.path)[0];
-  if (found.path.empty()) return std::nullopt;
-  const std::string header = world_.all_gather(header_of(found.state))[0];
-  if (!world_.is_root()) CHECK(found.state.ParseFromString(header));
+std::optional<StoredState> Solver::share_state(std::optional<StoredState> found) {
+  found = broadcast_header(world_, std::move(found));
   const std::string_view type = optimizer_settings_.type_name();
-  if (found.state.has_solver_type() && found.state.solver_type() != type) {
+  if (found && found->state.has_solver_type() && found->state.solver_type() != type) {
     fail(
-        "{} holds the history of {}, which {} cannot take over. Set type: \"{}\" to go on, or "
-        "start a new run with --weights {}.",
-        found.path, found.state.solver_type(), type, found.state.solver_type(),
-        found.weights_path());
+        "{0} holds the history of {1}, which {2} cannot take over. Set type: \"{1}\" to go on, or "
+        "start a new run with --weights {3}.",
+        found->path, found->state.solver_type(), type, found->weights_path());
   }
   return found;
 }
@@ -85,7 +81,7 @@ std::optional<StoredState> Solver::share_state(StoredState found) {
 void Solver::restore(const std::string& path) {
   if (path.empty()) fail("give the path of a .solverstate to restore.");
   const StoredState stored =
-      *share_state(world_.is_root() ? StoredState::read(path) : StoredState());
+      *share_state(world_.is_root() ? std::optional(StoredState::read(path)) : std::nullopt);
   const std::uint64_t seed = known_seed(stored.state).value_or(seed_);
   if (std::exchange(seed_, seed) != seed) {
     LOG(INFO) << "Random seed: " << seed;
@@ -99,16 +95,8 @@ void Solver::restore(const StoredState& stored, bool continues_run) {
   const proto::SolverState& state = stored.state;
   at(stored.path, [&] {
     if (!world_.is_root()) return;
-    const LoadedLayers layers = load_weights(stored.weights_path(), {&net_});
-    log_loaded_layers(stored.weights_path(), layers);
-    if (!layers.missing.empty()) {
-      fail(
-          "it has no weights for the layer \"{}\". Resume with the net that wrote it, or start "
-          "from its .caffemodel with --weights.",
-          layers.missing[0]);
-    }
-    optimizer_.restore(state);
-    continues_run ? checkpoints_.continue_run(state) : checkpoints_.start_run();
+    optimizer_.restore(
+        state, checkpoints_.load(stored, net_, optimizer_settings_.history_form(), continues_run));
   });
   resume_classes(net_, world_);
   net_.broadcast_weights();
@@ -159,22 +147,20 @@ proto::SolverState Solver::state_of_nets() {
 
 void Solver::start_snapshot() {
   take_all_reports();
-  Snapshot snapshot{.state = state_of_nets(), .is_periodic = take_snapshot_request()};
-  proto::SolverState& state = snapshot.state;
+  proto::SolverState header = state_of_nets();
+  const bool is_periodic = take_snapshot_request();
   if (world_.is_root()) {
-    checkpoints_.finish();  // So that the host holds one copy at a time.
-    snapshot.weights = capture_weights(net_, config_->snapshot_diff());
-    state.set_iter(iteration_);
-    state.set_current_step(schedule_.steps_taken(iteration_ - 1));
-    state.set_solver_type(std::string(optimizer_settings_.type_name()));
-    state.set_random_seed(static_cast<std::int64_t>(seed_));
-    state.mutable_recent_loss()->Assign(recent_losses_.begin(), recent_losses_.end());
-    state.set_ranks(world_.size());
-    state.set_batch(net_.cursor().batch * config_->iter_size());
-    optimizer_.save(state);
-    if (optimizer_.averages())
-      optimizer_.with_average([&] { snapshot.averaged_weights = capture_weights(net_); });
-    checkpoints_.save(std::move(snapshot));
+    header.set_iter(iteration_);
+    header.set_current_step(schedule_.steps_taken(iteration_ - 1));
+    header.set_solver_type(std::string(optimizer_settings_.type_name()));
+    header.set_random_seed(static_cast<std::int64_t>(seed_));
+    header.mutable_recent_loss()->Assign(recent_losses_.begin(), recent_losses_.end());
+    header.set_ranks(world_.size());
+    header.set_batch(net_.cursor().batch * config_->iter_size());
+    OptimizerState<LazyTensors> optimizer = optimizer_.save(header);
+    checkpoints_.save(
+        {std::move(header), named_weights(net_, config_->snapshot_diff()), std::move(optimizer)},
+        is_periodic);
   }
   is_last_under_prefix_ = true;
   saved_iteration_ = iteration_;

@@ -6,41 +6,47 @@
 #include <string>
 #include <vector>
 
-#include "formats/caffe/snapshot_files.h"
+#include "distributed/process_group.h"
+#include "formats/caffe/positional_blobs.h"
+#include "solver/snapshot.h"
 
 namespace lockstep::inline solver {
 
-struct SnapshotPaths {
-  SnapshotPaths(const std::string& prefix, int iteration, bool is_hdf5);
-
-  std::string weights;
-  std::string averaged_weights;
-  std::string state;
-};
-
+// A snapshot on the disk whose files have been checked.
 struct StoredState {
   // Throws Error unless the state and its weights are both as they were written.
   static StoredState read(const std::string& path);
 
+  bool is_streamed() const;
   // The file beside the state comes first, so that a snapshot can be moved.
   std::string weights_path() const;
+  // Names the optimizer's tensors after the parameters of `weights`. They can be read while this
+  // object lives.
+  OptimizerState<StoredTensors> open(const NamedWeights& weights, HistoryForm form) const;
 
   std::string path;
-  proto::SolverState state;
+  proto::SolverState state;  // In Caffe's formats, it holds the blobs too.
 };
 
-// What `<prefix>.latest` says: the snapshot that was written last. It tells whose that is even if
-// the snapshot is damaged, and needs no agreement between the clocks of hosts.
+// Gives all ranks the path and the header, without blobs, of what rank 0 has found.
+std::optional<StoredState> broadcast_header(ProcessGroup& world, std::optional<StoredState> found);
+
+// Reads no tensor, and checks nothing. The run is unknown if the state has no stamp, or cannot be
+// read.
+SnapshotStamp read_stamp(const std::string& path);
+
+// What `<prefix>.latest` says: the snapshot that was written last. It names the run even if
+// that snapshot is damaged, and needs no agreement between the clocks of hosts.
 struct LatestSnapshot {
   // Nothing if the file is missing or damaged.
   static std::optional<LatestSnapshot> read(const std::filesystem::path& path);
   void write(const std::filesystem::path& path) const;
 
-  SnapshotPaths paths(const std::string& prefix) const { return {prefix, iteration, is_hdf5}; }
+  SnapshotPaths paths(const std::string& prefix) const { return {prefix, iteration, format}; }
 
   RunId run = kUnknownRun;
   int iteration = 0;
-  bool is_hdf5 = false;
+  SnapshotFormat format = proto::SolverParameter::BINARYPROTO;
 };
 
 inline std::string latest_snapshot_file(const std::string& prefix) { return prefix + ".latest"; }
@@ -51,12 +57,12 @@ struct ListedSnapshot {
   SnapshotStamp stamp;
 };
 
-// Those of which any file is there, the highest iteration first. It reads only their stamps.
+// The snapshots of which any file exists, the highest iteration first. It reads only their stamps.
 std::vector<ListedSnapshot> list_snapshots(const std::string& prefix);
 
 // The newest whole snapshot of the run that wrote last, with a warning for each damaged one.
 // Nothing if there are no snapshots, and Error if none can be used. `given_weights` do not count as
-// the remains of one.
+// the remains of a snapshot.
 std::optional<StoredState> find_snapshot_to_resume(const std::string& prefix,
                                                    const std::vector<std::string>& given_weights);
 

@@ -25,11 +25,6 @@ void start_guest_log(const ProcessGroup& world) {
   google::InitGoogleLogging(program_invocation_name);
 }
 
-SnapshotFiles files_beside(const std::string& state) {
-  constexpr std::string_view kKind = ".solverstate";
-  return {std::string(state).replace(state.rfind(kKind), kKind.size(), ".caffemodel"), state};
-}
-
 }  // namespace
 
 struct Trainer::State {
@@ -139,13 +134,14 @@ void Trainer::solve() {
 }
 
 SnapshotFiles Trainer::snapshot() {
-  std::string state;
   state_->call([&] {
     state_->train([&] { state_->solver->check_requests(); });  // Another rank may be stopping.
-    state = state_->solver->snapshot();
+    state_->solver->snapshot();
     state_->world->barrier();  // Rank 0 writes it.
   });
-  return files_beside(state);
+  const SolverConfig& config = state_->solver->config();
+  const SnapshotPaths paths(config.snapshot_prefix(), iteration(), config->snapshot_format());
+  return {paths.weights, paths.state};
 }
 
 float Trainer::loss() const { return state_->loss; }

@@ -81,6 +81,7 @@ def store(programs, archive):
             ["compute_image_mean", "database", "mean.binaryproto"],
             [*train, "random_seed: 1"],
             [*train, 'random_seed: 1 snapshot_format: HDF5 snapshot_prefix: "hdf5"'],
+            [*train, 'random_seed: 1 snapshot_format: SAFETENSORS snapshot_prefix: "streamed"'],
             ["convert_imageset", "", "classes", "named"],
             [*train, f"random_seed: 1 {CARRYING}"],
             predict("binary_iter_20.caffemodel", "predicted"),

@@ -16,6 +16,15 @@ PROGRAMS = Path(os.environ["LOCKSTEP_BIN"]).resolve()
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
 
 
+def snapshot_formats(folder):
+    """For each format that this release had: a solver's changes, and the state at iteration 10."""
+    yield "", "binary_iter_10.solverstate"
+    yield "snapshot_format: HDF5 snapshot_prefix: 'hdf5'", "hdf5_iter_10.solverstate.h5"
+    if (folder / "streamed.latest").exists():
+        changes = "snapshot_format: SAFETENSORS snapshot_prefix: 'streamed'"
+        yield changes, "streamed_iter_10.solverstate.safetensors"
+
+
 def rows(output):
     return np.concatenate([np.load(part) for part in sorted(output.glob("prob/*.npy"))])
 
@@ -37,7 +46,7 @@ class StoredFilesTest(unittest.TestCase):
 
     def test_a_snapshot_continues_its_run_on_its_database(self):
         for folder in self.releases():
-            for state in ("binary_iter_10.solverstate", "hdf5_iter_10.solverstate.h5"):
+            for _, state in snapshot_formats(folder):
                 name = "again_" + state[:4]
                 resume = ["--snapshot", state, "--set", f'snapshot_prefix: "{name}"']
                 self.run_in(folder, ["trainer", "--solver", "solver.prototxt", *resume])
@@ -49,7 +58,7 @@ class StoredFilesTest(unittest.TestCase):
     def test_resume_finds_the_stored_run_and_spares_its_files(self):
         for folder in self.releases():
             stored = {path: path.read_bytes() for path in folder.glob("*_iter_*")}
-            for changes in ("", "snapshot_format: HDF5 snapshot_prefix: 'hdf5'"):
+            for changes, _ in snapshot_formats(folder):
                 for start, end in ((20, 22), (22, 24)):
                     flags = ["--resume", "--set", f"max_iter: {end} {changes}"]
                     log = self.run_in(folder, ["trainer", "--solver", "solver.prototxt", *flags])

@@ -161,8 +161,8 @@ class JobTest(unittest.TestCase):
             self.assertRegex(errors[0], pattern)
 
     def snapshots(self, prefix="run"):
-        states = self.folder.glob(f"{prefix}_iter_*.solverstate")
-        return sorted(int(state.stem.split("_")[-1]) for state in states)
+        states = self.folder.glob(f"{prefix}_iter_*.solverstate*")
+        return sorted(int(re.findall(r"_iter_(\d+)", state.name)[-1]) for state in states)
 
     def expect_newest_snapshot_loads(self):
         newest = self.snapshots()[-1]

@@ -146,11 +146,12 @@ class Snapshots(JobTest):
         )
 
     def test_kills_at_random_moments_do_not_change_the_run(self):
-        """LOCKSTEP_KILLS sets their number."""
+        """LOCKSTEP_KILLS sets their number. Every other job writes safetensors."""
         draws = random.Random(1)
         changes = "snapshot: 3 snapshot_keep: 2 test_interval: 12 test_iter: 1 "
-        for _ in range(int(os.environ.get("LOCKSTEP_KILLS", "6"))):
-            job = self.start(trainer(changes + FOREVER, "--resume"))
+        for kill in range(int(os.environ.get("LOCKSTEP_KILLS", "6"))):
+            streamed = "snapshot_format: SAFETENSORS " if kill % 2 else ""
+            job = self.start(trainer(changes + streamed + FOREVER, "--resume"))
             # Most fall among the snapshots, and some into the start.
             job.wait_for("Snapshotting" if draws.random() < 0.8 else "2 ranks")
             time.sleep(draws.uniform(0, 0.05))

@@ -107,6 +107,14 @@ class ClassNames(Case):
             net = self.net(self.text(train=None), weights=weights)
             self.assertEqual(labels_of(net), {"cat": 1, "dog": 2}, weights)
 
+    def test_safetensors_keep_a_name_that_is_not_utf8(self):
+        (self.folder / "train/dog").rename(self.folder / "train/\udcc4")
+        fields = f'snapshot_format: SAFETENSORS snapshot_prefix: "{self.folder}/run"'
+        text = self.text(outputs=3, val="train")
+        state = self.solver(text, fields).snapshot()
+        solver = self.solver(text, fields, snapshot=state)
+        self.assertEqual(labels_of(solver.net), TRAINED)
+
     def test_a_net_that_has_read_ahead_takes_the_labels_of_new_weights(self):
         solver = self.solver(self.text())
         solver.net.save(self.folder / "w.caffemodel")

@@ -288,10 +288,11 @@ class Saving(Case):
     def test_no_file_is_written_that_could_not_be_read_back(self):
         net = self.net(FED + BODY)
         twins = self.net(FED + BODY.replace('name: "out"', 'name: "hidden"'))
+        clashing = self.net(FED + BODY + bare("more", "out", 2, 'param { name: "hidden.weight" }'))
         for save, name, words in (
             (net.save, "w.onnx", "cannot be saved as .onnx"),
             (net.save_hdf5, "w.safetensors", "could not be read"),
-            (twins.save, "w.safetensors", "Rename one"),
+            (clashing.save, "w.safetensors", '"hidden.weight" is taken'),
             (twins.save, "w.h5", "name of its own"),
         ):
             with self.refuses(words):

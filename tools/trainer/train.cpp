@@ -11,7 +11,7 @@
 #include "solver/solver.h"
 #include "trainer/commands.h"
 
-DEFINE_string(snapshot, "", "the .solverstate to resume from");
+DEFINE_string(snapshot, "", "the solver state to resume from, such as a.solverstate");
 DEFINE_bool(resume, false, "continue the run that last wrote under the prefix, if there is one");
 DEFINE_string(sigint_effect, "stop", "what SIGINT does: stop, snapshot or none");
 DEFINE_string(sighup_effect, "snapshot", "what SIGHUP does: stop, snapshot or none");

@@ -36,15 +36,20 @@ inline std::span<const float> as_span(const google::protobuf::RepeatedField<floa
 // A .binaryproto, such as a mean image.
 Tensor read_blob_file(const std::string& path);
 
-// The numbers that lie in these bytes.
+// Converts the numbers that lie in `bytes`, one for each of `values`.
 template <class Stored>
-std::vector<float> unpacked(const std::string& bytes, const auto& convert) {
-  std::vector<float> values(bytes.size() / sizeof(Stored));
+void unpack(const std::string& bytes, const auto& convert, std::span<float> values) {
   for (std::size_t i = 0; i < values.size(); ++i) {
     Stored value;
     std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
     values[i] = static_cast<float>(convert(value));
   }
+}
+
+template <class Stored>
+std::vector<float> unpacked(const std::string& bytes, const auto& convert) {
+  std::vector<float> values(bytes.size() / sizeof(Stored));
+  unpack<Stored>(bytes, convert, values);
   return values;
 }
 

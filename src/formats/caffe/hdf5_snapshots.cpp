@@ -10,7 +10,7 @@
 
 namespace lockstep::inline formats {
 
-// They lie under data/<layer>/<number>.
+// The blobs lie under data/<layer>/<number>.
 std::vector<StoredLayer> read_hdf5_weights(const std::string& path,
                                            std::vector<std::string>* class_names) {
   constexpr std::string_view kGroup = "data/";

@@ -7,7 +7,7 @@ namespace lockstep::inline formats {
 
 std::vector<StoredLayer> read_hdf5_weights(const std::string& path,
                                            std::vector<std::string>* class_names);
-// The bytes of a state but for its blobs.
+// The serialized SolverState, without blobs, that write_hdf5 was given as `header`.
 std::string read_hdf5_header(const std::string& path);
 proto::SolverState read_hdf5_state(const std::string& path);
 
@@ -16,7 +16,7 @@ void write_hdf5(const std::string& path, const proto::NetParameter& model);
 void write_hdf5(const std::string& path, const proto::SolverState& state,
                 const std::string& header);
 
-// The sizes of those files. The blobs need only their shapes.
+// The size of the file that write_hdf5 would write. The blobs need only their shapes.
 Index hdf5_bytes(const proto::NetParameter& model, bool with_diff);
 Index hdf5_bytes(const proto::SolverState& state, const std::string& header);
 

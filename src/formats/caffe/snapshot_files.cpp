@@ -38,7 +38,7 @@ Index growth_by_values(const auto& blobs, int arrays) {
   return growth;
 }
 
-// Of all but the field that holds it.
+// The checksum covers every field of the state but the one that holds it.
 std::uint32_t checksum_of(proto::SolverState& state) {
   state.clear_checksum();
   state.DiscardUnknownFields();
@@ -115,32 +115,20 @@ std::vector<StoredLayer> read_caffemodel(const std::string& path,
 
 proto::SolverState read_solverstate(const std::string& path) {
   proto::SolverState state = is_hdf5_file(path) ? read_hdf5_state(path) : read_binary_state(path);
-  // No run gets this far, and counting on from here cannot overflow.
-  constexpr Index kLastPosition = Index{1} << 56;
-  const auto is_unreachable = [](Index position) {
-    return position < 0 || position > kLastPosition;
-  };
   const std::optional<std::uint32_t> stored =
       state.has_checksum() ? std::optional(state.checksum()) : std::nullopt;
-  if ((stored && *stored != checksum_of(state)) || state.iter() < 0 || state.current_step() < 0 ||
-      is_unreachable(state.position()) ||
-      std::ranges::any_of(state.test_position(), is_unreachable))
+  if (stored && *stored != checksum_of(state))
     fail("{}: the file is damaged. Resume from an earlier snapshot.", path);
   return state;
 }
 
-SnapshotStamp read_stamp(const std::string& path) {
+SnapshotStamp read_solverstate_stamp(const std::string& path) {
   constexpr Index kFrontBytes = 38;
-  try {
-    if (std::error_code unknown; !std::filesystem::is_regular_file(path, unknown)) return {};
-    const std::string bytes =
-        is_hdf5_file(path) ? read_hdf5_header(path) : read_file_part(path, {0, kFrontBytes});
-    proto::SolverState front;
-    if (!front.ParseFromString(bytes)) return {};
-    return {front.run(), front.time(), front.weights_checksum(), front.average_checksum()};
-  } catch (const Error&) {
-    return {};
-  }
+  const std::string bytes =
+      is_hdf5_file(path) ? read_hdf5_header(path) : read_file_part(path, {0, kFrontBytes});
+  proto::SolverState front;
+  if (!front.ParseFromString(bytes)) return {};
+  return {front.run(), front.time(), front.weights_checksum(), front.average_checksum()};
 }
 
 std::string header_of(proto::SolverState& state) {

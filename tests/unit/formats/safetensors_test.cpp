@@ -59,7 +59,7 @@ BOOST_AUTO_TEST_CASE(shards_of_three_types_load_for_training_and_inference) {
   TestNet test(kTwoProducts, "cpu");
   BOOST_TEST(load_weights("hub/1.safetensors", {&test.net}).missing ==
              std::vector<std::string>{"out"});
-  expect_error([] { Safetensors("hub").read("steps"); }, {"\"steps\"", "I64"});
+  expect_error([] { Safetensors("hub").open("steps"); }, {"\"steps\"", "I64"});
   fs::remove("hub/2.safetensors");
   expect_error([] { Safetensors("hub"); },
                {"hub/2.safetensors", "No such file or directory. Check"});
@@ -72,7 +72,7 @@ BOOST_AUTO_TEST_CASE(an_array_past_four_gibibytes_is_found) {
   write_file("sparse.safetensors", safetensors_of(header, ""));
   fs::resize_file("sparse.safetensors", fs::file_size("sparse.safetensors") + kFar);
   std::ofstream("sparse.safetensors", std::ios::app) << bytes_in_memory<float>({7});
-  expect_close(Safetensors("sparse.safetensors").read("far").values, {7}, 0);
+  expect_close(Safetensors("sparse.safetensors").open("far").read_whole().values, {7}, 0);
 }
 
 BOOST_AUTO_TEST_CASE(every_cut_and_misfit_is_an_error) {

@@ -55,7 +55,7 @@ ServedNet::ServedNet(const std::string& text)
     parameters.write(use, values);
   }
   write_file("net.prototxt", text);
-  write_snapshot_file("net.caffemodel", capture_weights(reference.net));
+  save_weights("net.caffemodel", reference.net);
 }
 
 Tensors served_images(Index samples, Index side, unsigned seed) {

@@ -7,11 +7,13 @@
 #include <random>
 
 #include "formats/caffe/snapshot_files.h"
+#include "io/file.h"
 #include "net/weights.h"
 #include "solver/solver.h"
 #include "support/files.h"
 #include "support/nets.h"
 #include "support/small_device.h"
+#include "support/training.h"
 
 namespace lockstep::test {
 namespace {
@@ -303,6 +305,29 @@ BOOST_AUTO_TEST_CASE(of_weights) {
 BOOST_AUTO_TEST_CASE(of_solver_states) {
   try_mutants(golden("solvers", ".solverstate"), 200, [](auto& mutant, auto& original, Random&) {
     use_solver(original.parent_path(), "solver.prototxt", "", {.snapshot = mutant});
+  });
+}
+
+// A mutant of the state has its checksum put right, so that it reaches the code behind that check.
+BOOST_AUTO_TEST_CASE(of_safetensors_snapshots) {
+  const SmoothProject project;
+  const fs::path folder = fs::current_path();
+  const std::string settings = "type: 'Adam' ema_decay: 0.9 snapshot_format: SAFETENSORS";
+  const Context context = small_rank();
+  const fs::path state = folder / Solver(project.config(settings), context).snapshot();
+  const fs::path weights = folder / "solver_iter_0.safetensors";
+  try_mutants({state, weights}, 150, [&](auto& mutant, auto& original, Random&) {
+    std::string bytes = read_text(mutant);
+    if (original == state && bytes.size() >= sizeof(std::uint32_t)) {
+      bytes.resize(bytes.size() - sizeof(std::uint32_t));
+      const std::uint32_t checksum = extend_checksum(0, bytes);
+      bytes.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+    }
+    const std::string path = folder / "mutant.safetensors";
+    std::ofstream(path, std::ios::binary) << bytes;
+    use_solver(
+        folder, "solver.prototxt", settings,
+        original == state ? SolverOptions{.snapshot = path} : SolverOptions{.weights = {path}});
   });
 }
 

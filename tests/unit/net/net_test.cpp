@@ -84,7 +84,7 @@ BOOST_AUTO_TEST_CASE(a_top_is_written_once_unless_in_place) {
 BOOST_FIXTURE_TEST_CASE(weights_load_by_name_or_not_at_all, Scratch) {
   const std::string start = input("x", {2, 3}) + product_layer("a", "x", 3);
   TestNet saved(start + product_layer("b", "a", 4), "cpu", {.key = {1}});
-  write_snapshot_file("saved", capture_weights(saved.net));
+  save_weights("saved", saved.net);
   const auto first_blob = [](TestNet& test) {
     return test.net.parameters().read({0, {3, 3}}).values;
   };

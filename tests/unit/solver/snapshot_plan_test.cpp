@@ -6,7 +6,9 @@
 #include <csignal>
 #include <numeric>
 
+#include "formats/caffe/positional_blobs.h"
 #include "formats/caffe/snapshot_files.h"
+#include "formats/safetensors.h"
 #include "io/file.h"
 #include "net/weights.h"
 #include "support/devices.h"
@@ -56,7 +58,7 @@ BOOST_AUTO_TEST_SUITE(snapshot_plan)
 
 BOOST_AUTO_TEST_CASE(the_planned_sizes_are_those_of_the_files) {
   const Context context = make_context("cpu");
-  for (const std::string format : {"BINARYPROTO", "HDF5"}) {
+  for (const std::string format : {"BINARYPROTO", "HDF5", "SAFETENSORS"}) {
     for (const char* more : {"", "type: 'Adam' ema_decay: 0.9 snapshot_diff: true",
                              "snapshot: 1 snapshot_keep: 2 test_interval: 1 average_loss: 3"}) {
       const SmoothProject project;
@@ -65,8 +67,7 @@ BOOST_AUTO_TEST_CASE(the_planned_sizes_are_those_of_the_files) {
           project.config(fmt::format(
               "max_iter: 4 snapshot_after_train: true snapshot_format: {} {}", format, more)),
           context);
-      const std::vector<SnapshotPlan::File> files =
-          SnapshotPlan(solver.config(), solver.net()).files();
+      const std::vector<SnapshotFile> files = SnapshotPlan(solver.config(), solver.net()).files();
       solver.solve();
       BOOST_TEST(files.size() == (solver.config()->ema_decay() > 0 ? 3U : 2U));
       for (const auto& [path, bytes] : files) {
@@ -110,7 +111,7 @@ BOOST_AUTO_TEST_CASE(the_disk_must_hold_one_snapshot_and_should_hold_all_that_ar
   expect_mentions(plan.risk({.free_space = 1 << 30}, 0), {"1024.0 MiB free", "snapshot_keep"});
 }
 
-BOOST_AUTO_TEST_CASE(past_two_gibibytes_the_default_format_is_hdf5) {
+BOOST_AUTO_TEST_CASE(past_two_gibibytes_the_default_format_is_safetensors) {
   const Scratch scratch;
   const Context context = make_context("cpu");
   write_net_of_tied_layers(512);
@@ -119,12 +120,13 @@ BOOST_AUTO_TEST_CASE(past_two_gibibytes_the_default_format_is_hdf5) {
         const Solver solver(SolverConfig("solver.prototxt", "snapshot_format: BINARYPROTO"),
                             context);
       },
-      {"solver_iter_1.caffemodel would take 2048.0 MiB", "snapshot_format: HDF5"});
-  const auto chosen_format = [&] {
-    const SolverConfig config("solver.prototxt", "snapshot_after_train: false");
+      {"solver_iter_1.caffemodel would take 2048.0 MiB", "snapshot_format: SAFETENSORS"});
+  const auto chosen_format = [&](const std::string& changes = "") {
+    const SolverConfig config("solver.prototxt", "snapshot_after_train: false " + changes);
     return Solver(config, context).config()->snapshot_format();
   };
-  BOOST_TEST(chosen_format() == proto::SolverParameter::HDF5);
+  BOOST_TEST(chosen_format() == proto::SolverParameter::SAFETENSORS);
+  BOOST_TEST(chosen_format("snapshot_format: HDF5") == proto::SolverParameter::HDF5);
   write_net_of_tied_layers(511);
   BOOST_TEST(chosen_format() == proto::SolverParameter::BINARYPROTO);
 }
@@ -163,12 +165,21 @@ BOOST_DATA_TEST_CASE(a_large_blob_is_streamed_as_protobuf_would_write_it, availa
   parameters.write(use, weights);
   solver.snapshot();
 
-  BOOST_TEST(
-      (read_text("solver_iter_0.caffemodel") == capture_weights(solver.net()).SerializeAsString()));
+  BOOST_TEST((read_text("solver_iter_0.caffemodel") ==
+              to_caffemodel(named_weights(solver.net())).SerializeAsString()));
   BOOST_TEST(
       (read_caffemodel("solver_iter_0.caffemodel")[0].blobs[0].tensor.values == weights.values));
   BOOST_TEST((read_caffemodel("solver_iter_0_ema.caffemodel")[0].blobs[0].tensor.values ==
               average.values));
+
+  solver.release_prefix();
+  Solver streaming(SolverConfig("solver.prototxt", "snapshot_format: SAFETENSORS"), context,
+                   {.snapshot = "solver_iter_0.solverstate"});
+  const Safetensors state(streaming.snapshot());
+  BOOST_TEST((state.open("average/conv.weight").read_whole().values == average.values));
+  parameters.write(use, average);
+  solver.restore(state.files().front());
+  BOOST_TEST((parameters.read(use).values == weights.values));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

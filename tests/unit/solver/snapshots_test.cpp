@@ -19,7 +19,7 @@ std::vector<int> stored_iterations() {
   return found;
 }
 
-const std::vector<std::string> kFormats{"BINARYPROTO", "HDF5"};
+const std::vector<std::string> kFormats{"BINARYPROTO", "HDF5", "SAFETENSORS"};
 
 }  // namespace
 
@@ -70,14 +70,14 @@ BOOST_DATA_TEST_CASE(resume_passes_over_any_damage, kFormats, format) {
   const auto resumed_at = [&] { return Solver(config, context, {.resume = true}).iteration(); };
   BOOST_TEST(resumed_at() == 20);
   std::mt19937 random(1);
-  for (const std::string kind : {"solverstate", "caffemodel"}) {
-    const std::string path = "solver_iter_20." + kind + (format == "HDF5" ? ".h5" : "");
+  const SnapshotPaths last("solver", 20, config->snapshot_format());
+  for (const std::string& path : {last.state, last.weights}) {
     const std::string bytes = read_text(path);
     for (int i = 0; i < 10; ++i) {
       write_file(path, bytes.substr(0, i * (random() % bytes.size()) / 10));
       BOOST_TEST(resumed_at() == 10);
       // An HDF5 file is mostly padding.
-      if (format == "HDF5" && kind == "solverstate") continue;
+      if (format == "HDF5" && path == last.state) continue;
       std::string changed = bytes;
       changed[bytes.size() / 3 + 4 * i] ^= 4;
       write_file(path, changed);

@@ -1,0 +1,131 @@
+#include "formats/caffe/positional_blobs.h"
+
+#include <memory>
+#include <set>
+
+#include "core/error.h"
+#include "formats/caffe/blob.h"
+
+namespace lockstep::inline formats {
+namespace {
+
+using Blobs = google::protobuf::RepeatedPtrField<proto::BlobProto>;
+
+constexpr const char* kResumeRemedy =
+    "Resume with the net and solver type that wrote it, or start from its .caffemodel with "
+    "--weights.";
+
+std::vector<std::string> in_order_of_first_use(const std::vector<std::string>& blob_names) {
+  std::set<std::string> seen;
+  std::vector<std::string> names;
+  for (const std::string& name : blob_names) {
+    if (seen.insert(name).second) names.push_back(name);
+  }
+  return names;
+}
+
+// A tensor that is not listed gives zeros.
+void read_array(const LazyTensors& tensors, const std::string& name, const Shape& shape,
+                google::protobuf::RepeatedField<float>& array) {
+  if (shape.count() > kLargestMessage)
+    fail("a blob of {} is too large for Caffe's formats. Save it as safetensors.", shape);
+  array.Resize(static_cast<int>(shape.count()), 0);
+  if (tensors.contains(name)) tensors.at(name).read(copy_to(array.mutable_data()));
+}
+
+StoredTensor held_in_memory(Tensor tensor) {
+  const auto values = std::make_shared<std::vector<float>>(std::move(tensor.values));
+  return {tensor.shape, [values](Index first, std::span<float> piece) {
+            copy_from(values->data())(first, piece);
+          }};
+}
+
+// Only a blob that does not hold plain floats is copied.
+StoredTensor open_blob(const Blobs& blobs, int position, const Shape& shape) {
+  const proto::BlobProto& blob = blobs[position];
+  StoredBlob stored = from_proto(blob);
+  if (!stored.fits(shape)) {
+    fail("its blob {} is {}, but the net's is {}. {}", position, stored.tensor.shape, shape,
+         kResumeRemedy);
+  }
+  if (blob.has_raw_data() || blob.double_data_size() > 0)
+    return held_in_memory({shape, std::move(stored.tensor.values)});
+  return {shape, copy_from(blob.data().data())};
+}
+
+// The MPI fork keeps a momentum for each use of a shared parameter, and steps by their sum.
+StoredTensors merge_uses(const Blobs& blobs, const NamedWeights& weights) {
+  StoredTensors merged;
+  for (int i = 0; const std::string& name : weights.blob_names) {
+    const int position = i++;
+    if (!merged.contains(name)) {
+      merged[name] = open_blob(blobs, position, weights.values.at(name).shape);
+      continue;
+    }
+    Tensor total = merged[name].read_whole();
+    const Tensor part = from_proto(blobs[position]).tensor;
+    if (part.values.size() != total.values.size())
+      fail("its history is of another net. {}", kResumeRemedy);
+    std::ranges::transform(total.values, part.values, total.values.begin(), std::plus());
+    merged[name] = held_in_memory(std::move(total));
+  }
+  return merged;
+}
+
+}  // namespace
+
+proto::NetParameter to_caffemodel(const NamedWeights& weights) {
+  proto::NetParameter model = weights.outline;
+  auto name = weights.blob_names.begin();
+  for (proto::LayerParameter& layer : *model.mutable_layer()) {
+    for (proto::BlobProto& blob : *layer.mutable_blobs()) {
+      const Shape shape = to_shape(blob.shape());
+      read_array(weights.values, *name, shape, *blob.mutable_data());
+      if (weights.gradients) read_array(*weights.gradients, *name, shape, *blob.mutable_diff());
+      ++name;
+    }
+  }
+  return model;
+}
+
+proto::SolverState to_solverstate(proto::SolverState header, const NamedWeights& weights,
+                                  const OptimizerState<LazyTensors>& optimizer, BlobValues values) {
+  const std::vector<std::string> names = in_order_of_first_use(weights.blob_names);
+  const auto append = [&](const LazyTensors& tensors, Blobs& blobs) {
+    for (const std::string& name : names) {
+      const Shape& shape = weights.values.at(name).shape;
+      proto::BlobProto& blob = *blobs.Add() = outline_blob(shape);
+      if (values == BlobValues::Read) read_array(tensors, name, shape, *blob.mutable_data());
+    }
+  };
+  for (const LazyTensors& history : optimizer.histories) append(history, *header.mutable_history());
+  if (optimizer.average)
+    append(averaged(weights, *optimizer.average).values, *header.mutable_average());
+  return header;
+}
+
+OptimizerState<StoredTensors> name_blobs(const proto::SolverState& state,
+                                         const NamedWeights& weights, HistoryForm form) {
+  const std::vector<std::string> names = in_order_of_first_use(weights.blob_names);
+  const int each = static_cast<int>(names.size());
+  const auto open_from = [&](const Blobs& blobs, int position) {
+    StoredTensors tensors;
+    for (const std::string& name : names)
+      tensors[name] = open_blob(blobs, position++, weights.values.at(name).shape);
+    return tensors;
+  };
+  OptimizerState<StoredTensors> named;
+  if (state.history_size() == form.count * each) {
+    for (int i = 0; i < form.count; ++i)
+      named.histories.push_back(open_from(state.history(), i * each));
+  } else if (form.is_momentum && state.history_size() == std::ssize(weights.blob_names)) {
+    named.histories.push_back(merge_uses(state.history(), weights));
+  } else {
+    fail("it holds {}, but this solver keeps {}. {}", counted(state.history_size(), "history blob"),
+         form.count * each, kResumeRemedy);
+  }
+  if (state.average_size() == each) named.average = open_from(state.average(), 0);
+  return named;
+}
+
+}  // namespace lockstep::inline formats
