@@ -2,10 +2,9 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include <chrono>
-
 #include "core/error.h"
 #include "core/parallel.h"
+#include "core/progress.h"
 #include "data/datasets/image_files.h"
 #include "data/datum.h"
 #include "data/sample_stream.h"
@@ -94,7 +93,9 @@ void convert_images(const Invocation& call) {
   if (const ClassLabels* classes = files->class_labels())
     database.put_class_names(classes->names());
 
-  const auto start = std::chrono::steady_clock::now();
+  ProgressLine progress(ProgressLine::Output::Log,
+                        [](const Progress& now) { return counting_progress_text(now, "files"); });
+  progress.update(0, files->size());
   std::optional<Size> first_size;
   Index written = 0;
   const auto write = [&](const Record& record, Index number) {
@@ -107,10 +108,7 @@ void convert_images(const Invocation& call) {
            first_size->height, first_size->width);
     }
     database.put(record.key, record.value);
-    if (++written % 1000 != 0) return;
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    LOG(INFO) << fmt::format("Processed {} files. About {:.0f} s are left.", written,
-                             elapsed.count() * (files->size() - number - 1) / (number + 1));
+    ++written;
   };
   std::vector<Record> records;
   for (Index first = 0; first < files->size(); first += std::ssize(records)) {
@@ -119,6 +117,7 @@ void convert_images(const Invocation& call) {
       records[i] = make_record(*files, order.sample_at(first + i), first + i, new_size);
     });
     for (Index i = 0; i < std::ssize(records); ++i) write(records[i], first + i);
+    progress.update(first + std::ssize(records), files->size());
   }
   if (written == 0) fail("no image could be read. Check ROOT.");
   database.finish();

@@ -6,7 +6,8 @@
 #include <exception>
 #include <map>
 #include <mutex>
-#include <thread>
+
+#include "core/thread_pool.h"
 
 namespace lockstep::inline core {
 
@@ -25,10 +26,14 @@ void parallel_for(Index count, int threads, const std::function<void(Index)>& bo
       }
     }
   };
-  std::vector<std::jthread> helpers;
-  for (int i = 1; i < std::min<Index>(threads, count); ++i) helpers.emplace_back(work);
-  work();
-  helpers.clear();
+  threads = static_cast<int>(std::min<Index>(threads, count));
+  if (threads > 1) {
+    ThreadPool pool(threads);
+    for (int i = 0; i < threads; ++i) pool.submit([&](const std::stop_token& /*stop*/) { work(); });
+    pool.wait_until_idle();
+  } else {
+    work();
+  }
   if (!failures.empty()) std::rethrow_exception(failures.begin()->second);
 }
 

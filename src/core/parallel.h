@@ -1,4 +1,4 @@
-// A loop whose rounds run on several threads.
+// A loop whose iterations run on a ThreadPool.
 #pragma once
 
 #include <functional>
@@ -7,7 +7,8 @@
 
 namespace lockstep::inline core {
 
-// Calls `body` for each of [0, count). If calls throw, this throws what the lowest of them did.
+// Calls `body` for each of [0, count). After a call has thrown, no new one starts, and this
+// rethrows the exception of the lowest index.
 void parallel_for(Index count, int threads, const std::function<void(Index)>& body);
 
 // How many cores this process may run on.

@@ -1,4 +1,4 @@
-#include "lockstep/shape.h"
+#include "core/shape.h"
 
 #include <fmt/ranges.h>
 
@@ -53,6 +53,12 @@ Shape Shape::joined(const Shape& inner) const {
 
 std::string to_string(const Shape& shape) {
   return shape.rank() == 0 ? "scalar" : fmt::format("{}", fmt::join(shape.extents(), "x"));
+}
+
+Shape core::squeezed(const Shape& shape) {
+  std::vector<Index> extents = shape.extents();
+  std::erase(extents, 1);
+  return Shape(std::move(extents));
 }
 
 }  // namespace lockstep

@@ -7,31 +7,36 @@
 namespace lockstep::inline data {
 
 DataLoader::DataLoader(ReadingPlan plan, const std::vector<BatchBuffers>& buffers, int threads)
-    : plan_(std::move(plan)) {
-  for (const BatchBuffers& room : buffers) {
-    Batch& batch = slots_.emplace_back().batch = {.fields = plan_.batch_fields(), .arrays = room};
+    : plan_(std::move(plan)), pool_(threads) {
+  for (const BatchBuffers& memory : buffers) {
+    Batch& batch = slots_.emplace_back().batch = {.fields = plan_.batch_fields(), .arrays = memory};
     batch.arrays.resize(batch.fields.size());
     // A spare row that no partner takes is unpacked too, where the pixels are labels.
     const Part largest = plan_.part_of(plan_.cursor.batch);
     const Index rows = plan_.rows_for(largest.end - largest.first);
-    for (std::size_t i = 0; plan_.mixes && i < room.size(); ++i)
-      std::fill_n(room[i], rows * batch.fields[i].bytes(), std::byte{0});
+    for (std::size_t i = 0; plan_.mixes && i < memory.size(); ++i)
+      std::fill_n(memory[i], rows * batch.fields[i].bytes(), std::byte{0});
   }
-  const std::lock_guard lock(mutex_);  // Or the first worker would move the cursor as it is copied.
+  const std::lock_guard lock(
+      mutex_);  // Keeps the first worker from moving the cursor while the plan is copied.
   for (int i = 0; i < threads; ++i) {
-    const auto is_reading = std::make_shared<std::atomic<bool>>();
-    const auto body = [this, own = plan_, is_reading](const std::stop_token& stop) {
-      work(stop, own, *is_reading);
-    };
-    workers_.push_back({is_reading, std::jthread(body)});
+    pool_.submit([this, own = plan_, lifetime = lifetime_](const std::stop_token& stop) {
+      work(stop, own, *lifetime);
+    });
   }
 }
 
-const DataLoader::Batch* DataLoader::next(std::chrono::milliseconds patience) {
+DataLoader::~DataLoader() {
+  constexpr std::chrono::seconds kGrace(3);
+  pool_.stop_within(kGrace);
+  const std::lock_guard last_worker_has_left(*lifetime_);
+}
+
+const DataLoader::Batch* DataLoader::next(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   const Slot& wanted = slot(taken_);
   const auto is_ready = [&] { return taken_ < opened_ && wanted.done == wanted.jobs.size(); };
-  if (!is_ready() && !has_batch_.wait_for(lock, patience, is_ready)) return nullptr;
+  if (!is_ready() && !has_batch_.wait_for(lock, timeout, is_ready)) return nullptr;
   if (!wanted.failures.empty()) std::rethrow_exception(wanted.failures.begin()->second);
   return &wanted.batch;
 }
@@ -41,22 +46,11 @@ const DataLoader::Batch& DataLoader::await_next() {
   const Batch* batch = next(kPoll);
   while (batch == nullptr) {
     const Index read = samples_read_;
-    const std::string sample = oldest_reading();
+    const std::string sample = oldest_read_location();
     const BlockingScope wait(WaitReason::Sample, sample);
     while (batch == nullptr && read == samples_read_) batch = next(kPoll);
   }
   return *batch;
-}
-
-DataLoader::~DataLoader() {
-  constexpr std::chrono::seconds kPatience(3);
-  for (Worker& worker : workers_) worker.thread.request_stop();
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  std::unique_lock lock(mutex_);
-  has_batch_.wait_until(lock, deadline, [&] { return in_hand_.empty(); });
-  for (Worker& worker : workers_) {
-    if (worker.is_reading->exchange(false)) worker.thread.detach();
-  }
 }
 
 void DataLoader::give_back() {
@@ -65,9 +59,11 @@ void DataLoader::give_back() {
   has_work_.notify_all();
 }
 
-std::string DataLoader::oldest_reading() {
+std::string DataLoader::oldest_read_location() {
   const std::lock_guard lock(mutex_);
-  return in_hand_.empty() ? "" : location_of(*plan_.source, plan_.order.sample_at(in_hand_[0]));
+  return positions_in_flight_.empty()
+             ? ""
+             : location_of(*plan_.source, plan_.order.sample_at(positions_in_flight_[0]));
 }
 
 bool DataLoader::has_unclaimed_job() {
@@ -98,21 +94,23 @@ void DataLoader::open_next_batch() {
 }
 
 void DataLoader::work(const std::stop_token& stop, const ReadingPlan& plan,
-                      std::atomic<bool>& is_reading) {
+                      std::shared_mutex& lifetime) noexcept {
+  std::shared_lock alive(lifetime);
+  if (stop.stop_requested()) return;
   std::unique_lock lock(mutex_);
-  const auto can_go_on = [&] {
+  const auto has_work = [&] {
     return has_unclaimed_job() || opened_ < given_back_ + slots_.size();
   };
-  while (has_work_.wait(lock, stop, can_go_on) && !stop.stop_requested()) {
+  while (has_work_.wait(lock, stop, has_work) && !stop.stop_requested()) {
     if (!has_unclaimed_job()) {
       open_next_batch();
       continue;
     }
     Slot& own = slot(opened_ - 1);
     const auto [row, position] = own.jobs[own.claimed++];
-    in_hand_.push_back(position);
-    is_reading = true;
+    positions_in_flight_.push_back(position);
     lock.unlock();
+    alive.unlock();
 
     Sample sample;
     std::vector<std::string> skipped;
@@ -122,16 +120,17 @@ void DataLoader::work(const std::stop_token& stop, const ReadingPlan& plan,
     } catch (...) {
       failure = std::current_exception();
     }
-    if (!is_reading.exchange(false)) return;
+    alive.lock();
+    if (stop.stop_requested()) return;
     if (!failure) store(std::move(sample), own, row);
 
     lock.lock();
-    in_hand_.erase(std::ranges::find(in_hand_, position));
+    positions_in_flight_.erase(std::ranges::find(positions_in_flight_, position));
     ++samples_read_;
     if (failure) own.failures[row] = failure;
     // A partner in a spare row is counted by the rank that it belongs to.
     if (!skipped.empty() && row < own.samples) own.batch.skipped[row] = std::move(skipped);
-    if (++own.done == own.jobs.size() || stop.stop_requested()) has_batch_.notify_all();
+    if (++own.done == own.jobs.size()) has_batch_.notify_all();
   }
 }
 

@@ -1,11 +1,10 @@
 #include "lockstep/pipeline.h"
 
-#include <condition_variable>
 #include <deque>
-#include <thread>
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "core/thread_pool.h"
 #include "inference/loaded_model.h"
 
 namespace lockstep {
@@ -18,70 +17,43 @@ struct MicroBatch {
   std::promise<Tensors> result;
 };
 
-// The few micro-batches that wait for a stage. An empty entry ends the stage.
-class Inbox {
- public:
-  void put(std::optional<MicroBatch> batch) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return waiting_.size() < kMostWaiting; });
-    waiting_.push_back(std::move(batch));
-    changed_.notify_all();
-  }
-
-  std::optional<MicroBatch> take() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return !waiting_.empty(); });
-    std::optional<MicroBatch> batch = std::move(waiting_.front());
-    waiting_.pop_front();
-    changed_.notify_all();
-    return batch;
-  }
-
- private:
-  static constexpr std::size_t kMostWaiting = 2;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<std::optional<MicroBatch>> waiting_;
-};
-
+// Runs one stage on a thread of its own, and passes each micro-batch on to the next stage.
 class StageWorker {
  public:
   // `next` is null for the last stage.
   StageWorker(const Model& model, std::size_t number, StageWorker* next)
-      : session_(model),
-        name_(fmt::format("stage {}", number)),
-        next_(next),
-        thread_([this] { work(); }) {}
+      : session_(model), name_(fmt::format("stage {}", number)), next_(next) {}
   StageWorker(const StageWorker&) = delete;
   StageWorker& operator=(const StageWorker&) = delete;
-  ~StageWorker() { inbox_.put(std::nullopt); }
+  ~StageWorker() { thread_.wait_until_idle(); }
 
-  void give(MicroBatch batch) { inbox_.put(std::move(batch)); }
+  // Blocks while the stage's queue is full.
+  void submit(const std::shared_ptr<MicroBatch>& batch) {
+    thread_.submit([this, batch](const std::stop_token& /*stop*/) { run(batch); });
+  }
 
  private:
-  void work() {
-    while (std::optional<MicroBatch> batch = inbox_.take()) {
-      try {
-        if (!batch->failure) batch->blobs = at(name_, [&] { return session_.run(batch->blobs); });
-      } catch (...) {
-        batch->failure = std::current_exception();
-      }
-      if (next_ != nullptr) {
-        next_->give(std::move(*batch));
-      } else if (batch->failure) {
-        batch->result.set_exception(batch->failure);
-      } else {
-        batch->result.set_value(std::move(batch->blobs));
-      }
+  static constexpr std::size_t kMaxQueued = 2;
+
+  void run(const std::shared_ptr<MicroBatch>& batch) noexcept {
+    try {
+      if (!batch->failure) batch->blobs = at(name_, [&] { return session_.run(batch->blobs); });
+    } catch (...) {
+      batch->failure = std::current_exception();
+    }
+    if (next_ != nullptr) {
+      next_->submit(batch);
+    } else if (batch->failure) {
+      batch->result.set_exception(batch->failure);
+    } else {
+      batch->result.set_value(std::move(batch->blobs));
     }
   }
 
   Session session_;
   std::string name_;
   StageWorker* next_;
-  Inbox inbox_;
-  std::jthread thread_;
+  ThreadPool thread_{1, kMaxQueued};
 };
 
 std::vector<Model> load_stages(const std::string& net_file, const std::string& weights_file,
@@ -177,9 +149,9 @@ Pipeline::~Pipeline() = default;
 const std::vector<Model>& Pipeline::stages() const { return state_->models; }
 
 std::future<Tensors> Pipeline::submit(Tensors inputs) {
-  MicroBatch batch{std::move(inputs)};
-  std::future<Tensors> result = batch.result.get_future();
-  state_->workers.front().give(std::move(batch));
+  const auto batch = std::make_shared<MicroBatch>(MicroBatch{std::move(inputs)});
+  std::future<Tensors> result = batch->result.get_future();
+  state_->workers.front().submit(batch);
   return result;
 }
 

@@ -86,8 +86,9 @@ void AtomicFile::check_errno(bool has_succeeded) {
 void AtomicFile::fail_with(std::error_code error) {
   discard();
   const bool is_limited = error == std::errc::file_too_large && file_size_limit();
+  const std::string usual = is_limited ? "Raise ulimit -f." : kWriteRemedy;
   fail("cannot write {}: {}. {}", path_.string(), error.message(),
-       is_limited ? "Raise ulimit -f." : remedy_);
+       remedy_.empty() ? usual : remedy_);
 }
 
 void AtomicFile::discard() noexcept {

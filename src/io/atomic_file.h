@@ -24,8 +24,8 @@ class AtomicFile {
   struct Options {
     // Where the draft lies, on the file system of the final path. If empty: PATH.PID.partial.
     std::filesystem::path draft;
-    // The advice at the end of an error message.
-    std::string remedy = kWriteRemedy;
+    // The advice at the end of an error message. If empty, it follows from the error.
+    std::string remedy;
   };
 
   explicit AtomicFile(std::filesystem::path path);

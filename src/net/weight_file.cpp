@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "core/shape.h"
 #include "formats/safetensors_snapshots.h"
 
 namespace lockstep::inline net {
@@ -31,12 +32,6 @@ void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
     if (!blobs[i].absent && !blobs[i].fits(uses[i].shape))
       refuse_shape(path, blobs[i].tensor.shape, uses[i].shape);
   }
-}
-
-std::vector<Index> without_ones(const Shape& shape) {
-  std::vector<Index> extents = shape.extents();
-  std::erase(extents, 1);
-  return extents;
 }
 
 }  // namespace
@@ -103,7 +98,7 @@ WeightFile::Blobs WeightFile::open_tensors(const LayerKey& key, const proto::Lay
     const bool takes_any_shape =
         i < config.param_size() && config.param(i).share_mode() == proto::ParamSpec::PERMISSIVE;
     if (takes_any_shape ? stored.count() != uses[i].shape.count()
-                        : without_ones(stored) != without_ones(uses[i].shape))
+                        : squeezed(stored) != squeezed(uses[i].shape))
       refuse_shape(path_, stored, uses[i].shape);
   }
   return blobs;

@@ -103,7 +103,7 @@ void Solver::iterate() {
   ++iteration_;
   if (is_due(config_->snapshot()) || asked_.snapshot) monitor_.pause([&] { start_snapshot(); });
   checkpoints_.check();
-  progress_.show(iteration_, config_->max_iter(), net_.cursor().batch * config_->iter_size());
+  progress_.update(iteration_, config_->max_iter(), net_.cursor().batch * config_->iter_size());
 }
 
 void Solver::run_passes(float rate) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "core/progress.h"
 #include "distributed/context.h"
 #include "distributed/signals.h"
 #include "net/saved_statistics.h"
@@ -16,7 +17,6 @@
 #include "solver/evaluation.h"
 #include "solver/monitor.h"
 #include "solver/optimizer.h"
-#include "solver/progress.h"
 #include "solver/report_queue.h"
 #include "solver/schedule.h"
 

@@ -59,7 +59,8 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
       optimizer_(optimizer_settings_, net_, executor_),
       monitor_(context, net_, options_.log_dir, options_.trace),
       reports_(net_, executor_),
-      progress_(world_.is_root()) {
+      progress_(world_.is_root() ? ProgressLine::Output::Terminal : ProgressLine::Output::None,
+                training_progress_text) {
   log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
   require_gamma(config_);
   log_likely_mistakes(config_, net_);

@@ -1,17 +1,12 @@
 #include "predictor/array_axes.h"
 
 #include "core/error.h"
+#include "core/shape.h"
 
 namespace lockstep::predictor {
 namespace {
 
 constexpr Index kMostColors = 4;
-
-Shape without_axes_of_one(const Shape& shape) {
-  std::vector<Index> extents = shape.extents();
-  std::erase(extents, 1);
-  return Shape(std::move(extents));
-}
 
 // As 224x224x3 does, unlike a map of features such as 512x3x3.
 bool looks_channels_last(const Shape& sample) {
@@ -48,7 +43,7 @@ Shape image_shape(const proto::LayerParameter& layer, const Shape& row) {
 }
 
 Shape fitted_row(const Shape& row, const Shape& wanted) {
-  if (without_axes_of_one(row) == without_axes_of_one(wanted)) return wanted;
+  if (squeezed(row) == squeezed(wanted)) return wanted;
   if (!has_other_axes(row, wanted)) return row;
   fail(
       "it has samples of {}, whose axes do not fit the net's {}. Reorder them, as "
@@ -63,7 +58,7 @@ Shape row_shape(const Shape& array, const ServedNet& net) {
   Shape row = array.slice(1, array.rank());
   if (net.declared()) {
     const Shape wanted = net.declared()->slice(1, net.declared()->rank());
-    if (row.rank() == wanted.rank() || without_axes_of_one(row) == without_axes_of_one(wanted))
+    if (row.rank() == wanted.rank() || squeezed(row) == squeezed(wanted))
       return fitted_row(row, wanted);
     fail("it is {}, but the net's input is {}. The first axis of both counts the samples.", array,
          *net.declared());

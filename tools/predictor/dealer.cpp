@@ -1,18 +1,21 @@
 #include "predictor/dealer.h"
 
-#include <fmt/format.h>
-#include <glog/logging.h>
-
-#include <cmath>
+#include <utility>
 
 namespace lockstep::predictor {
 
 using namespace std::chrono_literals;
 
 Dealer::Dealer(ProcessGroup& world, std::vector<Index> parts, Index inputs, std::string unit)
-    : world_(world), parts_(std::move(parts)), inputs_(inputs), unit_(std::move(unit)) {
+    : world_(world),
+      parts_(std::move(parts)),
+      inputs_(inputs),
+      progress_(ProgressLine::Output::Log, [unit = std::move(unit)](const Progress& progress) {
+        return counting_progress_text(progress, unit);
+      }) {
+  progress_.update(0, inputs_);
   if (world.size() > 1 && world.is_root())
-    server_.emplace(1).add([this](const std::stop_token& stop) { answer_others(stop); });
+    server_.emplace(1).submit([this](const std::stop_token& stop) { answer_others(stop); });
 }
 
 std::optional<Index> Dealer::take() {
@@ -61,21 +64,9 @@ std::optional<Index> Dealer::next_part() {
   return given_ < parts_.size() ? std::optional(parts_[given_++]) : std::nullopt;
 }
 
-// Lines come soon at first, and then every half minute.
 void Dealer::count(Index inputs) {
-  using Seconds = std::chrono::duration<double>;
   const std::lock_guard lock(mutex_);
-  done_ += inputs;
-  const Clock::time_point now = Clock::now();
-  const Seconds elapsed = now - start_;
-  const bool is_due = now - last_report_ >= std::clamp<Seconds>(elapsed / 4, 2s, 30s);
-  if (inputs == 0 || !(is_due || done_ == inputs_)) return;
-  last_report_ = now;
-  const double rate = static_cast<double>(done_) / elapsed.count();
-  const Index left = std::llround(static_cast<double>(inputs_ - done_) / rate);
-  LOG(INFO) << fmt::format("{} of {} {} ({}%), {:.1f} a second, {}:{:02}:{:02} left", done_,
-                           inputs_, unit_, 100 * done_ / inputs_, rate, left / 3600, left / 60 % 60,
-                           left % 60);
+  progress_.update(done_ += inputs, inputs_);
 }
 
 }  // namespace lockstep::predictor

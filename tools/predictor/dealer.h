@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <chrono>
+#include <mutex>
 #include <optional>
 
+#include "core/progress.h"
+#include "core/thread_pool.h"
 #include "distributed/process_group.h"
-#include "predictor/crew.h"
 
 namespace lockstep::predictor {
 
@@ -42,11 +44,10 @@ class Dealer {
   std::vector<Index> parts_;
   std::size_t given_ = 0;
   Index inputs_;
-  std::string unit_;
   Index done_ = 0;
-  Clock::time_point start_ = Clock::now();
+  ProgressLine progress_;
   std::atomic<bool> others_have_finished_ = false;
-  std::optional<Crew> server_;
+  std::optional<ThreadPool> server_;
 };
 
 }  // namespace lockstep::predictor

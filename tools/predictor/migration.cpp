@@ -1,8 +1,8 @@
 #include "predictor/migration.h"
 
 #include "core/error.h"
+#include "core/parallel.h"
 #include "io/file.h"
-#include "predictor/crew.h"
 
 namespace lockstep::predictor {
 namespace {
@@ -46,8 +46,8 @@ void migrate_receipt(const PartFiles& part, const Inputs& inputs,
 
 void migrate_receipts(const OutputFolder& folder, const Inputs& inputs, int threads) {
   const std::vector<PartFiles> parts = folder.stored_parts();
-  watched_for(std::ssize(parts), threads,
-              [&](Index part) { migrate_receipt(parts[part], inputs, folder.drafts()); });
+  parallel_for(std::ssize(parts), threads,
+               [&](Index part) { migrate_receipt(parts[part], inputs, folder.drafts()); });
 }
 
 }  // namespace lockstep::predictor

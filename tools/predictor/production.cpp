@@ -1,6 +1,9 @@
 #include "predictor/production.h"
 
+#include <deque>
+
 #include "core/error.h"
+#include "core/parallel.h"
 
 namespace lockstep::predictor {
 namespace {
@@ -57,7 +60,7 @@ CachedInputs find_cached(const Production& production, Index first, Index end, i
   CachedInputs cached;
   if (production.cache.empty()) return cached;
   std::mutex mutex;
-  watched_for(end - first, threads, [&](Index i) {
+  parallel_for(end - first, threads, [&](Index i) {
     Input input = production.reader.identify(first + i);
     if (input.error) return;
     const RowCache::Entry* const entry =
@@ -136,7 +139,7 @@ Rows rows_of_task(const Production& production, const Task& task, Index ticket,
 
 Index Production::run(const OutputFolder& folder, Dealer& dealer, int threads) const {
   std::deque<Task> tasks;
-  Crew crew(threads);
+  ThreadPool pool(threads);
   Index tickets = 0;
   std::optional<Index> part = 0;  // That of the newest task, until there are no more.
   Index next = 0;
@@ -155,7 +158,7 @@ Index Production::run(const OutputFolder& folder, Dealer& dealer, int threads) c
       Task& task = tasks.emplace_back(*part, next, next);
       extend_task(*this, task, end, cached);
       next = task.end;
-      crew.add([this, &task, ticket = tickets++](const std::stop_token& stop) {
+      pool.submit([this, &task, ticket = tickets++](const std::stop_token& stop) {
         task.rows = rows_of_task(*this, task, ticket, stop);
         task.is_done = true;
       });
@@ -166,7 +169,7 @@ Index Production::run(const OutputFolder& folder, Dealer& dealer, int threads) c
   std::optional<PartWriter> writer;
   for (add_tasks(); !tasks.empty(); add_tasks()) {
     const Task& task = tasks.front();
-    crew.wait_until([&] { return task.is_done.load(); });
+    pool.wait_until([&] { return task.is_done.load(); });
     if (!writer) writer.emplace(folder.files(task.part), folder.drafts());
     writer->append(task.rows);
     if (task.end == folder.range(task.part).second) {

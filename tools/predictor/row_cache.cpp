@@ -1,7 +1,9 @@
 #include "predictor/row_cache.h"
 
+#include <mutex>
+
+#include "core/parallel.h"
 #include "io/file.h"
-#include "predictor/crew.h"
 
 namespace lockstep::predictor {
 namespace {
@@ -14,7 +16,7 @@ std::pair<Fingerprint, bool> cache_key(const RowCache::Entry& entry) {
 
 RowCache::RowCache(std::vector<PartFiles> parts, int threads) : parts_(std::move(parts)) {
   std::mutex mutex;
-  watched_for(std::ssize(parts_), threads, [&](Index part) {
+  parallel_for(std::ssize(parts_), threads, [&](Index part) {
     const std::vector<Entry> own = entries_of(static_cast<std::int32_t>(part));
     const std::lock_guard lock(mutex);
     entries_.insert(entries_.end(), own.begin(), own.end());

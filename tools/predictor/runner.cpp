@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/thread_pool.h"
 #include "inference/loaded_model.h"
-#include "predictor/crew.h"
 #include "predictor/sizing.h"
 
 namespace lockstep::predictor {
@@ -107,9 +107,9 @@ void Runner::serve() {
   std::atomic<bool> is_dismissed = false;
   // While all sessions compute, one more thread receives and one sends.
   const int threads = static_cast<int>(workers_.size()) + 2;
-  Crew crew(threads);
+  ThreadPool pool(threads);
   for (int i = 0; i < threads; ++i) {
-    crew.add([&](const std::stop_token& stop) {
+    pool.submit([&](const std::stop_token& stop) {
       while (!is_dismissed) {
         const Message message = pipeline_.receive(ProcessGroup::kAny, ProcessGroup::kAny, stop);
         if (message.tag == kDismissalTag) break;
@@ -121,7 +121,7 @@ void Runner::serve() {
       is_dismissed = true;
     });
   }
-  crew.wait_until([&] { return is_dismissed.load(); });
+  pool.wait_until([&] { return is_dismissed.load(); });
 }
 
 }  // namespace lockstep::predictor

@@ -3,6 +3,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "core/parallel.h"
 #include "predictor/dealer.h"
 
 namespace lockstep::predictor {
@@ -52,7 +53,7 @@ bool is_current(const OutputFolder& folder, Index part, InputReader& reader, int
   const std::vector<StoredLines> stored = lines_by_input(*receipt, *metadata, first);
   if (std::ssize(stored) != folder.input_count({part})) return false;
   std::atomic<bool> has_changed = false;
-  watched_for(std::ssize(stored), threads, [&](Index i) {
+  parallel_for(std::ssize(stored), threads, [&](Index i) {
     if (!has_changed && !is_unchanged(reader, first + i, stored[i])) has_changed = true;
   });
   return !has_changed;

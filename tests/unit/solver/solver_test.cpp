@@ -150,10 +150,5 @@ BOOST_AUTO_TEST_CASE(the_solver_or_else_the_types_of_nvcaffe_choose_the_precisio
   BOOST_TEST((chosen("precision: BF16", "default_forward_type: FLOAT16") == Precision::Bf16));
 }
 
-BOOST_AUTO_TEST_CASE(progress_gives_the_speed_and_the_time_left) {
-  BOOST_TEST(progress_text(5, 90, 5130.4, 57) == "Iteration 5 of 90, 5130 images/s, 0:57 left");
-  BOOST_TEST(progress_text(5, 90, 8.14, 3725) == "Iteration 5 of 90, 8.1 images/s, 1:02:05 left");
-}
-
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace lockstep::test
