@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include "core/error.h"
+#include "data/transform.h"
 
 namespace lockstep::inline data {
 
@@ -16,22 +17,30 @@ Fields Dataset::fields() const {
   return read_sample(*this, {0}).fields;
 }
 
-std::string location_of(const Dataset& source, Index index) {
+std::string location_of(const Dataset& dataset, Index index) {
   try {
-    const std::string path = source.path(index);
-    return source.place(index) + (path.empty() ? "" : ", " + path);
+    const std::string path = dataset.path(index);
+    return dataset.place(index) + (path.empty() ? "" : ", " + path);
   } catch (const Error&) {
-    return source.place(index);  // A malformed line has no path.
+    return dataset.place(index);  // A malformed line has no path.
   }
 }
 
-Sample read_sample(const Dataset& source, const ReadRequest& reading) {
+Sample read_sample(const Dataset& dataset, const ReadRequest& request) {
   try {
-    Sample sample = source.read(reading);
-    sample.index = reading.index;
+    Sample sample = dataset.read(request);
+    sample.index = request.index;
     return sample;
   } catch (const Error& error) {
-    fail("{}: {}", source.place(reading.index), error.what());
+    fail("{}: {}", dataset.place(request.index), error.what());
+  }
+}
+
+void require_exact_labels(const Dataset& dataset, const std::function<int(Index)>& label_at) {
+  if (!dataset.transform()->tops().has_label) return;
+  for (Index i = 0; i < dataset.size(); ++i) {
+    const int label = label_at(i);
+    if (std::abs(Index{label}) > kExactInFloat) at(dataset.place(i), [&] { exact_float(label); });
   }
 }
 

@@ -1,6 +1,7 @@
-// A data set whose samples can be read in any order, from any thread.
+// The interface of a data set: numbered samples with their metadata.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,47 +15,70 @@ namespace lockstep::inline data {
 
 class Transform;
 
-struct ReadRequest {
-  Index index;
-  RandomKey key;           // All random choices come from it.
-  bool thorough = false;   // Reads all that any key could, so as to find faults.
-  bool is_paired = false;  // Other sources read with this key too, and must come to the same crop.
+// What a data set knows about a sample besides its values. An empty string means unknown.
+struct Metadata {
+  // A negative label names no class.
+  bool has_class() const { return label.value_or(-1) >= 0; }
+
+  std::string image_path;  // As it is listed, or within its folder or shard.
+  std::string video_path;
+  std::string shard;
+  std::optional<std::string> caption;
+  std::optional<int> label;
 };
 
+struct ReadRequest {
+  Index index;
+  RandomKey key;           // All random choices come from this key.
+  bool thorough = false;   // Decodes everything that any key could choose, to find damaged files.
+  bool is_paired = false;  // Other data sets read with this key too, and must get the same crop.
+};
+
+// Samples are numbered from 0 to size() - 1, and any number of threads may read them in any order.
+// What read() returns depends only on the request, so a run can resume anywhere, and it does not
+// matter which rank or thread reads a sample.
 class Dataset : public Interface {
  public:
   virtual Index size() const = 0;
   // Throws Error for a bad sample.
-  virtual Sample read(const ReadRequest& reading) const = 0;
-  // For messages: "train.txt:12".
+  virtual Sample read(const ReadRequest& request) const = 0;
+  // The metadata that is known without reading the sample.
+  virtual Metadata metadata(Index /*index*/) const { return {}; }
+  // Where the sample is listed or stored, for error messages: "train.txt:12".
   virtual std::string place(Index index) const = 0;
-  // What reading the sample opens, if its place does not say.
+  // The file that holds the sample, if place() does not name it.
   virtual std::string path(Index /*index*/) const { return ""; }
 
-  // All values that a top has for a sample, as the net gets them but without any crop. Empty if
-  // they cannot be labels. Throws Error for a bad sample.
+  // The sample's values in one of the layer's tops, normalised but not cropped, to count classes
+  // with. Empty if that top cannot hold labels. Throws Error for a bad sample.
   virtual std::vector<float> whole_top(Index /*index*/, int /*top*/) const { return {}; }
-  // For a source that would not take just any crop: the key that a paired reading should have.
-  virtual RandomKey preferred_key(const ReadRequest& reading) const { return reading.key; }
+  // The key that a paired read should use. A data set that rejects some crops looks for a key
+  // whose crop it accepts.
+  virtual RandomKey preferred_key(const ReadRequest& request) const { return request.key; }
 
-  // Those of the first sample, or else of another that can be read.
+  // The fields of the first sample or, if that is unreadable, of another one.
   virtual Fields fields() const;
   // Throws Error for faults that show without reading a sample.
   virtual void require_well_formed() const {}
 
-  // Of a source of images, whose samples are those that this packs.
+  // The transform that packs the samples. Null unless they are images.
   virtual const Transform* transform() const { return nullptr; }
+  // Set if the first samples form a group that takes a fixed share of each batch.
   virtual std::optional<Quota> quota() const { return std::nullopt; }
-  // How many samples come before this one in the file. A source with a quota has sorted them.
+  // The sample's position in its file. It differs from `index` only where a quota has sorted the
+  // samples into groups.
   virtual Index listed_number(Index index) const { return index; }
-  // Null, or without names, unless its classes have names.
+  // The names of the classes. Null or empty if the data set has none.
   virtual ClassLabels* class_labels() { return nullptr; }
 };
 
-// The sample's place and its path.
-std::string location_of(const Dataset& source, Index index);
+// The sample's place() and path(), for error messages.
+std::string location_of(const Dataset& dataset, Index index);
 
 // Reads a sample, with its place in front of an error.
-Sample read_sample(const Dataset& source, const ReadRequest& reading);
+Sample read_sample(const Dataset& dataset, const ReadRequest& request);
+
+// Throws Error for the first sample whose label no float equals. `dataset` must have a transform.
+void require_exact_labels(const Dataset& dataset, const std::function<int(Index)>& label_at);
 
 }  // namespace lockstep::inline data

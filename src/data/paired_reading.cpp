@@ -100,17 +100,17 @@ ReadingPlan joined_plan(std::vector<ReadingPlan> plans) {
   return joined;
 }
 
-std::vector<ReadRequest> paired_readings(const ReadingPlan& joined, const ReadRequest& reading) {
-  const Index listed = joined.source->listed_number(reading.index);
-  std::vector<ReadRequest> readings;
-  RandomKey key = reading.key;
+std::vector<ReadRequest> paired_requests(const ReadingPlan& joined, const ReadRequest& request) {
+  const Index listed = joined.source->listed_number(request.index);
+  std::vector<ReadRequest> requests;
+  RandomKey key = request.key;
   for (const ReadingPlan& plan : joined.paired) {
-    readings.push_back(
-        {.index = has_quota(plan) ? reading.index : listed, .key = key, .is_paired = true});
-    key = plan.source->preferred_key(readings.back());
+    requests.push_back(
+        {.index = has_quota(plan) ? request.index : listed, .key = key, .is_paired = true});
+    key = plan.source->preferred_key(requests.back());
   }
-  for (ReadRequest& own : readings) own.key = key;
-  return readings;
+  for (ReadRequest& own : requests) own.key = key;
+  return requests;
 }
 
 Sample joined_sample(const ReadingPlan& joined, std::vector<Sample> parts) {

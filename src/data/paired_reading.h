@@ -35,7 +35,7 @@ void align_plans(std::span<ReadingPlan* const> plans);
 ReadingPlan joined_plan(std::vector<ReadingPlan> plans);
 
 // What each source of a joined plan reads for one of its samples.
-std::vector<ReadRequest> paired_readings(const ReadingPlan& joined, const ReadRequest& reading);
+std::vector<ReadRequest> paired_requests(const ReadingPlan& joined, const ReadRequest& request);
 // Makes one sample of what they have read. The first source that mixes decides the mix for all.
 Sample joined_sample(const ReadingPlan& joined, std::vector<Sample> parts);
 

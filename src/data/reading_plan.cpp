@@ -13,21 +13,21 @@ Fields ReadingPlan::batch_fields() const {
 
 Sample ReadingPlan::read_at(Index position, std::vector<std::string>& skipped) const {
   constexpr int kMostReplacements = 100;
-  ReadRequest reading{order.sample_at(position), augmentation.with(position)};
+  ReadRequest request{order.sample_at(position), augmentation.with(position)};
   const std::span<const ReadingPlan> plans = paired.empty() ? std::span(this, 1) : paired;
   std::vector<Sample> parts;
   for (int tries = 0; parts.size() < plans.size(); ++tries) {
     parts.clear();
-    const auto readings = paired.empty() ? std::vector{reading} : paired_readings(*this, reading);
+    const auto requests = paired.empty() ? std::vector{request} : paired_requests(*this, request);
     try {
       for (std::size_t i = 0; i < plans.size(); ++i)
-        parts.push_back(read_sample(*plans[i].source, readings[i]));
+        parts.push_back(read_sample(*plans[i].source, requests[i]));
     } catch (const Error& error) {
       if (!plans[parts.size()].skips_unreadable) throw;
       if (tries == kMostReplacements)
         fail("{} samples in a row are unreadable. The last is {}", tries, error.what());
       skipped.emplace_back(error.what());
-      reading.index = order.any_like(reading.index, reading.key.with("replacement").with(tries));
+      request.index = order.any_like(request.index, request.key.with("replacement").with(tries));
     }
   }
   for (std::size_t i = 0; i < plans.size(); ++i) plans[i].check_fields(parts[i]);

@@ -15,6 +15,7 @@ class NpyReader {
   // Throws Error unless it is a whole file of numbers in C order, with at least one axis.
   explicit NpyReader(std::string path);
 
+  const std::string& path() const { return path_; }
   const Shape& shape() const { return shape_; }
   // As NumPy spells it: "<f4".
   const std::string& type() const { return type_; }

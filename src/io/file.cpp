@@ -66,6 +66,8 @@ std::uint32_t file_checksum(const fs::path& path, std::string_view role) {
   return checksum;
 }
 
+std::string checksum_text(std::uint32_t checksum) { return fmt::format("{:08x}", checksum); }
+
 std::string read_file_part(const fs::path& path, FilePart part) {
   constexpr Index kPieceBytes = 16 << 20;
   const BlockingScope for_opening(WaitReason::File, path.native());

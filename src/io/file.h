@@ -28,6 +28,8 @@ inline std::uint32_t extend_checksum(std::uint32_t checksum, std::span<const flo
                                                     values.size_bytes()));
 }
 std::uint32_t file_checksum(const std::filesystem::path& path, std::string_view role);
+// Eight hexadecimal digits.
+std::string checksum_text(std::uint32_t checksum);
 
 struct FilePart {
   Index offset;

@@ -236,6 +236,26 @@ class InputsTest(PredictorTest):
             expect_close(255 * (actual * deviation + mean), expected, 1.01)
         self.expect_refusal("use --mean_value", "--mean=104,117,123")
 
+    def test_a_mean_or_a_deviation_alone_keeps_the_other_that_the_net_has(self):
+        self.write("images/0.png", pixels(0))
+        mean, deviation = np.array([10, 20, 30]), np.array([40, 50, 60])
+        rgb = "rgb: true mean_value: [10, 20, 30] std_value: [40, 50, 60]"
+        bgr = "mean_value: [30, 20, 10] std_value: [120, 100, 80] scale: 2"
+        for number, (settings, flag, expected) in enumerate(
+            [
+                (rgb, "--mean=.2", (pixels(0) - 51.0) / deviation),
+                (bgr, "--mean=.2", (pixels(0) - 51.0) / deviation),
+                (rgb, "--std=.2", (pixels(0) - mean) / 51),
+                (bgr, "--std=.2", (pixels(0) - mean) / 51),
+                ("mean_value: 9 scale: 3", "--mean=.2", (pixels(0) - 51.0) / 255),
+                ("mean_value: 9 scale: 3", "--std=.2", pixels(0) / 51),
+            ]
+        ):
+            layer = input_layer([1, 3, 8, 8], f"transform_param {{ {settings} }}")
+            self.write("net.prototxt", layer + BODY)
+            self.predict("--blobs=data", flag, output=f"out{number}")
+            expect_close(self.array("data", f"out{number}")[0].transpose(1, 2, 0), expected)
+
     def test_a_mean_image_is_cropped_with_the_image(self):
         images = np.array([pixels(i, 12, 12) for i in range(2)])
         for i, image in enumerate(images):

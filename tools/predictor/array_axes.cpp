@@ -54,20 +54,20 @@ Shape fitted_row(const Shape& row, const Shape& wanted) {
 
 }  // namespace
 
-Shape row_shape(const Shape& array, const ServedNet& net) {
+Shape row_shape(const Shape& array, const InputLayer& input) {
   Shape row = array.slice(1, array.rank());
-  if (net.declared()) {
-    const Shape wanted = net.declared()->slice(1, net.declared()->rank());
+  if (input.shape) {
+    const Shape wanted = input.shape->slice(1, input.shape->rank());
     if (row.rank() == wanted.rank() || squeezed(row) == squeezed(wanted))
       return fitted_row(row, wanted);
     fail("it is {}, but the net's input is {}. The first axis of both counts the samples.", array,
-         *net.declared());
+         *input.shape);
   }
-  if (net.source().type() == "HDF5Data") return row;  // Its datasets may have any axes.
+  if (input.config.type() == "HDF5Data") return row;  // Its datasets may have any axes.
   // Grey images are often stored without an axis for their channel.
   if (row.rank() == 2) row = Shape{1}.joined(row);
   if (row.rank() != 3) return row;
-  return fitted_row(row, image_shape(net.source(), row));
+  return fitted_row(row, image_shape(input.config, row));
 }
 
 }  // namespace lockstep::predictor

@@ -34,8 +34,7 @@ struct SipState {
   std::uint64_t v0, v1, v2, v3;
 };
 
-}  // namespace
-
+// SipHash-1-3 of `bytes`, with `before` as the key.
 Fingerprint extend_fingerprint(const Fingerprint& before, std::string_view bytes) {
   static_assert(std::endian::native == std::endian::little);
   const auto [k0, k1] = before.words;
@@ -53,6 +52,14 @@ Fingerprint extend_fingerprint(const Fingerprint& before, std::string_view bytes
   const std::uint64_t first = state.squeeze();
   state.v1 ^= 0xdd;
   return {{first, state.squeeze()}};
+}
+
+}  // namespace
+
+Fingerprint fingerprint_of(const EncodedSample& sample) {
+  Fingerprint all = extend_fingerprint({}, sample.kind);
+  for (const std::string& piece : sample.pieces) all = extend_fingerprint(all, piece);
+  return all;
 }
 
 }  // namespace lockstep::predictor

@@ -4,7 +4,8 @@
 #include <array>
 #include <compare>
 #include <cstdint>
-#include <string_view>
+
+#include "data/encoded_dataset.h"
 
 namespace lockstep::predictor {
 
@@ -16,7 +17,7 @@ struct Fingerprint {
   std::array<std::uint64_t, 2> words{};  // Zeros match no input.
 };
 
-// SipHash-1-3 of `bytes`, with `before` as the key. Receipts store these, so it must never change.
-Fingerprint extend_fingerprint(const Fingerprint& before, std::string_view bytes);
+// Done markers store fingerprints, so this function must never change.
+Fingerprint fingerprint_of(const EncodedSample& sample);
 
 }  // namespace lockstep::predictor

@@ -2,17 +2,53 @@
 
 #include "core/error.h"
 #include "core/progress_tracker.h"
+#include "io/file.h"
 
 namespace lockstep::predictor {
 
+InputReader::InputReader(std::unique_ptr<EncodedDataset> dataset) : dataset_(std::move(dataset)) {
+  const Index tries = std::min<Index>(dataset_->size(), 1000);
+  std::string first_problem;
+  for (Index i = 0; i < tries; ++i) {
+    const Index index = i * dataset_->size() / tries;
+    try {
+      Metadata unused;
+      fields_ = dataset_->decode(index, dataset_->load(index, unused)).front().fields;
+      last_readable_ = index;
+      return;
+    } catch (const Error& error) {
+      if (i == 0) first_problem = fmt::format("{}: {}", place(index), error.what());
+    }
+  }
+  fail("no input can be read, of {} tried. The first: {}", tries, first_problem);
+}
+
+// A shard holds many inputs, so its name alone does not identify one.
+std::string InputReader::place(Index index) const {
+  const bool is_in_shard = !dataset_->metadata(index).shard.empty();
+  return is_in_shard ? location_of(*dataset_, index) : dataset_->place(index);
+}
+
+std::uint32_t InputReader::names_checksum() const {
+  std::uint32_t checksum = 0;
+  for (Index i = 0; i < dataset_->size(); ++i) {
+    const Metadata metadata = dataset_->metadata(i);
+    const std::string shard = metadata.shard.substr(metadata.shard.rfind('/') + 1);
+    checksum = extend_checksum(
+        checksum, fmt::format("{}\n{}{}\n{}\n", shard, metadata.image_path, metadata.video_path,
+                              metadata.label ? std::to_string(*metadata.label) : ""));
+  }
+  return checksum;
+}
+
 Input InputReader::load(Index index, bool decodes) {
-  const std::string place = inputs_.place(index);
-  const BlockingScope wait(WaitReason::Sample, place);
-  Input input{index, inputs_.facts(index)};
+  const std::string location = place(index);
+  const BlockingScope wait(WaitReason::Sample, location);
+  Input input{index, dataset_->metadata(index)};
   try {
-    Contents contents = inputs_.load(index, input.facts);
-    input.fingerprint = contents.fingerprint();
-    if (decodes) input.samples = inputs_.decode(index, std::move(contents));
+    EncodedSample encoded = dataset_->load(index, input.metadata);
+    input.fingerprint = fingerprint_of(encoded);
+    if (decodes) input.samples = dataset_->decode(index, std::move(encoded));
     for (const Sample& view : input.samples) {
       if (view.fields == fields_) continue;
       fail("it is {}, unlike the first input, which is {}. Give --resize and --crop_size.",
@@ -27,17 +63,18 @@ Input InputReader::load(Index index, bool decodes) {
   return input;
 }
 
-// Otherwise all inputs that are left on a lost disk would be listed as bad ones, and the job done.
+// Reads the last good input again. Without this check, a job whose disk is lost would list all
+// remaining inputs as bad ones, and end as if it were complete.
 void InputReader::require_disk() const {
   const Index index = last_readable_;
   try {
-    Facts unused;
-    inputs_.load(index, unused);
+    Metadata unused;
+    dataset_->load(index, unused);
   } catch (const Error& error) {
     fail(
         "{} could be read before, but no longer: {} Check the inputs' disk. The finished parts "
         "stay, and the same command does the rest.",
-        inputs_.place(index), error.what());
+        place(index), error.what());
   }
 }
 

@@ -1,39 +1,47 @@
-// Reads a job's inputs, and tells a bad input from a lost disk.
+// Reads a job's inputs from their data set, and tells a bad input from a lost disk.
 #pragma once
 
 #include <atomic>
 
-#include "predictor/inputs.h"
+#include "data/encoded_dataset.h"
+#include "predictor/fingerprint.h"
 
 namespace lockstep::predictor {
 
 struct Input {
   Index index;
-  Facts facts;
-  Fingerprint fingerprint;           // Of the very bytes that gave the samples.
+  Metadata metadata;
+  Fingerprint fingerprint;           // Computed from the very bytes that gave the samples.
   std::vector<Sample> samples;       // One for each view.
-  std::optional<std::string> error;  // Why it gets no row.
+  std::optional<std::string> error;  // Why the input gets no row.
 };
 
-// Any thread may call it. A call throws Error only if the inputs' disk seems to be lost.
+// A bad input is a result, with its error, and does not end the job. A read throws Error only if
+// the inputs' disk seems to be lost. Any thread may call it.
 class InputReader {
  public:
-  InputReader(const Inputs& inputs, const ReadableInput& first)
-      : inputs_(inputs), fields_(first.fields), last_readable_(first.index) {}
+  // Throws Error if none of up to 1,000 inputs, spread over the data set, can be read.
+  explicit InputReader(std::unique_ptr<EncodedDataset> dataset);
 
-  const Inputs& inputs() const { return inputs_; }
+  const EncodedDataset& dataset() const { return *dataset_; }
+  // The fields of the first readable input's samples. An input with other fields is a bad one.
+  const Fields& fields() const { return fields_; }
+  // Where an input is listed or stored, for error messages.
+  std::string place(Index index) const;
+  // A checksum of all names and listed labels. A shard's folder does not count.
+  std::uint32_t names_checksum() const;
 
   Input read(Index index) { return load(index, true); }
-  // Decodes nothing, so it gives no samples, and no error for a damaged image.
+  // As read(), but decodes nothing. So it gives no samples, and no error for a damaged image.
   Input identify(Index index) { return load(index, false); }
 
  private:
   Input load(Index index, bool decodes);
   void require_disk() const;
 
-  const Inputs& inputs_;
+  std::unique_ptr<EncodedDataset> dataset_;
   Fields fields_;
-  std::atomic<Index> last_readable_;
+  std::atomic<Index> last_readable_ = 0;
 };
 
 }  // namespace lockstep::predictor

@@ -67,7 +67,7 @@ std::optional<int> count_flag(const char* name, int value, int least, int most) 
   return value;
 }
 
-// The place of the value among the choices, in either case.
+// The position of the value among the choices, ignoring case.
 int choice_flag(const char* name, const std::string& value, const std::string& choices) {
   const std::vector<std::string> all = comma_list(lower_case(choices));
   const auto found = std::ranges::find(all, lower_case(value));
@@ -75,7 +75,8 @@ int choice_flag(const char* name, const std::string& value, const std::string& c
   return static_cast<int>(found - all.begin());
 }
 
-// With `has_unit_pixels`, they are for pixels from 0 to 1, and come back for those from 0 to 255.
+// Parses a flag's numbers. With `has_unit_pixels`, they are scaled from pixels of 0 to 1 to 0 to
+// 255.
 void add_numbers(google::protobuf::RepeatedField<float>& field, const char* name,
                  const std::string& text, bool has_unit_pixels) {
   for (const std::string& word : comma_list(text)) {
@@ -90,12 +91,14 @@ void add_numbers(google::protobuf::RepeatedField<float>& field, const char* name
   }
 }
 
-void read_normalization(proto::TransformationParameter& config) {
-  if (!FLAGS_mean.empty() || !FLAGS_std.empty()) {
+void read_normalization(ImageFlags& flags) {
+  proto::TransformationParameter& config = flags.transform;
+  flags.has_unit_pixels = !FLAGS_mean.empty() || !FLAGS_std.empty();
+  if (flags.has_unit_pixels) {
     if (!(FLAGS_mean_value + FLAGS_std_value + FLAGS_mean_file).empty() || flag_is_given("scale"))
       fail("give --mean and --std, or --mean_value, --std_value, --mean_file and --scale.");
-    add_numbers(*config.mutable_mean_value(), "mean", FLAGS_mean.empty() ? "0" : FLAGS_mean, true);
-    add_numbers(*config.mutable_std_value(), "std", FLAGS_std.empty() ? "1" : FLAGS_std, true);
+    add_numbers(*config.mutable_mean_value(), "mean", FLAGS_mean, true);
+    add_numbers(*config.mutable_std_value(), "std", FLAGS_std, true);
     config.set_scale(1);
     config.set_rgb(true);
   }
@@ -108,9 +111,9 @@ void read_normalization(proto::TransformationParameter& config) {
   if (FLAGS_gray) config.set_force_gray(true);
 }
 
-ImageOptions image_options() {
+ImageFlags image_flags() {
   constexpr int kLongestSide = 1 << 14;
-  ImageOptions options{.crops = FLAGS_crops, .round_crop = FLAGS_round_crop};
+  ImageFlags options{.crops = FLAGS_crops, .round_crop = FLAGS_round_crop};
   choice_flag("crops", std::to_string(FLAGS_crops), "1, 5, 10");
   proto::TransformationParameter& config = options.transform;
   if (!FLAGS_resize.empty()) {
@@ -132,12 +135,12 @@ ImageOptions image_options() {
   if (flag_is_given("antialias")) config.set_antialias(FLAGS_antialias);
   if (count_flag("crop_size", FLAGS_crop_size, 0, kLongestSide))
     config.set_crop_size(FLAGS_crop_size);
-  read_normalization(config);
+  read_normalization(options);
   return options;
 }
 
 InputOptions input_options() {
-  InputOptions options{.path = FLAGS_input, .image = image_options()};
+  InputOptions options{.path = FLAGS_input, .image = image_flags()};
   if (flag_is_given("root_folder")) options.root_folder = FLAGS_root_folder;
   options.segments = count_flag("segments", FLAGS_segments, 1, 1000).value_or(0);
   if (!FLAGS_modality.empty()) {

@@ -21,7 +21,7 @@ struct Manifest {
   std::uint32_t weights;
   Precision precision;
   Shape sample;
-  Settings preprocessing;
+  DecodeSettings preprocessing;
   const RowFormat& format;
   Index part_size;
 };

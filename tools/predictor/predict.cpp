@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "distributed/agreement.h"
 #include "distributed/memory_share.h"
+#include "io/file.h"
 #include "predictor/migration.h"
 #include "predictor/production.h"
 #include "predictor/sizing.h"
@@ -34,7 +35,7 @@ struct Extents {
   std::array<Index, Shape::kMaxRank> sample{};
 };
 
-std::string listed(const Settings& settings) {
+std::string listed(const DecodeSettings& settings) {
   std::vector<std::string> words;
   for (const auto& [name, value] : settings) words.push_back(fmt::format("{} {}", name, value));
   return fmt::format("{}", fmt::join(words, ", "));
@@ -66,35 +67,36 @@ class Prediction {
       for (const std::string& blob : net_.outputs()) columns_.push_back({blob, folder_for(blob)});
     }
     check_folders(columns_);
-    require_agreement(world, facts());
+    require_agreement(world, shared_settings());
   }
 
   void run() {
     if (pipeline_.is_root()) {
       InputOptions input = options_.input;
       input.weights = options_.weights;
-      inputs_ = open_inputs(input, net_, context_.loader_threads);
-      first_ = find_readable_input(*inputs_);
+      reader_.emplace(
+          open_input_dataset(input, {net_.source(), net_.declared()}, context_.loader_threads));
     }
     load_net();
     if (!pipeline_.is_root()) return runner_->serve();
+    InputReader& reader = *reader_;
+    const EncodedDataset& dataset = reader.dataset();
     RowOptions rows = options_.rows;
     rows.ignored_label = net_.ignored_label();
     const RowFormat format(columns_, net_.last_output(), rows);
-    const Manifest manifest{inputs_->size(),
-                            names_checksum(*inputs_),
+    const Manifest manifest{dataset.size(),
+                            reader.names_checksum(),
                             net_.checksum(),
                             weights_,
                             runner_->precision(),
-                            first_.fields[0].shape,
-                            inputs_->settings(),
+                            reader.fields()[0].shape,
+                            dataset.settings(),
                             format,
                             part_size_};
     require_agreement(readers_, {{"the job", manifest.text()}});
-    LOG(INFO) << fmt::format("{} of {}, in batches of {}: {}", counted(inputs_->size(), "input"),
+    LOG(INFO) << fmt::format("{} of {}, in batches of {}: {}", counted(dataset.size(), "input"),
                              manifest.sample, form_->samples, listed(manifest.preprocessing));
     OutputFolder folder(options_.output, manifest);
-    InputReader reader(*inputs_, first_);
     const Index computed = fill(folder, open(folder, reader), reader, format);
     runner_->dismiss_others();
     if (readers_.is_root()) report(folder, format, computed);
@@ -107,7 +109,7 @@ class Prediction {
     return names;
   }
 
-  std::vector<ConfigEntry> facts() const {
+  std::vector<ConfigEntry> shared_settings() const {
     return {{options_.model, "the checksum " + checksum_text(net_.checksum())},
             {options_.weights, "the checksum " + checksum_text(weights_)},
             {"the command",
@@ -121,9 +123,10 @@ class Prediction {
 
   Extents extents() const {
     Extents own;
-    if (inputs_) {
-      own = {inputs_->size(), inputs_->views(), first_.fields[0].shape.rank()};
-      std::ranges::copy(first_.fields[0].shape.extents(), own.sample.begin());
+    if (reader_) {
+      const Shape& sample = reader_->fields()[0].shape;
+      own = {reader_->dataset().size(), reader_->dataset().views(), sample.rank()};
+      std::ranges::copy(sample.extents(), own.sample.begin());
     }
     return all_gather(pipeline_, own).front();
   }
@@ -141,9 +144,9 @@ class Prediction {
       const Batching batching(options_.batch_size.value_or(usual), views);
       samples = options_.batch_size.value_or(batching.samples);
       inputs_of_task_ = batching.inputs;
-      if (inputs_) {
-        const Preparation* const images = inputs_->preparation();
-        form_ = {samples, first_.fields, images ? &images->transform().normalization() : nullptr};
+      if (reader_) {
+        const Transform* const transform = reader_->dataset().transform();
+        form_ = {samples, reader_->fields(), transform ? &transform->normalization() : nullptr};
       }
       Blueprint blueprint = sizes.blueprint(samples, options_.weights);
       runner_.emplace(pipeline_, blueprint, form_,
@@ -163,7 +166,7 @@ class Prediction {
   // Leaves only the parts that match the inputs. On rank 0, returns those that are left to do.
   std::vector<Index> open(OutputFolder& folder, InputReader& reader) {
     if (readers_.is_root() && folder.claim() < kFolderFormat)
-      migrate_receipts(folder, *inputs_, thread_count());
+      migrate_receipts(folder, reader.dataset(), thread_count());
     readers_.barrier();  // The others wait for the folder.
     if (!readers_.is_root()) folder.join();
     const std::set<Index> current = find_current_parts(readers_, folder, reader, thread_count());
@@ -234,8 +237,7 @@ class Prediction {
   std::uint32_t weights_;
   Context context_;
 
-  std::unique_ptr<Inputs> inputs_;
-  ReadableInput first_;
+  std::optional<InputReader> reader_;  // Only the first rank of a pipeline has one.
   Index part_size_ = 0;
   Index inputs_of_task_ = 0;
   std::optional<BatchForm> form_;

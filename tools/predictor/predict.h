@@ -2,6 +2,7 @@
 #pragma once
 
 #include "distributed/context.h"
+#include "predictor/input_dataset.h"
 #include "predictor/rows.h"
 
 namespace lockstep::predictor {

@@ -9,7 +9,7 @@ namespace lockstep::predictor {
 namespace {
 
 struct CachedInput {
-  Facts facts;
+  Metadata metadata;
   const RowCache::Entry* entry;
 };
 
@@ -64,9 +64,9 @@ CachedInputs find_cached(const Production& production, Index first, Index end, i
     Input input = production.reader.identify(first + i);
     if (input.error) return;
     const RowCache::Entry* const entry =
-        production.cache.find(input.fingerprint, production.format.needs_ranking(input.facts));
+        production.cache.find(input.fingerprint, production.format.needs_ranking(input.metadata));
     const std::lock_guard lock(mutex);
-    if (entry != nullptr) cached[input.index] = {std::move(input.facts), entry};
+    if (entry != nullptr) cached[input.index] = {std::move(input.metadata), entry};
   });
   return cached;
 }
@@ -88,7 +88,7 @@ void extend_task(const Production& production, Task& task, Index part_end, Cache
 // By column.
 std::vector<Means> run_batches(const Production& production, std::span<const Sample> samples,
                                Index ticket, const std::stop_token& stop) {
-  const Index views = production.reader.inputs().views();
+  const Index views = production.reader.dataset().views();
   const std::vector<Column>& columns = production.format.columns();
   std::vector<Means> means;
   for (const Column& column : columns)
@@ -103,17 +103,17 @@ std::vector<Means> run_batches(const Production& production, std::span<const Sam
 
 Rows rows_of_task(const Production& production, const Task& task, Index ticket,
                   const std::stop_token& stop) {
-  const Inputs& inputs = production.reader.inputs();
+  InputReader& reader = production.reader;
   const RowFormat& format = production.format;
   std::map<Index, Input> read;
   std::vector<Sample> samples;
   for (Index index = task.first; index < task.end; ++index) {
     if (task.cached.contains(index)) continue;
-    Input& input = read[index] = production.reader.read(index);
+    Input& input = read[index] = reader.read(index);
     std::ranges::move(input.samples, std::back_inserter(samples));
   }
-  const std::string place = inputs.place(task.first) +
-                            (task.end - task.first > 1 ? " to " + inputs.place(task.end - 1) : "");
+  const std::string place = reader.place(task.first) +
+                            (task.end - task.first > 1 ? " to " + reader.place(task.end - 1) : "");
   const std::vector<Means> means =
       at(place, [&] { return run_batches(production, samples, ticket, stop); });
 
@@ -121,15 +121,15 @@ Rows rows_of_task(const Production& production, const Task& task, Index ticket,
   for (Index index = task.first, computed = 0; index < task.end; ++index) {
     if (task.cached.contains(index)) {
       const CachedInput& cached = task.cached.at(index);
-      format.add_row(rows, index, cached.facts, production.cache.read(*cached.entry));
+      format.add_row(rows, index, cached.metadata, production.cache.read(*cached.entry));
     } else if (const Input& input = read.at(index); input.error) {
-      RowFormat::add_failure(rows, index, input.facts, *input.error);
+      RowFormat::add_failure(rows, index, input.metadata, *input.error);
     } else {
       std::vector<std::span<const float>> values;
       for (const Means& column : means) values.push_back(column.of(computed));
       ++computed;
-      format.add_row(rows, index, input.facts,
-                     at(inputs.place(index), [&] { return format.make_row(input, values); }));
+      format.add_row(rows, index, input.metadata,
+                     at(reader.place(index), [&] { return format.make_row(input, values); }));
     }
   }
   return rows;

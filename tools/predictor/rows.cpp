@@ -29,13 +29,13 @@ void add_name(Line& line, const std::string& key, const std::string& name) {
   line[key + "_hex"] = digits;
 }
 
-Line line_of(Index index, const Facts& facts) {
+Line line_of(Index index, const Metadata& metadata) {
   Line line{{"index", index}};
-  add_name(line, "image_path", facts.image_path);
-  add_name(line, "video_path", facts.video_path);
-  add_name(line, "shard", facts.shard);
-  if (facts.caption) line["caption"] = *facts.caption;
-  if (facts.label) line["label"] = *facts.label;
+  add_name(line, "image_path", metadata.image_path);
+  add_name(line, "video_path", metadata.video_path);
+  add_name(line, "shard", metadata.shard);
+  if (metadata.caption) line["caption"] = *metadata.caption;
+  if (metadata.label) line["label"] = *metadata.label;
   return line;
 }
 
@@ -119,23 +119,23 @@ Row RowFormat::make_row(const Input& input, std::span<const std::span<const floa
   Row row{.summary = {input.fingerprint, std::ranges::all_of(values, is_finite_row)}};
   for (std::size_t i = 0; i < columns_.size(); ++i)
     add_values(row.arrays.emplace_back(), values[i], columns_[i]);
-  if (!needs_ranking(input.facts)) return row;
+  if (!needs_ranking(input.metadata)) return row;
   for (const Index number : best_classes(values[scores_], ranking_length()))
     row.summary.ranking.push_back({number, values[scores_][number]});
   return row;
 }
 
-void RowFormat::add_row(Rows& rows, Index index, const Facts& facts, Row row) const {
+void RowFormat::add_row(Rows& rows, Index index, const Metadata& metadata, Row row) const {
   rows.arrays.resize(columns_.size());
   for (std::size_t i = 0; i < columns_.size(); ++i) rows.arrays[i] += row.arrays[i];
   ++rows.tally.rows;
   if (!row.summary.is_finite) ++rows.tally.not_finite;
   // The row may come from a run in which its input had a label.
-  if (!needs_ranking(facts)) row.summary.ranking.clear();
+  if (!needs_ranking(metadata)) row.summary.ranking.clear();
   const std::span<const ClassScore> best =
       rows.summaries.emplace_back(std::move(row.summary)).ranking;
 
-  Line line = line_of(index, facts);
+  Line line = line_of(index, metadata);
   for (const auto& [number, score] : best.first(top_k_)) {
     Line entry{{"class", number}};
     if (!class_names_.empty()) entry["name"] = class_names_.at(number);
@@ -144,28 +144,28 @@ void RowFormat::add_row(Rows& rows, Index index, const Facts& facts, Row row) co
   }
   rows.metadata += text_of(line) + '\n';
 
-  if (!facts.has_class() || facts.label == options_.ignored_label) return;
+  if (!metadata.has_class() || metadata.label == options_.ignored_label) return;
   ++rows.tally.labelled;
-  if (*facts.label >= scores().shape.count()) ++rows.tally.stray_labels;
+  if (*metadata.label >= scores().shape.count()) ++rows.tally.stray_labels;
   if (std::isnan(best[0].score)) return;
-  rows.tally.best_is_right += best[0].number == *facts.label ? 1 : 0;
-  rows.tally.near_is_right += std::ranges::count(best, *facts.label, &ClassScore::number);
+  rows.tally.best_is_right += best[0].number == *metadata.label ? 1 : 0;
+  rows.tally.near_is_right += std::ranges::count(best, *metadata.label, &ClassScore::number);
 }
 
-void RowFormat::add_failure(Rows& rows, Index index, const Facts& facts,
+void RowFormat::add_failure(Rows& rows, Index index, const Metadata& metadata,
                             const std::string& problem) {
-  rows.failures += failure_line(index, facts, problem);
+  rows.failures += failure_line(index, metadata, problem);
   ++rows.tally.failed;
 }
 
-std::string failure_line(Index index, const Facts& facts, const std::string& problem) {
-  Line line = line_of(index, facts);
+std::string failure_line(Index index, const Metadata& metadata, const std::string& problem) {
+  Line line = line_of(index, metadata);
   line["error"] = problem;
   return text_of(line) + '\n';
 }
 
-bool has_facts(std::string_view line, Index index, const Facts& facts) {
-  std::string start = text_of(line_of(index, facts));
+bool has_metadata(std::string_view line, Index index, const Metadata& metadata) {
+  std::string start = text_of(line_of(index, metadata));
   start.pop_back();  // The closing brace.
   return line == start + "}\n" || line.starts_with(start + R"(,"top_k":)");
 }

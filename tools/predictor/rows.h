@@ -79,13 +79,14 @@ class RowFormat {
   Index row_bytes(const Column& column) const {
     return column.shape.count() * (options_.half ? 2 : 4);
   }
-  bool needs_ranking(const Facts& facts) const { return top_k_ > 0 || facts.has_class(); }
+  bool needs_ranking(const Metadata& metadata) const { return top_k_ > 0 || metadata.has_class(); }
   Index ranking_length() const { return std::min(near(), scores().shape.count()); }
 
   // `values` are by column. Throws Error for one that is too large for its type.
   Row make_row(const Input& input, std::span<const std::span<const float>> values) const;
-  void add_row(Rows& rows, Index index, const Facts& facts, Row row) const;
-  static void add_failure(Rows& rows, Index index, const Facts& facts, const std::string& problem);
+  void add_row(Rows& rows, Index index, const Metadata& metadata, Row row) const;
+  static void add_failure(Rows& rows, Index index, const Metadata& metadata,
+                          const std::string& problem);
 
  private:
   static constexpr Index kUsualTopK = 5;
@@ -99,9 +100,9 @@ class RowFormat {
   std::vector<std::string> class_names_;
 };
 
-std::string failure_line(Index index, const Facts& facts, const std::string& problem);
+std::string failure_line(Index index, const Metadata& metadata, const std::string& problem);
 // Whether a line of the metadata says just this of its input.
-bool has_facts(std::string_view line, Index index, const Facts& facts);
+bool has_metadata(std::string_view line, Index index, const Metadata& metadata);
 // The input that a line of the metadata or of the failures is about, or -1 if it is damaged.
 Index index_in(std::string_view line);
 

@@ -37,11 +37,11 @@ std::vector<StoredLines> lines_by_input(const Receipt& receipt, std::string_view
 bool is_unchanged(InputReader& reader, Index index, const StoredLines& stored) {
   if (stored.summary.empty()) {
     const Input input = reader.read(index);
-    return input.error && stored.line == failure_line(index, input.facts, *input.error);
+    return input.error && stored.line == failure_line(index, input.metadata, *input.error);
   }
   const Input input = reader.identify(index);
   return !input.error && input.fingerprint == parse_summary(stored.summary).input &&
-         has_facts(stored.line, index, input.facts);
+         has_metadata(stored.line, index, input.metadata);
 }
 
 bool is_current(const OutputFolder& folder, Index part, InputReader& reader, int threads) {

@@ -10,9 +10,9 @@
 namespace lockstep::inline data {
 namespace {
 
-class Hdf5Source final : public Dataset {
+class Hdf5Dataset final : public Dataset {
  public:
-  Hdf5Source(const proto::HDF5DataParameter& config, std::vector<std::string> tops)
+  Hdf5Dataset(const proto::HDF5DataParameter& config, std::vector<std::string> tops)
       : tops_(std::move(tops)) {
     if (is_hdf5_file(config.source()))
       fail("{} is an HDF5 file. The source is a text file that lists those.", config.source());
@@ -35,8 +35,8 @@ class Hdf5Source final : public Dataset {
     return fmt::format("{}, row {}", paths_[file], row);
   }
 
-  Sample read(const ReadRequest& reading) const override {
-    const auto [number, row] = find(reading.index);
+  Sample read(const ReadRequest& request) const override {
+    const auto [number, row] = find(request.index);
     const std::lock_guard lock(mutex_);
     const Hdf5File& file = opened(paths_[number]);
     Sample sample;
@@ -77,7 +77,7 @@ class Hdf5Source final : public Dataset {
 
   const Hdf5File& opened(const std::string& path) const {
     constexpr std::size_t kMostOpen = 256;
-    constexpr Index kCacheBytes = 1 << 30;  // For all of them.
+    constexpr Index kCacheBytes = 1 << 30;  // Shared by all open files.
     for (const auto& [known, file] : open_) {
       if (known == path) return file;
     }
@@ -91,15 +91,16 @@ class Hdf5Source final : public Dataset {
   std::vector<std::string> tops_;
   std::vector<Shape> shapes_;
   std::vector<std::string> paths_;
-  std::vector<Index> ends_;  // Of each file's samples.
+  std::vector<Index> ends_;  // For each file, the index after its last sample.
   mutable std::mutex mutex_;
   mutable std::list<std::pair<std::string, Hdf5File>> open_;
 };
 
 }  // namespace
 
-SourcePointer open_dataset(const proto::HDF5DataParameter& config, std::vector<std::string> tops) {
-  return std::make_unique<Hdf5Source>(config, std::move(tops));
+std::unique_ptr<Dataset> open_dataset(const proto::HDF5DataParameter& config,
+                                      std::vector<std::string> tops) {
+  return std::make_unique<Hdf5Dataset>(config, std::move(tops));
 }
 
 }  // namespace lockstep::inline data

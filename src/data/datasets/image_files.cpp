@@ -5,39 +5,68 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "data/lazy_image.h"
+#include "formats/file_type.h"
+#include "formats/text_file.h"
 #include "io/file.h"
 
 namespace lockstep::inline data {
 namespace {
 
+struct ListEntry {
+  std::string name;
+  std::optional<int> label;
+};
+
+ListEntry parse_labelled_entry(std::string_view line) {
+  const int label = take_last_number(line, "path label");
+  return {std::string(line), label};
+}
+
+// The last word is a label if it is a whole number, and otherwise a part of the path.
+ListEntry parse_entry(std::string_view line) {
+  const std::size_t blank = line.find_last_of(kBlanks);
+  if (blank == std::string_view::npos) return {std::string(line)};
+  const std::optional<int> label = to_integer(line.substr(blank + 1));
+  return {std::string(label ? trimmed(line.substr(0, blank)) : line), label};
+}
+
 class ImageList final : public ImageFiles {
  public:
-  ImageList(const std::string& list, const std::string& root)
-      : list_(list, "list of images", take_label), root_(root) {}
+  ImageList(const std::string& list, ImageListOptions options)
+      : parse_(options.needs_labels ? parse_labelled_entry : parse_entry),
+        list_(list, "list of images", options.needs_labels ? parse_ : nullptr),
+        root_(options.root),
+        remedy_(std::move(options.missing_file_remedy)) {}
 
   Index size() const override { return list_.size(); }
   std::string place(Index index) const override { return list_.place(index); }
+  std::string path(Index index) const override { return root_ / parse_(list_[index]).name; }
   void require_well_formed() const override { list_.require_well_formed(); }
+  bool lists_labels() const override { return true; }
 
-  std::string path(Index index) const override { return root_ / take_label(list_[index]).first; }
-  std::optional<int> label(Index index) const override { return take_label(list_[index]).second; }
+  Metadata metadata(Index index) const override {
+    ListEntry entry = parse_(list_[index]);
+    return {.image_path = std::move(entry.name), .label = entry.label};
+  }
 
   ImageFile read(Index index) const override {
-    const auto [name, label] = take_label(list_[index]);
-    return {name, read_image_file(root_ / name, kListPathRemedy), label};
+    const auto [name, label] = parse_(list_[index]);
+    return {name, read_image_file(root_ / name, remedy_), label};
   }
 
  private:
-  static std::pair<std::string, int> take_label(std::string_view entry) {
-    const int label = take_last_number(entry, "path label");
-    return {std::string(entry), label};
-  }
-
+  ListEntry (*parse_)(std::string_view line);
   ListFile list_;
   ListRoot root_;
+  std::string remedy_;
 };
 
 }  // namespace
+
+std::optional<int> ImageFiles::label(Index index) const {
+  const std::optional<int> known = metadata(index).label;
+  return known ? known : read(index).label;
+}
 
 ImageSet kind_of_image_set(const std::string& source) {
   std::error_code unknown;
@@ -57,7 +86,20 @@ std::unique_ptr<ImageFiles> open_image_files(const std::string& source, const st
   }
   if (std::error_code error; !std::filesystem::exists(source, error) && !error)
     fail("there is no list or folder {}. {}", source, path_remedy(source));
-  return std::make_unique<ImageList>(source, root);
+  return open_image_list(source, {.root = root});
+}
+
+std::unique_ptr<ImageFiles> open_image_list(const std::string& list, ImageListOptions options) {
+  return std::make_unique<ImageList>(list, std::move(options));
+}
+
+std::string parse_caption(std::string_view bytes) {
+  if (!is_text(bytes)) fail("its caption is not UTF-8 text. Save it as that.");
+  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
+  std::string caption(trimmed(bytes));
+  if (caption.find('\n') == std::string::npos) std::ranges::replace(caption, '\r', '\n');
+  std::erase(caption, '\r');
+  return caption;
 }
 
 bool is_image_extension(const std::string& extension) {

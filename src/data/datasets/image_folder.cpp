@@ -8,11 +8,14 @@
 #include "core/text.h"
 #include "data/datasets/image_files.h"
 #include "data/lazy_image.h"
+#include "io/file.h"
 
 namespace lockstep::inline data {
 namespace {
 
-// Editors and archivers leave such things among people's files.
+constexpr std::string_view kLostImageRemedy = "Check the link, or restore the file.";
+
+// Editors and archivers leave hidden files and folders among the images.
 bool is_hidden(const std::string& name) { return name.starts_with('.') || name == "__MACOSX"; }
 
 [[noreturn]] void fail_to_list(const std::filesystem::filesystem_error& error) {
@@ -20,9 +23,10 @@ bool is_hidden(const std::string& name) { return name.starts_with('.') || name =
        error.code().message());
 }
 
-struct Diagnostics {
-  // Captions, and the .json files that img2dataset writes, are no surprise.
-  void pass_over(const std::filesystem::path& file) {
+// The images that a search has found, and the other files that it skipped.
+struct FolderScan {
+  // Captions, and the .json files that img2dataset writes, are skipped without a warning.
+  void skip(const std::filesystem::path& file) {
     const std::string kind = lower_case(file.extension());
     if (kind != ".txt" && kind != ".json" && others++ == 0) first_other = file;
   }
@@ -40,7 +44,7 @@ struct Diagnostics {
 
 // `above` has the real paths of the folders around this one, to which a link may lead back.
 void find_images_below(const std::filesystem::path& root, const std::string& prefix,
-                       std::vector<std::filesystem::path> above, Diagnostics& found) {
+                       std::vector<std::filesystem::path> above, FolderScan& found) {
   const std::filesystem::path folder = root / prefix;
   const std::filesystem::path real = std::filesystem::canonical(folder);
   if (std::ranges::count(above, real) > 0) return;
@@ -56,7 +60,7 @@ void find_images_below(const std::filesystem::path& root, const std::string& pre
     } else if (has_image_extension(name)) {
       names.push_back(name);
     } else {
-      found.pass_over(entry.path());
+      found.skip(entry.path());
     }
   }
   std::ranges::sort(names);
@@ -66,13 +70,13 @@ void find_images_below(const std::filesystem::path& root, const std::string& pre
   }
 }
 
-// Files beside those folders are passed over.
-ClassNames list_class_folders(const std::string& root, Diagnostics& found) {
+// Files that lie beside the class folders are skipped.
+ClassNames list_class_folders(const std::string& root, FolderScan& found) {
   ClassNames names;
   for (const auto& entry : std::filesystem::directory_iterator(root)) {
     const std::string name = entry.path().filename();
     if (is_hidden(name)) continue;
-    entry.is_directory() ? names.push_back(name) : found.pass_over(entry.path());
+    entry.is_directory() ? names.push_back(name) : found.skip(entry.path());
   }
   std::ranges::sort(names);
   return names;
@@ -99,10 +103,15 @@ class ImageFolder final : public ImageFiles {
   std::string path(Index index) const override { return root_ + found_.images[index]; }
   ClassLabels* class_labels() override { return &classes_; }
 
+  Metadata metadata(Index index) const override {
+    const auto number = std::ranges::upper_bound(ends_, index) - ends_.begin();
+    return {.image_path = found_.images[index], .label = classes_.label(static_cast<int>(number))};
+  }
+
   ImageFile read(Index index) const override {
-    return {
-        found_.images[index], read_image_file(path(index), "Check the link, or restore the file."),
-        classes_.label(static_cast<int>(std::ranges::upper_bound(ends_, index) - ends_.begin()))};
+    const Metadata known = metadata(index);
+    return {known.image_path, read_image_file(root_ + known.image_path, kLostImageRemedy),
+            known.label};
   }
 
  private:
@@ -117,16 +126,45 @@ class ImageFolder final : public ImageFiles {
 
   std::string folder_;
   std::string root_;
-  Diagnostics found_;
+  FolderScan found_;
   ClassLabels classes_;
-  std::vector<Index> ends_;  // Of each class's images.
+  std::vector<Index> ends_;  // For each class, the index after its last image.
+};
+
+class CaptionedImages final : public ImageFiles {
+ public:
+  CaptionedImages(std::filesystem::path folder, NameList names)
+      : folder_(std::move(folder)), names_(std::move(names)) {}
+
+  Index size() const override { return names_.size(); }
+  Metadata metadata(Index index) const override { return {.image_path = names_[index]}; }
+  std::string place(Index index) const override { return folder_ / names_[index]; }
+  std::string path(Index /*index*/) const override { return ""; }
+
+  ImageFile read(Index index) const override {
+    return {names_[index], read_image_file(place(index), kLostImageRemedy)};
+  }
+
+  std::string load(Index index, Metadata& metadata) const override {
+    constexpr Index kLongestCaption = 1 << 20;
+    for (const char* extension : {".txt", ".TXT"}) {
+      const auto text = std::filesystem::path(place(index)).replace_extension(extension);
+      if (std::error_code unknown; !metadata.caption && std::filesystem::exists(text, unknown))
+        metadata.caption = parse_caption(read_file(text, "caption", kLongestCaption));
+    }
+    return read(index).bytes;
+  }
+
+ private:
+  std::filesystem::path folder_;
+  NameList names_;
 };
 
 }  // namespace
 
 ClassNames find_class_folders(const std::string& folder) {
   try {
-    Diagnostics found;
+    FolderScan found;
     return list_class_folders(folder, found);
   } catch (const std::filesystem::filesystem_error&) {
     return {};
@@ -134,7 +172,7 @@ ClassNames find_class_folders(const std::string& folder) {
 }
 
 NameList find_images(const std::string& folder) {
-  Diagnostics found;
+  FolderScan found;
   try {
     find_images_below(folder, "", {}, found);
   } catch (const std::filesystem::filesystem_error& error) {
@@ -146,6 +184,10 @@ NameList find_images(const std::string& folder) {
 
 std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder) {
   return std::make_unique<ImageFolder>(folder);
+}
+
+std::unique_ptr<ImageFiles> open_captioned_images(const std::string& folder, NameList names) {
+  return std::make_unique<CaptionedImages>(folder, std::move(names));
 }
 
 }  // namespace lockstep::inline data

@@ -1,4 +1,5 @@
 // WebDataset's tar files, in which the members of one key make a sample: 0042.jpg and 0042.cls.
+#include <set>
 #include <unordered_map>
 
 #include "core/error.h"
@@ -19,7 +20,7 @@ struct Shard {
     std::optional<FilePart> caption;
   };
 
-  // Members of one key need not be adjacent, as they are not in what `tar` makes of a folder.
+  // The members of one key need not be adjacent, since `tar` does not sort a folder.
   void index() {
     std::unordered_map<std::string, std::size_t> known;
     std::unordered_map<std::string, FilePart> captions;
@@ -45,7 +46,7 @@ struct Shard {
     for (const auto& [key, part] : captions) {
       if (known.contains(key)) entries[known[key]].caption = part;
     }
-    // 0042.depth.png is a further part of 0042, if there is that. cat.1.jpg is a sample.
+    // 0042.depth.png belongs to the sample 0042 if that exists, but cat.1.jpg is a sample itself.
     for (std::size_t i = 0; const Entry& entry : std::exchange(entries, {})) {
       const std::string& name = own_names[i++];
       const std::size_t dot = name.find('.', name.rfind('/') + 1);
@@ -65,11 +66,27 @@ struct Shard {
   NameList names;
 };
 
+// Shards are known by their file names. If two share one, all are known by their paths within the
+// folder that holds them all, and this returns the length of that folder's path, with its slash.
+std::optional<std::size_t> common_folder_length(const std::vector<Shard>& shards) {
+  std::set<std::string> paths;
+  std::set<std::string> names;
+  for (const Shard& shard : shards) {
+    paths.insert(shard.path);
+    names.insert(std::filesystem::path(shard.path).filename());
+  }
+  if (names.size() == paths.size()) return std::nullopt;
+  const std::string& first = *paths.begin();
+  const auto common = std::ranges::mismatch(first, *paths.rbegin()).in1 - first.begin();
+  return first.rfind('/', common - 1) + 1;
+}
+
 class ImageShards final : public ImageFiles {
  public:
   ImageShards(const std::string& pattern, int threads) {
     for (const std::string& path : expand_paths(pattern))
       shards_.push_back({std::filesystem::absolute(path)});
+    name_start_ = common_folder_length(shards_);
     parallel_for(std::ssize(shards_), threads, [&](Index i) { shards_[i].index(); });
     for (const Shard& shard : shards_) ends_.push_back(size() + std::ssize(shard.entries));
     if (size() == 0) fail("{} holds no samples, such as 0042.jpg with 0042.cls.", pattern);
@@ -83,6 +100,12 @@ class ImageShards final : public ImageFiles {
     return shard.names[entry];
   }
 
+  Metadata metadata(Index index) const override {
+    const auto [shard, entry] = find(index);
+    return {.image_path = shard.names[entry],
+            .shard = shard.path.substr(name_start_.value_or(shard.path.rfind('/') + 1))};
+  }
+
   ImageFile read(Index index) const override {
     const auto [shard, entry] = find(index);
     const auto [image, label, text] = shard.entries[entry];
@@ -94,10 +117,13 @@ class ImageShards final : public ImageFiles {
     return file;
   }
 
-  std::optional<std::string> caption(Index index) const override {
+  std::string load(Index index, Metadata& metadata) const override {
+    ImageFile file = read(index);
+    metadata.label = file.label;
     const auto [shard, entry] = find(index);
-    const std::optional<FilePart> text = shard.entries[entry].caption;
-    return text ? std::optional(shard.read(*text)) : std::nullopt;
+    if (const std::optional<FilePart> caption = shard.entries[entry].caption)
+      metadata.caption = parse_caption(shard.read(*caption));
+    return std::move(file.bytes);
   }
 
  private:
@@ -107,7 +133,8 @@ class ImageShards final : public ImageFiles {
   }
 
   std::vector<Shard> shards_;
-  std::vector<Index> ends_;  // Of each shard's samples.
+  std::vector<Index> ends_;                // For each shard, the index after its last sample.
+  std::optional<std::size_t> name_start_;  // Where a shard's name starts in its path.
 };
 
 }  // namespace

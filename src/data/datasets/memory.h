@@ -26,11 +26,11 @@ class MemoryDataset final : public Dataset {
   Fields fields() const override { return {{shape_}, {}}; }
   std::string place(Index index) const override { return fmt::format("sample {}", index); }
 
-  Sample read(const ReadRequest& reading) const override {
+  Sample read(const ReadRequest& request) const override {
     Sample sample;
     const Index count = shape_.count();
-    std::copy_n(data_.values.begin() + reading.index * count, count, sample.add({shape_}));
-    *sample.add({}) = labels_.values[reading.index];
+    std::copy_n(data_.values.begin() + request.index * count, count, sample.add({shape_}));
+    *sample.add({}) = labels_.values[request.index];
     return sample;
   }
 

@@ -1,42 +1,39 @@
-// The source of each kind of data layer.
+// Opens each kind of data set, for a data layer or for batch inference.
 #pragma once
 
 #include <memory>
 
-#include "data/dataset.h"
-#include "data/transform.h"
+#include "data/datasets/image_files.h"
+#include "data/encoded_dataset.h"
+#include "formats/npy.h"
 
 namespace lockstep::inline data {
 
-// The base of those whose samples go through a transform.
-class ImageSource : public Dataset {
- public:
-  explicit ImageSource(Transform own) : transform_(std::move(own)) {}
+// The data set of each type of data layer.
+std::unique_ptr<Dataset> open_dataset(const proto::DataParameter& config, Transform transform);
+std::unique_ptr<Dataset> open_dataset(const proto::VideoDataParameter& config, Transform transform);
+std::unique_ptr<Dataset> open_dataset(const proto::SegDataParameter& config, Transform transform);
+std::unique_ptr<Dataset> open_dataset(const proto::WindowDataParameter& config,
+                                      Transform transform);
+std::unique_ptr<Dataset> open_dataset(const proto::ImageDataParameter& config, Transform transform,
+                                      int threads);
+// Each HDF5 file has an array for each top, with that top's name.
+std::unique_ptr<Dataset> open_dataset(const proto::HDF5DataParameter& config,
+                                      std::vector<std::string> tops);
 
-  const Transform* transform() const final { return &transform_; }
-
- protected:
-  // Throws Error for the first sample whose label no float equals.
-  void require_exact_labels(const std::function<int(Index)>& label_at) const {
-    for (Index i = 0; transform_.tops().has_label && i < size(); ++i) {
-      const int label = label_at(i);
-      if (std::abs(Index{label}) > kExactInFloat) at(place(i), [&] { exact_float(label); });
-    }
-  }
-
- private:
-  Transform transform_;
-};
-
-using SourcePointer = std::unique_ptr<Dataset>;
-
-SourcePointer open_dataset(const proto::DataParameter& config, Transform transform);
-SourcePointer open_dataset(const proto::VideoDataParameter& config, Transform transform);
-SourcePointer open_dataset(const proto::SegDataParameter& config, Transform transform);
-SourcePointer open_dataset(const proto::WindowDataParameter& config, Transform transform);
-SourcePointer open_dataset(const proto::ImageDataParameter& config, Transform transform,
-                           int threads);
-// Each file has a dataset for each top, of that top's name.
-SourcePointer open_dataset(const proto::HDF5DataParameter& config, std::vector<std::string> tops);
+// The data sets behind ImageData, Data and VideoData, with a preprocessor of the caller's choice.
+std::unique_ptr<EncodedDataset> open_image_dataset(std::unique_ptr<ImageFiles> files,
+                                                   Preprocessor preprocessor);
+// `backend` is "lmdb" or "leveldb", or empty to tell by the folder's files.
+std::unique_ptr<EncodedDataset> open_record_dataset(const std::string& folder,
+                                                    const std::string& backend,
+                                                    Preprocessor preprocessor);
+// With `segments` above 0, that many snippets are spread over each clip, and each view has as many
+// of them as the net takes at a time.
+std::unique_ptr<EncodedDataset> open_video_dataset(const proto::VideoDataParameter& config,
+                                                   Preprocessor preprocessor, Index segments);
+// The rows of a .npy file, each in the shape `row`. A preprocessor needs channels x height x width.
+std::unique_ptr<EncodedDataset> open_array_dataset(NpyReader array, Shape row,
+                                                   std::optional<Preprocessor> preprocessor);
 
 }  // namespace lockstep::inline data

@@ -1,4 +1,4 @@
-// Data: the Datum records of an LMDB or a LevelDB.
+// The Datum records of an LMDB or a LevelDB as a data set, as the Data layer reads them.
 #include "core/error.h"
 #include "core/text.h"
 #include "data/datasets/open_dataset.h"
@@ -9,18 +9,12 @@
 namespace lockstep::inline data {
 namespace {
 
-class RecordDataset final : public ImageSource {
+class RecordDataset final : public EncodedDataset {
  public:
-  RecordDataset(const proto::DataParameter& config, Transform own)
-      : ImageSource(std::move(own)),
-        folder_(config.source()),
-        database_(
-            open_database(folder_, config.has_backend()
-                                       ? lower_case(proto::DataParameter::DB_Name(config.backend()))
-                                       : "")) {
-    if (transform()->config().force_gray()) colors_ = Colors::Gray;
-    if (transform()->config().force_color() || config.force_encoded_color()) colors_ = Colors::Bgr;
-    if (transform()->tops().pixels_are_labels) colors_ = Colors::Labels;
+  RecordDataset(std::string folder, const std::string& backend, Preprocessor own)
+      : EncodedDataset(std::move(own)),
+        folder_(std::move(folder)),
+        database_(open_database(folder_, backend)) {
     for (const std::string& name : read_database_classes(folder_)) classes_.add(name);
   }
 
@@ -31,38 +25,73 @@ class RecordDataset final : public ImageSource {
     return fmt::format("{}, record {}", folder_, index);
   }
 
-  Sample read(const ReadRequest& reading) const override {
-    std::string room;
-    const proto::Datum datum = parse_datum(database_->record(reading.index, room));
+  Sample read(const ReadRequest& request) const override {
+    const proto::Datum datum = datum_at(request.index);
     const Tensor label = label_of(transform()->label(classes_.label(datum.label())));
-    if (holds_floats(datum))
-      return transform()->apply(datum.float_data().data(), shape_of(datum), label, reading.key);
-    const LazyImage lazy_image = lazy_image_of(datum, colors_);
-    if (reading.thorough) lazy_image.whole();
-    return transform()->apply(lazy_image, label, reading.key);
+    if (request.thorough && !holds_floats(datum)) image_of(datum).whole();
+    return std::move(views_of(datum, label, request.key).front());
+  }
+
+  EncodedSample load(Index index, Metadata& metadata) const override {
+    std::string buffer;
+    EncodedSample encoded{"record"};
+    const proto::Datum datum =
+        parse_datum(encoded.pieces.emplace_back(database_->record(index, buffer)));
+    if (datum.has_label()) metadata.label = classes_.label(datum.label());
+    return encoded;
+  }
+
+  std::vector<Sample> decode(Index /*index*/, EncodedSample encoded) const override {
+    return views_of(parse_datum(encoded.pieces[0]), label_of(0), {});
   }
 
   std::vector<float> whole_top(Index index, int top) const override {
-    std::string room;
-    const proto::Datum datum = parse_datum(database_->record(index, room));
+    const proto::Datum datum = datum_at(index);
     if (top == kLabelField) return {transform()->label(classes_.label(datum.label()))};
     const PixelNormalization& normalization = transform()->normalization();
-    if (!holds_floats(datum)) return normalization.apply(lazy_image_of(datum, colors_).whole());
+    if (!holds_floats(datum)) return normalization.apply(image_of(datum).whole());
     return normalization.apply(interleave(datum.float_data().data(), shape_of(datum),
                                           {0, 0, {datum.height(), datum.width()}}));
   }
 
  private:
+  proto::Datum datum_at(Index index) const {
+    std::string buffer;
+    return parse_datum(database_->record(index, buffer));
+  }
+
+  LazyImage image_of(const proto::Datum& datum) const {
+    return lazy_image_of(datum, preprocessor().colors());
+  }
+
+  std::vector<Sample> views_of(const proto::Datum& datum, const Tensor& label,
+                               RandomKey key) const {
+    if (!holds_floats(datum)) return preprocessor().apply(image_of(datum), label, key);
+    std::vector<Sample> views;
+    views.push_back(preprocessor().apply(datum.float_data().data(), shape_of(datum), label, key));
+    return views;
+  }
+
   std::string folder_;
   std::unique_ptr<Database> database_;
-  Colors colors_ = Colors::Stored;
   ClassLabels classes_;
 };
 
 }  // namespace
 
-SourcePointer open_dataset(const proto::DataParameter& config, Transform transform) {
-  return std::make_unique<RecordDataset>(config, std::move(transform));
+std::unique_ptr<EncodedDataset> open_record_dataset(const std::string& folder,
+                                                    const std::string& backend,
+                                                    Preprocessor preprocessor) {
+  return std::make_unique<RecordDataset>(folder, backend, std::move(preprocessor));
+}
+
+std::unique_ptr<Dataset> open_dataset(const proto::DataParameter& config, Transform transform) {
+  Colors colors = transform.config().force_gray() ? Colors::Gray : Colors::Stored;
+  if (transform.config().force_color() || config.force_encoded_color()) colors = Colors::Bgr;
+  if (transform.tops().pixels_are_labels) colors = Colors::Labels;
+  const std::string backend =
+      config.has_backend() ? lower_case(proto::DataParameter::DB_Name(config.backend())) : "";
+  return open_record_dataset(config.source(), backend, {std::move(transform), colors});
 }
 
 }  // namespace lockstep::inline data

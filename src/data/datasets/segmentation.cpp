@@ -39,16 +39,16 @@ bool is_dominated(const Image& labels) {
   return 5 * std::ranges::max(counts) > 4 * labels.size.area();
 }
 
-class SegmentationSource final : public ImageSource {
+class SegmentationDataset final : public Dataset {
  public:
-  SegmentationSource(const proto::SegDataParameter& config, Transform own)
-      : ImageSource(std::move(own)),
+  SegmentationDataset(const proto::SegDataParameter& config, Transform own)
+      : transform_(std::move(own)),
         config_(config),
-        settings_(transform()->config()),
+        settings_(transform_.config()),
         list_(config.source(), "list of images and labels", path_pair),
         root_(config.has_root_folder() ? config.root_folder() : config.root_dir()) {
     refuse_crop_settings(settings_);
-    if (settings_.has_mean_file() || transform()->mixes())
+    if (settings_.has_mean_file() || transform_.mixes())
       fail("SegData takes no mean_file, mixup_alpha or cutmix_alpha.");
     const auto& ratios = settings_.scale_ratios();
     if (!ratios.empty() &&
@@ -60,13 +60,14 @@ class SegmentationSource final : public ImageSource {
       fail("upper_size, upper_height and upper_width must not be negative.");
   }
 
+  const Transform* transform() const override { return &transform_; }
   Index size() const override { return list_.size(); }
   std::string place(Index index) const override { return list_.place(index); }
   std::string path(Index index) const override { return root_ / path_pair(list_[index]).first; }
   void require_well_formed() const override { list_.require_well_formed(); }
 
-  Sample read(const ReadRequest& reading) const override {
-    const auto [image_name, labels_name] = path_pair(list_[reading.index]);
+  Sample read(const ReadRequest& request) const override {
+    const auto [image_name, labels_name] = path_pair(list_[request.index]);
     const LazyImage lazy_image = open(image_name, Colors::Bgr);
     const Image labels = open(labels_name, Colors::Labels).whole();
     if (labels.size != lazy_image.size) {
@@ -74,23 +75,23 @@ class SegmentationSource final : public ImageSource {
            lazy_image.size.height, lazy_image.size.width, root_ / labels_name, labels.size.height,
            labels.size.width);
     }
-    if (reading.thorough) lazy_image.whole();
+    if (request.thorough) lazy_image.whole();
 
-    Rng rng(reading.key);
-    for (int redraws = config_.balance() && !reading.is_paired ? kMostRedraws : 0;; --redraws) {
-      const Crop crop = choose(lazy_image.size, reading.is_paired, rng);
+    Rng rng(request.key);
+    for (int redraws = config_.balance() && !request.is_paired ? kMostRedraws : 0;; --redraws) {
+      const Crop crop = choose(lazy_image.size, request.is_paired, rng);
       const Image shown = shown_labels(labels, crop);
       if (redraws == 0 || !is_dominated(shown))
-        return transform()->apply(lazy_image, crop, placed_labels(shown, crop), rng);
+        return transform_.apply(lazy_image, crop, placed_labels(shown, crop), rng);
     }
   }
 
   // Paired sources cannot follow a redraw, so `balance` looks for a key whose first crop will do.
-  RandomKey preferred_key(const ReadRequest& reading) const override {
-    RandomKey key = reading.key;
+  RandomKey preferred_key(const ReadRequest& request) const override {
+    RandomKey key = request.key;
     if (!config_.balance()) return key;
     try {
-      const Image labels = labels_of(reading.index);
+      const Image labels = labels_of(request.index);
       for (int redraws = 0; redraws < kMostRedraws; ++redraws, key = key.with("balance")) {
         Rng rng(key);
         if (!is_dominated(shown_labels(labels, choose(labels.size, true, rng)))) break;
@@ -140,7 +141,7 @@ class SegmentationSource final : public ImageSource {
     const Size part{std::min(output.height, scaled.height), std::min(output.width, scaled.width)};
     // In a test, other layers draw no place for a whole image, and their mirror is the first draw.
     const bool is_central =
-        !transform()->training() && (settings_.crop_size() > 0 || (is_paired && part == scaled));
+        !transform_.training() && (settings_.crop_size() > 0 || (is_paired && part == scaled));
     Crop crop(
         {{0, 0, image}, scaled, is_central ? centered(part, scaled) : anywhere(part, scaled, rng)});
     crop.output = output;
@@ -159,6 +160,7 @@ class SegmentationSource final : public ImageSource {
     return labels;
   }
 
+  Transform transform_;
   proto::SegDataParameter config_;
   const proto::TransformationParameter& settings_;
   ListFile list_;
@@ -167,8 +169,8 @@ class SegmentationSource final : public ImageSource {
 
 }  // namespace
 
-SourcePointer open_dataset(const proto::SegDataParameter& config, Transform transform) {
-  return std::make_unique<SegmentationSource>(config, std::move(transform));
+std::unique_ptr<Dataset> open_dataset(const proto::SegDataParameter& config, Transform transform) {
+  return std::make_unique<SegmentationDataset>(config, std::move(transform));
 }
 
 }  // namespace lockstep::inline data

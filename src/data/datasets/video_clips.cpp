@@ -71,24 +71,12 @@ void VideoClips::require_snippet(const Clip& clip) const {
        counted(clip.frames, "frame"), config_.new_length());
 }
 
-Index VideoClips::middle_start(const Clip& clip, Index segment) const {
-  const Index duration = clip.frames / config_.num_segments();
-  const Index room = duration - config_.new_length() + 1;
-  return room < 1 ? 0 : segment * duration + room / 2;
-}
-
 std::vector<std::string> VideoClips::files(const Clip& clip, Index number) const {
   const std::filesystem::path folder = path(clip);
   if (!is_flow()) return {folder / fmt::sprintf(pattern_, number)};
   std::vector<std::string> both;
   for (const char axis : {'x', 'y'}) both.push_back(folder / fmt::sprintf(pattern_, axis, number));
   return both;
-}
-
-void VideoClips::append_frame(const Clip& clip, Index number,
-                              std::vector<LazyImage>& frames) const {
-  for (const std::string& file : files(clip, number))
-    append_image(read_image(clip, file), file, frames);
 }
 
 std::string VideoClips::read_image(const Clip& clip, const std::string& file) const {

@@ -21,22 +21,20 @@ class VideoClips {
 
   const proto::VideoDataParameter& config() const { return config_; }
   const ListFile& list() const { return list_; }
-  // From one frame of a snippet to the next.
+  // The distance between the frames of a snippet.
   Index step() const { return step_; }
 
   // Throws Error for a malformed line.
   Clip operator[](Index index) const;
   std::string path(const Clip& clip) const { return root_ / clip.folder; }
-  // Throws Error if the clip is too short for one.
+  // Throws Error if the clip is too short for one snippet.
   void require_snippet(const Clip& clip) const;
-  // How many frames come before the snippet that a test takes from a segment.
-  Index middle_start(const Clip& clip, Index segment) const;
 
-  // Frames count from 1. One of flow is two images.
+  // The image files of a frame: one, or two for optical flow. Frames count from 1.
   std::vector<std::string> files(const Clip& clip, Index number) const;
-  void append_frame(const Clip& clip, Index number, std::vector<LazyImage>& frames) const;
-  // The two steps of that, for one of the frame's files.
+  // Returns the bytes of one of those files.
   std::string read_image(const Clip& clip, const std::string& file) const;
+  // Opens those bytes as an image. Throws Error unless it has the size of the other `frames`.
   void append_image(std::string bytes, const std::string& file,
                     std::vector<LazyImage>& frames) const;
   // With length_first, turns each segment from frames of channels to channels of frames.

@@ -53,15 +53,15 @@ struct Warp {
   Index placed_length;
 };
 
-class WindowSource final : public ImageSource {
+class WindowDataset final : public Dataset {
  public:
-  WindowSource(const proto::WindowDataParameter& config, Transform own)
-      : ImageSource(std::move(own)),
+  WindowDataset(const proto::WindowDataParameter& config, Transform own)
+      : transform_(std::move(own)),
         config_(config),
-        side_(transform()->config().crop_size()),
+        side_(transform_.config().crop_size()),
         file_(config.source(), "window file"),
         root_(config.root_folder()) {
-    refuse_crop_settings(transform()->config());
+    refuse_crop_settings(transform_.config());
     if (side_ <= 2 * Index{config.context_pad()})
       fail("WindowData needs a crop_size above twice its context_pad.");
     if (config.crop_mode() != "warp" && config.crop_mode() != "square")
@@ -81,6 +81,7 @@ class WindowSource final : public ImageSource {
     }
   }
 
+  const Transform* transform() const override { return &transform_; }
   Index size() const override { return std::ssize(windows_); }
   std::string place(Index index) const override { return file_.place(windows_[index].entry); }
   std::string path(Index index) const override { return root_ / file_[windows_[index].image]; }
@@ -96,23 +97,23 @@ class WindowSource final : public ImageSource {
   }
 
   void require_well_formed() const override {
-    require_exact_labels([&](Index index) { return windows_[index].label; });
+    require_exact_labels(*this, [&](Index index) { return windows_[index].label; });
   }
 
-  Sample read(const ReadRequest& reading) const override {
-    const ImageWindow& window = windows_[reading.index];
-    const std::string file = path(reading.index);
-    const LazyImage lazy_image =
+  Sample read(const ReadRequest& request) const override {
+    const ImageWindow& window = windows_[request.index];
+    const std::string file = path(request.index);
+    const LazyImage image =
         lazy_encoded_image(read_image_file(file, kListPathRemedy), Colors::Bgr, file);
-    Rng rng(reading.key);
-    const bool mirrored = transform()->config().mirror() && rng.below(2) == 1;
-    return transform()->apply(lazy_image, crop_of(window, lazy_image.size, mirrored),
-                              label_of(transform()->label(window.label)), rng);
+    Rng rng(request.key);
+    const bool mirrored = transform_.config().mirror() && rng.below(2) == 1;
+    return transform_.apply(image, crop_of(window, image.size, mirrored),
+                            label_of(transform_.label(window.label)), rng);
   }
 
   std::vector<float> whole_top(Index index, int top) const override {
     if (top != kLabelField) return {};
-    return {transform()->label(windows_[index].label)};
+    return {transform_.label(windows_[index].label)};
   }
 
  private:
@@ -172,13 +173,14 @@ class WindowSource final : public ImageSource {
     crop.placed.top = y.placed_first;
     crop.placed.left = x.placed_first;
     crop.mirrored = mirrored;
-    const Region mean = centered(crop.output, transform()->normalization().mean_size());
+    const Region mean = centered(crop.output, transform_.normalization().mean_size());
     crop.mean_top = mean.top;
     crop.mean_left = mean.left;
     crop.mirrors_mean = false;
     return crop;
   }
 
+  Transform transform_;
   proto::WindowDataParameter config_;
   Index side_;
   ListFile file_;
@@ -189,8 +191,9 @@ class WindowSource final : public ImageSource {
 
 }  // namespace
 
-SourcePointer open_dataset(const proto::WindowDataParameter& config, Transform transform) {
-  return std::make_unique<WindowSource>(config, std::move(transform));
+std::unique_ptr<Dataset> open_dataset(const proto::WindowDataParameter& config,
+                                      Transform transform) {
+  return std::make_unique<WindowDataset>(config, std::move(transform));
 }
 
 }  // namespace lockstep::inline data

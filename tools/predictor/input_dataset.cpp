@@ -1,0 +1,144 @@
+#include "predictor/input_dataset.h"
+
+#include "core/error.h"
+#include "core/text.h"
+#include "data/datasets/open_dataset.h"
+#include "formats/caffe/prototxt.h"
+#include "io/file.h"
+#include "net/weight_file.h"
+#include "predictor/array_axes.h"
+
+namespace lockstep::predictor {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::unique_ptr<ImageFiles> find_image_files(const InputOptions& options, const InputLayer& input,
+                                             int threads) {
+  const fs::path path = options.path;
+  const ImageSet kind = kind_of_image_set(path);
+  if (kind == ImageSet::Shards) return open_image_shards(path, threads);
+  if (std::error_code error; !fs::exists(path, error) && !error)
+    fail("there is no input {}. {}", options.path, path_remedy(path));
+  if (kind == ImageSet::Folder) {
+    NameList names = find_images(path);
+    if (names.size() == 0) {
+      fail("{} has no JPEG, PNG, WebP or BMP files. If it has shards, give --input '{}'.",
+           options.path, (path / "*.tar").string());
+    }
+    return open_captioned_images(path, std::move(names));
+  }
+  if (has_image_extension(options.path)) {
+    NameList one;
+    one.push_back(path.filename().native());
+    return open_captioned_images(path.parent_path(), std::move(one));
+  }
+  return open_image_list(
+      path, {.root = options.root_folder.value_or(input.config.image_data_param().root_folder()),
+             .needs_labels = false,
+             .missing_file_remedy = "Check the line, and --root_folder: without that or the net's "
+                                    "root_folder, paths start from the working directory."});
+}
+
+std::unique_ptr<EncodedDataset> open_images(const InputOptions& options, const InputLayer& input,
+                                            int threads) {
+  Preprocessor preprocessor = make_preprocessor(input, options.image, Pixels::ImageFiles);
+  preprocessor.require_known_normalization();
+  return open_image_dataset(find_image_files(options, input, threads), std::move(preprocessor));
+}
+
+// Named classes get the labels that they had when the weights were trained.
+std::unique_ptr<EncodedDataset> open_records(const InputOptions& options, const InputLayer& input) {
+  auto records =
+      open_record_dataset(options.path, "", make_preprocessor(input, options.image, Pixels::Other));
+  ClassLabels& classes = *records->class_labels();
+  if (classes.names().empty() || options.weights.empty()) return records;
+  const ClassNames trained = WeightFile(options.weights).class_names();
+  if (classes.overlaps(trained)) classes.assign(classes.appended_to(trained));
+  return records;
+}
+
+// Bytes are pixels, to which the net's transform_param applies. Other numbers are taken to be
+// ready for the net, unless flags say what to do to them.
+std::unique_ptr<EncodedDataset> open_array(const InputOptions& options, const InputLayer& input) {
+  NpyReader array(options.path);
+  if (array.shape().count() == 0)
+    fail("{} is empty: its shape is {}.", options.path, array.shape());
+  const Shape row = at(options.path, [&] { return row_shape(array.shape(), input); });
+  const bool has_pixels = array.type().ends_with("u1") && row.rank() == 3;
+  if (!options.image.are_given() && !(has_pixels && input.config.has_transform_param()))
+    return open_array_dataset(std::move(array), row, std::nullopt);
+  if (row.rank() != 3) {
+    fail(
+        "the rows of {} are {}, and not images of channels x height x width. Leave out the flags "
+        "for images.",
+        options.path, row);
+  }
+  ImageFlags flags = options.image;
+  Preprocessor preprocessor = make_preprocessor(input, flags, Pixels::Other);
+  if (preprocessor.transform().config().resize_shorter() == std::min(row[1], row[2])) {
+    flags.transform.set_resize_shorter(0);  // The rows have that size already.
+    preprocessor = make_preprocessor(input, flags, Pixels::Other);
+  }
+  return open_array_dataset(std::move(array), row, std::move(preprocessor));
+}
+
+using ClipSettings = proto::VideoDataParameter;
+
+// A deploy net takes one snippet, whose length shows in its channels.
+ClipSettings clip_settings(const InputOptions& options, const InputLayer& input) {
+  ClipSettings config = input.config.video_data_param();
+  const bool has_layer = input.config.type() == "VideoData";
+  const Index channels = input.shape && input.shape->rank() == 4 ? (*input.shape)[1] : 3;
+  if (!has_layer) config.set_modality(channels % 3 == 0 ? ClipSettings::RGB : ClipSettings::FLOW);
+  overlay(config, options.video);
+  if (!has_layer) {
+    const Index depth = config.modality() == ClipSettings::FLOW ? 2 : 3;
+    if (channels % depth != 0) {
+      fail("the net takes {}, but a frame of {} has {}. Check --modality.",
+           counted(channels, "channel"), ClipSettings::Modality_Name(config.modality()), depth);
+    }
+    config.set_new_length(channels / depth);
+  }
+  config.set_source(options.path);
+  if (options.root_folder) config.set_root_folder(*options.root_folder);
+  if (options.image.size || options.image.transform.has_resize_shorter()) {
+    config.clear_new_height();
+    config.clear_new_width();
+  }
+  return config;
+}
+
+std::unique_ptr<EncodedDataset> open_clips(const InputOptions& options, const InputLayer& input) {
+  const ClipSettings config = clip_settings(options, input);
+  ImageFlags flags = options.image;
+  if (input.config.type() != "VideoData" && config.modality() == ClipSettings::FLOW)
+    flags.transform.set_is_flow(true);
+  Preprocessor preprocessor = make_preprocessor(input, flags, Pixels::Other);
+  preprocessor.require_known_normalization();
+  auto clips = open_video_dataset(config, std::move(preprocessor), options.segments);
+  clips->require_well_formed();
+  return clips;
+}
+
+}  // namespace
+
+std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
+                                                   const InputLayer& input, int threads) {
+  const fs::path path = options.path;
+  std::error_code unknown;
+  const std::string extension = lower_case(path.extension());
+  const bool asks_for_video = options.segments > 0 || options.video.ByteSizeLong() > 0;
+  if (extension == ".npz") fail("{} is an archive. Write one array with numpy.save.", options.path);
+  if (!asks_for_video) {
+    if (extension == ".npy") return open_array(options, input);
+    if (exists(path / "data.mdb", unknown) || exists(path / "CURRENT", unknown))
+      return open_records(options, input);
+    if (input.config.type() != "VideoData") return open_images(options, input, threads);
+  }
+  if (is_directory(path, unknown))
+    fail("{} is a folder. Clips need a list, with lines of \"folder frames label\".", options.path);
+  return open_clips(options, input);
+}
+
+}  // namespace lockstep::predictor
