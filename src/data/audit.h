@@ -1,4 +1,4 @@
-// Reading every sample of a source once, to find the bad ones.
+// Reading every sample of a data set once, to find the bad ones.
 #pragma once
 
 #include <functional>
@@ -15,21 +15,21 @@ struct LabelRange {
   std::optional<int> ignored;
 };
 
-// What the net asks of a source's samples.
+// What the net requires of a data set's samples.
 struct Constraints {
   std::vector<LabelRange> labels;
   // Throws Error for fields that the net cannot take. One thread calls it at a time.
   std::function<void(const Fields&)> check_fields;
 };
 
-// A message for each bad sample of this rank's part of the source, in order.
+// Returns a message for each bad sample of this rank's part of the data set, in order.
 std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constraints& constraints,
                                           int threads);
 
 // Throws Error for a label that is neither a whole number from 0 to below `limit`, nor ignored.
 void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored);
 
-// The words for such a label.
+// The error message for a label that check_labels refuses.
 std::string bad_label_text(float label, Index limit);
 
 }  // namespace lockstep::inline data

@@ -8,8 +8,8 @@ namespace lockstep::inline data {
 
 using ClassNames = std::vector<std::string>;  // By label.
 
-// A set numbers its own classes from 0, and those numbers are its labels until it is told to use
-// the labels of a model.
+// A data set numbers its own classes from 0. Those numbers are its labels until assign() gives it
+// the labels that a model was trained with.
 class ClassLabels {
  public:
   void add(const std::string& name, bool has_samples = true);
@@ -17,15 +17,15 @@ class ClassLabels {
   void assign(ClassNames names);
 
   const ClassNames& names() const { return names_; }
-  // Its classes that have samples, and are not among `names`.
+  // The set's classes that have samples, but are not among `names`.
   std::vector<std::string> missing_from(const ClassNames& names) const;
   bool overlaps(const ClassNames& names) const {
     return missing_from(names).size() < with_samples_.size();
   }
-  // `names`, and then its other classes.
+  // Returns `names`, followed by the set's classes that are missing from them.
   ClassNames appended_to(ClassNames names) const;
 
-  // A number that is of no class, as in a database without names, is its own label.
+  // The label for one of the set's class numbers. A number without a name is its own label.
   int label(int number) const {
     return number >= 0 && number < std::ssize(labels_) ? labels_[number] : number;
   }

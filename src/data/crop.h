@@ -10,13 +10,13 @@
 namespace lockstep::inline data {
 
 struct Crop {
-  // The whole of the result.
+  // A crop that the resampled pixels fill completely.
   explicit Crop(const Resampling& pixels)
       : resampling(pixels), output(pixels.window.size), placed{0, 0, output} {}
 
   Resampling resampling;
   Size output;
-  Region placed;               // Where those pixels go, before mirroring.
+  Region placed;               // Where the resampled pixels go in the output, before mirroring.
   bool pads_with_mean = true;  // Or else with black.
   bool mirrored = false;
 
@@ -29,29 +29,29 @@ struct Crop {
 // Throws Error for settings that contradict each other or are out of range.
 void check_crop_settings(const proto::TransformationParameter& config);
 
-// Whether they can change an image's scale.
+// Whether the settings can change an image's scale.
 bool resizes(const proto::TransformationParameter& config);
-// Throws Error if they choose crops, for a layer that has its own way.
+// Throws Error if the settings choose crops. Layers that choose their own crops call this.
 void refuse_crop_settings(const proto::TransformationParameter& config);
 
 // Throws Error if the image does not suit the settings.
 Crop choose_crop(const proto::TransformationParameter& config, bool training, Size image, Rng& rng);
 
 struct BoxRange {
-  double least_area;  // As shares of the image's.
+  double least_area;  // As shares of the image's area.
   double most_area;
   double least_aspect;  // Width over height.
   double most_aspect;
 };
 
-// Of a message with min_area, max_area, min_aspect and max_aspect.
+// Reads any message that has min_area, max_area, min_aspect and max_aspect.
 BoxRange box_range(const auto& config) {
   return {config.min_area(), config.max_area(), config.min_aspect(), config.max_aspect()};
 }
 
 void check_box_range(const BoxRange& range, std::string_view field);
 
-// Nothing if ten tries do not fit the image.
+// Draws a box within the range. Returns nothing if ten draws in a row do not fit the image.
 std::optional<Region> random_box(Size image, const BoxRange& range, Rng& rng);
 
 Region anywhere(Size part, Size image, Rng& rng);

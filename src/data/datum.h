@@ -17,7 +17,7 @@ inline bool holds_floats(const proto::Datum& datum) {
   return !datum.encoded() && datum.data().empty();
 }
 
-// Of one that does not hold floats, and must outlive the result. Only an encoded one is converted
+// The Datum must not hold floats, and must outlive the result. Only an encoded image is converted
 // to `colors`.
 LazyImage lazy_image_of(const proto::Datum& datum, Colors colors);
 

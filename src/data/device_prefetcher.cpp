@@ -5,10 +5,10 @@
 namespace lockstep::inline data {
 
 DevicePrefetcher::DevicePrefetcher(const ReadingPlan& plan, int threads, Device& device,
-                                   Stream& compute, LoaderStats& record)
+                                   Stream& compute, LoaderStats& stats)
     : device_(device),
       compute_(compute),
-      record_(record),
+      stats_(stats),
       upload_(device.make_stream(Priority::Normal)),
       drained_(device.make_event()) {
   const Part largest = plan.part_of(plan.cursor.batch);
@@ -18,7 +18,7 @@ DevicePrefetcher::DevicePrefetcher(const ReadingPlan& plan, int threads, Device&
     slot.emptied = device.make_event();
     reserve(slot, fields, rows, Memory::Device);
   }
-  // Besides those that are on their way to the device, enough to keep all threads at work.
+  // Enough batches to keep all threads at work, besides those on their way to the device.
   const Index ahead = std::max<Index>(2, divide_up(2 * threads, std::max<Index>(rows, 1)));
   on_host_.resize(on_device_.size() + ahead);
   std::vector<DataLoader::BatchBuffers> buffers;
@@ -62,15 +62,15 @@ const DataLoader::Batch& DevicePrefetcher::next() {
   const Clock::time_point start = Clock::now();
   batch = &loader_->await_next();
   if (batches_ > 0)
-    record_.starved_seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    stats_.starved_seconds += std::chrono::duration<double>(Clock::now() - start).count();
   return *batch;
 }
 
 void DevicePrefetcher::note_skipped(const DataLoader::Batch& batch) {
   for (const auto& [row, messages] : batch.skipped) {
     for (const std::string& message : messages) {
-      ++record_.skipped;
-      std::vector<std::string>& known = record_.messages;
+      ++stats_.skipped;
+      std::vector<std::string>& known = stats_.messages;
       if (known.size() < LoaderStats::kMostMessages && std::ranges::count(known, message) == 0)
         known.push_back(message);
     }

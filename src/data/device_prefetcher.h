@@ -1,4 +1,4 @@
-// Carries batches from a source to a program's inputs: through pinned memory, and then, while the
+// Carries batches from a data set to a program's inputs: through pinned memory, and then, while the
 // device still computes on the last batch, into one of two buffers there.
 #pragma once
 
@@ -13,19 +13,19 @@
 
 namespace lockstep::inline data {
 
-// What the loader has cost so far.
+// How long the device has waited for data, and which samples were skipped.
 struct LoaderStats {
   static constexpr std::size_t kMostMessages = 100;
 
-  double starved_seconds = 0;  // In which the device had nothing to do. The first batch is free.
+  double starved_seconds = 0;  // While the device was idle. The first batch does not count.
   Index skipped = 0;
-  std::vector<std::string> messages;  // The first different ones about those.
+  std::vector<std::string> messages;  // The first distinct errors of the skipped samples.
 };
 
 class DevicePrefetcher {
  public:
   DevicePrefetcher(const ReadingPlan& plan, int threads, Device& device, Stream& compute,
-                   LoaderStats& record);
+                   LoaderStats& stats);
   DevicePrefetcher(const DevicePrefetcher&) = delete;
   DevicePrefetcher& operator=(const DevicePrefetcher&) = delete;
   ~DevicePrefetcher();
@@ -47,7 +47,7 @@ class DevicePrefetcher {
 
   Device& device_;
   Stream& compute_;
-  LoaderStats& record_;
+  LoaderStats& stats_;
   std::unique_ptr<Stream> upload_;
   std::unique_ptr<Event> drained_;
   std::vector<Slot> on_host_;

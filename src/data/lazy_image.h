@@ -1,4 +1,4 @@
-// An image of which the size is known, and the pixels are only made as far as they are wanted.
+// An image whose size is known, but whose pixels are decoded only as far as a crop needs them.
 #pragma once
 
 #include <functional>
@@ -29,12 +29,12 @@ std::string read_image_file(const std::string& path, std::string_view remedy);
 // For pixels that are class labels, which resizing must not blend. Throws Error if it is lossy.
 LazyImage as_labels(LazyImage lazy_image);
 
-// Bilinear, as Caffe's new_height and new_width are. A size of 0 x 0 changes nothing.
+// Resizes bilinearly, as Caffe's new_height and new_width do. A size of 0 x 0 changes nothing.
 LazyImage resized(LazyImage lazy_image, Size size);
-// Throws Error, which names the two fields, unless both are 0 or both are reasonable.
+// Checks a height and a width that are both 0 or both set. `fields` names them in the error.
 Size optional_size(Index height, Index width, std::string_view fields);
 
-// The channels of all frames, which have one size, in their order.
+// Joins frames of one size into one image, which has all their channels in order.
 LazyImage stacked(std::vector<LazyImage> frames);
 
 // Cuts a region out of an image in Caffe's order, and puts each pixel's channels together.

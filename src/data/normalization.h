@@ -18,11 +18,11 @@ class PixelNormalization {
   // 0 x 0 if there is no mean image.
   Size mean_size() const { return size_; }
 
-  // The tables for images of this width, as `unpack_images` takes them.
+  // The tables of means and scales for images of this width, as `unpack_images` takes them.
   Tensor means(Index channels, Index width) const;
   Tensor scales(Index channels, Index width) const;
 
-  // What the device would make of a whole image, channels-last. Empty if there is a mean image.
+  // Normalises a whole image on the host, channels-last. Returns nothing if there is a mean image.
   template <class Pixel>
   std::vector<float> apply(const BasicImage<Pixel>& image) const;
 

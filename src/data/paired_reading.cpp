@@ -88,7 +88,7 @@ void align_plans(std::span<ReadingPlan* const> plans) {
 
 ReadingPlan joined_plan(std::vector<ReadingPlan> plans) {
   if (plans.size() == 1) return std::move(plans[0]);
-  // The order counts samples as a source with a quota does.
+  // The shared order numbers the samples as the data set with the quota does.
   const auto grouped = std::ranges::find_if(plans, has_quota);
   ReadingPlan joined = grouped != plans.end() ? *grouped : plans[0];
   joined.fields.clear();

@@ -1,4 +1,4 @@
-// What a rank reads from a source: which samples, in which batches, and in what form.
+// What a rank reads from a data set: which samples, in which batches, and in what form.
 #pragma once
 
 #include <string>
@@ -17,8 +17,8 @@ struct ReadingPlan {
   Index rows_for(Index samples) const { return mixes ? samples + 2 : samples; }
   Fields batch_fields() const;
 
-  // The sample at a position of the stream. For each bad one that was replaced, `skipped` gains a
-  // message.
+  // Reads the sample at a position of the stream. If unreadable samples are skipped, each one is
+  // replaced by a random other, and its error is added to `skipped`.
   Sample read_at(Index position, std::vector<std::string>& skipped) const;
   // Throws Error if the sample cannot join a batch.
   void check_fields(const Sample& sample) const;
@@ -31,9 +31,10 @@ struct ReadingPlan {
   int rank = 0;
   int ranks = 1;
   bool skips_unreadable = false;
-  bool mixes = false;        // Each sample with its neighbour in the stream: 0 and 1, 2 and 3, ...
-  bool shapes_vary = false;  // A rank has one sample at most, whose fields may differ from these.
-  // Those of the sources that a joined_plan reads as one. Empty for a single source.
+  bool mixes = false;  // Samples mix with their neighbours in the stream: 0 with 1, 2 with 3.
+  bool shapes_vary =
+      false;  // A rank's batch has one sample at most, whose shapes may differ from `fields`.
+  // The plans of the data sets that a joined_plan reads as one. Empty for a single data set.
   std::vector<ReadingPlan> paired;
 };
 

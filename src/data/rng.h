@@ -12,7 +12,7 @@ class Rng {
  public:
   explicit Rng(RandomKey key) : key_(key) {}
 
-  // These make it a generator for <random>.
+  // The interface that the distributions of <random> need.
   using result_type = std::uint32_t;
   static constexpr result_type min() { return 0; }
   static constexpr result_type max() { return std::numeric_limits<result_type>::max(); }

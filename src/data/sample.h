@@ -8,7 +8,7 @@
 
 namespace lockstep::inline data {
 
-// The form of one of a sample's arrays.
+// The shape, type and layout of one of a sample's arrays.
 struct Field {
   Index bytes() const { return shape.count() * size_of(type); }
   auto operator<=>(const Field&) const = default;
@@ -20,7 +20,7 @@ struct Field {
 
 using Fields = std::vector<Field>;
 
-// The first fields are the source's tops, in order.
+// The first fields are the data layer's tops, in order.
 struct Sample {
   // Appends an array of zeros, and returns it.
   template <class Element = float>
@@ -37,7 +37,7 @@ struct Sample {
 
   Fields fields;
   std::vector<std::vector<std::byte>> arrays;
-  Index index = 0;  // In its source.
+  Index index = 0;  // Its index in the data set.
 };
 
 }  // namespace lockstep::inline data

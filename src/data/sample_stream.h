@@ -17,7 +17,7 @@ struct Quota {
 // Which sample stands at each position of the stream.
 struct SampleOrder {
   Index sample_at(Index position) const;
-  // A random sample, of the same group if there is a quota.
+  // Picks a random sample to replace `index`, from the same group if there is a quota.
   Index any_like(Index index, RandomKey key) const;
 
   Index size;

@@ -14,7 +14,7 @@ enum ImageField { kPixelsField, kLabelField, kEditsField, kOwnShareField /* If i
 
 // What the net does with the tops of a layer that reads images.
 struct ImageTops {
-  bool pixels_are_labels = false;  // As those of a mask are.
+  bool pixels_are_labels = false;  // True for a segmentation mask.
   bool has_label = true;           // Whether there is a second top.
 };
 
@@ -33,16 +33,17 @@ class Transform {
   bool mixes() const { return mixes_samples(config_, training_); }
   const ImageTops& tops() const { return tops_; }
 
-  // A stored label as the second top gives it. Throws Error if that has no float for it.
+  // Converts a stored label for the second top. Throws Error if no float equals it.
   float label(int stored) const { return tops_.has_label ? exact_float(stored) : 0; }
 
-  // These throw Error if the image does not suit the settings.
+  // Chooses a crop, and packs the image. Each overload throws Error if the image does not suit the
+  // settings.
   Sample apply(const LazyImage& lazy_image, const Tensor& label, RandomKey key) const;
-  // For floats in Caffe's order, which cannot be resized or jittered.
+  // Takes floats as channels x height x width, which cannot be resized or jittered.
   Sample apply(const float* planes, const Shape& shape, const Tensor& label, RandomKey key) const;
-  // For a source that chooses its own crops.
+  // Packs a crop of the caller's choice.
   Sample apply(const LazyImage& lazy_image, const Crop& crop, const Tensor& label, Rng& rng) const;
-  // The same for floats, whose crop may only cut.
+  // Packs a crop of floats. The crop may cut, but not resize.
   Sample apply(const float* planes, const Shape& shape, const Crop& crop, const Tensor& label,
                Rng& rng) const;
 

@@ -8,22 +8,22 @@ namespace {
 
 constexpr Index kMostColors = 4;
 
-// As 224x224x3 does, unlike a map of features such as 512x3x3.
+// True for 224x224x3, but not for a map of features such as 512x3x3.
 bool looks_channels_last(const Shape& sample) {
   return sample[-1] <= kMostColors && std::min(sample[0], sample[-2]) > kMostColors;
 }
 
-// Both have the same number of axes, but other extents.
+// Whether the row's axes seem to be in another order. Both shapes have the same rank, but differ.
 bool has_other_axes(const Shape& row, const Shape& wanted) {
   if (row.count() == wanted.count()) return true;
   if (row.rank() < 2 || row[0] == wanted[0]) return false;
   if (row.rank() == 2) return row[1] != wanted[1] && (row[0] == wanted[1] || row[1] == wanted[0]);
-  // A long first axis may be one of time.
+  // A long first axis may be time, whose length may differ.
   if (wanted[0] > kMostColors && row.with(0, wanted[0]) == wanted) return false;
   return !(looks_channels_last(wanted) && row[-1] == wanted[-1]);
 }
 
-// What a data layer of images gives, as far as its settings tell. The rest is as in `row`.
+// The shape of a data layer's images. Extents that its settings leave open come from `row`.
 Shape image_shape(const proto::LayerParameter& layer, const Shape& row) {
   if (layer.type() == "MemoryData") {
     const proto::MemoryDataParameter& config = layer.memory_data_param();
@@ -63,7 +63,7 @@ Shape row_shape(const Shape& array, const InputLayer& input) {
     fail("it is {}, but the net's input is {}. The first axis of both counts the samples.", array,
          *input.shape);
   }
-  if (input.config.type() == "HDF5Data") return row;  // Its datasets may have any axes.
+  if (input.config.type() == "HDF5Data") return row;  // Its arrays may have any axes.
   // Grey images are often stored without an axis for their channel.
   if (row.rank() == 2) row = Shape{1}.joined(row);
   if (row.rank() != 3) return row;

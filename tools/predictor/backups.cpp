@@ -35,8 +35,8 @@ void link_or_copy(const Path& from, const Path& to, const Path& drafts) {
   copy.commit();
 }
 
-// One for each row of the folder. It is blank where no receipt tells the row's input. A part
-// without a receipt counts only in a complete folder, since elsewhere a kill has cut it off.
+// Returns a fingerprint for each row of the folder, which is blank if no done marker has it. A part
+// without a done marker counts only in a complete folder, since elsewhere a kill has cut it off.
 std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& format) {
   const auto rows_in_array = [&](const PartFiles& part) -> Index {
     try {
@@ -48,13 +48,13 @@ std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& f
   const bool is_complete = exists(folder / kFailuresFile);
   std::vector<Fingerprint> fingerprints;
   for (const PartFiles& part : PartFiles::list(folder, format)) {
-    const std::optional<Receipt> receipt = part.read_receipt();
-    if (!receipt && !is_complete) continue;
-    if (!receipt || receipt->checksums) {
+    const std::optional<DoneMarker> marker = part.read_marker();
+    if (!marker && !is_complete) continue;
+    if (!marker || marker->checksums) {
       fingerprints.resize(fingerprints.size() + rows_in_array(part));
       continue;
     }
-    for (const std::string_view line : whole_lines(receipt->summaries))
+    for (const std::string_view line : whole_lines(marker->summaries))
       fingerprints.push_back(parse_summary(line).input);
   }
   return fingerprints;
@@ -69,7 +69,7 @@ Index failures_in(const Path& folder, const RowFormat& format) {
   }
   Index failed = 0;
   for (const PartFiles& part : PartFiles::list(folder, format))
-    failed += part.read_receipt().value_or(Receipt()).tally.failed;
+    failed += part.read_marker().value_or(DoneMarker()).stats.failed;
   return failed;
 }
 
@@ -100,7 +100,8 @@ void Backups::add(const std::vector<Path>& files) const {
   move_file(draft, free_name(path() / ""));
 }
 
-// It stays where it is if the output folder is a mount point, or its parent cannot be written.
+// The backup stays where it is if the output folder is a mount point, or its parent cannot be
+// written.
 Path Backups::move_beside_output(const Path& backup) const {
   const Path beside = free_name(canonical(output_).string() + ".backup_");
   const std::error_code cannot_move = rename_and_sync(backup, beside);
@@ -129,7 +130,7 @@ void Backups::release(Index failed) const {
       continue;
     }
     LOG_IF(INFO, dropped > 0) << summary;
-    // A backup that a kill left half removed would seem to have lost its receipts.
+    // A backup that a kill left half removed would seem to have lost its done markers.
     move_file(backup, drafts_ / "backup");
     remove_all(drafts_ / "backup");
   }

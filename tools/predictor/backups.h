@@ -16,14 +16,15 @@ class Backups {
       : output_(std::move(output)), drafts_(std::move(drafts)), format_(format) {}
 
   std::filesystem::path path() const { return output_ / ".backups"; }
-  // Those of all backups.
+  // The parts of all backups.
   std::vector<PartFiles> parts() const;
 
-  // Backs up these files of the output folder, and passes over the missing ones.
+  // Backs up these files of the output folder, and skips the missing ones.
   void add(const std::vector<std::filesystem::path>& files) const;
-  // For when the job is complete. The rerun may have been a mistake, so a backup is moved beside
-  // the output folder if that has dropped many of its rows. One stays for the next rerun if more
-  // inputs have `failed` than in it, since they may come back. The others are removed.
+  // Removes the backups once the job is complete, with two exceptions. If the output has dropped
+  // many of a backup's rows, the rerun may have been a mistake, so that backup moves beside the
+  // output folder. If more inputs have `failed` now than in a backup, it stays for the next rerun,
+  // since those inputs may come back.
   void release(Index failed) const;
 
  private:

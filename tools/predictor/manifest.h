@@ -8,11 +8,12 @@ namespace lockstep::predictor {
 // Later releases must read and resume the folders of each format there has been.
 inline constexpr int kFolderFormat = 2;
 
-// The batch size, the devices and the ranks are not in it: they change only the rounding.
+// The manifest leaves out the batch size, the devices and the ranks: they change only the rounding.
 struct Manifest {
   std::string text() const;
-  // Returns the file's format. Throws Error unless its rows suit this job: only the inputs may
-  // differ, and a part size that follows their number.
+  // Compares this manifest with a stored one, and returns the stored format. Throws Error unless
+  // the stored rows suit this job: only the inputs may differ, and a part size that follows their
+  // number.
   int require_in(const std::string& file) const;
 
   Index inputs;

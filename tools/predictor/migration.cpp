@@ -7,7 +7,8 @@
 namespace lockstep::predictor {
 namespace {
 
-// Blank unless the input has its checksum. That of a clip covers only one frame, and never fits.
+// Returns the input's fingerprint if it still has its stored checksum, and otherwise a blank one. A
+// clip's checksum covers only one frame, so it never matches.
 Fingerprint proven_fingerprint(const EncodedDataset& dataset, Index index,
                                const std::map<Index, std::uint32_t>& checksums) {
   if (!checksums.contains(index) || index < 0 || index >= dataset.size()) return {};
@@ -22,32 +23,32 @@ Fingerprint proven_fingerprint(const EncodedDataset& dataset, Index index,
   }
 }
 
-void migrate_receipt(const PartFiles& part, const EncodedDataset& dataset,
-                     const std::filesystem::path& drafts) {
-  std::optional<Receipt> receipt = part.read_receipt();
+void migrate_marker(const PartFiles& part, const EncodedDataset& dataset,
+                    const std::filesystem::path& drafts) {
+  std::optional<DoneMarker> marker = part.read_marker();
   // A summary says whether its row is finite, but format 1 only counts the rows that are not.
-  if (!receipt || !receipt->checksums || receipt->tally.not_finite > 0) return;
-  const std::optional<std::string> metadata = part.read_metadata(*receipt);
+  if (!marker || !marker->checksums || marker->stats.not_finite > 0) return;
+  const std::optional<std::string> metadata = part.read_metadata(*marker);
   if (!metadata) return;
-  bool has_proof = receipt->tally.rows == 0;
+  bool has_proof = marker->stats.rows == 0;
   for (const std::string_view line : whole_lines(*metadata)) {
-    const Fingerprint input = proven_fingerprint(dataset, index_in(line), *receipt->checksums);
+    const Fingerprint input = proven_fingerprint(dataset, index_in(line), *marker->checksums);
     has_proof |= input != Fingerprint();
-    receipt->summaries += summary_line({input});
+    marker->summaries += summary_line({input});
   }
-  // These may be the wrong inputs, and then the checksums are still of use with the right ones.
+  // No input matches, so --input may be wrong. The old checksums stay for a run with the right one.
   if (!has_proof) return;
-  AtomicFile migrated(part.receipt(), drafted_in(drafts, part.receipt()));
-  migrated.append(receipt->text());
+  AtomicFile migrated(part.marker(), drafted_in(drafts, part.marker()));
+  migrated.append(marker->text());
   migrated.commit();
 }
 
 }  // namespace
 
-void migrate_receipts(const OutputFolder& folder, const EncodedDataset& dataset, int threads) {
+void migrate_markers(const OutputFolder& folder, const EncodedDataset& dataset, int threads) {
   const std::vector<PartFiles> parts = folder.stored_parts();
   parallel_for(std::ssize(parts), threads,
-               [&](Index part) { migrate_receipt(parts[part], dataset, folder.drafts()); });
+               [&](Index part) { migrate_marker(parts[part], dataset, folder.drafts()); });
 }
 
 }  // namespace lockstep::predictor

@@ -12,11 +12,11 @@ namespace {
 
 using Path = std::filesystem::path;
 
-constexpr std::array kOwnNames{"metadata", "receipts", "manifest.json", kFailuresFile};
+constexpr std::array kReservedNames{"metadata", "receipts", "manifest.json", kFailuresFile};
 
 bool is_unused(const Path& path) { return !exists(path) || (is_directory(path) && is_empty(path)); }
 
-// write_file leaves these if it is killed.
+// A job that is killed while it writes the manifest leaves its draft behind.
 void remove_manifest_drafts(const Path& folder) {
   for (const Path& file : std::filesystem::directory_iterator(folder)) {
     if (file.extension() == ".partial" && file.stem().stem() == "manifest.json") remove(file);
@@ -44,7 +44,7 @@ std::string folder_for(std::string blob) {
 void check_folders(const std::vector<Column>& columns) {
   for (auto column = columns.begin(); column != columns.end(); ++column) {
     const auto other = std::ranges::find(columns, column->folder, &Column::folder);
-    if (other == column && std::ranges::count(kOwnNames, column->folder) == 0) continue;
+    if (other == column && std::ranges::count(kReservedNames, column->folder) == 0) continue;
     fail("the folder \"{}\" cannot hold both \"{}\" and {}. Name another: --blobs {}=FOLDER.",
          column->folder, column->blob,
          other == column ? "the job's own files" : '"' + other->blob + '"', column->blob);
@@ -66,7 +66,8 @@ PartFiles OutputFolder::files(Index part) const {
   return {path_, fmt::format("{:0{}}", part, std::to_string(parts()).size()), manifest_.format};
 }
 
-// A file that is named like a part of no job here, and has no receipt, is the user's own.
+// A file whose number belongs to neither this job nor the last one, and that has no done marker, is
+// the user's own, and is left alone.
 std::vector<PartFiles> OutputFolder::stored_parts() const {
   const auto is_among = [](const std::string& number, Index count) {
     const std::string end = std::to_string(count);
@@ -76,7 +77,7 @@ std::vector<PartFiles> OutputFolder::stored_parts() const {
   std::vector<PartFiles> stored = PartFiles::list(path_, manifest_.format);
   std::erase_if(stored, [&](const PartFiles& part) {
     return !is_among(part.number(), parts()) && !is_among(part.number(), earlier) &&
-           !exists(part.receipt());
+           !exists(part.marker());
   });
   return stored;
 }
@@ -85,7 +86,7 @@ std::vector<Index> OutputFolder::finished_parts() const {
   std::vector<Index> finished;
   for (Index part = 0; part < parts(); ++part) {
     const BlockingScope wait(WaitReason::File, path_.native());
-    if (exists(files(part).receipt())) finished.push_back(part);
+    if (exists(files(part).marker())) finished.push_back(part);
   }
   return finished;
 }
@@ -167,19 +168,19 @@ void OutputFolder::join() const {
   manifest_.require_in(manifest_file());
 }
 
-Tally OutputFolder::conclude() const {
+Stats OutputFolder::finish() const {
   // Opening a folder makes NFS forget which files were not in it.
   const std::filesystem::directory_iterator refreshed(path_ / "receipts");
-  Tally total;
+  Stats total;
   AtomicFile list(failures(), drafted_in(drafts(), failures()));
   for (Index part = 0; part < parts(); ++part) {
-    const std::optional<Receipt> stored = files(part).read_receipt();
+    const std::optional<DoneMarker> stored = files(part).read_marker();
     if (!stored) {
       fail(
           "{} is missing or damaged. Check that all hosts share the folder, and run the job again.",
-          files(part).receipt().string());
+          files(part).marker().string());
     }
-    total += stored->tally;
+    total += stored->stats;
     list.append(stored->failures);
   }
   list.commit();

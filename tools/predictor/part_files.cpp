@@ -58,14 +58,14 @@ Path PartFiles::file(const std::string& folder, const char* extension) const {
 }
 
 std::vector<Path> PartFiles::all() const {
-  std::vector<Path> paths{receipt(), metadata()};
+  std::vector<Path> paths{marker(), metadata()};
   for (const Column& column : format_->columns()) paths.push_back(array(column));
   return paths;
 }
 
-std::optional<Receipt> PartFiles::read_receipt() const {
-  if (!exists(receipt())) return std::nullopt;
-  return Receipt::parse(read_file(receipt(), "receipt", kAnySize));
+std::optional<DoneMarker> PartFiles::read_marker() const {
+  if (!exists(marker())) return std::nullopt;
+  return DoneMarker::parse(read_file(marker(), "receipt", kAnySize));
 }
 
 std::uint32_t PartFiles::row_checksum(const Column& column) const {
@@ -79,22 +79,22 @@ std::uint32_t PartFiles::row_checksum(const Column& column) const {
   return checksum;
 }
 
-bool PartFiles::has_arrays(const Receipt& receipt) const {
-  if (receipt.file_sizes.size() != format_->columns().size() + 1) return false;
-  for (auto size = receipt.file_sizes.begin(); const Column& column : format_->columns()) {
+bool PartFiles::has_arrays(const DoneMarker& marker) const {
+  if (marker.file_sizes.size() != format_->columns().size() + 1) return false;
+  for (auto size = marker.file_sizes.begin(); const Column& column : format_->columns()) {
     if (!has_size(array(column), *size++)) return false;
   }
-  for (std::size_t i = 0; i < std::min(receipt.row_checksums.size(), format_->columns().size());
+  for (std::size_t i = 0; i < std::min(marker.row_checksums.size(), format_->columns().size());
        ++i) {
-    if (row_checksum(format_->columns()[i]) != receipt.row_checksums[i]) return false;
+    if (row_checksum(format_->columns()[i]) != marker.row_checksums[i]) return false;
   }
   return true;
 }
 
-std::optional<std::string> PartFiles::read_metadata(const Receipt& receipt) const {
-  if (!has_arrays(receipt) || !has_size(metadata(), receipt.file_sizes.back())) return std::nullopt;
+std::optional<std::string> PartFiles::read_metadata(const DoneMarker& marker) const {
+  if (!has_arrays(marker) || !has_size(metadata(), marker.file_sizes.back())) return std::nullopt;
   std::string text = read_file(metadata(), "metadata", kAnySize);
-  if (std::ranges::count(text, '\n') != receipt.tally.rows) return std::nullopt;
+  if (std::ranges::count(text, '\n') != marker.stats.rows) return std::nullopt;
   return text;
 }
 
@@ -114,7 +114,7 @@ PartWriter::PartWriter(PartFiles part, Path drafts)
   for (const Column& column : format.columns())
     open(part_.array(column)).append(npy_header(format.type(), 0, column.shape));
   open(part_.metadata());
-  receipt_.row_checksums.resize(format.columns().size());
+  marker_.row_checksums.resize(format.columns().size());
 }
 
 AtomicFile& PartWriter::open(const Path& file) {
@@ -124,19 +124,19 @@ AtomicFile& PartWriter::open(const Path& file) {
 void PartWriter::append(const Rows& rows) {
   for (auto array = files_.begin(); const std::string& bytes : rows.arrays) array++->append(bytes);
   for (std::size_t i = 0; i < rows.arrays.size(); ++i)
-    receipt_.row_checksums[i] = extend_checksum(receipt_.row_checksums[i], rows.arrays[i]);
+    marker_.row_checksums[i] = extend_checksum(marker_.row_checksums[i], rows.arrays[i]);
   files_.back().append(rows.metadata);
-  receipt_.tally += rows.tally;
-  receipt_.failures += rows.failures;
-  for (const RowSummary& summary : rows.summaries) receipt_.summaries += summary_line(summary);
+  marker_.stats += rows.stats;
+  marker_.failures += rows.failures;
+  for (const RowSummary& summary : rows.summaries) marker_.summaries += summary_line(summary);
 }
 
 void PartWriter::commit() {
   const RowFormat& format = part_.format();
   for (auto array = files_.begin(); const Column& column : format.columns())
-    array++->overwrite_start(npy_header(format.type(), receipt_.tally.rows, column.shape));
-  for (const AtomicFile& file : files_) receipt_.file_sizes.push_back(file.size());
-  open(part_.receipt()).append(receipt_.text());
+    array++->overwrite_start(npy_header(format.type(), marker_.stats.rows, column.shape));
+  for (const AtomicFile& file : files_) marker_.file_sizes.push_back(file.size());
+  open(part_.marker()).append(marker_.text());
   for (AtomicFile& file : files_) file.close();
   for (AtomicFile& file : files_) file.commit();
 }

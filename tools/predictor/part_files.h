@@ -1,23 +1,24 @@
-// The files of one part in an output folder: an array for each blob, the metadata and the receipt.
+// The files of one part in an output folder: an array for each blob, the metadata and the done
+// marker.
 #pragma once
 
 #include <filesystem>
 #include <list>
 
 #include "io/atomic_file.h"
-#include "predictor/receipt.h"
+#include "predictor/done_marker.h"
 
 namespace lockstep::predictor {
 
-// It marks an output folder as complete.
+// An output folder is complete while it has this file.
 inline constexpr const char* kFailuresFile = "failures.jsonl";
 
 // Makes an AtomicFile keep its draft in the folder `drafts`, which all hosts of a job share.
 AtomicFile::Options drafted_in(const std::filesystem::path& drafts,
                                const std::filesystem::path& file);
 
-// A part counts only while its receipt is there, so that is written last and removed first. A file
-// is only ever replaced, and never written in place, so a hard link to it keeps its contents.
+// A part counts only while its done marker is there, so that is written last and removed first. A
+// file is only ever replaced, and never written in place, so a hard link to it keeps its contents.
 class PartFiles {
  public:
   // `number` is as the files' names have it, with its leading zeros.
@@ -33,16 +34,16 @@ class PartFiles {
   const RowFormat& format() const { return *format_; }
   std::filesystem::path array(const Column& column) const { return file(column.folder, "npy"); }
   std::filesystem::path metadata() const { return file("metadata", "jsonl"); }
-  std::filesystem::path receipt() const { return file("receipts", "jsonl"); }
-  // The receipt, and then the others.
+  std::filesystem::path marker() const { return file("receipts", "jsonl"); }
+  // All of the part's files, with the done marker first.
   std::vector<std::filesystem::path> all() const;
 
-  // Nothing if it is missing or damaged.
-  std::optional<Receipt> read_receipt() const;
-  // Whether the arrays have the sizes and checksums that the receipt says.
-  bool has_arrays(const Receipt& receipt) const;
-  // A line for each row. Nothing unless all files have the sizes that the receipt says.
-  std::optional<std::string> read_metadata(const Receipt& receipt) const;
+  // Returns nothing if the done marker is missing or damaged.
+  std::optional<DoneMarker> read_marker() const;
+  // Whether the arrays have the sizes and checksums that the done marker says.
+  bool has_arrays(const DoneMarker& marker) const;
+  // Returns the metadata file's text, or nothing unless all files match the done marker.
+  std::optional<std::string> read_metadata(const DoneMarker& marker) const;
   // The bytes of a row in each array.
   std::vector<std::string> read_row(Index row) const;
 
@@ -55,6 +56,7 @@ class PartFiles {
   const RowFormat* format_;
 };
 
+// Streams a part's rows into drafts. commit() gives the files their names, the done marker last.
 class PartWriter {
  public:
   PartWriter(PartFiles part, std::filesystem::path drafts);
@@ -67,8 +69,8 @@ class PartWriter {
 
   PartFiles part_;
   std::filesystem::path drafts_;
-  std::list<AtomicFile> files_;  // The arrays, the metadata, and at the end the receipt.
-  Receipt receipt_;
+  std::list<AtomicFile> files_;  // The arrays, the metadata, and at the end the done marker.
+  DoneMarker marker_;
 };
 
 }  // namespace lockstep::predictor

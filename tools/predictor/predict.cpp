@@ -10,14 +10,14 @@
 #include "distributed/memory_share.h"
 #include "io/file.h"
 #include "predictor/migration.h"
-#include "predictor/production.h"
 #include "predictor/sizing.h"
 #include "predictor/verification.h"
+#include "predictor/worker_loop.h"
 
 namespace lockstep::predictor {
 namespace {
 
-// Without their shapes.
+// Parses --blobs. The columns' shapes are filled in once the net is loaded.
 std::vector<Column> named_columns(const std::vector<std::string>& blobs) {
   std::vector<Column> columns;
   for (const std::string& text : blobs) {
@@ -28,7 +28,7 @@ std::vector<Column> named_columns(const std::vector<std::string>& blobs) {
 }
 
 // What the ranks of a pipeline learn from the first, which alone opens the inputs.
-struct Extents {
+struct DatasetSizes {
   Index inputs = 0;
   Index views = 0;
   int rank = 0;
@@ -57,8 +57,8 @@ class Prediction {
  public:
   Prediction(ProcessGroup& world, const JobOptions& options)
       : options_(options),
-        pipeline_(options.pipeline ? world : *alone_),
-        readers_(options.pipeline ? *alone_ : world),
+        pipeline_(options.pipeline ? world : *single_rank_),
+        readers_(options.pipeline ? *single_rank_ : world),
         columns_(named_columns(options.blobs)),
         net_(read_deploy_net(options.model), blob_names()),
         weights_(options.weights.empty() ? 0 : weights_checksum(options.weights)),
@@ -95,7 +95,7 @@ class Prediction {
                             part_size_};
     require_agreement(readers_, {{"the job", manifest.text()}});
     LOG(INFO) << fmt::format("{} of {}, in batches of {}: {}", counted(dataset.size(), "input"),
-                             manifest.sample, form_->samples, listed(manifest.preprocessing));
+                             manifest.sample, batch_spec_->samples, listed(manifest.preprocessing));
     OutputFolder folder(options_.output, manifest);
     const Index computed = fill(folder, open(folder, reader), reader, format);
     runner_->dismiss_others();
@@ -121,8 +121,8 @@ class Prediction {
                          options_.precision ? static_cast<int>(*options_.precision) : -1)}};
   }
 
-  Extents extents() const {
-    Extents own;
+  DatasetSizes dataset_sizes() const {
+    DatasetSizes own;
     if (reader_) {
       const Shape& sample = reader_->fields()[0].shape;
       own = {reader_->dataset().size(), reader_->dataset().views(), sample.rank()};
@@ -132,8 +132,8 @@ class Prediction {
   }
 
   void load_net() {
-    const auto [inputs, views, rank, extents_of_sample] = extents();
-    const Shape sample(std::vector(extents_of_sample.begin(), extents_of_sample.begin() + rank));
+    const auto [inputs, views, rank, sample_extents] = dataset_sizes();
+    const Shape sample(std::vector(sample_extents.begin(), sample_extents.begin() + rank));
     part_size_ = options_.part_size.value_or(usual_part_size(inputs));
     Index samples = 0;
     try {
@@ -143,15 +143,16 @@ class Prediction {
                                    std::min(inputs, part_size_) * views);
       const Batching batching(options_.batch_size.value_or(usual), views);
       samples = options_.batch_size.value_or(batching.samples);
-      inputs_of_task_ = batching.inputs;
+      inputs_per_task_ = batching.inputs;
       if (reader_) {
         const Transform* const transform = reader_->dataset().transform();
-        form_ = {samples, reader_->fields(), transform ? &transform->normalization() : nullptr};
+        batch_spec_ = {samples, reader_->fields(),
+                       transform ? &transform->normalization() : nullptr};
       }
       Blueprint blueprint = sizes.blueprint(samples, options_.weights);
-      runner_.emplace(pipeline_, blueprint, form_,
+      runner_.emplace(pipeline_, blueprint, batch_spec_,
                       RunnerOptions{context_, options_.precision, options_.cuts,
-                                    divide_up(inputs, inputs_of_task_)});
+                                    divide_up(inputs, inputs_per_task_)});
     } catch (const Error& error) {
       const std::optional<Shape>& declared = net_.declared();
       if (declared && declared->slice(1, declared->rank()) == sample) throw;
@@ -166,7 +167,7 @@ class Prediction {
   // Leaves only the parts that match the inputs. On rank 0, returns those that are left to do.
   std::vector<Index> open(OutputFolder& folder, InputReader& reader) {
     if (readers_.is_root() && folder.claim() < kFolderFormat)
-      migrate_receipts(folder, reader.dataset(), thread_count());
+      migrate_markers(folder, reader.dataset(), thread_count());
     readers_.barrier();  // The others wait for the folder.
     if (!readers_.is_root()) folder.join();
     const std::set<Index> current = find_current_parts(readers_, folder, reader, thread_count());
@@ -184,22 +185,22 @@ class Prediction {
   Index fill(const OutputFolder& folder, const std::vector<Index>& parts, InputReader& reader,
              const RowFormat& format) {
     const RowCache cache(folder.backups().parts(), thread_count());
-    Dealer dealer(readers_, parts, folder.input_count(parts), "inputs");
-    const Production production{reader, cache, *form_, inputs_of_task_, *runner_, format};
-    const Index own = production.run(folder, dealer, thread_count());
-    dealer.finish();
+    WorkQueue queue(readers_, parts, folder.input_count(parts), "inputs");
+    const WorkerResources worker{reader, cache, *batch_spec_, inputs_per_task_, *runner_, format};
+    const Index own = worker_loop(worker, folder, queue, thread_count());
+    queue.finish();
     const std::vector<Index> computed = all_gather(readers_, own);
     return std::reduce(computed.begin(), computed.end());
   }
 
-  // On a GPU, some read while others wait for it.
+  // On a GPU, some threads read while others wait for the device.
   int thread_count() const {
     return context_.gpu ? runner_->capacity() + context_.loader_threads
                         : std::max(runner_->capacity(), context_.loader_threads);
   }
 
   void report(const OutputFolder& folder, const RowFormat& format, Index computed) const {
-    const Tally total = folder.conclude();
+    const Stats total = folder.finish();
     LOG(INFO) << fmt::format("{} has {} in {}: {} computed, and {} kept", options_.output,
                              counted(total.rows, "row"), counted(folder.parts(), "part"), computed,
                              total.rows - computed);
@@ -210,28 +211,29 @@ class Prediction {
         << fmt::format("NaN or infinity is in {}. Check the inputs, the weights and --precision.",
                        counted(total.not_finite, "row"));
     if (total.labelled == 0) return;
-    if (total.stray_labels > 0) {
+    if (total.labels_out_of_range > 0) {
       LOG(WARNING) << fmt::format(
           "There is no accuracy: \"{}\" has {}, too few for {}. Labels count from 0. If "
           "another blob scores the classes, name it in --blobs.",
           format.scores().blob, counted(format.scores().shape.count(), "value"),
-          counted(total.stray_labels, "label"));
+          counted(total.labels_out_of_range, "label"));
       return;
     }
-    const auto log_accuracy = [&](Index k, Index right) {
-      LOG(INFO) << fmt::format(
-          "Top-{} accuracy of \"{}\" = {:.6g} ({} of {})", k, format.scores().blob,
-          static_cast<double>(right) / static_cast<double>(total.labelled), right, total.labelled);
+    const auto log_accuracy = [&](Index k, Index correct) {
+      LOG(INFO) << fmt::format("Top-{} accuracy of \"{}\" = {:.6g} ({} of {})", k,
+                               format.scores().blob,
+                               static_cast<double>(correct) / static_cast<double>(total.labelled),
+                               correct, total.labelled);
     };
-    log_accuracy(1, total.best_is_right);
-    if (format.near() < format.scores().shape.count())
-      log_accuracy(format.near(), total.near_is_right);
+    log_accuracy(1, total.top1_correct);
+    if (format.accuracy_k() < format.scores().shape.count())
+      log_accuracy(format.accuracy_k(), total.topk_correct);
   }
 
   const JobOptions& options_;
-  std::unique_ptr<ProcessGroup> alone_ = make_single_rank_group();
+  std::unique_ptr<ProcessGroup> single_rank_ = make_single_rank_group();
   ProcessGroup& pipeline_;  // The ranks that share a net.
-  ProcessGroup& readers_;   // Those that share the inputs.
+  ProcessGroup& readers_;   // The ranks that share the inputs.
   std::vector<Column> columns_;
   ServedNet net_;
   std::uint32_t weights_;
@@ -239,8 +241,8 @@ class Prediction {
 
   std::optional<InputReader> reader_;  // Only the first rank of a pipeline has one.
   Index part_size_ = 0;
-  Index inputs_of_task_ = 0;
-  std::optional<BatchForm> form_;
+  Index inputs_per_task_ = 0;
+  std::optional<BatchSpec> batch_spec_;
   std::optional<Runner> runner_;
 };
 

@@ -26,12 +26,12 @@ RowCache::RowCache(std::vector<PartFiles> parts, int threads) : parts_(std::move
 
 std::vector<RowCache::Entry> RowCache::entries_of(std::int32_t part) const {
   const PartFiles& files = parts_[part];
-  const std::optional<Receipt> receipt = files.read_receipt();
-  if (!receipt || !files.has_arrays(*receipt)) return {};
+  const std::optional<DoneMarker> marker = files.read_marker();
+  if (!marker || !files.has_arrays(*marker)) return {};
   std::vector<Entry> entries;
   // The summaries end the file.
-  Index offset = static_cast<Index>(file_size(files.receipt())) - std::ssize(receipt->summaries);
-  for (std::int32_t row = 0; const std::string_view line : whole_lines(receipt->summaries)) {
+  Index offset = static_cast<Index>(file_size(files.marker())) - std::ssize(marker->summaries);
+  for (std::int32_t row = 0; const std::string_view line : whole_lines(marker->summaries)) {
     const RowSummary summary = parse_summary(line);
     entries.push_back({summary.input, offset, static_cast<std::int32_t>(line.size()), part, row++,
                        std::ssize(summary.ranking) == files.format().ranking_length()});
@@ -50,7 +50,7 @@ Row RowCache::read(const Entry& entry) const {
   const PartFiles& files = parts_[entry.part];
   return {
       files.read_row(entry.row),
-      parse_summary(read_file_part(files.receipt(), {entry.summary_offset, entry.summary_bytes}))};
+      parse_summary(read_file_part(files.marker(), {entry.summary_offset, entry.summary_bytes}))};
 }
 
 }  // namespace lockstep::predictor

@@ -10,14 +10,14 @@ class RowCache {
  public:
   struct Entry {
     Fingerprint input;
-    Index summary_offset;  // In the part's receipt.
+    Index summary_offset;  // Where its summary starts in the part's done marker.
     std::int32_t summary_bytes;
     std::int32_t part;
     std::int32_t row;
     bool is_ranked;
   };
 
-  // Passes over the parts that are damaged or unfinished.
+  // Skips the parts that are damaged or unfinished.
   RowCache(std::vector<PartFiles> parts, int threads);
 
   bool empty() const { return entries_.empty(); }

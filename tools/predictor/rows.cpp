@@ -39,7 +39,7 @@ Line line_of(Index index, const Metadata& metadata) {
   return line;
 }
 
-// The best first. Of equal scores the lower class wins, and NaN loses to all.
+// Returns the best class first. A tie goes to the lower class, and NaN ranks last.
 std::vector<Index> best_classes(std::span<const float> scores, Index count) {
   std::vector<Index> classes(scores.size());
   std::iota(classes.begin(), classes.end(), 0);
@@ -55,18 +55,18 @@ bool is_finite_row(std::span<const float> row) {
   return std::ranges::all_of(row, [](float value) { return std::isfinite(value); });
 }
 
-// With the digits of a float, and not those of the double that equals it.
+// The double that prints with the float's shortest digits: 0.1, and not 0.10000000149.
 double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
 }  // namespace
 
-Tally& Tally::operator+=(const Tally& other) {
+Stats& Stats::operator+=(const Stats& other) {
   rows += other.rows;
   failed += other.failed;
   labelled += other.labelled;
-  best_is_right += other.best_is_right;
-  near_is_right += other.near_is_right;
-  stray_labels += other.stray_labels;
+  top1_correct += other.top1_correct;
+  topk_correct += other.topk_correct;
+  labels_out_of_range += other.labels_out_of_range;
   not_finite += other.not_finite;
   return *this;
 }
@@ -128,8 +128,8 @@ Row RowFormat::make_row(const Input& input, std::span<const std::span<const floa
 void RowFormat::add_row(Rows& rows, Index index, const Metadata& metadata, Row row) const {
   rows.arrays.resize(columns_.size());
   for (std::size_t i = 0; i < columns_.size(); ++i) rows.arrays[i] += row.arrays[i];
-  ++rows.tally.rows;
-  if (!row.summary.is_finite) ++rows.tally.not_finite;
+  ++rows.stats.rows;
+  if (!row.summary.is_finite) ++rows.stats.not_finite;
   // The row may come from a run in which its input had a label.
   if (!needs_ranking(metadata)) row.summary.ranking.clear();
   const std::span<const ClassScore> best =
@@ -145,17 +145,17 @@ void RowFormat::add_row(Rows& rows, Index index, const Metadata& metadata, Row r
   rows.metadata += text_of(line) + '\n';
 
   if (!metadata.has_class() || metadata.label == options_.ignored_label) return;
-  ++rows.tally.labelled;
-  if (*metadata.label >= scores().shape.count()) ++rows.tally.stray_labels;
+  ++rows.stats.labelled;
+  if (*metadata.label >= scores().shape.count()) ++rows.stats.labels_out_of_range;
   if (std::isnan(best[0].score)) return;
-  rows.tally.best_is_right += best[0].number == *metadata.label ? 1 : 0;
-  rows.tally.near_is_right += std::ranges::count(best, *metadata.label, &ClassScore::number);
+  rows.stats.top1_correct += best[0].number == *metadata.label ? 1 : 0;
+  rows.stats.topk_correct += std::ranges::count(best, *metadata.label, &ClassScore::number);
 }
 
 void RowFormat::add_failure(Rows& rows, Index index, const Metadata& metadata,
                             const std::string& problem) {
   rows.failures += failure_line(index, metadata, problem);
-  ++rows.tally.failed;
+  ++rows.stats.failed;
 }
 
 std::string failure_line(Index index, const Metadata& metadata, const std::string& problem) {

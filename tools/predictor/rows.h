@@ -13,26 +13,27 @@ struct RowOptions {
   bool half = false;
   std::optional<int> top_k;          // Unset: 5 with labels, and else none.
   std::string labels;                // A file with a class's name on each line.
-  std::optional<int> ignored_label;  // It does not count for the accuracy.
+  std::optional<int> ignored_label;  // Inputs with this label do not count for the accuracy.
 };
 
-// A blob that is written.
+// A blob that the job writes, with one row for each input.
 struct Column {
   std::string blob;
   std::string folder;
-  Shape shape;  // Of a row.
+  Shape shape;  // The shape of one row.
 };
 
-struct Tally {
-  Tally& operator+=(const Tally& other);
+// Counts of inputs and rows, for a part or for the whole job.
+struct Stats {
+  Stats& operator+=(const Stats& other);
 
   Index rows = 0;
   Index failed = 0;
   Index labelled = 0;
-  Index best_is_right = 0;
-  Index near_is_right = 0;  // Among the first RowFormat::near() classes.
-  Index stray_labels = 0;   // Beyond the last class.
-  Index not_finite = 0;     // Rows.
+  Index top1_correct = 0;
+  Index topk_correct = 0;         // The label is among the best RowFormat::accuracy_k() classes.
+  Index labels_out_of_range = 0;  // Labels beyond the last class.
+  Index not_finite = 0;           // Rows that hold NaN or infinity.
 };
 
 struct ClassScore {
@@ -40,7 +41,7 @@ struct ClassScore {
   float score;
 };
 
-// What a row's metadata and tally need from the net's results. The stored row cannot tell, since it
+// What a row's metadata and stats need from the net's results. The stored row cannot tell, since it
 // may be normalised or rounded.
 struct RowSummary {
   Fingerprint input;
@@ -54,15 +55,16 @@ struct Row {
   RowSummary summary;
 };
 
-// Those of some consecutive inputs.
+// The results of consecutive inputs, as bytes to append to a part's files.
 struct Rows {
   std::vector<std::string> arrays;  // By column.
   std::string metadata;
   std::string failures;
   std::vector<RowSummary> summaries;
-  Tally tally;
+  Stats stats;
 };
 
+// What a job's rows hold, and how they are written.
 class RowFormat {
  public:
   // The blob `scores` ranks the classes. Throws Error if the options do not suit it.
@@ -73,16 +75,17 @@ class RowFormat {
   const Column& scores() const { return columns_[scores_]; }
   const std::vector<std::string>& class_names() const { return class_names_; }
   Index top_k() const { return top_k_; }
-  Index near() const { return top_k_ > 1 ? top_k_ : kUsualTopK; }
-  // As NumPy spells it.
+  // The k of the top-k accuracy.
+  Index accuracy_k() const { return top_k_ > 1 ? top_k_ : kUsualTopK; }
+  // The arrays' element type, as NumPy spells it.
   const char* type() const { return options_.half ? "<f2" : "<f4"; }
   Index row_bytes(const Column& column) const {
     return column.shape.count() * (options_.half ? 2 : 4);
   }
   bool needs_ranking(const Metadata& metadata) const { return top_k_ > 0 || metadata.has_class(); }
-  Index ranking_length() const { return std::min(near(), scores().shape.count()); }
+  Index ranking_length() const { return std::min(accuracy_k(), scores().shape.count()); }
 
-  // `values` are by column. Throws Error for one that is too large for its type.
+  // `values` has a span for each column. Throws Error for a number that is too large for float16.
   Row make_row(const Input& input, std::span<const std::span<const float>> values) const;
   void add_row(Rows& rows, Index index, const Metadata& metadata, Row row) const;
   static void add_failure(Rows& rows, Index index, const Metadata& metadata,
@@ -101,7 +104,7 @@ class RowFormat {
 };
 
 std::string failure_line(Index index, const Metadata& metadata, const std::string& problem);
-// Whether a line of the metadata says just this of its input.
+// Whether a line of the metadata file has exactly this index and this metadata.
 bool has_metadata(std::string_view line, Index index, const Metadata& metadata);
 // The input that a line of the metadata or of the failures is about, or -1 if it is damaged.
 Index index_in(std::string_view line);

@@ -37,7 +37,7 @@ ArrayViews views_into(const std::string& bytes, const Shapes& shapes) {
 
 }  // namespace
 
-Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchForm>& form,
+Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& form,
                const RunnerOptions& options)
     : pipeline_(pipeline) {
   const Context& context = options.context;

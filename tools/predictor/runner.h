@@ -22,7 +22,7 @@ class Runner {
  public:
   // All ranks of `pipeline` call this together, and each loads one stage. Only the first has a
   // form.
-  Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchForm>& form,
+  Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& form,
          const RunnerOptions& options);
 
   // How many calls of run() keep all stages busy.

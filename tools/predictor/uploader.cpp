@@ -6,11 +6,11 @@
 
 namespace lockstep::predictor {
 
-Uploader::Uploader(std::unique_ptr<Device> device, BatchForm form)
+Uploader::Uploader(std::unique_ptr<Device> device, BatchSpec spec)
     : device_(std::move(device)),
-      form_(std::move(form)),
+      spec_(std::move(spec)),
       stream_(device_->make_stream(Priority::Normal)) {
-  result_ = form_.normalization != nullptr ? add_reordering(add_unpacking())
+  result_ = spec_.normalization != nullptr ? add_reordering(add_unpacking())
                                            : reinterpret_cast<const float*>(add_transfer(0));
   Index most_bytes = 0;
   for (const auto& routine : routines_)
@@ -19,7 +19,7 @@ Uploader::Uploader(std::unique_ptr<Device> device, BatchForm form)
 }
 
 std::byte* Uploader::add_transfer(std::size_t field) {
-  const Index bytes = form_.samples * form_.fields[field].bytes();
+  const Index bytes = spec_.samples * spec_.fields[field].bytes();
   const Buffer pinned = device_->allocate(bytes, Memory::Pinned);
   transfers_.push_back(
       {field, pinned, device_->is_gpu() ? device_->allocate(bytes, Memory::Device) : pinned});
@@ -39,14 +39,14 @@ const float* Uploader::add_table(const Tensor& table) {
 }
 
 const float* Uploader::add_unpacking() {
-  const Shape shape = form_.shape();
-  const Tensor means = form_.normalization->means(shape[1], shape[3]);
+  const Shape shape = spec_.shape();
+  const Tensor means = spec_.normalization->means(shape[1], shape[3]);
   const PackedArrays images{.pixels = add_transfer(kPixelsField),
-                            .pixel_type = form_.fields[kPixelsField].type,
+                            .pixel_type = spec_.fields[kPixelsField].type,
                             .edits = add_transfer(kEditsField),
                             .means = add_table(means),
                             .means_shape = means.shape,
-                            .scales = add_table(form_.normalization->scales(shape[1], shape[3]))};
+                            .scales = add_table(spec_.normalization->scales(shape[1], shape[3]))};
   float* const result = add_floats(shape.count());
   routines_.push_back(plan_unpacking(*device_, images, result, shape));
   return result;
@@ -54,7 +54,7 @@ const float* Uploader::add_unpacking() {
 
 // To Caffe's order. A row of the kernel is one channel of an image.
 const float* Uploader::add_reordering(const float* channels_last) {
-  const Shape shape = form_.shape();
+  const Shape shape = spec_.shape();
   if (layouts_coincide(shape)) return channels_last;
   const Index channels = shape[1];
   const Index area = shape.count(2);
@@ -70,16 +70,16 @@ const float* Uploader::add_reordering(const float* channels_last) {
 
 ArrayView Uploader::upload(std::span<const Sample> samples) {
   for (const auto& [field, pinned, arrived] : transfers_) {
-    const Index bytes = form_.fields[field].bytes();
-    for (Index i = 0; i < form_.samples; ++i) {
+    const Index bytes = spec_.fields[field].bytes();
+    for (Index i = 0; i < spec_.samples; ++i) {
       const Sample& sample = samples[std::min<Index>(i, std::ssize(samples) - 1)];
       std::ranges::copy(sample.arrays[field], pinned.get() + i * bytes);
     }
-    if (arrived != pinned) stream_->copy(arrived.get(), pinned.get(), form_.samples * bytes);
+    if (arrived != pinned) stream_->copy(arrived.get(), pinned.get(), spec_.samples * bytes);
   }
   for (const auto& routine : routines_) routine->enqueue(*stream_, workspace_.get());
   stream_->synchronize();
-  return {result_, form_.shape()};
+  return {result_, spec_.shape()};
 }
 
 }  // namespace lockstep::predictor

@@ -10,7 +10,7 @@
 
 namespace lockstep::predictor {
 
-struct BatchForm {
+struct BatchSpec {
   Shape shape() const { return Shape{samples}.joined(fields[0].shape); }
 
   Index samples;
@@ -21,7 +21,7 @@ struct BatchForm {
 // For one thread at a time.
 class Uploader {
  public:
-  Uploader(std::unique_ptr<Device> device, BatchForm form);
+  Uploader(std::unique_ptr<Device> device, BatchSpec spec);
   Uploader(const Uploader&) = delete;
   Uploader& operator=(const Uploader&) = delete;
   ~Uploader() { synchronize_noexcept(*stream_); }
@@ -43,7 +43,7 @@ class Uploader {
   const float* add_reordering(const float* channels_last);
 
   std::unique_ptr<Device> device_;
-  BatchForm form_;
+  BatchSpec spec_;
   std::unique_ptr<Stream> stream_;
   std::vector<Transfer> transfers_;
   std::vector<Buffer> buffers_;

@@ -4,23 +4,23 @@
 #include <sstream>
 
 #include "core/parallel.h"
-#include "predictor/dealer.h"
+#include "predictor/work_queue.h"
 
 namespace lockstep::predictor {
 namespace {
 
 // What a part says of one input.
 struct StoredLines {
-  std::string_view line;     // Of the metadata or, if there is no summary, of the failures.
-  std::string_view summary;  // Of its row.
+  std::string_view line;     // From the metadata or, if there is no summary, from the failures.
+  std::string_view summary;  // The summary of the input's row. Empty if it failed.
 };
 
-// For each input from `first` on.
-std::vector<StoredLines> lines_by_input(const Receipt& receipt, std::string_view metadata,
+// Merges a part's rows and failures into one entry for each input, starting at `first`.
+std::vector<StoredLines> lines_by_input(const DoneMarker& marker, std::string_view metadata,
                                         Index first) {
   const std::vector<std::string_view> rows = whole_lines(metadata);
-  const std::vector<std::string_view> summaries = whole_lines(receipt.summaries);
-  const std::vector<std::string_view> failures = whole_lines(receipt.failures);
+  const std::vector<std::string_view> summaries = whole_lines(marker.summaries);
+  const std::vector<std::string_view> failures = whole_lines(marker.failures);
   std::vector<StoredLines> merged;
   std::size_t row = 0;
   for (const std::string_view failure : failures) {
@@ -45,12 +45,12 @@ bool is_unchanged(InputReader& reader, Index index, const StoredLines& stored) {
 }
 
 bool is_current(const OutputFolder& folder, Index part, InputReader& reader, int threads) {
-  const std::optional<Receipt> receipt = folder.files(part).read_receipt();
-  if (!receipt || receipt->checksums) return false;
-  const std::optional<std::string> metadata = folder.files(part).read_metadata(*receipt);
+  const std::optional<DoneMarker> marker = folder.files(part).read_marker();
+  if (!marker || marker->checksums) return false;
+  const std::optional<std::string> metadata = folder.files(part).read_metadata(*marker);
   if (!metadata) return false;
   const Index first = folder.range(part).first;
-  const std::vector<StoredLines> stored = lines_by_input(*receipt, *metadata, first);
+  const std::vector<StoredLines> stored = lines_by_input(*marker, *metadata, first);
   if (std::ssize(stored) != folder.input_count({part})) return false;
   std::atomic<bool> has_changed = false;
   parallel_for(std::ssize(stored), threads, [&](Index i) {
@@ -65,13 +65,13 @@ std::set<Index> find_current_parts(ProcessGroup& world, const OutputFolder& fold
                                    InputReader& reader, int threads) {
   const std::vector<Index> finished =
       world.is_root() ? folder.finished_parts() : std::vector<Index>();
-  Dealer dealer(world, finished, folder.input_count(finished), "earlier inputs checked");
+  WorkQueue queue(world, finished, folder.input_count(finished), "earlier inputs checked");
   std::string own;
-  while (const std::optional<Index> part = dealer.take()) {
+  while (const std::optional<Index> part = queue.take()) {
     if (is_current(folder, *part, reader, threads)) own += std::to_string(*part) + ' ';
-    dealer.advance(folder.input_count({*part}));
+    queue.advance(folder.input_count({*part}));
   }
-  dealer.finish();
+  queue.finish();
 
   std::set<Index> current;
   for (const std::string& text : world.all_gather(own)) {

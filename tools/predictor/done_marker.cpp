@@ -1,4 +1,4 @@
-#include "predictor/receipt.h"
+#include "predictor/done_marker.h"
 
 #include <fmt/format.h>
 
@@ -6,43 +6,43 @@
 
 namespace lockstep::predictor {
 
-std::optional<Receipt> Receipt::parse(std::string_view text) {
+std::optional<DoneMarker> DoneMarker::parse(std::string_view text) {
   const std::vector<std::string_view> lines = whole_lines(text);
   if (lines.empty()) return std::nullopt;
-  Receipt receipt;
+  DoneMarker marker;
   try {
     const auto totals = nlohmann::json::parse(lines[0]);
-    receipt.tally = {totals.at("rows"),
-                     totals.at("failed"),
-                     totals.at("labelled"),
-                     totals.at("best_is_right"),
-                     totals.at("near_is_right"),
-                     totals.value("stray_labels", Index{0}),
-                     totals.value("not_finite", Index{0})};
-    totals.at("file_sizes").get_to(receipt.file_sizes);
-    receipt.row_checksums = totals.value("row_checksums", receipt.row_checksums);
+    marker.stats = {totals.at("rows"),
+                    totals.at("failed"),
+                    totals.at("labelled"),
+                    totals.at("best_is_right"),
+                    totals.at("near_is_right"),
+                    totals.value("stray_labels", Index{0}),
+                    totals.value("not_finite", Index{0})};
+    totals.at("file_sizes").get_to(marker.file_sizes);
+    marker.row_checksums = totals.value("row_checksums", marker.row_checksums);
     if (totals.contains("checksums"))
-      receipt.checksums = totals.at("checksums").get<std::map<Index, std::uint32_t>>();
+      marker.checksums = totals.at("checksums").get<std::map<Index, std::uint32_t>>();
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
   }
-  const Index summaries = receipt.checksums ? 0 : receipt.tally.rows;
-  if (std::min(receipt.tally.rows, receipt.tally.failed) < 0 ||
-      std::ssize(lines) - 1 - summaries != receipt.tally.failed)
+  const Index summaries = marker.checksums ? 0 : marker.stats.rows;
+  if (std::min(marker.stats.rows, marker.stats.failed) < 0 ||
+      std::ssize(lines) - 1 - summaries != marker.stats.failed)
     return std::nullopt;
   for (Index i = 1; i < std::ssize(lines); ++i)
-    (i <= receipt.tally.failed ? receipt.failures : receipt.summaries) += lines[i];
-  return receipt;
+    (i <= marker.stats.failed ? marker.failures : marker.summaries) += lines[i];
+  return marker;
 }
 
-std::string Receipt::text() const {
-  const nlohmann::ordered_json totals{{"rows", tally.rows},
-                                      {"failed", tally.failed},
-                                      {"labelled", tally.labelled},
-                                      {"best_is_right", tally.best_is_right},
-                                      {"near_is_right", tally.near_is_right},
-                                      {"stray_labels", tally.stray_labels},
-                                      {"not_finite", tally.not_finite},
+std::string DoneMarker::text() const {
+  const nlohmann::ordered_json totals{{"rows", stats.rows},
+                                      {"failed", stats.failed},
+                                      {"labelled", stats.labelled},
+                                      {"best_is_right", stats.top1_correct},
+                                      {"near_is_right", stats.topk_correct},
+                                      {"stray_labels", stats.labels_out_of_range},
+                                      {"not_finite", stats.not_finite},
                                       {"file_sizes", file_sizes},
                                       {"row_checksums", row_checksums}};
   return totals.dump() + '\n' + failures + summaries;

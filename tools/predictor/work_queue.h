@@ -12,16 +12,17 @@
 
 namespace lockstep::predictor {
 
-// Rank 0 answers on a thread of its own, so a rank never waits for it to finish a batch.
-class Dealer {
+// Rank 0 holds the queue, and answers the other ranks on a thread of its own, so they never wait
+// for it to finish a batch. Each part is handed out exactly once.
+class WorkQueue {
  public:
-  // All ranks call this together. Only rank 0's parts, which have this many inputs, count.
-  // `unit` is the log's word for those.
-  Dealer(ProcessGroup& world, std::vector<Index> parts, Index inputs, std::string unit);
+  // All ranks call this together, but only rank 0's arguments are used. `inputs` is how many inputs
+  // the parts have in all, and `unit` is what the log calls them.
+  WorkQueue(ProcessGroup& world, std::vector<Index> parts, Index inputs, std::string unit);
 
-  // Nothing once all are given out.
+  // Returns the next part, or nothing once all parts have been handed out.
   std::optional<Index> take();
-  // This rank has finished so many more.
+  // Reports that this rank has finished this many more inputs.
   void advance(Index inputs);
   // Waits until all ranks have called it.
   void finish();
@@ -30,19 +31,19 @@ class Dealer {
   using Clock = std::chrono::steady_clock;
   enum Tag { kProgress, kRequest, kFinished };
 
-  void tell(Tag tag);
-  void answer_others(const std::stop_token& stop);
+  void send_to_root(Tag tag);
+  void serve_other_ranks(const std::stop_token& stop);
   std::optional<Index> next_part();
   void count(Index inputs);
 
   ProcessGroup& world_;
-  Index untold_ = 0;
+  Index unreported_ = 0;
   Clock::time_point last_report_ = Clock::now();
 
-  // Those of rank 0.
+  // Only rank 0 uses the members below.
   std::mutex mutex_;
   std::vector<Index> parts_;
-  std::size_t given_ = 0;
+  std::size_t handed_out_ = 0;
   Index inputs_;
   Index done_ = 0;
   ProgressLine progress_;

@@ -5,14 +5,15 @@
 
 namespace lockstep::predictor {
 
-// A line of totals, then one for each failure, and then one for each row.
-struct Receipt {
-  // Nothing if the text is damaged.
-  static std::optional<Receipt> parse(std::string_view text);
+// It is stored as receipts/receipts_K.jsonl: a line of totals, then a line for each failure, and
+// then a line for each row.
+struct DoneMarker {
+  // Returns nothing if the text is damaged.
+  static std::optional<DoneMarker> parse(std::string_view text);
   std::string text() const;
 
-  Tally tally;
-  std::vector<Index> file_sizes;             // Of the arrays, and then of the metadata.
+  Stats stats;
+  std::vector<Index> file_sizes;             // For each array, and then for the metadata.
   std::vector<std::uint32_t> row_checksums;  // CRC-32 of each array's rows. Format 1 has none.
   std::string failures;
   std::string summaries;
@@ -24,7 +25,7 @@ std::string summary_line(const RowSummary& summary);
 // A damaged line gives a summary that matches no input.
 RowSummary parse_summary(std::string_view line);
 
-// Each with its line feed. What follows the last line feed is left out.
+// Splits text into lines that keep their line feeds. Text after the last line feed is left out.
 std::vector<std::string_view> whole_lines(std::string_view text);
 
 }  // namespace lockstep::predictor

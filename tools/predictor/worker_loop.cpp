@@ -1,4 +1,4 @@
-#include "predictor/production.h"
+#include "predictor/worker_loop.h"
 
 #include <deque>
 
@@ -31,7 +31,7 @@ class Means {
   Means(Index inputs, Index views, Index width)
       : views_(views), width_(width), means_(inputs * width), sums_(views > 1 ? width : 0) {}
 
-  // Takes the next samples.
+  // Adds the first `samples` rows of a batch. Views arrive in order, input by input.
   void add(const Tensor& batch, Index samples) {
     for (Index i = 0; i < samples; ++i, ++seen_) {
       const float* const row = &batch.values[i * width_];
@@ -56,15 +56,15 @@ class Means {
   Index seen_ = 0;
 };
 
-CachedInputs find_cached(const Production& production, Index first, Index end, int threads) {
+CachedInputs find_cached(const WorkerResources& worker, Index first, Index end, int threads) {
   CachedInputs cached;
-  if (production.cache.empty()) return cached;
+  if (worker.cache.empty()) return cached;
   std::mutex mutex;
   parallel_for(end - first, threads, [&](Index i) {
-    Input input = production.reader.identify(first + i);
+    Input input = worker.reader.identify(first + i);
     if (input.error) return;
     const RowCache::Entry* const entry =
-        production.cache.find(input.fingerprint, production.format.needs_ranking(input.metadata));
+        worker.cache.find(input.fingerprint, worker.format.needs_ranking(input.metadata));
     const std::lock_guard lock(mutex);
     if (entry != nullptr) cached[input.index] = {std::move(input.metadata), entry};
   });
@@ -73,38 +73,37 @@ CachedInputs find_cached(const Production& production, Index first, Index end, i
 
 // Gives the task a batch of inputs to compute, and the cached ones between them. So a few changes
 // that are spread over a part do not each cost a whole batch.
-void extend_task(const Production& production, Task& task, Index part_end, CachedInputs& cached) {
+void extend_task(const WorkerResources& worker, Task& task, Index part_end, CachedInputs& cached) {
   constexpr Index kMostCopiedBytes = 16 << 20;
   Index row_bytes = 0;
-  for (const Column& column : production.format.columns())
-    row_bytes += production.format.row_bytes(column);
-  const Index most_inputs = production.inputs_of_task + kMostCopiedBytes / row_bytes;
+  for (const Column& column : worker.format.columns()) row_bytes += worker.format.row_bytes(column);
+  const Index most_inputs = worker.inputs_per_task + kMostCopiedBytes / row_bytes;
   const Index end = std::min(part_end, task.first + most_inputs);
-  for (Index computed = 0; task.end < end && computed < production.inputs_of_task; ++task.end) {
+  for (Index computed = 0; task.end < end && computed < worker.inputs_per_task; ++task.end) {
     if (!task.cached.insert(cached.extract(task.end)).inserted) ++computed;
   }
 }
 
-// By column.
-std::vector<Means> run_batches(const Production& production, std::span<const Sample> samples,
-                               Index ticket, const std::stop_token& stop) {
-  const Index views = production.reader.dataset().views();
-  const std::vector<Column>& columns = production.format.columns();
+// Runs the samples through the net, and returns the means of each column.
+std::vector<Means> run_batches(const WorkerResources& worker, std::span<const Sample> samples,
+                               Index request_id, const std::stop_token& stop) {
+  const Index views = worker.reader.dataset().views();
+  const std::vector<Column>& columns = worker.format.columns();
   std::vector<Means> means;
   for (const Column& column : columns)
     means.emplace_back(std::ssize(samples) / views, views, column.shape.count());
-  for (Index start = 0; start < std::ssize(samples); start += production.form.samples) {
-    const Index count = std::min(production.form.samples, std::ssize(samples) - start);
-    const Tensors blobs = production.runner.run(samples.subspan(start, count), ticket, stop);
+  for (Index start = 0; start < std::ssize(samples); start += worker.batch_spec.samples) {
+    const Index count = std::min(worker.batch_spec.samples, std::ssize(samples) - start);
+    const Tensors blobs = worker.runner.run(samples.subspan(start, count), request_id, stop);
     for (std::size_t i = 0; i < means.size(); ++i) means[i].add(blobs.at(columns[i].blob), count);
   }
   return means;
 }
 
-Rows rows_of_task(const Production& production, const Task& task, Index ticket,
+Rows rows_of_task(const WorkerResources& worker, const Task& task, Index request_id,
                   const std::stop_token& stop) {
-  InputReader& reader = production.reader;
-  const RowFormat& format = production.format;
+  InputReader& reader = worker.reader;
+  const RowFormat& format = worker.format;
   std::map<Index, Input> read;
   std::vector<Sample> samples;
   for (Index index = task.first; index < task.end; ++index) {
@@ -115,13 +114,13 @@ Rows rows_of_task(const Production& production, const Task& task, Index ticket,
   const std::string place = reader.place(task.first) +
                             (task.end - task.first > 1 ? " to " + reader.place(task.end - 1) : "");
   const std::vector<Means> means =
-      at(place, [&] { return run_batches(production, samples, ticket, stop); });
+      at(place, [&] { return run_batches(worker, samples, request_id, stop); });
 
   Rows rows;
   for (Index index = task.first, computed = 0; index < task.end; ++index) {
     if (task.cached.contains(index)) {
       const CachedInput& cached = task.cached.at(index);
-      format.add_row(rows, index, cached.metadata, production.cache.read(*cached.entry));
+      format.add_row(rows, index, cached.metadata, worker.cache.read(*cached.entry));
     } else if (const Input& input = read.at(index); input.error) {
       RowFormat::add_failure(rows, index, input.metadata, *input.error);
     } else {
@@ -137,29 +136,30 @@ Rows rows_of_task(const Production& production, const Task& task, Index ticket,
 
 }  // namespace
 
-Index Production::run(const OutputFolder& folder, Dealer& dealer, int threads) const {
+Index worker_loop(const WorkerResources& worker, const OutputFolder& folder, WorkQueue& queue,
+                  int threads) {
   std::deque<Task> tasks;
   ThreadPool pool(threads);
-  Index tickets = 0;
-  std::optional<Index> part = 0;  // That of the newest task, until there are no more.
+  Index next_request_id = 0;
+  std::optional<Index> part = 0;  // The newest task's part. Unset once the queue is empty.
   Index next = 0;
   Index end = 0;
-  CachedInputs cached;  // Of [next, end).
+  CachedInputs cached;  // The cached inputs among [next, end).
   const auto add_tasks = [&] {
     while (part && std::ssize(tasks) < 2 * threads) {
       if (next == end) {
-        // Another rank may be free before this one.
+        // Leaves the next part in the queue, since another rank may be free sooner.
         if (std::ssize(tasks) > threads) return;
-        part = dealer.take();
+        part = queue.take();
         if (!part) return;
         std::tie(next, end) = folder.range(*part);
-        cached = find_cached(*this, next, end, threads);
+        cached = find_cached(worker, next, end, threads);
       }
       Task& task = tasks.emplace_back(*part, next, next);
-      extend_task(*this, task, end, cached);
+      extend_task(worker, task, end, cached);
       next = task.end;
-      pool.submit([this, &task, ticket = tickets++](const std::stop_token& stop) {
-        task.rows = rows_of_task(*this, task, ticket, stop);
+      pool.submit([&worker, &task, request_id = next_request_id++](const std::stop_token& stop) {
+        task.rows = rows_of_task(worker, task, request_id, stop);
         task.is_done = true;
       });
     }
@@ -176,8 +176,8 @@ Index Production::run(const OutputFolder& folder, Dealer& dealer, int threads) c
       writer->commit();
       writer.reset();
     }
-    computed += task.rows.tally.rows - std::ssize(task.cached);
-    dealer.advance(task.end - task.first);
+    computed += task.rows.stats.rows - std::ssize(task.cached);
+    queue.advance(task.end - task.first);
     tasks.pop_front();
   }
   return computed;

@@ -1,4 +1,4 @@
-#include "predictor/dealer.h"
+#include "predictor/work_queue.h"
 
 #include <utility>
 
@@ -6,7 +6,7 @@ namespace lockstep::predictor {
 
 using namespace std::chrono_literals;
 
-Dealer::Dealer(ProcessGroup& world, std::vector<Index> parts, Index inputs, std::string unit)
+WorkQueue::WorkQueue(ProcessGroup& world, std::vector<Index> parts, Index inputs, std::string unit)
     : world_(world),
       parts_(std::move(parts)),
       inputs_(inputs),
@@ -15,26 +15,26 @@ Dealer::Dealer(ProcessGroup& world, std::vector<Index> parts, Index inputs, std:
       }) {
   progress_.update(0, inputs_);
   if (world.size() > 1 && world.is_root())
-    server_.emplace(1).submit([this](const std::stop_token& stop) { answer_others(stop); });
+    server_.emplace(1).submit([this](const std::stop_token& stop) { serve_other_ranks(stop); });
 }
 
-std::optional<Index> Dealer::take() {
+std::optional<Index> WorkQueue::take() {
   if (world_.is_root()) return next_part();
-  tell(kRequest);
+  send_to_root(kRequest);
   const std::string answer = world_.receive(0, kRequest, {}).bytes;
   return answer.empty() ? std::nullopt : std::optional<Index>(std::stoll(answer));
 }
 
-void Dealer::advance(Index inputs) {
+void WorkQueue::advance(Index inputs) {
   if (world_.is_root()) return count(inputs);
-  untold_ += inputs;
-  if (Clock::now() - last_report_ > 1s) tell(kProgress);
+  unreported_ += inputs;
+  if (Clock::now() - last_report_ > 1s) send_to_root(kProgress);
 }
 
-void Dealer::finish() {
+void WorkQueue::finish() {
   if (world_.size() == 1) return;
   if (!world_.is_root()) {
-    tell(kFinished);
+    send_to_root(kFinished);
     world_.receive(0, kFinished, {});
     return;
   }
@@ -42,12 +42,12 @@ void Dealer::finish() {
   for (int rank = 1; rank < world_.size(); ++rank) world_.send(rank, kFinished, "", {});
 }
 
-void Dealer::tell(Tag tag) {
-  world_.send(0, tag, std::to_string(std::exchange(untold_, 0)), {});
+void WorkQueue::send_to_root(Tag tag) {
+  world_.send(0, tag, std::to_string(std::exchange(unreported_, 0)), {});
   last_report_ = Clock::now();
 }
 
-void Dealer::answer_others(const std::stop_token& stop) {
+void WorkQueue::serve_other_ranks(const std::stop_token& stop) {
   for (int working = world_.size() - 1; working > 0;) {
     const auto [rank, tag, inputs] = world_.receive(ProcessGroup::kAny, ProcessGroup::kAny, stop);
     count(std::stoll(inputs));
@@ -59,12 +59,12 @@ void Dealer::answer_others(const std::stop_token& stop) {
   others_have_finished_ = true;
 }
 
-std::optional<Index> Dealer::next_part() {
+std::optional<Index> WorkQueue::next_part() {
   const std::lock_guard lock(mutex_);
-  return given_ < parts_.size() ? std::optional(parts_[given_++]) : std::nullopt;
+  return handed_out_ < parts_.size() ? std::optional(parts_[handed_out_++]) : std::nullopt;
 }
 
-void Dealer::count(Index inputs) {
+void WorkQueue::count(Index inputs) {
   const std::lock_guard lock(mutex_);
   progress_.update(done_ += inputs, inputs_);
 }
