@@ -7,7 +7,7 @@ namespace lockstep::inline core {
 
 struct Library {
   std::string name;
-  std::string version;  // This and the path are empty for one that is not installed.
+  std::string version;  // The version and the path are empty if the library is not installed.
   std::string path;
 };
 

@@ -25,7 +25,7 @@ struct CgroupFiles {
   std::vector<const char*> uses;
 };
 
-// Nothing where the file is missing, or says "max".
+// Returns nothing if the file is missing, or says "max".
 std::optional<Index> sole_number_in(const std::filesystem::path& file) {
   Index number = 0;
   return std::ifstream(file) >> number ? std::optional(number) : std::nullopt;
@@ -75,8 +75,8 @@ std::optional<MemoryLimit> limit_of_cgroup(const std::filesystem::path& mount,
       used, fmt::format("cgroup {}:{}", identity.st_dev, identity.st_ino)};
 }
 
-// Of this process's group and all above it. A container may see its own group at the mount point,
-// and none of the folders that /proc names.
+// The limits of this process's cgroup and of all groups above it. A container may see its own group
+// at the mount point, and none of the folders that /proc names.
 std::vector<MemoryLimit> cgroup_limits(const std::filesystem::path& root, Index machine_bytes) {
   const CgroupFiles first_version{{"memory.limit_in_bytes"}, {"total_rss", "total_shmem"}};
   const CgroupFiles second_version{{"memory.max", "memory.high"}, {"anon", "shmem"}};
@@ -108,7 +108,8 @@ Index resident_bytes(const std::filesystem::path& root) {
 std::vector<MemoryLimit> memory_limits(const std::filesystem::path& root) {
   const Index machine_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   const Index resident = resident_bytes(root);
-  // What other programs hold of the machine may end or be swapped out, so it does not count.
+  // Other programs' memory does not count against the machine's limit: it may be freed or swapped
+  // out.
   std::vector<MemoryLimit> limits{{"this machine", machine_bytes, resident, "machine"}};
   for (MemoryLimit& limit : cgroup_limits(root, machine_bytes)) {
     limit.used = std::max(limit.used, resident);

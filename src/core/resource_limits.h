@@ -15,18 +15,19 @@ struct MemoryLimit {
 
   std::string name;  // For messages: "this machine", "ulimit -v".
   Index bytes;
-  Index used;  // Without the file cache, which gives way.
-  // The same in all processes of a host that share the limit. Empty for one of this process alone.
+  Index used;  // Without the file cache, which the system can reclaim.
+  // Equal in all processes of a host that share the limit. Empty if only this process has it.
   std::string pool;
 };
 
-// Those of this moment, the machine's first. `root` is the folder that holds proc and sys.
+// The limits that hold now, with the machine's first. `root` is the folder that holds proc and sys.
 std::vector<MemoryLimit> memory_limits(const std::filesystem::path& root = "/");
 MemoryLimit tightest_memory_limit();
 // The memory that this process has written to, and so takes from each of its pools.
 Index resident_bytes(const std::filesystem::path& root = "/");
 
-// Reading the limits takes longer than writing to less memory than this.
+// Smaller allocations are not checked, since reading the limits would take longer than filling
+// them.
 inline constexpr Index kLeastCheckedBytes = 16 << 20;
 
 // Throws Error unless this process can take that much more. The system would promise it all the
@@ -34,13 +35,13 @@ inline constexpr Index kLeastCheckedBytes = 16 << 20;
 void require_host_memory(Index bytes);
 [[noreturn]] void fail_for_lack_of_memory(Index bytes, const std::string& limit, Index room);
 
-// What a new thread takes from the limits of ulimit, which count memory that is never touched.
+// How much a new thread counts against ulimit's limits, which include memory that is never touched.
 Index thread_stack_bytes();
 // Under those limits, keeps malloc from holding on to large arrays that were freed, and from
 // reserving another 64 MiB for each new thread.
 void conserve_address_space();
 
-// That of ulimit -f, in bytes.
+// The limit of ulimit -f in bytes, if there is one.
 std::optional<Index> file_size_limit();
 // Makes a write past that limit fail like any other, in place of killing the process. A handler
 // that the program has set for SIGXFSZ stays.

@@ -13,7 +13,7 @@ inline constexpr std::string_view kBlanks = " \t\r\n\v\f";
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string text);
 
-// Nothing unless all of the text is one.
+// Returns nothing unless the whole text is an integer.
 std::optional<int> to_integer(std::string_view text);
 
 // The parts between separators, without the white space around each. Empty text has none.
@@ -23,7 +23,7 @@ std::vector<std::string> split_at_spaces(std::string_view text);
 // The value of text that is all digits and fits an int.
 std::optional<int> whole_number(std::string_view text);
 
-// Whether the text has only ASCII letters, digits and the characters of `others`, and some.
+// Whether the text is not empty, and has only ASCII letters, digits and characters of `others`.
 bool is_made_of(std::string_view text, std::string_view others);
 
 // "a, b" as its parts, without the blanks around them.

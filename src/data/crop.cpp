@@ -10,7 +10,7 @@ namespace {
 
 using CropSettings = proto::TransformationParameter;
 
-// The corners, the centre, and then more_fix_crop's, in quarters of the room.
+// The fixed crops' offsets, in quarters of the margin: corners, centre, and then more_fix_crop's.
 Region at_fixed_place(Size part, Size image, bool more, Rng& rng) {
   constexpr std::array kRows{0, 0, 4, 4, 2, 0, 4, 2, 2, 1, 1, 3, 3};
   constexpr std::array kColumns{0, 4, 0, 4, 2, 2, 2, 0, 4, 1, 3, 1, 3};
@@ -93,7 +93,7 @@ Crop plain_crop(const CropSettings& config, bool training, Size image, Rng& rng)
                       left,
                       {std::min(cut.bottom() - pad, whole.height) - top,
                        std::min(cut.right() - pad, whole.width) - left}};
-  // Twice the pixels leave the result as good as the filter's own.
+  // Decoding a JPEG at twice the result's size or more costs no quality.
   const double oversampling = config.antialias() ? 2 : 0;
   Crop crop(whole == image
                 ? Resampling::crop(window)

@@ -9,7 +9,7 @@
 namespace lockstep::inline data {
 namespace {
 
-// A tab parts the two paths. Without one, the blank after an image's extension does.
+// A tab separates the two paths. Without a tab, the space after an image's extension does.
 std::pair<std::string, std::string> path_pair(std::string_view entry) {
   const std::string_view blanks = entry.find('\t') != std::string_view::npos ? "\t" : " ";
   std::vector<std::size_t> gaps;
@@ -86,7 +86,7 @@ class SegmentationDataset final : public Dataset {
     }
   }
 
-  // Paired sources cannot follow a redraw, so `balance` looks for a key whose first crop will do.
+  // Paired data sets cannot follow a redraw, so `balance` looks for a key whose first crop will do.
   RandomKey preferred_key(const ReadRequest& request) const override {
     RandomKey key = request.key;
     if (!config_.balance()) return key;
@@ -139,7 +139,8 @@ class SegmentationDataset final : public Dataset {
     if (scaled.area() > kMostPixels) fail("the image is too large for these scale_ratios.");
     const Size output = output_for(scaled);
     const Size part{std::min(output.height, scaled.height), std::min(output.width, scaled.width)};
-    // In a test, other layers draw no place for a whole image, and their mirror is the first draw.
+    // In a test, a paired layer draws no position for a whole image, so its first draw is the
+    // mirror.
     const bool is_central =
         !transform_.training() && (settings_.crop_size() > 0 || (is_paired && part == scaled));
     Crop crop(

@@ -20,7 +20,7 @@ struct Extent {
 };
 
 struct ImageWindow {
-  Index entry;  // In the file, as is that of the image's path.
+  Index entry;  // The window's entry in the file. `image` is the entry that has its image's path.
   Index image;
   int label;
   Extent x;
@@ -185,7 +185,7 @@ class WindowDataset final : public Dataset {
   Index side_;
   ListFile file_;
   ListRoot root_;
-  std::vector<ImageWindow> windows_;  // Those of objects first.
+  std::vector<ImageWindow> windows_;  // The foreground windows come first.
   Index objects_ = 0;
 };
 

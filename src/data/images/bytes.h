@@ -15,7 +15,7 @@ namespace lockstep::inline data {
        counted(std::ssize(file), "byte"));
 }
 
-// Each of these throws if the file ends too early.
+// Each read throws Error if the file ends too early.
 inline std::string_view bytes_at(std::string_view file, Index offset, Index count) {
   if (count > std::ssize(file) - offset) fail_cut_short(file);
   return file.substr(offset, count);

@@ -18,14 +18,15 @@ struct ImagePart {
   Index left = 0;
 };
 
-// Its constructor reads the header, and checks that the file is whole. Sizes, regions and pixels
-// are as the file stores them, and not yet upright.
+// A decoder's constructor reads the header, and checks that the file is whole. Sizes, regions and
+// pixels are as the file stores them, and not yet upright.
 class ImageDecoder : public Interface {
  public:
   ImageDecoder(std::string_view bytes, Colors wanted) : file(bytes), colors(wanted) {}
 
-  // The region, and perhaps more, of the image made `reduction` times smaller, rounding up. That is
-  // a power of 2, up to most_reduction. Labels that are stored as colours keep three channels.
+  // Decodes at least this region of the image, scaled down by `reduction` with sizes rounded up.
+  // The reduction is a power of 2, up to most_reduction. Labels that are stored as colours keep
+  // three channels.
   virtual ImagePart decode(Region region, Index reduction) const = 0;
 
   const std::string_view file;

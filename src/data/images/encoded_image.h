@@ -18,8 +18,8 @@ enum class Colors {
 
 class ImageDecoder;
 
-// The format is told from the bytes, which must outlive this. Each call throws Error for a file
-// that is damaged or cut short, with a message that follows the file's name and a colon.
+// The format is recognised from the bytes, which must outlive this object. Each call throws Error
+// for a file that is damaged or cut short, with a message that follows the file's name and a colon.
 class EncodedImage {
  public:
   // Reads the header.
@@ -28,14 +28,14 @@ class EncodedImage {
   EncodedImage& operator=(EncodedImage&&) noexcept;
   ~EncodedImage();
 
-  // Upright, if the file has an EXIF orientation.
+  // The size after any EXIF orientation has turned the image upright.
   Size size() const;
   Index channels() const;
   // Whether it is a JPEG, or a WebP that is not lossless.
   bool is_lossy() const;
 
   Image decode() const;
-  // What resample() makes of decode(), but for which a JPEG is decoded only as far as needed.
+  // Gives what resample() would make of decode(), but decodes a JPEG only as far as needed.
   Image decode(const Resampling& resampling) const;
 
  private:

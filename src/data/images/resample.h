@@ -31,7 +31,7 @@ struct Resampling {
   double least_oversampling = 0;
 };
 
-// For any number of channels. The regions are not empty, and lie inside their images.
+// Takes any number of channels. The regions must not be empty, and must lie inside their images.
 Image resample(const Image& image, const Resampling& resampling);
 
 }  // namespace lockstep::inline data
