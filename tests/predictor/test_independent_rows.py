@@ -48,6 +48,18 @@ class IndependentRowsTest(PredictorTest):
                 self.expect_refusal(pattern, input="rows.npy", batch_size=2)
                 self.assertFalse((self.folder / "out").exists())
 
+    def test_a_layer_that_is_random_outside_training_is_refused(self):
+        self.prepare(layer("TanH", "data", "x") + layer("Dropout", "x", "y", "phase: TRAIN"))
+        for size in (1, 2):
+            self.expect_refusal('"y".*random.*Remove that phase', input="rows.npy", batch_size=size)
+        self.assertFalse((self.folder / "out").exists())
+        self.predict(input="rows.npy", blobs="x")
+        expect_close(self.array("x"), np.tanh(ROWS))
+
+        self.prepare(layer("Dropout", "data", "y"))
+        self.predict(input="rows.npy", output="plain")
+        expect_close(self.array("y", "plain"), ROWS)
+
     def test_only_a_batch_of_one_that_is_asked_for_excuses_it(self):
         self.prepare(ACROSS, batch=1, rows=ROWS[:1])
         self.expect_refusal("combines different samples", input="rows.npy")

@@ -9,6 +9,7 @@
 #include "distributed/agreement.h"
 #include "distributed/memory_share.h"
 #include "io/file.h"
+#include "layers/randomness.h"
 #include "predictor/migration.h"
 #include "predictor/sizing.h"
 #include "predictor/verification.h"
@@ -51,6 +52,16 @@ Context make_context(ProcessGroup& world, const JobOptions& options) {
       spare_host_memory(world, {.threads = context.cpu_threads + context.loader_threads});
   context.memory_bytes = std::clamp<Index>(share.bytes, 0, context.memory_bytes);
   return context;
+}
+
+// The place of the first layer that `phase: TRAIN` makes random, if there is one.
+std::optional<std::string> find_random_layer(const Stage& stage) {
+  for (const auto& layer : stage.layers) {
+    const proto::LayerParameter& config = layer.description.config;
+    if (config.has_phase() && config.phase() == proto::TRAIN && is_random_in_training(config))
+      return layer.description.place();
+  }
+  return std::nullopt;
 }
 
 class Prediction {
@@ -136,6 +147,7 @@ class Prediction {
     const Shape sample(std::vector(sample_extents.begin(), sample_extents.begin() + rank));
     part_size_ = options_.part_size.value_or(usual_part_size(inputs));
     Index samples = 0;
+    std::optional<std::string> random_layer;
     try {
       const NetSizes sizes(net_, sample);
       for (Column& column : columns_) column.shape = sizes.rows().at(column.blob);
@@ -150,6 +162,7 @@ class Prediction {
                        transform ? &transform->normalization() : nullptr};
       }
       Blueprint blueprint = sizes.blueprint(samples, options_.weights);
+      random_layer = find_random_layer(whole_of(blueprint));
       runner_.emplace(pipeline_, blueprint, batch_spec_,
                       RunnerOptions{context_, options_.precision, options_.cuts,
                                     divide_up(inputs, inputs_per_task_)});
@@ -160,6 +173,12 @@ class Prediction {
           "{} The net was given samples of {}: if it needs others, check --resize, --crop_size "
           "and --gray, or the array's axes.",
           error.what(), sample);
+    }
+    if (random_layer) {
+      fail(
+          "{}: its phase: TRAIN makes it draw random numbers, so a row would depend on its input's "
+          "place in the job. Remove that phase, or name an earlier blob in --blobs.",
+          *random_layer);
     }
     if (options_.batch_size != 1) check_rows_are_independent(net_, sample, samples);
   }

@@ -37,7 +37,7 @@ ArrayViews views_into(const std::string& bytes, const Shapes& shapes) {
 
 }  // namespace
 
-Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& form,
+Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& batch_spec,
                const RunnerOptions& options)
     : pipeline_(pipeline) {
   const Context& context = options.context;
@@ -55,7 +55,7 @@ Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<Batch
   const Model model(loaded);
   for (int i = 0; i < sessions; ++i) {
     free_workers_.push_back(&workers_.emplace_back(model));
-    if (form) workers_.back().uploader.emplace(loaded->context.device->reopen(), *form);
+    if (batch_spec) workers_.back().uploader.emplace(loaded->context.device->reopen(), *batch_spec);
   }
 
   // Each later stage has a batch on its way, beside those that it runs.
@@ -83,14 +83,15 @@ Tensors Runner::with_worker(const std::function<Tensors(Worker&)>& run) {
   return run(*worker);
 }
 
-Tensors Runner::run(std::span<const Sample> samples, Index ticket, const std::stop_token& stop) {
+Tensors Runner::run(std::span<const Sample> samples, Index request_id,
+                    const std::stop_token& stop) {
   Tensors blobs = with_worker([&](Worker& worker) {
     if (stop.stop_requested()) fail("the job has stopped.");
     return worker.session.run_views({{inputs_.begin()->first, worker.uploader->upload(samples)}});
   });
   if (pipeline_.size() == 1) return blobs;
 
-  const int tag = 1 + static_cast<int>(ticket % ProcessGroup::kLargestTag);
+  const int tag = 1 + static_cast<int>(request_id % ProcessGroup::kLargestTag);
   pipeline_.send(1, tag, joined_values(std::exchange(blobs, {})), stop);
   const std::string bytes = pipeline_.receive(pipeline_.size() - 1, tag, stop).bytes;
   for (const auto& [name, view] : views_into(bytes, results_))

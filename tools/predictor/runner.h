@@ -20,17 +20,18 @@ struct RunnerOptions {
 
 class Runner {
  public:
-  // All ranks of `pipeline` call this together, and each loads one stage. Only the first has a
-  // form.
-  Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& form,
+  // All ranks of `pipeline` call this together, and each loads one stage. Only the first rank has a
+  // `batch_spec`.
+  Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& batch_spec,
          const RunnerOptions& options);
 
   // How many calls of run() keep all stages busy.
   int capacity() const { return capacity_; }
   Precision precision() const { return precision_; }
 
-  // For the first rank, from any thread. Calls that overlap have tickets that differ, and are near.
-  Tensors run(std::span<const Sample> samples, Index ticket, const std::stop_token& stop);
+  // Any thread of the first rank may call this. `request_id` becomes the message tag, so concurrent
+  // calls need distinct ids that are less than ProcessGroup::kLargestTag apart.
+  Tensors run(std::span<const Sample> samples, Index request_id, const std::stop_token& stop);
   void dismiss_others();
 
   // For the other ranks: runs what comes until they are dismissed.
