@@ -5,6 +5,7 @@
 #include "formats/safetensors.h"
 #include "io/file.h"
 #include "net/memory_budget.h"
+#include "net/weights.h"
 #include "solver/snapshot_plan.h"
 #include "solver/solver.h"
 
