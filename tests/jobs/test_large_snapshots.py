@@ -60,6 +60,7 @@ class LargeSnapshots(JobTest):
             if FULL_SIZE:
                 print(f"{ranks} ranks, {changes} {flags}: plan {plan} MiB, peak {peak:.1f} MiB")
             self.assertEqual("Resuming from" in log, bool(flags), log)
+            self.assertNotIn("did not reach", log)  # Writing counts as progress.
             if FULL_SIZE or ranks == 1:
                 self.assertAlmostEqual(peak - program, plan, delta=0.1 * plan, msg=log)
 
