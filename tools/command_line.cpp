@@ -11,12 +11,12 @@
 namespace lockstep {
 namespace {
 
-// And not one of glog's or gflags'.
+// Whether this program defines the flag, as opposed to glog or gflags.
 bool is_own_flag(const gflags::CommandLineFlagInfo& flag) {
   return flag.filename.find("tools/") != std::string::npos;
 }
 
-// Only gflags' own parser acts on the likes of --helpfull and --undefok.
+// Flags such as --helpfull and --undefok work only with gflags' own parser, which is not used.
 bool is_inert_flag(const gflags::CommandLineFlagInfo& flag) {
   const std::string& name = flag.name;
   return (name.starts_with("help") && name != "help") || name.starts_with("tab_completion") ||
@@ -53,7 +53,7 @@ std::string usage_as_invoked(std::string usage) {
 
 FlagHelp help_for(const gflags::CommandLineFlagInfo& flag) {
   const std::string& value = flag.default_value;
-  // These stand for "not given".
+  // Such defaults stand for "not given".
   const bool is_blank = value.empty() || value == "false" || value == "0" || value == "-1";
   return {flag.name, flag.description + (is_blank ? "" : fmt::format(" (default: {})", value))};
 }

@@ -14,21 +14,22 @@ struct FlagHelp {
   std::string text;
 };
 
-// Sets the flags, and returns the other words. Throws Error for a mistake.
+// Sets the flags, and returns the positional arguments. Throws Error for a mistake.
 std::vector<std::string> parse_flags(std::span<char*> words);
 bool flag_is_given(const char* name);
 
 enum class FlagOwner { Program, Log };
 
-// The names of those that the command line has set, among the program's own flags or glog's.
+// The names of the flags that the command line has set, among the program's own flags or glog's.
 std::vector<std::string> given_flags(FlagOwner owner);
 
-// What the values of --cpu and --gpu ask for, or `otherwise` if they ask for nothing.
+// The device that --cpu and --gpu ask for, or `otherwise` if neither is given.
 DeviceRequest device_from_flags(bool cpu, const std::string& gpu, DeviceRequest otherwise = {});
 
-// `usage`, and a line for each of our flags and of `more`.
+// Prints `usage`, then a line for each of the program's flags and for each entry of `more`.
 void print_usage(const char* usage, const std::vector<FlagHelp>& more = {});
-// With the commands that it suggests as this user types them: `lockstep-trainer`, once installed.
+// Rewrites the commands that a message suggests to the names that this user types: once Lockstep is
+// installed, `trainer` becomes `lockstep-trainer`.
 std::string with_own_names(std::string message);
 std::string version_text();
 void print_version();

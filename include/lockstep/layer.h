@@ -25,22 +25,22 @@ class LayerContext {
   virtual int top_count() const = 0;
   Value bottom(int index) const;
 
-  // The value of this name in `custom_param { name: ... value: ... }`.
+  // Returns the value that `custom_param { name: ... value: ... }` gives this name, if any.
   virtual std::optional<std::string> setting(const std::string& name) const = 0;
 
-  // The layer's next learnable blob. The filler is prototxt, such as `type: "xavier"`.
+  // Declares and returns the layer's next learnable blob. `filler` is prototxt, such as `type:
+  // "xavier"`.
   virtual Value parameter(const Shape& shape, const std::string& filler) = 0;
 
-  // Fresh numbers in [0, 1) on each pass. A sample gets the same ones on whichever rank it is.
+  // Fresh random numbers in [0, 1) on each pass. A sample gets the same numbers on any rank.
   virtual Value uniform(const Shape& shape) = 0;
 
-  // These two turn this rank's totals into a result for all ranks, such as a loss. Return it as a
-  // top, unchanged.
-  //
-  // The sum of all ranks' totals over the sum of their counts, which is taken to be at least 1.
-  // In a loss, a count that follows from the data alone also spans the passes of iter_size.
+  // Returns the sum of all ranks' totals, divided by the sum of their counts or by 1 if that is
+  // smaller. In a loss, a count that depends on the data alone also spans the passes of iter_size.
+  // The layer must return the result unchanged, as a top.
   virtual Value mean_over_ranks(Value total, Operand count) = 0;
-  // The sum of the totals with global_batch_size, and otherwise, as in Caffe, their mean.
+  // Returns the sum of all ranks' totals if the solver has global_batch_size, and otherwise, as in
+  // Caffe, their mean. The layer must return the result unchanged, as a top.
   virtual Value sum_over_ranks(Value total) = 0;
 
  protected:

@@ -4,7 +4,7 @@
 //   Session session(model);
 //   const Tensor probabilities = session.run({{"data", images}}).at("prob");
 //
-// Everything here throws Error for a mistake in a file or an input, and can then be used further.
+// A mistake in a file or an input throws Error, and the objects remain usable afterwards.
 #pragma once
 
 #include <map>
@@ -21,7 +21,7 @@ namespace lockstep {
 
 struct DeviceChoice {
   std::optional<int> gpu;  // Unset for the CPU.
-  int threads = 0;         // Of each session on the CPU. 0 stands for all cores.
+  int threads = 0;         // For each session on the CPU. 0 stands for all cores.
 };
 
 inline DeviceChoice on_cpu(int threads = 0) { return {std::nullopt, threads}; }
@@ -29,9 +29,9 @@ inline DeviceChoice on_gpu(int id) { return {id, 0}; }
 
 struct ModelOptions {
   DeviceChoice device = on_cpu();
-  // Unset: TF32 on a GPU, FP32 on the CPU. The two of 16 bits halve the weights' memory.
+  // By default TF32 on a GPU, and FP32 on the CPU. Bf16 and Fp16 halve the weights' memory.
   std::optional<Precision> precision = {};
-  // The blobs that a run gives. Empty: those that no layer reads.
+  // The blobs that a run returns. By default, the blobs that no layer reads.
   std::vector<std::string> outputs = {};
 };
 
@@ -42,19 +42,19 @@ struct LoadedModel;
 // A handle: its copies and its sessions share the weights, which last as long as any of them.
 class Model {
  public:
-  // The net takes its data through Input layers. The weights are a .caffemodel, a .safetensors
-  // file, the .index.json of several, or a folder that has either as Hugging Face names them. Their
-  // path may be empty if the net's file holds all blobs.
+  // The net must take its data through Input layers. `weights_file` is a .caffemodel, a
+  // .safetensors file, the .index.json of several, or a Hugging Face folder that holds safetensors.
+  // It may be empty if the net's file holds all blobs.
   Model(const std::string& net_file, const std::string& weights_file,
         const ModelOptions& options = {});
   // For Lockstep's own use.
   explicit Model(std::shared_ptr<LoadedModel> loaded) : loaded_(std::move(loaded)) {}
 
-  // As the net's file gives them. A run may have another batch or image size.
+  // The inputs' shapes in the net's file. A run may have another batch or image size.
   const Shapes& inputs() const;
   const Shapes& outputs() const;
 
-  // On the device, with the copies that are packed as sessions first need them.
+  // The weights' size on the device, including the packed copies that sessions have made so far.
   Index weight_bytes() const;
 
  private:
@@ -71,8 +71,8 @@ struct ArrayView {
 
 using ArrayViews = std::map<std::string, ArrayView>;
 
-// Has a stream and activations of its own, so different sessions run at the same time. Any thread
-// may call it, and calls to one session take turns.
+// Runs a model, with a stream and activations of its own, so different sessions run at the same
+// time. Any thread may call a session, and calls to one session take turns.
 class Session {
  public:
   explicit Session(const Model& model);
@@ -81,13 +81,13 @@ class Session {
   ~Session();
 
   Tensors run(const Tensors& inputs);
-  // The inputs must be complete. They lie in the host's memory or, for a model on a GPU, in that of
-  // any GPU.
+  // The inputs are in the host's memory or, for a model on a GPU, in any GPU's memory. The work
+  // that writes them must have finished.
   Tensors run_views(const ArrayViews& inputs);
-  // The same, but the outputs stay on the device. They are complete on return, and valid until the
-  // next run.
+  // Like run_views, but the outputs stay on the device. They are complete on return, and valid
+  // until the next run.
   ArrayViews run_on_device(const ArrayViews& inputs);
-  // Has each RNN and LSTM start the next run from zeros, and not from what the last run left.
+  // Makes each RNN and LSTM start the next run from zeros, instead of the last run's state.
   void reset_state();
 
  private:

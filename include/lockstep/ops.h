@@ -44,7 +44,7 @@ struct Operand {
   float number = 0;
 };
 
-// Element by element. Shapes broadcast as in NumPy.
+// Element-wise operations. Shapes broadcast as in NumPy.
 Value operator+(Operand a, Operand b);
 Value operator-(Operand a, Operand b);
 Value operator*(Operand a, Operand b);
@@ -60,18 +60,18 @@ Value sigmoid(Value x);
 Value relu(Value x);
 enum class GeluForm { Exact, Tanh };
 Value gelu(Value x, GeluForm form = GeluForm::Exact);
-// These give 1 or 0, and have no gradient.
+// Comparisons give 1 or 0, and have no gradient.
 Value greater(Operand a, Operand b);
 Value equal(Operand a, Operand b);
-// `then` where the condition is positive.
+// Gives `then` where the condition is positive, and `otherwise` elsewhere.
 Value where(Value condition, Operand then, Operand otherwise);
 
-// A fixed array in the graph of `beside`.
+// Adds a constant to the graph that `beside` belongs to.
 Value constant(Value beside, Tensor contents);
-// x, through which no gradient flows.
+// Returns x, but lets no gradient flow through.
 Value stop_gradient(Value x);
 
-// y, whose gradient goes to x alone, as `rule` makes it from that of y.
+// Returns y with a custom gradient: x gets `rule` of the result's gradient, and y gets none.
 Value with_gradient(Value y, Value x, std::function<Value(Value)> rule);
 
 Value reshape(Value x, const Shape& shape);
@@ -88,24 +88,25 @@ using Axes = std::vector<int>;
 Axes axes_from(int first, Value x);
 Value sum(Value x, const Axes& axes);
 Value mean(Value x, const Axes& axes);
-// Has no gradient.
+// The maximum over the axes. It has no gradient.
 Value largest(Value x, const Axes& axes);
-// Of all elements: a scalar.
+// Sums all elements into a scalar.
 Value sum(Value x);
 
 Value softmax(Value x, int axis);
-// Standardises x over the last axes, which are those of the scale and the shift, and applies both.
+// Standardises x over its last axes, as many as the scale and the shift have, and then applies the
+// scale and the shift.
 Value layer_norm(Value x, Value scale, Value shift, float epsilon);
 
-// Of the matrices in the last two axes. Any axes before those are the same in both, or else the
-// right factor is one matrix.
+// matmul multiplies the matrices in the last two axes, after these transposes. Any earlier axes
+// must be the same in both factors, unless the right factor is a single matrix.
 struct Transposes {
   bool left = false;
   bool right = false;
 };
 Value matmul(Value left, Value right, Transposes transposes = {});
 
-// Scaled dot-product attention of samples x tokens x features, which the heads divide.
+// Scaled dot-product attention of samples x tokens x features. The heads split the features.
 struct AttentionSettings {
   Index heads = 1;
   bool causal = false;  // A token sees only itself and earlier ones.
@@ -126,11 +127,11 @@ Value convolution(Value x, Value weights, const Window& window);
 // The transpose of a convolution with these weights.
 Value transposed_convolution(Value x, Value weights, const Window& window, Index groups = 1);
 
-enum class Rounding { Up, Down };  // Of the number of windows.
+enum class Rounding { Up, Down };  // How the number of windows is rounded.
 
 struct Maxima {
   Value values;
-  Value positions;  // Of each first maximum, in its sample and channel.
+  Value positions;  // Where each window's first maximum is, within its sample and channel.
 };
 Maxima max_pool(Value x, const Window& window, Rounding rounding);
 Value average_pool(Value x, const Window& window, Rounding rounding);

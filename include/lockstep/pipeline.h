@@ -9,15 +9,15 @@ namespace lockstep {
 
 struct PipelineOptions {
   std::vector<DeviceChoice> devices;  // Stages on the CPU with 0 threads share its cores.
-  // The layers that start the second and later stages. Empty: the cuts that make the slowest stage
-  // fastest, among those whose weights fit the devices.
+  // The layers that start the second and later stages. By default, the cuts are chosen to make the
+  // slowest stage as fast as possible, while each stage's weights fit its device.
   std::vector<std::string> cuts = {};
-  // These two are as for a Model.
+  // `precision` and `outputs` mean what they do for a Model.
   std::optional<Precision> precision = {};
   std::vector<std::string> outputs = {};
 };
 
-// Each stage works on a thread of its own. Any thread may call it.
+// Each stage works on a thread of its own. Any thread may call a Pipeline.
 class Pipeline {
  public:
   // The files are as for a Model. Each device gets only its stage's weights.
@@ -32,8 +32,8 @@ class Pipeline {
 
   const std::vector<Model>& stages() const;
 
-  // Waits while the first stage has enough to do. Results are ready in the order of the calls, and
-  // each has the error of the stage that failed on it, if one did.
+  // Queues the inputs, and blocks while the first stage's queue is full. Results become ready in
+  // the order of the calls. If a stage fails on these inputs, the future holds its error.
   std::future<Tensors> submit(Tensors inputs);
 
   // Cuts the inputs along their first axis, submits the pieces, and joins the results, which must

@@ -17,13 +17,14 @@ class Shape {
 
   Shape() = default;  // A scalar.
   Shape(std::initializer_list<Index> extents) : Shape(std::vector<Index>(extents)) {}
-  // Throws Error for a negative extent, or past the limits above.
+  // Throws Error for a negative extent, or for a shape beyond kMaxRank or kMaxCount.
   explicit Shape(std::vector<Index> extents);
 
   int rank() const { return static_cast<int>(extents_.size()); }
   const std::vector<Index>& extents() const { return extents_; }
 
-  // The position of an axis that may count from the end. Throws Error if there is none.
+  // Turns an axis that may be negative, counting from the end, into its index. Throws Error if the
+  // shape has no such axis.
   int axis(int axis) const;
   Index operator[](int axis) const { return extents_[this->axis(axis)]; }
 
@@ -42,7 +43,7 @@ class Shape {
   std::vector<Index> extents_;
 };
 
-// "64x3x28x28", or "scalar".
+// Returns text such as "64x3x28x28", or "scalar".
 std::string to_string(const Shape& shape);
 
 }  // namespace lockstep

@@ -21,7 +21,7 @@ struct Tensor {
   std::vector<float> values;  // The last axis varies fastest.
 };
 
-// By the names of blobs.
+// Keyed by blob name.
 using Tensors = std::map<std::string, Tensor>;
 
 }  // namespace lockstep

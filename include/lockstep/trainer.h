@@ -4,13 +4,13 @@
 //   trainer.step(100);
 //   const Model model("deploy.prototxt", trainer.snapshot().weights);
 //
-// Alone, a fault throws Error. With several ranks, the others would wait for the one that failed,
-// so the first message is printed and the job ends, with status 1. So it does, on any number of
-// ranks, if a call makes no progress for the solver's collective_timeout.
+// On one rank, a fault throws Error. With several ranks, the others would wait for the rank that
+// failed, so the first message is printed and the job ends, with status 1. On any number of ranks,
+// the job ends in the same way if a call makes no progress for the solver's collective_timeout.
 //
-// While a Trainer lives, a signal that would end the process, such as Ctrl-C or `kill`, first has
-// it snapshot, and SIGUSR1 only does that. Signals that the program handles or ignores stay its
-// own.
+// While a Trainer exists, it writes a snapshot before a signal such as Ctrl-C or `kill` ends the
+// process. SIGUSR1 only writes a snapshot. Signals that the program handles or ignores are left
+// alone.
 #pragma once
 
 #include <memory>
@@ -21,7 +21,7 @@
 
 namespace lockstep {
 
-// Each is as the flag of `trainer` that its comment names.
+// Each field has the meaning of the `trainer` flag that its comment names.
 struct TrainerOptions {
   std::string settings = {};              // --set: prototxt whose fields replace the solver's.
   std::string layer_settings = {};        // --set_layer
@@ -30,16 +30,16 @@ struct TrainerOptions {
   bool resume = false;                    // --resume: the run that last wrote under the prefix.
 };
 
-// On the disk of rank 0.
+// The paths of a snapshot's files, on the host of rank 0.
 struct SnapshotFiles {
   std::string weights;
   std::string state;
 };
 
-// All ranks make each call but the const ones together, and from one thread.
+// All ranks must make each non-const call together, and each rank from one thread.
 //
 // Under mpirun, the first Trainer starts MPI, which ends with the process. A program may instead
-// start MPI before that, with MPI_THREAD_MULTIPLE, and then it is the one to call MPI_Finalize.
+// start MPI beforehand, with MPI_THREAD_MULTIPLE, and must then call MPI_Finalize itself.
 class Trainer {
  public:
   explicit Trainer(const std::string& solver_file, const TrainerOptions& options = {});
@@ -47,14 +47,15 @@ class Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  // With the tests and snapshots that fall due. It may go past max_iter.
+  // Trains for this many iterations, with the tests and snapshots that fall due. It may go past
+  // max_iter.
   void step(int iterations = 1);
-  // Up to max_iter, with the last snapshot and test.
+  // Trains up to max_iter, including the final snapshot and test.
   void solve();
   // Returns once the files are complete.
   SnapshotFiles snapshot();
 
-  // Of the last average_loss iterations and all ranks. NaN before the first step.
+  // The mean loss of all ranks over the last average_loss iterations. NaN before the first step.
   float loss() const;
   int iteration() const;
 

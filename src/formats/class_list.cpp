@@ -11,7 +11,7 @@
 namespace lockstep::inline formats {
 namespace {
 
-// Not classes.txt, which people put beside their databases in forms of their own.
+// The name avoids classes.txt, which people put beside their databases in formats of their own.
 constexpr const char* kDatabaseClassFile = "lockstep_classes.txt";
 
 std::vector<std::string> names_ending_in(char end, const std::string& text) {

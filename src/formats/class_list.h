@@ -7,12 +7,12 @@
 
 namespace lockstep::inline formats {
 
-// In one string, with a zero byte after each name.
+// Joins the names into one string, with a zero byte after each name.
 std::string pack_class_names(const std::vector<std::string>& names);
 std::vector<std::string> unpack_class_names(const std::string& packed);
 
-// A database that was made from class folders has their names beside its records, one a line.
-// Reading gives none for any other database.
+// A database that was made from class folders has a file of their names, one on each line. For any
+// other database, this returns no names.
 std::vector<std::string> read_database_classes(const std::filesystem::path& folder);
 void write_database_classes(const std::filesystem::path& folder,
                             const std::vector<std::string>& names);

@@ -1,4 +1,4 @@
-// A database of either kind, whose records are read by number.
+// An LMDB or a LevelDB, whose records are read by number.
 #pragma once
 
 #include <filesystem>
@@ -11,11 +11,11 @@
 
 namespace lockstep::inline formats {
 
-// Any number of ranks and threads can read one, and none of them writes to its folder.
+// Any number of ranks and threads can read a Database, and none of them writes to its folder.
 class Database : public Interface {
  public:
   virtual Index size() const = 0;
-  // In the order of the keys. The bytes may lie in `room`.
+  // Records are numbered in the order of their keys. The result may point into `room`.
   virtual std::string_view record(Index index, std::string& room) const = 0;
 };
 
@@ -24,7 +24,7 @@ class Database : public Interface {
 std::unique_ptr<Database> open_database(const std::filesystem::path& folder,
                                         const std::string& backend = "");
 
-// Throws Error unless it is "lmdb" or "leveldb".
+// Throws Error unless `backend` is "lmdb" or "leveldb".
 void check_backend(const std::string& backend);
 
 }  // namespace lockstep::inline formats

@@ -1,4 +1,4 @@
-// Says what a file is, when it is not what it should be.
+// Diagnoses a file of the wrong type, such as weights that were given as a solver.
 #pragma once
 
 #include <string>
@@ -9,7 +9,8 @@ namespace lockstep::inline formats {
 bool is_text(std::string_view bytes);
 bool is_lfs_pointer(std::string_view bytes);
 
-// Throws Error: `path` is not a `role`, but probably something else, which belongs elsewhere.
+// Throws an Error which says that `path` is not a `role`, what `bytes` suggest it is instead, and
+// where such a file belongs.
 [[noreturn]] void fail_mixed_up(const std::string& path, std::string_view role,
                                 std::string_view bytes);
 

@@ -18,8 +18,8 @@
 namespace lockstep::inline formats {
 namespace {
 
-// Most builds of the library are not safe for threads. It also prints its errors unless told not
-// to.
+// Takes the lock that all HDF5 calls need, since most builds of the library are not thread-safe.
+// Also stops the library from printing its errors.
 std::unique_lock<std::recursive_mutex> enter_hdf5() {
   static std::recursive_mutex mutex;
   std::unique_lock lock(mutex);
@@ -27,8 +27,8 @@ std::unique_lock<std::recursive_mutex> enter_hdf5() {
   return lock;
 }
 
-// After a write has failed, the library can neither mend the file nor close it, and crashes at
-// exit.
+// Checks for space before writing. After a failed write, the library can neither repair the file
+// nor close it, and crashes at exit.
 void require_room_to_grow(const std::string& path, Index data_bytes) {
   constexpr Index kChunkAndIndexBytes = 48 << 10;
   const Index added = data_bytes + data_bytes / 64 + kChunkAndIndexBytes;
@@ -58,7 +58,7 @@ class Hdf5File::Id {
   hid_t id_;
 };
 
-// Also checks a status, whose success is 0.
+// Also serves to check a status, which is 0 on success.
 Hdf5File::Id Hdf5File::own(hid_t id, const std::string& action) const {
   if (id < 0)
     fail("{}: HDF5 cannot {}. Check that the file is whole, and holds numbers.", path_, action);
@@ -270,7 +270,7 @@ void Hdf5File::write_view(const std::string& name, const Shape& shape,
   const auto lock = enter_hdf5();
   const Id made = declare(name, H5T_NATIVE_FLOAT, shape);
   if (shape.count() == 0) return;
-  // Writing one element makes the library choose the place of all.
+  // Writing one element makes the library allocate the whole dataset's place in the file.
   const Id first = own(H5Dget_space(made), "describe " + name);
   const std::vector<hsize_t> origin(shape.rank());
   if (shape.rank() > 0) H5Sselect_elements(first, H5S_SELECT_SET, 1, origin.data());

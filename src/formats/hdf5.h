@@ -17,14 +17,14 @@ bool is_hdf5_file(const std::string& path);
 
 class Hdf5File {
  public:
-  // For reading. Each dataset may keep `cache_bytes` of decompressed chunks.
+  // Opens a file for reading. Each dataset may keep `cache_bytes` of decompressed chunks.
   explicit Hdf5File(const std::string& path, Index cache_bytes = 1 << 20);
-  // A new one in memory, until it is saved.
+  // Creates a file that stays in memory until it is saved.
   Hdf5File();
-  // One on the disk, to append to.
+  // Names a file on the disk to append to.
   struct Growing {
     std::string path;
-    bool exists = false;  // If not, a new one replaces any that is there.
+    bool exists = false;  // If false, a new file replaces any that is at the path.
   };
   explicit Hdf5File(const Growing& file);
   Hdf5File(const Hdf5File&) = delete;
@@ -35,29 +35,30 @@ class Hdf5File {
   std::vector<std::string> datasets() const;
 
   Shape shape(const std::string& name) const;
-  // How many values it has. Throws Error if the host cannot hold them.
+  // The number of values in a dataset. Throws Error if the host's memory cannot hold them.
   int checked_count(const std::string& name) const;
   Tensor read(const std::string& name) const;
-  // Into room for all its values.
+  // Reads a whole dataset. `values` must have room for all of it.
   void read(const std::string& name, float* values) const;
-  // One slice along axis 0. Throws Error for an integer that no float equals.
+  // Reads one slice along axis 0. Throws Error for an integer that a float cannot represent.
   void read_row(const std::string& name, Index row, float* values) const;
   std::vector<Index> read_integers(const std::string& name) const;
   std::string read_text(const std::string& name) const;
 
   void write(const std::string& name, const Tensor& tensor);
-  // Like `write` for a file in memory, but takes no copy, so the values must stay until it is
-  // saved. A file that is only asked for its size needs none.
+  // Like `write`, for a file in memory, but does not copy the values, so they must stay valid until
+  // the file is saved. They may be empty if only the file's size is wanted.
   void write_view(const std::string& name, const Shape& shape, std::span<const float> values);
   void write_integers(const std::string& name, const std::vector<Index>& values);
-  // As an array of integers.
+  // Writes the bytes as an array of integers.
   void write_bytes(const std::string& name, std::string_view bytes);
   void write_text(const std::string& name, const std::string& text);
-  // Adds slices along axis 0, to a dataset that the first call makes. The file is whole afterwards.
+  // Appends slices along axis 0 to a dataset, which the first call creates. The file on the disk is
+  // valid after each call.
   void append(const std::string& name, const Tensor& rows);
   void truncate(const std::string& name, Index rows);
   void add_group(const std::string& name);
-  // These two are for a file in memory.
+  // size() and save() apply only to a file in memory.
   Index size() const;
   void save(const std::string& path) const;
 
@@ -66,16 +67,16 @@ class Hdf5File {
 
   Id own(std::int64_t id, const std::string& action) const;
   std::int64_t dataset(const std::string& name) const;
-  // Calls `transfer(memory, stored)` with the spaces of some slices along axis 0.
+  // Selects `rows` slices along axis 0, and calls `transfer(memory, stored)` with their dataspaces.
   void select(const std::string& name, Index first, Index rows, const auto& transfer) const;
   void flush() const;
   Id declare(const std::string& name, std::int64_t type, const Shape& shape);
   void create(const std::string& name, std::int64_t type, const Shape& shape, const void* values);
 
   std::string path_;
-  std::unique_ptr<Hdf5Image> image_;  // Of a file in memory.
+  std::unique_ptr<Hdf5Image> image_;  // Null unless the file is in memory.
   std::int64_t file_ = -1;
-  // Open ones keep their cache of decompressed chunks.
+  // Datasets are kept open, so that they keep their caches of decompressed chunks.
   mutable std::vector<std::pair<std::string, std::int64_t>> open_datasets_;
 };
 

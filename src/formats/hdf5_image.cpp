@@ -25,7 +25,7 @@ struct Hdf5Image::Driver : H5FD_t {
     return 0;
   }
 
-  // These give a file the layout that the library's own drivers give it.
+  // These features give a file the same layout as the library's own drivers do.
   static herr_t query(const H5FD_t* /*file*/, unsigned long* features) {
     *features = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_AGGREGATE_SMALLDATA;
     return 0;

@@ -10,15 +10,16 @@
 
 namespace lockstep::inline formats {
 
-// The library writes into this as into a sparse file. Large arrays stay with their owners, so the
-// file's size is known without them, and saving it copies none. The library never meets a full
-// disk either, after which it could not close the file.
+// The HDF5 library writes into an image as into a sparse file. Large arrays are only referenced, so
+// the file's size is known without them, and saving copies none of them. The library also never
+// meets a full disk, after which it could not close the file.
 class Hdf5Image {
  public:
-  // Makes the file that is created with this list of access properties lie in this image.
+  // Sets up a file access property list, so that a file created with it lives in this image.
   void attach_to(std::int64_t access);
 
-  // The file holds these bytes at that offset. They must stay until it has been saved.
+  // Places these bytes at `offset` without copying them. They must stay valid until the image is
+  // saved.
   void borrow(Index offset, std::string_view bytes) { borrowed_[offset] = bytes; }
 
   Index size() const { return size_; }
@@ -33,7 +34,7 @@ class Hdf5Image {
   void write(Index offset, std::span<const char> bytes);
 
   Index size_ = 0;
-  std::map<Index, std::array<char, kPageBytes>> pages_;  // By number. The others are zeros.
+  std::map<Index, std::array<char, kPageBytes>> pages_;  // By page number. Absent pages are zeros.
   std::map<Index, std::string_view> borrowed_;           // By offset.
 };
 

@@ -48,7 +48,7 @@ class PrivateView {
   std::string path_;
 };
 
-// The library would go on to compact the tables, in a thread of its own, into copies.
+// Stops the library's background compaction, which would copy the tables.
 class NoCompaction final : public leveldb::EnvWrapper {
  public:
   NoCompaction() : EnvWrapper(Default()) {}
@@ -73,7 +73,7 @@ class LevelDbReader final : public Database {
            path_remedy(folder_));
     }
     leveldb::Options options;
-    options.paranoid_checks = true;  // Or else it drops damaged records without a word.
+    options.paranoid_checks = true;  // Otherwise the library silently drops damaged records.
     options.max_open_files = 200;
     options.env = &files_;
     check(leveldb::DB::Open(options, view_.path(), Into(database_)));

@@ -9,7 +9,7 @@
 
 namespace lockstep::inline formats {
 
-// Blank lines, blanks around an entry, byte-order marks and the kind of line end do not count.
+// Blank lines, spaces around an entry, byte-order marks and the kind of line end are ignored.
 class ListFile {
  public:
   // `role` is what the file should be, such as "list of images". `parse` throws Error for an entry
@@ -19,7 +19,7 @@ class ListFile {
 
   Index size() const { return entries_.size(); }
   std::string operator[](Index index) const { return entries_[index]; }
-  // "train.txt:12".
+  // Returns an entry's file and line, such as "train.txt:12".
   std::string place(Index index) const;
 
   // Throws Error for the first malformed entry.
@@ -30,12 +30,13 @@ class ListFile {
 
   std::string path_;
   NameList entries_;
-  std::vector<std::pair<Index, Index>> jumps_;  // An entry that follows blank lines, and its line.
+  // The index and the line of each entry that follows blank lines.
+  std::vector<std::pair<Index, Index>> jumps_;
   std::string first_problem_;
 };
 
-// Takes the last word off an entry. Throws Error, which shows the `form` of an entry, unless that
-// is a whole number and something stands before it.
+// Removes the last word from an entry, and returns it as a number. Throws Error, showing the
+// expected `form`, unless that word is a whole number and other text precedes it.
 int take_last_number(std::string_view& entry, std::string_view form);
 
 // The prefix that makes a list's paths absolute. As in Caffe, `root` may end within a file's name.

@@ -30,7 +30,7 @@ class LmdbReader final : public Database {
  private:
   LmdbEnvironment environment_;
   LmdbTransaction transaction_;
-  std::vector<std::string_view> records_;  // Into the memory map.
+  std::vector<std::string_view> records_;  // The views point into the memory map.
 };
 
 }  // namespace lockstep::inline formats

@@ -45,7 +45,7 @@ std::string event_record(proto::BoardEvent event, int step, double time) {
 }
 
 constexpr const char* kLinesFile = "metrics.jsonl";
-constexpr const char* kRunFile = "metrics.run";  // Whose the folder's curves are.
+constexpr const char* kRunFile = "metrics.run";  // Names the run that owns the curves.
 
 RunId owner_of_curves(const fs::path& folder) {
   RunId run = kUnknownRun;
@@ -53,7 +53,7 @@ RunId owner_of_curves(const fs::path& folder) {
   return run;
 }
 
-// The file that names their owner comes last.
+// The folder's files of curves. kRunFile comes last.
 std::vector<fs::path> curve_files(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::path& file : fs::directory_iterator(folder)) {
@@ -65,7 +65,7 @@ std::vector<fs::path> curve_files(const fs::path& folder) {
   return files;
 }
 
-// TensorBoard itself drops the points from the start of a later event file on.
+// TensorBoard itself ignores an event file's points from the step at which a later file starts.
 void copy_curves_before(int iteration, const fs::path& from, const fs::path& to) {
   for (const fs::path& file : curve_files(from)) {
     if (file.filename() != kLinesFile && file.filename() != kRunFile) fs::copy(file, to);

@@ -16,20 +16,20 @@ using Metrics = std::vector<std::pair<std::string, double>>;
 
 struct CurveStart {
   RunId run;
-  std::optional<RunId> parent_run;  // That wrote the snapshot which it starts from, if any.
+  std::optional<RunId> parent_run;  // The run that wrote the snapshot which this run starts from.
   int iteration;
 };
 
 class MetricFiles {
  public:
-  // The curves go on from the run's own, or from a copy of its parent's up to the start. Those of
-  // another run move to the subfolder `earlier`.
+  // Continues the run's own curves, or a copy of its parent run's curves up to the starting
+  // iteration. Another run's curves are moved to the subfolder `earlier`.
   MetricFiles(const std::filesystem::path& folder, const std::string& host,
               const CurveStart& start);
 
   RunId run() const { return run_; }
 
-  // A full disk costs a warning, and not the run.
+  // A full disk gives a warning, and does not end the run.
   void write(int step, const Metrics& metrics);
 
  private:

@@ -7,7 +7,7 @@ namespace {
 
 constexpr Index kNamesInBlock = 32;
 
-// Seven bits to a byte, whose top bit says that more follow.
+// Appends a varint: seven bits in each byte, whose top bit says that more bytes follow.
 void append_length(std::string& block, std::size_t length) {
   for (; length >= 0x80; length >>= 7) block += static_cast<char>(length | 0x80);
   block += static_cast<char>(length);

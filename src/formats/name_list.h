@@ -9,7 +9,8 @@
 
 namespace lockstep::inline formats {
 
-// Each name keeps only what differs from the one before it, in blocks that start afresh.
+// Front coding: each name stores only what differs from the previous name, and each block of names
+// starts with a whole name.
 class NameList {
  public:
   Index size() const { return size_; }

@@ -19,7 +19,7 @@ constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 [[noreturn]] void fail_npy_header() { fail("its header is damaged. Save the array again."); }
 
-// What follows a key of the header, which is a Python dictionary.
+// Returns the text that follows a key of the header, which is a Python dictionary.
 std::string_view after_key(std::string_view header, std::string_view key) {
   const std::size_t colon = header.find(':', header.find(key));
   if (colon == std::string_view::npos) fail_npy_header();

@@ -12,16 +12,16 @@ namespace lockstep::inline formats {
 // Reads a row at a time, from any thread.
 class NpyReader {
  public:
-  // Throws Error unless it is a whole file of numbers in C order, with at least one axis.
+  // Throws Error unless the file is complete, and holds numbers in C order with at least one axis.
   explicit NpyReader(std::string path);
 
   const std::string& path() const { return path_; }
   const Shape& shape() const { return shape_; }
-  // As NumPy spells it: "<f4".
+  // The element type as NumPy spells it, such as "<f4".
   const std::string& type() const { return type_; }
 
   std::string row_bytes(Index row) const;
-  // The numbers in those bytes. Throws Error for a whole number that no float equals.
+  // Converts a row's bytes to floats. Throws Error for an integer that a float cannot represent.
   std::vector<float> row_values(std::string bytes) const;
 
  private:
@@ -32,8 +32,8 @@ class NpyReader {
   Index element_bytes_ = 0;
 };
 
-// What comes before the elements. Its length does not depend on `rows`, so it can be written again
-// once they are counted.
+// The header that precedes the elements. Its length does not depend on `rows`, so it can be
+// overwritten once the rows are counted.
 std::string npy_header(std::string_view type, Index rows, const Shape& row);
 
 }  // namespace lockstep::inline formats

@@ -8,8 +8,8 @@ namespace lockstep::inline formats {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// Without a byte-order mark, and with a line feed for each lone carriage return. Refuses a file
-// that is not text, and says what it is.
+// Returns the text without a byte-order mark, and with a line feed for each lone carriage return.
+// Throws Error for a file that is not text, and says what the file is.
 std::string read_text_file(const std::string& path, std::string_view role);
 
 }  // namespace lockstep::inline formats

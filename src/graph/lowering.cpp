@@ -5,7 +5,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// For what a stream can do by itself.
+// A routine that only calls a stream's own methods, and launches no kernel.
 class StreamRoutine final : public Routine {
  public:
   explicit StreamRoutine(std::function<void(Stream&)> work) : work_(std::move(work)) {}

@@ -1,4 +1,5 @@
-// What the passes need to know of an op. Its shape rule is the function that adds it to a graph.
+// The interface through which the passes query an op. An op's shape rule is the free function that
+// adds the op to a graph.
 #pragma once
 
 #include <optional>
@@ -16,19 +17,21 @@ struct Node;
 struct Backward {
   Values inputs;
   Values outputs;
-  Values gradients;  // Of the outputs. Those that reach no loss are empty, but not all of them.
+  // The outputs' gradients. An output that reaches no loss has an empty one, but at least one is
+  // not empty.
+  Values gradients;
 };
 
 // What an op does with the slices of an input along one of its axes.
 struct AxisRole {
   enum Kind {
-    Combined,      // An element of an output may depend on several of them.
+    Combined,      // An element of an output may depend on several slices.
     Parallel,      // Slice i of the outputs along `axis` depends on slice i alone.
-    Summed,        // They are added up.
-    Concatenated,  // Those of all inputs are laid end to end.
-    Split,         // They are dealt to the outputs, and lie along `axis` there.
-    Reshaped,      // The elements keep their order, under other axes.
-    Unread,        // The input only serves the gradient.
+    Summed,        // The slices are added up.
+    Concatenated,  // The slices of all inputs are laid end to end.
+    Split,         // The slices are divided among the outputs, and lie along `axis` there.
+    Reshaped,      // The elements keep their order, in another shape.
+    Unread,        // Only the op's gradient reads the input.
   };
 
   static AxisRole parallel_if(bool holds, int axis) { return {holds ? Parallel : Combined, axis}; }
@@ -39,46 +42,46 @@ struct AxisRole {
 
 class Op : public Interface {
  public:
-  // The gradients of the inputs, in order; an empty or missing entry means none. It costs nothing
-  // to compute one that nobody needs, since it is pruned.
+  // Returns the gradients of the inputs, in order; an empty or missing entry means none. A gradient
+  // that nobody needs costs nothing, since dead code is pruned.
   virtual Values gradient(const Backward& /*node*/) const { return {}; }
 
-  // Plans the kernels and library calls that compute it.
+  // Plans the kernels and library calls that compute the node.
   virtual void lower(Lowering& node) const = 0;
 
   // For the count of FLOPs, in which only convolutions and matrix products figure.
   virtual double multiply_adds(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
 
-  // For graph/sample_layout.h, which asks only the ops of a forward pass before any fusion.
+  // Used by graph/sample_layout.h, which queries only forward ops, before any fusion.
   virtual AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
                              int /*axis*/) const {
     return {};
   }
 
-  // The layout of all its inputs and outputs. Without one, it takes them as they lie.
+  // The layout that all the op's inputs and outputs must have, or nothing if it accepts any layout.
   virtual std::optional<Layout> layout() const { return std::nullopt; }
 
-  // Without a layout: whether its output must lie as its first input does.
+  // For an op that accepts any layout: whether its output must have its first input's layout.
   virtual bool keeps_layout() const { return false; }
 
-  // These four are for choose_precision. A product's factors are narrow, and so are this many of
-  // its outputs.
+  // choose_precision gives half precision to each input that is a matmul operand, and to the first
+  // product_count() outputs of an op that has such inputs.
   virtual bool is_matmul_operand(int /*input*/) const { return false; }
   virtual int product_count() const { return 1; }
-  // Whether its first output may be narrow if this input is.
+  // Whether the first output may be in half precision if this input is.
   virtual bool passes_type(int /*input*/) const { return false; }
-  // If not, a narrow input is widened for it.
+  // Whether this input may be in half precision. If not, it is converted to FP32 for the op.
   virtual bool takes_half(int input) const { return passes_type(input); }
 
   virtual bool is_collective() const { return false; }
 
-  // Whether its output is its first input's memory.
+  // Whether the op's output shares its first input's memory.
   virtual bool is_view() const { return false; }
 
-  // Whether it writes to an input, which must then be lasting or external.
+  // Whether the op writes to this input, which must then be persistent or external.
   virtual bool modifies(int /*input*/) const { return false; }
 
-  // Whether its first output may take the memory of an input of the same shape and layout.
+  // Whether the first output may reuse this input's memory, if both have the same shape and layout.
   virtual bool may_overwrite(int /*input*/) const { return false; }
 };
 

@@ -116,7 +116,7 @@ class SamplePropagation {
     return result;
   }
 
-  // The axis of an input whose indices are those of this axis of the outputs.
+  // The axis of an input that maps, index for index, to this axis of the outputs.
   std::optional<int> source_axis(int input, int output_axis) const {
     for (int axis = 0; axis < input_shape(input).rank(); ++axis) {
       const AxisRole use = role(input, axis);
@@ -174,7 +174,8 @@ class SamplePropagation {
     return separate_along(axis, std::move(runs));
   }
 
-  // A part treats the samples alike only if it starts and ends where a run over all of them does.
+  // A part of a split treats all samples alike only if it starts and ends between two rounds over
+  // the samples.
   std::vector<SampleLayout> split_runs(const SampleLayout& whole) const {
     std::vector<SampleLayout> parts;
     std::size_t next_run = 0;

@@ -1,5 +1,5 @@
-// Where the samples of a batch lie in a value, and where an op leaves them. It works as the
-// batching rules of JAX's vmap do, but follows a batch axis through reshapes, joins and cuts.
+// Tracks where a batch's samples lie within each value, from op to op. It works like the batching
+// rules of JAX's vmap, but also follows a batch axis through reshapes, concatenations and slices.
 #pragma once
 
 #include <bitset>
@@ -13,27 +13,28 @@ namespace lockstep::inline graph {
 // How a value has come to depend on more than one sample, or on a sample's place in its batch.
 enum class Mixing {
   Combination,  // An op reads several samples for one element.
-  Position,     // It meets an operand that varies along the batch axis.
-  Selection,    // It has only some of the samples.
-  Reshape,      // No one axis runs over the samples.
-  Statistics,   // Of a batch norm.
-  Randomness,   // Its random numbers go by rows, which are not in the order of the samples.
-  FixedSize,    // Its shape does not follow the size of the batch.
-  Divisor,      // Of a loss, which does not count the samples.
-  Order,        // Its rows are written, and are not in the order of the samples.
+  Position,     // The value meets an operand that varies along the batch axis.
+  Selection,    // The value has only some of the samples.
+  Reshape,      // No single axis runs over the samples.
+  Statistics,   // The value depends on a batch norm's statistics.
+  Randomness,   // Random numbers are drawn by row, and the rows are not in sample order.
+  FixedSize,    // The value's shape does not follow the size of the batch.
+  Divisor,      // A loss is divided by something other than the number of samples.
+  Order,        // The rows are written out, and are not in sample order.
 };
 
 struct SampleLayout {
   enum class Kind {
-    Shared,    // It belongs to no sample, as a weight or a sum over all ranks does.
+    Shared,    // The value belongs to no sample, like a weight or a sum over all ranks.
     Separate,  // Each index of `axis` belongs to one sample, and all samples are treated alike.
-    Unknown,   // The user's code has chosen its rows, as it does regions of interest.
+    Unknown,   // The user's code has chosen the rows, as with regions of interest.
     Summed,    // A sum over this rank's samples, which an all-reduce makes Shared.
     Mixed,
   };
 
   static SampleLayout shared(bool is_constant = false);
-  // Unknown, unless each sample can have the same number of rows.
+  // A layout with the samples in order along axis 0. It is Unknown unless the rows divide evenly
+  // among the samples.
   static SampleLayout by_rows(const Shape& shape, Index samples);
   static SampleLayout mixed(Mixing how, int layer);
 
@@ -42,17 +43,17 @@ struct SampleLayout {
 
   Kind kind = Kind::Unknown;
 
-  // If Separate. The axis goes over all samples with runs[0] indices for each, then over all of
-  // them again with runs[1], and so on, repeating up to its end. So N x T flattened has the runs
-  // {T}, and both T x N flattened and two batches end to end have {1}. The list is as short as can
-  // be.
+  // For Separate: `axis` goes over all samples with runs[0] indices for each, then over all samples
+  // again with runs[1] indices, and so on, repeating to the end of the axis. So N x T flattened has
+  // the runs {T}, while T x N flattened and two concatenated batches both have {1}. `runs` is as
+  // short as possible.
   int axis = 0;
   std::vector<Index> runs;
 
-  // If Shared: the axes along which it only repeats itself.
+  // For Shared: the axes along which the value only repeats itself.
   std::bitset<Shape::kMaxRank> broadcast_axes;
 
-  // If Summed or Mixed: how that first came about, and in which layer.
+  // For Summed and Mixed: what first mixed the samples, and in which layer.
   Mixing mixing = Mixing::Combination;
   int layer = -1;
 };

@@ -6,7 +6,7 @@
 
 namespace lockstep::inline kernels {
 
-// For a product whose routine cannot do this itself.
+// Applies an epilogue as a separate kernel, for a product whose routine cannot fuse it.
 struct ApplyEpilogue : MapKernel {
   Epilogue epilogue;
   TypedPointer result;
@@ -23,7 +23,8 @@ struct ApplyEpilogue : MapKernel {
   }
 };
 
-// x times the normal distribution's share below x, or the slope of that. The domain is one row.
+// x times the normal distribution function of x, or the derivative of that product. The domain is
+// one row.
 struct Gelu : MapKernel {
   TypedPointer x;
   TypedPointer result;
@@ -63,8 +64,8 @@ struct Gelu : MapKernel {
   }
 };
 
-// A mask has a bit for each element. A row of its bytes covers 8 rows of elements, the first of
-// them with the highest bit.
+// A mask has a bit for each element. One row of mask bytes covers 8 rows of elements, and the first
+// of those rows has the highest bit.
 inline constexpr int kMaskBits = 8;
 
 // Marks the positive elements.

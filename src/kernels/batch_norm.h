@@ -39,7 +39,7 @@ struct BatchStatistics : ScalarMapKernel {
   float* inverse_deviation;
   float* running_mean;
   float* running_variance;
-  float* running_weight;  // One element, for which the batch counts 1. May be null.
+  float* running_weight;  // One element, to which each batch contributes 1. May be null.
   Index channels;
   float epsilon;
   float decay;
@@ -70,7 +70,7 @@ struct BatchStatistics : ScalarMapKernel {
   }
 };
 
-// What the forward and backward kernels share.
+// The arguments that the forward and backward kernels share.
 struct Normalization {
   TypedPointer x;
   const float* mean;
@@ -79,7 +79,7 @@ struct Normalization {
   const float* shift;
   Index channels;
   bool relu;
-  float ceiling = INFINITY;  // Of the ReLU.
+  float ceiling = INFINITY;  // The ReLU's upper limit.
 
   template <int N>
   LOCKSTEP_HOST_DEVICE Pack<N> standardized(Index start, Lanes<N> lanes) const {
@@ -91,7 +91,8 @@ struct Normalization {
     return standard * lanes.load(scale) + lanes.load(shift);
   }
 
-  // The gradient in front of the ReLU. Recomputing its input is cheaper than reading its output.
+  // The gradient with respect to the ReLU's input. Recomputing that input is cheaper than reading
+  // the ReLU's output.
   template <int N>
   LOCKSTEP_HOST_DEVICE Pack<N> gated(const Pack<N>& gradient, const Pack<N>& standard,
                                      Lanes<N> lanes) const {
@@ -120,7 +121,7 @@ struct Normalize : MapKernel {
 struct NormalizeSums : ReductionKernel<Skeleton::ReduceRows, 2> {
   Normalization norm;
   TypedPointer y_gradient;
-  const double* count;  // Of the batch that gave the statistics. Null if they are fixed.
+  const double* count;  // The elements behind the statistics. Null if the statistics are fixed.
   float* shift_gradient;
   float* scale_gradient;
   float* means;  // 2 x channels.

@@ -8,8 +8,8 @@
 
 namespace lockstep::inline kernels {
 
-// The whole number that a label stands for, or NaN if it is a fraction. The slack is that of
-// rounding alone, as when a mask's 255 is scaled by 0.00392157.
+// Returns the whole number that a label stands for, or NaN if the label is a fraction. The
+// tolerance only allows for rounding, as when a mask's 255 is scaled by 0.00392157.
 LOCKSTEP_HOST_DEVICE float whole_label(float label) {
   constexpr float kSlack = 0x1p-21F;
   const float whole = truncf(label + (label < 0 ? -kSlack : kSlack));
@@ -20,11 +20,11 @@ struct CheckIndices : ScalarMapKernel {
   const float* labels;
   float* indices;  // -1 for a label that is ignored or refused.
   float* raised;   // Set to 1 by a fault.
-  float* fault;    // Set to its site and label. Of several, any one will do.
+  float* fault;    // Gets a fault's site and label. If there are several, any one will do.
   float site;
   float limit;
-  float ignored;   // NaN if none is.
-  bool truncates;  // Whether a fraction is cut off, and not refused.
+  float ignored;   // The label to ignore, or NaN for none.
+  bool truncates;  // Whether a fractional label is truncated instead of refused.
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index /*row*/) const {
     return [this](Lanes<1> lane) {

@@ -10,7 +10,7 @@
 namespace lockstep::inline kernels {
 
 enum class Function {
-  // Of one operand.
+  // Functions of one operand.
   Copy,
   Relu,
   Exp,
@@ -18,7 +18,7 @@ enum class Function {
   Sqrt,
   Tanh,
   Sigmoid,
-  // Of two.
+  // Functions of two operands.
   Add,
   Subtract,
   Multiply,
@@ -27,7 +27,7 @@ enum class Function {
   AtMost,
   Greater,
   Equal,
-  // Of three.
+  // Functions of three operands.
   Where,
 };
 
@@ -64,7 +64,7 @@ LOCKSTEP_HOST_DEVICE Floats evaluate(Function function, Load load) {
 // The operands and the result of an element-wise kernel, each with strides of its own.
 template <int Operands>
 struct StridedOperands {
-  static constexpr int kResult = Operands;  // Its place in `rows`.
+  static constexpr int kResult = Operands;  // The result's index in `rows`.
   using Offsets = typename StridedRows<Operands + 1>::Offsets;
 
   template <int N>
@@ -95,8 +95,8 @@ struct Elementwise : MapKernel {
   }
 };
 
-// Two functions, with three places for operands each. The first one's result takes the place `link`
-// among the second one's.
+// Two functions in one kernel, with three operand slots each. The first function's result becomes
+// the second function's operand number `link`.
 struct ElementwisePair : MapKernel {
   Function first;
   Function second;

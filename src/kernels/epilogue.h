@@ -12,9 +12,9 @@ struct Epilogue {
   bool is_empty() const { return bias == nullptr && !addend.is_given() && !relu; }
 
   const float* bias = nullptr;  // One for each channel or column.
-  TypedPointer addend;          // Lies as the result does, but elsewhere.
+  TypedPointer addend;          // Has the result's shape and layout, but must not be its memory.
   bool relu = false;
-  float ceiling = INFINITY;  // Of the ReLU.
+  float ceiling = INFINITY;  // The ReLU's upper limit.
 };
 
 }  // namespace lockstep::inline kernels

@@ -15,8 +15,8 @@ struct LabelledScores {
 
   TypedPointer scores;
   const float* maxima;
-  const float* labels;  // -1 for an ignored one.
-  float* totals;        // Of the powers.
+  const float* labels;  // -1 for an ignored position.
+  float* totals;        // Each row's sum of exponentials.
   Index classes;
 };
 

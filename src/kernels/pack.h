@@ -13,7 +13,8 @@ namespace lockstep::inline kernels {
 // Unrolled, a loop over lanes keeps them in a GPU's registers.
 #define LOCKSTEP_ROLLED
 
-// N adjacent ones, moved in one access. That must be aligned, which rows of an odd length are not.
+// N adjacent elements, moved in one access. The access must be aligned, which rows of an odd length
+// are not.
 template <class Element, int N>
 struct alignas(N * sizeof(Element)) Elements {
   LOCKSTEP_HOST_DEVICE static bool aligned(const Element* address) {
@@ -91,13 +92,14 @@ struct Elements {
 // e^x = 2^n * e^r, with a whole n and a small r. It is within two ulps, and 0 below 3e-38.
 template <class Vector>
 Vector vector_exponential(Vector exponents) {
-  constexpr float kRounder = 0x1.8p23F;  // A sum with it has a whole number in its low bits.
+  // Adding this leaves the rounded integer in the sum's low bits.
+  constexpr float kRounder = 0x1.8p23F;
   auto vanishes = exponents < -86.5F;
   const Vector x = vanishes ? Vector{} : exponents > 89 ? Vector{} + 89 : exponents;
   const Vector rounded = x * 1.44269504F + kRounder;
   const Vector n = rounded - kRounder;
   const Vector r = x - n * 0.693359375F + n * 2.12194440e-4F;
-  // Twice the series, for half the power, since 2^128 is no float.
+  // The series is doubled and the power of two is halved, since a float cannot hold 2^128.
   Vector series = r * (2.0F / 5040) + 2.0F / 720;
   for (const float factor : {2.0F / 120, 2.0F / 24, 2.0F / 6, 1.0F, 2.0F, 2.0F})
     series = series * r + factor;
@@ -207,7 +209,7 @@ struct Pack : PackStorage<N> {
     x.exponentiate();
     return x;
   }
-  // These three let a NaN through, so that it reaches the loss and is reported.
+  // larger() and rectified() let a NaN through, so that it reaches the loss and is reported.
   LOCKSTEP_HOST_DEVICE friend Pack larger(Pack a, Pack b) {
     return if_equal(a, a, if_greater(a, b, a, b), a);
   }
@@ -260,7 +262,7 @@ struct Lanes {
     store_converted(row.halves(), values, [](float value) { return Float16::narrow(value); });
   }
 
-  // The same for a row whose elements are `stride` apart; 0 repeats one element.
+  // Loads from a row whose elements are `stride` apart. A stride of 0 repeats one element.
   LOCKSTEP_HOST_DEVICE Floats load(TypedPointer row, Index stride) const {
     if (stride == 1) return load(row);
     if (stride == 0) return row[0];

@@ -7,8 +7,8 @@
 
 namespace lockstep::inline kernels {
 
-// The host works these out from the iteration. Under a loss scale AdjustLossScale replaces them,
-// since only the device knows in time how many updates were skipped.
+// The host computes these factors from the iteration. With loss scaling, AdjustLossScale replaces
+// them, since only the device knows in time how many updates were skipped.
 struct UpdateFactors {
   static constexpr Index kFloats = 4;
 
@@ -18,13 +18,13 @@ struct UpdateFactors {
   float average_gain = 1;     // The weights' share in their new average.
 };
 
-// Kernels read them from device memory, so a program's steps never change.
+// Kernels read these scalars from device memory, so a program's steps never change.
 struct PassScalars {
-  Index position = 0;  // Of the global batch, in the stream of samples.
+  Index position = 0;  // Where the global batch starts in the stream of samples.
   float rate = 0;
   int iteration = 0;
   UpdateFactors factors;
-  std::array<float, 2> requests{};  // 1 if this rank asks for a snapshot, and for a stop.
+  std::array<float, 2> requests{};  // Flags: whether this rank asks for a snapshot, and for a stop.
 };
 
 }  // namespace lockstep::inline kernels

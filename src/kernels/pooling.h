@@ -22,7 +22,7 @@ struct PoolingAxis {
             std::min(stride.divide(padded) + 1, outputs.value())};
   }
 
-  // An average counts padding, but not what hangs over it.
+  // The divisor of an average. It counts padding, but not the part of a window beyond the padding.
   LOCKSTEP_HOST_DEVICE Index averaged(Index output) const {
     // Not std::clamp, whose references nvcc keeps in slow local memory.
     const Index room = inputs.value() + 2 * pad - output * stride.value();
@@ -36,7 +36,7 @@ struct PoolingAxis {
   Index pad = 0;
 };
 
-// The positions on one side of a pooling that a position on the other side is tied to.
+// The inputs that one output reads, or the outputs that read one input.
 template <int Axes>
 struct Neighbourhood {
   // Calls `visit(position in the sample, coordinates)` in row-major order.
@@ -56,7 +56,7 @@ struct Neighbourhood {
   std::array<Span, Axes> spans;
   std::array<Index, Axes> extents;
   std::array<Index, Axes> own_coordinates;
-  Index own_position;  // In its sample.
+  Index own_position;  // The position within its sample.
   Index sample_start;  // The offset of the neighbours' sample.
 };
 
@@ -89,7 +89,7 @@ struct PoolingGeometry {
     return 1 / static_cast<float>(count);
   }
 
-  // The place of an input in an output's window.
+  // The index of an input within an output's window.
   LOCKSTEP_HOST_DEVICE Index tap(const std::array<Index, Axes>& input,
                                  const std::array<Index, Axes>& output) const {
     Index place = 0;
@@ -102,14 +102,15 @@ struct PoolingGeometry {
   Index channels;
 };
 
-// Which input each first maximum was. With neither, the pooling takes averages.
+// Records which input was each window's first maximum. If both pointers are null, the pooling takes
+// averages.
 struct Winners {
-  static constexpr Index kMostTaps = 255;  // Which is also the tap of a window that has no maximum.
+  static constexpr Index kMostTaps = 255;  // Also marks a window that has no maximum.
 
   LOCKSTEP_HOST_DEVICE bool are_given() const { return taps != nullptr || positions != nullptr; }
 
-  std::uint8_t* taps = nullptr;  // In its window.
-  float* positions = nullptr;    // In its sample, or -1.
+  std::uint8_t* taps = nullptr;  // The maximum's index within its window.
+  float* positions = nullptr;    // The maximum's position within its sample, or -1.
 };
 
 template <int Axes>
@@ -177,7 +178,8 @@ struct PoolGradient : MapKernel {
   }
 };
 
-// For maxima whose windows cover each input once. A row is then a window, which writes its inputs.
+// The gradient of max pooling whose windows cover each input exactly once. A row is a window, which
+// writes the gradients of its own inputs.
 struct TiledPoolGradient : MapKernel {
   PoolingGeometry<2> geometry;
   TypedPointer y_gradient;

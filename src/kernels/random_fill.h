@@ -13,7 +13,7 @@ struct RandomFill : MapKernel {
   const PassScalars* pass;
   RandomKey key;
   Distribution distribution;
-  Index first_sample;  // This rank's, in the global batch.
+  Index first_sample;  // The index of this rank's first sample in the global batch.
   Index sample_size;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {

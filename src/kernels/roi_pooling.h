@@ -67,7 +67,8 @@ struct RoiPool : MapKernel {
   }
 };
 
-// Adds to a cleared gradient. A row is an image, whose regions one thread takes in order.
+// Adds to a gradient that has been zeroed. A row is an image, and one thread takes all of that
+// image's regions, in order.
 struct RoiPoolGradient : ScalarMapKernel {
   RoiGeometry geometry;
   const float* y_gradient;

@@ -6,7 +6,7 @@
 namespace lockstep::inline kernels {
 
 struct TakeGeometry {
-  const float* indices;  // One outside [0, slices) stands for zeros.
+  const float* indices;  // An index outside [0, slices) gives zeros.
   Divisor picks;         // The number of indices.
   Index slices;
   Index columns;
@@ -35,8 +35,8 @@ struct Take : MapKernel {
   }
 };
 
-// Adds picks to a table. A row owns the slices of one remainder by `owners` and goes through the
-// picks in order, so no two threads meet and the sum is the same every time.
+// Adds picks to a table. Row r owns the slices whose index is r modulo `owners`, and goes through
+// the picks in order. So no two threads write one slice, and the sum is the same every time.
 struct AddPicks : MapKernel {
   TakeGeometry geometry;
   const float* picked;

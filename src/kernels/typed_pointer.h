@@ -21,8 +21,8 @@ LOCKSTEP_HOST_DEVICE To same_bits(From from) {
   return to;
 }
 
-// Both formats round to the nearest, and to even. The host's formulas have no branches, so that
-// the compiler can vectorise them.
+// BFloat16 and Float16 both round to the nearest, with ties to even. The host's formulas have no
+// branches, so that the compiler can vectorise them.
 struct BFloat16 {
   LOCKSTEP_HOST_DEVICE static float widen(std::uint16_t bits) {
     return same_bits<float>(std::uint32_t{bits} << 16);
@@ -57,7 +57,7 @@ struct Float16 {
 #else
     const auto bits = same_bits<std::uint32_t>(value);
     const std::uint32_t size = bits & 0x7FFFFFFF;
-    // Adding a half rounds to the multiples of 2^-24, which are the numbers below 2^-14.
+    // Adding 0.5 rounds to a multiple of 2^-24, which is the spacing of subnormal FP16 numbers.
     const std::uint32_t small =
         same_bits<std::uint32_t>(same_bits<float>(size) + 0.5F) - 0x3F000000;
     const std::uint32_t normal = (size - (112U << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
@@ -69,7 +69,7 @@ struct Float16 {
   }
 };
 
-// A pointer to one of the three.
+// A pointer to an array of FP32, BF16 or FP16 numbers, together with that type.
 struct TypedPointer {
   TypedPointer() = default;
   LOCKSTEP_HOST_DEVICE TypedPointer(const float* floats) : address(const_cast<float*>(floats)) {}

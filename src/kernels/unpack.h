@@ -7,7 +7,7 @@
 
 namespace lockstep::inline kernels {
 
-// In pixels. The bottom and the right are just outside it.
+// A rectangle in pixels. `bottom` and `right` are exclusive.
 struct Box {
   std::int32_t top = 0;
   std::int32_t left = 0;
@@ -15,28 +15,28 @@ struct Box {
   std::int32_t right = 0;
 };
 
-// What the loader chose for an image, but could not do to its bytes.
+// The augmentations that the loader chose for an image, but could not apply to its bytes.
 struct ImageEdits {
-  Box shown;   // The result is 0 outside this,
-  Box erased;  // and inside this.
-  Box pasted;  // Here it is the partner's alone.
+  Box shown;   // The result is 0 outside this box.
+  Box erased;  // The result is 0 inside this box.
+  Box pasted;  // CutMix: inside this box, the result is the partner image.
   std::int32_t mean_start = 0;
-  float own_weight = 1;  // The partner has the rest.
+  float own_weight = 1;  // Mixup: this image's weight. The partner has the rest.
 };
 
 // A row is a line of an image, and a column one channel of one pixel.
 struct UnpackImages : MapKernel {
   const std::uint8_t* bytes;
-  const float* floats;  // In place of the bytes.
+  const float* floats;  // The pixels, if `bytes` is null.
   const ImageEdits* edits;
   const float* partners;  // For each image, the one that it is mixed with. May be null.
   const float* means;
-  const float* scales;  // By column.
+  const float* scales;  // One for each column.
   float* result;
   Divisor height;
   Index columns;
   Index channels;
-  Index mean_pitch;  // From one line's means to the next one's.
+  Index mean_pitch;  // The distance between two lines of `means`.
 
   // The columns of a line that lie in a box.
   struct Run {

@@ -13,7 +13,7 @@ inline constexpr Index kParameterBlock = 64;
 
 enum class UpdateRule { Sgd, Nesterov, AdaGrad, RmsProp, AdaDelta, Adam, AdamW };
 
-// What LARC does with a blob's own rate.
+// How LARC applies a blob's local learning rate.
 enum class LocalRate { None, Scale, Clip };
 
 LOCKSTEP_HOST_DEVICE double integer_power(double base, int exponent) {
@@ -28,10 +28,10 @@ struct UpdateSettings {
   int histories() const { return rule >= UpdateRule::AdaDelta ? 2 : 1; }
   bool needs_norm() const { return clip_norm >= 0 || max_grad_norm > 0 || scales_loss; }
 
-  // For update number t, counted from 1 and without the skipped ones.
+  // The factors for update number t, counting from 1 and leaving out skipped updates.
   LOCKSTEP_HOST_DEVICE UpdateFactors factors(int t) const {
     const float root = sqrtf(static_cast<float>(1 - integer_power(square_momentum, t)));
-    // The average starts out short, so that it soon forgets the fillers.
+    // The average's window starts out short, so that it soon forgets the initial weights.
     const float early_gain = 9 / (static_cast<float>(t) + 9);
     return {.bias_correction = root / static_cast<float>(1 - integer_power(momentum, t)),
             // PyTorch adds epsilon after the bias correction, and Caffe's Adam before it.
@@ -46,12 +46,12 @@ struct UpdateSettings {
   float weight_decay = 0;
   bool l1_decay = false;
   float gradient_scale = 1;  // Averages the sum over iter_size.
-  float clip_norm = -1;      // Of that sum. Negative for none.
-  float max_grad_norm = 0;   // Of the average. 0 for none.
+  float clip_norm = -1;      // Limits the norm of the summed gradient. Negative for none.
+  float max_grad_norm = 0;   // Limits the norm of the averaged gradient. 0 for none.
   float average_decay = 0;   // 0 for no moving average of the weights.
   LocalRate local_rate = LocalRate::None;
   float trust = 0;           // larc_eta.
-  bool scales_loss = false;  // A gradient that has overflowed then leaves the weights as they are.
+  bool scales_loss = false;  // If set, an overflowed gradient leaves the weights unchanged.
   bool keep_step = false;    // Leaves each step in place of its gradient, as Caffe does.
 };
 
@@ -65,8 +65,8 @@ struct UpdateWeights : MapKernel {
   float* history;                     // SGD's includes the rate, as Caffe's snapshots do.
   float* second_history;              // For the rules that have one.
   const float* multipliers;           // Each block's lr_mult and decay_mult.
-  const float* squared_norm;          // Of all gradients, if the settings need a norm.
-  const float* trained_squared_norm;  // Of those whose lr_mult is not 0, for max_grad_norm.
+  const float* squared_norm;          // Over all gradients, if the settings need a norm.
+  const float* trained_squared_norm;  // Over those with a non-zero lr_mult, for max_grad_norm.
   const float* norm_ratios;  // For a local rate: |weights| / |gradient| of a block's blob, or 0.
   const PassScalars* pass;
   TypedPointer half_weights;  // Optional.
@@ -90,7 +90,8 @@ struct UpdateWeights : MapKernel {
     };
   }
 
-  // Takes the loss scale out of the summed gradient, averages it, and clips before and after that.
+  // The factor that removes the loss scale from the summed gradient and averages it, including the
+  // clipping before and after the average.
   LOCKSTEP_HOST_DEVICE float gradient_factor() const {
     constexpr float kPyTorchEpsilon = 1e-6F;
     const auto clipping = [](float norm, float most) { return norm > most ? most / norm : 1; };
@@ -150,15 +151,15 @@ struct UpdateWeights : MapKernel {
   }
 };
 
-// Precedes an update under a loss scale, and gives it its factors. It halves the scale after an
-// overflow, and doubles it after many steps without one. The gradients have been summed, so all
-// ranks do the same.
+// Runs before each update if the loss is scaled, and computes that update's factors. It halves the
+// scale after an overflow, and doubles it after many steps without one. The gradients have already
+// been summed over the ranks, so all ranks decide alike.
 struct AdjustLossScale : ScalarMapKernel {
   static constexpr float kFirst = 0x1p15F;
   static constexpr float kLargest = 0x1p24F;
   static constexpr float kStepsToGrow = 2000;
 
-  // The floats of `state`.
+  // The indices into `state`.
   enum { kScale, kStepsAtScale, kSkippedUpdates, kStateFloats };
 
   UpdateSettings settings;

@@ -11,7 +11,8 @@
 namespace lockstep::inline formats {
 
 struct StoredBlob {
-  // Old files give every blob four axes, and mean any shape that has ones in front to make them up.
+  // Whether the blob can fill a parameter of this shape. Old files give every blob four axes, and
+  // such a blob fits any shape that has those axes once ones are put in front.
   bool fits(const Shape& shape) const;
 
   Tensor tensor;
@@ -23,7 +24,7 @@ Shape to_shape(const proto::BlobShape& shape);
 
 // Throws Error if the values do not fill the shape.
 StoredBlob from_proto(const proto::BlobProto& blob);
-// The same for a blob whose `data` lies apart from it.
+// Converts a blob whose `data` was read separately.
 StoredBlob from_proto(const proto::BlobProto& blob, std::vector<float> data);
 proto::BlobProto to_proto(const Tensor& tensor);
 // A blob that has a shape, but no values yet.
@@ -53,7 +54,7 @@ std::vector<float> unpacked(const std::string& bytes, const auto& convert) {
   return values;
 }
 
-// Protobuf's limit.
+// Protobuf's limit on the size of a message.
 inline constexpr Index kLargestMessage = (Index{1} << 31) - 1;
 
 }  // namespace lockstep::inline formats

@@ -51,7 +51,7 @@ struct WatchedFileStream final : wire::CopyingInputStream {
   Handle<std::FILE*, std::fclose> file;
 };
 
-// Each function reads up to the input's limit, and returns whether all was as it expects.
+// Each method reads up to the input's current limit, and returns false on anything unexpected.
 class BlobAwareParser {
  public:
   BlobAwareParser(wire::CodedInputStream& input, const DataAllocator& allocate)

@@ -16,9 +16,9 @@ void write_messages(const std::string& path,
 // Returns where the floats of this blob's `data` go.
 using DataAllocator = std::function<float*(proto::BlobProto& blob, int count)>;
 
-// Reads each blob's `data` straight to its place, where Protobuf's parser would grow an array for
-// it, and drops its `diff`. Returns false, with the message half read, unless the path is a regular
-// file that holds such a message with packed arrays.
+// Reads each blob's `data` directly into the memory that the allocator gives, and drops its `diff`.
+// Protobuf's own parser would grow a temporary array. Returns false, with the message half read,
+// unless the path is a regular file that holds such a message with packed arrays.
 bool stream_message(const std::string& path, google::protobuf::Message& message,
                     const DataAllocator& allocate);
 

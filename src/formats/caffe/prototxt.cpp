@@ -52,7 +52,7 @@ class ParseErrors final : public protobuf::io::ErrorCollector {
 #endif
 
   void error(int line, const std::string& message) {
-    // What follows the first fault of syntax is noise.
+    // Errors that follow the first syntax error are noise.
     if (std::exchange(broken_, true)) return;
     add(line, message.starts_with("Interpreting non ascii")
                   ? "there is a character that is not ASCII, such as a curly quote or a no-break "
@@ -77,7 +77,7 @@ class ParseErrors final : public protobuf::io::ErrorCollector {
                               : fmt::format("{}:{}: {}", name_, line + 1, message));
   }
 
-  // The parser gives the line of the token after a name, which may be a later one.
+  // Protobuf's parser reports the line of the token after a name, which may be a later line.
   int line_of(const std::string& word, int latest) const {
     if (lines_.size() == kMostComplaints) return latest;
     std::size_t end = 0;

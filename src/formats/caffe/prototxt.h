@@ -21,7 +21,7 @@ class Locations {
       : file_(std::move(file)), type_(type), tree_(std::move(tree)) {}
 
   const std::string& file() const { return file_; }
-  // "net.prototxt:41", or just the file if the field is not there.
+  // Returns text such as "net.prototxt:41", or only the file's name if the field is absent.
   std::string of(const std::string& field, int index = 0) const;
   Locations inside(const std::string& field, int index = 0) const;
 
@@ -31,7 +31,7 @@ class Locations {
   std::shared_ptr<const Tree> tree_;
 };
 
-// `name` stands for the text in messages. An error lists every unknown field.
+// `name` identifies the text in error messages. One error lists all unknown fields.
 Locations parse_prototxt(std::string_view text, const std::string& name,
                          google::protobuf::Message& message);
 
@@ -41,8 +41,8 @@ Locations read_prototxt(const std::string& path, std::string_view role,
 
 std::string to_prototxt(const google::protobuf::Message& message);
 
-// Gives `base` each field that is set in `changes`, in place of its own. Blocks that are not
-// repeated are treated the same way, so they keep their other fields.
+// Overwrites each field of `base` that is set in `changes`. Non-repeated blocks are merged
+// recursively, so they keep their other fields.
 void overlay(google::protobuf::Message& base, const google::protobuf::Message& changes);
 
 }  // namespace lockstep::inline formats

@@ -1,4 +1,4 @@
-// Arrays that line up with some axes of another.
+// Helpers that broadcast an array along chosen axes of another array.
 #pragma once
 
 #include "lockstep/ops.h"
@@ -7,7 +7,7 @@ namespace lockstep::inline graph {
 
 // Reshapes `part` so that it broadcasts with its first axis on `axis` of `whole`.
 Value along(int axis, Value whole, Value part);
-// 0, 1, 2... along an axis of `whole`, ready to broadcast.
+// The indices 0, 1, 2... along an axis of `whole`, shaped to broadcast against it.
 Value positions_along(int axis, Value whole);
 
 }  // namespace lockstep::inline graph

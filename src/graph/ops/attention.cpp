@@ -7,7 +7,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// The backward op's inputs: the forward one's, then its outputs, then the gradient of the first.
+// The backward op's inputs: the forward op's inputs and outputs, then the result's gradient.
 enum AttentionInput { kQuery, kKey, kValue, kResult, kLogSums, kResultGradient };
 
 void launch_attention(Lowering& node, AttentionProblem problem, const AttentionArrays& arrays) {

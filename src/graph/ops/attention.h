@@ -6,14 +6,14 @@
 
 namespace lockstep::inline graph {
 
-// Its inputs are the query, the key and the value. A second output serves its gradient.
+// The inputs are the query, the key and the value. The second output is kept for the gradient.
 class AttentionOp final : public Op {
  public:
   explicit AttentionOp(AttentionSettings settings) : settings_(settings) {}
 
-  // For a query and a key of these shapes, in FP32 and going forward.
+  // Describes the forward pass in FP32, for a query and a key of these shapes.
   AttentionProblem problem(const Shape& query, const Shape& key) const;
-  // The same result from other ops.
+  // Builds the same result from simpler ops.
   Value composed(Value query, Value key, Value value) const;
 
   Values gradient(const Backward& node) const override;

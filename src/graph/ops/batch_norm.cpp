@@ -10,7 +10,7 @@ namespace {
 using enum NormalizeOp::Input;
 using Form = NormalizeOp::Form;
 
-// The forward and backward ops all begin with NormalizeOp's first inputs.
+// The inputs of the forward and backward ops all start with NormalizeOp's first inputs.
 Normalization normalization(const Lowering& node, const Form& form) {
   return {.x = node.input(kX).numbers(),
           .mean = node.input(kMean).floats(),
@@ -41,7 +41,7 @@ class MomentsOp final : public ChannelsLastOp {
   }
 };
 
-// From the moments and the running statistics to the mean and the inverse deviation.
+// Computes the mean and the inverse deviation from the moments, and updates the running statistics.
 class StatisticsOp final : public Op {
  public:
   explicit StatisticsOp(const BatchStatistics& settings) : settings_(settings) {}

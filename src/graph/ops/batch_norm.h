@@ -12,7 +12,7 @@ namespace lockstep::inline graph {
 struct RunningStatistics {
   Value mean;
   Value variance;
-  Value weight;  // Optional. One element, for which a batch counts 1.
+  Value weight;  // Optional. One element, to which each batch contributes 1.
   float decay;
   float gain;
   bool unbiased;
@@ -20,8 +20,8 @@ struct RunningStatistics {
 
 struct BatchNormSettings {
   float epsilon;
-  bool unbiased;      // Which variance normalises.
-  bool synchronized;  // Whether the batch is that of all ranks.
+  bool unbiased;      // Whether the unbiased variance normalises.
+  bool synchronized;  // Whether the statistics cover the samples of all ranks.
 };
 
 Value batch_norm(Value x, const BatchNormSettings& settings, const RunningStatistics& running);
@@ -29,8 +29,8 @@ Value batch_norm(Value x, const BatchNormSettings& settings, const RunningStatis
 // The statistics have one element for each channel, and get no gradient.
 Value fixed_norm(Value x, Value mean, Value variance, float epsilon);
 
-// y = relu((x - mean) * inverse_deviation * scale + shift + addend). It starts out as the first
-// product alone, and the fusion pass moves the rest into it.
+// y = relu((x - mean) * inverse_deviation * scale + shift + addend). The op starts out as only (x -
+// mean) * inverse_deviation, and the fusion pass moves the rest into it.
 class NormalizeOp final : public ChannelsLastOp {
  public:
   enum Input { kX, kMean, kInverseDeviation, kScale, kShift, kMoments, kAddend };
@@ -40,7 +40,7 @@ class NormalizeOp final : public ChannelsLastOp {
     bool unbiased = false;
     bool synchronized = false;
     bool relu = false;
-    float ceiling = INFINITY;  // Of the ReLU, if there is no addend.
+    float ceiling = INFINITY;  // The ReLU's upper limit. Only without an addend.
   };
 
   explicit NormalizeOp(Form form) : form_(form) {}

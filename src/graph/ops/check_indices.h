@@ -7,16 +7,16 @@
 
 namespace lockstep::inline graph {
 
-// Where faults are recorded for the host to find later. Both are external.
+// Where faults are recorded for the host to find later. Both values are external.
 struct FaultRecord {
   Value raised;  // One element.
-  Value detail;  // Two: the site and the label.
+  Value detail;  // Two elements: the site and the label.
 };
 
 enum class Fractions { Refused, Truncated };
 
-// The labels, with -1 for those that are ignored. One that is outside [0, limit) or a refused
-// fraction also gives -1, and is recorded under `site`.
+// Returns the labels, with -1 for each ignored label. A label that is outside [0, limit), or is a
+// refused fraction, also gives -1, and is recorded as a fault of `site`.
 Value check_indices(Value labels, Index limit, std::optional<int> ignored, Fractions fractions,
                     int site, const FaultRecord& record);
 

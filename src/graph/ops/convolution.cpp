@@ -1,5 +1,6 @@
-// Convolution ties three arrays together, and each pass computes one of them from the other two.
-// So the gradients of any pass are the two other passes.
+// A convolution relates three arrays: the input, the weights and the output. Each of its three
+// passes computes one array from the other two, so the gradients of any pass are the two other
+// passes.
 #include <fmt/ranges.h>
 
 #include "core/error.h"
@@ -11,7 +12,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// The place of each array in the triple.
+// The index of each array in that triple.
 enum Role { kInput, kWeights, kOutput, kRoles };
 
 template <class T>
@@ -103,8 +104,8 @@ Window checked(Window window, const Shape& input, const Shape& weights) {
   return window;
 }
 
-// The libraries stop at three spatial axes. Beyond that, the first one is folded away: its outputs
-// join the batch, and the places of its window join the channels.
+// The libraries support at most three spatial axes. With more, the first spatial axis is folded
+// away: its output positions join the batch, and its window positions join the channels.
 constexpr int kLibraryRank = 5;
 
 Window without_first_axis(Window window) {
@@ -113,12 +114,12 @@ Window without_first_axis(Window window) {
   return window;
 }
 
-// Replaces the first `count` axes.
+// Reshapes x so that `leading` replaces its first `count` axes.
 Value with_leading(Value x, int count, const Shape& leading) {
   return reshape(x, leading.joined(x.shape().slice(count, x.shape().rank())));
 }
 
-// From N x C x D x rest to (N D) x C x rest, and back.
+// Turns N x C x D x rest into (N D) x C x rest. out_of_batch is the inverse.
 Value into_batch(Value x) {
   Axes order = axes_from(0, x);
   std::swap(order[1], order[2]);

@@ -32,7 +32,7 @@ Value apply(Function function, std::initializer_list<Operand> operands) {
   return graph.add(std::make_shared<ElementwiseOp>(function), inputs, shape);
 }
 
-// Undoes broadcasting.
+// Undoes broadcasting, by summing over the axes that were broadcast.
 Value sum_to(Value gradient, const Shape& shape) {
   const Shape& whole = gradient.shape();
   const int added = whole.rank() - shape.rank();
@@ -43,7 +43,7 @@ Value sum_to(Value gradient, const Shape& shape) {
   return reshape(sum(gradient, axes), shape);
 }
 
-// In the shape of the result y.
+// The gradient of each operand, still in the shape of the result y.
 Values operand_gradients(Function function, const Values& x, Value y, Value dy) {
   switch (function) {
     case Function::Copy: return {dy};
@@ -83,7 +83,8 @@ Values ElementwiseOp::gradient(const Backward& node) const {
   return gradients;
 }
 
-// The results of the others are often small differences, probabilities or masks for indices.
+// Only these functions keep half precision. The others often give small differences, probabilities
+// or masks for indices, which need FP32.
 bool ElementwiseOp::passes_type(int input) const {
   using enum Function;
   if (function_ == Where) return input > 0;
@@ -126,7 +127,7 @@ Value pow(Value x, double exponent) {
   if (exponent == 0) return where(x, 1, 1);
   if (exponent == 1) return x;
   if (exponent == 2) return square(x);
-  if (exponent == -0.75) {  // The usual one of LRN. Square roots are far cheaper than powers.
+  if (exponent == -0.75) {  // LRN's usual exponent. Square roots are far cheaper than powers.
     const Value root = sqrt(x);
     return 1 / (root * sqrt(root));
   }

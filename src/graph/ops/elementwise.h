@@ -23,7 +23,8 @@ class ElementwiseOp final : public Op {
   Function function_;
 };
 
-// Two in one kernel. It is made after differentiation, so it has no gradient.
+// Two element-wise functions in one kernel. It is made after differentiation, so it has no
+// gradient.
 class ElementwisePairOp final : public Op {
  public:
   ElementwisePairOp(Function first, Function second, int link)

@@ -5,7 +5,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// From x, the scale and the shift to y, the mean and the inverse deviation.
+// The inputs are x, the scale and the shift. The outputs are y, the mean and the inverse deviation.
 class LayerNormOp final : public Op {
  public:
   explicit LayerNormOp(float epsilon) : epsilon_(epsilon) {}

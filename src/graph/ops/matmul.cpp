@@ -6,7 +6,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// All rows of all its matrices, as one matrix.
+// Reshapes a batch of matrices into one matrix that has all their rows.
 Value stacked_rows(Value x) {
   return reshape(x, {x.shape().count(0, x.shape().rank() - 1), x.shape()[-1]});
 }

@@ -36,7 +36,7 @@ bool tiles_its_inputs(const PoolingAxis& axis) {
          axis.outputs.value() * axis.size >= axis.pad + axis.inputs.value();
 }
 
-// Its first array may be narrow, and its result then is.
+// The first input may be in half precision, and the result then is too.
 class PoolingOp : public ChannelsLastOp {
  public:
   bool passes_type(int input) const final { return input == 0; }
@@ -67,7 +67,7 @@ class PoolGradientOp final : public PoolingOp {
   Window window_;
 };
 
-// It takes maxima if it has a second output for their positions.
+// Takes maxima if the node has a second output for their positions, and otherwise averages.
 class PoolOp final : public PoolingOp {
  public:
   explicit PoolOp(Window window) : window_(std::move(window)) {}
@@ -134,8 +134,8 @@ Maxima max_pool(Value x, const Window& window, Rounding rounding) {
     fail("max pooling takes maps of at most {} positions, but the bottom is {}.", kExactInFloat,
          x.shape());
   }
-  // The gradient needs only a byte for each maximum. Unless the positions are read, the op that
-  // gives them is pruned.
+  // The gradient needs only a byte for each maximum. So a separate op gives the full positions, and
+  // is pruned unless something reads them.
   const bool is_small = Shape(window.size).count() <= Winners::kMostTaps;
   return {is_small ? pool(x, window, rounding, DataType::Byte)[0] : results[0], results[1]};
 }

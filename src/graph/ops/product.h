@@ -1,4 +1,4 @@
-// What convolutions and matrix products share: the ops that follow one can move into it.
+// The base of convolutions and matrix products, into which the following ops can be fused.
 #pragma once
 
 #include <cmath>
@@ -8,18 +8,18 @@
 
 namespace lockstep::inline graph {
 
-// Its inputs are the two factors, of which the second may be weights.
+// The inputs are the two factors. The second factor may be weights.
 class ProductOp : public Op {
  public:
   bool is_matmul_operand(int /*input*/) const final { return true; }
   void lower(Lowering& node) const final { lower_with(node, {}); }
 
-  // The axis of the result that a bias runs along. Without one, it takes no epilogue.
+  // The axis of the result that a bias runs along. An op that returns nothing takes no epilogue.
   virtual std::optional<int> bias_axis() const = 0;
   virtual void lower_with(Lowering& node, const Epilogue& epilogue) const = 0;
 };
 
-// A product with an epilogue. After the factors come the bias and the addend, if it has them.
+// A product with an epilogue. Its inputs are the factors, then the bias and the addend, if any.
 class FusedProductOp final : public Op {
  public:
   struct Form {

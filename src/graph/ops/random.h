@@ -13,8 +13,8 @@ struct BatchPart {
   Index global = 1;
 };
 
-// The array is taken as one equal run of elements for each of this rank's samples. Elements are
-// numbered channels-last, which is how most of their readers lie.
+// Each of this rank's samples gets an equally long run of the array's elements. Elements are
+// numbered in channels-last order, since most ops that read them use that layout.
 Value random(Graph& graph, const Shape& shape, const Distribution& distribution, RandomKey key,
              const BatchPart& batch);
 

@@ -1,11 +1,11 @@
-// A reduction that only the solver needs. The others are in the public header.
+// A reduction that only the solver needs. The other reductions are in lockstep/ops.h.
 #pragma once
 
 #include "lockstep/ops.h"
 
 namespace lockstep::inline graph {
 
-// Does not store the squares. Has no gradient.
+// Sums the squares without storing them. It has no gradient.
 Value sum_of_squares(Value x, const Axes& axes);
 
 }  // namespace lockstep::inline graph

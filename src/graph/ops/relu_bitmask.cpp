@@ -7,7 +7,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// With one input it makes a mask, and with two it applies the second to the first.
+// With one input, makes a mask. With two inputs, applies the second input as a mask to the first.
 class MaskOp final : public Op {
  public:
   MaskOp(Layout layout, bool applies) : layout_(layout), applies_(applies) {}

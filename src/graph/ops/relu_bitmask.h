@@ -5,10 +5,10 @@
 
 namespace lockstep::inline graph {
 
-// Whether a mask can cover it.
+// Whether an array of this shape can have a mask.
 bool is_maskable(const Shape& shape);
 
-// Both ends of a mask see their arrays in one layout. They have no gradients.
+// A mask must be made and applied with the same layout. Neither op has a gradient.
 Value positive_mask(Value x, Layout layout);
 Value masked(Value x, Value mask, Layout layout);
 

@@ -6,7 +6,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// Both ops take the images and the boxes first.
+// The forward and backward ops both take the image indices and the boxes as their first inputs.
 RoiGeometry roi_geometry(const Lowering& node, const Shape& map, const RoiBins& bins) {
   return {.images = node.input(0).floats(),
           .boxes = node.input(1).floats(),

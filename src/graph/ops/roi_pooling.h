@@ -8,7 +8,7 @@ namespace lockstep::inline graph {
 struct RoiBins {
   Index rows;
   Index columns;
-  float scale;  // From the boxes' coordinates to the map's.
+  float scale;  // Converts the boxes' coordinates to the feature map's.
 };
 
 // `images` holds a checked index for each region, and `boxes` its x1, y1, x2, y2.

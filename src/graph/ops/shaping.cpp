@@ -1,4 +1,4 @@
-// Ops that move elements, or only rename them.
+// Ops that move elements, or only give them another shape.
 #include <fmt/ranges.h>
 
 #include <numeric>

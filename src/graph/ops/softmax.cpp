@@ -5,8 +5,8 @@
 namespace lockstep::inline graph {
 namespace {
 
-// Its inputs are the scores, their maxima and the labels, and its outputs the logarithms and the
-// sums of the powers. Going backward, it takes those sums and the gradient too.
+// The inputs are the scores, their maxima and the labels. The outputs are the log-likelihoods and
+// the sums of the exponentials. The backward op also takes those sums and the gradient.
 class LikelihoodOp final : public Op {
  public:
   LikelihoodOp(int axis, bool backward) : axis_(axis), backward_(backward) {}
@@ -43,7 +43,7 @@ class LikelihoodOp final : public Op {
   }
 
  private:
-  int axis_;  // The last one, or 1.
+  int axis_;  // The axis of the classes: the last axis, or axis 1.
   bool backward_;
 };
 

@@ -5,8 +5,8 @@
 
 namespace lockstep::inline graph {
 
-// The logarithm of the softmax at each label, or 0 where that is -1. The labels and the result have
-// the scores' shape with one class.
+// The logarithm of the softmax at each label, or 0 where the label is -1. The labels and the result
+// have the scores' shape, with size 1 along `axis`.
 Value log_likelihood(Value scores, Value labels, int axis);
 
 }  // namespace lockstep::inline graph

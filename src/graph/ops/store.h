@@ -7,13 +7,14 @@ namespace lockstep::inline graph {
 
 enum class StoreMode { Assign, Accumulate };
 
-// The destination is lasting or external, and the source broadcasts to its shape.
+// The destination must be persistent or external, and the source broadcasts to its shape.
 void store(Value source, Value destination, StoreMode mode = StoreMode::Assign);
 
-// A lasting copy, in Caffe's order.
+// Returns a persistent copy of x, in Caffe's axis order.
 Value keep(Value x);
 
-// Where it can, the memory plan has the source computed in the destination, and nothing is copied.
+// Where possible, the memory plan computes the source directly in the destination, and nothing is
+// copied.
 class StoreOp final : public Op {
  public:
   enum Input { kSource, kDestination };

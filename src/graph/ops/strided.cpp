@@ -3,7 +3,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// `place_of` gives an operand's place in the kernel.
+// `place_of` maps an operand's index to its slot in the kernel.
 template <class Map>
 void launch_strided(Lowering& node, Map kernel, const Shape& shape,
                     const std::vector<View>& operands, const View& result, const auto& place_of) {
@@ -24,7 +24,7 @@ void launch_strided(Lowering& node, Map kernel, const Shape& shape,
   std::ranges::sort(loops, {}, [](const auto& loop) { return loop.strides[kResult]; });
   loops = coalesce(loops);
   if (loops.empty()) loops.push_back({1, {}});
-  // Rows as short as an image's three channels would cost more than their elements.
+  // A row as short as an image's three channels would cost more to set up than to compute.
   if (loops.size() > 1 && loops[0].extent < 4 && loops[1].extent >= 64)
     std::swap(loops[0], loops[1]);
   kernel.arrays.rows.column_strides = loops.front().strides;

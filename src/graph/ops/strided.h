@@ -16,7 +16,8 @@ struct Loop {
   std::array<Index, Arrays> strides;
 };
 
-// Drops the loops of extent 1, and joins neighbours that walk all arrays as one. Innermost first.
+// Drops the loops of extent 1, and merges adjacent loops that are contiguous in all arrays. The
+// innermost loop comes first.
 template <int Arrays>
 std::vector<Loop<Arrays>> coalesce(const std::vector<Loop<Arrays>>& loops) {
   std::vector<Loop<Arrays>> result;
@@ -34,7 +35,8 @@ std::vector<Loop<Arrays>> coalesce(const std::vector<Loop<Arrays>>& loops) {
   return result;
 }
 
-// Makes loops the next outer digits of a row number, and returns how many rows they count.
+// Appends the loops as the next outer digits of a row number, and returns the number of rows that
+// they span.
 template <int Arrays>
 Index add_row_axes(StridedRows<Arrays>& rows, std::span<const Loop<Arrays>> loops) {
   Index count = 1;
@@ -52,7 +54,7 @@ Index add_row_axes(StridedRows<Arrays>& rows, std::span<const Loop<Arrays>> loop
 
 // Elements of an array, with a stride for each axis of the shape that is being computed.
 struct View {
-  // All of an array, broadcast to a shape of this rank.
+  // Views a whole array, broadcast to a shape with `rank` axes.
   View(const DeviceTensor& array, int rank);
   explicit View(const DeviceTensor& array) : View(array, array.shape().rank()) {}
 
@@ -65,7 +67,7 @@ struct View {
 void launch_elementwise(Lowering& node, Function function, const Shape& shape,
                         const std::vector<View>& operands, const View& result);
 
-// The operands are those of the first function, and then the others of the second.
+// The operands are the first function's, followed by the second function's remaining operands.
 void launch_elementwise_pair(Lowering& node, ElementwisePair kernel, const Shape& shape,
                              const std::vector<View>& operands, const View& result);
 

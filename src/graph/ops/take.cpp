@@ -6,7 +6,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// Its inputs are an array and flat indices. Each direction is the other's gradient.
+// The inputs are an array and flat indices. take and add_by_index are each other's gradient.
 class TakeOp final : public Op {
  public:
   TakeOp(int axis, bool adds) : axis_(axis), adds_(adds) {}

@@ -1,11 +1,12 @@
-// What ops need of indexing, beyond the public `take`.
+// Indexing that other ops need, beyond the public `take`.
 #pragma once
 
 #include "lockstep/ops.h"
 
 namespace lockstep::inline graph {
 
-// The transpose of `take`: `slices` along the axis, each the sum of the slices of x that name it.
+// The transpose of `take`. The result has `slices` slices along the axis, and slice i is the sum of
+// the slices of x whose index is i.
 Value add_by_index(Value x, int axis, Value indices, Index slices);
 
 }  // namespace lockstep::inline graph

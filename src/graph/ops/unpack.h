@@ -8,13 +8,13 @@ namespace lockstep::inline graph {
 
 struct PackedImages {
   Value pixels;    // Bytes or floats, channels-last.
-  Value edits;     // An ImageEdits for each.
+  Value edits;     // An ImageEdits for each image.
   Value partners;  // Empty unless images are mixed.
-  Value means;     // Lines of a mean image, or one line that serves for all.
+  Value means;     // The lines of a mean image, or one line that serves for all lines.
   Value scales;    // One line.
 };
 
-// The first `count` images, normalised. Any others are only there as partners.
+// Returns the first `count` images, normalised. Any further images only serve as mixing partners.
 Value unpack_images(const PackedImages& images, Index count);
 
 // PackedImages in device memory, for a caller that has no graph.
@@ -28,7 +28,7 @@ struct PackedArrays {
   const float* scales;
 };
 
-// The result has this shape, and lies channels-last.
+// The result has this shape, and the channels-last layout.
 std::unique_ptr<Routine> plan_unpacking(Device& device, const PackedArrays& images, float* result,
                                         const Shape& shape);
 

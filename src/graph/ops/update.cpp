@@ -25,21 +25,20 @@ class UpdateOp final : public Op {
   bool modifies(int input) const override { return input < kMultipliers; }
 
   void lower(Lowering& node) const override {
-    const DeviceTensor narrow = node.input(kHalfWeights);
-    node.launch(
-        UpdateWeights{.settings = settings_,
-                      .weights = node.input(kWeights).floats(),
-                      .gradients = node.input(kGradients).floats(),
-                      .history = node.input(kHistory).floats(),
-                      .second_history = node.input(kSecondHistory).floats(),
-                      .multipliers = node.input(kMultipliers).floats(),
-                      .squared_norm = node.input(kSquaredNorm).floats(),
-                      .trained_squared_norm = node.input(kTrainedSquaredNorm).floats(),
-                      .norm_ratios = node.input(kNormRatios).floats(),
-                      .pass = node.target().pass,
-                      .half_weights = narrow.info.type != DataType::Float32 ? narrow.numbers()
-                                                                            : TypedPointer()},
-        {node.input(kWeights).shape().count() / kParameterBlock, kParameterBlock});
+    const DeviceTensor half = node.input(kHalfWeights);
+    node.launch(UpdateWeights{.settings = settings_,
+                              .weights = node.input(kWeights).floats(),
+                              .gradients = node.input(kGradients).floats(),
+                              .history = node.input(kHistory).floats(),
+                              .second_history = node.input(kSecondHistory).floats(),
+                              .multipliers = node.input(kMultipliers).floats(),
+                              .squared_norm = node.input(kSquaredNorm).floats(),
+                              .trained_squared_norm = node.input(kTrainedSquaredNorm).floats(),
+                              .norm_ratios = node.input(kNormRatios).floats(),
+                              .pass = node.target().pass,
+                              .half_weights = half.info.type != DataType::Float32 ? half.numbers()
+                                                                                  : TypedPointer()},
+                {node.input(kWeights).shape().count() / kParameterBlock, kParameterBlock});
   }
 
  private:

@@ -6,7 +6,8 @@
 namespace lockstep::inline graph {
 namespace {
 
-// For an op that takes any: that of the value whose gradient this is, else of a computed operand.
+// The layout for an op that accepts any. A gradient takes the layout of its value, and any other
+// result takes the layout of a computed operand.
 Layout preferred_layout(const Graph& graph, const Node& node, const ValueInfo& output) {
   if (output.gradient_of >= 0) return graph[output.gradient_of].layout;
   for (const ValueId id : node.inputs) {

@@ -6,10 +6,10 @@
 namespace lockstep::inline graph {
 namespace {
 
-class Narrowing {
+class PrecisionChooser {
  public:
-  Narrowing(Graph& graph, DataType narrow, bool is_native)
-      : graph_(graph), half_(narrow), is_native_(is_native) {}
+  PrecisionChooser(Graph& graph, DataType half, bool is_native)
+      : graph_(graph), half_(half), is_native_(is_native) {}
 
   void add(Node node) {
     graph_.origin = node.origin;
@@ -29,8 +29,9 @@ class Narrowing {
  private:
   bool is_half(ValueId id) const { return graph_[id].type == half_; }
 
-  // Narrow data stays so among weights and constants. It does not among other data, which may be
-  // indices; but a gradient is never more precise than its value.
+  // A result is in half precision if an input is, and all FP32 inputs are weights or constants.
+  // Other FP32 inputs may be indices, so they keep the result in FP32. The gradient of a
+  // half-precision value is in half precision either way.
   bool gives_half(const Node& node) const {
     bool passes = false;
     bool has_half = false;
@@ -46,11 +47,12 @@ class Narrowing {
     if (op != nullptr && op->function() == Function::Multiply && node.inputs[0] == node.inputs[1])
       return false;  // The square of 256 is past the range of FP16.
     const ValueId value = graph_[node.outputs[0]].gradient_of;
-    if (value >= 0 && !graph_[value].per_rank) return false;  // Shared weights sum many parts.
+    // A weight's gradient sums many terms.
+    if (value >= 0 && !graph_[value].per_rank) return false;
     return (has_half && !has_wide_data) || (value >= 0 && is_half(value));
   }
 
-  // A device that cannot multiply narrow numbers gets the same numbers, widened.
+  // A device without half-precision products gets the same rounded numbers, in FP32.
   void add_product(Node node) {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
@@ -99,9 +101,9 @@ class Narrowing {
 
 }  // namespace
 
-void choose_precision(Graph& graph, DataType narrow, bool is_native) {
-  Narrowing narrowing(graph, narrow, is_native);
-  for (Node& node : std::exchange(graph.nodes, {})) narrowing.add(std::move(node));
+void choose_precision(Graph& graph, DataType half, bool is_native) {
+  PrecisionChooser chooser(graph, half, is_native);
+  for (Node& node : std::exchange(graph.nodes, {})) chooser.add(std::move(node));
   graph.origin = {};
 }
 

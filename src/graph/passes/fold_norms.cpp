@@ -1,5 +1,5 @@
-// A norm with fixed statistics is a factor and a term for each channel. The factor scales the
-// weights of the convolution before it, and the rest becomes that one's epilogue.
+// A batch norm with fixed statistics is a scale and a shift for each channel. The scale is folded
+// into the weights of the preceding convolution, and the rest becomes that convolution's epilogue.
 #include "graph/ops/along.h"
 #include "graph/ops/batch_norm.h"
 #include "graph/ops/product.h"
@@ -9,7 +9,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// Null unless the node is a convolution of weights, with at most a bias.
+// Returns null unless the node is a convolution with weights, and with no epilogue but a bias.
 std::shared_ptr<const ProductOp> plain_convolution(const Graph& graph, const Node& node) {
   auto product = std::dynamic_pointer_cast<const ProductOp>(node.op);
   if (const auto* fused = node.as<FusedProductOp>();

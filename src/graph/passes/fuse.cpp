@@ -9,7 +9,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// A node that swallows the nodes after it, and ends up in the place of the last.
+// A node that absorbs the nodes that follow it, and takes the position of the last one absorbed.
 class Chain {
  public:
   Chain(Graph& graph, const std::vector<int>& readers, int place)
@@ -17,8 +17,9 @@ class Chain {
 
   Node& head() { return graph_.nodes[place_]; }
 
-  // These give the other operand of the node that they take in. They ask where it comes from, and
-  // not just for its shape: in a batch of one the shapes can agree, and all ranks must fuse alike.
+  // take_along and take_residual absorb the next node, and return its other operand. They check
+  // that operand's origin as well as its shape, since shapes can agree by chance in a batch of one,
+  // and all ranks must fuse alike.
   std::optional<ValueId> take_along(int axis, Function function) {
     const Shape& whole = result().shape;
     return take(function, [&](const ValueInfo& operand) {
@@ -84,7 +85,7 @@ void fuse_product(Chain chain, bool is_half) {
   const auto product = std::static_pointer_cast<const ProductOp>(chain.head().op);
   if (!product->bias_axis()) return;
   const auto bias = chain.take_along(*product->bias_axis(), Function::Add);
-  // A transformer's sum of all its blocks keeps 32 bits.
+  // A transformer's residual stream, which sums all its blocks, stays in FP32.
   const bool may_add = !is_half || product->bias_axis() == 1;
   const auto addend = may_add ? chain.take_residual() : std::nullopt;
   FusedProductOp::Form form{

@@ -1,5 +1,6 @@
-// A ReLU's gradient needs only the signs of its result. Where another gradient keeps that result
-// anyway, a mask would cost memory and a pass, and save neither.
+// A ReLU's gradient needs only the signs of the ReLU's result, so a bit mask can replace that
+// result. If another gradient keeps the result anyway, no mask is made, since it would only add
+// memory and a kernel.
 #include "graph/ops/elementwise.h"
 #include "graph/ops/relu_bitmask.h"
 #include "graph/passes/passes.h"
@@ -8,7 +9,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// Whether the node is where(y, dy, 0), with y and dy alike.
+// Whether the node is a ReLU's gradient, where(y, dy, 0), with y and dy of the same shape.
 bool is_gate(const Graph& graph, const Node& node) {
   const auto* op = node.as<ElementwiseOp>();
   if (op == nullptr || op->function() != Function::Where) return false;
@@ -39,7 +40,7 @@ void mask_relus(Graph& graph) {
       continue;
     }
     graph.nodes.push_back(node);
-    // Only of an op with a layout of its own is it known yet how its result will lie.
+    // At this point, a result's layout is known only if its op requires a layout.
     if (node.origin.backward || node.outputs.empty() || !node.op->layout()) continue;
     if (const ValueId y = node.outputs[0]; gates[y] && backward_reads[y] == 1)
       masks[y] = {positive_mask(graph.value(y), *node.op->layout()), *node.op->layout()};

@@ -6,7 +6,8 @@ namespace lockstep::inline graph {
 
 void pair_elementwise(Graph& graph) {
   const std::vector<int> readers = sole_readers(graph);
-  // The first of a pair moves to the second, which it must not do across a write to its operands.
+  // A pair's first node moves down to the second node, but must not move past a write to its
+  // operands.
   std::vector<int> writers(graph.value_count(), -1);
   int last_effect = -1;
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {

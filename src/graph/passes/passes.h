@@ -1,4 +1,5 @@
-// The passes that take a net's forward graph to one that is ready to run, in their order.
+// The passes that turn a net's forward graph into one that is ready to run, in the order in which
+// they run. A pass that is marked optional only saves time or memory.
 #pragma once
 
 #include <vector>
@@ -9,14 +10,14 @@
 
 namespace lockstep::inline graph {
 
-// Drops the nodes that no effect depends on.
+// Removes dead code: nodes that no store or other side effect depends on.
 void prune(Graph& graph);
 
-// Writes attention out in other ops, wherever the device has no routine for it.
+// Replaces attention by simpler ops, wherever the device has no routine for it.
 void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>& has_routine);
 
-// Moves the scale, bias, residual sum and ReLU that follow a batch norm or a product into it.
-// `is_half` says whether the precision will be. Optional.
+// Fuses the scale, bias, residual sum and ReLU that follow a batch norm or a product into that op.
+// `is_half` says whether the graph will run in half precision. Optional.
 void fuse(Graph& graph, bool is_half);
 
 // Moves a batch norm with fixed statistics into the convolution before it. Optional.
@@ -37,38 +38,38 @@ struct GradientStore {
 void differentiate(Graph& graph, const std::vector<Seed>& seeds,
                    const std::vector<GradientStore>& wanted);
 
-// Has all-reduces that do not depend on one another go as one. Optional.
+// Merges all-reduces that do not depend on one another into one. Optional.
 void merge_collectives(Graph& graph);
 
-// Keeps a bit for each element of a ReLU's result, where backward needs no more of it. Optional.
+// Replaces a ReLU's result by a bit mask, where the backward pass needs only its signs. Optional.
 void mask_relus(Graph& graph);
 
-// Gives products narrow operands and results, and lets the ops between them keep that type.
-// `is_native` says whether the device can multiply such arrays.
-void choose_precision(Graph& graph, DataType narrow, bool is_native);
+// Gives products operands and results of the type `half`, and lets the ops between them keep that
+// type. `is_native` says whether the device can multiply arrays of that type.
+void choose_precision(Graph& graph, DataType half, bool is_native);
 
-// Joins element-wise nodes two by two, where the first one's result has no other reader. Optional.
+// Fuses pairs of element-wise nodes, where the first node's result has no other reader. Optional.
 void pair_elementwise(Graph& graph);
 
-// Has the backward pass compute most of the values that it needs again, and so keep fewer.
-// Optional.
+// Activation checkpointing: the backward pass recomputes most of the values that it needs, so that
+// fewer are kept. Optional.
 void recompute(Graph& graph);
 
 struct Bucket {
-  Value slice;     // Of the gradient arena.
-  Values members;  // The values that lie in it.
+  Value slice;     // The bucket's slice of the gradient arena.
+  Values members;  // The values that lie in `slice`.
   std::string name;
   DataType travels_as = DataType::Float32;
-  std::function<void()> update;  // If given, it appends nodes that write to these slices:
+  std::function<void()> update;  // If set, appends the nodes that write to `updated`.
   Values updated;
 };
 
-// Starts each bucket's all-reduce, in order, right after the last write to it. Its update follows
-// that, and the last read of its weights.
+// Starts each bucket's all-reduce, in order, right after the last write to the bucket. The bucket's
+// update comes after both that all-reduce and the last read of its weights.
 void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets);
 
-// Gives each value a layout, and inserts a copy where an op needs another. With `propagate`, an op
-// that takes any layout follows its operands; otherwise it gives Caffe's.
+// Gives each value a layout, and inserts a copy where an op needs another layout. With `propagate`,
+// an op that accepts any layout follows its operands; otherwise its result is in Caffe's order.
 void choose_layouts(Graph& graph, bool propagate);
 
 }  // namespace lockstep::inline graph

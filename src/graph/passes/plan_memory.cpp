@@ -12,7 +12,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// Best fit among the gaps, and otherwise at the top.
+// Allocates from the best-fitting gap, or else from the end of the arena.
 class Allocator {
  public:
   Index peak() const { return peak_; }
@@ -80,7 +80,7 @@ class Planner {
     }
   }
 
-  // Has a value that is stored and then never read again computed in its destination.
+  // If a value is stored and never read again, computes it directly in the store's destination.
   void elide_stores() {
     for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
       const Node& node = graph_.nodes[i];
@@ -94,7 +94,7 @@ class Planner {
     }
   }
 
-  // Lets a result take the memory of an operand that dies with it.
+  // Lets a result reuse the memory of an operand that no later node reads.
   void work_in_place() {
     for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
       const Node& node = graph_.nodes[i];
@@ -166,7 +166,7 @@ class Planner {
 
   const Graph& graph_;
   std::vector<ValueId> homes_;
-  std::vector<int> last_use_;  // By home, as are the uses.
+  std::vector<int> last_use_;  // Indexed by home, like the counts of uses.
   std::vector<int> uses_;
 };
 

@@ -1,4 +1,4 @@
-// Gives every value a place, so that those whose lives do not overlap share memory.
+// Assigns memory to every value, so that values whose lifetimes do not overlap share memory.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,9 @@
 namespace lockstep::inline graph {
 
 struct MemoryPlan {
-  std::vector<ValueId> homes;  // The value whose memory each value is: often itself.
-  // By home, in the memory of its storage. -1 for a constant that nothing reads.
+  // For each value, its home: the value whose memory it uses, which is often itself.
+  std::vector<ValueId> homes;
+  // For each home, its offset within its kind of storage. -1 for a constant that nothing reads.
   std::vector<Index> offsets;
   Index persistent_bytes = 0;
   Index scratch_bytes = 0;  // For the transient values.

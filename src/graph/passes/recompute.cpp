@@ -1,5 +1,6 @@
-// The forward pass is cut into segments. What the backward pass needs from within one is dropped,
-// and is computed again, from what entered the segment, when the backward pass gets there.
+// Activation checkpointing. The forward pass is cut into segments. Values within a segment that the
+// backward pass needs are dropped, and are recomputed from the segment's inputs when the backward
+// pass reaches the segment.
 #include <algorithm>
 #include <numeric>
 #include <span>
@@ -10,9 +11,9 @@
 namespace lockstep::inline graph {
 namespace {
 
-// A segment holds from one to two of this many parts of what the backward pass needs.
+// A segment holds between 1 / kParts and 2 / kParts of the data that the backward pass needs.
 constexpr Index kParts = 14;
-// This share of that stays, namely what took the most arithmetic for its size.
+// This share of that data is kept anyway: the values that took the most arithmetic for their size.
 constexpr double kCostlyShare = 0.15;
 
 class Recomputation {
@@ -57,7 +58,8 @@ class Recomputation {
     return bytes;
   }
 
-  // The first node of each segment but the first. Each cut is where the least data crosses.
+  // Returns the first node of each segment after the first. Each cut is where the least data
+  // crosses.
   std::vector<int> cuts(Index total) const {
     std::vector<Index> crossing(forward_ + 1);
     for (ValueId id = 0; id < std::ssize(producers_); ++id) {
@@ -97,7 +99,7 @@ class Recomputation {
     return is_costly;
   }
 
-  // Batch statistics come from nodes with an effect, so they are kept and not summed again.
+  // Batch statistics come from nodes with side effects, so they are kept and not recomputed.
   bool can_repeat(const Node& node) const {
     return !node.has_effect() && !node.op->is_collective() &&
            std::ranges::none_of(node.inputs, [&](ValueId id) { return is_modified_[id]; }) &&
@@ -120,7 +122,7 @@ class Recomputation {
     }
   }
 
-  // Without recursion, since an unrolled sequence is a chain too long for the stack.
+  // Iterative, since an unrolled sequence is a chain too long for recursion.
   ValueId available(ValueId id) {
     const auto is_dropped = [&](ValueId value) { return stand_ins_[value] == kDropped; };
     for (std::vector wanted{id}; !wanted.empty();) {
@@ -150,12 +152,12 @@ class Recomputation {
   Graph& graph_;
   std::vector<bool> is_modified_;  // By value.
   std::vector<Node> nodes_;
-  int forward_;  // How many of them are.
-  // By value.
+  int forward_;  // The number of forward nodes.
+  // The following vectors are indexed by value.
   std::vector<int> producers_;
   std::vector<int> last_forward_readers_;
   std::vector<bool> is_needed_;
-  std::vector<ValueId> stand_ins_;  // In the backward pass.
+  std::vector<ValueId> stand_ins_;  // What the backward pass reads in place of each value.
 };
 
 }  // namespace

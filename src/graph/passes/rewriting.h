@@ -1,20 +1,21 @@
-// What several passes ask of a graph, or do to it.
+// Queries and edits of a graph that several passes share.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace lockstep::inline graph {
 
-// For each value, the node that reads it. Negative unless it is read just once.
+// For each value, the node that reads it, or a negative number unless exactly one read exists.
 std::vector<int> sole_readers(const Graph& graph);
 
-// For each value, the one that it is a view of, or else itself.
+// For each value, the value that it is a view of, or else itself.
 std::vector<ValueId> viewed_values(const Graph& graph);
 
-// For each value, whether a node writes to the memory that it is or views.
+// For each value, whether any node modifies its memory, directly or through a view.
 std::vector<bool> modified_values(const Graph& graph);
 
-// Has the graph's last node write a value that no node does any longer, in place of its own.
+// Makes the graph's last node write `result` instead of its own output. No other node may still
+// write `result`.
 void write_instead(Graph& graph, ValueId result);
 
 }  // namespace lockstep::inline graph

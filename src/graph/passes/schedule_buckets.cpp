@@ -7,7 +7,7 @@
 namespace lockstep::inline graph {
 namespace {
 
-// For each value, one past the last node that takes it or a view of it.
+// For each value, one past the last node that reads the value or a view of it.
 std::vector<std::size_t> last_uses(const Graph& graph) {
   std::vector<std::size_t> ends(graph.value_count());
   for (std::size_t i = graph.nodes.size(); i > 0; --i) {
@@ -54,8 +54,8 @@ void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets) {
     });
   };
 
-  // A bucket is finished only when the next one starts. A host that does the exchange itself would
-  // otherwise wait for it at once.
+  // The wait for a bucket's all-reduce comes only when the next bucket starts. Otherwise a host
+  // that runs the exchange itself would block on it at once.
   for (const Bucket& bucket : buckets) {
     for (const Value member : bucket.members) take_until(ends[member.id()]);
     if (travelling) finish(*(&bucket - 1));
