@@ -49,7 +49,7 @@ bool is_text(std::string_view bytes) {
 
 bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
 
-void fail_mixed_up(const std::string& path, std::string_view role, std::string_view bytes) {
+void fail_wrong_file_type(const std::string& path, std::string_view role, std::string_view bytes) {
   fail("{} is not a {}: {}", path, role, diagnosis(bytes));
 }
 

@@ -24,7 +24,7 @@ ListFile::ListFile(std::string path, std::string_view role,
   char before = '\0';
   read_pieces(path_, role, [&](std::string_view piece) {
     if (before == '\0' && (!is_text(piece) || is_lfs_pointer(piece)))
-      fail_mixed_up(path_, role, piece);
+      fail_wrong_file_type(path_, role, piece);
     while (!piece.empty()) {
       const auto end = std::ranges::find_if(piece, [](char c) { return c == '\n' || c == '\r'; });
       line.append(piece.begin(), end);

@@ -72,7 +72,7 @@ Tensor read_blob_file(const std::string& path) {
   proto::BlobProto blob;
   if (!blob.ParseFromString(bytes) ||
       blob.data_size() + blob.double_data_size() + blob.raw_data().size() == 0) {
-    fail_mixed_up(path, kRole, bytes);
+    fail_wrong_file_type(path, kRole, bytes);
   }
   return at(path, [&] { return from_proto(blob).tensor; });
 }

@@ -75,7 +75,7 @@ proto::SolverState read_binary_state(const std::string& path) {
   if (stream_message(path, state, within_blob) && is_state()) return state;
   state = {};
   const std::string bytes = read_file(path, kRole, kLargestMessage);
-  if (!state.ParseFromString(bytes) || !is_state()) fail_mixed_up(path, kRole, bytes);
+  if (!state.ParseFromString(bytes) || !is_state()) fail_wrong_file_type(path, kRole, bytes);
   return state;
 }
 
@@ -94,7 +94,7 @@ std::vector<StoredLayer> read_caffemodel(const std::string& path,
   if (!stream_message(path, net, apart) || !is_net()) {
     data.clear();
     const std::string bytes = read_file(path, kRole, kLargestMessage);
-    if (!net.ParseFromString(bytes) || !is_net()) fail_mixed_up(path, kRole, bytes);
+    if (!net.ParseFromString(bytes) || !is_net()) fail_wrong_file_type(path, kRole, bytes);
   }
   if (class_names != nullptr) class_names->assign(net.class_name().begin(), net.class_name().end());
   std::vector<StoredLayer> layers;
