@@ -3,12 +3,13 @@
 
 #include <list>
 
+#include "compiler/rewrites.h"
 #include "distributed/context.h"
 #include "formats/database_writer.h"
 #include "net/class_names.h"
+#include "net/net_runner.h"
 #include "net/weight_checks.h"
 #include "program.h"
-#include "solver/config.h"
 #include "solver/log_lines.h"
 
 namespace lockstep {
@@ -63,32 +64,29 @@ void extract(const Invocation& call) {
   const DeviceRequest device = device_of(words);
 
   const NetDescription whole = read_net(words[1]);
-  proto::NetState state = whole.options.state();
-  state.set_phase(proto::TEST);
   const Context context(call.world, device);
-  Executor executor(*context.device, context.world, precision_for({}, whole, *context.device));
-  Net net(select_layers(whole, state), on_rank(context, {.extracts_features = true}), executor,
-          call.world);
+  Net net(select_layers(whole, proto::TEST), context);
+  NetRunner runner(net, {.extracts_features = true});
+  net.initialize();
   assume_training_classes(net, whole);
   log_loaded_layers(words[0], load_weights(words[0], {&net}));
   require_weights(net);
-  const Request request{.kept = {blobs.begin(), blobs.end()}};
-  net.compile(request);  // A mistyped blob should make no database.
+  std::vector<int> tops;
+  for (const std::string& name : blobs) tops.push_back(net.info().tops_named(name).back());
+  const ProgramKey key{.kept = {tops.begin(), tops.end()}};
 
   std::list<DatabaseWriter> databases;
   for (const std::string& folder : folders) databases.emplace_back(folder, words[5]);
   std::vector<Index> written(blobs.size());
   for (int batch = 0; batch < batches; ++batch) {
-    const auto program = net.compile_next(request);
-    net.run(*program);
-    net.raise_faults(net.read_report());
+    const PassResult result = runner.run(key);
     for (std::size_t i = 0; DatabaseWriter & database : databases) {
-      append_samples(database, program->blob(blobs[i]), written[i]);
+      append_samples(database, result.program->top(tops[i]).download(net.executor()), written[i]);
       ++i;
     }
   }
   for (DatabaseWriter& database : databases) database.finish();
-  net.data().report_skipped();
+  runner.loader().report_skipped();
   for (std::size_t i = 0; i < blobs.size(); ++i) {
     LOG(INFO) << fmt::format("Extracted features of {} query images for feature blob {}",
                              written[i], blobs[i]);

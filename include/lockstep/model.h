@@ -49,6 +49,7 @@ class Model {
         const ModelOptions& options = {});
   // For Lockstep's own use.
   explicit Model(std::shared_ptr<LoadedModel> loaded) : loaded_(std::move(loaded)) {}
+  const std::shared_ptr<LoadedModel>& loaded() const { return loaded_; }
 
   // The inputs' shapes in the net's file. A run may have another batch or image size.
   const Shapes& inputs() const;
@@ -58,8 +59,6 @@ class Model {
   Index weight_bytes() const;
 
  private:
-  friend class Session;
-
   std::shared_ptr<LoadedModel> loaded_;
 };
 

@@ -2,13 +2,11 @@
 #include <nanobind/stl/tuple.h>
 
 #include "casters.h"
-#include "core/parallel.h"
-#include "inference/loaded_model.h"
+#include "compiler/rewrites.h"
 #include "layers/layer.h"
 #include "net/class_names.h"
 #include "net/weight_checks.h"
 #include "net/weights.h"
-#include "net/workbench.h"
 #include "python_layer.h"
 #include "solver/log_lines.h"
 #include "workplace.h"
@@ -22,35 +20,36 @@ NetHandle load_net(const std::string& path, bool training, std::optional<int> le
                    const Names& stages, std::optional<int> gpu, std::optional<Precision> precision,
                    std::uint64_t seed) {
   const NetDescription whole = read_net(path);
-  proto::NetState state = whole.options.state();
-  state.set_phase(training ? proto::TRAIN : proto::TEST);
+  proto::NetState state;
   if (level) state.set_level(*level);
   for (const std::string& stage : stages) state.add_stage(stage);
-  NetDescription net = select_layers(whole, state);
 
   const auto place = std::make_shared<Workplace>();
   // The launcher's choice of GPUs is for the ranks of a whole job.
-  const Context& context = place->context.emplace(
-      gpu ? Context(on_gpu(*gpu)) : Context(*place->world, {.mode = DeviceRequest::Mode::Cpu}));
-  Executor& executor = place->executor.emplace(
-      *context.device, context.world, precision.value_or(precision_for({}, net, *context.device)));
-  place->net.emplace(std::move(net), on_rank(context, {.key = {seed}}), executor, *place->world);
-  assume_training_classes(*place->net, whole);
-  place->net->workbench();
-  return {place, &*place->net};
+  place->context = gpu ? std::make_shared<Context>(on_gpu(*gpu))
+                       : std::make_shared<Context>(*place->world,
+                                                   DeviceRequest{.mode = DeviceRequest::Mode::Cpu});
+  Net& net = place->net.emplace(
+      select_layers(whole, training ? proto::TRAIN : proto::TEST, state), *place->context,
+      NetSetup{.net = {.key = {seed}}, .compile = {.precision = precision}});
+  NetRunner& runner = place->runner.emplace(net);
+  net.initialize();
+  assume_training_classes(net, whole);
+  return {place, &place->nets.emplace_back(runner)};
 }
 
 // Name, type, bottoms, tops, and the address and shape of each blob.
 using LayerRow = std::tuple<std::string, std::string, Names, Names,
                             std::vector<std::pair<std::uintptr_t, Shape>>>;
 
-std::vector<LayerRow> layer_rows(const Net& net) {
+std::vector<LayerRow> layer_rows(const EagerNet& eager) {
+  const Net& net = eager.net();
   std::vector<LayerRow> rows;
   for (const LayerDescription& layer : net.description().layers) {
     const proto::LayerParameter& config = layer.config;
     std::vector<std::pair<std::uintptr_t, Shape>> blobs;
     for (const ParameterUse& use : net.parameters().of_layer(static_cast<int>(rows.size()))) {
-      const float* const address = net.parameters().all()[use.parameter].weights;
+      const std::byte* const address = net.parameters().all()[use.parameter].address();
       blobs.emplace_back(reinterpret_cast<std::uintptr_t>(address), use.shape);
     }
     rows.emplace_back(config.name(), config.type(),
@@ -61,16 +60,17 @@ std::vector<LayerRow> layer_rows(const Net& net) {
 }
 
 // Inputs, outputs, and each blob's loss_weight.
-std::tuple<Names, Names, std::map<std::string, float>> blob_roles(const Net& net) {
+std::tuple<Names, Names, std::map<std::string, float>> blob_roles(const EagerNet& eager) {
+  const Net& net = eager.net();
   Names inputs;
   Names outputs;
   std::map<std::string, float> loss_weights;
-  for (const Blob& top : net.outline().tops) {
-    if (net.outline().inputs.contains(top.name) && !loss_weights.contains(top.name))
+  for (const Blob& top : net.info().forward().tops) {
+    if (net.info().forward().inputs.contains(top.name) && !loss_weights.contains(top.name))
       inputs.push_back(top.name);
     loss_weights[top.name] = top.loss_weight;
   }
-  for (const Blob& output : net.outline().outputs) {
+  for (const Blob& output : net.info().forward().outputs) {
     if (loss_weights.contains(output.name)) outputs.push_back(output.name);
   }
   return {inputs, outputs, loss_weights};
@@ -78,11 +78,12 @@ std::tuple<Names, Names, std::map<std::string, float>> blob_roles(const Net& net
 
 // `next` returns a batch, or None if it has run out.
 void set_feeder(const NetHandle& self, nb::object next) {
-  Workbench& bench = self.place->alone([&] { return self.net; })->workbench();
-  bench.feeder = nullptr;
-  if (!bench.fed.is_resumed) bench.fed = {};
+  BlobCache& blobs = self.place->alone([&] { return self.eager; })->blobs();
+  blobs.feeder = nullptr;
+  if (!blobs.fed.is_resumed) blobs.fed = {};
   if (next.is_none()) return;
-  bench.feeder = [next = held(std::move(next)), place = self.place.get(), net = self.net] {
+  blobs.feeder = [next = held(std::move(next)), place = self.place.get(),
+                  net = &self.eager->net()] {
     const nb::gil_scoped_acquire acquired;
     if (const nb::object batch = (*next)(); !batch.is_none()) return nb::cast<Tensors>(batch);
     Solver& solver = *place->solver;
@@ -97,50 +98,52 @@ void set_feeder(const NetHandle& self, nb::object next) {
 void run_forward(const NetHandle& self, int first, int end) {
   self.place->together([&] {
     std::optional<Solver>& solver = self.place->solver;
-    if (solver && self.net != &solver->net()) prepare_test_net(*self.net, solver->net());
-    self.net->workbench().forward({first, end});
+    Net& net = self.eager->net();
+    if (solver && &net != &solver->net()) prepare_test_net(net, solver->net());
+    self.eager->forward({first, end});
   });
 }
 
-// These two make a method of a function of the net.
+// Makes a method of a function of the net, which this rank runs alone.
 template <class... Arguments>
 auto on_this_rank(auto work) {
   return [work](const NetHandle& self, Arguments... arguments) {
-    return self.place->alone([&] { return work(*self.net, std::move(arguments)...); });
+    return self.place->alone([&] { return work(*self.eager, std::move(arguments)...); });
   };
 }
 
+// The same for a function that all ranks run together.
 template <class... Arguments>
 auto on_all_ranks(auto work) {
   return [work](const NetHandle& self, Arguments... arguments) {
-    self.place->together([&] { work(*self.net, std::move(arguments)...); });
+    self.place->together([&] { work(*self.eager, std::move(arguments)...); });
   };
 }
 
 void bind_blobs(nb::class_<NetHandle>& type) {
   using Name = std::string;
-  type.def("shape", on_this_rank<Name>(
-                        [](Net& net, const Name& name) { return net.workbench().shape(name); }))
-      .def("is_loss_or_metric", on_this_rank<Name>([](Net& net, const Name& name) {
-             return net.workbench().is_loss_or_metric(name);
+  type.def("shape",
+           on_this_rank<Name>([](EagerNet& net, const Name& name) { return net.shape(name); }))
+      .def("is_loss_or_metric", on_this_rank<Name>([](EagerNet& net, const Name& name) {
+             return net.is_loss_or_metric(name);
            }))
-      .def("read_blob", on_this_rank<Name, bool>([](Net& net, const Name& name, bool diff) {
-             return diff ? net.workbench().gradient(name) : net.workbench().values(name);
+      .def("read_blob", on_this_rank<Name, bool>([](EagerNet& net, const Name& name, bool diff) {
+             return diff ? net.gradient(name) : net.values(name);
            }))
       .def("write_blob", on_this_rank<Name, bool, Tensor>(
-                             [](Net& net, const Name& name, bool diff, Tensor values) {
-                               diff ? net.workbench().set_gradient(name, std::move(values))
-                                    : net.workbench().set_values(name, std::move(values));
+                             [](EagerNet& net, const Name& name, bool diff, Tensor values) {
+                               diff ? net.set_gradient(name, std::move(values))
+                                    : net.set_values(name, std::move(values));
                              }))
       .def("read_parameter",
-           on_this_rank<int, int, bool>([](const Net& net, int layer, int blob, bool diff) {
-             const ParameterStore& all = net.parameters();
+           on_this_rank<int, int, bool>([](const EagerNet& net, int layer, int blob, bool diff) {
+             const ParameterStore& all = net.net().parameters();
              return all.read(all.of_layer(layer).at(blob), diff ? all.gradients() : nullptr);
            }))
       .def("write_parameter",
            on_this_rank<int, int, bool, Tensor>(
-               [](Net& net, int layer, int blob, bool diff, const Tensor& values) {
-                 ParameterStore& all = net.parameters();
+               [](EagerNet& net, int layer, int blob, bool diff, const Tensor& values) {
+                 ParameterStore& all = net.net().parameters();
                  const ParameterUse& use = all.of_layer(layer).at(blob);
                  if (values.shape != use.shape)
                    fail("a blob of {} cannot take {}.", use.shape, values.shape);
@@ -153,23 +156,25 @@ void bind_blobs(nb::class_<NetHandle>& type) {
 }
 
 void bind_passes(nb::class_<NetHandle>& type) {
-  type.def("reshape", on_this_rank<>([](Net& net) { net.workbench().reshape(); }))
+  type.def("reshape", on_this_rank<>([](EagerNet& net) { net.blobs().reshape(); }))
       .def("forward", run_forward)
-      .def("backward", on_all_ranks<int, int>([](Net& net, int first, int end) {
-             net.workbench().backward({first, end});
+      .def("backward", on_all_ranks<int, int>([](EagerNet& net, int first, int end) {
+             net.backward({first, end});
            }))
-      .def("recall", on_all_ranks<>([](Net& net) { net.workbench().recall_all(); }))
+      .def("recall", on_all_ranks<>([](EagerNet& net) { net.recompute_all(); }))
       .def("set_feeder", set_feeder, nb::arg().none())
-      .def("fed_place", on_this_rank<>([](Net& net) {
-             return std::pair(net.workbench().fed.batches, net.workbench().fed.length);
+      .def("fed_place", on_this_rank<>([](EagerNet& net) {
+             return std::pair(net.blobs().fed.batches, net.blobs().fed.length);
            }))
-      .def("set_fed_place", on_this_rank<Index, Index>([](Net& net, Index batches, Index length) {
-             net.workbench().fed = {batches, length};
+      .def("set_fed_place",
+           on_this_rank<Index, Index>([](EagerNet& net, Index batches, Index length) {
+             net.blobs().fed = {batches, length};
            }))
-      .def("set_arrays", on_this_rank<std::string, Tensor, Tensor>(
-                             [](Net& net, const std::string& layer, Tensor data, Tensor labels) {
-                               net.set_arrays(layer, std::move(data), std::move(labels));
-                             }));
+      .def("set_arrays",
+           on_this_rank<std::string, Tensor, Tensor>(
+               [](EagerNet& net, const std::string& layer, Tensor data, Tensor labels) {
+                 net.loader().set_arrays(layer, std::move(data), std::move(labels));
+               }));
 }
 
 }  // namespace
@@ -179,27 +184,32 @@ void bind_net(nb::module_& module) {
              nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
   module.def("layer_type_list", layer_type_names);
   nb::class_<NetHandle> type(module, "Net");
-  type.def("name", on_this_rank<>([](const Net& net) { return net.description().options.name(); }))
+  type.def("name", on_this_rank<>(
+                       [](const EagerNet& net) { return net.net().description().options.name(); }))
       .def("layers", on_this_rank<>(layer_rows))
       .def("roles", on_this_rank<>(blob_roles))
       .def("python_layer",
            [](const NetHandle& self, int layer) {
-             HostLayer* const host = self.place->alone([&] { return self.net->host_layer(layer); });
-             return host != nullptr ? instance_of(*host) : nb::none();
+             const auto& hosts =
+                 self.place->alone([&] { return &self.eager->net(); })->info().hosts;
+             return hosts.contains(layer) ? instance_of(*hosts.at(layer)->layer) : nb::none();
            })
-      .def("load", on_this_rank<std::string>([](Net& net, const std::string& path) {
-             log_loaded_layers(path, load_weights(path, {&net}));
+      .def("load", on_this_rank<std::string>([](EagerNet& net, const std::string& path) {
+             log_loaded_layers(path, load_weights(path, {&net.net()}));
            }))
-      .def("save", on_this_rank<std::string>(
-                       [](const Net& net, const std::string& path) { save_weights(path, net); }))
-      .def("save_hdf5", on_this_rank<std::string>([](const Net& net, const std::string& path) {
-             save_hdf5_weights(path, net);
+      .def("save", on_this_rank<std::string>([](const EagerNet& net, const std::string& path) {
+             save_weights(path, net.net());
+           }))
+      .def("save_hdf5", on_this_rank<std::string>([](const EagerNet& net, const std::string& path) {
+             save_hdf5_weights(path, net.net());
            }))
       .def("exchange_layer_blobs",
-           on_this_rank<>([](Net& net) { net.workbench().exchange_host_parameters(); }))
-      .def("borrow", on_this_rank<NetHandle>([](Net& net, const NetHandle& lender) {
-             share_weights(net, *lender.net);
-           }));
+           on_this_rank<>([](EagerNet& net) { net.blobs().exchange_host_parameters(); }))
+      .def("share_weights", [](const NetHandle& self, const NetHandle& owner) {
+        self.place->alone([&] { share_weights(self.eager->net(), owner.eager->net()); });
+        self.place->sharing_contexts.merge(std::set(owner.place->sharing_contexts));
+        self.place->sharing_contexts.insert(owner.place->context);
+      });
   bind_blobs(type);
   bind_passes(type);
 }

@@ -33,7 +33,8 @@ class PythonLayer final : public HostLayer {
     call<void>("set_state", nb::bytes(state.data(), state.size()));
   }
 
-  nb::object instance() const { return driver_->attr("layer"); }
+  // The driver keeps it alive. The caller holds the GIL.
+  void* instance() const override { return nb::object(driver_->attr("layer")).ptr(); }
 
  private:
   template <class Returned, class... Arguments>
@@ -70,7 +71,9 @@ std::shared_ptr<nb::object> held(nb::object object) {
           }};
 }
 
-nb::object instance_of(HostLayer& layer) { return dynamic_cast<PythonLayer&>(layer).instance(); }
+nb::object instance_of(HostLayer& layer) {
+  return nb::borrow(static_cast<PyObject*>(layer.instance()));
+}
 
 void provide_python_layers() { set_python_layer_maker(make_layer); }
 

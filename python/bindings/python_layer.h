@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings.h"
-#include "net/host_layer.h"
+#include "layers/host_layer.h"
 
 namespace lockstep::python {
 

@@ -2,7 +2,6 @@
 #include <chrono>
 #include <csignal>
 
-#include "net/workbench.h"
 #include "workplace.h"
 
 namespace lockstep::python {
@@ -46,7 +45,7 @@ std::function<void()> signal_poll(Workplace& place) {
 // A script then reads in a test net's blobs what the log says.
 auto test_result_sink(Workplace& place) {
   return [&place](int /*iteration*/, int net, const Evaluation& result) {
-    place.solver->test_nets()[net]->workbench().show_test_results(result.outputs);
+    std::next(place.nets.begin(), 1 + net)->show_test_results(result.outputs);
   };
 }
 
@@ -67,19 +66,18 @@ void make_solver(Workplace& place, const std::string& path, const SolverChoices&
   }
   const std::vector<int> chosen = all_gather(*place.world, choices.gpu.value_or(-1));
   if (std::ranges::min(chosen) >= 0) request.ids = chosen;
-  Solver& solver =
-      place.solver.emplace(std::move(config), place.context.emplace(*place.world, request),
-                           SolverOptions{.weights = choices.weights,
-                                         .snapshot = choices.snapshot,
-                                         .resume = choices.resume,
-                                         .net = {.tunes = true},
-                                         .requests = &place.requests,
-                                         .log_dir = choices.log_dir,
-                                         .recalls_blobs = true,
-                                         .on_test = test_result_sink(place),
-                                         .poll = signal_poll(place)});
-  solver.net().workbench();
-  for (Net* test : solver.test_nets()) test->workbench();
+  place.context = std::make_shared<Context>(*place.world, request);
+  Solver& solver = place.solver.emplace(std::move(config), *place.context,
+                                        SolverOptions{.weights = choices.weights,
+                                                      .snapshot = choices.snapshot,
+                                                      .resume = choices.resume,
+                                                      .compile = {.tunes = true},
+                                                      .requests = &place.requests,
+                                                      .log_dir = choices.log_dir,
+                                                      .plans_weights_copy = true,
+                                                      .on_test = test_result_sink(place),
+                                                      .poll = signal_poll(place)});
+  for (NetRunner* runner : solver.runners()) place.nets.emplace_back(*runner);
 }
 
 // Returns the signal that some rank has stopped the call for, or 0.
@@ -123,8 +121,8 @@ void bind_solver(nb::module_& module) {
   nb::class_<SolverHandle>(module, "Solver")
       .def("nets",
            [](Self self) {
-             std::vector<NetHandle> nets{{self.place, &self.solver().net()}};
-             for (Net* test : self.solver().test_nets()) nets.push_back({self.place, test});
+             std::vector<NetHandle> nets;
+             for (EagerNet& net : self.place->nets) nets.push_back({self.place, &net});
              return nets;
            })
       .def("config",

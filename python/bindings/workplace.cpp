@@ -14,6 +14,7 @@ void Workplace::join_job() {
   // Python loads us locally, but Open MPI's plugins look for its symbols among the global ones.
   dlopen(library_path(MPI_Init_thread).c_str(), RTLD_NOW | RTLD_GLOBAL | RTLD_NOLOAD);
   guest.emplace([this] {
+    nets.clear();
     solver.reset();
     context.reset();
     world.reset();
@@ -22,7 +23,7 @@ void Workplace::join_job() {
 }
 
 void Workplace::together(const std::function<void()>& work) const {
-  if (getpid() != process && (solver || (net && net->epoch_size())))
+  if (getpid() != process && (solver || (net && net->info().epoch_size())))
     fail("a solver, or a net that reads data, does not outlast a fork. Make it in this process.");
   const nb::gil_scoped_release released;
   guest ? guest->run(work) : work();

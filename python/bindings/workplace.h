@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "distributed/embedded_job.h"
+#include "eager_net.h"
 #include "solver/solver.h"
 
 namespace lockstep::python {
@@ -24,18 +25,21 @@ struct Workplace {
   pid_t process = getpid();
   std::optional<EmbeddedJob> guest;
   std::unique_ptr<ProcessGroup> world = make_single_rank_group();
-  std::optional<Context> context;
-  std::optional<Executor> executor;
+  // Weights that other nets share with this one must not outlive the devices of those nets.
+  std::set<std::shared_ptr<Context>> sharing_contexts;
+  std::shared_ptr<Context> context;
   std::optional<Net> net;
+  std::optional<NetRunner> runner;
   StopFlags requests;
   std::exception_ptr interruption;  // What a signal's handler has raised.
   bool is_solving = false;          // Whether the last call was solve, and not step.
   std::optional<Solver> solver;
+  std::list<EagerNet> nets;  // The net on its own, or else the solver's training and test nets.
 };
 
 struct NetHandle {
   std::shared_ptr<Workplace> place;
-  Net* net;
+  EagerNet* eager;
 };
 
 }  // namespace lockstep::python

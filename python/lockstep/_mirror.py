@@ -67,7 +67,7 @@ class Mirrors:
     def __init__(self, core: _core.Net) -> None:
         self.core = core
         self.lock = threading.RLock()
-        self._lenders: list[Mirrors] = []
+        self._owners: list[Mirrors] = []
         self._blobs: dict[tuple[bool, str], Mirror] = {}
         self._parameters: dict[tuple[bool, int], Mirror] = {}  # By address: layers share blobs.
         self._find_parameters()
@@ -80,11 +80,11 @@ class Mirrors:
         }
         self._users = {address: user for user, address in self._addresses.items()}
 
-    def note_lender(self, lender: "Mirrors") -> None:
-        """Records that the core net now shares some weights with the net of `lender`."""
-        newest = [lender, *lender._lenders]
-        self._lenders = [net for net in self._lenders if net not in newest] + newest
-        self.lock = lender.lock
+    def note_owner(self, owner: "Mirrors") -> None:
+        """Records that the core net now shares some weights with the net of `owner`."""
+        newest = [owner, *owner._owners]
+        self._owners = [net for net in self._owners if net not in newest] + newest
+        self.lock = owner.lock
         self._find_parameters()
         self._parameters = {k: m for k, m in self._parameters.items() if k[1] in self._users}
 
@@ -97,7 +97,7 @@ class Mirrors:
 
     def of_parameter(self, layer: int, blob: int, diff: bool) -> Mirror:
         address = self._addresses[layer, blob]
-        owners = [] if diff else [net for net in self._lenders if address in net._users]
+        owners = [] if diff else [net for net in self._owners if address in net._users]
         owner = owners[-1] if owners else self
         if (diff, address) not in owner._parameters:
             user = (*owner._users[address], diff)
@@ -110,7 +110,7 @@ class Mirrors:
     def all(self) -> list[Mirror]:
         """Values come before gradients, whose shapes follow theirs."""
         blobs = [self._blobs[key] for key in sorted(self._blobs)]
-        return [m for net in (self, *self._lenders) for m in net._parameters.values()] + blobs
+        return [m for net in (self, *self._owners) for m in net._parameters.values()] + blobs
 
 
 @contextmanager

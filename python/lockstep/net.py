@@ -72,7 +72,7 @@ class Net:
         for net in nets:
             net._family = [other._mirrors for other in nets]
         for test in nets[1:]:
-            test._mirrors.note_lender(nets[0]._mirrors)
+            test._mirrors.note_owner(nets[0]._mirrors)
         return nets
 
     def _wrap(self, core: _core.Net) -> None:
@@ -246,8 +246,8 @@ class Net:
         if self._family:
             raise Error("a solver's net keeps its own weights. Share the other way, or copy_from.")
         with synchronized(self._mirrors), synchronized(other._mirrors):
-            self._core.borrow(other._core)
-            self._mirrors.note_lender(other._mirrors)
+            self._core.share_weights(other._core)
+            self._mirrors.note_owner(other._mirrors)
 
     def set_input_arrays(self, data: Any, labels: Any) -> None:
         """Gives the MemoryData layer its samples. On several ranks, each passes the whole set."""

@@ -8,16 +8,22 @@
 
 namespace lockstep::inline core {
 
-// The two of 16 bits are called narrow.
+// Kernels compute on the three types of float. Bytes are converted as they enter a net.
 enum class DataType { Float32, Float64, Byte, BFloat16, Float16 };
 
 constexpr Index size_of(DataType type) {
   switch (type) {
+    case DataType::Byte: return 1;
+    case DataType::BFloat16:
+    case DataType::Float16: return 2;
     case DataType::Float32: return 4;
     case DataType::Float64: return 8;
-    case DataType::Byte: return 1;
-    default: return 2;
   }
+  return 0;
+}
+
+constexpr bool is_half(DataType type) {
+  return type == DataType::BFloat16 || type == DataType::Float16;
 }
 
 // Indices travel as floats, which count exactly up to here.

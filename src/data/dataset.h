@@ -68,6 +68,8 @@ class Dataset : public Interface {
   // The sample's position in its file. It differs from `index` only where a quota has sorted the
   // samples into groups.
   virtual Index listed_number(Index index) const { return index; }
+  // Replaces the samples of a set that a program fills with arrays. No thread may be reading.
+  virtual void assign(Tensor&& /*data*/, Tensor&& /*labels*/) {}
   // The names of the classes. Null or empty if the data set has none.
   virtual ClassLabels* class_labels() { return nullptr; }
 };

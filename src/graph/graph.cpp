@@ -56,9 +56,9 @@ Values Graph::add(std::shared_ptr<const Op> op, const Values& inputs,
                   std::vector<ValueInfo> outputs) {
   Node node{.op = std::move(op), .origin = origin};
   for (const Value input : inputs) node.inputs.push_back(input.id());
-  const bool per_rank = std::ranges::any_of(inputs, [](Value x) { return info(x).per_rank; });
+  const bool is_replicated = std::ranges::all_of(inputs, &ValueInfo::is_replicated, info);
   for (ValueInfo& output : outputs) {
-    output.per_rank |= per_rank;
+    if (!is_replicated) output.placement = Placement::Sharded;
     node.outputs.push_back(declare(std::move(output)).id());
   }
   nodes.push_back(std::move(node));

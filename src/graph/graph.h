@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -21,17 +22,27 @@ enum class Storage {
   External,    // Lives outside the program, at `address`: a parameter or its gradient.
 };
 
+// How a value is spread over the ranks.
+enum class Placement {
+  Replicated,  // Every rank has the same numbers.
+  Sharded,     // Each rank has the part for its own samples. sample_layout.h finds the axis.
+  Partial,     // The true value is the sum over the ranks, as that of a loss is.
+};
+
 struct ValueInfo {
   Shape shape;
   DataType type = DataType::Float32;
   Layout layout = Layout::Plain;
   Storage storage = Storage::Transient;
-  bool per_rank = false;         // Whether it depends on this rank's samples.
+  Placement placement = Placement::Replicated;
   ValueId gradient_of = -1;      // A gradient does best in the layout of its value.
   void* address = nullptr;       // If external.
   std::vector<float> contents;   // If a constant.
   void* half_address = nullptr;  // Of a copy in 16 bits that is kept up to date.
+  // Gives the contents of a large constant, which a graph that is only planned never asks for.
+  std::function<std::vector<float>()> make_contents;
 
+  bool is_replicated() const { return placement == Placement::Replicated; }
   Index bytes() const { return shape.count() * size_of(type); }
   bool has_layout(Layout wanted) const { return layout == wanted || layouts_coincide(shape); }
 };

@@ -1,27 +1,29 @@
-// What a Model's handles and sessions share.
+// What a Model's handles and sessions share: the weights of one stage, on one device.
 #pragma once
 
+#include "compiler/stages.h"
 #include "device/packed_weights.h"
 #include "distributed/context.h"
-#include "inference/stages.h"
-#include "net/net.h"
+#include "inference/weight_reader.h"
+#include "net/parameter_store.h"
 
 namespace lockstep {
 
 // Nothing in it changes once it is made, but for `packed`.
 struct LoadedModel {
-  LoadedModel(Blueprint& blueprint, const Stage& stage, Context own_context,
-              std::optional<Precision> precision);
+  LoadedModel(const InferencePlan& plan, const Stage& stage, WeightReader& weights,
+              Context own_context, std::optional<Precision> precision);
 
   Shapes inputs;
   Shapes outputs;
   Context context;  // Each session reopens it.
-  Executor executor;
-  Net net;  // Holds the weights, and never runs.
-  PackedWeights packed;
+  NetInfo net;
+  Executor executor;  // It only brings the weights to the device.
+  ParameterStore parameters{net, executor, WeightAccess::ReadOnly};
+  PackedWeights packed{*context.device};
 };
 
-Model load_model(Blueprint& blueprint, const Stage& stage, Context context,
-                 std::optional<Precision> precision);
+Model load_model(const InferencePlan& plan, const Stage& stage, WeightReader& weights,
+                 Context context, std::optional<Precision> precision);
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "compiler/deploy_net.h"
 #include "core/error.h"
 #include "core/parallel.h"
 #include "core/thread_pool.h"
@@ -69,13 +70,13 @@ std::vector<Model> load_stages(const std::string& net_file, const std::string& w
     least_bytes =
         std::min(least_bytes, contexts.emplace_back(choice).device->free_bytes() / sharers);
   }
-  Blueprint blueprint(read_deploy_net(net_file), weights_file, options.outputs);
+  const InferencePlan plan = plan_inference(read_test_net(net_file), options.outputs);
+  WeightReader weights(plan.original, weights_file);
   std::vector<Model> models;
-  for (const Stage& stage :
-       choose_stages(blueprint, static_cast<int>(contexts.size()), options.cuts,
-                     weights_within(least_bytes, options.precision)))
+  for (const Stage& stage : choose_stages(plan, static_cast<int>(contexts.size()), options.cuts,
+                                          weights_within(least_bytes, options.precision)))
     models.push_back(
-        load_model(blueprint, stage, std::move(contexts[models.size()]), options.precision));
+        load_model(plan, stage, weights, std::move(contexts[models.size()]), options.precision));
   return models;
 }
 

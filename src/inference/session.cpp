@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "inference/loaded_model.h"
+#include "net/net_runner.h"
 
 namespace lockstep {
 namespace {
@@ -25,73 +26,54 @@ void check_inputs(const Shapes& wanted, const ArrayViews& given) {
 
 }  // namespace
 
-// A net of its own, which borrows the model's weights.
+// A net of its own, on a stream of its own, which shares the model's weights.
 class Session::State {
  public:
   explicit State(std::shared_ptr<LoadedModel> model)
       : model_(std::move(model)),
         context_(model_->context.reopen()),
-        executor_(*context_.device, context_.world, model_->executor.precision()),
-        net_(model_->net.description(), {.is_frozen = true, .packed = &model_->packed}, executor_,
-             context_.world, &model_->net) {}
+        net_(model_->net.description, context_,
+             {.compile = {.precision = model_->executor.precision()},
+              .access = WeightAccess::ReadOnly,
+              .packed = &model_->packed}) {
+    net_.share_weights(model_->parameters);
+    net_.allocate();
+    for (const auto& [name, shape] : model_->outputs) key_.kept.insert(top_of(name));
+  }
 
   ArrayViews run(const ArrayViews& inputs) {
     check_inputs(model_->inputs, inputs);
-    Request request;
-    for (const auto& [name, view] : inputs) request.input_shapes[name] = view.shape;
-    for (const auto& [name, shape] : model_->outputs) request.kept.insert(name);
-
-    // An input may be an output of the last run, whose program must live until it is copied.
-    const auto last = std::exchange(program_, net_.compile(request));
-    const auto address = [&](Value value) { return program_->program().address(value.id()); };
+    PassInputs given;
     for (const auto& [name, view] : inputs)
-      executor_.compute().copy(address(program_->source().inputs.at(name)), view.data,
-                               view.shape.count() * Index{sizeof(float)});
-    if (last && last != program_) carry_states(*last);
-    net_.run(*program_);
-    net_.raise_faults(net_.read_report());
-
+      given.tops[net_.info().tops_named(name).front()] = TensorRef::viewing(view.shape, view.data);
+    const PassResult result = runner_.run(key_, given);
     ArrayViews outputs;
-    for (const std::string& name : request.kept)
-      outputs[name] = {address(program_->kept(name)), program_->kept(name).shape()};
+    for (const auto& [name, declared] : model_->outputs) {
+      const TensorRef output = result.program->top(top_of(name));
+      outputs[name] = {output.values.get(), output.shape};
+    }
     return outputs;
   }
 
-  void reset_state() {
-    if (!program_) return;
-    for (const auto& [key, state] : program_->source().states)
-      executor_.compute().clear(program_->program().address(state.id()), info(state).bytes());
-  }
+  void reset_state() { net_.states().clear(); }
 
   Tensor download(const ArrayView& view) {
-    return {view.shape, executor_.download(view.data, view.shape.count())};
+    return TensorRef::viewing(view.shape, view.data).download(net_.executor());
   }
 
   std::mutex turn;
 
  private:
-  // A recurrent layer's state lies in the program that ran last. Other streams start afresh.
-  void carry_states(const CompiledNet& last) {
-    for (const auto& [key, state] : program_->source().states) {
-      const Value before = last.source().states.at(key);
-      float* const address = program_->program().address(state.id());
-      const Index bytes = state.shape().count() * Index{sizeof(float)};
-      if (before.shape() == state.shape()) {
-        executor_.compute().copy(address, last.program().address(before.id()), bytes);
-      } else {
-        executor_.compute().clear(address, bytes);
-      }
-    }
-  }
+  int top_of(const std::string& name) const { return net_.info().tops_named(name).back(); }
 
   std::shared_ptr<LoadedModel> model_;
   Context context_;
-  Executor executor_;
   Net net_;
-  std::shared_ptr<CompiledNet> program_;
+  NetRunner runner_{net_};
+  ProgramKey key_;
 };
 
-Session::Session(const Model& model) : state_(std::make_unique<State>(model.loaded_)) {}
+Session::Session(const Model& model) : state_(std::make_unique<State>(model.loaded())) {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;

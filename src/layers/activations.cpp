@@ -57,9 +57,15 @@ Values dropout_layer(Layer& layer) {
 }
 
 const Registration kActivationLayers{
-    {"ReLU", relu_layer}, {"ReLU6", relu6_layer}, {"PReLU", prelu_layer},
-    {"ELU", elu_layer},   {"Swish", swish_layer}, {"Sigmoid", sigmoid_layer},
-    {"TanH", tanh_layer}, {"BNLL", bnll_layer},   {"Dropout", dropout_layer},
+    {"ReLU", relu_layer, 1, 1, LayerTraits{.flat_bottom = FlatBottom::Blocks}},
+    {"ReLU6", relu6_layer, 1, 1, LayerTraits{.flat_bottom = FlatBottom::Blocks}},
+    {"PReLU", prelu_layer},
+    {"ELU", elu_layer},
+    {"Swish", swish_layer},
+    {"Sigmoid", sigmoid_layer},
+    {"TanH", tanh_layer},
+    {"BNLL", bnll_layer},
+    {"Dropout", dropout_layer},
 };
 
 }  // namespace

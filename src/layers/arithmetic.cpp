@@ -59,8 +59,8 @@ const Registration kArithmeticLayers{
     {"Power", power_layer},
     {"Exp", exp_layer},
     {"Log", log_layer},
-    {"AbsVal", abs_val_layer},
-    {"Threshold", threshold_layer},
+    {"AbsVal", abs_val_layer, 1, 1, LayerTraits{.flat_bottom = FlatBottom::Blocks}},
+    {"Threshold", threshold_layer, 1, 1, LayerTraits{.makes_ids = true}},
     {"Clip", clip_layer},
     {"Where", where_layer, 3},
 };

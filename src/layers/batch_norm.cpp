@@ -24,7 +24,8 @@ void check_averaging(const char* name, float decay, float epsilon) {
 
 Value norm_by_batch(const Layer& layer, Value x, const BatchNormSettings& settings,
                     const RunningStatistics& running) {
-  const bool has_other_ranks = settings.synchronized && info(x).per_rank && x.graph().ranks() > 1;
+  const bool has_other_ranks =
+      settings.synchronized && !info(x).is_replicated() && x.graph().ranks() > 1;
   if (layer.training() && x.shape().count() == x.shape()[1] && !has_other_ranks) {
     LOG_FIRST_N(WARNING, 1)
         << "Layer \"" << layer.config().name()
@@ -92,10 +93,18 @@ Values fork_batch_norm(Layer& layer, bool is_sync_bn) {
   return {standard * slope + bias};
 }
 
+LayerTraits batch_norm_traits(const proto::LayerParameter& layer) {
+  const proto::BatchNormParameter& config = layer.batch_norm_param();
+  return {.has_statistics_first = true,
+          .is_channel_affine = !config.has_use_global_stats() || config.use_global_stats()};
+}
+
+const LayerTraits kForkTraits{.is_channel_affine = true};
+
 const Registration kBatchNormLayers{
-    {"BatchNorm", batch_norm_layer},
-    {"BN", [](Layer& layer) { return fork_batch_norm(layer, false); }},
-    {"SyncBN", [](Layer& layer) { return fork_batch_norm(layer, true); }},
+    {"BatchNorm", batch_norm_layer, 1, 1, batch_norm_traits},
+    {"BN", [](Layer& layer) { return fork_batch_norm(layer, false); }, 1, 1, kForkTraits},
+    {"SyncBN", [](Layer& layer) { return fork_batch_norm(layer, true); }, 1, 1, kForkTraits},
 };
 
 }  // namespace

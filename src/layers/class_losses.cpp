@@ -90,12 +90,28 @@ Values hinge_loss_layer(Layer& layer) {
   return {layer.mean_over_ranks(sum(squares ? square(margins) : margins), scores.shape()[0])};
 }
 
+LayerTraits class_loss_traits(std::optional<int> ignored = std::nullopt) {
+  return {.role = LayerRole::Loss,
+          .comparison = Comparison{.use = TopUse::ClassLabels, .ignore_label = ignored}};
+}
+
+LayerTraits infogain_loss_traits(const proto::LayerParameter& layer) {
+  return class_loss_traits(ignored_label(layer.loss_param()));
+}
+
+LayerTraits softmax_with_loss_traits(const proto::LayerParameter& layer) {
+  LayerTraits traits = class_loss_traits(ignored_label(layer.loss_param()));
+  traits.comparison->activation = "Softmax";
+  traits.reads_mixed_labels = true;
+  return traits;
+}
+
 const Registration kClassLosses{
     {"Softmax", softmax_layer},
-    {"SoftmaxWithLoss", softmax_with_loss_layer, 2, {1, 2}, true},
-    {"MultinomialLogisticLoss", multinomial_logistic_loss_layer, 2, 1, true},
-    {"InfogainLoss", infogain_loss_layer, {2, 3}, {1, 2}, true},
-    {"HingeLoss", hinge_loss_layer, 2, 1, true},
+    {"SoftmaxWithLoss", softmax_with_loss_layer, 2, {1, 2}, softmax_with_loss_traits},
+    {"MultinomialLogisticLoss", multinomial_logistic_loss_layer, 2, 1, class_loss_traits()},
+    {"InfogainLoss", infogain_loss_layer, {2, 3}, {1, 2}, infogain_loss_traits},
+    {"HingeLoss", hinge_loss_layer, 2, 1, class_loss_traits()},
 };
 
 }  // namespace

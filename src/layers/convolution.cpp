@@ -95,9 +95,22 @@ Values im2col_layer(Layer& layer) {
 }
 
 const Arity kOneOrMore{1, Arity::kMany};
+template <ConvolutionKind kKind>
+LayerTraits convolution_traits(const proto::LayerParameter& layer) {
+  LayerTraits traits{.makes_ids = kKind == ConvolutionKind::Plain};
+  if (layer.bottom_size() == 1 && layer.convolution_param().axis() == 1) {
+    traits.add_bias = [](proto::LayerParameter& own) {
+      own.mutable_convolution_param()->set_bias_term(true);
+    };
+  }
+  return traits;
+}
+
 const Registration kConvolutionLayers{
-    {"Convolution", convolution_layer<ConvolutionKind::Plain>, kOneOrMore, kOneOrMore},
-    {"ConvolutionDepthwise", convolution_layer<ConvolutionKind::Depthwise>},
+    {"Convolution", convolution_layer<ConvolutionKind::Plain>, kOneOrMore, kOneOrMore,
+     convolution_traits<ConvolutionKind::Plain>},
+    {"ConvolutionDepthwise", convolution_layer<ConvolutionKind::Depthwise>, 1, 1,
+     convolution_traits<ConvolutionKind::Depthwise>},
     {"Deconvolution", convolution_layer<ConvolutionKind::Transposed>, kOneOrMore, kOneOrMore},
     {"Im2col", im2col_layer},
 };

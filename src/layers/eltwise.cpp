@@ -44,7 +44,15 @@ Values eltwise_layer(Layer& layer) {
   return {result};
 }
 
-const Registration kEltwiseLayers{{"Eltwise", eltwise_layer, {2, Arity::kMany}}};
+LayerTraits eltwise_traits(const proto::LayerParameter& layer) {
+  const proto::EltwiseParameter& config = layer.eltwise_param();
+  const bool is_product = config.operation() == proto::EltwiseParameter::PROD;
+  return {.flat_bottom = is_product ? FlatBottom::IsMultiplied : FlatBottom::IsAdded,
+          .subtracts = layer.bottom_size() == 2 && config.coeff_size() == 2 &&
+                       config.coeff(0) * config.coeff(1) < 0};
+}
+
+const Registration kEltwiseLayers{{"Eltwise", eltwise_layer, {2, Arity::kMany}, 1, eltwise_traits}};
 
 }  // namespace
 }  // namespace lockstep::inline layers

@@ -21,7 +21,18 @@ Values inner_product_layer(Layer& layer) {
   return {reshape(y, shape.slice(0, axis).joined({outputs}))};
 }
 
-const Registration kInnerProductLayers{{"InnerProduct", inner_product_layer}};
+LayerTraits inner_product_traits(const proto::LayerParameter& layer) {
+  LayerTraits traits{.makes_ids = true, .has_matrix_first = true};
+  if (layer.inner_product_param().axis() == 1 && !layer.inner_product_param().transpose()) {
+    traits.add_bias = [](proto::LayerParameter& own) {
+      own.mutable_inner_product_param()->set_bias_term(true);
+    };
+  }
+  return traits;
+}
+
+const Registration kInnerProductLayers{
+    {"InnerProduct", inner_product_layer, 1, 1, inner_product_traits}};
 
 }  // namespace
 }  // namespace lockstep::inline layers

@@ -72,9 +72,22 @@ Values dummy_data_layer(Layer& layer) {
 }
 
 const Registration kInputLayers{
-    {.name = "Input", .build = input_layer, .bottoms = 0, .tops = {1, Arity::kMany}},
-    {.name = "DummyData", .build = dummy_data_layer, .bottoms = 0, .tops = {1, Arity::kMany}},
+    {"Input", input_layer, 0, {1, Arity::kMany}, LayerTraits{.role = LayerRole::Input}},
+    {"DummyData",
+     dummy_data_layer,
+     0,
+     {1, Arity::kMany},
+     LayerTraits{.role = LayerRole::Synthetic}},
 };
 
 }  // namespace
+
+std::optional<float> constant_value(const proto::LayerParameter& layer, int top) {
+  if (traits_of(layer).role != LayerRole::Synthetic) return std::nullopt;
+  const auto& fillers = layer.dummy_data_param().data_filler();
+  if (fillers.empty()) return 0;
+  const proto::FillerParameter& filler = fillers[std::min(top, fillers.size() - 1)];
+  return filler.type() == "constant" ? std::optional(filler.value()) : std::nullopt;
+}
+
 }  // namespace lockstep::inline layers

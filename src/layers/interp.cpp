@@ -56,7 +56,12 @@ Values interp_layer(Layer& layer) {
   return {resized(resized(x, 3, top[3]), 2, top[2])};
 }
 
-const Registration kInterpLayers{{"Interp", interp_layer, {1, 2}}};
+const Registration kInterpLayers{
+    {"Interp",
+     interp_layer,
+     {1, 2},
+     1,
+     LayerTraits{.copies = Copying::Resampled, .reads_only_first_bottom = true}}};
 
 }  // namespace
 }  // namespace lockstep::inline layers

@@ -1,5 +1,6 @@
 #include "layers/layer.h"
 
+#include <algorithm>
 #include <map>
 
 namespace lockstep::inline layers {
@@ -27,6 +28,22 @@ const LayerType* find_layer_type(const std::string& name) {
   return found != registry().end() ? &found->second : nullptr;
 }
 
+LayerTraits traits_of(const proto::LayerParameter& layer) {
+  const LayerType* const type = find_layer_type(layer.type());
+  LayerTraits traits = type != nullptr ? type->traits.of(layer) : LayerTraits();
+  // A user's layer does not say that it is a loss, but its loss_weight does.
+  if (traits.is_users_code && layer.loss_weight_size() > 0 && layer.loss_weight(0) != 0)
+    traits.comparison.emplace();
+  if (traits.comparison && traits.comparison->target >= layer.bottom_size())
+    traits.comparison.reset();
+  return traits;
+}
+
+bool has_loss_weight(const proto::LayerParameter& layer) {
+  if (layer.loss_weight().empty()) return traits_of(layer).role == LayerRole::Loss;
+  return std::ranges::any_of(layer.loss_weight(), [](float weight) { return weight != 0; });
+}
+
 std::vector<std::string> layer_type_names() {
   std::vector<std::string> names;
   for (const auto& [name, type] : registry()) names.push_back(name);
@@ -45,7 +62,11 @@ Value LayerContext::bottom(int index) const {
 }
 
 void register_layer(const std::string& type, LayerFunction function) {
-  add_type({type, std::move(function), {0, Arity::kMany}, {0, Arity::kMany}});
+  add_type({type,
+            std::move(function),
+            {0, Arity::kMany},
+            {0, Arity::kMany},
+            LayerTraits{.is_users_code = true}});
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// What the built-in layers see beyond the public LayerContext, and how they make themselves known.
+// What the built-in layers see beyond the public LayerContext, and how their types are registered.
 #pragma once
 
 #include <functional>
@@ -10,6 +10,8 @@
 #include "core/error.h"
 #include "core/layout.h"
 #include "data/dataset.h"
+#include "layers/host_layer.h"
+#include "layers/traits.h"
 #include "lockstep/layer.h"
 #include "proto/net.pb.h"
 
@@ -28,7 +30,7 @@ struct ParameterRequest {
   proto::FillerParameter filler;  // As the net's description has it, which may be empty.
   Layout layout = Layout::Plain;
   ParameterRole role = ParameterRole::Learned;
-  float default_value = 0;  // Of every element, if no filler is named.
+  float default_value = 0;  // Every element starts at this if no filler is named.
   bool is_bias = false;     // If so, all zeros are a sound value for it, even when it is frozen.
 };
 
@@ -49,14 +51,7 @@ struct SourceBatch {
   bool shares_mix = false;
 };
 
-// What later layers take a data layer's top for, from the least to the most demanding.
-enum class TopUse {
-  Numbers,
-  Ids,          // Or something else that two samples cannot be blended in.
-  ClassLabels,  // Of a prediction that is made from other tops.
-};
-
-// What mixup or CutMix did to the samples that some labels are of.
+// What mixup or CutMix did to a batch: each sample's second label, and the weight of its own.
 struct LabelMix {
   Value partner_labels;
   Value own_share;
@@ -64,8 +59,8 @@ struct LabelMix {
 
 // What a test needs of a metric that is no mean, and so cannot be averaged over batches.
 struct MetricCounts {
-  Value counts;                      // Of all ranks. A test adds up those of its batches.
-  Tensor (*compute)(const Tensor&);  // The metric, from that sum.
+  Value counts;                      // Summed over the ranks. A test adds up its batches' counts.
+  Tensor (*compute)(const Tensor&);  // Computes the metric from that sum.
 };
 
 class Layer : public LayerContext, public Interface {
@@ -82,9 +77,9 @@ class Layer : public LayerContext, public Interface {
     return parameter({.shape = shape, .filler = filler, .is_bias = true});
   }
   virtual Value random(const Shape& shape, const Distribution& distribution) = 0;
-  // In the shape of x, and the same on all ranks if x is.
+  // Random numbers in the shape of x, which are the same on all ranks if x is.
   virtual Value random_like(Value x, const Distribution& distribution) = 0;
-  // One number for the whole global batch.
+  // One random number for the whole global batch.
   virtual Value random_for_batch(const Distribution& distribution) = 0;
 
   // Data that is the same on every pass.
@@ -93,15 +88,16 @@ class Layer : public LayerContext, public Interface {
   // Labels as indices below `limit`, with -1 for ignored ones. Any other label stops the run.
   virtual Value indices(Value labels, Index limit, std::optional<int> ignored) = 0;
 
-  // Marks a top as this batch's value of such a metric.
+  // Marks a top as this batch's value of a metric that is computed from counts.
   virtual Value counted_metric(Value top, const MetricCounts& metric) = 0;
 
-  // The samples of all ranks, on each of them, and this rank's part of such a value.
+  // Gives every rank the samples of all ranks.
   virtual Value gather(Value x) = 0;
+  // Returns this rank's part of a gathered value.
   virtual Value scatter(Value x) = 0;
 
-  // Numbers that start at 0 and last from one pass to the next.
-  // The backward pass must not need their old values.
+  // An array that starts as zeros and persists from one pass to the next. The backward pass must
+  // not need the values that set_state replaces.
   virtual Value state(const Shape& shape) = 0;
   virtual void set_state(Value state, Value next) = 0;
 
@@ -118,6 +114,9 @@ class Layer : public LayerContext, public Interface {
   // Marks a top as the labels of mixed samples, which only layers that know of that may read.
   virtual Value mixed(Value labels, const LabelMix& mix) = 0;
   virtual std::optional<LabelMix> mix_of(int bottom) const = 0;
+
+  // Returns the tops of a layer that runs on the host. `make` is called once for a net.
+  virtual Values run_on_host(const HostLayerMaker& make) = 0;
 };
 
 struct Arity {
@@ -130,12 +129,21 @@ struct Arity {
   int most;
 };
 
+// A type's traits: either fixed ones, or a function of a layer's settings.
+struct TraitsRule {
+  TraitsRule(LayerTraits fixed = {})
+      : of([fixed = std::move(fixed)](const proto::LayerParameter&) { return fixed; }) {}
+  TraitsRule(LayerTraits (*rule)(const proto::LayerParameter&)) : of(rule) {}
+
+  std::function<LayerTraits(const proto::LayerParameter&)> of;
+};
+
 struct LayerType {
   std::string name;
   std::function<Values(Layer&)> build;  // Tops past those that the file names are dropped.
   Arity bottoms = 1;
   Arity tops = 1;
-  bool is_loss = false;  // Its first top has a loss_weight of 1, and need not be named.
+  TraitsRule traits;
 };
 
 // One of these at namespace scope adds layer types as the library loads.

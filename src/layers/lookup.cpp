@@ -19,7 +19,8 @@ Values parameter_layer(Layer& layer) {
   return {layer.parameter({.shape = to_shape(layer.config().parameter_param().shape())})};
 }
 
-const Registration kLookupLayers{{"Embed", embed_layer}, {"Parameter", parameter_layer, 0}};
+const Registration kLookupLayers{{"Embed", embed_layer, 1, 1, LayerTraits{.reads_ids = true}},
+                                 {"Parameter", parameter_layer, 0}};
 
 }  // namespace
 }  // namespace lockstep::inline layers

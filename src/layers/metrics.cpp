@@ -69,9 +69,21 @@ Values mean_iou_layer(Layer& layer) {
           layer.counted_metric(where(is_seen, ious, NAN), {counts, class_ious})};
 }
 
+LayerTraits metric_traits(const proto::LayerParameter& layer) {
+  return {.role = LayerRole::Metric,
+          .comparison = Comparison{.use = TopUse::ClassLabels,
+                                   .ignore_label = ignored_label(layer.accuracy_param())}};
+}
+
+LayerTraits accuracy_traits(const proto::LayerParameter& layer) {
+  LayerTraits traits = metric_traits(layer);
+  traits.reads_mixed_labels = true;
+  return traits;
+}
+
 const Registration kMetricLayers{
-    {"Accuracy", accuracy_layer, 2, {1, 2}},
-    {"MeanIoU", mean_iou_layer, 2, {1, 2}},
+    {"Accuracy", accuracy_layer, 2, {1, 2}, accuracy_traits},
+    {"MeanIoU", mean_iou_layer, 2, {1, 2}, metric_traits},
 };
 
 }  // namespace

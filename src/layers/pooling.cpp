@@ -103,7 +103,7 @@ Values roi_pooling_layer(Layer& layer) {
 const Registration kPoolingLayers{
     {.name = "Pooling", .build = pooling_layer, .tops = {1, 2}},
     {"SPP", spp_layer},
-    {"ROIPooling", roi_pooling_layer, 2},
+    {"ROIPooling", roi_pooling_layer, 2, 1, LayerTraits{.reads_regions = true}},
 };
 
 }  // namespace

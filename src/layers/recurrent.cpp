@@ -43,7 +43,7 @@ class Unrolling {
       fail("the bottoms are {} and {}, but must be T x N x ... and T x N.", shape,
            layer.bottom(1).shape());
     }
-    if (layer.bottom(0).graph().ranks() > 1 && info(layer.bottom(0)).per_rank &&
+    if (layer.bottom(0).graph().ranks() > 1 && !info(layer.bottom(0)).is_replicated() &&
         !layer.splits_global_batch()) {
       LOG_FIRST_N(WARNING, 1)
           << "Layer \"" << layer.config().name()
@@ -147,8 +147,8 @@ Values rnn_layer(Layer& layer) {
 }
 
 const Registration kRecurrentLayers{
-    {"LSTM", lstm_layer, {2, 5}, {1, 3}},
-    {"RNN", rnn_layer, {2, 4}, {1, 2}},
+    {"LSTM", lstm_layer, {2, 5}, {1, 3}, LayerTraits{.is_recurrent = true}},
+    {"RNN", rnn_layer, {2, 4}, {1, 2}, LayerTraits{.is_recurrent = true}},
     {"LSTMUnit", lstm_unit_layer, 3, 2},
 };
 

@@ -67,14 +67,28 @@ Values sigmoid_cross_entropy_loss_layer(Layer& layer) {
                           proto::LossParameter::BATCH_SIZE)};
 }
 
+LayerTraits loss_traits(Comparison comparison, FlatBottom flat_bottom = FlatBottom::Passes) {
+  return {.role = LayerRole::Loss, .comparison = std::move(comparison), .flat_bottom = flat_bottom};
+}
+
+LayerTraits sigmoid_cross_entropy_loss_traits(const proto::LayerParameter& layer) {
+  const std::optional<int> ignored = ignored_label(layer.loss_param());
+  return loss_traits({.use = ignored ? TopUse::Ids : TopUse::Numbers,
+                      .ignore_label = ignored,
+                      .activation = "Sigmoid"});
+}
+
 const Registration kRegressionLosses{
-    {.name = "EuclideanLoss", .build = euclidean_loss_layer, .bottoms = 2, .is_loss = true},
-    {.name = "SmoothL1Loss", .build = smooth_l1_loss_layer, .bottoms = {2, 4}, .is_loss = true},
-    {.name = "ContrastiveLoss", .build = contrastive_loss_layer, .bottoms = 3, .is_loss = true},
-    {.name = "SigmoidCrossEntropyLoss",
-     .build = sigmoid_cross_entropy_loss_layer,
-     .bottoms = 2,
-     .is_loss = true},
+    {"EuclideanLoss", euclidean_loss_layer, 2, 1, loss_traits({.use = TopUse::Numbers})},
+    {"SmoothL1Loss",
+     smooth_l1_loss_layer,
+     {2, 4},
+     1,
+     loss_traits({.use = TopUse::Numbers, .later_bottoms_are_weights = true})},
+    {"ContrastiveLoss", contrastive_loss_layer, 3, 1,
+     loss_traits({.target = 2}, FlatBottom::IsMultiplied)},
+    {"SigmoidCrossEntropyLoss", sigmoid_cross_entropy_loss_layer, 2, 1,
+     sigmoid_cross_entropy_loss_traits},
 };
 
 }  // namespace

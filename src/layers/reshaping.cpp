@@ -95,9 +95,15 @@ Values crop_layer(Layer& layer) {
   return {x};
 }
 
+const LayerTraits kRearranges{.copies = Copying::All};
+
 const Registration kReshapingLayers{
-    {"Flatten", flatten_layer}, {"Reshape", reshape_layer}, {"Permute", permute_layer},
-    {"Tile", tile_layer},       {"Crop", crop_layer, 2},
+    {"Flatten", flatten_layer, 1, 1, kRearranges},
+    {"Reshape", reshape_layer, 1, 1, kRearranges},
+    {"Permute", permute_layer, 1, 1, kRearranges},
+    {"Tile", tile_layer, 1, 1, kRearranges},
+    {"Crop", crop_layer, 2, 1,
+     LayerTraits{.copies = Copying::Part, .reads_only_first_bottom = true}},
 };
 
 }  // namespace

@@ -56,13 +56,16 @@ Values exchange_layer(Layer& layer) {
 
 const Arity kAny{1, Arity::kMany};
 const Registration kRoutingLayers{
-    {"Concat", concat_layer, kAny},
-    {"Slice", slice_layer, 1, kAny},
-    {"Split", split_layer, 1, kAny},
-    {"Silence", silence_layer, kAny, 0},
-    {"BatchReindex", batch_reindex_layer, 2},
-    {"Gather", exchange_layer<&Layer::gather>, kAny, kAny},
-    {"Scatter", exchange_layer<&Layer::scatter>, kAny, kAny},
+    {"Concat", concat_layer, kAny, 1, LayerTraits{.copies = Copying::All}},
+    {"Slice", slice_layer, 1, kAny, LayerTraits{.copies = Copying::Part}},
+    {"Split", split_layer, 1, kAny, LayerTraits{.copies = Copying::All}},
+    {"Silence", silence_layer, kAny, 0,
+     LayerTraits{.role = LayerRole::Sink, .discards_bottoms = true, .reads_mixed_labels = true}},
+    {"BatchReindex", batch_reindex_layer, 2, 1, LayerTraits{.copies = Copying::ByIndex}},
+    {"Gather", exchange_layer<&Layer::gather>, kAny, kAny,
+     LayerTraits{.copies = Copying::All, .exchange = Exchange::Gather}},
+    {"Scatter", exchange_layer<&Layer::scatter>, kAny, kAny,
+     LayerTraits{.copies = Copying::Part, .exchange = Exchange::Scatter}},
 };
 
 }  // namespace

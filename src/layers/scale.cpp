@@ -60,10 +60,24 @@ Values axpy_layer(Layer& layer) {
   return {x * along(0, x, reshape(layer.bottom(0), a.slice(0, 2))) + y};
 }
 
+bool is_by_channel(const proto::LayerParameter& layer, const auto& config) {
+  return layer.bottom_size() == 1 && config.axis() == 1 && config.num_axes() == 1;
+}
+
+LayerTraits scale_traits(const proto::LayerParameter& layer) {
+  return {.flat_bottom = FlatBottom::IsMultiplied,
+          .is_channel_affine = is_by_channel(layer, layer.scale_param())};
+}
+
+LayerTraits bias_traits(const proto::LayerParameter& layer) {
+  return {.flat_bottom = FlatBottom::IsAdded,
+          .is_channel_affine = is_by_channel(layer, layer.bias_param())};
+}
+
 const Registration kScaleLayers{
-    {"Scale", scale_layer, {1, 2}},
-    {"Bias", bias_layer, {1, 2}},
-    {"Axpy", axpy_layer, 3},
+    {"Scale", scale_layer, {1, 2}, 1, scale_traits},
+    {"Bias", bias_layer, {1, 2}, 1, bias_traits},
+    {"Axpy", axpy_layer, 3, 1, LayerTraits{.flat_bottom = FlatBottom::IsAdded}},
 };
 
 }  // namespace

@@ -1,10 +1,9 @@
 // The layers that read a data set, and the one that writes one.
-#include "layers/sources.h"
-
 #include "data/datasets/image_files.h"
 #include "data/datasets/memory.h"
 #include "data/datasets/open_dataset.h"
 #include "data/paired_reading.h"
+#include "formats/class_list.h"
 #include "graph/ops/along.h"
 #include "graph/ops/unpack.h"
 #include "layers/layer.h"
@@ -12,17 +11,8 @@
 namespace lockstep::inline layers {
 namespace {
 
-// Old nets have four of the settings among those of the source.
-Transform transform_of(const Layer& layer, const auto& old) {
-  proto::TransformationParameter config;
-  if constexpr (requires { old.scale(); }) {
-    if (old.has_scale()) config.set_scale(old.scale());
-    if (old.has_mean_file()) config.set_mean_file(old.mean_file());
-    if (old.has_crop_size()) config.set_crop_size(old.crop_size());
-    if (old.has_mirror()) config.set_mirror(old.mirror());
-  }
-  config.MergeFrom(layer.config().transform_param());
-  return {config,
+Transform transform_of(const Layer& layer) {
+  return {layer.config().transform_param(),
           layer.training(),
           {.pixels_are_labels = layer.use_of(0) == TopUse::ClassLabels,
            .has_label = layer.top_count() > 1}};
@@ -89,7 +79,7 @@ Values read_images(Layer& layer, const auto& config, bool shuffle, auto... optio
   SourceRequest request{config.batch_size(), shuffle};
   if constexpr (requires { config.rand_skip(); }) request.most_skipped = config.rand_skip();
   request.skips_unreadable = config.skip_unreadable() || layer.config().skip_unreadable();
-  request.open = [&] { return open_dataset(config, transform_of(layer, config), options...); };
+  request.open = [&] { return open_dataset(config, transform_of(layer), options...); };
   return image_tops(layer, layer.read(request));
 }
 
@@ -161,28 +151,49 @@ Values hdf5_output_layer(Layer& layer) {
   return {};
 }
 
+using proto::LayerParameter;
+
+LayerTraits data_traits(DataTraits data) { return {.role = LayerRole::Data, .data = data}; }
+
+// The traits of a layer that reads images from files, and has its batch_size in these settings.
+template <auto kSettings>
+LayerTraits image_traits(const LayerParameter& layer) {
+  return data_traits({.batch_size = (layer.*kSettings)().batch_size()});
+}
+
+LayerTraits database_traits(const LayerParameter& layer) {
+  const auto classes = [](const LayerParameter& own) {
+    return read_database_classes(own.data_param().source());
+  };
+  return data_traits({.batch_size = layer.data_param().batch_size(), .list_classes = classes});
+}
+
+LayerTraits image_data_traits(const LayerParameter& layer) {
+  const auto classes = [](const LayerParameter& own) {
+    return find_class_folders(own.image_data_param().source());
+  };
+  return data_traits(
+      {.batch_size = layer.image_data_param().batch_size(), .list_classes = classes});
+}
+
+LayerTraits hdf5_data_traits(const LayerParameter& layer) {
+  return data_traits({.batch_size = layer.hdf5_data_param().batch_size(), .has_labels = false});
+}
+
+LayerTraits memory_data_traits(const LayerParameter& layer) {
+  return data_traits({.batch_size = layer.memory_data_param().batch_size(), .reads_files = false});
+}
+
 const Registration kSourceLayers{
-    {.name = "Data", .build = data_layer, .bottoms = 0, .tops = {1, 2}},
-    {.name = "ImageData", .build = image_data_layer, .bottoms = 0, .tops = {1, 2}},
-    {.name = "VideoData", .build = video_data_layer, .bottoms = 0, .tops = {1, 2}},
-    {.name = "SegData", .build = seg_data_layer, .bottoms = 0, .tops = 2},
-    {.name = "WindowData", .build = window_data_layer, .bottoms = 0, .tops = 2},
-    {.name = "HDF5Data", .build = hdf5_data_layer, .bottoms = 0, .tops = {1, Arity::kMany}},
-    {.name = "MemoryData", .build = memory_data_layer, .bottoms = 0, .tops = 2},
-    {.name = "HDF5Output", .build = hdf5_output_layer, .bottoms = 2, .tops = 0},
+    {"Data", data_layer, 0, {1, 2}, database_traits},
+    {"ImageData", image_data_layer, 0, {1, 2}, image_data_traits},
+    {"VideoData", video_data_layer, 0, {1, 2}, image_traits<&LayerParameter::video_data_param>},
+    {"SegData", seg_data_layer, 0, 2, image_traits<&LayerParameter::seg_data_param>},
+    {"WindowData", window_data_layer, 0, 2, image_traits<&LayerParameter::window_data_param>},
+    {"HDF5Data", hdf5_data_layer, 0, {1, Arity::kMany}, hdf5_data_traits},
+    {"MemoryData", memory_data_layer, 0, 2, memory_data_traits},
+    {"HDF5Output", hdf5_output_layer, 2, 0, LayerTraits{.role = LayerRole::Sink}},
 };
 
 }  // namespace
-
-std::optional<Index> file_batch_size(const proto::LayerParameter& config) {
-  const std::string& type = config.type();
-  if (type == "Data") return config.data_param().batch_size();
-  if (type == "ImageData") return config.image_data_param().batch_size();
-  if (type == "VideoData") return config.video_data_param().batch_size();
-  if (type == "SegData") return config.seg_data_param().batch_size();
-  if (type == "WindowData") return config.window_data_param().batch_size();
-  if (type == "HDF5Data") return config.hdf5_data_param().batch_size();
-  return std::nullopt;
-}
-
 }  // namespace lockstep::inline layers

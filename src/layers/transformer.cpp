@@ -91,12 +91,17 @@ Values select_token_layer(Layer& layer) {
   return {reshape(sum(where(equal(earliness, chosen), x, 0), {1}), result)};
 }
 
+// A single bottom holds both the query and the key, which multiply each other.
+LayerTraits attention_traits(const proto::LayerParameter& layer) {
+  return {.flat_bottom = layer.bottom_size() == 1 ? FlatBottom::Blocks : FlatBottom::IsMultiplied};
+}
+
 const Registration kTransformerLayers{
     {"LayerNorm", layer_norm_layer},
     {"GELU", gelu_layer},
-    {"MatMul", matmul_layer, 2},
-    {"Attention", attention_layer, {1, 3}},
-    {"PositionEmbed", position_embed_layer},
+    {"MatMul", matmul_layer, 2, 1, LayerTraits{.flat_bottom = FlatBottom::IsMultiplied}},
+    {"Attention", attention_layer, {1, 3}, 1, attention_traits},
+    {"PositionEmbed", position_embed_layer, 1, 1, LayerTraits{.flat_bottom = FlatBottom::IsAdded}},
     {"SelectToken", select_token_layer, {1, 2}},
 };
 

@@ -3,9 +3,7 @@
 
 #include <numeric>
 
-#include "net/host_layer.h"
-#include "net/net.h"
-#include "net/workbench.h"
+#include "net/net_runner.h"
 
 namespace lockstep::inline net {
 namespace {
@@ -22,7 +20,7 @@ CarriedLayer named_entry(const NetDescription& net, int layer) {
   return entry;
 }
 
-// An empty one if the state has none.
+// Returns an empty entry if the state has none for this layer.
 const CarriedLayer& entry_of(const proto::CarriedState& state, const NetDescription& net,
                              int layer) {
   const CarriedLayer wanted = named_entry(net, layer);
@@ -69,71 +67,74 @@ void require_one_state(const NetDescription& net, int layer, HostLayer& host,
 
 }  // namespace
 
-proto::CarriedState Net::carried_state() {
+proto::CarriedState NetRunner::carried_state() {
   std::map<int, CarriedLayer> entries;
   const auto entry = [&](int layer) -> CarriedLayer& {
-    return entries.try_emplace(layer, named_entry(description(), layer)).first->second;
+    return entries.try_emplace(layer, named_entry(net_.description(), layer)).first->second;
   };
-  for (const auto& [key, value] : outline_.states)
-    *entry(key.first).add_recurrent() = to_proto(workbench().recurrent_state(key));
-  for (const auto& [layer, host] : parts_.hosts) {
+  for (const auto& [key, value] : net_.info().forward().states)
+    *entry(key.first).add_recurrent() = to_proto(net_.states().read(key));
+  for (const auto& [layer, host] : net_.info().hosts) {
     if (std::string own = host->layer->state(); !own.empty())
       entry(layer).set_python(std::move(own));
   }
-  for (const auto& [layer, output] : data_.outputs())
+  for (const auto& [layer, output] : sinks_.files())
     *entry(layer).mutable_dataset() = output.extent();
-  for (const auto& [layer, open] : parts_.sources) {
-    const auto given = arrays_checksums_.find(description().layers[layer].config.name());
-    if (given != arrays_checksums_.end()) entry(layer).set_arrays_checksum(given->second);
+  for (const auto& [layer, open] : net_.info().datasets) {
+    const auto given =
+        loader_.arrays_checksums().find(net_.description().layers[layer].config.name());
+    if (given != loader_.arrays_checksums().end()) entry(layer).set_arrays_checksum(given->second);
   }
 
   proto::CarriedState state;
   for (auto& [layer, own] : entries) *state.add_layer() = std::move(own);
-  if (workbench_ && workbench_->fed.batches > 0) {
-    state.set_fed_batches(workbench_->fed.batches);
-    state.set_fed_length(workbench_->fed.length);
+  if (blobs_ && blobs_->fed.batches > 0) {
+    state.set_fed_batches(blobs_->fed.batches);
+    state.set_fed_length(blobs_->fed.length);
   }
   return state;
 }
 
-void Net::rewind(const proto::CarriedState& state) {
-  for (const auto& [key, value] : outline_.states) {
-    const auto& blobs = entry_of(state, description(), key.first).recurrent();
-    workbench().set_recurrent_state(
+void NetRunner::rewind(const proto::CarriedState& state) {
+  for (const auto& [key, value] : net_.info().forward().states) {
+    const auto& blobs = entry_of(state, net_.description(), key.first).recurrent();
+    net_.states().write(
         key, key.second < blobs.size() ? from_proto(blobs[key.second]).tensor : Tensor());
   }
-  for (const auto& [layer, host] : parts_.hosts) {
-    const CarriedLayer& entry = entry_of(state, description(), layer);
+  for (const auto& [layer, host] : net_.info().hosts) {
+    const CarriedLayer& entry = entry_of(state, net_.description(), layer);
     if (entry.has_python()) host->layer->set_state(entry.python());
   }
-  for (auto& [layer, output] : data_.outputs())
-    output.seek(entry_of(state, description(), layer).dataset());
-  if (workbench_ || state.has_fed_batches())
-    workbench().fed = {.batches = state.fed_batches(), .length = state.fed_length()};
+  for (auto& [layer, output] : sinks_.files())
+    output.seek(entry_of(state, net_.description(), layer).dataset());
+  if (blobs_ || state.has_fed_batches())
+    blobs().fed = {.batches = state.fed_batches(), .length = state.fed_length()};
 }
 
-void Net::resume(const std::vector<proto::CarriedState>& by_rank) {
-  const bool has_same_ranks = std::ssize(by_rank) == world_.size();
-  for (const auto& [layer, host] : parts_.hosts) {
-    if (!has_same_ranks) require_one_state(description(), layer, *host->layer, by_rank, world_);
+void NetRunner::resume(const std::vector<proto::CarriedState>& by_rank) {
+  const bool has_same_ranks = std::ssize(by_rank) == net_.world().size();
+  for (const auto& [layer, host] : net_.info().hosts) {
+    if (!has_same_ranks)
+      require_one_state(net_.description(), layer, *host->layer, by_rank, net_.world());
   }
-  const proto::CarriedState& own = by_rank.empty() ? proto::CarriedState::default_instance()
-                                                   : by_rank[has_same_ranks ? world_.rank() : 0];
+  const proto::CarriedState& own = by_rank.empty()
+                                       ? proto::CarriedState::default_instance()
+                                       : by_rank[has_same_ranks ? net_.world().rank() : 0];
   rewind(own);
-  if (workbench_) workbench_->fed.is_resumed = true;
-  resumed_arrays_checksums_.clear();
+  if (blobs_) blobs_->fed.is_resumed = true;
+  NetLoader::Checksums checksums;
   for (const CarriedLayer& entry : own.layer()) {
-    if (entry.has_arrays_checksum())
-      resumed_arrays_checksums_[entry.name()] = entry.arrays_checksum();
+    if (entry.has_arrays_checksum()) checksums[entry.name()] = entry.arrays_checksum();
   }
+  loader_.resume_arrays(std::move(checksums));
   if (has_same_ranks) return;
-  for (const auto& [key, value] : outline_.states) {
+  for (const auto& [key, value] : net_.info().forward().states) {
     std::vector<Tensor> parts;
     for (const proto::CarriedState& state : by_rank) {
-      const auto& blobs = entry_of(state, description(), key.first).recurrent();
+      const auto& blobs = entry_of(state, net_.description(), key.first).recurrent();
       if (key.second < blobs.size()) parts.push_back(from_proto(blobs[key.second]).tensor);
     }
-    workbench().set_recurrent_state(key, own_streams(parts, value.shape(), world_));
+    net_.states().write(key, own_streams(parts, value.shape(), net_.world()));
   }
 }
 

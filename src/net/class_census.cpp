@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <mutex>
 
+#include "compiler/provenance.h"
 #include "core/parallel.h"
 #include "core/progress_tracker.h"
-#include "layers/sources.h"
-#include "net/provenance.h"
 
 namespace lockstep::inline net {
 namespace {
@@ -73,7 +72,7 @@ void count_classes(const Dataset& source, int top, int threads, ProcessGroup& wo
 
 }  // namespace
 
-void require_two_classes(const NetParts& net, ProcessGroup& world) {
+void require_two_classes(const NetInfo& net, ProcessGroup& world) {
   const std::vector<LayerDescription>& layers = net.description.layers;
   const auto is_of_files = [&](TopId top) {
     return file_batch_size(layers[top.layer].config).has_value();
@@ -82,12 +81,12 @@ void require_two_classes(const NetParts& net, ProcessGroup& world) {
   for (int layer = 0; layer < std::ssize(layers); ++layer) {
     const std::optional<int> ignored = ignore_label_of(layers[layer].config);
     if (!ignored) continue;
-    const std::set<TopId> tops = copied_tops(net.description, layer, 1);
+    const std::set<TopId> tops = copied_tops(net.description, layer, 1, Copying::Resampled);
     if (!std::ranges::all_of(tops, is_of_files) || !judged.emplace(tops, *ignored).second) continue;
 
     ClassCensus census{static_cast<float>(*ignored)};
     for (const auto& [source, top] : tops) {
-      count_classes(*net.sources.at(source).source, top, std::max(net.settings.loader_threads, 1),
+      count_classes(*net.datasets.at(source).dataset, top, std::max(net.options.loader_threads, 1),
                     world, census);
     }
     if (!census.has_ignored || census.classes > 1) continue;

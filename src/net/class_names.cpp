@@ -2,7 +2,7 @@
 
 #include <glog/logging.h>
 
-#include "data/datasets/image_files.h"
+#include "compiler/rewrites.h"
 #include "distributed/agreement.h"
 #include "formats/class_list.h"
 
@@ -25,10 +25,10 @@ struct NamedSet {
 };
 
 // Labels that pass through other layers cannot be traced, so then the widest classifier counts.
-std::optional<Index> outputs_for_labels(const NetGraph& outline, const std::string& labels) {
+std::optional<Index> outputs_for_labels(const ForwardGraph& forward, const std::string& labels) {
   std::optional<Index> direct;
   std::optional<Index> widest;
-  for (const LabelSite& site : outline.label_sites) {
+  for (const LabelSite& site : forward.label_sites) {
     if (site.blob == labels) direct = std::min(direct.value_or(site.limit), site.limit);
     widest = std::max(widest.value_or(0), site.limit);
   }
@@ -37,18 +37,19 @@ std::optional<Index> outputs_for_labels(const NetGraph& outline, const std::stri
 
 std::vector<NamedSet> named_sets(const Net& net) {
   std::vector<NamedSet> sets;
-  for (const auto& [index, open] : net.sources()) {
+  for (const auto& [index, open] : net.info().datasets) {
     const LayerDescription& layer = net.description().layers[index];
-    ClassLabels* const labels = open.source->class_labels();
+    ClassLabels* const labels = open.dataset->class_labels();
     if (labels == nullptr || labels->names().empty() || layer.config.top_size() < 2) continue;
-    sets.push_back({&layer, labels, outputs_for_labels(net.outline(), layer.config.top(1))});
+    sets.push_back({&layer, labels, outputs_for_labels(net.info().forward(), layer.config.top(1))});
   }
   return sets;
 }
 
 void assign_labels(Net& net, const NamedSet& set, const ClassNames& names) {
   if (set.labels->names() == names) return;
-  net.data().stop();  // The loader has read ahead, with the old labels.
+  if (net.before_relabeling)
+    net.before_relabeling();  // The loader has read ahead, with the old labels.
   set.labels->assign(names);
   LOG(INFO) << fmt::format("{}: its labels follow the names of the {} classes of training",
                            set.layer->place(), names.size());
@@ -102,15 +103,12 @@ void require_all_classes(const Net& net) {
   }
 }
 
-// Without opening the set, which may be large or on another machine.
-ClassNames listed_classes(const proto::LayerParameter& layer) {
-  if (layer.top_size() < 2) return {};
-  if (layer.type() == "Data") return read_database_classes(layer.data_param().source());
-  if (layer.type() != "ImageData") return {};
-  return find_class_folders(layer.image_data_param().source());
-}
-
 }  // namespace
+
+ClassNames listed_classes(const proto::LayerParameter& layer) {
+  const auto list = traits_of(layer).data.list_classes;
+  return list != nullptr && layer.top_size() > 1 ? list(layer) : ClassNames();
+}
 
 ClassNames class_names(const Net& net) {
   if (const auto sets = named_sets(net); !sets.empty()) return sets.front().labels->names();
@@ -143,8 +141,9 @@ void assume_training_classes(Net& net, const NetDescription& file) {
   const std::vector<NamedSet> sets = named_sets(net);
   if (sets.empty() || is_training_net(net)) return;
   proto::NetState state = net.description().options.state();
-  state.set_phase(proto::TRAIN);
-  for (const LayerDescription& layer : select_layers(file, state).layers) {
+  state.clear_phase();
+  for (const NetDescription training = select_layers(file, proto::TRAIN, state);
+       const LayerDescription& layer : training.layers) {
     const ClassNames names = listed_classes(layer.config);
     if (names.empty()) continue;
     // A set with more classes than the net has outputs has grown since the weights were trained.

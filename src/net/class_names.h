@@ -10,6 +10,10 @@
 
 namespace lockstep::inline net {
 
+// The classes of a data layer's set, if they have names. It does not open the set, which may be
+// large or on another machine.
+ClassNames listed_classes(const proto::LayerParameter& layer);
+
 // What a weights file of this net records. Empty if the classes have no names.
 ClassNames class_names(const Net& net);
 
@@ -28,9 +32,9 @@ void assume_training_classes(Net& net, const NetDescription& file);
 // a class has been added for which the net has no output.
 void resume_classes(Net& net, ProcessGroup& world);
 
-// These give a net that is to be scored the labels of training, as its weights or a training net
-// know them. They throw Error for a class that was not trained, unless no layer scores labels.
-// Without names from training, they throw for a set that has fewer classes than the net.
+// Gives a net that is to be scored the labels of training, as its weights or a training net
+// know them. Throws Error for a class that was not trained, unless no layer scores labels.
+// Without names from training, it throws for a set that has fewer classes than the net.
 void label_for_test(Net& net);
 void label_for_test(Net& net, const Net& training);
 

@@ -1,94 +1,45 @@
 #include "net/compiled_net.h"
 
-#include "graph/lowering.h"
-#include "net/report.h"
-
 namespace lockstep::inline net {
 
-CompiledNet::CompiledNet(NetParts& net, const Request& request, const Updater* updater,
-                         Executor& executor)
-    : net_(net),
-      executor_(executor),
-      request_(request),
-      source_(net, request),
-      named_(complete(source_, net, request, updater, executor)),
-      memory_(plan_memory(source_.graph, net.settings.reuse_memory)) {
-  if (!request.plans_only)
-    program_.emplace(source_.graph, memory_, executor, target(), layer_names());
+TensorRef TensorRef::holding(Tensor tensor) {
+  const auto owner = std::make_shared<std::vector<float>>(std::move(tensor.values));
+  return {std::move(tensor.shape), {owner, owner->data()}};
 }
 
-Target CompiledNet::target() const {
-  Target target = executor_.target();
-  target.packed = net_.settings.packed;
-  if (net_.settings.tunes && !target.deterministic && !net_.shapes_vary())
-    target.tuning = Tuning::Timed;
-  return target;
+Tensor TensorRef::download(Executor& executor) const {
+  return values ? Tensor(shape, executor.download(values.get(), shape.count())) : Tensor(shape);
 }
 
-Program::NamesOf CompiledNet::layer_names() const {
-  return [this](int layer) {
-    const LayerDescription& own = net_.description.layers[layer];
-    return LayerNames{own.config.name().empty() ? own.config.type() : own.config.name(),
-                      own.place()};
+CompiledNet::CompiledNet(const NetInfo& net, ProgramKey key, CompiledGraph graph,
+                         Executor& executor, const Target& target)
+    : executor_(executor),
+      key_(std::move(key)),
+      graph_(std::move(graph)),
+      program_(forward().graph, graph_.memory, executor, target, layer_names(net.description)) {}
+
+std::vector<Output> CompiledNet::outputs(const StepMetrics& metrics) const {
+  const auto read = [&](const std::map<int, Value>& values, int top) {
+    return values.contains(top) ? array(values.at(top)).download(executor_).values
+                                : std::vector<float>();
   };
-}
-
-std::array<Index, kStreamCount> CompiledNet::workspace_bytes() const {
-  return Program::workspace_bytes(source_.graph, executor_, target(), layer_names());
-}
-
-void CompiledNet::raise_own_faults() const {
-  float* const address = program_->address(source_.faults.detail.id());
-  const std::vector<float> detail = executor_.download(address, report::kDetailFloats);
-  if (detail[0] == 0) return;
-  executor_.upload(address, std::vector<float>(detail.size()));
-  throw Error(source_.fault_text(net_.description, detail));
-}
-
-void CompiledNet::write(const NamedValues::ByName& values, const std::string& name,
-                        const Tensor& contents) {
-  const auto found = values.find(name);
-  if (found == values.end()) fail("this program does not take \"{}\".", name);
-  const Shape& shape = found->second.shape();
-  if (shape != contents.shape || shape.count() != std::ssize(contents.values)) {
-    fail("\"{}\" is {}, but was given {}.", name, shape, contents.shape);
-  }
-  executor_.upload(program_->address(found->second.id()), contents.values);
-}
-
-Tensor CompiledNet::read(const NamedValues::ByName& values, const std::string& name) const {
-  const auto found = values.find(name);
-  if (found == values.end()) fail("this program does not keep \"{}\". Request it.", name);
-  const Value value = found->second;
-  return {value.shape(), executor_.download(program_->address(value.id()), value.shape().count())};
-}
-
-void CompiledNet::set_input(const std::string& name, const Tensor& values) {
-  write(source_.inputs, name, values);
-}
-
-void CompiledNet::set_gradient(const std::string& name, const Tensor& values) {
-  write(named_.fed_gradients, name, values);
-}
-
-Tensor CompiledNet::blob(const std::string& name) const { return read(named_.blobs, name); }
-
-Tensor CompiledNet::gradient(const std::string& name) const { return read(named_.gradients, name); }
-
-std::vector<Output> CompiledNet::outputs(std::span<const float> report) const {
   std::vector<Output> outputs;
-  auto next = report.begin() + report::kOutputs;
-  for (const Blob& output : source_.outputs) {
+  for (const Blob& output : forward().outputs) {
     const Shape& shape = output.value.shape();
-    const auto first = std::exchange(next, next + (output.is_share ? shape.count() : 0));
-    outputs.push_back(
-        {output.name, output.is_share ? Tensor(shape, std::vector(first, next)) : blob(output.name),
-         output.loss_weight});
-    if (named_.divisors.contains(output.name))
-      outputs.back().divisors = read(named_.divisors, output.name).values;
-    if (output.metric) outputs.back().counts = read(named_.counts, output.name).values;
+    Tensor value(shape, output.is_partial() ? metrics.output(output.metrics_offset, shape.count())
+                                            : read(graph_.kept, output.top));
+    outputs.push_back({output.name, std::move(value), output.loss_weight,
+                       read(graph_.divisors, output.top), read(graph_.counts, output.top)});
   }
   return outputs;
+}
+
+Program::NamesOf layer_names(const NetDescription& net) {
+  return [&net](int index) {
+    const LayerDescription& layer = net.layers[index];
+    return LayerNames{layer.config.name().empty() ? layer.config.type() : layer.config.name(),
+                      layer.place()};
+  };
 }
 
 }  // namespace lockstep::inline net

@@ -1,63 +1,71 @@
-// One program of a net, and access by name to the blobs that it keeps.
+// One program of a net, and access to the tops that it takes and keeps.
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "net/completion.h"
+#include "compiler/compile.h"
+#include "compiler/step_metrics.h"
 #include "runtime/program.h"
 
 namespace lockstep::inline net {
+
+// An array of floats in the memory of the host or the device. A null pointer means all zeros.
+struct TensorRef {
+  // The result owns the values.
+  static TensorRef holding(Tensor tensor);
+  // The values must outlive the result's use.
+  static TensorRef viewing(const Shape& shape, const float* values) {
+    return {shape, {Buffer(), values}};
+  }
+
+  // Waits for the device.
+  Tensor download(Executor& executor) const;
+
+  Shape shape;
+  std::shared_ptr<const float> values;
+};
 
 struct Output {
   std::string name;
   Tensor value;  // A loss or a metric is that of all ranks; anything else is this rank's.
   float loss_weight;
-  std::vector<float> divisors;  // Of a mean's elements, after a forward pass.
-  std::vector<float> counts;    // Those of a MetricCounts.
+  std::vector<float> divisors;  // After a forward pass: what each element of a mean was divided by.
+  std::vector<float> counts;    // For a metric that has MetricCounts.
 };
 
+// The arrays that it hands out keep it alive, and hold what its last pass has left in them.
 class CompiledNet : public std::enable_shared_from_this<CompiledNet> {
  public:
-  CompiledNet(NetParts& net, const Request& request, const Updater* updater, Executor& executor);
+  CompiledNet(const NetInfo& net, ProgramKey key, CompiledGraph graph, Executor& executor,
+              const Target& target);
 
-  const Request& request() const { return request_; }
-  const Program& program() const { return *program_; }
-  const NetGraph& source() const { return source_; }
-  const MemoryPlan& memory() const { return memory_; }
-  Index activation_bytes() const { return memory_.persistent_bytes + memory_.scratch_bytes; }
-  // Asks the libraries, which takes about as long as compiling.
-  std::array<Index, kStreamCount> workspace_bytes() const;
+  const ProgramKey& key() const { return key_; }
+  const CompiledGraph& compiled() const { return graph_; }
+  const ForwardGraph& forward() const { return *graph_.forward; }
+  const Program& program() const { return program_; }
 
-  // Of a blob that was requested.
-  Value kept(const std::string& name) const { return named_.blobs.at(name); }
-  Value kept_gradient(const std::string& name) const { return named_.gradients.at(name); }
+  // Of a persistent or external value. Null for an input that a counting pass does not read.
+  float* address(Value value) const { return program_.address(value.id()); }
+  TensorRef array(Value value) const {
+    return {value.shape(), {shared_from_this(), address(value)}};
+  }
+  // The key must have asked for these.
+  TensorRef top(int index) const { return array(graph_.kept.at(index)); }
+  TensorRef gradient(int index) const { return array(graph_.kept_gradients.at(index)); }
 
-  // All of these take or give Caffe's order, and wait for the device.
-  void set_input(const std::string& name, const Tensor& values);
-  void set_gradient(const std::string& name, const Tensor& values);
-  Tensor blob(const std::string& name) const;
-  Tensor gradient(const std::string& name) const;
-  std::vector<Output> outputs(std::span<const float> report) const;
-  // For a part of a net. Waits for the device, and throws Error if this rank met a bad label.
-  void raise_own_faults() const;
+  // Waits for the device.
+  std::vector<Output> outputs(const StepMetrics& metrics) const;
 
  private:
-  Target target() const;
-  Program::NamesOf layer_names() const;
-  void write(const NamedValues::ByName& values, const std::string& name, const Tensor& contents);
-  Tensor read(const NamedValues::ByName& values, const std::string& name) const;
-
-  NetParts& net_;
   Executor& executor_;
-  Request request_;
-  NetGraph source_;
-  NamedValues named_;
-  MemoryPlan memory_;
-  std::optional<Program> program_;
+  ProgramKey key_;
+  CompiledGraph graph_;
+  Program program_;
 };
+
+// Names the steps of a net's programs, and the places of their errors.
+Program::NamesOf layer_names(const NetDescription& net);
 
 }  // namespace lockstep::inline net

@@ -7,7 +7,7 @@ namespace {
 
 double in_mebibytes(Index bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
-// A feed has two batches on the device, and at least four more in the host's memory.
+// A prefetcher has two batches on the device, and at least four more in the host's memory.
 constexpr Index kBatchesOnDevice = 2;
 constexpr Index kBatchesOnHost = 4;
 
@@ -16,42 +16,45 @@ constexpr Index kHostReserveBytes = 32 << 20;
 // Reading a state takes some of that, and a run that could start must be able to resume.
 constexpr Index kHostReserveOnResuming = 24 << 20;
 
-Index fed_batch_bytes(const CompiledNet& program) {
+Index fed_batch_bytes(const CompiledGraph& plan) {
   Index bytes = 0;
-  for (const auto& [layer, fields] : program.source().source_fields) {
+  for (const auto& [layer, fields] : plan.forward->data_fields) {
     for (const Value field : fields) bytes += info(field).bytes();
   }
   return bytes;
 }
 
+Index state_bytes(const CompiledGraph& plan) {
+  Index bytes = 0;
+  for (const auto& [key, state] : plan.forward->states) bytes += info(state).bytes();
+  return bytes;
+}
+
 }  // namespace
 
-MemoryBudget::MemoryBudget(Net& first, const Request& request, const std::vector<Net*>& tests,
+MemoryBudget::MemoryBudget(const Net& first, const ProgramKey& key, const std::vector<Net*>& tests,
                            const SolverMemory& solver)
-    : first_(first),
-      request_(request),
-      solver_(solver),
-      on_gpu_(first.executor().device().is_gpu()) {
-  const auto add = [&](Net& net, const Request& own) {
-    const CompiledNet plan = net.plan(own);
-    const auto workspaces = plan.workspace_bytes();
+    : first_(first), key_(key), solver_(solver), on_gpu_(first.executor().device().is_gpu()) {
+  const auto add = [&](const Net& net, const ProgramKey& own) {
+    const CompiledGraph plan = net.plan(own);
+    const auto workspaces = net.workspace_bytes(plan);
     for (int stream_id = 0; stream_id < kStreamCount; ++stream_id)
       workspaces_[stream_id] = std::max(workspaces_[stream_id], workspaces[stream_id]);
     weights_ += net.parameters().weight_bytes();
-    gradients_ +=
-        own.work == Work::Forward ? 0 : net.parameters().learned_floats() * Index{sizeof(float)};
-    sources_ += std::ssize(plan.source().source_fields);
-    pinned_ += on_gpu_ ? (kBatchesOnHost + net.batches_kept()) * fed_batch_bytes(plan) : 0;
+    gradients_ += own.mode == Mode::Forward ? 0 : net.parameters().gradient_bytes();
+    sources_ += std::ssize(plan.forward->data_fields);
+    pinned_ += on_gpu_ ? (kBatchesOnHost + net.info().batches_kept()) * fed_batch_bytes(plan) : 0;
     return blobs_of(plan, net);
   };
   for (Net* test : tests) tests_ = tests_.beside(add(*test, {}));
-  blobs_ = tests_.beside(add(first, request));
+  blobs_ = tests_.beside(add(first, key));
 }
 
-MemoryBudget::Blobs MemoryBudget::blobs_of(const CompiledNet& plan, const Net& net) const {
-  const Index batches = kBatchesOnDevice + (on_gpu_ ? 0 : kBatchesOnHost + net.batches_kept());
-  return {plan.memory().persistent_bytes + batches * fed_batch_bytes(plan),
-          plan.memory().scratch_bytes};
+MemoryBudget::Blobs MemoryBudget::blobs_of(const CompiledGraph& plan, const Net& net) const {
+  const Index batches =
+      kBatchesOnDevice + (on_gpu_ ? 0 : kBatchesOnHost + net.info().batches_kept());
+  return {plan.memory.persistent_bytes + state_bytes(plan) + batches * fed_batch_bytes(plan),
+          plan.memory.scratch_bytes};
 }
 
 Index MemoryBudget::fixed_bytes() const {
@@ -75,8 +78,8 @@ std::string MemoryBudget::summary() const {
 }
 
 bool MemoryBudget::fits(Index batch_size, Index limit) const {
-  Request smaller = request_;
-  smaller.samples = batch_size * first_.outline().graph.ranks();
+  ProgramKey smaller = key_;
+  smaller.samples = batch_size * first_.info().options.ranks;
   try {
     return fixed_bytes() + tests_.beside(blobs_of(first_.plan(smaller), first_)).total() <= limit;
   } catch (const Error&) {
@@ -86,7 +89,7 @@ bool MemoryBudget::fits(Index batch_size, Index limit) const {
 
 std::string MemoryBudget::batch_remedy(Index limit) const {
   Index fitting = 0;
-  for (Index too_large = divide_up(first_.cursor().batch, first_.outline().graph.ranks());
+  for (Index too_large = divide_up(first_.info().global_batch(), first_.info().options.ranks);
        too_large - fitting > 1;) {
     const Index middle = (fitting + too_large) / 2;
     (fits(middle, limit) ? fitting : too_large) = middle;
@@ -102,7 +105,9 @@ std::string MemoryBudget::batch_remedy(Index limit) const {
 
 std::string MemoryBudget::excess(const Context& context) const {
   const Index on_host = on_gpu_ ? pinned_ + file_bytes() : total();
-  const Index held = solver_.loaded + (on_gpu_ ? 0 : weights_ + gradients_ + solver_.optimizer);
+  const bool is_allocated = first_.parameters().is_allocated();
+  const Index held =
+      solver_.loaded + (on_gpu_ || !is_allocated ? 0 : weights_ + gradients_ + solver_.optimizer);
   const Index threads =
       context.cpu_threads + sources_ * context.loader_threads + 1;  // And the writer.
   const Index reserve = solver_.loaded > 0 ? kHostReserveOnResuming : kHostReserveBytes;
@@ -124,22 +129,25 @@ void MemoryBudget::reserve(Executor& executor) const {
 }
 
 void require_room_for_weights(const Net& net) {
-  Index arenas = 0;
+  const ParameterStore& parameters = net.parameters();
   Index largest = 0;  // A filler makes its values on the host.
-  const bool is_half = storage_of(net.executor().precision()) != DataType::Float32;
-  for (const Parameter& parameter : net.parameters().all()) {
-    if (parameter.borrowed) continue;
-    const Index bytes = parameter.padded_count() * Index{sizeof(float)};
-    const bool has_gradient =
-        parameter.request.role == ParameterRole::Learned && parameter.spec.lr_mult() != 0;
-    arenas += bytes + (has_gradient ? bytes : 0) + (is_half ? bytes / 2 : 0);
-    largest = std::max(largest, bytes);
+  for (const Parameter& parameter : parameters.all()) {
+    if (!parameter.is_shared)
+      largest = std::max(largest, parameter.padded_count() * Index{sizeof(float)});
   }
-  require_host_memory(net.world(), largest + (net.executor().device().is_gpu() ? 0 : arenas));
+  const Index arenas = net.executor().device().is_gpu()
+                           ? 0
+                           : parameters.weight_bytes() + parameters.gradient_bytes();
+  blame_largest_layer(net.info(), [&] { require_host_memory(net.world(), largest + arenas); });
 }
 
-void require_room_on_device(const Net& net, Index bytes) {
-  if (!net.executor().device().is_gpu()) require_host_memory(net.world(), bytes);
+void blame_largest_layer(const NetInfo& net, const std::function<void()>& allocate) {
+  try {
+    allocate();
+  } catch (const Error& error) {
+    fail("{}: its weights are the net's largest, and {}",
+         net.description.layers[net.parameters.largest_layer()].place(), error.what());
+  }
 }
 
 }  // namespace lockstep::inline net

@@ -11,17 +11,18 @@ namespace lockstep::inline net {
 
 // What a solver takes beside its nets, in bytes.
 struct SolverMemory {
-  Index optimizer = 0;     // Its histories and average, which it has already.
+  Index optimizer = 0;     // Its histories and its average of the weights.
   Index weights_copy = 0;  // On the device.
-  // On the host, which never holds these two at the same time.
+  // The host never holds a snapshot and a file that it loads at the same time.
   Index snapshot = 0;
   Index loading = 0;
   Index loaded = 0;  // The part of `loading` that has been read already.
 };
 
+// The nets need not be allocated. A plan lists what compile() and the stores would really take.
 class MemoryBudget {
  public:
-  MemoryBudget(Net& first, const Request& request, const std::vector<Net*>& tests,
+  MemoryBudget(const Net& first, const ProgramKey& key, const std::vector<Net*>& tests,
                const SolverMemory& solver);
 
   void set_snapshot_bytes(Index bytes) { solver_.snapshot = bytes; }
@@ -44,32 +45,34 @@ class MemoryBudget {
       return {persistent + other.persistent, std::max(scratch, other.scratch)};
     }
 
-    Index persistent = 0;  // Inputs, outputs and the feeds' buffers.
+    Index persistent = 0;  // Inputs, outputs, states and the prefetchers' buffers.
     Index scratch = 0;     // All programs share it.
   };
 
-  Blobs blobs_of(const CompiledNet& plan, const Net& net) const;
+  Blobs blobs_of(const CompiledGraph& plan, const Net& net) const;
   Index file_bytes() const { return std::max(solver_.snapshot, solver_.loading); }
   Index fixed_bytes() const;
   bool fits(Index batch_size, Index limit) const;
   std::string batch_remedy(Index limit) const;
 
-  Net& first_;
-  Request request_;
+  const Net& first_;
+  ProgramKey key_;
   SolverMemory solver_;
   bool on_gpu_;
   Index weights_ = 0;
   Index gradients_ = 0;
   Index sources_ = 0;
-  Index pinned_ = 0;  // The feeds' buffers on the host of a GPU.
+  Index pinned_ = 0;  // The prefetchers' buffers on the host of a GPU.
   std::array<Index, kStreamCount> workspaces_{};
   Blobs tests_;
   Blobs blobs_;  // With those of the tests.
 };
 
-// Weights and histories are allocated before there is a plan, and a host that is short of memory
-// kills a process without a word. So these throw Error first. All ranks call them together.
+// A host that is short of memory kills a process without a word, so this throws Error first. It is
+// for nets that are allocated without a MemoryBudget. All ranks call it together.
 void require_room_for_weights(const Net& net);
-void require_room_on_device(const Net& net, Index bytes);
+
+// Runs `allocate`, and names the layer with the largest weights in any Error from it.
+void blame_largest_layer(const NetInfo& net, const std::function<void()>& allocate);
 
 }  // namespace lockstep::inline net

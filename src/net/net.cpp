@@ -1,266 +1,250 @@
 #include "net/net.h"
 
-#include "data/audit.h"
+#include <glog/logging.h>
+
+#include "compiler/sample_mixing.h"
 #include "distributed/agreement.h"
-#include "io/file.h"
-#include "net/class_census.h"
 #include "net/class_names.h"
-#include "net/host_layer.h"
 #include "net/memory_budget.h"
-#include "net/report.h"
-#include "net/sample_mixing.h"
-#include "net/workbench.h"
 
 namespace lockstep::inline net {
 namespace {
 
-std::multimap<TopId, LabelSite> find_label_readers(const NetDescription& net,
-                                                   const NetGraph& outline) {
-  std::multimap<TopId, LabelSite> readers;
-  for (const LabelSite& site : outline.label_sites) {
-    const auto& bottoms = net.layers[site.layer].config.bottom();
-    const auto bottom = std::ranges::find(bottoms, site.blob);
-    if (bottom == bottoms.end()) continue;
-    for (const TopId& top :
-         wholly_copied_tops(net, site.layer, static_cast<int>(bottom - bottoms.begin())))
-      readers.emplace(top, site);
-  }
-  return readers;
+std::shared_ptr<Executor> make_executor(const NetDescription& net, const Context& context,
+                                        const CompileOptions& options) {
+  return std::make_shared<Executor>(*context.device, context.world,
+                                    precision_for(options.precision, net, *context.device),
+                                    options.deterministic);
 }
 
-}  // namespace
-
-Net::Net(NetDescription description, const NetSettings& settings, Executor& executor,
-         ProcessGroup& world, const Net* training)
-    : executor_(executor),
-      world_(world),
-      parts_{std::move(description), settings, world.rank(), world.size(),
-             ParameterStore(executor, training != nullptr ? &training->parameters() : nullptr)},
-      outline_(make_outline(parts_, executor)),
-      cursor_{.batch = outline_.batch ? std::max<Index>(outline_.batch->global, 1) : world.size(),
-              .epoch = settings.whole_epochs ? epoch_size().value_or(0) : 0},
-      data_(parts_, outline_, executor, world),
-      label_readers_(find_label_readers(parts_.description, outline_)) {
-  check_ranks_agree();
-  if (!settings.extracts_features) require_two_classes(parts_, world);
-  require_rank_invariance(parts_, outline_, executor);
-  unify_classes(*this, world);
-  try {
-    if (!settings.is_frozen) require_room_for_weights(*this);
-    settings.is_frozen
-        ? parameters().allocate_frozen(report_size(outline_))
-        : parameters().allocate(parts_.description.options.force_backward(), report_size(outline_));
-  } catch (const Error& error) {
-    fail("{}: its weights are the net's largest, and {}",
-         parts_.description.layers[parameters().largest_layer()].place(), error.what());
-  }
-  set_first_weights();
-  parts_.divisors = LossDivisors(parts_, outline_, executor);
-  if (!parts_.hosts.empty()) workbench();
-}
-
-Net::~Net() { executor_.synchronize_noexcept(); }
-
-void Net::set_first_weights() {
-  if (!parts_.settings.is_frozen) parameters().fill();
-  for (const auto& [layer, host] : parts_.hosts) {
-    for (auto use = parameters().of_layer(layer).begin(); const Tensor& values : host->parameters) {
-      if (!parameters().all()[use->parameter].borrowed) parameters().write(*use, values);
-      ++use;
-    }
-  }
-  for (int i = 0; const LayerDescription& layer : parts_.description.layers) {
-    at(layer.place(), [&] { parameters().take_inline(i++, layer.config); });
-  }
-}
-
-Workbench& Net::workbench() {
-  if (!workbench_) workbench_ = std::make_unique<Workbench>(*this);
-  return *workbench_;
-}
-
-bool Net::varies() const {
-  return parts_.shapes_vary() || !parts_.hosts.empty() || (workbench_ && workbench_->takes_blobs());
-}
-
-TopMap Net::top_map() const { return {parts_, outline_}; }
-
-HostLayer* Net::host_layer(int layer) const {
-  return parts_.hosts.contains(layer) ? parts_.hosts.at(layer)->layer.get() : nullptr;
-}
-
-void Net::borrow_weights(const Net& lender) {
-  if (executor_.precision() != lender.executor_.precision() ||
-      executor_.device().description() != lender.executor_.device().description())
-    fail("nets that share weights need the same device and precision. Use copy_from.");
-  parameters().borrow(lender.parameters());
-  programs_.clear();
+NetOptions on_rank(NetOptions options, const Context& context) {
+  options.rank = context.world.rank();
+  options.ranks = context.world.size();
+  options.loader_threads = context.loader_threads;
+  return options;
 }
 
 // Otherwise the ranks would train different nets, or add up arenas of different layouts.
-void Net::check_ranks_agree() {
-  if (world_.size() == 1) return;
+void require_same_net(ProcessGroup& world, const NetInfo& net) {
+  if (world.size() == 1) return;
   std::vector<ConfigEntry> layers;
   std::vector<ConfigEntry> sizes;
   std::vector<ConfigEntry> blobs;
-  for (int i = 0; const LayerDescription& layer : description().layers) {
+  for (int i = 0; const LayerDescription& layer : net.description.layers) {
     layers.push_back({layer.place(), to_prototxt(layer.config)});
     blobs.push_back({layer.place() + ": the shape of its blobs"});
-    for (const ParameterUse& use : parameters().of_layer(i++))
+    for (const ParameterUse& use : net.parameters.of_layer(i++))
       blobs.back().text += to_string(use.shape) + ' ';
   }
-  for (const auto& [layer, open] : parts_.sources)
-    sizes.push_back(
-        {layers[layer].subject + ": the size of its data", counted(open.source->size(), "sample")});
-  for (const Blob& top : outline_.tops) {
-    if (top.is_share) blobs[top.layer].text += to_string(top.value.shape()) + ' ';
+  for (const auto& [layer, open] : net.datasets) {
+    sizes.push_back({layers[layer].subject + ": the size of its data",
+                     counted(open.dataset->size(), "sample")});
   }
-  layers.push_back({description().file, to_prototxt(description().options)});
-  require_agreement(world_, layers);
-  require_agreement(world_, sizes);
-  require_agreement(world_, blobs,
+  for (const Blob& top : net.forward().tops) {
+    if (top.is_partial()) blobs[top.layer].text += to_string(top.value.shape()) + ' ';
+  }
+  layers.push_back({net.description.file, to_prototxt(net.description.options)});
+  require_agreement(world, layers);
+  require_agreement(world, sizes);
+  require_agreement(world, blobs,
                     "If they follow the batch axis, give every rank the same number of samples; "
                     "otherwise check that all hosts have the same data.");
 }
 
-std::shared_ptr<CompiledNet> Net::compile(const Request& request) {
-  constexpr std::size_t kMostPrograms = 8;
-  const std::size_t room = kMostPrograms + 2 * parts_.hosts.size();  // Each cuts the net.
-  auto& cache = request.role == PassRole::Counting ? counting_programs_ : programs_;
-  const auto cached = std::ranges::find(cache, request, &CompiledNet::request);
-  if (cached != cache.end()) {
-    cache.splice(cache.begin(), cache, cached);
-  } else {
-    if (cache.size() == room) cache.pop_back();
-    cache.push_front(std::make_shared<CompiledNet>(parts_, request, updater_, executor_));
-    // A caller may have filled the inputs of others, but nobody holds on to shapes that vary.
-    const auto is_outgrown = [](const auto& other) { return other->program().is_outgrown(); };
-    if (varies() || parts_.settings.is_frozen) std::erase_if(programs_, is_outgrown);
-    std::erase_if(counting_programs_, is_outgrown);
+}  // namespace
+
+Precision precision_for(std::optional<Precision> wanted, const NetDescription& net,
+                        const Device& device) {
+  if (device.is_gpu()) return wanted.value_or(net.gpu_precision);
+  return !wanted || wanted == Precision::Tf32 ? Precision::Fp32 : *wanted;
+}
+
+Net::Net(NetDescription description, const Context& context, const NetSetup& setup,
+         const Net* training)
+    : setup_(setup),
+      executor_(training != nullptr ? training->executor_
+                                    : make_executor(description, context, setup.compile)),
+      info_(infer_shapes(std::move(description), on_rank(setup.net, context))) {
+  require_same_net(world(), info_);
+  require_rank_invariance(info_);
+  unify_classes(*this, world());
+  if (training != nullptr) parameters_.share_weights(training->parameters_);
+}
+
+void Net::share_weights(const ParameterStore& owner) {
+  parameters_.share_weights(owner);
+  programs_.clear();
+}
+
+void Net::allocate() {
+  if (!is_read_only()) require_room_for_weights(*this);
+  blame_largest_layer(info_, [&] { parameters_.allocate(); });
+  loss_counts_ = executor_->allocate_zeros(info_.divisors.floats() * size_of(DataType::Float32));
+  transfers_ = {make_transfer(), make_transfer()};  // A solver runs one iteration ahead.
+}
+
+void Net::initialize() {
+  allocate();
+  const auto is_own = [&](const ParameterUse& use) {
+    return !parameters_.all()[use.parameter].is_shared;
+  };
+  for (int i = 0; const Parameter& parameter : parameters_.all()) {
+    const ParameterUse whole{i++, parameter.request.shape};
+    if (is_own(whole)) parameters_.write(whole, parameter.initial_values());
   }
-  return cache.front();
-}
-
-CompiledNet Net::plan(Request request) {
-  request.plans_only = true;
-  return {parts_, request, updater_, executor_};
-}
-
-Request Net::for_next_batch(Request request) {
-  if (cursor_.next_size() < cursor_.batch) request.samples = cursor_.next_size();
-  if (parts_.shapes_vary()) await_batch();
-  request.source_fields = data_.unusual_fields(cursor_);
-  return request;
-}
-
-std::shared_ptr<CompiledNet> Net::compile_next(Request request) {
-  request = for_next_batch(std::move(request));
-  if (workbench_) workbench_->prepare(request);
-  if (!varies()) return compile(request);
-  std::shared_ptr<CompiledNet> program;
-  take_input([&] {  // The net may not take the shapes of this rank's samples.
-    if (request.source_fields.empty() || !parts_.hosts.empty()) {
-      program = compile(request);
-      return;
+  for (const auto& [layer, host] : info_.hosts) {
+    for (std::size_t i = 0; const ParameterUse& use : parameters_.of_layer(layer)) {
+      if (is_own(use)) parameters_.write(use, host->parameters[i]);
+      ++i;
     }
-    const auto& [layer, fields] = *request.source_fields.begin();
-    at(fmt::format("{} gives {}", data_.next_sample(layer), fields[0].shape),
-       [&] { program = compile(request); });
-  });
-  return program;
-}
-
-void Net::run(const CompiledNet& program, MicroStep pass) {
-  executor_.measured(pass, "data", Timeline::Kind::Data, StreamId::Compute, [&] {
-    pass.scalars.position = workbench_ ? workbench_->load_whole(program) : take_batch(program);
-  });
-  executor_.run(program.program(), pass);
-  data_.write_out(program);
-}
-
-void Net::take_input(const std::function<void()>& step) const {
-  input_guard ? input_guard(step) : step();
-}
-
-void Net::check_labels(int layer, int top, std::span<const float> values) const {
-  if (!input_guard) return;
-  const auto [first, end] = label_readers_.equal_range({layer, top});
-  for (auto reader = first; reader != end; ++reader) {
-    const LabelSite& site = reader->second;
-    at(description().layers[site.layer].place(),
-       [&] { lockstep::check_labels(values, site.limit, site.ignored); });
   }
-}
-
-void Net::await_batch() {
-  if (!input_guard || parts_.sources.empty()) return;
-  input_guard([&] { data_.inspect_next(cursor_, std::bind_front(&Net::check_labels, this)); });
-}
-
-Index Net::take_batch(const CompiledNet& program) {
-  if (!parts_.shapes_vary()) await_batch();
-  data_.deliver(program, cursor_);
-  resumed_arrays_checksums_.clear();
-  // Where the caller brings the samples, random numbers must move on by as many as it brings.
-  if (const auto& batch = program.source().batch; workbench_ && parts_.sources.empty() && batch)
-    cursor_.batch = std::max<Index>(batch->global, 1);
-  const Index position = cursor_.position;
-  cursor_.advance();
-  return position;
-}
-
-void Net::set_arrays(const std::string& layer, Tensor data, Tensor labels) {
-  const std::uint32_t checksum = extend_checksum(extend_checksum(0, data.values), labels.values);
-  data_.assign(layer, std::move(data), std::move(labels));
-  arrays_checksums_[layer] = checksum;
-  const auto resumed = resumed_arrays_checksums_.find(layer);
-  if (resumed == resumed_arrays_checksums_.end() || resumed->second != checksum)
-    cursor_.position = 0;
-  if (parts_.settings.whole_epochs) cursor_.epoch = *epoch_size();
-}
-
-std::vector<float> Net::read_report() {
-  return executor_.download(parameters().report(), report_floats());
-}
-
-void Net::raise_faults(std::span<const float> report) {
-  if (report[report::kFaults] == 0) return;
-  const auto detail = executor_.download(parameters().fault_detail(), report::kDetailFloats);
-  executor_.upload(parameters().report(),
-                   std::vector<float>(report_floats() + report::kDetailFloats));
-  const std::string own = detail[0] > 0 ? outline_.fault_text(description(), detail) : "";
-  for (const std::string& message : world_.all_gather(own)) {
-    if (!message.empty()) throw Error(message);
+  for (int index = 0; const LayerDescription& layer : description().layers) {
+    const auto blobs =
+        at(layer.place(), [&] { return info_.parameters.inline_blobs(index, layer.config); });
+    for (auto use = parameters_.of_layer(index++).begin(); const StoredBlob& blob : blobs) {
+      if (is_own(*use)) parameters_.load(*use, copy_from(blob.tensor.values.data()));
+      ++use;
+    }
   }
-}
-
-void Net::broadcast_weights() {
-  broadcast(parameters().weights(), parameters().floats());
-  parameters().narrow(0, parameters().floats());
-}
-
-void Net::broadcast(float* array, Index count) {
-  executor_.broadcast(array, count * Index{sizeof(float)});
 }
 
 void Net::reseed(RandomKey key) {
-  data_.stop();
   programs_.clear();
   counting_programs_.clear();
-  parts_.settings.key = key;
-  parts_.reused_sources = std::exchange(parts_.sources, {});
-  const NetGraph planning(parts_, {});
+  info_ = reseeded(info_, key);
 }
 
-void Net::seek(Index position) {
-  data_.stop();
-  cursor_.position = position;
+Bindings Net::bindings() const {
+  Bindings result = parameters_.bindings();
+  result.loss_counts = elements<float>(loss_counts_);
+  result.stop_flags = executor_->scalars()->requests.data();
+  result.state = [](StateKey, const Shape& shape) {
+    return placeholder(shape.count() * size_of(DataType::Float32));
+  };
+  result.updater = updater_;
+  return result;
 }
 
-std::optional<Index> Net::epoch_size() const {
-  if (parts_.sources.empty() || parts_.sources.begin()->second.source->size() == 0)
-    return std::nullopt;
-  return parts_.sources.begin()->second.source->size();
+Target Net::target() const {
+  Target target = executor_->target();
+  target.packed = setup_.packed;
+  if (setup_.compile.tunes && !target.deterministic && !info_.shapes_vary())
+    target.tuning = Tuning::Timed;
+  return target;
+}
+
+CompiledGraph Net::plan(const ProgramKey& key) const {
+  return compiler::compile(info_, key, setup_.compile, bindings(), target());
+}
+
+std::array<Index, kStreamCount> Net::workspace_bytes(const CompiledGraph& plan) const {
+  return Program::workspace_bytes(plan.forward->graph, *executor_, target(),
+                                  layer_names(description()));
+}
+
+std::shared_ptr<CompiledNet> Net::compile(const ProgramKey& key) {
+  Cache& cache = key.role == PassRole::Counting ? counting_programs_ : programs_;
+  if (const auto cached = std::ranges::find(cache, key, &CompiledNet::key); cached != cache.end()) {
+    cache.splice(cache.begin(), cache, cached);
+    return cache.front();
+  }
+  CHECK(parameters_.is_allocated());
+  Bindings stores = bindings();
+  stores.state = std::bind_front(&StateStore::array, &states_);
+  cache.push_front(std::make_shared<CompiledNet>(
+      info_, key, compiler::compile(info_, key, setup_.compile, stores, target()), *executor_,
+      target()));
+  evict(programs_);
+  evict(counting_programs_);
+  return cache.front();
+}
+
+// Drops the least recently used programs, and those that keep outgrown scratch memory alive. The
+// latest one that updates always stays: all ranks must capture it in the same pass, and a rank that
+// compiled it again, after a script has looked at many blobs there, would not.
+void Net::evict(Cache& cache) {
+  constexpr std::size_t kMostPrograms = 8;
+  const std::size_t room = kMostPrograms + 2 * info_.hosts.size();  // Each host layer cuts the net.
+  bool has_update = false;
+  std::size_t kept = 0;
+  cache.remove_if([&](const std::shared_ptr<CompiledNet>& own) {
+    if (own->key().mode == Mode::Update && !std::exchange(has_update, true)) return false;
+    return own->program().is_outgrown() || ++kept > room;
+  });
+}
+
+void Net::copy_in(const CompiledNet& program, const PassInputs& inputs) {
+  Stream& stream = executor_->compute();
+  bool reads_callers_memory = false;
+  const auto copy = [&](const TensorRef& from, Value to) {
+    CHECK(from.shape == to.shape());
+    float* const address = program.address(to);
+    if (address == nullptr || address == from.values.get()) return;
+    if (!from.values) return stream.clear(address, lockstep::info(to).bytes());
+    stream.copy(address, from.values.get(), lockstep::info(to).bytes());
+    reads_callers_memory = true;
+  };
+  for (const auto& [top, from] : inputs.tops) copy(from, program.forward().filled_by_caller(top));
+  for (const auto& [top, from] : inputs.gradients)
+    copy(from, program.compiled().fed_gradients.at(top));
+  if (reads_callers_memory) stream.synchronize();
+}
+
+PendingMetrics Net::enqueue(const CompiledNet& program, const PassInputs& inputs,
+                            const MicroStep& step) {
+  const ProgramKey& key = program.key();
+  copy_in(program, inputs);
+  for (const auto& [state, array] : program.compiled().states)
+    states_.activate(state, program.forward().states.at(state).shape());
+  executor_->run(program.program(), step);
+  if (!step.last || key.role == PassRole::Counting) return nullptr;
+  if (!key.range) return fetch_metrics();
+  // A range of layers has no metrics, and may run on one rank alone.
+  return [this, own = program.shared_from_this()] {
+    const std::string fault =
+        take_fault(own->forward(), own->address(own->forward().faults.detail));
+    if (!fault.empty()) throw Error(fault);
+    return StepMetrics();
+  };
+}
+
+PassResult Net::run(const CompiledNet& program, const PassInputs& inputs, const MicroStep& step) {
+  return {program.shared_from_this(), enqueue(program, inputs, step)()};
+}
+
+std::shared_ptr<Net::Transfer> Net::make_transfer() const {
+  Device& device = executor_->device();
+  const Index bytes = info_.forward().metrics_floats * size_of(DataType::Float32);
+  return std::make_shared<Transfer>(
+      Transfer{device.allocate(bytes, Memory::Pinned), device.make_event()});
+}
+
+PendingMetrics Net::fetch_metrics() {
+  const Index floats = info_.forward().metrics_floats;
+  const Index bytes = floats * size_of(DataType::Float32);
+  auto free = std::ranges::find(transfers_, 1, &std::shared_ptr<Transfer>::use_count);
+  if (free == transfers_.end()) free = transfers_.insert(free, make_transfer());
+  executor_->compute().copy((*free)->pinned.get(), metrics(), bytes);
+  executor_->compute().record(*(*free)->arrived);
+  return [this, floats, transfer = *free] {
+    transfer->arrived->synchronize();
+    StepMetrics result({elements<float>(transfer->pinned), static_cast<std::size_t>(floats)});
+    if (!result.has_fault()) return result;
+    const std::string own = take_fault(info_.forward(), metrics() + floats);
+    executor_->upload(metrics(), std::vector<float>(floats));
+    for (const std::string& message : world().all_gather(own)) {
+      if (!message.empty()) throw Error(message);
+    }
+    return result;
+  };
+}
+
+// Returns the message for this rank's fault, or an empty one, and clears the fault's record.
+std::string Net::take_fault(const ForwardGraph& graph, float* detail) {
+  const std::vector<float> values = executor_->download(detail, StepMetrics::kFaultDetailFloats);
+  if (values[0] == 0) return "";
+  executor_->upload(detail, std::vector<float>(values.size()));
+  return graph.fault_text(description(), values);
 }
 
 }  // namespace lockstep::inline net

@@ -1,133 +1,122 @@
-// A net's weights and gradients, in flat arenas that are ordered as backward finishes them.
+// A net's weights and their gradients, in the memory of a device.
 #pragma once
 
-#include <map>
-#include <string>
+#include <functional>
 #include <vector>
 
+#include "compiler/net_info.h"
 #include "core/lazy_tensor.h"
-#include "formats/caffe/blob.h"
-#include "layers/layer.h"
 #include "runtime/executor.h"
 
 namespace lockstep::inline net {
 
-struct Parameter {
-  Index padded_count() const;
-  // From its filler, or else its default value.
-  Tensor first_values() const;
+struct Parameter : ParameterInfo {
+  // Null if its type has 16 bits.
+  float* weights() const { return elements<float>(full); }
+  // Where its weights lie in its type.
+  std::byte* address() const { return (is_half(type) ? half : full).get(); }
 
-  ParameterRequest request;
-  proto::ParamSpec spec;
-  RandomKey key;
-  bool learned = false;          // If not, it has no gradient and no history.
-  bool borrowed = false;         // From the training net.
-  bool is_given = false;         // Whether a file or a script has replaced its first values.
-  Index offset = 0;              // In every arena.
-  float* weights = nullptr;      // Null for a matrix of a frozen net in a narrow precision.
-  void* half_weights = nullptr;  // In a narrow precision.
+  DataType type = DataType::Float32;  // That of its only copy, or else of its master copy.
+  Index offset = 0;                   // In the arena of that type, the gradients and the histories.
+  bool is_shared = false;             // Whether another net's store holds its weights.
+  bool is_given = false;              // Whether a file or a script has replaced its initial values.
+  Buffer full;                        // Its weights in FP32, unless its type has 16 bits.
+  Buffer half;                        // Its weights in 16 bits, if products read them so.
 };
 
-// A layer's blob: a parameter, which other layers may share under other shapes.
-struct ParameterUse {
-  int parameter;
-  Shape shape;
+enum class WeightAccess {
+  Training,
+  ReadOnly,  // For inference. Nothing is trainable, and any number of threads may read the weights.
 };
 
-// Layers are matched by name, and those of one name by their order.
-using LayerKey = std::pair<std::string, int>;
-
+// A store is set up in steps. The constructor plans it, so its sizes are known but its addresses
+// are placeholders. share_weights may then hand some parameters to another store, allocate() takes
+// memory for the others, and write() or load() gives them values.
+//
+// Weights lie in one FP32 arena and one 16-bit arena. Trainable parameters come first in both, in
+// the order in which backward finishes them, and the gradients and the optimizer's histories have
+// the same layout. So a gradient bucket and its update are slices. Only a trainable parameter is
+// ever kept in both widths. Convolution weights are channels-last here, but all reads and writes
+// take Caffe's order.
 class ParameterStore {
  public:
-  ParameterStore(Executor& executor, const ParameterStore* lender)
-      : executor_(executor), lender_(lender) {}
+  ParameterStore(const NetInfo& net, Executor& executor, WeightAccess access);
   ParameterStore(const ParameterStore&) = delete;
   ParameterStore& operator=(const ParameterStore&) = delete;
 
-  // Adds a layer's blob the first time that it is asked for.
-  const ParameterUse& use(int layer, const proto::LayerParameter& config, int blob,
-                          const ParameterRequest& request, RandomKey key);
+  // From now on, the layers that `owner` has too use its weights. Before allocate(), such
+  // parameters take no memory here and are not trainable, and `owner` must be allocated first.
+  // Afterwards they keep gradients of their own. Throws Error, and changes nothing, if a layer's
+  // shapes differ.
+  void share_weights(const ParameterStore& owner);
+  // All weights start as zeros.
+  void allocate();
+  bool is_allocated() const { return is_allocated_; }
 
-  // Either ends the adding. `learns_all` gives a gradient even to blobs whose lr_mult is 0.
-  void allocate(bool learns_all, Index report_floats);
-  // For inference: no gradients, and in a narrow precision no matrix in 32 bits.
-  void allocate_frozen(Index report_floats);
-  void fill();
-  // Takes the weights of the layers that `lender` has too. Unlike the constructor's lender, it
-  // comes once they are allocated, so they keep gradients of their own.
-  void borrow(const ParameterStore& lender);
-  // The values that a layer's description holds, if it holds any.
-  std::vector<StoredBlob> inline_blobs(int layer, const proto::LayerParameter& config) const;
-  void take_inline(int layer, const proto::LayerParameter& config);
-
-  // In the order of first use, which is that of a snapshot's history.
   const std::vector<Parameter>& all() const { return parameters_; }
-  const std::vector<ParameterUse>& of_layer(int layer) const;
-  std::vector<ParameterUse> all_uses() const;
-  // The layers that have blobs.
-  const std::map<LayerKey, int>& layers() const { return layers_; }
+  const ParameterTable& table() const { return net_.parameters; }
+  const std::vector<ParameterUse>& of_layer(int layer) const { return table().of_layer(layer); }
+  const std::map<LayerKey, int>& layers() const { return table().layers(); }
+  const LayerKey& key_of(int layer) const { return table().key_of(layer); }
 
-  const LayerKey& key_of(int layer) const { return keys_.at(layer); }
-  // The one with the largest blob, or 0.
-  int largest_layer() const;
-
-  // Learned parameters come first.
-  float* weights() const { return elements<float>(weights_); }
+  // The FP32 arena. After the trainable floats come the others that passes may change, such as
+  // running statistics, and then the frozen ones.
+  float* weights() const { return elements<float>(full_); }
+  Index trainable_floats() const { return trainable_floats_; }
+  Index mutable_floats() const { return mutable_floats_; }
+  // The net's StepMetrics follow these directly.
   float* gradients() const { return elements<float>(gradients_); }
-  // What follows the gradients, laid out as net/report.h says.
-  float* report() const { return gradients() + learned_floats_; }
-  Index report_floats() const { return report_floats_; }
-  float* fault_detail() const { return report() + report_floats_; }
-  Index learned_floats() const { return learned_floats_; }
-  Index floats() const { return floats_; }
-
   Index weight_bytes() const;
-  // A part of the weights, and then of their narrow copy if there is one.
-  Values slices(Graph& graph, Index first, Index end) const;
-  // Brings a part of that copy up to date.
-  void narrow(Index first, Index end);
-  // Replaces all weights, as they lie.
-  void assign(std::span<const float> values);
-  // Exchanges all weights with an array of the device that is laid out like them.
-  void swap(float* arena);
+  Index gradient_bytes() const { return trainable_floats_ * size_of(DataType::Float32); }
 
-  // In Caffe's order. `arena` is laid out like the gradients; without one, these are the weights.
+  // Tells the compiler where the weights and the gradients lie.
+  Bindings bindings() const;
+  // A part of the trainable weights, and then the same part of their 16-bit copy if there is one.
+  Values slices(Graph& graph, Index first, Index end) const;
+
+  // These take an `arena` that is laid out like the gradients, or null for the weights. A parameter
+  // that is not trainable has no part in such an arena, so it reads as zeros and ignores writes.
   Tensor read(const ParameterUse& use, const float* arena = nullptr) const;
   void write(const ParameterUse& use, const Tensor& values, float* arena = nullptr);
+  // Like `read` and `write`, but the host holds only about 1 MiB of the values at a time. `arena`
+  // must have a part for this parameter.
+  void read_pieces(const ParameterUse& use, const float* arena, const ValueSink& sink) const;
+  void write_pieces(const ParameterUse& use, float* arena, const ValueSource& source);
   // Writes weights that come from a file.
   void load(const ParameterUse& use, const ValueSource& source);
   // Counts all blobs of a layer as given.
   void mark_given(int layer);
   bool is_all_zero(const ParameterUse& use) const;
-  // Like `read` and `write`, but the host holds only about 1 MiB of the values at a time. `arena`
-  // must have a part for this parameter.
-  void read_pieces(const ParameterUse& use, const float* arena, const ValueSink& sink) const;
-  void write_pieces(const ParameterUse& use, float* arena, const ValueSource& source);
+
+  // Runs `body` while the mutable weights have changed places with an array of the device.
+  void while_swapped(float* other, const std::function<void()>& body);
+  // Gives all ranks rank 0's weights and running statistics. All ranks call this together.
+  void broadcast();
 
   // By label, the classes that the loaded weights were trained on, if those have names.
   std::vector<std::string> trained_classes;
 
  private:
-  int share(int owner, const proto::ParamSpec& spec, const Shape& shape);
-  const Parameter* lent(int layer, int blob, const Shape& shape) const;
-  void allocate_arenas(Index report_floats);
+  void plan();
+  void place(const std::function<Buffer(Index bytes)>& provide);
+  void swap(float* other);
+  void refresh_half_copies();
+  DataType half_type() const { return storage_of(executor_.precision()); }
 
-  TypedPointer half_weights() const { return {half_.get(), storage_of(executor_.precision())}; }
-
+  const NetInfo& net_;
   Executor& executor_;
-  const ParameterStore* lender_;
+  WeightAccess access_;
   std::vector<Parameter> parameters_;
-  std::map<int, std::vector<ParameterUse>> uses_;
-  std::map<LayerKey, int> layers_;
-  std::map<int, LayerKey> keys_;
-  std::map<std::string, int> shared_;
-  Buffer weights_;
-  Buffer gradients_;
-  Buffer half_;
-  Index learned_floats_ = 0;
-  Index floats_ = 0;
-  Index report_floats_ = 0;
+  std::map<int, const Parameter*> owners_;  // Of the shared parameters, until allocate().
+  bool is_allocated_ = false;
+
+  Index trainable_floats_ = 0;
+  Index mutable_floats_ = 0;
+  Index full_count_ = 0;
   Index half_count_ = 0;
+  Buffer full_;
+  Buffer half_;
+  Buffer gradients_;
 };
 
 }  // namespace lockstep::inline net

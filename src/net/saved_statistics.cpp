@@ -8,7 +8,8 @@ void SavedStatistics::save() {
   for (const Parameter& parameter : parameters_.all()) {
     if (parameter.request.role != ParameterRole::Statistic) continue;
     bytes += static_cast<Index>(
-        statistics_.emplace_back(parameter.weights, parameter.request.shape.count()).size_bytes());
+        statistics_.emplace_back(parameter.weights(), parameter.request.shape.count())
+            .size_bytes());
   }
   if (!copy_ && bytes > 0) copy_ = executor_.allocate_zeros(bytes);
   for (float* saved = elements<float>(copy_); const std::span<float> own : statistics_) {

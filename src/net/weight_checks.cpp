@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
+#include "compiler/dead_layers.h"
 #include "distributed/agreement.h"
 #include "layers/filler.h"
 #include "net/class_names.h"
-#include "net/dead_layers.h"
 
 namespace lockstep::inline net {
 namespace {
@@ -31,7 +31,7 @@ std::vector<ZeroWeight> find_zero_weights(const Net& net, ProcessGroup& world) {
   std::vector<ZeroWeight> zeros;
   std::vector<ConfigEntry> facts;
   for (int layer = 0; layer < std::ssize(net.description().layers); ++layer) {
-    if (net.host_layer(layer) != nullptr) continue;
+    if (net.info().hosts.contains(layer)) continue;
     for (const ParameterUse& use : parameters.of_layer(layer)) {
       const ParameterRequest& request = parameters.all()[use.parameter].request;
       if (request.is_bias || request.role == ParameterRole::Statistic) continue;
@@ -66,7 +66,7 @@ void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
   ParameterStore& parameters = net.parameters();
   std::set<int> zero_layers;
   for (const ZeroWeight& zero : zeros) zero_layers.insert(zero.layer);
-  const std::set<int> dead = find_dead_layers(net, zero_layers);
+  const std::set<int> dead = find_dead_layers(net.info(), zero_layers);
   proto::FillerParameter xavier;
   xavier.set_type("xavier");
   std::vector<std::string> filled;
@@ -79,7 +79,7 @@ void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
     filled.push_back(parameters.key_of(layer).first);
   }
   if (filled.empty()) return;
-  net.broadcast_weights();  // Processors may round differently.
+  net.parameters().broadcast();  // Processors may round differently.
   filled.erase(std::unique(filled.begin(), filled.end()), filled.end());
   LOG(INFO) << fmt::format(
       "Filling with xavier, since they name no filler and could never learn from zeros: {}",
@@ -88,7 +88,7 @@ void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
 
 }  // namespace
 
-bool has_fixed_filler(const ParameterStore& parameters, int layer, std::size_t blob) {
+bool has_fixed_filler(const ParameterTable& parameters, int layer, std::size_t blob) {
   const ParameterRequest& request =
       parameters.all()[parameters.of_layer(layer)[blob].parameter].request;
   if (request.names_filler()) return !is_random(request.filler);
@@ -101,7 +101,8 @@ void require_weights(const Net& net, std::string_view remedy) {
     const std::vector<ParameterUse>& uses = parameters.of_layer(layer);
     for (std::size_t blob = 0; blob < uses.size(); ++blob) {
       const Parameter& parameter = parameters.all()[uses[blob].parameter];
-      if (parameter.is_given || parameter.borrowed || has_fixed_filler(parameters, layer, blob))
+      if (parameter.is_given || parameter.is_shared ||
+          has_fixed_filler(parameters.table(), layer, blob))
         continue;
       fail("{}: it got no weights, so the net's results would mean nothing. {}",
            net.description().layers[layer].place(), remedy);

@@ -10,7 +10,7 @@ namespace lockstep::inline net {
 
 // Whether this blob of a layer needs no weights from a file, because the net's description fixes
 // its values: it names a filler that draws nothing, or it is a bias beside weights that do.
-bool has_fixed_filler(const ParameterStore& parameters, int layer, std::size_t blob);
+bool has_fixed_filler(const ParameterTable& parameters, int layer, std::size_t blob);
 
 inline constexpr std::string_view kOwnWeightsRemedy =
     "Layers match by name: use this net's weights, rename the layer, or give it a fixed filler "

@@ -15,7 +15,7 @@ namespace {
 }
 
 void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
-               const ParameterStore& parameters, const std::string& path) {
+               const ParameterTable& parameters, const std::string& path) {
   const std::vector<StoredBlob>& blobs = stored.blobs;
   bool is_whole = stored.may_end_early ? blobs.size() <= uses.size() : blobs.size() == uses.size();
   for (std::size_t i = 0; i < uses.size(); ++i) {
@@ -45,8 +45,7 @@ std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerPar
   // The second layer of one name is "NAME#2".
   const std::string layer =
       safetensors_name(key.first) + (key.second > 0 ? fmt::format("#{}", key.second + 1) : "");
-  // Caffe's BatchNorm has its statistics first.
-  if (blob < std::ssize(kPyTorchNames) && config.type() != "BatchNorm")
+  if (blob < std::ssize(kPyTorchNames) && !traits_of(config).has_statistics_first)
     names.push_back(layer + '.' + kPyTorchNames[blob]);
   names.push_back(fmt::format("{}.{}", layer, blob));
   return names;
@@ -104,7 +103,7 @@ WeightFile::Blobs WeightFile::open_tensors(const LayerKey& key, const proto::Lay
   return blobs;
 }
 
-WeightFile::Blobs WeightFile::open_caffe_layer(int index, const ParameterStore& parameters) {
+WeightFile::Blobs WeightFile::open_caffe_layer(int index, const ParameterTable& parameters) {
   const auto place = places_.find(parameters.key_of(index));
   if (place == places_.end()) return {};
   is_read_[place->second] = true;
@@ -120,7 +119,7 @@ WeightFile::Blobs WeightFile::open_caffe_layer(int index, const ParameterStore& 
 }
 
 WeightFile::Blobs WeightFile::open(int index, const LayerDescription& layer,
-                                   const ParameterStore& parameters) {
+                                   const ParameterTable& parameters) {
   return at(layer.place(), [&] {
     return tensors_
                ? open_tensors(parameters.key_of(index), layer.config, parameters.of_layer(index))
@@ -129,7 +128,7 @@ WeightFile::Blobs WeightFile::open(int index, const LayerDescription& layer,
 }
 
 std::vector<StoredBlob> WeightFile::read(int index, const LayerDescription& layer,
-                                         const ParameterStore& parameters) {
+                                         const ParameterTable& parameters) {
   std::vector<StoredBlob> blobs;
   for (const std::optional<StoredTensor>& blob : open(index, layer, parameters))
     blobs.push_back(blob ? StoredBlob{blob->read_whole()} : StoredBlob{.absent = true});

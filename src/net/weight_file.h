@@ -4,10 +4,10 @@
 #include <optional>
 #include <set>
 
+#include "compiler/parameter_table.h"
 #include "formats/caffe/net_file.h"
 #include "formats/caffe/snapshot_files.h"
 #include "formats/safetensors.h"
-#include "net/parameter_store.h"
 
 namespace lockstep::inline net {
 
@@ -22,10 +22,10 @@ class WeightFile {
   // Finds the blobs of the net's layer at this index, or none if the file has no such layer. Throws
   // Error unless they fit; a shared one may be absent. They can be read while this object lives.
   std::vector<std::optional<StoredTensor>> open(int index, const LayerDescription& layer,
-                                                const ParameterStore& parameters);
+                                                const ParameterTable& parameters);
   // Like `open`, but reads the blobs into host memory.
   std::vector<StoredBlob> read(int index, const LayerDescription& layer,
-                               const ParameterStore& parameters);
+                               const ParameterTable& parameters);
   // The layers or tensors that have not been opened.
   std::vector<std::string> unread() const;
 
@@ -34,7 +34,7 @@ class WeightFile {
 
   Blobs open_tensors(const LayerKey& key, const proto::LayerParameter& config,
                      const std::vector<ParameterUse>& uses);
-  Blobs open_caffe_layer(int index, const ParameterStore& parameters);
+  Blobs open_caffe_layer(int index, const ParameterTable& parameters);
 
   std::string path_;
   std::vector<std::string> class_names_;

@@ -30,7 +30,7 @@ std::string first_few(const std::vector<std::string>& names) {
 
 bool borrows_all_blobs(const ParameterStore& parameters, int layer) {
   return std::ranges::all_of(parameters.of_layer(layer), [&](const ParameterUse& use) {
-    return parameters.all()[use.parameter].borrowed;
+    return parameters.all()[use.parameter].is_shared;
   });
 }
 
@@ -40,7 +40,7 @@ bool includes_classifier(const Net& net, const std::function<bool(int layer)>& i
   for (int layer = static_cast<int>(net.description().layers.size()) - 1; layer >= 0; --layer) {
     if (net.parameters().of_layer(layer).empty()) continue;
     if (includes(layer)) return true;
-    if (!has_fixed_filler(net.parameters(), layer, 0)) return false;
+    if (!has_fixed_filler(net.parameters().table(), layer, 0)) return false;
   }
   return false;
 }
@@ -84,7 +84,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
     for (int i = 0; i < std::ssize(net->description().layers); ++i) {
       if (parameters.of_layer(i).empty()) continue;
       if (net != nets.front() && borrows_all_blobs(parameters, i)) continue;
-      const auto blobs = file.open(i, net->description().layers[i], parameters);
+      const auto blobs = file.open(i, net->description().layers[i], parameters.table());
       if (blobs.empty()) continue;
       matches.push_back({parameters, i, blobs});
       if (loaded.insert(parameters.key_of(i)).second)
@@ -121,7 +121,11 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
 }
 
 void share_weights(Net& net, const Net& lender) {
-  net.borrow_weights(lender);
+  const Executor& own = net.executor();
+  if (own.precision() != lender.executor().precision() ||
+      own.device().description() != lender.executor().device().description())
+    fail("nets that share weights need the same device and precision. Use copy_from.");
+  net.share_weights(lender.parameters());
   const auto is_lent = [&](int layer) {
     return lender.parameters().layers().contains(net.parameters().key_of(layer));
   };
@@ -151,7 +155,7 @@ NamedWeights named_weights(const Net& net, bool with_gradients) {
   }
   if (with_gradients) {
     weights.gradients =
-        lazy_tensors(store, named_parameters(net, &Parameter::learned), store.gradients());
+        lazy_tensors(store, named_parameters(net, &Parameter::trainable), store.gradients());
   }
   return weights;
 }

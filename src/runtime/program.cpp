@@ -88,6 +88,8 @@ void Program::place_values(const Graph& graph, const MemoryPlan& plan) {
                        plan.offsets[home];
       if (id == home && !value.contents.empty()) {
         stream.copy(addresses_[id], value.contents.data(), value.bytes());
+      } else if (id == home && value.make_contents) {
+        executor_.upload(addresses_[id], value.make_contents());
       }
     }
   }

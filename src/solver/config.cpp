@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "compiler/rewrites.h"
 #include "core/error.h"
 
 namespace lockstep::inline solver {
@@ -14,6 +15,16 @@ bool describes_a_net(const std::string& path) {
   } catch (const Error&) {
     return false;
   }
+}
+
+Precision to_precision(proto::Precision field) {
+  switch (field) {
+    case proto::TF32: return Precision::Tf32;
+    case proto::BF16: return Precision::Bf16;
+    case proto::FP16: return Precision::Fp16;
+    case proto::FP32: break;
+  }
+  return Precision::Fp32;
 }
 
 }  // namespace
@@ -112,11 +123,9 @@ std::vector<NetDescription> SolverConfig::listed_test_nets() const {
 
 NetDescription SolverConfig::in_state(NetDescription net, proto::Phase phase,
                                       const proto::NetState& state) const {
-  proto::NetState merged;
-  merged.set_phase(phase);
-  merged.MergeFrom(net.options.state());
-  merged.MergeFrom(state);
-  return select_layers(layer_changes_.applied_to(std::move(net)), merged);
+  // The net's own state may name a phase, and then has the last word but for the solver's state.
+  const proto::Phase own = net.options.state().has_phase() ? net.options.state().phase() : phase;
+  return select_layers(layer_changes_.applied_to(std::move(net)), own, state);
 }
 
 NetDescription SolverConfig::training_net(const proto::NetState& extra) const {
@@ -153,42 +162,26 @@ std::vector<TestPlan> SolverConfig::test_plans() const {
   return plans;
 }
 
-NetSettings SolverConfig::net_settings(const Context& context, bool training,
-                                       NetSettings settings) const {
-  const int ranks = context.world.size();
-  settings = on_rank(context, settings);
-  settings.sync_batch_norm = fields_.sync_batch_norm();
-  settings.recompute |= fields_.recompute();
-  settings.fuse &= fields_.fuse();
-  settings.propagate_layouts &= fields_.propagate_layouts();
-  settings.reuse_memory &= fields_.reuse_memory();
-  if (fields_.gradient_exchange() == proto::BF16) settings.exchanged_type = DataType::BFloat16;
-  settings.iter_size = training ? fields_.iter_size() : 1;
-  if (!fields_.has_global_batch_size()) return settings;
+NetSetup SolverConfig::net_setup(int ranks, proto::Phase phase, NetSetup setup) const {
+  CompileOptions& compile = setup.compile;
+  if (fields_.has_precision()) compile.precision = to_precision(fields_.precision());
+  compile.deterministic = fields_.deterministic();
+  compile.recompute |= fields_.recompute();
+  compile.fuse &= fields_.fuse();
+  compile.propagate_layouts &= fields_.propagate_layouts();
+  compile.reuse_memory &= fields_.reuse_memory();
+  if (fields_.gradient_exchange() == proto::BF16) compile.exchanged_type = DataType::BFloat16;
+
+  setup.net.sync_batch_norm = fields_.sync_batch_norm();
+  setup.net.iter_size = phase == proto::TRAIN ? fields_.iter_size() : 1;
+  if (!fields_.has_global_batch_size()) return setup;
   require(
       fields_.global_batch_size() >= ranks, "global_batch_size",
       fmt::format("must be at least {}, a sample for each rank. Raise it, or start fewer ranks.",
                   ranks));
-  if (training) settings.global_batch = fields_.global_batch_size();
-  settings.splits_batch_size = true;
-  return settings;
-}
-
-Precision precision_for(const proto::SolverParameter& solver, const NetDescription& net,
-                        const Device& device) {
-  const proto::NetParameter& options = net.options;
-  const std::array types{options.default_forward_type(), options.default_backward_type(),
-                         options.default_forward_math(), options.default_backward_math()};
-  const bool names_math = options.has_default_forward_math() || options.has_default_backward_math();
-  proto::Precision wanted = proto::TF32;
-  if (names_math || std::ranges::count(types, proto::DOUBLE) > 0) wanted = proto::FP32;
-  if (device.is_gpu() && std::ranges::count(types, proto::FLOAT16) > 0) wanted = proto::FP16;
-  switch (solver.has_precision() ? solver.precision() : wanted) {
-    case proto::BF16: return Precision::Bf16;
-    case proto::FP16: return Precision::Fp16;
-    case proto::TF32: return device.is_gpu() ? Precision::Tf32 : Precision::Fp32;
-    default: return Precision::Fp32;
-  }
+  if (phase == proto::TRAIN) setup.net.global_batch = fields_.global_batch_size();
+  setup.net.splits_batch_size = true;
+  return setup;
 }
 
 DeviceRequest SolverConfig::device_request() const {

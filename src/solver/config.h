@@ -7,7 +7,7 @@
 
 #include "distributed/context.h"
 #include "formats/caffe/layer_changes.h"
-#include "net/settings.h"
+#include "net/net.h"
 #include "proto/solver.pb.h"
 
 namespace lockstep::inline solver {
@@ -35,8 +35,8 @@ class SolverConfig {
   NetDescription training_net(const proto::NetState& extra = {}) const;
   std::vector<TestPlan> test_plans() const;
 
-  // `settings` with the batch, batch norm and passes that the solver asks for.
-  NetSettings net_settings(const Context& context, bool training, NetSettings settings = {}) const;
+  // Lays the batch, the precision and the passes that the solver asks for over `setup`.
+  NetSetup net_setup(int ranks, proto::Phase phase, NetSetup setup) const;
   DeviceRequest device_request() const;
   std::string snapshot_prefix() const;
   void set_snapshot_format(proto::SolverParameter::SnapshotFormat format) {
@@ -62,15 +62,5 @@ class SolverConfig {
   Locations in_changes_;
   LayerChanges layer_changes_;
 };
-
-// `settings` with the loader threads that this rank can afford.
-inline NetSettings on_rank(const Context& context, NetSettings settings = {}) {
-  settings.loader_threads = context.loader_threads;
-  return settings;
-}
-
-// The solver's `precision`, or else what NVCaffe's fields in the net come closest to.
-Precision precision_for(const proto::SolverParameter& solver, const NetDescription& net,
-                        const Device& device);
 
 }  // namespace lockstep::inline solver

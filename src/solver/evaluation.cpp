@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "net/report.h"
-
 namespace lockstep::inline solver {
 namespace {
 
@@ -21,7 +19,7 @@ class RunningMean {
     }
   }
 
-  // Of the first `count` elements.
+  // Returns the means of the first `count` elements.
   std::vector<float> means(std::size_t count) const {
     std::vector<float> result(count);
     for (std::size_t i = 0; i < std::min(count, sums_.size()); ++i) {
@@ -49,12 +47,13 @@ double loss_from_mean(const Output& output) {
 // The outputs and the loss of a test, over the batches that it has had so far.
 class TestTotals {
  public:
-  explicit TestTotals(const NetGraph& outline) : blobs_(outline.outputs), means_(blobs_.size()) {}
+  explicit TestTotals(const ForwardGraph& forward)
+      : blobs_(forward.outputs), means_(blobs_.size()) {}
 
   void add(const std::vector<Output>& outputs, double loss, const BatchPart& batch) {
     if (first_.empty()) first_ = outputs;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const bool is_own = !blobs_[i].is_share && info(blobs_[i].value).per_rank;
+      const bool is_own = info(blobs_[i].value).placement == Placement::Sharded;
       if (blobs_[i].metric) {
         means_[i].add(outputs[i].counts, 1);  // Their mean has the ratios that their sum has.
       } else {
@@ -89,10 +88,10 @@ class TestTotals {
   RunningMean other_losses_;  // The part of the loss that no output with a divisor holds.
 };
 
-// Of a batch that the caller or a Python layer has brought, each rank knows only its own part.
+// If the caller or a Python layer has brought the batch, each rank knows only the size of its part.
 BatchPart samples_of_pass(const Net& net, const CompiledNet& program) {
-  BatchPart batch = program.source().batch.value_or(BatchPart());
-  if (net.epoch_size()) return batch;
+  BatchPart batch = program.forward().batch.value_or(BatchPart());
+  if (net.info().epoch_size()) return batch;
   const std::vector<Index> counts = all_gather(net.world(), batch.count);
   batch.global = std::reduce(counts.begin(), counts.end());
   return batch;
@@ -100,29 +99,27 @@ BatchPart samples_of_pass(const Net& net, const CompiledNet& program) {
 
 }  // namespace
 
-Evaluation evaluate(Net& net, std::optional<int> batches, const BatchObserver& observer) {
-  const BatchCursor& cursor = net.cursor();
+Evaluation evaluate(NetRunner& runner, std::optional<int> batches, const BatchObserver& observer) {
+  const Net& net = runner.net();
+  const BatchCursor& cursor = runner.cursor();
   if (!batches && cursor.position % cursor.epoch != 0)
-    net.seek(round_up(cursor.position, cursor.epoch));
+    runner.loader().seek(round_up(cursor.position, cursor.epoch));
   const Index count = batches ? *batches : divide_up(cursor.epoch, cursor.batch);
 
-  TestTotals totals(net.outline());
+  TestTotals totals(net.info().forward());
   for (int batch = 0; batch < count; ++batch) {
-    const auto program = net.compile_next({});
-    net.run(*program);
-    const std::vector<float> report = net.read_report();
-    net.raise_faults(report);
-    const std::vector<Output> outputs = program->outputs(report);
-    totals.add(outputs, report[report::kLoss], samples_of_pass(net, *program));
+    const PassResult result = runner.run();
+    const std::vector<Output> outputs = result.outputs();
+    totals.add(outputs, result.metrics.loss(), samples_of_pass(net, *result.program));
     if (observer && !observer(batch, outputs)) break;
   }
-  net.data().report_skipped();
+  runner.loader().report_skipped();
   return totals.result();
 }
 
 float score_of(const Evaluation& result, const Net& net) {
   for (const LayerDescription& layer : net.description().layers) {
-    if (layer.config.type() != "Accuracy" && layer.config.type() != "MeanIoU") continue;
+    if (traits_of(layer.config).role != LayerRole::Metric) continue;
     const auto output = std::ranges::find(result.outputs, layer.config.top(0), &Output::name);
     if (output != result.outputs.end()) return output->value.values[0];
   }

@@ -12,9 +12,9 @@ namespace lockstep::inline solver {
 namespace {
 
 void log_local_outputs(const Net& net) {
-  const Graph& graph = net.outline().graph;
-  for (const Blob& output : net.outline().outputs) {
-    LOG_IF(INFO, graph.ranks() > 1 && !output.is_share && graph[output.value.id()].per_rank)
+  const Graph& graph = net.info().forward().graph;
+  for (const Blob& output : net.info().forward().outputs) {
+    LOG_IF(INFO, graph.ranks() > 1 && info(output.value).placement == Placement::Sharded)
         << fmt::format("The output \"{}\" is shown for the samples of rank 0", output.name);
   }
 }
@@ -62,20 +62,19 @@ void log_outputs(std::string_view phase, const std::vector<Output>& outputs) {
 }
 
 void log_debug_info(const Net& net, const CompiledNet& program) {
-  const std::vector<Blob>& all = net.outline().tops;
+  const std::vector<Blob>& all = net.info().forward().tops;
   const ParameterStore& parameters = net.parameters();
   std::vector<std::string> forward;
   std::vector<std::string> backward;
-  const TopMap map = net.top_map();
   for (int layer = 0; layer < std::ssize(net.description().layers); ++layer) {
     const auto line = [&](const char* pass, const std::string& what, const Tensor& values) {
       return fmt::format("    [{}] Layer {}, {}: {:g}", pass,
                          net.description().layers[layer].config.name(), what,
                          mean_magnitude(values));
     };
-    for (const int top : map.tops_of[layer]) {
+    for (const int top : net.info().tops_of[layer]) {
       forward.push_back(line("Forward", fmt::format("top blob {} data", all[top].name),
-                             program.blob(top_key(top))));
+                             program.top(top).download(net.executor())));
     }
     for (int i = 0; const ParameterUse& use : parameters.of_layer(layer)) {
       forward.push_back(
@@ -83,9 +82,9 @@ void log_debug_info(const Net& net, const CompiledNet& program) {
       backward.push_back(line("Backward", fmt::format("param blob {} diff", i++),
                               parameters.read(use, parameters.gradients())));
     }
-    for (const int bottom : map.bottoms_of[layer]) {
+    for (const int bottom : net.info().bottoms_of[layer]) {
       backward.push_back(line("Backward", fmt::format("bottom blob {} diff", all[bottom].name),
-                              program.gradient(top_key(bottom))));
+                              program.gradient(bottom).download(net.executor())));
     }
   }
   forward.insert(forward.end(), backward.rbegin(), backward.rend());
@@ -101,20 +100,20 @@ void log_loaded_layers(const std::string& path, const LoadedLayers& layers) {
 }
 
 void log_training_setup(const Net& net, int ranks, int iter_size, int max_iter) {
-  const Index batch = net.cursor().batch;
+  const Index batch = net.info().global_batch();
   const std::string each = batch % ranks == 0
                                ? fmt::format("{}", batch / ranks)
                                : fmt::format("{} or {}", batch / ranks, batch / ranks + 1);
   LOG(INFO) << fmt::format("Effective batch: {} ({} a rank x {} x iter_size {})", batch * iter_size,
                            each, counted(ranks, "rank"), iter_size);
-  if (const auto samples = net.epoch_size()) {
+  if (const auto samples = net.info().epoch_size()) {
     const double epochs =
         static_cast<double>(batch * iter_size) * max_iter / static_cast<double>(*samples);
     LOG(INFO) << fmt::format("max_iter {} is {:.2f} epochs of {}", max_iter, epochs,
                              counted(*samples, "sample"));
   }
   log_local_outputs(net);
-  LOG(INFO) << "Batch norms: " << batch_norm_summary(net.outline().graph);
+  LOG(INFO) << "Batch norms: " << batch_norm_summary(net.info().forward().graph);
 }
 
 void log_classes(const Net& net) {
@@ -140,7 +139,8 @@ void log_likely_mistakes(const SolverConfig& config, const Net& net) {
                                            config->test_interval() % config->snapshot() != 0)),
           "snapshot_keep",
           "only a tested snapshot can be spared as the best. Set snapshot to test_interval.");
-  LOG_IF(WARNING, net.outline().graph[net.outline().loss.id()].storage != Storage::Transient)
+  LOG_IF(WARNING,
+         net.info().forward().graph[net.info().forward().loss.id()].storage != Storage::Transient)
       << net.description().file << ": the net has no loss, so nothing is learned.";
 }
 
@@ -158,9 +158,9 @@ void log_resumption(const std::string& path, const proto::SolverState& state, in
 
 void log_test_setup(int number, const Net& net, std::optional<int> iterations) {
   log_local_outputs(net);
-  const auto samples = net.epoch_size();
+  const auto samples = net.info().epoch_size();
   if (!samples) return;
-  const Index read = iterations ? *iterations * net.cursor().batch : *samples;
+  const Index read = iterations ? *iterations * net.info().global_batch() : *samples;
   if (read == *samples) {
     LOG(INFO) << fmt::format("Test net #{} reads each of its {} once", number,
                              counted(read, "sample"));

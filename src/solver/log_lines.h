@@ -20,7 +20,7 @@ std::string output_text(const Output& output, float value);
 // "    Train net output #0: loss = 0.7 (* 1 = 0.7 loss)", for each element.
 void log_outputs(std::string_view phase, const std::vector<Output>& outputs);
 
-// Caffe's debug_info, from a program that was compiled with keeps_all and has run.
+// Caffe's debug_info, from a program that has kept all tops and their gradients.
 void log_debug_info(const Net& net, const CompiledNet& program);
 
 void log_loaded_layers(const std::string& path, const LoadedLayers& layers);

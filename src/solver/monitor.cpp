@@ -40,9 +40,9 @@ std::optional<int> SlowRankFinder::add(const std::vector<Waits>& by_rank) {
   return intervals_ == 3 && named_.insert(latest).second ? std::optional(latest) : std::nullopt;
 }
 
-Monitor::Monitor(const Context& context, Net& net, std::string log_dir, std::string trace)
+Monitor::Monitor(const Context& context, NetRunner& runner, std::string log_dir, std::string trace)
     : world_(context.world),
-      net_(net),
+      runner_(runner),
       log_dir_(std::move(log_dir)),
       trace_path_(std::move(trace)),
       hosts_(world_.all_gather(host_name())),
@@ -59,17 +59,20 @@ void Monitor::start(const CurveStart& start, int last_iteration) {
 }
 
 void Monitor::start_interval() {
-  interval_ = {.position = net_.cursor().position,
-               .starved_seconds = net_.data().starved_seconds()};
+  interval_ = {.position = runner_.cursor().position,
+               .starved_seconds = runner_.loader().starved_seconds()};
 }
 
 Timeline* Monitor::begin_iteration(int iteration) {
   ++interval_.iterations;
   const int period =
-      net_.executor().device().is_gpu() ? kGpuIterationsPerSample : kIterationsPerSample;
+      runner_.net().executor().device().is_gpu() ? kGpuIterationsPerSample : kIterationsPerSample;
   const bool is_sampled = iterations_++ % period == 1 && world_.size() > 1;
   if (iteration == first_traced_ && !trace_path_.empty()) {
-    net_.read_report();  // With this and the exchange, the ranks' clocks start together.
+    runner_.net()
+        .executor()
+        .compute()
+        .synchronize();  // With this and the exchange, the ranks' clocks start together.
     world_.barrier();
     is_tracing_ = true;
   }
@@ -102,13 +105,13 @@ void Monitor::pause(const std::function<void()>& body) {
 
 void Monitor::report(int iteration, Metrics metrics) {
   take_sample();
-  net_.data().report_skipped();
+  runner_.loader().report_skipped();
   const double seconds = std::chrono::duration<double>(Clock::now() - interval_.start).count();
   if (interval_.timed_iterations > 0)
     held_up_seconds_ = interval_.held_up_seconds / interval_.timed_iterations;
   const double held_up = held_up_seconds_ * interval_.iterations;
   const std::vector<Waits> by_rank = all_gather(
-      world_, Waits{(net_.data().starved_seconds() - interval_.starved_seconds) / seconds,
+      world_, Waits{(runner_.loader().starved_seconds() - interval_.starved_seconds) / seconds,
                     std::min(held_up / seconds, 1.0)});
   // The first stretch includes compiling, and filling the loader.
   if (std::exchange(is_warm_, true)) {
@@ -118,7 +121,7 @@ void Monitor::report(int iteration, Metrics metrics) {
     };
     metrics.insert(metrics.end(),
                    {{"speed/images_per_second",
-                     static_cast<double>(net_.cursor().position - interval_.position) / seconds},
+                     static_cast<double>(runner_.cursor().position - interval_.position) / seconds},
                     {"waiting/data", most(&Waits::for_data)},
                     {"waiting/collectives", most(&Waits::for_collectives)}});
   }

@@ -36,7 +36,7 @@ class SlowRankFinder {
 class Monitor {
  public:
   // Either path may be empty.
-  Monitor(const Context& context, Net& net, std::string log_dir, std::string trace);
+  Monitor(const Context& context, NetRunner& runner, std::string log_dir, std::string trace);
 
   void start(const CurveStart& start, int last_iteration);
   // What the passes of an iteration are to be timed on. Mostly null.
@@ -67,7 +67,7 @@ class Monitor {
   void log_waits(const std::vector<Waits>& by_rank);
 
   ProcessGroup& world_;
-  Net& net_;
+  NetRunner& runner_;
   std::string log_dir_;
   std::string trace_path_;
   std::vector<std::string> hosts_;

@@ -5,10 +5,9 @@
 
 #include <set>
 
+#include "compiler/step_metrics.h"
 #include "graph/ops/update.h"
-#include "net/memory_budget.h"
 #include "net/parameter_names.h"
-#include "net/report.h"
 
 namespace lockstep::inline solver {
 namespace {
@@ -37,33 +36,48 @@ LocalRate local_rate_of(const SolverConfig& config) {
   return policy == "scale" ? LocalRate::Scale : LocalRate::Clip;
 }
 
+// By a parameter's offset: how many blocks it has, and the row of numbers that each of them gets.
+using BlockRows = std::map<Index, std::pair<Index, std::vector<float>>>;
+
+// Such a table grows with the weights, so its contents are made only for a program that will run.
+Value constant_by_block(Graph& graph, Shape shape, BlockRows rows) {
+  const auto make_contents = [rows = std::move(rows)] {
+    std::vector<float> contents;
+    for (const auto& [offset, run] : rows) {
+      for (Index block = 0; block < run.first; ++block)
+        contents.insert(contents.end(), run.second.begin(), run.second.end());
+    }
+    return contents;
+  };
+  return graph.declare(
+      {.shape = std::move(shape), .storage = Storage::Persistent, .make_contents = make_contents});
+}
+
 BlockTable block_table(Graph& graph, const ParameterStore& parameters, Index first, Index end) {
-  const Index blocks = (end - first) / kParameterBlock;
-  Tensor multipliers(Shape{blocks, 2});
-  Tensor blobs(Shape{blocks});
+  BlockRows multipliers;
+  BlockRows blobs;
   BlockTable table;
   for (const Parameter& parameter : parameters.all()) {
-    if (!parameter.learned || parameter.offset < first || parameter.offset >= end) continue;
-    for (Index i = 0; i < parameter.padded_count(); i += kParameterBlock) {
-      const Index block = (parameter.offset - first + i) / kParameterBlock;
-      multipliers.values[2 * block] = parameter.spec.lr_mult();
-      multipliers.values[2 * block + 1] = parameter.spec.decay_mult();
-      blobs.values[block] = static_cast<float>(table.blob_weights.size());
-    }
+    if (!parameter.trainable || parameter.offset < first || parameter.offset >= end) continue;
+    const Index blocks = parameter.padded_count() / kParameterBlock;
+    multipliers[parameter.offset] = {blocks,
+                                     {parameter.spec.lr_mult(), parameter.spec.decay_mult()}};
+    blobs[parameter.offset] = {blocks, {static_cast<float>(table.blob_weights.size())}};
     const Shape flat{parameter.padded_count()};
-    table.blob_weights.push_back(graph.external(parameter.weights, flat));
+    table.blob_weights.push_back(graph.external(parameter.weights(), flat));
     table.blob_gradients.push_back(graph.external(parameters.gradients() + parameter.offset, flat));
     if (parameter.spec.lr_mult() != 0)
       table.trained_gradients.push_back(table.blob_gradients.back());
   }
-  table.multipliers = graph.constant(std::move(multipliers));
-  table.blobs = graph.constant(std::move(blobs));
+  const Index blocks = (end - first) / kParameterBlock;
+  table.multipliers = constant_by_block(graph, {blocks, 2}, std::move(multipliers));
+  table.blobs = constant_by_block(graph, {blocks}, std::move(blobs));
   return table;
 }
 
 // With force_backward, a parameter whose lr_mult is 0 has a gradient, but still never moves.
 bool has_history(const Parameter& parameter) {
-  return parameter.learned && parameter.spec.lr_mult() != 0;
+  return parameter.trainable && parameter.spec.lr_mult() != 0;
 }
 
 bool has_average(const Parameter& parameter) {
@@ -131,28 +145,36 @@ OptimizerState<LazyTensors> OptimizerSettings::outline_state(const Net& net) con
   return state;
 }
 
-Optimizer::Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor)
-    : settings_(settings), net_(net), parameters_(net.parameters()), executor_(executor) {
-  require_room_on_device(net, bytes());
-  histories_ = executor.allocate_zeros(history_floats() * Index{sizeof(float)});
-  if (settings.update.average_decay > 0)
-    average_ = executor.allocate_zeros(parameters_.floats() * Index{sizeof(float)});
-  settings_.update.scales_loss = executor.precision() == Precision::Fp16;
-  executor.upload(loss_scale(), std::array{AdjustLossScale::kFirst});
+Optimizer::Optimizer(const OptimizerSettings& settings, Net& net)
+    : settings_(settings),
+      net_(net),
+      parameters_(net.parameters()),
+      executor_(net.executor()),
+      histories_(placeholder(history_floats() * Index{sizeof(float)})),
+      average_(placeholder(parameters_.mutable_floats() * Index{sizeof(float)})) {
+  settings_.update.scales_loss = executor_.precision() == Precision::Fp16;
   net.set_updater(*this);
 }
 
+void Optimizer::allocate() {
+  histories_ = executor_.allocate_zeros(history_floats() * Index{sizeof(float)});
+  if (averages())
+    average_ = executor_.allocate_zeros(parameters_.mutable_floats() * Index{sizeof(float)});
+  executor_.upload(loss_scale(), std::array{AdjustLossScale::kFirst});
+}
+
 Index Optimizer::history_floats() const {
-  return settings_.update.histories() * parameters_.learned_floats() +
+  return settings_.update.histories() * parameters_.trainable_floats() +
          AdjustLossScale::kStateFloats;
 }
 
 Index Optimizer::bytes() const {
-  return (history_floats() + (averages() ? parameters_.floats() : 0)) * Index{sizeof(float)};
+  return (history_floats() + (averages() ? parameters_.mutable_floats() : 0)) *
+         Index{sizeof(float)};
 }
 
 float* Optimizer::history(int which) const {
-  return elements<float>(histories_) + which * parameters_.learned_floats();
+  return elements<float>(histories_) + which * parameters_.trainable_floats();
 }
 
 int Optimizer::skipped_updates() const {
@@ -166,13 +188,17 @@ Value Optimizer::seed(Graph& graph) const {
   return settings_.update.scales_loss ? graph.external(loss_scale(), {}) : graph.scalar(1);
 }
 
+Values Optimizer::updated_weights(Graph& graph, Index first, Index end) const {
+  return parameters_.slices(graph, first, end);
+}
+
 void Optimizer::add_update(Graph& graph, Index first, Index end) const {
   const auto part = [&](float* arena) { return graph.external(arena + first, {end - first}); };
   const Values weights = parameters_.slices(graph, first, end);
   const LossScaling scaling{
       graph.external(loss_scale(), {AdjustLossScale::kStateFloats}),
       graph.external(&executor_.scalars()->factors.unscale, {UpdateFactors::kFloats}),
-      graph.external(parameters_.report() + report::kScaleAfterSkip, {})};
+      graph.external(net_.metrics() + StepMetrics::kScaleAfterSkip, {})};
   update_weights({weights.front(), part(parameters_.gradients()), part(history(0)),
                   part(history(settings_.update.histories() - 1)), weights.back()},
                  block_table(graph, parameters_, first, end), scaling, settings_.update);
@@ -180,7 +206,7 @@ void Optimizer::add_update(Graph& graph, Index first, Index end) const {
 
 void Optimizer::add_ending(Graph& graph) const {
   if (!averages()) return;
-  const Shape all{parameters_.floats()};
+  const Shape all{parameters_.mutable_floats()};
   average_weights(graph.external(parameters_.weights(), all),
                   graph.external(elements<float>(average_), all));
 }
@@ -203,18 +229,7 @@ void Optimizer::check_loss_scale() {
 void Optimizer::restart_average() {
   if (!averages()) return;
   executor_.compute().copy(average_.get(), parameters_.weights(),
-                           parameters_.floats() * Index{sizeof(float)});
-}
-
-void Optimizer::while_swapped(const std::function<void()>& body) {
-  parameters_.swap(elements<float>(average_));
-  try {
-    body();
-  } catch (...) {
-    parameters_.swap(elements<float>(average_));
-    throw;
-  }
-  parameters_.swap(elements<float>(average_));
+                           parameters_.mutable_floats() * Index{sizeof(float)});
 }
 
 void Optimizer::with_average(const std::function<void()>& body) {
@@ -226,14 +241,16 @@ void Optimizer::with_average(const std::function<void()>& body) {
     float* const address = elements<float>(average_) + parameter.offset;
     statistics[address] = executor_.download(address, parameter.request.shape.count());
   }
-  while_swapped(body);
+  parameters_.while_swapped(elements<float>(average_), body);
   for (const auto& [address, values] : statistics) executor_.upload(address, values);
 }
 
-void Optimizer::broadcast(Net& net) {
-  net.broadcast(history(0), history_floats());
+void Optimizer::broadcast() {
+  executor_.broadcast(history(0), history_floats() * Index{sizeof(float)});
   skipped_before_resume_ = skipped_updates();
-  if (averages()) net.broadcast(elements<float>(average_), parameters_.floats());
+  if (averages())
+    executor_.broadcast(elements<float>(average_),
+                        parameters_.mutable_floats() * Index{sizeof(float)});
 }
 
 OptimizerState<LazyTensors> Optimizer::save(proto::SolverState& header) const {

@@ -30,13 +30,16 @@ struct OptimizerSettings {
 // update.
 class Optimizer final : public Updater {
  public:
-  // Becomes the net's update.
-  Optimizer(const OptimizerSettings& settings, Net& net, Executor& executor);
+  // Becomes the net's update. Like a new net, it is only planned.
+  Optimizer(const OptimizerSettings& settings, Net& net);
+  ~Optimizer() override { executor_.synchronize_noexcept(); }
+  void allocate();
 
   PassScalars scalars(int iteration, float rate) const;
 
   bool works_by_parts() const override;
   Value seed(Graph& graph) const override;
+  Values updated_weights(Graph& graph, Index first, Index end) const override;
   void add_update(Graph& graph, Index first, Index end) const override;
   void add_ending(Graph& graph) const override;
 
@@ -57,7 +60,7 @@ class Optimizer final : public Updater {
   // zero, and with its weights as its average.
   void restore(const proto::SolverState& header, const OptimizerState<StoredTensors>& stored);
   // Gives all ranks rank 0's state.
-  void broadcast(Net& net);
+  void broadcast();
 
  private:
   // SolverState::loss_scale holds this many of the first floats of AdjustLossScale's state.
@@ -69,8 +72,6 @@ class Optimizer final : public Updater {
   // Waits for the device.
   int skipped_updates() const;
   float* history(int which) const;
-  // Runs `body` while the net's weights and their average have changed places.
-  void while_swapped(const std::function<void()>& body);
   void restore_tensor(const ParameterUse& use, const std::string& name, const StoredTensor& tensor,
                       float* arena);
 
@@ -79,7 +80,7 @@ class Optimizer final : public Updater {
   ParameterStore& parameters_;
   Executor& executor_;
   Buffer histories_;
-  Buffer average_;                 // Laid out like the weights, with the running statistics.
+  Buffer average_;  // Laid out like the mutable weights, with the running statistics.
   int skipped_before_resume_ = 0;  // A run that began in FP16 may go on without a loss scale.
 };
 

@@ -38,7 +38,7 @@ proto::SolverState with_counters(proto::SolverState state, const SolverConfig& c
   if (!config->has_snapshot_minutes())
     state.mutable_periodic_iter()->Resize(kPeriodicSnapshotsKept + 1, last);
   state.set_ranks(net.world().size());
-  state.set_batch(net.cursor().batch * config->iter_size());
+  state.set_batch(net.info().global_batch() * config->iter_size());
   state.mutable_recent_loss()->Resize(std::min(config->average_loss(), last), 0);
   std::ranges::fill(*state.mutable_test_position(), kLongest);
   if (config->snapshot_keep() > 0) {

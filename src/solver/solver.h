@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
@@ -17,8 +18,8 @@
 #include "solver/evaluation.h"
 #include "solver/monitor.h"
 #include "solver/optimizer.h"
-#include "solver/report_queue.h"
 #include "solver/schedule.h"
+#include "solver/test_nets.h"
 
 namespace lockstep::inline solver {
 
@@ -27,15 +28,15 @@ struct SolverOptions {
   std::string snapshot;              // A .solverstate to resume from.
   bool resume = false;               // The run that last wrote under the prefix, if there is one.
   proto::NetState train_state;
-  NetSettings net;  // The solver's fields are laid over these.
+  CompileOptions compile;  // The solver's fields are laid over these.
 
   double default_snapshot_minutes = 15;
   StopFlags* requests = nullptr;  // On all ranks or on none.
   std::string log_dir;            // Gets the curves.
   std::string trace;
-  // Whether the training net's workbench is to recall the blobs of a step's last pass as they were
-  // before its update. That takes a copy of the weights.
-  bool recalls_blobs = false;
+  // Whether the caller keeps a copy of the weights on the device, which the memory plan then
+  // counts.
+  bool plans_weights_copy = false;
 
   // The loss is smoothed over average_loss iterations, and may come an iteration late.
   std::function<void(int iteration, float loss)> on_loss;
@@ -44,9 +45,15 @@ struct SolverOptions {
   std::function<void()> poll;
 };
 
+// The host runs one iteration ahead of the device: it reads an iteration's metrics after it has
+// enqueued the next, and waits only to log, test or save. Those metrics carry every rank's faults
+// and stop flags, so all ranks take the same turn after the same iteration. Work that may have to
+// be undone, such as a test or a pass of iter_size, starts with a Bookmark, so a snapshot is always
+// that of a whole iteration.
 class Solver {
  public:
   Solver(SolverConfig config, const Context& context, SolverOptions options = {});
+  ~Solver() { executor_.synchronize_noexcept(); }
 
   // Up to max_iter, with the last snapshot and test. Returns false if it was asked to stop sooner.
   bool solve();
@@ -64,11 +71,12 @@ class Solver {
 
   int iteration() const { return iteration_; }
   Net& net() { return net_; }
-  std::vector<Net*> test_nets();
+  // That of the training net, and then those of the test nets.
+  std::vector<NetRunner*> runners();
   const SolverConfig& config() const { return config_; }
   float smoothed_loss() const { return smoothed_loss_; }
   // Whether a request ended the last step or solve.
-  bool was_stopped() const { return asked_.stop; }
+  bool was_stopped() const { return votes_.stop; }
   // The signal that some rank got for that, or 0.
   int stop_signal() const { return stop_signal_; }
   bool has_unsaved_work() const {
@@ -78,22 +86,16 @@ class Solver {
   bool is_resumable() const { return is_last_under_prefix_ && !has_unsaved_work(); }
 
  private:
-  struct TestNet {
-    TestNet(TestPlan plan, Solver& solver);
-
-    Net net;
-    std::optional<int> iterations;
-  };
-
   // What some rank has been asked for.
-  struct Asked {
+  struct StopVotes {
     bool snapshot = false;
     bool stop = false;
   };
 
   // Where a net stood before work that may have to be undone.
   struct Bookmark {
-    explicit Bookmark(Net& net) : position(net.cursor().position), carried(net.carried_state()) {}
+    explicit Bookmark(NetRunner& runner)
+        : position(runner.cursor().position), carried(runner.carried_state()) {}
 
     Index position;
     proto::CarriedState carried;
@@ -105,7 +107,7 @@ class Solver {
   // The solver's own, or else the snapshot's.
   std::optional<std::uint64_t> known_seed(const proto::SolverState& resumed) const;
   std::uint64_t choose_seed();
-  NetSettings net_settings(bool training, bool whole_epochs) const;
+  NetSetup base_setup() const { return {.net = {.key = {seed_}}, .compile = options_.compile}; }
   std::vector<Net*> all_nets();
   std::vector<std::string> given_weights() const;
   void load_given_weights();
@@ -128,7 +130,7 @@ class Solver {
   void start_snapshot();
 
   // In solver_stop.cpp.
-  Asked own_requests() const;
+  StopVotes own_votes() const;
   bool exchange_requests();
   void meet_requests();
   // Within `body`, a bad sample on any rank has all of them save before they throw.
@@ -143,11 +145,12 @@ class Solver {
   bool debugs() const { return config_->debug_info() || net_.description().options.debug_info(); }
   void train(int iterations);
   void iterate();
-  void run_passes(float rate);
-  std::span<const float> take_report();
-  void take_all_reports();
-  void record_loss(int iteration, std::span<const float> report, int passes);
-  void display(std::span<const float> report, float rate);
+  ProgramKey update_key() const;
+  void enqueue_iteration(float rate);
+  StepMetrics take_metrics();
+  void take_all_metrics();
+  void record_loss(int iteration, const StepMetrics& metrics);
+  void display(const StepMetrics& metrics, float rate);
   void test_all();
   void conclude();
 
@@ -161,29 +164,28 @@ class Solver {
   bool is_last_under_prefix_ = false;   // Whether --resume would take this run, or start afresh.
   std::optional<StoredState> resumed_;  // Only rank 0 has its blobs.
   std::uint64_t seed_;
-  NetDescription description_;  // Only until `net_` takes it.
-  Executor executor_;
   Net net_;
+  Executor& executor_ = net_.executor();
+  NetRunner runner_{net_};
   Optimizer optimizer_;
   std::list<TestNet> test_nets_;
   Monitor monitor_;
-  std::shared_ptr<CompiledNet> program_;
-  ReportQueue reports_;
+  std::deque<PendingMetrics> pending_;  // Of the iterations whose metrics the host has yet to read.
   ProgressLine progress_;
   SavedStatistics statistics_{net_.parameters(), executor_};
-  std::map<Net*, Bookmark> bookmarks_;
+  std::map<NetRunner*, Bookmark> bookmarks_;
   std::unique_ptr<Event> enqueued_ = executor_.device().make_event();
   bool has_bad_input_ = false;
   Timeline* timeline_ = nullptr;  // Of the current iteration's passes.
 
   int iteration_ = 0;
   int end_of_step_ = 0;
-  int reported_ = 0;                  // The iteration of the oldest report in the queue.
+  int reported_ = 0;                  // The iteration of the first of `pending_`.
   std::vector<float> recent_losses_;  // The oldest first.
   float smoothed_loss_ = 0;
   int displayed_iteration_ = 0;
   Clock::time_point displayed_at_;
-  Asked asked_;
+  StopVotes votes_;
   int stop_signal_ = 0;
   std::optional<RunId> parent_run_;  // That wrote the snapshot which this solver goes on from.
   int first_iteration_ = 0;          // That snapshot's.

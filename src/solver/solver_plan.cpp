@@ -49,8 +49,8 @@ void Solver::plan_memory() {
   }
 
   SolverMemory memory{.optimizer = optimizer_.bytes()};
-  if (options_.recalls_blobs)
-    memory.weights_copy = net_.parameters().floats() * Index{sizeof(float)};
+  if (options_.plans_weights_copy)
+    memory.weights_copy = net_.parameters().mutable_floats() * Index{sizeof(float)};
   if (!resumed_) {
     memory.loading = bytes_to_load(given_weights(), net_);
   } else if (world_.is_root()) {
@@ -61,7 +61,7 @@ void Solver::plan_memory() {
   const Index snapshot_bytes = world_.is_root() ? snapshots.host_bytes() : 0;
   if (plans_snapshots()) memory.snapshot = snapshot_bytes;
 
-  MemoryBudget budget(net_, {.work = Work::Update, .keeps_all = debugs()}, test_nets(), memory);
+  MemoryBudget budget(net_, update_key(), nets_of(test_nets_), memory);
   const std::string excess = budget.excess(context_);
   // Ranks that share a limit pass it together, and only rank 0's plan shows the snapshot.
   for (const std::string& message : {world_.all_gather(excess)[0], excess}) {

@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "net/class_names.h"
+#include "net/memory_budget.h"
 #include "net/weight_checks.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
@@ -16,7 +17,7 @@ namespace {
 void check_outputs_differ(const std::vector<Net*>& nets) {
   std::set<std::pair<std::filesystem::path, std::string>> datasets;
   for (const Net* net : nets) {
-    for (const Sink& sink : net->outline().sinks) {
+    for (const Sink& sink : net->info().forward().sinks) {
       const auto file = std::filesystem::absolute(sink.file).lexically_normal();
       if (datasets.emplace(file, sink.dataset).second) continue;
       fail("{}: another layer or phase writes {} too. Give each a file_name of its own.",
@@ -36,11 +37,6 @@ void require_gamma(const SolverConfig& config) {
 
 }  // namespace
 
-Solver::TestNet::TestNet(TestPlan plan, Solver& solver)
-    : net(std::move(plan.net), solver.net_settings(false, !plan.iterations), solver.executor_,
-          solver.world_, &solver.net_),
-      iterations(plan.iterations) {}
-
 Solver::Solver(SolverConfig config, const Context& context, SolverOptions options)
     : config_(std::move(config)),
       options_(std::move(options)),
@@ -51,14 +47,10 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
       checkpoints_(config_),
       resumed_(find_state_to_resume()),
       seed_(choose_seed()),
-      description_(config_.training_net(options_.train_state)),
-      executor_(*context.device, context.world,
-                precision_for(config_.fields(), description_, *context.device),
-                config_->deterministic()),
-      net_(std::move(description_), net_settings(true, false), executor_, world_),
-      optimizer_(optimizer_settings_, net_, executor_),
-      monitor_(context, net_, options_.log_dir, options_.trace),
-      reports_(net_, executor_),
+      net_(config_.training_net(options_.train_state), context,
+           config_.net_setup(world_.size(), proto::TRAIN, base_setup())),
+      optimizer_(optimizer_settings_, net_),
+      monitor_(context, runner_, options_.log_dir, options_.trace),
       progress_(world_.is_root() ? ProgressLine::Output::Terminal : ProgressLine::Output::None,
                 training_progress_text) {
   log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
@@ -66,35 +58,24 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
   log_likely_mistakes(config_, net_);
   LOG_IF(WARNING, !plans_snapshots())
       << "This run will save nothing. Set snapshot, snapshot_minutes or snapshot_after_train.";
-  for (TestPlan& plan : config_.test_plans()) {
-    const TestNet& test = test_nets_.emplace_back(std::move(plan), *this);
-    log_test_setup(static_cast<int>(test_nets_.size()) - 1, test.net, test.iterations);
-    if (test.iterations || test.net.epoch_size()) continue;
-    if (config_->test_net_size() + config_->test_net_param_size() > 0) {
-      fail("{}: this test net reads no data set, so the solver must give its test_iter.",
-           test.net.description().file);
-    }
-    // Caffe tests nothing without test_iter, so its solvers may have a test_interval to spare.
-    LOG(WARNING) << "Not testing: a net without a data set needs test_iter.";
-    test_nets_.pop_back();
-  }
+  test_nets_ = plan_test_nets(config_, context, base_setup(), net_);
   check_outputs_differ(all_nets());
-  for (Net* net : all_nets()) {
-    if (!net->outline().states.empty()) net->workbench();  // It carries them between programs.
-  }
 
+  require_room_for_weights(net_);  // This names the layer at fault, which the plan cannot.
   plan_memory();
+  for (Net* net : all_nets()) net->initialize();
+  optimizer_.allocate();
 
   // No snapshot holds the layers that only a test net has.
   const auto has_own_weights = [](const TestNet& test) {
-    return test.net.parameters().floats() > 0;
+    return test.net.parameters().weight_bytes() > 0;
   };
   if (!resumed_ || std::ranges::any_of(test_nets_, has_own_weights)) load_given_weights();
   if (const auto stored = std::exchange(resumed_, std::nullopt)) {
     restore(*stored, options_.resume);
   } else {
     // Fillers agree everywhere, but for the last bit of a logarithm on another processor.
-    net_.broadcast_weights();
+    net_.parameters().broadcast();
     optimizer_.restart_average();
   }
   log_classes(net_);
@@ -115,14 +96,14 @@ void Solver::prepare_weights() {
   for (TestNet& test : test_nets_) prepare_test_net(test.net, net_);
 }
 
-std::vector<Net*> Solver::test_nets() {
-  std::vector<Net*> nets;
-  for (TestNet& test : test_nets_) nets.push_back(&test.net);
-  return nets;
+std::vector<NetRunner*> Solver::runners() {
+  std::vector<NetRunner*> all{&runner_};
+  for (TestNet& test : test_nets_) all.push_back(&test.runner);
+  return all;
 }
 
 std::vector<Net*> Solver::all_nets() {
-  std::vector<Net*> nets = test_nets();
+  std::vector<Net*> nets = nets_of(test_nets_);
   nets.insert(nets.begin(), &net_);
   return nets;
 }
@@ -143,13 +124,6 @@ std::uint64_t Solver::choose_seed() {
   world_.broadcast(std::as_writable_bytes(std::span(&seed, 1)));
   LOG(INFO) << "Random seed: " << seed;
   return seed;
-}
-
-NetSettings Solver::net_settings(bool training, bool whole_epochs) const {
-  NetSettings settings = config_.net_settings(context_, training, options_.net);
-  settings.key = {seed_};
-  settings.whole_epochs = whole_epochs;
-  return settings;
 }
 
 std::vector<std::string> Solver::given_weights() const {

@@ -85,8 +85,7 @@ void Solver::restore(const std::string& path) {
   const std::uint64_t seed = known_seed(stored.state).value_or(seed_);
   if (std::exchange(seed_, seed) != seed) {
     LOG(INFO) << "Random seed: " << seed;
-    program_.reset();
-    for (Net* net : all_nets()) net->reseed({seed});
+    for (NetRunner* runner : runners()) runner->reseed({seed});
   }
   restore(stored, false);
 }
@@ -99,15 +98,17 @@ void Solver::restore(const StoredState& stored, bool continues_run) {
         state, checkpoints_.load(stored, net_, optimizer_settings_.history_form(), continues_run));
   });
   resume_classes(net_, world_);
-  net_.broadcast_weights();
-  optimizer_.broadcast(net_);
-  for (int i = 0; Net * net : all_nets()) {
+  net_.parameters().broadcast();
+  optimizer_.broadcast();
+  for (int i = 0; NetRunner * runner : runners()) {
     const bool has_position = i > 0 && i <= state.test_position_size();
-    net->seek(i == 0 ? state.position() : has_position ? state.test_position(i - 1) : 0);
+    runner->loader().seek(i == 0         ? state.position()
+                          : has_position ? state.test_position(i - 1)
+                                         : 0);
     std::vector<proto::CarriedState> by_rank;
     if (i < state.carried_size())
       by_rank.assign(state.carried(i).rank().begin(), state.carried(i).rank().end());
-    at(stored.path, [&] { net->resume(by_rank); });
+    at(stored.path, [&] { runner->resume(by_rank); });
     ++i;
   }
   drop_bookmarks();
@@ -119,34 +120,35 @@ void Solver::restore(const StoredState& stored, bool continues_run) {
   const bool is_saved =
       continues_run || fs::equivalent(stored.path, checkpoints_.paths(iteration_).state, unknown);
   saved_iteration_ = all_gather(world_, is_saved ? iteration_ : -1)[0];
-  log_resumption(stored.path, state, world_.size(), net_.cursor().batch * config_->iter_size());
+  log_resumption(stored.path, state, world_.size(), runner_.cursor().batch * config_->iter_size());
 }
 
 // Returns whether nobody has asked for this snapshot, and only the default interval has passed.
 bool Solver::take_snapshot_request() {
-  const bool was_asked = std::exchange(asked_.snapshot, false);
+  const bool was_asked = std::exchange(votes_.snapshot, false);
   bool has_own_request = false;
   if (StopFlags* const requests = options_.requests; requests != nullptr) {
     has_own_request = requests->snapshot.exchange(false);
     // A stop that this rank has not acted on yet needs a later snapshot.
     if (has_own_request && requests->stop) requests->snapshot = true;
   }
-  return was_asked && !has_own_request && !asked_.stop && !config_->has_snapshot_minutes() &&
+  return was_asked && !has_own_request && !votes_.stop && !config_->has_snapshot_minutes() &&
          is_snapshot_overdue() && !is_due(config_->snapshot()) && iteration_ != config_->max_iter();
 }
 
 proto::SolverState Solver::state_of_nets() {
   proto::SolverState state;
-  for (Net* net : all_nets()) {
-    const Bookmark place = bookmarks_.contains(net) ? bookmarks_.at(net) : Bookmark(*net);
-    net == &net_ ? state.set_position(place.position) : state.add_test_position(place.position);
+  for (NetRunner* runner : runners()) {
+    const Bookmark place = bookmarks_.contains(runner) ? bookmarks_.at(runner) : Bookmark(*runner);
+    runner == &runner_ ? state.set_position(place.position)
+                       : state.add_test_position(place.position);
     *state.add_carried() = gather_carried(world_, place.carried);
   }
   return state;
 }
 
 void Solver::start_snapshot() {
-  take_all_reports();
+  take_all_metrics();
   proto::SolverState header = state_of_nets();
   const bool is_periodic = take_snapshot_request();
   if (world_.is_root()) {
@@ -156,7 +158,7 @@ void Solver::start_snapshot() {
     header.set_random_seed(static_cast<std::int64_t>(seed_));
     header.mutable_recent_loss()->Assign(recent_losses_.begin(), recent_losses_.end());
     header.set_ranks(world_.size());
-    header.set_batch(net_.cursor().batch * config_->iter_size());
+    header.set_batch(runner_.cursor().batch * config_->iter_size());
     OptimizerState<LazyTensors> optimizer = optimizer_.save(header);
     checkpoints_.save(
         {std::move(header), named_weights(net_, config_->snapshot_diff()), std::move(optimizer)},
@@ -168,7 +170,7 @@ void Solver::start_snapshot() {
 }
 
 std::string Solver::snapshot() {
-  asked_ = {};
+  votes_ = {};
   start_snapshot();
   checkpoints_.finish();
   return checkpoints_.paths(iteration_).state;

@@ -5,7 +5,7 @@
 
 namespace lockstep::inline solver {
 
-Solver::Asked Solver::own_requests() const {
+Solver::StopVotes Solver::own_votes() const {
   if (options_.poll) options_.poll();
   const StopFlags* const requests = options_.requests;
   // A signal that asks for both sets the stop last, so that is read first.
@@ -16,36 +16,37 @@ Solver::Asked Solver::own_requests() const {
 // For when no training pass carries them. Returns whether to stop.
 bool Solver::exchange_requests() {
   if (options_.requests == nullptr) return false;
-  for (const Asked& asked : all_gather(world_, own_requests()))
-    asked_ = {asked_.snapshot || asked.snapshot, asked_.stop || asked.stop};
-  return asked_.stop;
+  for (const StopVotes& asked : all_gather(world_, own_votes()))
+    votes_ = {votes_.snapshot || asked.snapshot, votes_.stop || asked.stop};
+  return votes_.stop;
 }
 
 void Solver::meet_requests() {
-  const bool is_wanted = asked_.snapshot || (asked_.stop && config_->snapshot_after_train());
+  const bool is_wanted = votes_.snapshot || (votes_.stop && config_->snapshot_after_train());
   if (is_wanted && has_unsaved_work()) start_snapshot();
   checkpoints_.finish();
   stop_signal_ = 0;
   // With this exchange, no rank leaves before the snapshot is whole.
-  if (asked_.stop)
+  if (votes_.stop)
     stop_signal_ = std::ranges::max(all_gather<int>(world_, options_.requests->signal));
 }
 
 bool Solver::check_requests() {
-  asked_ = {};
+  votes_ = {};
   exchange_requests();
   meet_requests();
-  return asked_.stop;
+  return votes_.stop;
 }
 
 // The saving waits until here, since a test has the average of the weights in their place. The
 // bookmarks then stay, so that any further snapshot of this iteration is the same.
 void Solver::with_input_guards(const std::function<void()>& body) {
   const auto remove_guards = [&] {
-    for (Net* net : all_nets()) net->input_guard = nullptr;
+    for (NetRunner* runner : runners()) runner->loader().input_guard = nullptr;
     timeline_ = nullptr;
   };
-  for (Net* net : all_nets()) net->input_guard = std::bind_front(&Solver::guard_input, this);
+  for (NetRunner* runner : runners())
+    runner->loader().input_guard = std::bind_front(&Solver::guard_input, this);
   try {
     body();
   } catch (...) {
@@ -88,7 +89,7 @@ bool Solver::holds_on_any_rank(bool holds) {
 }
 
 void Solver::save_last_good_iteration() {
-  take_all_reports();  // These throw if the last iteration was not good.
+  take_all_metrics();  // These throw if the last iteration was not good.
   statistics_.restore();
   try {
     if (plans_snapshots() && has_unsaved_work()) start_snapshot();
@@ -100,9 +101,9 @@ void Solver::save_last_good_iteration() {
 }
 
 void Solver::return_to_bookmarks() {
-  for (const auto& [net, bookmark] : std::exchange(bookmarks_, {})) {
-    net->seek(bookmark.position);
-    net->rewind(bookmark.carried);
+  for (const auto& [runner, bookmark] : std::exchange(bookmarks_, {})) {
+    runner->loader().seek(bookmark.position);
+    runner->rewind(bookmark.carried);
   }
   statistics_.restore();
 }

@@ -40,7 +40,7 @@ struct Trainer::State {
                    SolverOptions{.weights = options.weights,
                                  .snapshot = options.snapshot,
                                  .resume = options.resume,
-                                 .net = {.tunes = true},
+                                 .compile = {.tunes = true},
                                  .requests = &signal_flags(),
                                  .on_loss = [this](int, float value) { loss = value; }});
     iteration = solver->iteration();

@@ -5,8 +5,8 @@
 #include <random>
 #include <regex>
 
-#include "net/report.h"
-#include "net/summary.h"
+#include "compiler/step_metrics.h"
+#include "compiler/summary.h"
 #include "net/weights.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
@@ -21,11 +21,9 @@ constexpr double kQuickFlops = 1e10;
 
 NetDescription net_in_phase(const std::string& path, proto::Phase phase,
                             const std::vector<std::string>& stages = {}) {
-  const NetDescription whole = read_net(path);
-  proto::NetState state = whole.options.state();
-  state.set_phase(phase);
+  proto::NetState state;
   for (const std::string& stage : stages) state.add_stage(stage);
-  return select_layers(whole, state);
+  return select_layers(read_net(path), phase, state);
 }
 
 bool has_python_layer(const NetDescription& net) {
@@ -88,7 +86,7 @@ void give_missing_input_shapes(NetDescription& net) {
 // Noise for images. Words, regions and labels stay 0.
 Tensors made_up_inputs(const Net& net) {
   Tensors inputs;
-  for (const auto& [name, value] : net.outline().inputs) {
+  for (const auto& [name, value] : net.info().forward().inputs) {
     const bool is_image = value.shape().rank() >= 4 && value.shape().count(2) > 1;
     if (is_image) inputs[name] = noise(value.shape(), 0, 1);
   }
@@ -96,7 +94,7 @@ Tensors made_up_inputs(const Net& net) {
 }
 
 double surveyed_flops(Net& net) {
-  for (const std::string& line : summary_lines(net)) {
+  for (const std::string& line : summary_lines(net.info())) {
     if (line.starts_with("FLOPs")) return std::stod(line.substr(line.rfind(' ')));
   }
   throw std::logic_error("the survey gives no FLOPs");
@@ -188,15 +186,13 @@ BOOST_AUTO_TEST_CASE(training_nets_run_backward_from_made_up_data) {
     if (file.name.find("end2end") != std::string::npos) return;  // Python is in its middle too.
     replace_sources(net, stand_in.shapes);
     TestNet test(net, make_context("cpu"));
-    test.net.run(*test.net.compile({.work = Work::Backward}));
-    const std::vector<float> report = test.net.read_report();
-    test.net.raise_faults(report);
-    BOOST_TEST_MESSAGE("backward: " << file.name << ", loss " << report[report::kLoss]);
-    BOOST_TEST(std::isfinite(report[report::kLoss]));
+    const float loss = test.runner.run({.mode = Mode::Backward}).metrics.loss();
+    BOOST_TEST_MESSAGE("backward: " << file.name << ", loss " << loss);
+    BOOST_TEST(std::isfinite(loss));
     const ParameterStore& parameters = test.net.parameters();
     for (const auto& [key, layer] : parameters.layers()) {
       const ParameterUse& last = parameters.of_layer(layer).back();  // The bias, which is small.
-      if (!parameters.all()[last.parameter].learned) continue;
+      if (!parameters.all()[last.parameter].trainable) continue;
       BOOST_TEST(is_finite(parameters.read(last, parameters.gradients())), key.first);
     }
   });

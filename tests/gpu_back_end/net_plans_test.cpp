@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <set>
 
+#include "compiler/rewrites.h"
 #include "gpu_back_end/planning.h"
 #include "net/net.h"
 #include "support/files.h"
@@ -39,13 +40,14 @@ class RecordingDevice final : public test::ForwardingDevice {
 
 void expect_plans_for(const fs::path& net_file) {
   BOOST_TEST_INFO_SCOPE(net_file);
-  RecordingDevice device;
   const auto world = make_single_rank_group();
-  Executor executor(device, *world, Precision::Fp32);
-  proto::NetState state;
-  state.set_phase(proto::TRAIN);
-  Net net(select_layers(read_net(net_file), state), {}, executor, *world);
-  net.compile({.work = Work::Backward});
+  auto recorder = std::make_unique<RecordingDevice>();
+  const RecordingDevice& device = *recorder;
+  const Context context(*world, std::move(recorder));
+  Net net(select_layers(read_net(net_file), proto::TRAIN), context,
+          {.compile = {.precision = Precision::Fp32}});
+  net.allocate();
+  net.compile({.mode = Mode::Backward});
 
   BOOST_TEST(!device.convolutions.empty());
   for (const auto& problem : device.convolutions) BOOST_TEST(planning_fault(problem) == "");

@@ -80,10 +80,11 @@ BOOST_AUTO_TEST_CASE(three_layers_take_six_collectives_and_no_wait_of_the_host) 
     Context context = make_context("shuffled", ranks);
     context.world.bind(std::make_unique<SumSpy>(started));
     TestNet test(parse_net(text, phase), std::move(context));
-    test.net.run(*test.net.compile(
-        {.work = Work::Backward, .kept_gradients = {"x"}, .fed_gradients = {"x"}}));
+    const auto program = test.net.compile(
+        {.mode = Mode::Backward, .kept_gradients = {0}, .fed_gradients = {test.top("x")}});
+    const PendingMetrics metrics = test.net.enqueue(*program, {}, {});
     BOOST_TEST(started == 0);
-    test.net.read_report();
+    metrics();
     return started;
   };
   on_ranks(2, [&](ProcessGroup& ranks) {

@@ -10,7 +10,7 @@ namespace lockstep::test {
 namespace {
 
 // Small enough that the smooth net has several buckets.
-const SolverOptions kSmallBuckets{.net = {.bucket_floats = 128}};
+const SolverOptions kSmallBuckets{.compile = {.bucket_floats = 128}};
 
 void expect_same_run(const Run& run, const Run& alone, double tolerance, ProcessGroup& ranks) {
   BOOST_TEST_MESSAGE("distance on " << ranks.size() << " ranks: " << distance(run, alone));

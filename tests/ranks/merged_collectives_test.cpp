@@ -31,14 +31,14 @@ BOOST_AUTO_TEST_SUITE(merged_collectives)
 
 BOOST_DATA_TEST_CASE(an_inception_block_exchanges_once_for_each_depth, available_devices(),
                      device) {
-  const Tensors alone = TestNet(inception_block(), device, {.global_batch = 7}).backward();
+  const Tensors alone = TestNet(inception_block(), device, {.net = {.global_batch = 7}}).backward();
   on_ranks(3, [&](ProcessGroup& ranks) {
     for (const bool fuse : {false, true}) {
       TestNet test(parse_net(inception_block()), make_context(device, ranks),
-                   {.global_batch = 7, .fuse = fuse});
+                   {.net = {.global_batch = 7}, .compile = {.fuse = fuse}});
       for (const auto& [name, values] : test.backward())
         expect_close(values, alone.at(name), 1e-5, name);
-      const auto program = test.net.compile({.work = Work::Backward});
+      const auto program = test.net.compile({.mode = Mode::Backward});
       const auto is_inline = [](const Step& step) {
         return step.is_collective && step.stream_id == StreamId::Compute;
       };

@@ -102,7 +102,7 @@ struct Comparison : SmoothProject {
     const SolverConfig settings = config(fmt::format("global_batch_size: {} {}", kBatch, changes));
     double own = INFINITY;
     try {
-      own = distance(train(settings, context, {.net = {.bucket_floats = 128}}),
+      own = distance(train(settings, context, {.compile = {.bucket_floats = 128}}),
                      train(settings, make_context("cpu")));
     } catch (const Error& error) {
       expect_mentions(error.what(), {"the loss is"});
@@ -154,10 +154,10 @@ BOOST_AUTO_TEST_CASE(dropout_masks_repeated_across_ranks) {
 BOOST_AUTO_TEST_CASE(a_bucket_that_does_not_wait_for_its_gradients) {
   const auto gradients = [](Context context) {
     TestNet test(parse_net(read_text("net.prototxt")), std::move(context),
-                 {.global_batch = kBatch, .bucket_floats = 128});
-    test.net.run(*test.net.compile({.work = Work::Backward}));
+                 {.net = {.global_batch = kBatch}, .compile = {.bucket_floats = 128}});
+    test.runner.run({.mode = Mode::Backward});
     const ParameterStore& parameters = test.net.parameters();
-    return test.executor.download(parameters.gradients(), parameters.learned_floats());
+    return test.net.executor().download(parameters.gradients(), parameters.trainable_floats());
   };
   const std::vector<float> alone = gradients(make_context("cpu"));
   BOOST_TEST(distance(gradients(rank_with(make_shuffled_device({}))), alone) <= 1e-5);
@@ -181,7 +181,7 @@ BOOST_AUTO_TEST_CASE(an_input_buffer_reused_too_early) {
 BOOST_AUTO_TEST_CASE(batch_norm_takes_one_collective_a_direction_and_none_in_a_test) {
   const Context context = rank_with(make_cpu_device(1));
   train(config("max_iter: 1 test_interval: 1 test_iter: 1"), context,
-        {.net = {.bucket_floats = 128}});
+        {.compile = {.bucket_floats = 128}});
   BOOST_TEST(planned[Purpose::Statistics] == 2);
   BOOST_TEST(planned[Purpose::StatisticsGradient] == 2);
   BOOST_TEST(planned[Purpose::Bucket] > 2);

@@ -70,12 +70,12 @@ const std::vector<std::string> kSeparatePieces{
 // clang-format on
 
 void expect_result_of_one_rank(const std::string& text, const std::string& device,
-                               const NetSettings& settings) {
+                               const NetSetup& setup) {
   BOOST_TEST_INFO_SCOPE(text);
-  const Tensors alone = loss_and_gradients(text, make_context(device), 1, settings);
+  const Tensors alone = loss_and_gradients(text, make_context(device), 1, setup);
   on_ranks(3, [&](ProcessGroup& ranks) {
     for (const auto& [name, values] :
-         loss_and_gradients(text, make_context(device, ranks), 1, settings))
+         loss_and_gradients(text, make_context(device, ranks), 1, setup))
       expect_close(values, alone.at(name), 1e-4, name);
   });
 }
@@ -91,10 +91,10 @@ BOOST_AUTO_TEST_CASE(a_layer_that_mixes_samples_is_named) {
     BOOST_TEST_INFO_SCOPE(text);
     for (const int count : {2, 3}) {
       on_ranks(count, [&](ProcessGroup& ranks) {
-        const auto make = [&](const NetSettings& settings) {
-          return TestNet(parse_net(text), make_context("cpu", ranks), settings).loss;
+        const auto make = [&](const NetSetup& setup) {
+          return TestNet(parse_net(text), make_context("cpu", ranks), setup).loss;
         };
-        expect_error([&] { make({.global_batch = 6, .sync_batch_norm = false}); },
+        expect_error([&] { make({.net = {.global_batch = 6, .sync_batch_norm = false}}); },
                      {fmt::format("\"layer{}\"", 3 + mixing.culprit), mixing.reason, "Gather"});
       });
     }
@@ -106,7 +106,9 @@ BOOST_AUTO_TEST_CASE(one_sample_a_rank_hides_nothing) {
       net_of_pieces({kTokens, "Softmax X>Y softmax_param { axis: 0 }", kSquaredSum}).text;
   const Index ranks = world().size();
   expect_error(
-      [&] { loss_and_gradients(text, make_context("cpu", world()), 1, {.global_batch = ranks}); },
+      [&] {
+        loss_and_gradients(text, make_context("cpu", world()), 1, {.net = {.global_batch = ranks}});
+      },
       {"\"layer3\"", "Gather"});
 }
 
@@ -121,14 +123,14 @@ BOOST_DATA_TEST_CASE(a_gather_is_the_remedy, available_devices(), device) {
   for (const MixingCase& mixing : kMixingCases) {
     expect_result_of_one_rank(
         net_of_pieces({kTokens, "Gather X>Y", mixing.piece, kSquaredSum}).text, device,
-        {.global_batch = 6, .sync_batch_norm = false});
+        {.net = {.global_batch = 6, .sync_batch_norm = false}});
   }
 }
 
 BOOST_DATA_TEST_CASE(nets_that_only_move_their_samples_are_taken, available_devices(), device) {
   for (const std::string& piece : kSeparatePieces) {
     expect_result_of_one_rank(net_of_pieces({kTokens, piece, kSquaredSum}).text, device,
-                              {.global_batch = 4});
+                              {.net = {.global_batch = 4}});
   }
 }
 

@@ -10,11 +10,13 @@
 namespace lockstep::test {
 namespace {
 
-NetSettings split_batches(int threads, bool whole_epochs = false) {
-  return {.key = {3},
-          .splits_batch_size = true,
-          .whole_epochs = whole_epochs,
-          .loader_threads = threads};
+NetSetup split_batches(bool whole_epochs = false) {
+  return {.net = {.key = {3}, .splits_batch_size = true, .whole_epochs = whole_epochs}};
+}
+
+Context with_loader_threads(int threads, Context context) {
+  context.loader_threads = threads;
+  return context;
 }
 
 }  // namespace
@@ -25,11 +27,12 @@ BOOST_DATA_TEST_CASE(ranks_and_threads_see_the_same_samples, available_devices()
   const DataSets sets;
   for (const auto& entry : DataSets::layers()) {
     const NetDescription net = parse_net(entry.second);
-    TestNet alone(net, make_context(device), split_batches(1));
+    TestNet alone(net, with_loader_threads(1, make_context(device)), split_batches());
     const Batches expected = read_batches(alone, 6);
     for (const int count : {1, 2, 3}) {
       on_ranks(count, [&](ProcessGroup& ranks) {
-        TestNet test(net, make_context(device, ranks), split_batches(6 - count));
+        TestNet test(net, with_loader_threads(6 - count, make_context(device, ranks)),
+                     split_batches());
         BOOST_TEST((read_batches(test, 6) == expected), entry.first << " on " << count << " ranks");
       });
     }
@@ -46,10 +49,10 @@ BOOST_AUTO_TEST_CASE(a_test_without_test_iter_counts_each_sample_once) {
   for (const auto& entry : DataSets::layers()) {
     for (const int count : {1, 2, 3}) {
       on_ranks(count, [&](ProcessGroup& ranks) {
-        TestNet test(parse_net(entry.second + census, proto::TEST), make_context("cpu", ranks),
-                     split_batches(2, true));
+        TestNet test(parse_net(entry.second + census, proto::TEST),
+                     with_loader_threads(2, make_context("cpu", ranks)), split_batches(true));
         for (int round = 0; round < 2; ++round) {
-          const float mean = evaluate(test.net, std::nullopt).outputs[0].value.values[0];
+          const float mean = evaluate(test.runner, std::nullopt).outputs[0].value.values[0];
           BOOST_TEST(std::abs(7 * mean - 01111111) < 0.5, entry.first << ": " << 7 * mean);
         }
       });
@@ -73,8 +76,8 @@ BOOST_AUTO_TEST_CASE(a_test_without_test_iter_counts_each_pixel_once) {
     pixels += static_cast<float>((20 + 3 * i) * (30 - i));
   for (const int count : {1, 2, 3}) {
     on_ranks(count, [&](ProcessGroup& ranks) {
-      TestNet test(net, make_context("cpu", ranks), {.whole_epochs = true});
-      const Evaluation result = evaluate(test.net, std::nullopt);
+      TestNet test(net, make_context("cpu", ranks), {.net = {.whole_epochs = true}});
+      const Evaluation result = evaluate(test.runner, std::nullopt);
       expect_close(result.outputs[0].value.values, {20 * 30 / pixels}, 1e-6);
       expect_close(result.outputs[1].value.values, {1, 0, 0, 0, 0, 0, 0}, 1e-6);
     });
@@ -88,16 +91,16 @@ BOOST_AUTO_TEST_CASE(bad_samples_are_replaced_and_counted_alike) {
   const NetDescription net = parse_net(data_layer("ImageData", R"(skip_unreadable: true
       image_data_param { source: "images.txt" batch_size: 7 shuffle: true }
       transform_param { crop_size: 8 mixup_alpha: 1 })"));
-  TestNet alone(net, make_context("cpu"), split_batches(1));
+  TestNet alone(net, with_loader_threads(1, make_context("cpu")), split_batches());
   const Batches expected = read_batches(alone, 4);
-  const Index skipped = alone.net.data().report_skipped();
+  const Index skipped = alone.runner.loader().report_skipped();
   BOOST_TEST(skipped >= 2 * 4);
   BOOST_TEST(std::ranges::count(expected.labels, 1) + std::ranges::count(expected.labels, 4) == 0);
   for (const int count : {2, 3}) {
     on_ranks(count, [&](ProcessGroup& ranks) {
-      TestNet test(net, make_context("cpu", ranks), split_batches(3));
+      TestNet test(net, with_loader_threads(3, make_context("cpu", ranks)), split_batches());
       BOOST_TEST((read_batches(test, 4) == expected));
-      BOOST_TEST(test.net.data().report_skipped() == skipped);
+      BOOST_TEST(test.runner.loader().report_skipped() == skipped);
     });
   }
 }
@@ -110,7 +113,7 @@ BOOST_DATA_TEST_CASE(each_rank_takes_an_image_of_its_own_size, available_devices
   const Batches expected = read_batches(layer, 12, proto::TRAIN, device);
   for (const int count : {2, 3}) {
     on_ranks(count, [&](ProcessGroup& ranks) {
-      TestNet test(parse_net(layer), make_context(device, ranks), {.loader_threads = 2});
+      TestNet test(parse_net(layer), with_loader_threads(2, make_context(device, ranks)));
       const Batches batches = read_batches(test, 12 / count);
       BOOST_TEST((batches.data == expected.data && batches.labels == expected.labels));
     });
@@ -133,7 +136,8 @@ BOOST_AUTO_TEST_CASE(hdf5_output_holds_the_stream_in_order) {
       bottom: ["data", "label"] hdf5_output_param { file_name: "out/all.h5" } })");
   for (const int count : {1, 3}) {
     on_ranks(count, [&](ProcessGroup& ranks) {
-      std::optional<TestNet> test(std::in_place, net, make_context("cpu", ranks), split_batches(2));
+      std::optional<TestNet> test(
+          std::in_place, net, with_loader_threads(2, make_context("cpu", ranks)), split_batches());
       const Batches batches = read_batches(*test, 3);
       test.reset();
       if (!ranks.is_root()) return;

@@ -171,12 +171,11 @@ std::vector<std::string> DataSets::names() {
 Batches read_batches(TestNet& test, int count) {
   Batches batches;
   for (int i = 0; i < count; ++i) {
-    const auto program = test.net.compile_next({.kept = {"data", "label"}});
-    test.net.run(*program);
-    const Tensor data = program->blob("data");
+    const auto program = test.runner.run({.kept = {test.top("data"), test.top("label")}}).program;
+    const Tensor data = test.read(*program, "data");
     batches.shape = data.shape.slice(1, data.shape.rank());
     append_of_all_ranks(test.context.world, data, batches.data);
-    append_of_all_ranks(test.context.world, program->blob("label"), batches.labels);
+    append_of_all_ranks(test.context.world, test.read(*program, "label"), batches.labels);
   }
   return batches;
 }

@@ -5,17 +5,23 @@
 #include <numeric>
 #include <random>
 
-#include "net/report.h"
+#include "compiler/rewrites.h"
 #include "support/expect.h"
 
 namespace lockstep::test {
+namespace {
+
+NetSetup in_precision(NetSetup setup, Precision precision) {
+  setup.compile.precision = precision;
+  return setup;
+}
+
+}  // namespace
 
 NetDescription parse_net(const std::string& text, proto::Phase phase) {
   proto::NetParameter net;
   const Locations locations = parse_prototxt(text, "net.prototxt", net);
-  proto::NetState state = net.state();
-  state.set_phase(phase);
-  return select_layers(describe_net(net, locations), state);
+  return select_layers(describe_net(net, locations), phase);
 }
 
 std::string input(const std::string& name, const Shape& shape) {
@@ -31,41 +37,43 @@ std::vector<std::string> built_in_types() {
   return types;
 }
 
-TestNet::TestNet(NetDescription description, Context own_context, const NetSettings& settings,
+TestNet::TestNet(NetDescription description, Context own_context, const NetSetup& setup,
                  Precision precision)
     : context(std::move(own_context)),
-      executor(*context.device, context.world, precision),
-      net(std::move(description), settings, executor, context.world) {}
+      net(std::move(description), context, in_precision(setup, precision)) {
+  net.initialize();
+}
 
-Tensors TestNet::run(CompiledNet& program, const Tensors& inputs) {
-  for (const auto& [name, values] : inputs) program.set_input(name, values);
-  net.seek(0);
-  net.run(program);
-  const std::vector<float> report = net.read_report();
-  net.raise_faults(report);
-  loss = report[report::kLoss];
+// The gradients of the inputs come under "d <name>".
+Tensors TestNet::run(ProgramKey key, const Tensors& inputs, const Tensors& output_gradients) {
+  PassInputs given;
+  for (const std::string& name : kept) key.kept.insert(top(name));
+  for (const auto& [name, values] : inputs) {
+    const int first = net.info().tops_named(name).front();
+    given.tops[first] = TensorRef::holding(values);
+    if (key.mode == Mode::Backward) key.kept_gradients.insert(first);
+  }
+  for (const auto& [name, values] : output_gradients) {
+    key.fed_gradients.insert(top(name));
+    given.gradients[top(name)] = TensorRef::holding(values);
+  }
+  runner.loader().seek(0);
+  const PassResult result = runner.run(key, given);
+  const auto& program = result.program;
+
+  loss = result.metrics.loss();
   Tensors results;
-  for (const Output& output : program.outputs(report)) results[output.name] = output.value;
-  for (const std::string& name : kept) results[name] = program.blob(name);
+  for (const Output& output : result.outputs()) results[output.name] = output.value;
+  for (const std::string& name : kept) results[name] = read(*program, name);
+  for (const int index : key.kept_gradients)
+    results["d " + net.info().tops[index].name] = program->gradient(index).download(net.executor());
   return results;
 }
 
-Tensors TestNet::forward(const Tensors& inputs) {
-  Request request{.kept = kept};
-  for (const auto& [name, values] : inputs) request.input_shapes[name] = values.shape;
-  return run(*net.compile(request), inputs);
-}
+Tensors TestNet::forward(const Tensors& inputs) { return run({}, inputs, {}); }
 
 Tensors TestNet::backward(const Tensors& inputs, const Tensors& output_gradients) {
-  Request request{.work = Work::Backward, .kept = kept};
-  for (const auto& [name, values] : inputs) request.input_shapes[name] = values.shape;
-  for (const auto& [name, values] : inputs) request.kept_gradients.insert(name);
-  for (const auto& [name, values] : output_gradients) request.fed_gradients.insert(name);
-  const auto program = net.compile(request);
-  for (const auto& [name, values] : output_gradients) program->set_gradient(name, values);
-
-  Tensors results = run(*program, inputs);
-  for (const auto& [name, values] : inputs) results["d " + name] = program->gradient(name);
+  Tensors results = run({.mode = Mode::Backward}, inputs, output_gradients);
   const ParameterStore& parameters = net.parameters();
   for (const auto& [key, layer] : parameters.layers()) {
     for (int i = 0; const ParameterUse& use : parameters.of_layer(layer)) {
@@ -94,11 +102,11 @@ void expect_true_gradients(const std::string& text, const std::string& device,
   ParameterStore& parameters = test.net.parameters();
   unsigned seed = 0;
   Tensors inputs = fixed;
-  for (const auto& [name, value] : test.net.outline().inputs) {
+  for (const auto& [name, value] : test.net.info().forward().inputs) {
     inputs.try_emplace(name, spread_values(value.shape(), ++seed));
   }
   Tensors weights;
-  for (const Blob& output : test.net.outline().outputs) {
+  for (const Blob& output : test.net.info().forward().outputs) {
     if (output.loss_weight == 0) weights[output.name] = spread_values(output.value.shape(), ++seed);
   }
   const auto objective = [&] {
@@ -136,7 +144,7 @@ void expect_true_gradients(const std::string& text, const std::string& device,
   for (const auto& [key, layer] : parameters.layers()) {
     for (int i = 0; const ParameterUse& use : parameters.of_layer(layer)) {
       const std::string name = fmt::format("d {} {}", key.first, i++);
-      if (!parameters.all()[use.parameter].learned) continue;
+      if (!parameters.all()[use.parameter].trainable) continue;
       Tensor values = parameters.read(use);
       compare(name, values, [&] { parameters.write(use, values); });
     }

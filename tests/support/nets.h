@@ -4,7 +4,8 @@
 #include <map>
 #include <string>
 
-#include "net/net.h"
+#include "compiler/deploy_net.h"
+#include "net/net_runner.h"
 #include "support/devices.h"
 
 namespace lockstep::test {
@@ -18,10 +19,10 @@ std::vector<std::string> built_in_types();
 
 // A net on a device of its own.
 struct TestNet {
-  TestNet(NetDescription description, Context own_context, const NetSettings& settings = {},
+  TestNet(NetDescription description, Context own_context, const NetSetup& setup = {},
           Precision precision = Precision::Fp32);
-  TestNet(const std::string& text, const std::string& device, const NetSettings& settings = {})
-      : TestNet(parse_net(text), make_context(device), settings) {}
+  TestNet(const std::string& text, const std::string& device, const NetSetup& setup = {})
+      : TestNet(parse_net(text), make_context(device), setup) {}
 
   // Both start at the beginning of the stream, so they draw the same random numbers each time.
   Tensors forward(const Tensors& inputs = {});
@@ -29,15 +30,27 @@ struct TestNet {
   // the parameters.
   Tensors backward(const Tensors& inputs = {}, const Tensors& output_gradients = {});
 
+  // The index of the last top of this name.
+  int top(const std::string& name) const { return net.info().tops_named(name).back(); }
+  // Downloads a top that the program keeps.
+  Tensor read(const CompiledNet& program, const std::string& name) const {
+    return program.top(top(name)).download(net.executor());
+  }
+
   Context context;
-  Executor executor;
   Net net;
+  NetRunner runner{net};
   std::set<std::string> kept;  // Blobs that are returned with the outputs.
   float loss = 0;              // Of the last pass.
 
  private:
-  Tensors run(CompiledNet& program, const Tensors& inputs);
+  Tensors run(ProgramKey key, const Tensors& inputs, const Tensors& output_gradients);
 };
+
+// The memory that a program takes besides the weights and their gradients.
+inline Index activation_bytes(const CompiledGraph& graph) {
+  return graph.memory.persistent_bytes + graph.memory.scratch_bytes;
+}
 
 // Distinct values in (-1, 1), well apart from one another and from 0.
 Tensor spread_values(const Shape& shape, unsigned seed);

@@ -136,14 +136,14 @@ RandomNet net_of_pieces(const std::vector<std::string>& pieces) {
   return {net.text, net.types};
 }
 
-Tensors loss_and_gradients(const std::string& text, Context context, int seed, NetSettings settings,
+Tensors loss_and_gradients(const std::string& text, Context context, int seed, NetSetup setup,
                            Precision precision) {
-  settings.key = {static_cast<std::uint64_t>(seed)};
-  settings.global_batch = settings.global_batch.value_or(13);
-  TestNet test(parse_net(text), std::move(context), settings, precision);
+  setup.net.key = {static_cast<std::uint64_t>(seed)};
+  setup.net.global_batch = setup.net.global_batch.value_or(13);
+  TestNet test(parse_net(text), std::move(context), setup, precision);
   Tensors results = test.backward();
-  for (const Blob& output : test.net.outline().outputs) {
-    if (!output.is_share && !output.metric) results.erase(output.name);
+  for (const Blob& output : test.net.info().forward().outputs) {
+    if (!output.is_partial() && !output.metric) results.erase(output.name);
   }
   results["the loss"] = Tensor({}, test.loss);
   return results;

@@ -22,7 +22,7 @@ RandomNet random_net(int seed);
 RandomNet net_of_pieces(const std::vector<std::string>& pieces);
 
 // Of one pass over the settings' global batch, or else one of 13.
-Tensors loss_and_gradients(const std::string& text, Context context, int seed,
-                           NetSettings settings = {}, Precision precision = Precision::Fp32);
+Tensors loss_and_gradients(const std::string& text, Context context, int seed, NetSetup setup = {},
+                           Precision precision = Precision::Fp32);
 
 }  // namespace lockstep::test

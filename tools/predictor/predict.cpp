@@ -71,7 +71,7 @@ class Prediction {
         pipeline_(options.pipeline ? world : *single_rank_),
         readers_(options.pipeline ? *single_rank_ : world),
         columns_(named_columns(options.blobs)),
-        net_(read_deploy_net(options.model), blob_names()),
+        net_(options.model, blob_names()),
         weights_(options.weights.empty() ? 0 : weights_checksum(options.weights)),
         context_(make_context(world, options)) {
     if (columns_.empty()) {
@@ -149,9 +149,9 @@ class Prediction {
     Index samples = 0;
     std::optional<std::string> random_layer;
     try {
-      const NetSizes sizes(net_, sample);
-      for (Column& column : columns_) column.shape = sizes.rows().at(column.blob);
-      const Index usual = std::min(sizes.usual_batch(context_.gpu.has_value()),
+      const Shapes rows = row_shapes(net_, sample);
+      for (Column& column : columns_) column.shape = rows.at(column.blob);
+      const Index usual = std::min(usual_batch(net_, sample, context_.gpu.has_value()),
                                    std::min(inputs, part_size_) * views);
       const Batching batching(options_.batch_size.value_or(usual), views);
       samples = options_.batch_size.value_or(batching.samples);
@@ -161,9 +161,10 @@ class Prediction {
         batch_spec_ = {samples, reader_->fields(),
                        transform ? &transform->normalization() : nullptr};
       }
-      Blueprint blueprint = sizes.blueprint(samples, options_.weights);
-      random_layer = find_random_layer(whole_of(blueprint));
-      runner_.emplace(pipeline_, blueprint, batch_spec_,
+      const InferencePlan plan = plan_batch(net_, sample, samples);
+      WeightReader weights(plan.original, options_.weights);
+      random_layer = find_random_layer(whole_of(plan));
+      runner_.emplace(pipeline_, plan, weights, batch_spec_,
                       RunnerOptions{context_, options_.precision, options_.cuts,
                                     divide_up(inputs, inputs_per_task_)});
     } catch (const Error& error) {
@@ -254,7 +255,7 @@ class Prediction {
   ProcessGroup& pipeline_;  // The ranks that share a net.
   ProcessGroup& readers_;   // The ranks that share the inputs.
   std::vector<Column> columns_;
-  ServedNet net_;
+  ModelFile net_;
   std::uint32_t weights_;
   Context context_;
 

@@ -37,8 +37,8 @@ ArrayViews views_into(const std::string& bytes, const Shapes& shapes) {
 
 }  // namespace
 
-Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& batch_spec,
-               const RunnerOptions& options)
+Runner::Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& weights,
+               const std::optional<BatchSpec>& batch_spec, const RunnerOptions& options)
     : pipeline_(pipeline) {
   const Context& context = options.context;
   const Index least_memory = std::ranges::min(all_gather(pipeline, context.memory_bytes));
@@ -48,9 +48,10 @@ Runner::Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<Batch
   inputs_ = stage.inputs;
   results_ = stages.back().outputs;
 
-  const int sessions = session_count(context, stage, options.tasks);
+  const int sessions = session_count(context, net, stage, options.precision, options.tasks);
   const DeviceChoice choice{context.gpu, std::max(context.cpu_threads / sessions, 1)};
-  const auto loaded = std::make_shared<LoadedModel>(net, stage, Context(choice), options.precision);
+  const auto loaded =
+      std::make_shared<LoadedModel>(net, stage, weights, Context(choice), options.precision);
   precision_ = loaded->executor.precision();
   const Model model(loaded);
   for (int i = 0; i < sessions; ++i) {

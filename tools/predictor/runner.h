@@ -5,8 +5,9 @@
 #include <deque>
 #include <mutex>
 
+#include "compiler/stages.h"
 #include "distributed/context.h"
-#include "inference/stages.h"
+#include "inference/weight_reader.h"
 #include "predictor/uploader.h"
 
 namespace lockstep::predictor {
@@ -22,8 +23,8 @@ class Runner {
  public:
   // All ranks of `pipeline` call this together, and each loads one stage. Only the first rank has a
   // `batch_spec`.
-  Runner(ProcessGroup& pipeline, Blueprint& net, const std::optional<BatchSpec>& batch_spec,
-         const RunnerOptions& options);
+  Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& weights,
+         const std::optional<BatchSpec>& batch_spec, const RunnerOptions& options);
 
   // How many calls of run() keep all stages busy.
   int capacity() const { return capacity_; }

@@ -3,13 +3,14 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
+#include "compiler/summary.h"
 #include "io/file.h"
 #include "net/class_names.h"
 #include "net/memory_budget.h"
-#include "net/summary.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
 #include "solver/snapshot_plan.h"
+#include "solver/test_nets.h"
 #include "trainer/commands.h"
 
 DEFINE_string(dot, "", "a file in which check draws the net for Graphviz");
@@ -35,40 +36,44 @@ void report_bad_samples(const std::vector<std::string>& lines) {
 void check_command(const Invocation& call) {
   ProcessGroup& world = call.world;
   FLAGS_minloglevel = std::max(FLAGS_minloglevel, int{google::GLOG_WARNING});
-  const NetSettings settings{.audits_data = FLAGS_data};
-  FlagNet model(world, proto::TEST, false, settings);
-  Net& net = model.net();
+  const NetArguments arguments(proto::TEST);
+  const Context context(world, {.mode = DeviceRequest::Mode::Cpu});
+  const NetSetup setup{.net = {.audits_data = FLAGS_data}};
+  Net net(arguments.net, context, arguments.setup(context, setup));
+  NetRunner runner(net);
+  // Only the check that weights fit needs memory for them.
+  if (!weights_from_flags().empty()) {
+    load_net(net, arguments);
+  } else if (arguments.model) {
+    assume_training_classes(net, *arguments.model);
+  }
   std::vector<std::string> bad_samples;
-  const auto audit = [&](Net& checked) {
-    if (!FLAGS_data) return;
-    std::ranges::move(checked.data().find_bad_samples(checked.outline()),
-                      std::back_inserter(bad_samples));
+  const auto audit = [&](NetRunner& checked) {
+    if (FLAGS_data)
+      std::ranges::move(checked.loader().find_bad_samples(), std::back_inserter(bad_samples));
   };
-  audit(net);
+  audit(runner);
   const bool trains = net.description().options.state().phase() == proto::TRAIN;
   std::optional<Optimizer> optimizer;
   SolverMemory solver_memory;
-  std::list<Net> tests;
-  std::vector<Net*> test_list;
-  if (const auto& solver = model.solver()) {
+  std::list<TestNet> tests;
+  if (const auto& solver = arguments.solver) {
     const Schedule checked(*solver);
-    optimizer.emplace(OptimizerSettings(*solver), net, model.executor());
+    optimizer.emplace(OptimizerSettings(*solver), net);
     solver_memory = {.optimizer = optimizer->bytes(),
                      .snapshot = SnapshotPlan(*solver, net).host_bytes()};
-    for (TestPlan& plan : solver->test_plans()) {
-      test_list.push_back(&tests.emplace_back(
-          std::move(plan.net), solver->net_settings(model.context(), false, settings),
-          model.executor(), world, &net));
-      label_for_test(tests.back(), net);
-      audit(tests.back());
+    tests = plan_test_nets(*solver, context, setup, net);
+    for (TestNet& test : tests) {
+      label_for_test(test.net, net);
+      audit(test.runner);
     }
   }
-  std::vector<std::string> lines = summary_lines(net);
-  const Work work = optimizer ? Work::Update : trains ? Work::Backward : Work::Forward;
-  lines.push_back(MemoryBudget(net, {.work = work}, test_list, solver_memory).summary());
+  std::vector<std::string> lines = summary_lines(net.info());
+  const Mode mode = optimizer ? Mode::Update : trains ? Mode::Backward : Mode::Forward;
+  lines.push_back(MemoryBudget(net, {.mode = mode}, nets_of(tests), solver_memory).summary());
   if (!world.is_root()) return;
   fmt::print("{}\n", fmt::join(lines, "\n"));
-  if (!FLAGS_dot.empty()) write_file(FLAGS_dot, to_dot(net));
+  if (!FLAGS_dot.empty()) write_file(FLAGS_dot, to_dot(net.info()));
   if (FLAGS_data) report_bad_samples(bad_samples);
 }
 

@@ -30,25 +30,21 @@ proto::NetState state_from_flags();
 std::vector<std::string> weights_from_flags();
 int iterations_from_flags();
 
-// The net of --model, or the training net of --solver, with --weights. As in Caffe, that of --model
-// runs on the CPU unless there is --gpu.
-class FlagNet {
- public:
-  FlagNet(ProcessGroup& world, proto::Phase default_phase, bool needs_device,
-          NetSettings settings = {});
+// The net of --model, or else the training net of --solver.
+struct NetArguments {
+  explicit NetArguments(proto::Phase default_phase);
 
-  const std::optional<SolverConfig>& solver() const { return solver_; }
-  const Context& context() const { return context_; }
-  Executor& executor() { return executor_; }
-  Net& net() { return net_; }
+  // As in Caffe, the net of --model runs on the CPU unless there is --gpu.
+  DeviceRequest device() const;
+  // Lays the solver's fields over `base`, if there is a solver.
+  NetSetup setup(const Context& context, const NetSetup& base) const;
 
- private:
-  std::optional<SolverConfig> solver_;
-  std::optional<NetDescription> model_;  // With the layers of all phases.
-  NetDescription description_;
-  Context context_;
-  Executor executor_;
-  Net net_;
+  std::optional<SolverConfig> solver;
+  std::optional<NetDescription> model;  // With the layers of all phases.
+  NetDescription net;
 };
+
+// Gives a net its initial weights, and then those of --weights.
+void load_net(Net& net, const NetArguments& arguments);
 
 }  // namespace lockstep::inline trainer

@@ -1,6 +1,7 @@
 // The flags that several commands share, and the solver or net that they describe.
 #include <gflags/gflags.h>
 
+#include "compiler/rewrites.h"
 #include "net/class_names.h"
 #include "program.h"
 #include "solver/log_lines.h"
@@ -42,15 +43,7 @@ NetDescription in_flagged_state(const NetDescription& net, proto::Phase phase) {
   if (!FLAGS_phase.empty() && !proto::Phase_Parse(FLAGS_phase, &phase)) {
     fail("--phase is TRAIN or TEST, not \"{}\".", FLAGS_phase);
   }
-  proto::NetState state = net.options.state();
-  state.MergeFrom(state_from_flags());
-  state.set_phase(phase);
-  return select_layers(net, state);
-}
-
-DeviceRequest device_for(const std::optional<SolverConfig>& solver, bool needs_device) {
-  const DeviceRequest cpu{.mode = DeviceRequest::Mode::Cpu};
-  return needs_device ? with_device_flags(solver ? solver->device_request() : cpu) : cpu;
+  return select_layers(net, phase, state_from_flags());
 }
 
 }  // namespace
@@ -78,24 +71,27 @@ int iterations_from_flags() {
   return FLAGS_iterations;
 }
 
-FlagNet::FlagNet(ProcessGroup& world, proto::Phase default_phase, bool needs_device,
-                 NetSettings settings)
-    : solver_(optional_solver()),
-      model_(solver_ ? std::nullopt : std::optional(model_from_flags())),
-      description_(solver_ ? solver_->training_net(state_from_flags())
-                           : in_flagged_state(*model_, default_phase)),
-      context_(world, device_for(solver_, needs_device)),
-      executor_(*context_.device, context_.world,
-                precision_for(solver_ ? solver_->fields() : proto::SolverParameter(), description_,
-                              *context_.device),
-                solver_ && (*solver_)->deterministic()),
-      net_(description_,
-           solver_ ? solver_->net_settings(context_, true, settings) : on_rank(context_, settings),
-           executor_, world) {
-  if (model_) assume_training_classes(net_, *model_);
+NetArguments::NetArguments(proto::Phase default_phase)
+    : solver(optional_solver()),
+      model(solver ? std::nullopt : std::optional(model_from_flags())),
+      net(solver ? solver->training_net(state_from_flags())
+                 : in_flagged_state(*model, default_phase)) {}
+
+DeviceRequest NetArguments::device() const {
+  return with_device_flags(solver ? solver->device_request()
+                                  : DeviceRequest{.mode = DeviceRequest::Mode::Cpu});
+}
+
+NetSetup NetArguments::setup(const Context& context, const NetSetup& base) const {
+  return solver ? solver->net_setup(context.world.size(), proto::TRAIN, base) : base;
+}
+
+void load_net(Net& net, const NetArguments& arguments) {
+  net.initialize();
+  if (arguments.model) assume_training_classes(net, *arguments.model);
   for (const std::string& path : weights_from_flags()) {
-    log_loaded_layers(path, load_weights(path, {&net_}));
-    require_same_weights(world, path);
+    log_loaded_layers(path, load_weights(path, {&net}));
+    require_same_weights(net.world(), path);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "io/file.h"
+#include "net/net_runner.h"
 #include "solver/optimizer.h"
 #include "solver/trace.h"
 #include "trainer/commands.h"
@@ -92,31 +93,30 @@ void log_traffic(const Program& program) {
 void time_command(const Invocation& call) {
   const int iterations = iterations_from_flags();
   if (!FLAGS_schedule.empty() && call.world.is_root()) prepare_to_write(FLAGS_schedule);
-  FlagNet model(call.world, proto::TRAIN, true, {.writes_outputs = false, .tunes = true});
-  Net& net = model.net();
+  const NetArguments arguments(proto::TRAIN);
+  const Context context(call.world, arguments.device());
+  Net net(arguments.net, context, arguments.setup(context, {.compile = {.tunes = true}}));
+  NetRunner runner(net, {.writes_outputs = false});
+  load_net(net, arguments);
   std::optional<Optimizer> optimizer;  // Its rate stays 0.
-  if (model.solver()) optimizer.emplace(OptimizerSettings(*model.solver()), net, model.executor());
-  Request request{.work = optimizer ? Work::Update : Work::Backward};
+  if (arguments.solver) optimizer.emplace(OptimizerSettings(*arguments.solver), net).allocate();
+  ProgramKey key{.mode = optimizer ? Mode::Update : Mode::Backward};
   // A net without a loss would have nothing to do backward.
-  for (const Blob& output : net.outline().outputs) {
-    if (!output.is_share && output.loss_weight == 0) request.fed_gradients.insert(output.name);
+  for (const Blob& output : net.info().forward().outputs) {
+    if (!output.is_partial() && output.loss_weight == 0) key.fed_gradients.insert(output.top);
   }
-  const auto first = net.compile_next(request);
-  net.run(*first);
-  net.raise_faults(net.read_report());
-  log_traffic(first->program());
+  log_traffic(runner.run(key).program->program());
 
   LOG(INFO) << "*** Benchmark begins ***";
   LOG(INFO) << "Testing for " << iterations << " iterations.";
-  Timeline timeline(*model.context().device, true);
+  Timeline timeline(*context.device, true);
   StepTimes times(net, iterations);
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    const auto program = net.compile_next(request);
-    net.run(*program, {.timeline = &timeline});
+    const PassResult result = runner.run(key, {}, {.timeline = &timeline});
     const std::vector<Timeline::Interval> intervals = timeline.take();
     times.add(intervals);
     if (iteration + 1 == iterations && !FLAGS_schedule.empty() && call.world.is_root())
-      write_schedule(FLAGS_schedule, program->program(), intervals);
+      write_schedule(FLAGS_schedule, result.program->program(), intervals);
   }
   times.log();
   LOG(INFO) << "*** Benchmark ends ***";

@@ -34,6 +34,14 @@ std::optional<double> early_timeout() {
   }
 }
 
+// Such a set comes class by class, so Caffe's default of 50 batches would score only the first
+// classes.
+bool has_named_classes(const NetDescription& net) {
+  return std::ranges::any_of(net.layers, [](const LayerDescription& layer) {
+    return !listed_classes(layer.config).empty();
+  });
+}
+
 }  // namespace
 
 std::optional<double> prepare_to_train() {
@@ -53,7 +61,7 @@ void train_command(const Invocation& call) {
                  .snapshot = FLAGS_snapshot,
                  .resume = FLAGS_resume,
                  .train_state = state_from_flags(),
-                 .net = {.tunes = true},
+                 .compile = {.tunes = true},
                  .requests = &signal_flags(),
                  .log_dir = FLAGS_log_dir,
                  .trace = FLAGS_trace});
@@ -61,22 +69,25 @@ void train_command(const Invocation& call) {
 }
 
 void test_command(const Invocation& call) {
-  ProcessGroup& world = call.world;
   if (!flag_is_given("model") || weights_from_flags().empty())
     fail("give the net as --model, and its --weights.");
-  const auto iterations =
-      FLAGS_iterations != 0 ? std::optional(iterations_from_flags()) : std::nullopt;
-  FlagNet model(world, proto::TEST, true, {.whole_epochs = !iterations});
-  require_weights(model.net());
-  label_for_test(model.net());
-  if (!iterations && !model.net().epoch_size())
+  const NetArguments arguments(proto::TEST);
+  const bool tests_all =
+      flag_is_given("iterations") ? FLAGS_iterations == 0 : has_named_classes(arguments.net);
+  const auto iterations = tests_all ? std::nullopt : std::optional(iterations_from_flags());
+  const Context context(call.world, arguments.device());
+  Net net(arguments.net, context, arguments.setup(context, {.net = {.whole_epochs = tests_all}}));
+  NetRunner runner(net);
+  load_net(net, arguments);
+  require_weights(net);
+  label_for_test(net);
+  if (tests_all && !net.info().epoch_size())
     fail("a net without a data set needs --iterations above 0.");
   LOG(INFO) << "Running for "
-            << iterations.value_or(
-                   divide_up(model.net().cursor().epoch, model.net().cursor().batch))
+            << iterations.value_or(divide_up(runner.cursor().epoch, runner.cursor().batch))
             << " iterations.";
   const Evaluation result =
-      evaluate(model.net(), iterations, [](int batch, const std::vector<Output>& outputs) {
+      evaluate(runner, iterations, [](int batch, const std::vector<Output>& outputs) {
         for_each_number(outputs, [&](const Output& output, float value) {
           LOG(INFO) << fmt::format("Batch {}, {} = {:g}", batch, output.name, value);
         });

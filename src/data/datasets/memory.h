@@ -11,8 +11,7 @@ class MemoryDataset final : public Dataset {
  public:
   explicit MemoryDataset(Shape sample) : shape_(std::move(sample)) {}
 
-  // No thread may be reading meanwhile.
-  void assign(Tensor data, Tensor labels) {
+  void assign(Tensor&& data, Tensor&& labels) override {
     const Index count = labels.shape.count();
     if (count == 0 || data.shape != Shape{count}.joined(shape_)) {
       fail("the layer takes samples of {} with a label each, but was given {} and {}.", shape_,

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "formats/caffe/upgrade.h"
 
 namespace lockstep::inline formats {
 namespace {
@@ -50,6 +51,7 @@ void LayerChanges::add(std::string_view text) {
   Change& change = changes_.emplace_back();
   change.selector = trimmed(text.substr(0, colon));
   parse_prototxt(text.substr(colon + 1), "--set_layer", change.fields);
+  upgrade_transform(change.fields);
 }
 
 NetDescription LayerChanges::applied_to(NetDescription net) const {

@@ -43,17 +43,6 @@ proto::LayerParameter leading_input_layer(const proto::NetParameter& net,
   return layer;
 }
 
-bool matches(const proto::NetStateRule& rule, const proto::NetState& state) {
-  const auto is_present = [&](const std::string& stage) {
-    return std::ranges::count(state.stage(), stage) > 0;
-  };
-  return (!rule.has_phase() || rule.phase() == state.phase()) &&
-         (!rule.has_min_level() || state.level() >= rule.min_level()) &&
-         (!rule.has_max_level() || state.level() <= rule.max_level()) &&
-         std::ranges::all_of(rule.stage(), is_present) &&
-         std::ranges::none_of(rule.not_stage(), is_present);
-}
-
 }  // namespace
 
 std::string LayerDescription::place() const {
@@ -75,6 +64,8 @@ NetDescription describe_net(proto::NetParameter net, const Locations& locations)
     if (inputs.top_size() > 0)
       description.layers.insert(description.layers.begin(), {inputs, line});
   }
+  for (LayerDescription& layer : description.layers) upgrade_transform(layer.config);
+  description.gpu_precision = upgrade_precision(net);
   net.clear_layers();
   net.clear_layer();
   net.clear_input();
@@ -88,18 +79,6 @@ NetDescription read_net(const std::string& path) {
   proto::NetParameter net;
   const Locations locations = read_prototxt(path, "net file", net);
   return describe_net(std::move(net), locations);
-}
-
-NetDescription select_layers(NetDescription net, const proto::NetState& state) {
-  const auto applies = [&](const proto::NetStateRule& rule) { return matches(rule, state); };
-  std::erase_if(net.layers, [&](const LayerDescription& layer) {
-    const proto::LayerParameter& config = layer.config;
-    if (config.include_size() == 0) return std::ranges::any_of(config.exclude(), applies);
-    if (config.exclude_size() > 0) fail("{}: use include or exclude, not both.", layer.place());
-    return std::ranges::none_of(config.include(), applies);
-  });
-  *net.options.mutable_state() = state;
-  return net;
 }
 
 }  // namespace lockstep::inline formats

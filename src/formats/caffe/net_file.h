@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/caffe/prototxt.h"
+#include "lockstep/precision.h"
 #include "proto/net.pb.h"
 
 namespace lockstep::inline formats {
@@ -21,13 +22,11 @@ struct NetDescription {
   std::string file;
   proto::NetParameter options;  // Without layers or inputs.
   std::vector<LayerDescription> layers;
+  Precision gpu_precision = Precision::Tf32;  // What it runs in on a GPU, unless the user chooses.
 };
 
 // Brings old forms up to date.
 NetDescription describe_net(proto::NetParameter net, const Locations& locations);
 NetDescription read_net(const std::string& path);
-
-// The layers whose rules admit them in this state.
-NetDescription select_layers(NetDescription net, const proto::NetState& state);
 
 }  // namespace lockstep::inline formats

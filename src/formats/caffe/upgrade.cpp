@@ -168,4 +168,34 @@ std::vector<LayerDescription> upgrade_layers(const proto::NetParameter& net,
   return layers;
 }
 
+void upgrade_transform(proto::LayerParameter& layer) {
+  proto::TransformationParameter moved;
+  const auto take = [&](auto& old) {
+    if (old.has_scale()) moved.set_scale(old.scale());
+    if (old.has_mean_file()) moved.set_mean_file(old.mean_file());
+    if (old.has_crop_size()) moved.set_crop_size(old.crop_size());
+    if (old.has_mirror()) moved.set_mirror(old.mirror());
+    old.clear_scale();
+    old.clear_mean_file();
+    old.clear_crop_size();
+    old.clear_mirror();
+  };
+  if (layer.has_data_param()) take(*layer.mutable_data_param());
+  if (layer.has_image_data_param()) take(*layer.mutable_image_data_param());
+  if (layer.has_video_data_param()) take(*layer.mutable_video_data_param());
+  if (layer.has_window_data_param()) take(*layer.mutable_window_data_param());
+  if (moved.ByteSizeLong() == 0) return;
+  moved.MergeFrom(layer.transform_param());
+  *layer.mutable_transform_param() = std::move(moved);
+}
+
+Precision upgrade_precision(const proto::NetParameter& net) {
+  const std::array types{net.default_forward_type(), net.default_backward_type(),
+                         net.default_forward_math(), net.default_backward_math()};
+  if (std::ranges::count(types, proto::FLOAT16) > 0) return Precision::Fp16;
+  const bool names_math = net.has_default_forward_math() || net.has_default_backward_math();
+  return names_math || std::ranges::count(types, proto::DOUBLE) > 0 ? Precision::Fp32
+                                                                    : Precision::Tf32;
+}
+
 }  // namespace lockstep::inline formats

@@ -164,7 +164,8 @@ Value batch_norm(Value x, const BatchNormSettings& settings, const RunningStatis
   const Index channels = x.shape()[1];
   const ValueInfo sums{.shape = {2 * channels + 1}, .type = DataType::Float64};
   Value moments = graph.add(std::make_shared<MomentsOp>(), {x}, std::vector{sums})[0];
-  const bool synchronized = settings.synchronized && info(x).per_rank;  // Not after a Gather.
+  const bool synchronized =
+      settings.synchronized && !info(x).is_replicated();  // Not after a Gather.
   if (synchronized) moments = all_reduce(moments);
 
   Values inputs{moments, running.mean, running.variance};

@@ -116,7 +116,8 @@ Value exchange_rows(Collective::Kind kind, Value x, const std::vector<Index>& ro
   const ValueInfo output{.shape = x.shape().with(0, result_rows), .type = info(x).type};
   const Value result =
       graph.add(std::make_shared<RowExchangeOp>(kind, rows_by_rank), {x}, std::vector{output})[0];
-  info(result).per_rank = kind == Collective::Kind::ReduceScatter;
+  info(result).placement =
+      kind == Collective::Kind::ReduceScatter ? Placement::Sharded : Placement::Replicated;
   return result;
 }
 
@@ -127,7 +128,7 @@ Value all_reduce(Value x) {
   if (graph.ranks() == 1) return x;
   const ValueInfo result{.shape = x.shape(), .type = info(x).type};
   const Value total = graph.add(std::make_shared<AllReduceOp>(), {x}, std::vector{result})[0];
-  info(total).per_rank = false;
+  info(total).placement = Placement::Replicated;
   return total;
 }
 

@@ -40,7 +40,7 @@ class PrecisionChooser {
       if (!node.op->passes_type(i)) continue;
       passes = true;
       has_half |= is_half(node.inputs[i]);
-      has_wide_data |= !is_half(node.inputs[i]) && graph_[node.inputs[i]].per_rank;
+      has_wide_data |= !is_half(node.inputs[i]) && !graph_[node.inputs[i]].is_replicated();
     }
     if (!passes || node.origin.is_precise) return false;
     const auto* op = node.as<ElementwiseOp>();
@@ -48,7 +48,7 @@ class PrecisionChooser {
       return false;  // The square of 256 is past the range of FP16.
     const ValueId value = graph_[node.outputs[0]].gradient_of;
     // A weight's gradient sums many terms.
-    if (value >= 0 && !graph_[value].per_rank) return false;
+    if (value >= 0 && graph_[value].is_replicated()) return false;
     return (has_half && !has_wide_data) || (value >= 0 && is_half(value));
   }
 

@@ -15,8 +15,8 @@ std::shared_ptr<const ProductOp> plain_convolution(const Graph& graph, const Nod
   if (const auto* fused = node.as<FusedProductOp>();
       fused != nullptr && !fused->form().addend && !fused->form().relu)
     product = fused->product();
-  return product && product->bias_axis() == 1 && !graph[node.inputs[1]].per_rank ? product
-                                                                                 : nullptr;
+  return product && product->bias_axis() == 1 && graph[node.inputs[1]].is_replicated() ? product
+                                                                                       : nullptr;
 }
 
 void add_folded(Graph& graph, const Node& convolution, const Node& norm) {

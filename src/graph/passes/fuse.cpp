@@ -24,14 +24,14 @@ class Chain {
     const Shape& whole = result().shape;
     return take(function, [&](const ValueInfo& operand) {
       const int own = operand.shape.rank() - whole.rank() + whole.axis(axis);
-      return !operand.per_rank && own >= 0 && operand.shape[own] == whole[axis] &&
+      return operand.is_replicated() && own >= 0 && operand.shape[own] == whole[axis] &&
              operand.shape.count() == whole[axis];
     });
   }
 
   std::optional<ValueId> take_residual() {
     return take(Function::Add, [&](const ValueInfo& operand) {
-      return operand.per_rank && operand.shape == result().shape;
+      return !operand.is_replicated() && operand.shape == result().shape;
     });
   }
 

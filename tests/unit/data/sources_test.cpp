@@ -30,11 +30,11 @@ void write_numbered_clip(int frames) {
   write_file("clip.txt", fmt::format("clip {} 0", frames));
 }
 
-std::set<std::vector<float>> stacks_of(const std::string& settings, proto::Phase phase) {
+std::set<std::vector<float>> stacks_of(const std::string& setup, proto::Phase phase) {
   const Batches batches = read_batches(
       data_layer("VideoData", fmt::format("video_data_param {{ source: 'clip.txt' batch_size: 100 "
                                           "modality: RGB name_pattern: '%d.png' {} }}",
-                                          settings)),
+                                          setup)),
       1, phase);
   std::set<std::vector<float>> stacks;
   for (auto at = batches.data.begin(); at != batches.data.end(); at += batches.shape.count())
@@ -73,7 +73,7 @@ BOOST_AUTO_TEST_CASE(each_epoch_covers_the_set_anew_also_within_one_batch) {
   const DataSets sets;
   for (const auto& [name, layer] : DataSets::layers()) {
     if (name == "windows") continue;  // Its two groups have epochs of their own.
-    TestNet test(layer, "cpu", {.global_batch = 5 * DataSets::kSamples});
+    TestNet test(layer, "cpu", {.net = {.global_batch = 5 * DataSets::kSamples}});
     std::vector<float> labels = read_batches(test, 1).labels;
     if (name == "segmentation") {  // The centre of a map is never padding.
       for (std::size_t i = 0; i < labels.size() / 64; ++i) labels[i] = labels[64 * i + 27];
@@ -94,7 +94,7 @@ BOOST_AUTO_TEST_CASE(a_late_start_reads_no_earlier_sample) {
                           "image_data_param { source: 'images.txt' batch_size: 3 } "
                           "transform_param { crop_size: 8 }"),
                "cpu");
-  test.net.seek(Index{7'000'000'000'000} + 2);
+  test.runner.loader().seek(Index{7'000'000'000'000} + 2);
   expect_close(read_batches(test, 1).labels, {2, 3, 4}, 0);
 }
 
@@ -225,7 +225,7 @@ BOOST_AUTO_TEST_CASE(an_image_that_the_net_cannot_take_is_named) {
                    "layer { type: 'InnerProduct' bottom: 'data' top: 'fc' inner_product_param { "
                    "num_output: 1 } }",
                "cpu");
-  const std::vector<std::string> lines = test.net.data().find_bad_samples(test.net.outline());
+  const std::vector<std::string> lines = test.runner.loader().find_bad_samples();
   BOOST_TEST_REQUIRE(lines.size() == 6U);
   expect_mentions(lines[0], {"classes/1/a.png", "InnerProduct"});
   expect_error([&] { read_batches(test, 2); }, {"classes/1/a.png gives 3x23x29", "InnerProduct"});
@@ -333,12 +333,16 @@ BOOST_DATA_TEST_CASE(memory_data_goes_round_the_arrays_that_it_is_given, availab
                           "memory_data_param { batch_size: 2 channels: 1 height: 1 width: 2 }"),
                device);
   expect_error([&] { read_batches(test, 1); }, {"layer \"data\"", "no samples"});
-  expect_error([&] { test.net.set_arrays("data", Tensor({3, 2}), Tensor({3})); }, {"1x1x2", "3x2"});
-  test.net.set_arrays("data", {{3, 1, 1, 2}, {1, 2, 3, 4, 5, 6}}, {{3}, {7, 8, 9}});
+  expect_error(
+      [&] {
+        test.runner.loader().set_arrays("data", Tensor({3, 2}), Tensor({3}));
+      },
+      {"1x1x2", "3x2"});
+  test.runner.loader().set_arrays("data", {{3, 1, 1, 2}, {1, 2, 3, 4, 5, 6}}, {{3}, {7, 8, 9}});
   const Batches batches = read_batches(test, 2);
   expect_close(batches.data, {1, 2, 3, 4, 5, 6, 1, 2}, 0);
   expect_close(batches.labels, {7, 8, 9, 7}, 0);
-  test.net.set_arrays("data", {{1, 1, 1, 2}, {0, 1}}, Tensor({1}, 5));
+  test.runner.loader().set_arrays("data", {{1, 1, 1, 2}, {0, 1}}, Tensor({1}, 5));
   expect_close(read_batches(test, 1).labels, {5, 5}, 0);
 }
 

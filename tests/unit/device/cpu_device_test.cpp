@@ -54,7 +54,8 @@ BOOST_AUTO_TEST_CASE(no_signal_handler_runs_on_a_stack_in_the_heap) {
   const itimerval often{{0, 300}, {0, 300}}, never{};
   for (const int threads : {1, 2}) {
     TestNet test(parse_net(net), {solo(), make_cpu_device(threads)});
-    const auto program = test.net.compile({.work = Work::Backward, .kept_gradients = {"x"}});
+    const auto program =
+        test.net.compile({.mode = Mode::Backward, .kept_gradients = {test.top("x")}});
     setitimer(ITIMER_REAL, &often, nullptr);
     for (const int enough = handled + 30; handled < enough;) test.net.run(*program);
     setitimer(ITIMER_REAL, &never, nullptr);

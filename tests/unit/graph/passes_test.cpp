@@ -55,12 +55,12 @@ std::string pooled_net() {
 
 template <class Kind>
 Index count_ops(const CompiledNet& program) {
-  return std::ranges::count_if(program.source().graph.nodes,
+  return std::ranges::count_if(program.forward().graph.nodes,
                                [](const Node& node) { return node.as<Kind>() != nullptr; });
 }
 
 std::shared_ptr<CompiledNet> backward_program(TestNet& test) {
-  return test.net.compile({.work = Work::Backward});
+  return test.net.compile({.mode = Mode::Backward});
 }
 
 }  // namespace
@@ -69,9 +69,10 @@ BOOST_AUTO_TEST_SUITE(passes)
 
 BOOST_DATA_TEST_CASE(no_optimising_pass_changes_the_results, available_devices(), device) {
   const auto run = [&](int on) {
-    const NetSettings settings{
-        .fuse = (on & 1) != 0, .propagate_layouts = (on & 2) != 0, .reuse_memory = (on & 4) != 0};
-    return TestNet(residual_net(), device, settings).backward();
+    const NetSetup setup{.compile = {.fuse = (on & 1) != 0,
+                                     .propagate_layouts = (on & 2) != 0,
+                                     .reuse_memory = (on & 4) != 0}};
+    return TestNet(residual_net(), device, setup).backward();
   };
   const Tensors expected = run(0);
   for (int on = 1; on < 8; ++on) {
@@ -81,25 +82,28 @@ BOOST_DATA_TEST_CASE(no_optimising_pass_changes_the_results, available_devices()
 
 BOOST_AUTO_TEST_CASE(each_optimising_pass_saves_something) {
   TestNet all(residual_net(), "cpu");
-  TestNet unfused(residual_net(), "cpu", {.fuse = false});
-  TestNet plain(residual_net(), "cpu", {.propagate_layouts = false});
-  TestNet roomy(residual_net(), "cpu", {.reuse_memory = false});
+  TestNet unfused(residual_net(), "cpu", {.compile = {.fuse = false}});
+  TestNet plain(residual_net(), "cpu", {.compile = {.propagate_layouts = false}});
+  TestNet roomy(residual_net(), "cpu", {.compile = {.reuse_memory = false}});
   const auto steps = [](TestNet& test) { return backward_program(test)->program().steps().size(); };
   BOOST_TEST(steps(all) + 20 < steps(unfused));
   BOOST_TEST(steps(all) < steps(plain));
-  BOOST_TEST(backward_program(all)->activation_bytes() <
-             backward_program(roomy)->activation_bytes() * 2 / 3);
+  BOOST_TEST(activation_bytes(backward_program(all)->compiled()) <
+             activation_bytes(backward_program(roomy)->compiled()) * 2 / 3);
 }
 
 BOOST_DATA_TEST_CASE(a_kept_blob_survives_fusion_and_reuse, available_devices(), device) {
-  const auto kept = [&](const NetSettings& settings) {
-    TestNet test(residual_net(), device, settings);
-    const auto program = test.net.compile({.work = Work::Backward, .kept_gradients = {"b"}});
-    test.net.run(*program);
-    return std::pair(program->blob("b"), program->gradient("b"));
+  const auto kept = [&](const NetSetup& setup) {
+    TestNet test(residual_net(), device, setup);
+    const int top = test.top("b");
+    const auto program =
+        test.runner.run({.mode = Mode::Backward, .kept = {top}, .kept_gradients = {top}}).program;
+    return std::pair(test.read(*program, "b"),
+                     program->gradient(top).download(test.net.executor()));
   };
   const auto [blob, gradient] = kept({});
-  const auto [plain_blob, plain_gradient] = kept({.fuse = false, .reuse_memory = false});
+  const auto [plain_blob, plain_gradient] =
+      kept({.compile = {.fuse = false, .reuse_memory = false}});
   expect_close(blob, plain_blob, 1e-5);
   expect_close(gradient, plain_gradient, 1e-5);
   BOOST_TEST(std::ranges::min(blob.values) < 0);
@@ -107,7 +111,7 @@ BOOST_DATA_TEST_CASE(a_kept_blob_survives_fusion_and_reuse, available_devices(),
 
 BOOST_DATA_TEST_CASE(frozen_norms_fold_into_their_convolutions, available_devices(), device) {
   TestNet folded(frozen_net(), device);
-  const Tensors expected = TestNet(frozen_net(), device, {.fuse = false}).backward();
+  const Tensors expected = TestNet(frozen_net(), device, {.compile = {.fuse = false}}).backward();
   for (const auto& [name, values] : folded.backward())
     expect_close(values, expected.at(name), 1e-5, name);
   BOOST_TEST(count_ops<NormalizeOp>(*backward_program(folded)) == 0);
@@ -117,13 +121,14 @@ BOOST_DATA_TEST_CASE(frozen_norms_fold_into_their_convolutions, available_device
 BOOST_DATA_TEST_CASE(a_relu_keeps_a_bit_for_each_element, available_devices(), device) {
   const Tensors inputs{{"data", spread_values({4, 3, 16, 16}, 1)}};
   TestNet masked(pooled_net(), device);
-  const Tensors expected = TestNet(pooled_net(), device, {.fuse = false}).backward(inputs);
+  const Tensors expected =
+      TestNet(pooled_net(), device, {.compile = {.fuse = false}}).backward(inputs);
   for (const auto& [name, values] : masked.backward(inputs))
     expect_close(values, expected.at(name), 1e-5, name);
 
   const auto program = backward_program(masked);
-  const Graph& graph = program->source().graph;
-  const ValueId result = program->source().blob("a").id();
+  const Graph& graph = program->forward().graph;
+  const ValueId result = program->forward().blobs.at("a").value.id();
   int masks = 0;
   for (const Node& node : graph.nodes) {
     for (const ValueId input : node.origin.backward ? node.inputs : std::vector<ValueId>()) {

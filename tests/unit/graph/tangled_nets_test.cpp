@@ -53,8 +53,8 @@ struct TangledNet {
     }
   }
 
-  Tensors run(const std::string& device, const NetSettings& settings) const {
-    TestNet test(text, device, settings);
+  Tensors run(const std::string& device, const NetSetup& setup) const {
+    TestNet test(text, device, setup);
     test.kept = kept;
     Tensors results = test.backward(inputs, gradients);
     results["the loss"] = Tensor({}, test.loss);
@@ -75,9 +75,9 @@ BOOST_DATA_TEST_CASE(tangled_nets_keep_their_results, available_devices(), devic
   for (unsigned seed = 0; seed < 40; ++seed) {
     const TangledNet net(seed);
     BOOST_TEST_INFO_SCOPE(net.text);
-    const Tensors plain =
-        net.run(device, {.fuse = false, .propagate_layouts = false, .reuse_memory = false});
-    for (const auto& [name, values] : net.run(device, {.recompute = seed % 3 == 0}))
+    const Tensors plain = net.run(
+        device, {.compile = {.fuse = false, .propagate_layouts = false, .reuse_memory = false}});
+    for (const auto& [name, values] : net.run(device, {.compile = {.recompute = seed % 3 == 0}}))
       expect_close(values, plain.at(name), 1e-4, name);
   }
 }

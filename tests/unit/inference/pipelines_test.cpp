@@ -29,7 +29,7 @@ BOOST_AUTO_TEST_SUITE(inference)
 
 BOOST_DATA_TEST_CASE(a_cut_at_any_layer_equals_the_whole_net, available_devices(), device) {
   for (const bool has_images : {true, false}) {
-    ServedNet net(has_images ? served_convolutions() : served_transformer());
+    TestModel net(has_images ? served_convolutions() : served_transformer());
     const Tensors inputs = has_images ? served_images(5, 9) : served_tokens(5, 6);
     for (const LayerDescription& layer :
          std::span(net.reference.net.description().layers).subspan(2)) {
@@ -42,7 +42,7 @@ BOOST_DATA_TEST_CASE(a_cut_at_any_layer_equals_the_whole_net, available_devices(
 }
 
 BOOST_AUTO_TEST_CASE(each_stage_holds_its_own_weights_and_passes_on_the_rest) {
-  ServedNet net(served_convolutions());
+  TestModel net(served_convolutions());
   Pipeline pipeline("net.prototxt", "net.caffemodel",
                     {.devices = {on_cpu(), on_cpu(), on_cpu()},
                      .cuts = {"c", "sum"},
@@ -86,8 +86,8 @@ BOOST_AUTO_TEST_CASE(outputs_without_a_row_for_each_sample_are_not_joined) {
 
 BOOST_AUTO_TEST_CASE(cuts_balance_the_work_within_the_memory) {
   const auto cut = [](const std::string& text, int count, Index most_weights = Shape::kMaxCount) {
-    const Blueprint blueprint(parse_net(text, proto::TEST), "", {});
-    return starts_of(choose_stages(blueprint, count, {}, most_weights));
+    const InferencePlan plan = plan_inference(parse_net(text, proto::TEST), {});
+    return starts_of(choose_stages(plan, count, {}, most_weights));
   };
   BOOST_TEST(cut(chain_of({900, 900, 900, 900, 900, 900, 900}), 3) == "x1 x3 x5 ");
   BOOST_TEST(cut(chain_of({9000, 900, 900, 900, 900}), 2) == "x1 x2 ");
@@ -105,7 +105,7 @@ BOOST_AUTO_TEST_CASE(cuts_balance_the_work_within_the_memory) {
 }
 
 BOOST_AUTO_TEST_CASE(cuts_that_make_no_stages_are_explained) {
-  const ServedNet net(served_convolutions());
+  const TestModel net(served_convolutions());
   const auto cut = [](const std::vector<std::string>& cuts) {
     Pipeline("net.prototxt", "net.caffemodel",
              {.devices = {on_cpu(), on_cpu(), on_cpu()}, .cuts = cuts});
@@ -116,7 +116,7 @@ BOOST_AUTO_TEST_CASE(cuts_that_make_no_stages_are_explained) {
 }
 
 BOOST_AUTO_TEST_CASE(results_keep_their_order_and_a_stages_failure_reaches_the_caller) {
-  ServedNet net(served_convolutions());
+  TestModel net(served_convolutions());
   WatchedCpu first, second;
   Pipeline pipeline(load_served({first.open(), second.open()}, {"c"}));
   std::vector<std::future<Tensors>> results;

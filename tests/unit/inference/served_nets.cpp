@@ -42,10 +42,10 @@ std::string served_transformer() {
     layer { name: "head" type: "InnerProduct" bottom: "sum" top: "logits" param { name: "table" } inner_product_param { num_output: 50 axis: 2 bias_term: false } })";
 }
 
-ServedNet::ServedNet(const std::string& text)
-    : reference(parse_net(text, proto::TEST), make_context("cpu"), {.fuse = false}) {
+TestModel::TestModel(const std::string& text)
+    : reference(parse_net(text, proto::TEST), make_context("cpu"), {.compile = {.fuse = false}}) {
   ParameterStore& parameters = reference.net.parameters();
-  for (unsigned seed = 0; const ParameterUse& use : parameters.all_uses()) {
+  for (unsigned seed = 0; const ParameterUse& use : parameters.table().all_uses()) {
     Tensor values = spread_values(use.shape, ++seed);
     const bool is_statistic =
         parameters.all()[use.parameter].request.role == ParameterRole::Statistic;
@@ -81,11 +81,13 @@ std::shared_ptr<Device> open_device(const std::string& device) {
 std::vector<Model> load_served(const std::vector<std::shared_ptr<Device>>& devices,
                                const std::vector<std::string>& cuts,
                                std::optional<Precision> precision) {
-  Blueprint blueprint(read_deploy_net("net.prototxt"), "net.caffemodel", {});
+  const InferencePlan plan = plan_inference(read_test_net("net.prototxt"), {});
+  WeightReader weights(plan.original, "net.caffemodel");
   std::vector<Model> models;
   for (const Stage& stage :
-       choose_stages(blueprint, static_cast<int>(devices.size()), cuts, Shape::kMaxCount))
-    models.push_back(load_model(blueprint, stage, Context(solo(), devices[models.size()]->reopen()),
+       choose_stages(plan, static_cast<int>(devices.size()), cuts, Shape::kMaxCount))
+    models.push_back(load_model(plan, stage, weights,
+                                Context(solo(), devices[models.size()]->reopen()),
                                 precision.value_or(Precision::Fp32)));
   return models;
 }

@@ -15,8 +15,8 @@ std::string served_convolutions();
 std::string served_transformer();
 
 // A net as net.prototxt, with random weights and statistics as net.caffemodel.
-struct ServedNet : Scratch {
-  explicit ServedNet(const std::string& text);
+struct TestModel : Scratch {
+  explicit TestModel(const std::string& text);
 
   // Without any folding, fusing or packing.
   Tensors expected(const Tensors& inputs) { return reference.forward(inputs); }

@@ -10,14 +10,14 @@ BOOST_AUTO_TEST_SUITE(inference)
 BOOST_DATA_TEST_CASE(a_session_gives_the_plain_nets_results_at_any_size, available_devices(),
                      device) {
   {
-    ServedNet net(served_convolutions());
+    TestModel net(served_convolutions());
     Session session(load_served({open_device(device)})[0]);
     for (const auto& [samples, side] : {std::pair{2, 12}, {1, 40}, {5, 3}, {0, 12}, {2, 12}}) {
       const Tensors images = served_images(samples, side);
       expect_same_blobs(session.run(images), net.expected(images), 1e-5);
     }
   }
-  ServedNet net(served_transformer());
+  TestModel net(served_transformer());
   Session session(load_served({open_device(device)})[0]);
   for (const Index tokens : {1, 7, 20})
     expect_same_blobs(session.run(served_tokens(3, tokens)), net.expected(served_tokens(3, tokens)),
@@ -25,12 +25,11 @@ BOOST_DATA_TEST_CASE(a_session_gives_the_plain_nets_results_at_any_size, availab
 }
 
 BOOST_AUTO_TEST_CASE(norms_are_folded_unless_their_input_is_needed) {
-  ServedNet net(served_convolutions());
+  TestModel net(served_convolutions());
   const auto served = [](const std::vector<std::string>& outputs) {
-    const Blueprint blueprint(read_deploy_net("net.prototxt"), "net.caffemodel", outputs);
+    const InferencePlan plan = plan_inference(read_test_net("net.prototxt"), outputs);
     std::string names;
-    for (const ServedLayer& layer : blueprint.layers())
-      names += layer.description.config.name() + ' ';
+    for (const DeployLayer& layer : plan.layers) names += layer.description.config.name() + ' ';
     return names;
   };
   BOOST_TEST(served({}) == "a a_relu b b_relu c d d_norm sum pool fc prob ");
@@ -45,7 +44,7 @@ BOOST_AUTO_TEST_CASE(norms_are_folded_unless_their_input_is_needed) {
 }
 
 BOOST_AUTO_TEST_CASE(neither_threads_nor_other_samples_change_a_bit) {
-  const ServedNet net(served_convolutions());
+  const TestModel net(served_convolutions());
   const auto run = [](int threads, Index samples) {
     Tensors images = served_images(6, 41);
     images["data"].shape = images["data"].shape.with(0, samples);
@@ -62,7 +61,7 @@ BOOST_AUTO_TEST_CASE(neither_threads_nor_other_samples_change_a_bit) {
 
 BOOST_DATA_TEST_CASE(sixteen_bits_halve_the_weights, available_devices(), device) {
   for (const bool has_images : {true, false}) {
-    ServedNet net(has_images ? served_convolutions() : served_transformer());
+    TestModel net(has_images ? served_convolutions() : served_transformer());
     const Tensors inputs = has_images ? served_images(2, 12) : served_tokens(2, 9);
     const Index wide_bytes = load_served({open_device(device)})[0].weight_bytes();
     for (const auto& [precision, tolerance] :
@@ -75,7 +74,7 @@ BOOST_DATA_TEST_CASE(sixteen_bits_halve_the_weights, available_devices(), device
 }
 
 BOOST_DATA_TEST_CASE(outputs_may_stay_on_the_device_and_go_in_again, available_devices(), device) {
-  ServedNet net(served_convolutions());
+  TestModel net(served_convolutions());
   const std::vector<Model> halves = load_served({open_device(device), open_device(device)}, {"c"});
   Session first(halves[0]), second(halves[1]);
   const Tensors images = served_images(3, 10);
@@ -85,7 +84,7 @@ BOOST_DATA_TEST_CASE(outputs_may_stay_on_the_device_and_go_in_again, available_d
 }
 
 BOOST_DATA_TEST_CASE(a_session_made_on_one_thread_serves_a_pool, available_devices(), device) {
-  const ServedNet net(served_convolutions());
+  const TestModel net(served_convolutions());
   Session session(load_served({open_device(device)})[0]);
   std::vector<std::future<Tensors>> results;
   for (int i = 0; i < 8; ++i)
@@ -96,7 +95,7 @@ BOOST_DATA_TEST_CASE(a_session_made_on_one_thread_serves_a_pool, available_devic
 }
 
 BOOST_AUTO_TEST_CASE(four_sessions_at_once_share_one_copy_of_the_weights) {
-  ServedNet net(served_convolutions());
+  TestModel net(served_convolutions());
   WatchedCpu cpu;
   {
     const Model model = load_served({cpu.open()})[0];
@@ -126,7 +125,7 @@ BOOST_AUTO_TEST_CASE(four_sessions_at_once_share_one_copy_of_the_weights) {
 }
 
 BOOST_AUTO_TEST_CASE(a_packed_inner_product_replaces_its_original) {
-  ServedNet net(served_transformer());
+  TestModel net(served_transformer());
   const Model model("net.prototxt", "net.caffemodel");
   const Index loaded = model.weight_bytes();
   for (const Index tokens : {1, 20, 3})
@@ -136,7 +135,7 @@ BOOST_AUTO_TEST_CASE(a_packed_inner_product_replaces_its_original) {
 }
 
 BOOST_AUTO_TEST_CASE(a_run_leaves_the_running_statistics_alone) {
-  ServedNet net(input("data", {2, 3, 4, 4}) + R"(
+  TestModel net(input("data", {2, 3, 4, 4}) + R"(
     layer { name: "fixed" type: "BatchNorm" bottom: "data" top: "fixed" param { name: "mean" } }
     layer { name: "moving" type: "BatchNorm" bottom: "data" top: "moving" param { name: "mean" }
             batch_norm_param { use_global_stats: false } })");
@@ -148,7 +147,7 @@ BOOST_AUTO_TEST_CASE(a_run_leaves_the_running_statistics_alone) {
 
 BOOST_DATA_TEST_CASE(a_recurrent_state_lasts_through_runs_of_other_lengths, available_devices(),
                      device) {
-  ServedNet net(input("x", {1, 1, 1}) + input("marks", {1, 1}) + R"(
+  TestModel net(input("x", {1, 1, 1}) + input("marks", {1, 1}) + R"(
     layer { name: "y" type: "LSTM" bottom: ["x", "marks"] top: "y" recurrent_param { num_output: 2 } })");
   const auto steps = [](Index count, Index streams = 1) {
     return Tensors{{"x", Tensor({count, streams, 1}, 1)}, {"marks", Tensor({count, streams}, 1)}};
@@ -179,7 +178,7 @@ BOOST_AUTO_TEST_CASE(a_metric_that_outgrows_the_report_is_refused) {
 // Where there is one GPU, both are on that.
 BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_gpus,
                      *boost::unit_test::precondition(has_gpu)) {
-  ServedNet net(served_convolutions());
+  TestModel net(served_convolutions());
   const auto open_gpu = [](int place) -> std::shared_ptr<Device> {
     const GpuBackend& backend = load_gpu_backend();
     return backend.open(place % static_cast<int>(backend.inventory().size()));
@@ -197,7 +196,7 @@ BOOST_AUTO_TEST_CASE(one_thread_alternates_between_two_gpus,
 }
 
 BOOST_AUTO_TEST_CASE(changing_sizes_take_bounded_memory) {
-  const ServedNet net(served_convolutions());
+  const TestModel net(served_convolutions());
   WatchedCpu cpu;
   Session session(load_served({cpu.open()})[0]);
   const auto after_sizes = [&](Index most_samples) {
@@ -211,7 +210,7 @@ BOOST_AUTO_TEST_CASE(changing_sizes_take_bounded_memory) {
 }
 
 BOOST_AUTO_TEST_CASE(a_bad_input_is_explained_and_harms_nothing) {
-  ServedNet net(served_transformer());
+  TestModel net(served_transformer());
   Session session(Model("net.prototxt", "net.caffemodel"));
   expect_error([&] { session.run({}); }, {"\"ids\" is missing"});
   expect_error([&] { session.run({{"id", Tensor({1, 2})}}); }, {"no input \"id\"", "ids"});
@@ -227,7 +226,7 @@ BOOST_AUTO_TEST_CASE(a_bad_input_is_explained_and_harms_nothing) {
 }
 
 BOOST_AUTO_TEST_CASE(a_model_is_never_left_with_weights_that_were_not_read) {
-  const ServedNet net(served_convolutions());
+  const TestModel net(served_convolutions());
   std::string renamed = served_convolutions();
   write_file("renamed.prototxt",
              renamed.replace(renamed.find("name: \"fc\""), 10, "name: \"fc2\""));

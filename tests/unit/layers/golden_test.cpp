@@ -47,7 +47,7 @@ BOOST_DATA_TEST_CASE(results_are_those_of_caffe,
   if (fs::exists("weights.caffemodel")) load_weights("weights.caffemodel", {&test.net});
   // Some cases also record a blob that a loss reads.
   test.kept = about["outputs"].get<std::set<std::string>>();
-  for (const Blob& output : test.net.outline().outputs)
+  for (const Blob& output : test.net.info().forward().outputs)
     BOOST_TEST(test.kept.erase(output.name) == 1U);
   const double tolerance = test.context.device->is_gpu() ? 1e-4 : 2e-5;
 

@@ -90,9 +90,9 @@ BOOST_DATA_TEST_CASE(dropout_keeps_the_mean_and_draws_afresh, available_devices(
   const Tensor first = test.forward({{"x", Tensor({8, 5, 25, 25}, 1)}})["y"];
   BOOST_TEST(std::abs(mean_and_deviation(first.values).first - 1) < 0.04);
   BOOST_TEST(std::ranges::max(first.values) == 4);
-  const auto program = test.net.compile({.input_shapes = {{"x", first.shape}}});
-  test.net.run(*program);
-  BOOST_TEST(distance(program->blob("y").values, first.values) > 1);
+  const PassResult next =
+      test.runner.run({}, {.tops = {{0, TensorRef::holding(Tensor(first.shape, 1))}}});
+  BOOST_TEST(distance(test.read(*next.program, "y").values, first.values) > 1);
 }
 
 BOOST_DATA_TEST_CASE(a_nan_passes_through_relu_and_max_pooling, available_devices(), device) {

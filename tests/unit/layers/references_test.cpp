@@ -162,13 +162,13 @@ BOOST_DATA_TEST_CASE(mean_iou_comes_from_the_counts_of_the_whole_test, available
   const Example example{"type: 'MeanIoU' top: 'z' accuracy_param { ignore_label: 255 }",
                         {Tensor({1, 3, 3}), Tensor({1, 3})}};
   TestNet test(example.net(), device);
-  const auto program = test.net.compile({});
+  BlobCache& blobs = test.runner.blobs();
   // Class 0 is predicted for the labels 0, 0, 1, and then class 1 for 1, 0 and an ignored one.
-  program->set_input("0", {{1, 3, 3}, {1, 1, 1, 0, 0, 0, 0, 0, 0}});
-  program->set_input("1", {{1, 3}, {0, 0, 1}});
-  const Evaluation result = evaluate(test.net, 2, [&](int /*batch*/, const auto& /*outputs*/) {
-    program->set_input("0", {{1, 3, 3}, {0, 0, 0, 1, 1, 1, 0, 0, 0}});
-    program->set_input("1", {{1, 3}, {1, 0, 255}});
+  blobs.set("0", TensorRef::holding({{1, 3, 3}, {1, 1, 1, 0, 0, 0, 0, 0, 0}}));
+  blobs.set("1", TensorRef::holding({{1, 3}, {0, 0, 1}}));
+  const Evaluation result = evaluate(test.runner, 2, [&](int /*batch*/, const auto& /*outputs*/) {
+    blobs.set("0", TensorRef::holding({{1, 3, 3}, {0, 0, 0, 1, 1, 1, 0, 0, 0}}));
+    blobs.set("1", TensorRef::holding({{1, 3}, {1, 0, 255}}));
     return true;
   });
   const std::vector<float> ious = result.outputs[1].value.values;

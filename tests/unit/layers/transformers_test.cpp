@@ -84,7 +84,8 @@ BOOST_DATA_TEST_CASE(attention_has_its_formula_fused_or_composed,
                      sizes) {
   const Tensors inputs = sizes.inputs();
   const Tensors gradient{{"y", spread_values(sizes.shape(sizes.queries), 4)}};
-  const Tensors composed = TestNet(sizes.net(), device, {.fuse = false}).backward(inputs, gradient);
+  const Tensors composed =
+      TestNet(sizes.net(), device, {.compile = {.fuse = false}}).backward(inputs, gradient);
   expect_close(composed.at("y"), attention_by_loops(sizes, inputs), 1e-5);
   for (const auto& [name, values] : TestNet(sizes.net(), device).backward(inputs, gradient))
     expect_close(values, composed.at(name), 1e-5, name);

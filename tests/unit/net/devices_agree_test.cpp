@@ -26,7 +26,7 @@ const std::vector<WholeNet> kWholeNets{
 
 Tensors one_pass(const WholeNet& net, const std::string& device) {
   const std::string text = read_text(data_folder() / "benchmarks" / (net.name + ".prototxt"));
-  return TestNet(text, device, {.global_batch = net.batch}).backward();
+  return TestNet(text, device, {.net = {.global_batch = net.batch}}).backward();
 }
 
 }  // namespace

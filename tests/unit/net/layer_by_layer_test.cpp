@@ -4,8 +4,8 @@
 // ReLU does not spread, and a failure names the layer that is at fault.
 #include <cmath>
 
+#include "compiler/step_metrics.h"
 #include "graph/ops/attention.h"
-#include "net/report.h"
 #include "support/device_arrays.h"
 #include "support/expect.h"
 #include "support/files.h"
@@ -41,13 +41,14 @@ double tolerance_of(const Step& reference, Precision precision) {
 struct SteppedPass {
   SteppedPass(const SteppedNet& net, Context context)
       : test(parse_net(read_text(data_folder() / "benchmarks" / (net.name + ".prototxt"))),
-             std::move(context), {.global_batch = net.batch, .tunes = true}, net.precision),
-        compiled(test.net.compile({.work = Work::Backward})),
+             std::move(context), {.net = {.global_batch = net.batch}, .compile = {.tunes = true}},
+             net.precision),
+        compiled(test.net.compile({.mode = Mode::Backward})),
         steps(compiled->program().steps()) {
     const PassScalars scalars;
-    stream.copy(test.executor.scalars(), &scalars, sizeof scalars);
+    stream.copy(test.net.executor().scalars(), &scalars, sizeof scalars);
     // A step may leave a part of an array alone, which is compared too.
-    stream.clear(test.executor.scratch().get(), compiled->memory().scratch_bytes);
+    stream.clear(test.net.executor().scratch().get(), compiled->compiled().memory.scratch_bytes);
     stream.synchronize();
   }
 
@@ -61,7 +62,7 @@ struct SteppedPass {
   }
 
   TestNet test;
-  Stream& stream = test.executor.compute();
+  Stream& stream = test.net.executor().compute();
   std::shared_ptr<CompiledNet> compiled;
   const std::vector<Step>& steps;
 };
@@ -98,7 +99,9 @@ void expect_same_steps(const SteppedNet& net) {
                                            << ", differs by " << error << " of its length");
     worst = std::max(worst, error / tolerance);
   }
-  BOOST_TEST(gpu.test.net.read_report()[report::kLoss] > 1);  // This shows that the pass has run.
+  const Net& ran = gpu.test.net;
+  BOOST_TEST(ran.executor().download(ran.metrics() + StepMetrics::kLoss, 1)[0] >
+             1);  // This shows that the pass has run.
   fmt::print("Compared: {} steps of {} in {}. The worst has {:.0f}% of its tolerance.\n",
              gpu.steps.size(), net.name, net.precision_name, 100 * worst);
 }
@@ -127,9 +130,9 @@ BOOST_AUTO_TEST_CASE(gpt2, *boost::unit_test::disabled()) {
 BOOST_AUTO_TEST_CASE(fused_attention_gives_a_gpt_the_gradients_of_the_composed_form) {
   const std::string text = read_text(data_folder() / "benchmarks/mini_gpt.prototxt");
   const auto one_pass = [&](bool fuses, Precision precision) {
-    TestNet test(parse_net(text), make_context("gpu"), {.global_batch = 2, .fuse = fuses},
-                 precision);
-    const auto& nodes = test.net.compile({.work = Work::Backward})->source().graph.nodes;
+    TestNet test(parse_net(text), make_context("gpu"),
+                 {.net = {.global_batch = 2}, .compile = {.fuse = fuses}}, precision);
+    const auto& nodes = test.net.compile({.mode = Mode::Backward})->forward().graph.nodes;
     const auto is_fused = [](const Node& node) { return node.as<AttentionOp>() != nullptr; };
     BOOST_TEST(std::ranges::count_if(nodes, is_fused) == (fuses ? 2 : 0));
     return test.backward();

@@ -231,36 +231,32 @@ boost::test_tools::assertion_result has_corpus(boost::unit_test::test_unit_id te
 }
 
 bool is_quick(const Net& net) {
-  const Graph& graph = net.outline().graph;
+  const Graph& graph = net.info().forward().graph;
   double multiply_adds = 0;
   for (const Node& node : graph.nodes) multiply_adds += node.op->multiply_adds(graph, node);
   return multiply_adds < 5e7 && graph.nodes.size() < 5000;
 }
 
 void use_net(const fs::path& path, const fs::path& /*original*/, Random& random) {
-  proto::NetState state;
-  state.set_phase(random() % 2 == 0 ? proto::TRAIN : proto::TEST);
-  TestNet test(select_layers(read_net(path), state), small_rank());
-  Request request{.work = Work::Backward, .plans_only = true};
-  for (const auto& [name, value] : test.net.outline().inputs) request.kept_gradients.insert(name);
-  for (const Blob& output : test.net.outline().outputs) {
-    if (!output.is_share && output.loss_weight == 0) request.fed_gradients.insert(output.name);
+  TestNet test(select_layers(read_net(path), random() % 2 == 0 ? proto::TRAIN : proto::TEST),
+               small_rank());
+  const ForwardGraph& graph = test.net.info().forward();
+  ProgramKey key{.mode = Mode::Backward};
+  for (const auto& [name, value] : graph.inputs)
+    key.kept_gradients.insert(test.net.info().tops_named(name).front());
+  for (const Blob& output : graph.outputs) {
+    if (!output.is_partial() && output.loss_weight == 0) key.fed_gradients.insert(output.top);
   }
-  const Index bytes = test.net.compile(request)->activation_bytes();
-  if (bytes > SmallDevice::kMostBytes || !is_quick(test.net)) return;
+  if (activation_bytes(test.net.plan(key)) > SmallDevice::kMostBytes || !is_quick(test.net)) return;
 
-  request.plans_only = false;
-  const auto program = test.net.compile(request);
   const float odd = any_of(std::array{1.0F, 1.0F, 1.0F, -1.0F, 3e9F, NAN}, random);
-  for (const auto& [name, value] : test.net.outline().inputs) {
+  PassInputs inputs;
+  for (const auto& [name, value] : graph.inputs) {
     Tensor values(value.shape());
     for (std::size_t i = 1; i < values.values.size(); i += 3) values.values[i] = odd;
-    program->set_input(name, values);
+    inputs.tops[test.net.info().tops_named(name).front()] = TensorRef::holding(std::move(values));
   }
-  test.net.run(*program);
-  const std::vector<float> report = test.net.read_report();
-  test.net.raise_faults(report);
-  program->outputs(report);
+  test.runner.run(key, inputs).outputs();
 }
 
 // Takes two steps in the folder of a golden case, and writes nothing there.

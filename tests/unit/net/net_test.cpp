@@ -1,5 +1,5 @@
+#include "compiler/summary.h"
 #include "formats/caffe/snapshot_files.h"
-#include "net/summary.h"
 #include "net/weights.h"
 #include "support/expect.h"
 #include "support/files.h"
@@ -58,7 +58,6 @@ BOOST_DATA_TEST_CASE(programs_follow_the_shapes_of_the_inputs, available_devices
     expect_close(test.forward({{"x", Tensor({samples, 3}, 2)}})["y"], Tensor({samples, 3}, 2), 0);
   }
   BOOST_TEST(test.net.compile({}) == test.net.compile({}));
-  expect_error([&] { test.net.compile({})->blob("x"); }, {"does not keep \"x\""});
 }
 
 BOOST_DATA_TEST_CASE(a_label_out_of_range_is_named, available_devices(), device) {
@@ -83,7 +82,7 @@ BOOST_AUTO_TEST_CASE(a_top_is_written_once_unless_in_place) {
 
 BOOST_FIXTURE_TEST_CASE(weights_load_by_name_or_not_at_all, Scratch) {
   const std::string start = input("x", {2, 3}) + product_layer("a", "x", 3);
-  TestNet saved(start + product_layer("b", "a", 4), "cpu", {.key = {1}});
+  TestNet saved(start + product_layer("b", "a", 4), "cpu", {.net = {.key = {1}}});
   save_weights("saved", saved.net);
   const auto first_blob = [](TestNet& test) {
     return test.net.parameters().read({0, {3, 3}}).values;
@@ -105,7 +104,7 @@ BOOST_AUTO_TEST_CASE(running_statistics_are_not_counted_as_parameters) {
   const TestNet test(input("x", {2, 3}) + product_layer("a", "x", 4) +
                          "layer { name: 'b' type: 'BN' bottom: 'a' top: 'b' }",
                      "cpu");
-  const std::vector<std::string> lines = summary_lines(test.net);
+  const std::vector<std::string> lines = summary_lines(test.net.info());
   BOOST_TEST(lines.at(3).ends_with(" 8"));
   BOOST_TEST(lines.at(4) == "Parameters: 20");
   BOOST_TEST(lines.at(5) == "Running statistics: 8");

@@ -5,16 +5,19 @@
 namespace lockstep::test {
 namespace {
 
-constexpr NetSettings kPlain{
-    .fuse = false, .propagate_layouts = false, .reuse_memory = false, .bucket_floats = 1 << 30};
+constexpr NetSetup kPlain{.compile = {.fuse = false,
+                                      .propagate_layouts = false,
+                                      .reuse_memory = false,
+                                      .bucket_floats = 1 << 30}};
 
-std::map<std::string, NetSettings> optimised_settings() {
-  std::map<std::string, NetSettings> all{{"all", {.recompute = true, .bucket_floats = 8}}};
-  (all["fusion"] = kPlain).fuse = true;
-  (all["layouts"] = kPlain).propagate_layouts = true;
-  (all["memory reuse"] = kPlain).reuse_memory = true;
-  (all["recomputation"] = kPlain).recompute = true;
-  (all["buckets"] = kPlain).bucket_floats = 8;
+std::map<std::string, NetSetup> optimised_settings() {
+  std::map<std::string, NetSetup> all{
+      {"all", {.compile = {.recompute = true, .bucket_floats = 8}}}};
+  (all["fusion"] = kPlain).compile.fuse = true;
+  (all["layouts"] = kPlain).compile.propagate_layouts = true;
+  (all["memory reuse"] = kPlain).compile.reuse_memory = true;
+  (all["recomputation"] = kPlain).compile.recompute = true;
+  (all["buckets"] = kPlain).compile.bucket_floats = 8;
   return all;
 }
 
@@ -29,9 +32,9 @@ BOOST_DATA_TEST_CASE(each_pass_keeps_the_loss_and_gradients_of_random_nets, avai
     const std::string text = random_net(seed).text;
     BOOST_TEST_INFO_SCOPE(text);
     const Tensors plain = loss_and_gradients(text, make_context(device), seed, kPlain);
-    for (const auto& [pass, settings] : optimised_settings()) {
+    for (const auto& [pass, setup] : optimised_settings()) {
       for (const auto& [name, values] :
-           loss_and_gradients(text, make_context(device), seed, settings)) {
+           loss_and_gradients(text, make_context(device), seed, setup)) {
         expect_close(values, plain.at(name), 1e-4, fmt::format("{} with {}", name, pass));
         largest = std::max(largest, distance(values.values, plain.at(name).values));
       }

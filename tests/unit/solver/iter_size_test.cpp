@@ -49,6 +49,7 @@ BOOST_AUTO_TEST_CASE(only_a_net_whose_counts_can_differ_reads_ahead) {
     project.replace(R"(top: "loss")", fmt::format("top: 'loss' loss_param {{ {} }}", loss_param));
     return Solver(project.config(fmt::format("iter_size: {}", passes)), context)
         .net()
+        .info()
         .batches_kept();
   };
   BOOST_TEST(batches_kept("ignore_label: 1", 3) == 3);

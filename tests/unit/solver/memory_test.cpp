@@ -81,7 +81,7 @@ BOOST_DATA_TEST_CASE(sharing_and_recomputing_change_no_weight, available_devices
   const SmoothProject project;
   const std::string fields = "deterministic: true test_interval: 5 ";
   const Run apart =
-      train(project.config(fields), make_context(device), {.net = {.reuse_memory = false}});
+      train(project.config(fields), make_context(device), {.compile = {.reuse_memory = false}});
   for (const char* more : {"", "recompute: true"})
     BOOST_TEST(distance(train(project.config(fields + more), make_context(device)), apart) == 0);
 }

@@ -98,8 +98,8 @@ BOOST_AUTO_TEST_CASE(a_field_switches_each_optimising_pass_off) {
   const Context context = make_context("cpu");
   const auto size_of_program = [&](const std::string& changes) {
     Solver solver(project.config(changes), context);
-    const auto program = solver.net().compile({.work = Work::Update});
-    return std::pair{program->program().steps().size(), program->activation_bytes()};
+    const auto program = solver.net().compile({.mode = Mode::Update});
+    return std::pair{program->program().steps().size(), activation_bytes(program->compiled())};
   };
   const Run usual = train(project.config(), context);
   for (const char* field : {"fuse: false", "propagate_layouts: false", "reuse_memory: false"}) {
@@ -139,9 +139,9 @@ BOOST_AUTO_TEST_CASE(the_solver_or_else_the_types_of_nvcaffe_choose_the_precisio
                      *boost::unit_test::precondition(has_gpu)) {
   const auto gpu = make_context("gpu").device;
   const auto chosen = [&](const std::string& in_solver, const std::string& in_net) {
-    proto::SolverParameter fields;
-    parse_prototxt(in_solver, "solver", fields);
-    return precision_for(fields, parse_net(in_net), *gpu);
+    const SmoothProject project;
+    const NetSetup setup = project.config(in_solver).net_setup(1, proto::TRAIN, {});
+    return precision_for(setup.compile.precision, parse_net(in_net), *gpu);
   };
   BOOST_TEST((chosen("", "") == Precision::Tf32));
   BOOST_TEST(

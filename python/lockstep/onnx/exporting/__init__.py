@@ -70,7 +70,7 @@ def _convert(net: DeployNet, weights: str) -> onnx.GraphProto:
             refusals.add(f"{layer.config.type} that draws random numbers", place)
     refusals.check(heading)
 
-    outline = net.outline(weights=weights)
+    outline = net.infer_shapes(weights=weights)
     for layer, place, (tops, _) in zip(net.layers, places, outline):
         if arithmetic.uses_batch_statistics(layer.config) and tops[0][0] > 1:
             mixes = "whose use_global_stats or phase makes a sample depend on its batch"

@@ -28,7 +28,7 @@ def find_free_axes(
         if not fixed:
             continue
         try:
-            grown = net.outline({name: _doubled(inputs[name], i) for name, i in axes.items()})
+            grown = net.infer_shapes({name: _doubled(inputs[name], i) for name, i in axes.items()})
             if stem == "batch":
                 first = {name for name, axis in axes.items() if axis == 0}
                 _require_separate_samples(net, first, tops, [shapes for shapes, _ in grown])

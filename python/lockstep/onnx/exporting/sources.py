@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lockstep import Error
-from lockstep._core import outline_net, read_blob_file
+from lockstep._core import infer_shapes, read_blob_file
 from lockstep.onnx.common import Array, Message, Shape
-from lockstep.proto import caffe_pb2
 
 IMAGE_SOURCES = {
     "Data": "data_param",
@@ -18,7 +17,6 @@ IMAGE_SOURCES = {
     "VideoData": "video_data_param",
     "WindowData": "window_data_param",
 }
-OTHER_SOURCES = {"Input", "DummyData", "HDF5Data", "MemoryData", "Python"}
 
 
 @dataclass
@@ -31,21 +29,13 @@ class Source:
     description: str = ""
 
 
-def is_source(config: Message) -> bool:
-    return not config.bottom and (config.type in IMAGE_SOURCES or config.type in OTHER_SOURCES)
-
-
-def is_label(config: Message, top: str) -> bool:
-    return config.type in {*IMAGE_SOURCES, "MemoryData"} and top != config.top[0]
-
-
 def describe_source(config: Message, line: str, top: str, shape: Shape | None) -> Source:
     place = f'{line}: layer "{config.name}" ({config.type})'
-    if config.type not in IMAGE_SOURCES or is_label(config, top):
+    if config.type not in IMAGE_SOURCES or top != config.top[0]:
         return Source(shape or _ask_layer(config, line, top))
 
     settings = getattr(config, IMAGE_SOURCES[config.type])
-    transform = _transform_of(config, settings)
+    transform = config.transform_param
     mean = _read_mean(transform, place)
     shape = (
         shape or _image_shape(config, settings, transform, mean) or _ask_layer(config, line, top)
@@ -68,15 +58,6 @@ def describe_source(config: Message, line: str, top: str, shape: Shape | None) -
         transform.scale / by_channel("std_value", 1),
         f"Pixels as they are stored, usually from 0 to 255{colors}. The graph normalises them.",
     )
-
-
-def _transform_of(config: Message, settings: Message) -> Message:
-    """Old nets have some of the settings among those of the source."""
-    old = {field.name: value for field, value in settings.ListFields()}
-    moved = {name: old[name] for name in ("scale", "mean_file", "crop_size") if name in old}
-    transform = caffe_pb2.TransformationParameter(**moved)
-    transform.MergeFrom(config.transform_param)
-    return transform
 
 
 def _read_mean(transform: Message, place: str) -> Array | None:
@@ -137,9 +118,8 @@ def _channels(config: Message, settings: Message, transform: Message) -> int:
 
 def _ask_layer(config: Message, line: str, top: str) -> Shape:
     """Has the layer itself tell, for which it opens any data set."""
-    net = caffe_pb2.NetParameter(layer=[config])
     try:
-        [(shapes, _)] = outline_net(net.SerializeToString(), line, [line], None)
+        [(shapes, _)] = infer_shapes(line, [(config.SerializeToString(), line)], {}, None)
     except Error as error:
         raise Error(
             f'{error}\nOnly the shape of "{top}" is needed from this layer. Give it instead, as in '

@@ -11,7 +11,7 @@ from google.protobuf import text_format
 
 from lockstep import Error
 from lockstep._arrays import FilePath, name_list
-from lockstep._core import outline_net
+from lockstep._core import infer_shapes
 from lockstep.io import array_to_blobproto
 from lockstep.onnx.common import Array, Message, Shapes, checked_shapes
 from lockstep.onnx.files import LARGEST_MESSAGE, check_output, staged
@@ -59,7 +59,8 @@ def import_model(
         weights.write_bytes(_weights_of(net, arrays).SerializeToString())
         stand_in.write_text(text_format.MessageToString(net, as_utf8=True), encoding="utf-8")
         # A damaged model may have weights that do not fit its shapes.
-        outline_net(net.SerializeToString(), file.path, [file.path] * len(net.layer), str(weights))
+        rows = [(layer.SerializeToString(), file.path) for layer in net.layer]
+        infer_shapes(file.path, rows, {}, str(weights))
     if folded := learning.folded_weights():
         warnings.warn(
             f'PyTorch has folded parameters into "{folded[0]}" of {file.path}. The outputs are the '

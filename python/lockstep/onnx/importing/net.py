@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lockstep import Error
-from lockstep._core import outline_net
+from lockstep._core import infer_shapes
 from lockstep.onnx.common import LOWEST, Array, Message, Names, Shape, UnsupportedError
 from lockstep.onnx.importing.weights import Weight, write_params
 from lockstep.proto import caffe_pb2
@@ -184,13 +184,11 @@ class Net:
 
 
 def _top_shapes(config: Message, bottoms: Sequence[Blob], tops: int) -> list[Shape]:
-    net = caffe_pb2.NetParameter()
-    names = [f"bottom {i}" for i in range(len(bottoms))]
-    shapes = [{"dim": bottom.shape} for bottom in bottoms]
-    net.layer.add(name="input", type="Input", top=names, input_param={"shape": shapes})
-    net.layer.add(bottom=names, top=[f"top {i}" for i in range(tops)]).MergeFrom(config)
+    inputs = {f"bottom {i}": tuple(bottom.shape) for i, bottom in enumerate(bottoms)}
+    layer = caffe_pb2.LayerParameter(bottom=list(inputs), top=[f"top {i}" for i in range(tops)])
+    layer.MergeFrom(config)
     try:
-        made, _ = outline_net(net.SerializeToString(), "", ["", ""], None)[1]
+        [(made, _)] = infer_shapes("", [(layer.SerializeToString(), "")], inputs, None)
     except Error as error:
         reason = str(error).partition("): ")[2].partition(". ")[0].rstrip(".")
         raise UnsupportedError(f"where {reason}") from error

@@ -1,0 +1,31 @@
+// How a layer that runs on the host takes part in a graph.
+#pragma once
+
+#include <optional>
+
+#include "layers/host_layer.h"
+
+namespace lockstep::inline compiler {
+
+// A host layer in its net. Its forward runs between programs, since only then are its tops' shapes
+// known, and its backward is a step of one.
+struct HostStep {
+  std::unique_ptr<HostLayer> layer;
+  std::vector<float> loss_weights;  // One for each top.
+  std::vector<bool> wanted;         // Whether each bottom needs a gradient.
+
+  // The arguments and results of the layer's last calls.
+  std::optional<std::vector<Shape>> bottom_shapes;
+  std::vector<Shape> top_shapes;
+  std::vector<Tensor> parameters;
+  std::vector<Tensor> gradients;
+
+  bool replays = false;  // Whether a backward pass takes those gradients, and calls nothing.
+};
+
+// Returns `tops` as values whose gradients the layer turns into those of its bottoms and
+// parameters.
+Values with_host_gradient(HostStep& step, const Values& tops, const Values& bottoms,
+                          const Values& parameters);
+
+}  // namespace lockstep::inline compiler

@@ -1,0 +1,68 @@
+// What one program of a net is compiled for. A net caches its programs by this key.
+//
+// A key names a top by its index in NetInfo::tops, since names repeat where layers work in place.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "data/sample.h"
+#include "graph/graph.h"
+
+namespace lockstep::inline compiler {
+
+enum class Mode {
+  Forward,
+  Backward,  // Forward, then backward. A pass over the whole net sums the gradients of all ranks.
+  Update,    // Forward, backward, and then the update of the weights.
+};
+
+// What a pass is to an iteration of several passes. See loss_divisors.h.
+enum class PassRole {
+  Alone,         // Its losses are means over its own batch.
+  Counting,      // It only adds its batch to the divisors of the iteration's losses.
+  Accumulating,  // Its losses are divided by those divisors, and add up to the iteration's.
+};
+
+// The layers [first, end).
+struct LayerRange {
+  bool has(int layer) const { return layer >= first && layer < end; }
+  auto operator<=>(const LayerRange&) const = default;
+
+  int first;
+  int end;
+};
+
+// A top that the caller fills in place of its layer.
+struct GivenTop {
+  auto operator<=>(const GivenTop&) const = default;
+
+  Shape shape;
+  Placement placement;
+};
+
+struct ProgramKey {
+  auto operator<=>(const ProgramKey&) const = default;
+
+  Mode mode = Mode::Forward;
+  PassRole role = PassRole::Alone;
+
+  // The shapes that differ from those of the description.
+  std::map<std::string, Shape> input_shapes;
+  std::map<int, Fields> data_fields;  // By data layer, if they differ from its first sample's.
+  std::optional<Index> samples;       // The size of a short last batch, over all ranks.
+  std::map<int, GivenTop> given;
+
+  std::set<int> kept;            // The tops to read afterwards, besides the net's outputs.
+  std::set<int> kept_gradients;  // The tops whose gradients are read afterwards.
+  std::set<int> fed_gradients;   // The tops whose gradients the caller adds to.
+
+  // If set, the program has only these layers, and those without bottoms. It writes no metrics, and
+  // adds this rank's part to the parameters' gradients without summing them over the ranks.
+  std::optional<LayerRange> range;
+  bool has_parameter_gradients = true;
+};
+
+}  // namespace lockstep::inline compiler

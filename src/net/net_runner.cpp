@@ -1,0 +1,104 @@
+#include "net/net_runner.h"
+
+#include "net/class_census.h"
+
+namespace lockstep::inline net {
+
+NetRunner::NetRunner(Net& net, const RunnerOptions& options)
+    : net_(net), loader_(net), sinks_(net, options.writes_outputs) {
+  if (!options.extracts_features) require_two_classes(net.info(), net.world());
+  if (!net.info().hosts.empty()) blobs();
+}
+
+BlobCache& NetRunner::blobs() { return blobs_ ? *blobs_ : blobs_.emplace(net_, loader_, sinks_); }
+
+bool NetRunner::varies() const {
+  return net_.info().shapes_vary() || !net_.info().hosts.empty() ||
+         (blobs_ && blobs_->takes_blobs());
+}
+
+PassResult NetRunner::run(const ProgramKey& key, const PassInputs& inputs, const MicroStep& step) {
+  const PendingMetrics metrics = enqueue(key, inputs, step, true);
+  return {last_, metrics()};
+}
+
+PendingMetrics NetRunner::enqueue_iteration(ProgramKey key, MicroStep step, bool may_recompute) {
+  if (net_.info().options.iter_size > 1) key.role = PassRole::Accumulating;
+  if (!net_.info().divisors.empty()) count_divisors();
+  return enqueue_passes(key, step, may_recompute);
+}
+
+void NetRunner::reseed(RandomKey key) {
+  loader_.seek(cursor().position);
+  last_.reset();
+  net_.reseed(key);
+}
+
+std::shared_ptr<const CompiledNet> NetRunner::compile_next(ProgramKey key,
+                                                           const PassInputs& inputs) {
+  loader_.describe_next(key);
+  for (const auto& [top, values] : inputs.tops) {
+    const std::string& name = net_.info().tops[top].name;
+    key.input_shapes[name] = values.shape;
+    if (blobs_) blobs_->set(name, values);
+  }
+  if (blobs_) blobs_->prepare(key);
+  if (!varies()) return net_.compile(key);
+  std::shared_ptr<const CompiledNet> program;
+  loader_.take_input([&] {  // The net may not take the shapes of this rank's samples.
+    if (key.data_fields.empty() || !net_.info().hosts.empty()) {
+      program = net_.compile(key);
+      return;
+    }
+    const auto& [layer, fields] = *key.data_fields.begin();
+    at(fmt::format("{} gives {}", loader_.next_sample(layer), fields[0].shape),
+       [&] { program = net_.compile(key); });
+  });
+  return program;
+}
+
+PendingMetrics NetRunner::enqueue(const ProgramKey& key, const PassInputs& inputs, MicroStep step,
+                                  bool may_recompute) {
+  // An input may lie in the last program. Otherwise that need not stay while the next is compiled.
+  const auto previous = inputs.tops.empty() ? nullptr : last_;
+  last_.reset();
+  last_ = compile_next(key, inputs);
+  net_.executor().measured(step, "data", Timeline::Kind::Data, StreamId::Compute, [&] {
+    step.scalars.position = blobs_ ? blobs_->load_batch(*last_) : loader_.deliver(*last_);
+  });
+  const PassInputs given{blobs_ ? blobs_->begin_pass(*last_, may_recompute) : inputs.tops,
+                         inputs.gradients};
+  PendingMetrics metrics = net_.enqueue(*last_, given, step);
+  sinks_.write(*last_);
+  return metrics;
+}
+
+PendingMetrics NetRunner::enqueue_passes(const ProgramKey& key, MicroStep step,
+                                         bool may_recompute) {
+  const int passes = net_.info().options.iter_size;
+  for (int i = 0;; ++i) {
+    step.first = i == 0;
+    step.last = i == passes - 1;
+    PendingMetrics metrics = enqueue(key, {}, step, may_recompute && step.last);
+    if (step.last) return metrics;
+  }
+}
+
+// See loss_divisors.h.
+void NetRunner::count_divisors() {
+  loader_.mark();
+  if (blobs_) blobs_->mark();
+  const auto rewind_to_mark = [this] {
+    loader_.rewind();
+    if (blobs_) blobs_->rewind();
+  };
+  try {
+    enqueue_passes({.role = PassRole::Counting}, {}, false);
+  } catch (...) {
+    rewind_to_mark();
+    throw;
+  }
+  rewind_to_mark();
+}
+
+}  // namespace lockstep::inline net
