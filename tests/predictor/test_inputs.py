@@ -256,6 +256,16 @@ class InputsTest(PredictorTest):
             self.predict("--blobs=data", flag, output=f"out{number}")
             expect_close(self.array("data", f"out{number}")[0].transpose(1, 2, 0), expected)
 
+    def test_an_old_data_layer_gives_its_own_scale_and_crop(self):
+        self.write("images/0.png", pixels(0, 10, 10))
+        layer = """layer { name: "data" type: "ImageData" top: "data" top: "label"
+          image_data_param { source: "none" batch_size: 1 scale: 0.5 crop_size: 8 } }"""
+        self.write("net.prototxt", layer + BODY)
+        self.predict("--blobs=data")
+        expect_close(
+            self.array("data")[0].transpose(1, 2, 0), pixels(0, 10, 10)[1:9, 1:9, ::-1] / 2
+        )
+
     def test_a_mean_image_is_cropped_with_the_image(self):
         images = np.array([pixels(i, 12, 12) for i in range(2)])
         for i, image in enumerate(images):

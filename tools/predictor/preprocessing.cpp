@@ -10,13 +10,6 @@ namespace {
 
 using TransformSettings = proto::TransformationParameter;
 
-// Old nets have some of the settings among those of the source.
-void take_old_settings(const auto& old, TransformSettings& config) {
-  if (old.has_scale()) config.set_scale(old.scale());
-  if (old.has_mean_file()) config.set_mean_file(old.mean_file());
-  if (old.has_crop_size()) config.set_crop_size(old.crop_size());
-}
-
 // Fills in whichever of --mean and --std is left out. If the net has a std_value, it has both a
 // mean and a deviation of its own, and keeps the one that is left out. Otherwise the mean is 0, and
 // the deviation 1 for pixels from 0 to 1.
@@ -40,10 +33,7 @@ void complete_mean_and_std(TransformSettings& flags, const TransformSettings& ne
 TransformSettings transform_settings(const proto::LayerParameter& layer,
                                      const ImageFlags& options) {
   TransformSettings config;
-  take_old_settings(layer.data_param(), config);
-  take_old_settings(layer.image_data_param(), config);
-  take_old_settings(layer.video_data_param(), config);
-  if (layer.type() != "MemoryData") config.MergeFrom(layer.transform_param());
+  if (layer.type() != "MemoryData") config = layer.transform_param();
   if (config.has_random_resized_crop() && config.resize_shorter() == 0)
     config.set_resize_shorter(config.crop_size());
   config.clear_random_resized_crop();
