@@ -76,17 +76,24 @@ BlockTable block_table(Graph& graph, const ParameterStore& parameters, Index fir
 }
 
 // With force_backward, a parameter whose lr_mult is 0 has a gradient, but still never moves.
-bool has_history(const Parameter& parameter) {
+bool is_trained(const Parameter& parameter) {
   return parameter.trainable && parameter.spec.lr_mult() != 0;
 }
 
-bool has_average(const Parameter& parameter) {
-  return has_history(parameter) || parameter.request.role == ParameterRole::Statistic;
+NamedParameters parameters_with_history(const Net& net) {
+  return named_parameters(net, is_trained);
 }
 
-LazyTensors finite_tensors(const Net& net, bool (*is_wanted)(const Parameter&),
-                           const float* arena) {
-  LazyTensors tensors = lazy_tensors(net.parameters(), named_parameters(net, is_wanted), arena);
+// Passes change running statistics and the blobs of host layers, so those have an average too.
+NamedParameters parameters_with_average(const Net& net) {
+  return named_parameters(net, [&](const Parameter& parameter) {
+    if (parameter.trainable) return is_trained(parameter);
+    return parameter.full && parameter.offset < net.parameters().mutable_floats();
+  });
+}
+
+LazyTensors finite_tensors(const Net& net, const NamedParameters& parameters, const float* arena) {
+  LazyTensors tensors = lazy_tensors(net.parameters(), parameters, arena);
   for (auto& [name, tensor] : tensors) {
     tensor = checked_for_finite(tensor,
                                 "the solver's history is no longer finite, so no snapshot is "
@@ -140,8 +147,10 @@ HistoryForm OptimizerSettings::history_form() const {
 
 OptimizerState<LazyTensors> OptimizerSettings::outline_state(const Net& net) const {
   OptimizerState<LazyTensors> state;
-  state.histories.assign(update.histories(), finite_tensors(net, has_history, nullptr));
-  if (update.average_decay > 0) state.average = finite_tensors(net, has_average, nullptr);
+  state.histories.assign(update.histories(),
+                         finite_tensors(net, parameters_with_history(net), nullptr));
+  if (update.average_decay > 0)
+    state.average = finite_tensors(net, parameters_with_average(net), nullptr);
   return state;
 }
 
@@ -261,8 +270,9 @@ OptimizerState<LazyTensors> Optimizer::save(proto::SolverState& header) const {
   if (const int skipped = skipped_updates(); skipped > 0) header.set_skipped_updates(skipped);
   OptimizerState<LazyTensors> state;
   for (int i = 0; i < settings_.update.histories(); ++i)
-    state.histories.push_back(finite_tensors(net_, has_history, history(i)));
-  if (averages()) state.average = finite_tensors(net_, has_average, elements<float>(average_));
+    state.histories.push_back(finite_tensors(net_, parameters_with_history(net_), history(i)));
+  if (averages())
+    state.average = finite_tensors(net_, parameters_with_average(net_), elements<float>(average_));
   return state;
 }
 
@@ -280,7 +290,7 @@ void Optimizer::restore(const proto::SolverState& header,
                         const OptimizerState<StoredTensors>& stored) {
   executor_.compute().clear(history(0), (loss_scale() - history(0)) * Index{sizeof(float)});
   std::set<std::string> newly_trained;
-  for (const auto& [name, use] : named_parameters(net_, has_history)) {
+  for (const auto& [name, use] : parameters_with_history(net_)) {
     for (int i = 0; i < settings_.update.histories(); ++i) {
       if (stored.histories[i].contains(name)) {
         restore_tensor(use, name, stored.histories[i].at(name), history(i));
@@ -300,7 +310,7 @@ void Optimizer::restore(const proto::SolverState& header,
 
   restart_average();
   if (!averages() || !stored.average) return;
-  for (const auto& [name, use] : named_parameters(net_, has_average)) {
+  for (const auto& [name, use] : parameters_with_average(net_)) {
     if (stored.average->contains(name))
       restore_tensor(use, name, stored.average->at(name), elements<float>(average_));
   }

@@ -16,6 +16,7 @@ from support import (
     dense,
     inputs,
     layer,
+    python,
     run,
     training_log,
     weights_of,
@@ -60,6 +61,16 @@ class Snapshots(Case):
         solver.snapshot()
         weights = load_file(self.folder / "run_iter_1.safetensors")
         self.close(weights["diff/out.weight"], before - weights["out.weight"])
+
+    def test_a_python_layers_frozen_blob_keeps_its_average_since_it_may_change(self):
+        gain = python("gain", "Gain", "out", rest="param { lr_mult: 0 }", text="1")
+        text = CONSTANT + BODY + gain + layer("loss", "EuclideanLoss", "gain y")
+        solver = self.solver(text, self.streaming("ema_decay: 0.5"))
+        solver.step(1)
+        solver.net.params["gain"][0].data[...] = 2
+        solver.step(1)
+        average = load_file(solver.snapshot())["average/gain.weight"]
+        self.assertTrue(np.all((average > 1) & (average < 2)), average)
 
     def test_the_log_names_what_was_frozen_before(self):
         frozen = BODY.replace('name: "hidden"', 'name: "hidden" param { lr_mult: 0 }')
