@@ -28,7 +28,7 @@ std::string first_few(const std::vector<std::string>& names) {
   return fmt::format("{}{}", fmt::join(few, ", "), names.size() > kFew ? ", ..." : "");
 }
 
-bool borrows_all_blobs(const ParameterStore& parameters, int layer) {
+bool shares_all_blobs(const ParameterStore& parameters, int layer) {
   return std::ranges::all_of(parameters.of_layer(layer), [&](const ParameterUse& use) {
     return parameters.all()[use.parameter].is_shared;
   });
@@ -83,7 +83,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
     ParameterStore& parameters = net->parameters();
     for (int i = 0; i < std::ssize(net->description().layers); ++i) {
       if (parameters.of_layer(i).empty()) continue;
-      if (net != nets.front() && borrows_all_blobs(parameters, i)) continue;
+      if (net != nets.front() && shares_all_blobs(parameters, i)) continue;
       const auto blobs = file.open(i, net->description().layers[i], parameters.table());
       if (blobs.empty()) continue;
       matches.push_back({parameters, i, blobs});
@@ -120,16 +120,16 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
   return result;
 }
 
-void share_weights(Net& net, const Net& lender) {
+void share_weights(Net& net, const Net& owner) {
   const Executor& own = net.executor();
-  if (own.precision() != lender.executor().precision() ||
-      own.device().description() != lender.executor().device().description())
+  if (own.precision() != owner.executor().precision() ||
+      own.device().description() != owner.executor().device().description())
     fail("nets that share weights need the same device and precision. Use copy_from.");
-  net.share_weights(lender.parameters());
-  const auto is_lent = [&](int layer) {
-    return lender.parameters().layers().contains(net.parameters().key_of(layer));
+  net.share_weights(owner.parameters());
+  const auto is_shared = [&](int layer) {
+    return owner.parameters().layers().contains(net.parameters().key_of(layer));
   };
-  if (includes_classifier(net, is_lent)) inherit_classes(net, class_names(lender));
+  if (includes_classifier(net, is_shared)) inherit_classes(net, class_names(owner));
 }
 
 void require_same_weights(ProcessGroup& world, const std::string& path) {

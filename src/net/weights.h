@@ -16,14 +16,14 @@ struct LoadedLayers {
   std::vector<std::string> unused;   // The file has them, but no net does.
 };
 
-// Layers match by name, and the nets after the first take only those that they do not borrow. If
+// Layers match by name, and the nets after the first take only those that they do not share. If
 // the file gives the first net's classifier, that net's labels follow the file's class names.
 // Throws Error, and changes nothing, if a matching layer has other blobs or if no layer matches.
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets);
 
-// From now on, `net` uses the weights of `lender`'s layers of the same names, and with its
+// From now on, `net` uses the weights of `owner`'s layers of the same names, and with its
 // classifier its labels.
-void share_weights(Net& net, const Net& lender);
+void share_weights(Net& net, const Net& owner);
 
 // Reads no value yet, so the net must outlive the result. Reading a weight that is not finite
 // throws Error. `with_gradients` adds what the gradient arena holds.
