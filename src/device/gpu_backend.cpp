@@ -55,9 +55,9 @@ std::vector<int> suitable_modules() {
   return majors;
 }
 
-// Null if a library is missing. It is never closed, since CUDA's libraries do not survive that. It
-// binds lazily, since cudnn-frontend names functions that older libraries lack, and never calls
-// them.
+// Returns null if a library is missing. The module is never closed, since CUDA's libraries do not
+// survive that. It binds lazily, since cudnn-frontend names functions that older libraries lack,
+// and never calls them.
 const GpuBackend* open_module(int cuda_major) {
   void* const module = dlopen(module_for(cuda_major).c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* const entry = module != nullptr ? dlsym(module, "lockstep_gpu_backend") : nullptr;

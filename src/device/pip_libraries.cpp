@@ -34,7 +34,7 @@ bool is_for_another_cuda(const fs::path& folder, int cuda_major) {
   return !has_cublas(cuda_major) && (has_cublas(12) || has_cublas(13));
 }
 
-// `python` is a word of the shell's.
+// `python` must be quoted for the shell.
 std::vector<fs::path> nvidia_folders_of(std::string_view python) {
   const std::string command = fmt::format(
       R"({} -c 'import sys; print(*sys.path, sep="\n")' </dev/null 2>/dev/null)", python);

@@ -10,13 +10,13 @@ namespace lockstep::inline device {
 
 enum class InstructionSet { Baseline, Avx2, Avx512 };
 
-// The floats in one of its vectors.
+// Returns the number of floats in a vector of the instruction set.
 constexpr int width_of(InstructionSet instructions) {
   if (instructions == InstructionSet::Avx512) return 16;
   return instructions == InstructionSet::Avx2 ? 8 : 4;
 }
 
-// Those that this processor runs, the best last.
+// Returns the instruction sets that this processor runs, the best last.
 std::vector<InstructionSet> supported_instruction_sets();
 
 std::unique_ptr<Device> make_cpu_device(

@@ -33,7 +33,7 @@ class BorrowedThreads {
 }  // namespace
 
 struct OneDnn::Context {
-  // Its matrix kernels move the stack pointer into the heap, where a signal's handler would
+  // oneDNN's matrix kernels move the stack pointer into the heap, where a signal's handler would
   // overwrite other blocks. So signals wait for the caller, and OpenMP's workers take none from now
   // on. Each call tells them, since any smaller or larger team in between may have replaced them.
   void run(const auto& work) const {
@@ -174,7 +174,7 @@ class ConvolutionRoutine final : public HostRoutine {
   std::unordered_map<int, dnnl::memory> arguments_;
 };
 
-// For BF16, and for many matrices at once.
+// A product through oneDNN's matmul: for BF16, and for many matrices at once.
 class MatmulRoutine final : public HostRoutine {
  public:
   MatmulRoutine(OneDnn::Context& context, const MatrixProduct& product) : context_(context) {

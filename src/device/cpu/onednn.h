@@ -10,7 +10,7 @@
 namespace lockstep::cpu {
 
 Library onednn_library();
-// Whether it finds instructions that multiply BF16 numbers.
+// Whether oneDNN finds instructions that multiply BF16 numbers.
 bool onednn_has_bf16();
 
 class OneDnn {

@@ -65,7 +65,7 @@ Index vector_span(const ConvolutionProblem& problem, Algorithm algorithm) {
   return x.dilation == 1 ? x.window * inputs : inputs;
 }
 
-// With the widest vectors that the problem fills, or null.
+// Returns the method with the widest vectors that the problem fills, or null.
 ConvolutionMethod* find_method(const ConvolutionProblem& problem, Algorithm algorithm, int width) {
   return with_width(std::min<Index>(vector_span(problem, algorithm), width),
                     [&]<int Width>() -> ConvolutionMethod* {
@@ -178,7 +178,7 @@ Algorithm Planner::choose(const ConvolutionProblem& problem) {
   return winner;
 }
 
-// Another must beat the first algorithm by more than the usual noise.
+// Another algorithm must beat the first by more than the usual noise.
 Algorithm Planner::fastest(ConvolutionProblem problem, const std::vector<Algorithm>& algorithms) {
   constexpr Index kMostFloatsPerThread = 4 << 20;
   constexpr double kMargin = 0.9;

@@ -16,9 +16,9 @@ class Planner {
  public:
   Planner(int threads, InstructionSet instructions, TuningCache cache = TuningCache());
 
-  // Those that can compute the problem, within a limit on the workspace.
+  // Returns the algorithms that can compute the problem, within a limit on the workspace.
   std::vector<Algorithm> candidates(const ConvolutionProblem& problem) const;
-  // As the problem's `tuning` asks.
+  // Chooses an algorithm by rule or by timing, as the problem's `tuning` asks.
   Algorithm choose(const ConvolutionProblem& problem);
 
   // The library takes no epilogue, and has its own count of threads.
@@ -36,7 +36,7 @@ class Planner {
   Algorithm fastest(ConvolutionProblem problem, const std::vector<Algorithm>& algorithms);
 
   int threads_;
-  int width_;  // Of the instruction set, in floats.
+  int width_;  // The floats in a vector of the instruction set.
   OneDnn library_;
   TuningCache cache_;
 };

@@ -11,7 +11,7 @@ inline constexpr Index kScratchBytesPerThread = 16384;
 struct ThreadContext {
   int number;
   int count;
-  void* scratch;  // kScratchBytesPerThread for each of them.
+  void* scratch;  // kScratchBytesPerThread for each thread of the team.
 };
 
 // Runs this thread's share of a kernel on packs of `Width` floats. The whole team calls it.

@@ -20,8 +20,8 @@ enum Id {
 };
 }
 
-// Best first. Throws std::runtime_error, with the reason, if cuDNN rejects the problem or is known
-// to get it wrong.
+// Returns the plans, best first. Throws std::runtime_error, with the reason, if cuDNN rejects the
+// problem or is known to get it wrong.
 std::vector<CudnnPlan> attention_engines(const AttentionProblem& problem,
                                          const CudnnTarget& target);
 

@@ -7,7 +7,7 @@
 namespace lockstep::cuda {
 namespace {
 
-// Throws std::runtime_error with the reason why there is none.
+// Throws std::runtime_error, with the reason, if no plan builds.
 CudnnPlan first_plan_for(const AttentionProblem& problem, const CudnnTarget& target) {
   std::string first_refusal;
   for (const CudnnPlan& engine : attention_engines(problem, target)) {
@@ -32,7 +32,7 @@ void log_refusal(const AttentionProblem& problem, const char* reason) {
 }  // namespace
 
 const CudnnPlan* AttentionPlans::find(const AttentionProblem& problem, const CudnnTarget& target) {
-  // Each plan runs a compiler, so a net whose shapes keep changing is better off without.
+  // Each plan runs a compiler, so a net whose shapes keep changing is better off unfused.
   constexpr std::size_t kMostPlans = 64;
   if (plans_.contains(problem)) return &plans_.at(problem);
   if (refused_.contains(problem)) return nullptr;

@@ -10,14 +10,14 @@ namespace lockstep::cuda {
 
 class AttentionPlans {
  public:
-  // Null if there is none, and then it logs why, once for each reason. The answer for a problem
-  // never changes.
+  // Returns null if there is no plan, and then logs why, once for each reason. The answer for a
+  // problem never changes.
   const CudnnPlan* find(const AttentionProblem& problem, const CudnnTarget& target);
 
  private:
   std::map<AttentionProblem, CudnnPlan> plans_;
   std::set<AttentionProblem> refused_;
-  std::set<std::string> reasons_;  // That have been logged.
+  std::set<std::string> reasons_;  // The reasons that have been logged.
 };
 
 CudnnAddresses addresses_of(const AttentionArrays& arrays);

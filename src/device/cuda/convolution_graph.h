@@ -29,8 +29,8 @@ struct ConvolutionStrides {
   std::vector<Index> output;
 };
 
-// Best first. Those that are not precise enough, or pass the workspace limit, do not build. Throws
-// std::runtime_error if cuDNN rejects the problem.
+// Returns the plans, best first. Those that are not precise enough, or pass the workspace limit, do
+// not build. Throws std::runtime_error if cuDNN rejects the problem.
 std::vector<CudnnPlan> convolution_engines(const ConvolutionProblem& problem,
                                            const EpilogueForm& epilogue,
                                            const ConvolutionStrides& strides,

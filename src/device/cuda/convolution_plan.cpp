@@ -50,7 +50,8 @@ Candidates with_the_epilogue(const ConvolutionProblem& problem, const EpilogueFo
   }
 }
 
-// The first few that build. Each that is compiled takes a second or so, and counts for more.
+// Returns the first few plans that build. One that needs compiling takes a second or so, and counts
+// for more.
 Candidates short_list(const Candidates& candidates) {
   constexpr int kEffort = 10;
   constexpr int kEffortOfCompiling = 3;
@@ -66,7 +67,7 @@ Candidates short_list(const Candidates& candidates) {
 
 std::optional<ConvolutionPlan> fastest(const std::array<Candidates, 2>& kinds,
                                        const auto& seconds_of) {
-  constexpr double kMargin = 0.98;  // A later one must win by more than the noise.
+  constexpr double kMargin = 0.98;  // A later plan must win by more than the noise.
   std::optional<ConvolutionPlan> winner;
   double least = INFINITY;
   for (const Candidates& kind : kinds) {
@@ -77,7 +78,7 @@ std::optional<ConvolutionPlan> fastest(const std::array<Candidates, 2>& kinds,
         winner = plan;
         least = seconds;
       } catch (const Error&) {
-        // There may be no memory to try it in.
+        // There may be no memory for a trial of this plan.
       }
     }
   }

@@ -9,7 +9,7 @@
 
 namespace lockstep::cuda {
 
-// An engine that needs more is passed over, however fast it is.
+// An engine that needs more workspace is passed over, however fast it is.
 constexpr Index convolution_workspace_limit(Index gpu_bytes) {
   return std::min(gpu_bytes / 16, Index{1} << 30);
 }
@@ -25,8 +25,9 @@ struct ConvolutionPlan {
 ConvolutionPlan plan_by_heuristics(const ConvolutionProblem& problem, const EpilogueForm& epilogue,
                                    const CudnnTarget& target);
 
-// Times the best few if the problem allows it, unless the cache knows the winner. `seconds_of`
-// includes an epilogue that the plan leaves out, and throws Error for a plan that it cannot run.
+// Times the best few plans if the problem allows it, unless the cache knows the winner.
+// `seconds_of` includes an epilogue that the plan leaves out, and throws Error for a plan that it
+// cannot run.
 ConvolutionPlan plan_convolution(const ConvolutionProblem& problem, const EpilogueForm& epilogue,
                                  const CudnnTarget& target, TuningCache& cache,
                                  const std::function<double(const ConvolutionPlan&)>& seconds_of);

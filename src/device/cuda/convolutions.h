@@ -9,7 +9,7 @@
 
 namespace lockstep::cuda {
 
-// The GPU must be selected to plan and to destroy one.
+// The GPU must be selected while this plans or is destroyed.
 class Convolutions {
  public:
   Convolutions(Device& device, CudnnLibrary& cudnn) : device_(device), cudnn_(cudnn) {}

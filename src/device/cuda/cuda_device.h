@@ -10,7 +10,7 @@ namespace lockstep::cuda {
 // Throws Error if the GPU cannot be used, or this build has no code for it.
 std::unique_ptr<Device> open_device(int id);
 
-// Tries the same, and reports how far it got. This process must not have the GPU open.
+// Tries to open the GPU, and reports how far it got. This process must not have the GPU open.
 GpuHealth examine_device(int id);
 
 }  // namespace lockstep::cuda

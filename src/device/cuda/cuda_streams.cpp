@@ -29,7 +29,7 @@ class CudaEvent final : public Event {
     gpu_.await([this] { return cudaEventQuery(handle()); });
   }
 
-  // A fault counts too, and the next wait reports it.
+  // A fault counts as reached too, and the next wait reports it.
   bool reached() override {
     gpu_.select();
     return cudaEventQuery(handle()) != cudaErrorNotReady;

@@ -24,7 +24,7 @@ class CudnnRoutine final : public Routine {
   CudnnAddresses addresses_;
 };
 
-// The GPU must be selected to make one, to plan and to destroy one.
+// The GPU must be selected while this is made, plans or is destroyed.
 class CudnnLibrary {
  public:
   CudnnLibrary(const Gpu& gpu, const GpuInfo& info);

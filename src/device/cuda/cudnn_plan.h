@@ -17,17 +17,17 @@ class Graph;
 
 namespace lockstep::cuda {
 
-inline constexpr Index kCudnnAlignment = 16;  // Of each array, in bytes.
+inline constexpr Index kCudnnAlignment = 16;  // In bytes, for each array.
 
 // The GPU that a plan is for.
 struct CudnnTarget {
   cudnnHandle_t handle = nullptr;
   std::string card;
   int capability = 0;
-  Index workspace_limit = 0;  // Of a convolution.
+  Index workspace_limit = 0;  // The most workspace that a convolution may take.
 };
 
-// By the arrays' ids. A plan ignores those that its graph lacks.
+// The arrays' addresses, by id. A plan ignores those that its graph lacks.
 using CudnnAddresses = std::unordered_map<Index, void*>;
 
 // Copies share one plan.

@@ -21,13 +21,13 @@ struct CudnnArrayForm {
   DataType type;
 };
 
-// It computes, and keeps its inner values, in FP32.
+// The graph computes, and keeps its inner values, in FP32.
 std::shared_ptr<CudnnGraph> start_graph(DataType type, const CudnnTarget& target);
 CudnnArray add_input(CudnnGraph& graph, const CudnnArrayForm& form);
 void set_output(const CudnnArray& array, const CudnnArrayForm& form);
 
-// In the order of cuDNN's heuristics, and not yet built. Throws std::runtime_error if cuDNN rejects
-// the graph. Those with an unwanted note are listed, but do not build.
+// Returns the plans in the order of cuDNN's heuristics, not yet built. Throws std::runtime_error if
+// cuDNN rejects the graph. Plans with an unwanted note are listed, but do not build.
 std::vector<CudnnPlan> engines_of(const std::shared_ptr<CudnnGraph>& graph,
                                   const CudnnTarget& target, const std::vector<Note>& unwanted);
 

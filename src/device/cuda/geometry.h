@@ -5,7 +5,7 @@
 
 namespace lockstep::cuda {
 
-inline constexpr int kBlockThreads = 256;  // At most.
+inline constexpr int kBlockThreads = 256;  // The most in a block.
 inline constexpr int kPackFloats = 4;
 inline constexpr int kWidePack = 8;  // For 16-bit arrays, and only where it divides the columns.
 

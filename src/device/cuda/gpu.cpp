@@ -43,7 +43,7 @@ const char* remedy(cudaError_t status) {
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or a library would later take this error for its own.
+  cudaGetLastError();  // Otherwise a library would later take this error for its own.
   fail("CUDA could not {} ({}). {}", action, cudaGetErrorString(status), remedy(status));
 }
 

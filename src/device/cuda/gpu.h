@@ -25,7 +25,7 @@ class RemoteWork : public Interface {
   virtual void check_health() = 0;
   // Returns the first mark that is not reached yet, or null. It is valid until the next call.
   virtual const Activity* first_unfinished() = 0;
-  // Makes its kernels return.
+  // Makes the work's kernels return.
   virtual void abandon() noexcept = 0;
 };
 

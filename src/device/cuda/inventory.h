@@ -11,7 +11,7 @@ namespace lockstep::cuda {
 // "13.0" for 13000.
 std::string cuda_version_text(int code);
 
-// None of these makes a context. They throw Error if there is no such GPU.
+// No function below makes a context. Each throws Error if there is no such GPU.
 std::vector<GpuInfo> list_gpus();
 GpuInfo describe_gpu(int id);
 GpuProperties caffe_properties(int id);

@@ -1,4 +1,4 @@
-// The door to the one file that nvcc compiles.
+// The interface of the one file that nvcc compiles.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -21,7 +21,7 @@ class LibraryBias {
 
   void* rest_of(void* workspace) const { return static_cast<char*>(workspace) + workspace_bytes(); }
 
-  // Returns where the stream's next work finds it.
+  // Returns where the stream's next work finds the bias.
   void* enqueue(Stream& stream, void* workspace) const {
     if (workspace_bytes() == 0) return const_cast<float*>(bias_);
     Elementwise copy{.function = Function::Copy, .arrays = {{bias_}, {workspace, type_}}};

@@ -88,7 +88,7 @@ Preference preference_for(const MatrixProduct& product) {
         "narrow a search");
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceLimit);
-  // Or the parts of a split sum could be added in 16 bits.
+  // Otherwise the parts of a split sum could be added in 16 bits.
   if (storage_of(product.precision) != DataType::Float32) {
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});

@@ -9,7 +9,7 @@
 
 namespace lockstep::cuda {
 
-// The GPU must be selected to make one, to plan and to destroy one.
+// The GPU must be selected while this is made, plans or is destroyed.
 class MatrixProducts {
  public:
   explicit MatrixProducts(Device& device);

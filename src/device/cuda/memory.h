@@ -8,7 +8,7 @@ namespace lockstep::cuda {
 
 Buffer allocate(const Gpu& gpu, Index bytes, Memory memory);
 
-// Of the selected GPU.
+// Returns the free memory of the selected GPU.
 Index free_bytes();
 
 }  // namespace lockstep::cuda

@@ -1,4 +1,4 @@
-// A rank's NCCL communicators, from meeting the other ranks to leaving them in order or in haste.
+// A rank's NCCL communicators, from their start to their orderly end or their abort.
 #pragma once
 
 #include <nccl.h>

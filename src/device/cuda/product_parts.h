@@ -10,14 +10,14 @@
 
 namespace lockstep::cuda {
 
-// Its ReLU has no ceiling, and its addend has the result's type.
+// cuBLASLt's ReLU has no ceiling, and its addend has the result's type.
 inline bool can_fuse_epilogue(const MatrixProduct& product) {
   const Epilogue& epilogue = product.epilogue;
   return !epilogue.is_empty() && !(epilogue.relu && std::isfinite(epilogue.ceiling)) &&
          (!epilogue.addend.is_given() || epilogue.addend.type == storage_of(product.precision));
 }
 
-// Some of its kernels spread the batch over an axis of the grid that ends at 65,535.
+// Some of cuBLASLt's kernels spread the batch over an axis of the grid that ends at 65,535.
 inline std::vector<MatrixProduct> parts_of(const MatrixProduct& product) {
   constexpr Index kLargestBatch = Index{63} * 1024;  // Keeps each part as aligned as the first.
   std::vector<MatrixProduct> parts;
@@ -36,7 +36,7 @@ inline std::vector<MatrixProduct> parts_of(const MatrixProduct& product) {
   return parts;
 }
 
-// In bytes and at most 256, of all the batch's matrices in one of the product's arrays.
+// Returns the alignment that all matrices of the batch have in one array: in bytes, at most 256.
 inline std::uint32_t alignment_of(const void* first, Index elements, const MatrixProduct& product) {
   const Index stride = product.batch > 1 ? elements * size_of(storage_of(product.precision)) : 0;
   return static_cast<std::uint32_t>(

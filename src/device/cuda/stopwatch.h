@@ -9,13 +9,13 @@
 
 namespace lockstep::cuda {
 
-// The least of a few runs, after one that loads its kernels.
+// Returns the least time of a few runs, after one that loads the kernels.
 inline double least_seconds(Device& device, Stream& stream, Routine& routine) {
   constexpr int kRuns = 4;
   const Buffer workspace = device.allocate(routine.workspace_bytes(), Memory::Device);
   std::array<std::unique_ptr<Event>, kRuns + 1> ends;
   for (auto& end : ends) end = device.make_event(Timing::On);
-  // All are enqueued at once, so that the device seldom waits for the host.
+  // All runs are enqueued at once, so that the device seldom waits for the host.
   for (const auto& end : ends) {
     routine.enqueue(stream, workspace.get());
     stream.record(*end);

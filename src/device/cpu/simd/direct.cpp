@@ -8,8 +8,8 @@ namespace lockstep::cpu {
 namespace LOCKSTEP_SIMD {
 namespace {
 
-// In rows of the output. Weights that stay in the cache leave room for two small blocks, and others
-// need a large one to be worth fetching.
+// Returns the rows of the output in a block. Weights that stay in the cache leave room for two
+// small blocks, and others need a large one to be worth fetching.
 Index rows_per_block(const Convolution& problem) {
   const auto& [pass, batch, inputs, outputs, y, x] = problem;
   const bool cached = inputs * outputs * y.window * x.window <= (32 << 10);

@@ -63,8 +63,8 @@ class Grid {
         [&](int owner, Range rows) { visit(rows, cell(owner, round).columns); });
   }
 
-  // The same where any columns will do, and cutting them costs little. A cell of few blocks is cut
-  // by columns as well, so that some are left to take.
+  // Visits blocks likewise, where any columns will do and cutting them costs little. A cell of few
+  // blocks is cut by columns as well, so that some are left to take.
   template <class Visit>
   void take_tiles(const Team& team, int thread, Index round, Index most_rows,
                   const Visit& visit) const {

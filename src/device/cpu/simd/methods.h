@@ -28,8 +28,8 @@ struct Arrays {
   float* input;
   float* weights;
   float* output;
-  Epilogue epilogue;        // With an addend of floats, which the depthwise method does not take.
-  bool are_packed = false;  // The weights, by the method's packing function.
+  Epilogue epilogue;        // Its addend is floats. The depthwise method takes no addend.
+  bool are_packed = false;  // Whether the method's packing function made the weights.
 };
 
 // Runs a pass, and returns the bytes of workspace that it takes. Without a workspace, it only

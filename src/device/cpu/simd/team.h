@@ -90,7 +90,8 @@ class Team {
     }
   }
 
-  // The same for a range that all threads divide. It calls `visit(block)`.
+  // Divides one range among all threads, and calls `visit(block)` for the blocks that this one
+  // takes.
   template <class Visit>
   void take_blocks(int thread, Range all, Index most, const Visit& visit) const {
     take_blocks(

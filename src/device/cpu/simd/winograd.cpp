@@ -134,7 +134,7 @@ template <int Window>
   }
 }
 
-// The same from the weights of a panel's outputs, as they are stored.
+// Transforms the weights of a panel's outputs, which it reads as they are stored.
 template <int Window>
 void evaluate_outputs(const float* weights, Index depth, const Panel& panel, float* transposed,
                       Spectrum to) {

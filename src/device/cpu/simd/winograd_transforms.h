@@ -13,7 +13,8 @@ namespace lockstep::cpu::LOCKSTEP_SIMD {
 inline constexpr int kSide = 6;
 inline constexpr int kPoints = kSide * kSide;
 
-// These round several times less than the usual 1 and 2, and their powers are exact.
+// These interpolation points round several times less than the usual 1 and 2, and their powers are
+// exact.
 inline constexpr float kNear = 0.6875F;
 inline constexpr float kFar = 1.5F;
 
