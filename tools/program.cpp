@@ -1,9 +1,9 @@
 #include "program.h"
 
-#include <gflags/gflags.h>
 #include <glog/logging.h>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/resource_limits.h"
 #include "distributed/agreement.h"
 #include "distributed/fault_channel.h"
@@ -16,15 +16,11 @@ void print_help(const char* usage) {
   print_usage(usage, {{"log_dir", "a folder that also gets the log, and a run's curves"}});
 }
 
-void start_log(const char* program, const ProcessGroup& world) {
-  if (!FLAGS_log_dir.empty() && world.is_root()) prepare_to_write(FLAGS_log_dir + "/log");
-  // Caffe's prefix, which log parsers expect, has no year.
-  gflags::SetCommandLineOption("log_year_in_prefix", "false");
-  FLAGS_logtostderr = FLAGS_log_dir.empty() || !world.is_root();
-  FLAGS_alsologtostderr = true;
-  FLAGS_logbuflevel = -1;
-  if (!world.is_root()) FLAGS_minloglevel = google::GLOG_ERROR;
-  google::InitGoogleLogging(program);
+void start_rank_log(const char* program, const ProcessGroup& world) {
+  const bool writes_files = !FLAGS_log_dir.empty() && world.is_root();
+  if (writes_files) prepare_to_write(FLAGS_log_dir + "/log");
+  start_log(program, writes_files ? LogOutput::StderrAndFiles : LogOutput::Stderr);
+  if (!world.is_root()) log_only_errors();
 }
 
 void print_fault(const std::string& fault) {
@@ -49,7 +45,7 @@ int run_program(int argc, char** argv, const char* usage, const Body& body,
     arguments = parse_flags({argv + 1, argv + argc});
     if (prelude) timeout = prelude(arguments).value_or(timeout);
   } catch (const Error&) {
-    mistake = std::current_exception();  // Only the job can have it told once.
+    mistake = std::current_exception();  // The job will print it once, not on every rank.
   }
 
   std::optional<Job> job;
@@ -57,7 +53,7 @@ int run_program(int argc, char** argv, const char* usage, const Body& body,
   try {
     ProcessGroup& world = job.emplace(print_fault, timeout).world();
     if (mistake) std::rethrow_exception(mistake);
-    start_log(argv[0], world);
+    start_rank_log(argv[0], world);
     require_agreement(world, {{"the version of Lockstep", version_text()}},
                       "Install the same one on all hosts.");
     int status = 0;

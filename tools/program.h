@@ -15,12 +15,12 @@ namespace lockstep {
 struct Invocation {
   Job& job;
   ProcessGroup& world;
-  std::vector<std::string> arguments;  // Those that are not flags.
-  int& status;                         // To exit with, if nothing fails.
+  std::vector<std::string> arguments;  // The words of the command that are not flags.
+  int& status;                         // The exit status, if nothing fails.
 };
 
 using Body = std::function<void(const Invocation&)>;
-// Runs before MPI starts, and may return how many seconds that can take.
+// Runs before MPI starts, and may return a timeout in seconds for that start.
 using Prelude = std::function<std::optional<double>(const std::vector<std::string>& arguments)>;
 
 // `usage` heads the help, which goes on with the flags that are defined under tools/.

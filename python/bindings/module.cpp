@@ -1,20 +1,12 @@
 // The module `lockstep._core`.
-#include <gflags/gflags.h>
 #include <glog/logging.h>
 #include <omp.h>
 
 #include "bindings.h"
+#include "core/log.h"
 #include "lockstep/error.h"
 
 namespace {
-
-void start_log() {
-  if (google::IsGoogleLoggingInitialized()) return;  // By a program that has started Python.
-  // Caffe's prefix, which log parsers expect, has no year.
-  gflags::SetCommandLineOption("log_year_in_prefix", "false");
-  FLAGS_logtostderr = true;
-  google::InitGoogleLogging("python");
-}
 
 // The child of a fork has none of OpenMP's threads, and would wait for them for ever.
 void end_threads_before_forks() {
@@ -27,7 +19,7 @@ void end_threads_before_forks() {
 
 NB_MODULE(_core, module) {
   using namespace lockstep::python;
-  start_log();
+  lockstep::start_log("python");
   end_threads_before_forks();
   nb::set_leak_warnings(false);  // A script's nets may well live until it ends.
   module.attr("version") = LOCKSTEP_VERSION;

@@ -15,6 +15,7 @@
 #include "distributed/cores.h"
 #include "distributed/device_assignment.h"
 #include "distributed/diagnostics.h"
+#include "distributed/job.h"
 
 namespace lockstep::inline distributed {
 namespace {
@@ -76,7 +77,7 @@ bool uses_gpus(const DeviceRequest& request, const Topology& found) {
   return false;
 }
 
-// 0 unless OMP_NUM_THREADS starts with a count. OpenMP passes over other values too.
+// Returns 0 unless OMP_NUM_THREADS starts with a count. OpenMP ignores other values too.
 int asked_threads() {
   const long wanted = std::strtol(variable_or_empty("OMP_NUM_THREADS").c_str(), nullptr, 10);
   return static_cast<int>(std::clamp(wanted, 0L, 1024L));
@@ -150,6 +151,8 @@ struct DeviceAssignment {
 };
 
 DeviceAssignment place_ranks(ProcessGroup& world, DeviceRequest wanted) {
+  const std::vector<int> own_gpus = all_gather(world, wanted.own_gpu.value_or(-1));
+  if (std::ranges::min(own_gpus) >= 0) wanted.ids = own_gpus;
   const Args chosen = split_at(variable_or_empty(kChosenGpus), ',');
   if (wanted.mode == DeviceRequest::Mode::Any && !chosen.empty() && chosen != Args{kAnyGpu}) {
     wanted.mode = DeviceRequest::Mode::Gpu;
@@ -170,6 +173,11 @@ void open_device(Context& context, const DeviceChoice& choice) {
     context.cpu_threads = choice.threads > 0 ? choice.threads : usable_cores();
     context.device = make_cpu_device(context.cpu_threads);
   }
+}
+
+ProcessGroup& world_with_timeout(Job& job, std::optional<double> timeout) {
+  if (timeout) job.set_timeout(*timeout);
+  return job.world();
 }
 
 void check_choice(const DeviceChoice& choice) {
@@ -199,6 +207,9 @@ Context::Context(ProcessGroup& ranks, const DeviceRequest& request) : group_(ran
   warn_if_pinned(*this, rank_infos);
   for (const std::string& line : rank_table(*this)) LOG(INFO) << line;
 }
+
+Context::Context(Job& job, const DeviceRequest& request)
+    : Context(world_with_timeout(job, request.timeout), request) {}
 
 Context::Context(const DeviceChoice& choice) : group_(make_single_rank_group()) {
   constexpr int kMostLoaderThreads = 8;

@@ -12,6 +12,8 @@
 
 namespace lockstep::inline distributed {
 
+class Job;
+
 // What a user has asked for on behalf of all ranks. A DeviceChoice is one rank's answer to it.
 struct DeviceRequest {
   enum class Mode { Any, Cpu, Gpu };
@@ -21,6 +23,9 @@ struct DeviceRequest {
   std::string origin;       // What asked for this, for messages: "--gpu", "solver.prototxt:12".
   bool all = false;         // Every visible GPU, in place of `ids`.
   bool binds_world = true;  // False for ranks that exchange no device arrays.
+  // This rank's own choice. If every rank has one, they replace `ids`.
+  std::optional<int> own_gpu = {};
+  std::optional<double> timeout = {};  // The watchdog's, in seconds.
 };
 
 // A context owns its device and its `world`, a split of the group that it was made from. So several
@@ -31,6 +36,8 @@ class Context {
   // Gives each rank a device, binds `world` to it, tests the connection and logs who took what.
   // All ranks call this together. The launcher's choice of GPUs replaces the request's ids.
   Context(ProcessGroup& ranks, const DeviceRequest& request);
+  // Does the same for all ranks of a job, after giving the job the request's timeout.
+  Context(Job& job, const DeviceRequest& request);
   // One rank without MPI. It logs nothing, and costs no more than opening the device.
   explicit Context(const DeviceChoice& choice);
   // Adopts a device, and leaves `world` unbound. All ranks call this together.

@@ -11,23 +11,10 @@
 namespace lockstep::inline distributed {
 namespace {
 
-struct Hosting {
-  std::mutex mutex;
-  std::optional<Job> job;
-  bool has_ended = false;
-  std::set<EmbeddedJob*> guests;
-};
-
-// Never destroyed, since a rank that exits with a fault must not wait for the others.
-Hosting& hosting() {
-  static Hosting* const only = std::make_unique<Hosting>().release();
-  return *only;
-}
-
 thread_local std::optional<BlockingScope> between_calls;
 thread_local int open_calls = 0;  // A program's callback may call us again.
 
-// While one lives, the watchdog judges this thread.
+// The watchdog counts this thread as stalled only while an OpenCall lives.
 class OpenCall {
  public:
   OpenCall() {
@@ -47,32 +34,44 @@ bool is_mpi_started() {
   return started != 0;
 }
 
-// After any other status, mpirun ends the other ranks.
-void finalize_after_success(int status, void* /*argument*/) {
-  if (status == 0 && !hosting().has_ended) MPI_Finalize();
-}
-
 }  // namespace
 
+struct EmbeddedJob::Shared {
+  std::mutex mutex;
+  std::optional<Job> job;
+  bool has_ended = false;
+  std::set<EmbeddedJob*> handles;
+};
+
+// It is never destroyed, since a rank that exits with a fault must not wait for the others.
+EmbeddedJob::Shared& EmbeddedJob::shared() {
+  static Shared* const only = std::make_unique<Shared>().release();
+  return *only;
+}
+
 EmbeddedJob::EmbeddedJob(std::function<void()> release) : release_(std::move(release)) {
-  const std::lock_guard lock(hosting().mutex);
-  if (!hosting().job && !hosting().has_ended) start_job();
-  hosting().guests.insert(this);
+  const std::lock_guard lock(shared().mutex);
+  if (!shared().job && !shared().has_ended) start_job();
+  shared().handles.insert(this);
 }
 
 EmbeddedJob::~EmbeddedJob() {
-  const std::lock_guard lock(hosting().mutex);
-  hosting().guests.erase(this);
+  const std::lock_guard lock(shared().mutex);
+  shared().handles.erase(this);
 }
 
 void EmbeddedJob::start_job() {
   const bool is_programs_mpi = is_mpi_started();
-  hosting().job.emplace([](const std::string& fault) {
+  shared().job.emplace([](const std::string& fault) {
     fmt::print(stderr, "error: {}\n", fault);
     send_fault_to_launcher(fault);
   });
   if (!is_mpi_started()) return;
-  hosting().job->disown_mpi();
+  shared().job->disown_mpi();
+  // After any other status than 0, mpirun ends the other ranks.
+  const auto finalize_after_success = [](int status, void* /*argument*/) {
+    if (status == 0 && !shared().has_ended) MPI_Finalize();
+  };
   if (!is_programs_mpi) on_exit(finalize_after_success, nullptr);
 
   // MPI_Finalize deletes the attributes of MPI_COMM_SELF before it does anything else.
@@ -86,16 +85,16 @@ void EmbeddedJob::start_job() {
 }
 
 void EmbeddedJob::end_job() {
-  const std::lock_guard lock(hosting().mutex);
-  for (const EmbeddedJob* guest : hosting().guests) guest->release_();
-  hosting().job->finish();
-  hosting().job.reset();
-  hosting().has_ended = true;
+  const std::lock_guard lock(shared().mutex);
+  for (const EmbeddedJob* handle : shared().handles) handle->release_();
+  shared().job->finish();
+  shared().job.reset();
+  shared().has_ended = true;
 }
 
 Job& EmbeddedJob::job() const {
-  if (!hosting().job) fail("MPI has ended. Call MPI_Finalize after the last use of Lockstep.");
-  return *hosting().job;
+  if (!shared().job) fail("MPI has ended. Call MPI_Finalize after the last use of Lockstep.");
+  return *shared().job;
 }
 
 void EmbeddedJob::run(const std::function<void()>& work) const {

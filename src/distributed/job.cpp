@@ -23,7 +23,7 @@ void refuse_unconnected_tasks() {
 
 void abort_all_ranks(int status) {
 #if OMPI_MAJOR_VERSION >= 5
-  // Its MPI_Abort does the same after a banner, which no setting silences.
+  // Open MPI 5's MPI_Abort does the same after a banner, which no setting silences.
   using Abort = int (*)(int status, const char* message, void* ranks, std::size_t count);
   const auto pmix_abort = reinterpret_cast<Abort>(dlsym(RTLD_DEFAULT, "PMIx_Abort"));
   if (pmix_abort != nullptr && pmix_abort(status, nullptr, nullptr, 0) == 0) std::_Exit(status);
@@ -87,7 +87,7 @@ Job::~Job() {
 void Job::set_timeout(double seconds) { watchdog_->set_timeout(seconds); }
 
 void Job::end(const std::string& message, int status) {
-  ending_.lock();  // For good: only the first message is printed.
+  ending_.lock();  // Never unlocked, so only the first message is printed.
   // The log may be stuck, and MPI may wait for a lost host.
   std::thread([status] {
     std::this_thread::sleep_for(std::chrono::seconds(4));

@@ -26,7 +26,7 @@ bool is_stuck_alone(const RankState& state) {
          state.activity.awaited != WaitReason::Device;
 }
 
-// The one that the others are waiting for, if there is one.
+// Returns the rank that the others are waiting for, if there is one.
 const RankState* find_culprit(std::span<const RankState> ranks, double stalled) {
   const auto silent = std::ranges::max_element(ranks, {}, &RankState::silent_seconds);
   if (is_silent(*silent, stalled)) return &*silent;
@@ -57,7 +57,7 @@ std::string trouble_of(const RankState& state, double stalled) {
 double stalled_seconds(std::span<const RankState> ranks) {
   double idle = ranks[0].idle_seconds + ranks[0].silent_seconds;
   double silent = 0;
-  bool is_saving = false;  // That is worth finishing.
+  bool is_saving = false;  // A snapshot is worth finishing.
   for (const RankState& state : ranks) {
     idle = std::min(idle, state.idle_seconds + state.silent_seconds);
     silent = std::max(silent, state.silent_seconds);

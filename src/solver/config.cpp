@@ -186,7 +186,8 @@ NetSetup SolverConfig::net_setup(int ranks, proto::Phase phase, NetSetup setup) 
 
 DeviceRequest SolverConfig::device_request() const {
   DeviceRequest request{.ids = {fields_.device_id().begin(), fields_.device_id().end()},
-                        .origin = place("solver_mode") + ": solver_mode"};
+                        .origin = place("solver_mode") + ": solver_mode",
+                        .timeout = fields_.collective_timeout()};
   if (fields_.has_solver_mode()) {
     const bool on_gpu = fields_.solver_mode() == proto::SolverParameter::GPU;
     request.mode = on_gpu ? DeviceRequest::Mode::Gpu : DeviceRequest::Mode::Cpu;

@@ -8,35 +8,22 @@
 #include <mutex>
 #include <thread>
 
+#include "core/log.h"
 #include "distributed/embedded_job.h"
 #include "solver/solver.h"
 
 namespace lockstep {
-namespace {
 
-// As `trainer` logs, unless the program has set glog up itself.
-void start_guest_log(const ProcessGroup& world) {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  if (google::IsGoogleLoggingInitialized()) return;
-  FLAGS_logtostderr = true;
-  FLAGS_log_year_in_prefix = false;
-  if (!world.is_root()) FLAGS_minloglevel = google::GLOG_ERROR;
-  google::InitGoogleLogging(program_invocation_name);
-}
-
-}  // namespace
-
+// A solver, and the thread that snapshots it if a signal comes between the program's calls.
 struct Trainer::State {
   void start(const std::string& solver_file, const TrainerOptions& options) {
-    world = guest.job().world().split(0);
-    start_guest_log(*world);
-    rank = world->rank();
-    rank_count = world->size();
+    const ProcessGroup& world = embedded.job().world();
+    if (start_log(program_invocation_name) && !world.is_root()) log_only_errors();
+    rank = world.rank();
+    rank_count = world.size();
     SolverConfig config(solver_file, options.settings, options.layer_settings);
-    guest.job().set_timeout(config->collective_timeout());
-    device.emplace(*world, config.device_request());
-    solver.emplace(std::move(config), *device,
+    context.emplace(embedded.job(), config.device_request());
+    solver.emplace(std::move(config), *context,
                    SolverOptions{.weights = options.weights,
                                  .snapshot = options.snapshot,
                                  .resume = options.resume,
@@ -44,28 +31,28 @@ struct Trainer::State {
                                  .requests = &signal_flags(),
                                  .on_loss = [this](int, float value) { loss = value; }});
     iteration = solver->iteration();
-    stop_status(true);  // A bad value is better told now than at the stop.
+    stop_status(true);  // Reports a bad LOCKSTEP_STOP_STATUS now, and not at the stop.
     signals.emplace();
     watcher = std::jthread(std::bind_front(&State::watch_between_calls, this));
   }
 
   // Runs a call that all ranks make together.
   void call(const std::function<void()>& work) {
-    const std::lock_guard lock(turn);
-    guest.run(work);
+    const std::lock_guard lock(mutex);
+    embedded.run(work);
   }
 
-  // The program may be busy with other things for as long as it likes.
+  // Acts on a signal that comes between calls, when the program may be busy with other things.
   void watch_between_calls(const std::stop_token& stop) {
-    std::unique_lock lock(turn);
+    std::unique_lock lock(mutex);
     std::condition_variable_any alarm;
     while (!signal_flags().stop) {
       if (stop.stop_requested()) return;
       alarm.wait_for(lock, stop, std::chrono::milliseconds(100), [] { return false; });
     }
     try {
-      if (is_sound && solver->has_unsaved_work())
-        guest.run([&] { train([&] { solver->check_requests(); }); });
+      if (is_intact && solver->has_unsaved_work())
+        embedded.run([&] { train([&] { solver->check_requests(); }); });
     } catch (const std::exception& error) {
       LOG(ERROR) << error.what();
     }
@@ -79,30 +66,28 @@ struct Trainer::State {
 
   // After a fault in training, the weights may be NaN or half updated.
   void train(const std::function<void()>& work) {
-    check_is_sound();
-    is_sound = false;
+    require_intact();
+    is_intact = false;
     work();
-    is_sound = true;
+    is_intact = true;
     iteration = solver->iteration();
     if (solver->was_stopped()) end_process(solver->stop_signal());
   }
 
-  void check_is_sound() const {
-    if (!is_sound) fail("this Trainer has failed. Make a new one, from its last snapshot.");
+  void require_intact() const {
+    if (!is_intact) fail("this Trainer has failed. Make a new one, from its last snapshot.");
   }
 
-  std::mutex turn;  // Between the program's calls and the watcher.
-  EmbeddedJob guest{[this] {
+  std::mutex mutex;  // Keeps the program's calls and the watcher apart.
+  EmbeddedJob embedded{[this] {
     watcher = {};
     signals.reset();
     solver.reset();
-    device.reset();
-    world.reset();
+    context.reset();
   }};
-  std::unique_ptr<ProcessGroup> world;
-  std::optional<Context> device;
+  std::optional<Context> context;
   std::optional<Solver> solver;
-  bool is_sound = true;
+  bool is_intact = true;
   int rank = 0;
   int rank_count = 1;
   int iteration = 0;
@@ -113,7 +98,7 @@ struct Trainer::State {
 
 Trainer::Trainer(const std::string& solver_file, const TrainerOptions& options)
     : state_(std::make_unique<State>()) {
-  state_->guest.run([&] { state_->start(solver_file, options); });
+  state_->embedded.run([&] { state_->start(solver_file, options); });
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -137,7 +122,7 @@ SnapshotFiles Trainer::snapshot() {
   state_->call([&] {
     state_->train([&] { state_->solver->check_requests(); });  // Another rank may be stopping.
     state_->solver->snapshot();
-    state_->world->barrier();  // Rank 0 writes it.
+    state_->context->world.barrier();  // Any rank may go on to read what rank 0 has written.
   });
   const SolverConfig& config = state_->solver->config();
   const SnapshotPaths paths(config.snapshot_prefix(), iteration(), config->snapshot_format());

@@ -54,8 +54,7 @@ std::optional<double> prepare_to_train() {
 void train_command(const Invocation& call) {
   stop_status(true);  // A bad value is better told now than at the stop.
   SolverConfig config = solver_from_flags();
-  call.job.set_timeout(config->collective_timeout());
-  const Context context(call.world, with_device_flags(config.device_request()));
+  const Context context(call.job, with_device_flags(config.device_request()));
   Solver solver(std::move(config), context,
                 {.weights = weights_from_flags(),
                  .snapshot = FLAGS_snapshot,
