@@ -74,6 +74,21 @@ class JobsTest(PredictorTest):
         log = self.predict(*FLAGS, "--pipeline", "--cuts=conv2,sum", ranks=3, output="three")
         self.assertIn('Rank 1 has layers "conv2" to "tanh"', log)
         self.assertEqual(self.contents("three"), self.contents())
+        self.assertIn("3 ranks, connected by " + ("NCCL" if harness.ON_GPU else "MPI"), log)
+
+    def test_batches_that_overtake_one_another_in_a_pipeline_keep_their_rows(self):
+        layers = [
+            f"""layer {{ name: "{top}" type: "Power" bottom: "{bottom}" top: "{top}"
+              power_param {{ scale: 2 shift: 1 }} }}"""
+            for bottom, top in [("data", "a"), ("a", "b"), ("b", "c")]
+        ]
+        self.write("chain.prototxt", input_layer([1, 3]) + "\n".join(layers))
+        rows = np.arange(600, dtype="<f4").reshape(200, 3)
+        np.save(self.folder / "rows.npy", rows)
+        flags = ["--pipeline", "--cuts=b,c", "--batch_size=1"]
+        command = self.command(*flags, model="chain.prototxt", weights="", input="rows.npy")
+        self.run_to_end(["env", "OMP_NUM_THREADS=3", *command], 3)
+        np.testing.assert_array_equal(self.array("c"), 8 * rows + 7)
 
     def test_a_fault_in_a_later_stage_ends_the_job(self):
         self.write(

@@ -45,7 +45,7 @@ std::string listed(const DecodeSettings& settings) {
 // On the CPU, its memory_bytes is this rank's share of what the host's limits leave.
 Context make_context(ProcessGroup& world, const JobOptions& options) {
   DeviceRequest request = options.device;
-  request.binds_world = false;
+  request.binds_world = options.pipeline;
   Context context(world, request);
   if (context.gpu) return context;
   const SpareMemory share =

@@ -12,27 +12,16 @@
 namespace lockstep::predictor {
 namespace {
 
-constexpr int kDismissalTag = 0;
+// While all sessions of a stage compute, one more batch arrives and one more leaves.
+constexpr int kBatchesInTransit = 2;
 
-// Both sides know the names and shapes.
+// The receiver knows the names and shapes.
 std::string joined_values(const Tensors& blobs) {
   std::string bytes;
   for (const auto& [name, blob] : blobs)
     bytes.append(reinterpret_cast<const char*>(blob.values.data()),
                  blob.values.size() * sizeof(float));
   return bytes;
-}
-
-ArrayViews views_into(const std::string& bytes, const Shapes& shapes) {
-  ArrayViews views;
-  const auto* const values = reinterpret_cast<const float*>(bytes.data());
-  std::size_t used = 0;
-  for (const auto& [name, shape] : shapes) {
-    views[name] = {values + used, shape};
-    used += shape.count();
-  }
-  CHECK_EQ(used * sizeof(float), bytes.size());
-  return views;
 }
 
 }  // namespace
@@ -55,75 +44,88 @@ Runner::Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& w
   precision_ = loaded->executor.precision();
   const Model model(loaded);
   for (int i = 0; i < sessions; ++i) {
-    free_workers_.push_back(&workers_.emplace_back(model));
-    if (batch_spec) workers_.back().uploader.emplace(loaded->context.device->reopen(), *batch_spec);
+    Worker& worker = workers_.add(model);
+    if (batch_spec) worker.uploader.emplace(loaded->context.device->reopen(), *batch_spec);
   }
 
-  // Each later stage has a batch on its way, beside those that it runs.
   const std::vector<int> counts = all_gather(pipeline, sessions);
-  capacity_ = std::reduce(counts.begin(), counts.end()) + 2 * (pipeline.size() - 1);
+  capacity_ = std::reduce(counts.begin(), counts.end()) + kBatchesInTransit * (pipeline.size() - 1);
   if (pipeline.size() == 1) return;
+  link_.emplace(context, stage.inputs, stage.outputs, sessions + kBatchesInTransit);
   for (const std::string& line : pipeline.all_gather(
            fmt::format("Rank {} has {}, in {:.1f} MiB", pipeline.rank(), stage.summary(net),
                        static_cast<double>(model.weight_bytes()) / (1 << 20))))
     LOG(INFO) << line;
 }
 
-Tensors Runner::with_worker(const std::function<Tensors(Worker&)>& run) {
-  std::unique_lock lock(mutex_);
-  worker_freed_.wait(lock, [&] { return !free_workers_.empty(); });
-  const auto give_back = [this](Worker* worker) {
-    const std::lock_guard again(mutex_);
-    free_workers_.push_back(worker);
-    worker_freed_.notify_one();
-  };
-  const std::unique_ptr<Worker, decltype(give_back)> worker(free_workers_.back(), give_back);
-  free_workers_.pop_back();
-  lock.unlock();
+ObjectPool<Runner::Worker>::Lease Runner::acquire_worker() {
+  auto worker = workers_.acquire();
   worker->session.reset_state();  // Or a row would depend on the batch that came before.
-  return run(*worker);
+  return worker;
 }
 
 Tensors Runner::run(std::span<const Sample> samples, Index request_id,
                     const std::stop_token& stop) {
-  Tensors blobs = with_worker([&](Worker& worker) {
+  const auto upload = [&](Worker& worker) -> ArrayViews {
     if (stop.stop_requested()) fail("the job has stopped.");
-    return worker.session.run_views({{inputs_.begin()->first, worker.uploader->upload(samples)}});
-  });
-  if (pipeline_.size() == 1) return blobs;
+    return {{inputs_.begin()->first, worker.uploader->upload(samples)}};
+  };
+  if (!link_) {
+    const auto worker = acquire_worker();
+    return worker->session.run_views(upload(*worker));
+  }
 
   const int tag = 1 + static_cast<int>(request_id % ProcessGroup::kLargestTag);
-  pipeline_.send(1, tag, joined_values(std::exchange(blobs, {})), stop);
+  auto batch = link_->acquire();
+  auto worker = acquire_worker();
+  link_->store_outputs(*batch, worker->session.run_on_device(upload(*worker)));
+  worker.reset();
+  link_->send(*batch, tag, stop);
+  batch.reset();
+
   const std::string bytes = pipeline_.receive(pipeline_.size() - 1, tag, stop).bytes;
-  for (const auto& [name, view] : views_into(bytes, results_))
-    blobs[name] = Tensor(view.shape, std::vector(view.data, view.data + view.shape.count()));
-  return blobs;
+  CHECK_EQ(total_count(results_) * sizeof(float), bytes.size());
+  Tensors results;
+  for (const auto& [name, view] :
+       views_into(reinterpret_cast<const float*>(bytes.data()), results_))
+    results[name] = Tensor(view.shape, std::vector(view.data, view.data + view.shape.count()));
+  return results;
 }
 
 void Runner::dismiss_others() {
-  for (int rank = 1; rank < pipeline_.size(); ++rank) pipeline_.send(rank, kDismissalTag, "", {});
+  if (link_) link_->close();
 }
 
 void Runner::serve() {
-  const int next = (pipeline_.rank() + 1) % pipeline_.size();
   std::atomic<bool> is_dismissed = false;
-  // While all sessions compute, one more thread receives and one sends.
-  const int threads = static_cast<int>(workers_.size()) + 2;
+  const int threads = workers_.size() + kBatchesInTransit;
   ThreadPool pool(threads);
   for (int i = 0; i < threads; ++i) {
     pool.submit([&](const std::stop_token& stop) {
       while (!is_dismissed) {
-        const Message message = pipeline_.receive(ProcessGroup::kAny, ProcessGroup::kAny, stop);
-        if (message.tag == kDismissalTag) break;
-        const std::string results = joined_values(with_worker([&](Worker& worker) {
-          return worker.session.run_views(views_into(message.bytes, inputs_));
-        }));
-        pipeline_.send(next, message.tag, results, stop);
+        if (!serve_batch(stop)) is_dismissed = true;
       }
-      is_dismissed = true;
     });
   }
   pool.wait_until([&] { return is_dismissed.load(); });
+}
+
+bool Runner::serve_batch(const std::stop_token& stop) {
+  const auto batch = link_->acquire();
+  const std::optional<int> tag = link_->receive(*batch, stop);
+  if (!tag) return false;
+  auto worker = acquire_worker();
+  if (pipeline_.rank() + 1 < pipeline_.size()) {
+    link_->store_outputs(*batch, worker->session.run_on_device(link_->inputs_in(*batch)));
+    worker.reset();
+    link_->send(*batch, *tag, stop);
+  } else {
+    // The results go to the first rank's host, which writes them.
+    const std::string results = joined_values(worker->session.run_views(link_->inputs_in(*batch)));
+    worker.reset();
+    pipeline_.send(0, *tag, results, stop);
+  }
+  return true;
 }
 
 }  // namespace lockstep::predictor

@@ -1,22 +1,19 @@
 // Runs batches on this rank's sessions and, in a pipeline, on those of the ranks that follow.
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <mutex>
-
 #include "compiler/stages.h"
 #include "distributed/context.h"
 #include "inference/weight_reader.h"
+#include "predictor/stage_link.h"
 #include "predictor/uploader.h"
 
 namespace lockstep::predictor {
 
 struct RunnerOptions {
-  const Context& context;
+  const Context& context;  // In a pipeline, its world has the same ranks, and is bound.
   std::optional<Precision> precision;
   std::vector<std::string> cuts;
-  Index tasks;  // How many there will be, roughly.
+  Index tasks;  // Roughly how many batches there will be.
 };
 
 class Runner {
@@ -33,9 +30,10 @@ class Runner {
   // Any thread of the first rank may call this. `request_id` becomes the message tag, so concurrent
   // calls need distinct ids that are less than ProcessGroup::kLargestTag apart.
   Tensors run(std::span<const Sample> samples, Index request_id, const std::stop_token& stop);
+  // For the first rank: ends serve() on the others.
   void dismiss_others();
 
-  // For the other ranks: runs what comes until they are dismissed.
+  // For the other ranks: runs the batches that come, until they are dismissed.
   void serve();
 
  private:
@@ -46,19 +44,19 @@ class Runner {
     std::optional<Uploader> uploader;
   };
 
-  // Waits for one that is free.
-  Tensors with_worker(const std::function<Tensors(Worker&)>& run);
+  // Waits for a free worker, and clears its recurrent state.
+  ObjectPool<Worker>::Lease acquire_worker();
+  // Returns false once this rank is dismissed.
+  bool serve_batch(const std::stop_token& stop);
 
   ProcessGroup& pipeline_;
-  Shapes inputs_;   // Of this stage.
-  Shapes results_;  // Of the last.
+  Shapes inputs_;   // This stage's inputs.
+  Shapes results_;  // The last stage's outputs.
   Precision precision_;
   int capacity_ = 0;
 
-  std::deque<Worker> workers_;
-  std::mutex mutex_;
-  std::condition_variable worker_freed_;
-  std::vector<Worker*> free_workers_;
+  ObjectPool<Worker> workers_;
+  std::optional<StageLink> link_;  // In a pipeline.
 };
 
 }  // namespace lockstep::predictor
