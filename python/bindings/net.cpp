@@ -7,9 +7,9 @@
 #include "net/class_names.h"
 #include "net/weight_checks.h"
 #include "net/weights.h"
+#include "net_owner.h"
 #include "python_layer.h"
 #include "solver/log_lines.h"
-#include "workplace.h"
 
 namespace lockstep::python {
 namespace {
@@ -24,18 +24,20 @@ NetHandle load_net(const std::string& path, bool training, std::optional<int> le
   if (level) state.set_level(*level);
   for (const std::string& stage : stages) state.add_stage(stage);
 
-  const auto place = std::make_shared<Workplace>();
+  const auto owner = std::make_shared<NetOwner>();
   // The launcher's choice of GPUs is for the ranks of a whole job.
-  place->context = gpu ? std::make_shared<Context>(on_gpu(*gpu))
-                       : std::make_shared<Context>(*place->world,
-                                                   DeviceRequest{.mode = DeviceRequest::Mode::Cpu});
-  Net& net = place->net.emplace(
-      select_layers(whole, training ? proto::TRAIN : proto::TEST, state), *place->context,
+  if (gpu) {
+    owner->context = std::make_shared<Context>(on_gpu(*gpu));
+  } else {
+    owner->open_context({.mode = DeviceRequest::Mode::Cpu});
+  }
+  Net& net = owner->net.emplace(
+      select_layers(whole, training ? proto::TRAIN : proto::TEST, state), *owner->context,
       NetSetup{.net = {.key = {seed}}, .compile = {.precision = precision}});
-  NetRunner& runner = place->runner.emplace(net);
+  NetRunner& runner = owner->runner.emplace(net);
   net.initialize();
   assume_training_classes(net, whole);
-  return {place, &place->nets.emplace_back(runner)};
+  return {owner, &owner->nets.emplace_back(runner)};
 }
 
 // Name, type, bottoms, tops, and the address and shape of each blob.
@@ -78,17 +80,17 @@ std::tuple<Names, Names, std::map<std::string, float>> blob_roles(const EagerNet
 
 // `next` returns a batch, or None if it has run out.
 void set_feeder(const NetHandle& self, nb::object next) {
-  BlobCache& blobs = self.place->alone([&] { return self.eager; })->blobs();
+  BlobCache& blobs = self.owner->alone([&] { return self.eager; })->blobs();
   blobs.feeder = nullptr;
   if (!blobs.fed.is_resumed) blobs.fed = {};
   if (next.is_none()) return;
-  blobs.feeder = [next = held(std::move(next)), place = self.place.get(),
+  blobs.feeder = [next = held(std::move(next)), owner = self.owner.get(),
                   net = &self.eager->net()] {
     const nb::gil_scoped_acquire acquired;
     if (const nb::object batch = (*next)(); !batch.is_none()) return nb::cast<Tensors>(batch);
-    Solver& solver = *place->solver;
+    Solver& solver = *owner->solver;
     // The pass for a run's last line of loss may take the last batch again.
-    const bool concludes = place->is_solving && solver.iteration() >= solver.config()->max_iter();
+    const bool concludes = owner->is_solving && solver.iteration() >= solver.config()->max_iter();
     if (concludes && net == &solver.net()) return Tensors();
     fail("the batches ran out in iteration {}. Feed more, or a list, which starts over.",
          solver.iteration());
@@ -96,8 +98,8 @@ void set_feeder(const NetHandle& self, nb::object next) {
 }
 
 void run_forward(const NetHandle& self, int first, int end) {
-  self.place->together([&] {
-    std::optional<Solver>& solver = self.place->solver;
+  self.owner->together([&] {
+    std::optional<Solver>& solver = self.owner->solver;
     Net& net = self.eager->net();
     if (solver && &net != &solver->net()) prepare_test_net(net, solver->net());
     self.eager->forward({first, end});
@@ -108,7 +110,7 @@ void run_forward(const NetHandle& self, int first, int end) {
 template <class... Arguments>
 auto on_this_rank(auto work) {
   return [work](const NetHandle& self, Arguments... arguments) {
-    return self.place->alone([&] { return work(*self.eager, std::move(arguments)...); });
+    return self.owner->alone([&] { return work(*self.eager, std::move(arguments)...); });
   };
 }
 
@@ -116,7 +118,7 @@ auto on_this_rank(auto work) {
 template <class... Arguments>
 auto on_all_ranks(auto work) {
   return [work](const NetHandle& self, Arguments... arguments) {
-    self.place->together([&] { work(*self.eager, std::move(arguments)...); });
+    self.owner->together([&] { work(*self.eager, std::move(arguments)...); });
   };
 }
 
@@ -191,7 +193,7 @@ void bind_net(nb::module_& module) {
       .def("python_layer",
            [](const NetHandle& self, int layer) {
              const auto& hosts =
-                 self.place->alone([&] { return &self.eager->net(); })->info().hosts;
+                 self.owner->alone([&] { return &self.eager->net(); })->info().hosts;
              return hosts.contains(layer) ? instance_of(*hosts.at(layer)->layer) : nb::none();
            })
       .def("load", on_this_rank<std::string>([](EagerNet& net, const std::string& path) {
@@ -205,10 +207,10 @@ void bind_net(nb::module_& module) {
            }))
       .def("exchange_layer_blobs",
            on_this_rank<>([](EagerNet& net) { net.blobs().exchange_host_parameters(); }))
-      .def("share_weights", [](const NetHandle& self, const NetHandle& owner) {
-        self.place->alone([&] { share_weights(self.eager->net(), owner.eager->net()); });
-        self.place->sharing_contexts.merge(std::set(owner.place->sharing_contexts));
-        self.place->sharing_contexts.insert(owner.place->context);
+      .def("share_weights", [](const NetHandle& self, const NetHandle& source) {
+        self.owner->alone([&] { share_weights(self.eager->net(), source.eager->net()); });
+        self.owner->sharing_contexts.merge(std::set(source.owner->sharing_contexts));
+        self.owner->sharing_contexts.insert(source.owner->context);
       });
   bind_blobs(type);
   bind_passes(type);

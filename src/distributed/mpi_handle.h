@@ -31,7 +31,11 @@ class MpiHandle {
   }
   MpiHandle(const MpiHandle&) = delete;
   MpiHandle& operator=(const MpiHandle&) = delete;
-  ~MpiHandle() { MPI_Comm_free(&handle_); }
+  ~MpiHandle() {
+    int has_ended = 0;  // A script's net may keep a context past the script's MPI_Finalize.
+    MPI_Finalized(&has_ended);
+    if (has_ended == 0) MPI_Comm_free(&handle_);
+  }
 
   operator MPI_Comm() const { return handle_; }
   int rank() const { return rank_; }

@@ -1,4 +1,5 @@
-// All that a solver, or a net on its own, consists of. Its Python objects share it.
+// What keeps the nets of a script alive: a solver, or a net on its own. The Python objects of the
+// solver and of its nets share one owner.
 #pragma once
 
 #include <unistd.h>
@@ -10,21 +11,24 @@
 
 namespace lockstep::python {
 
-struct Workplace {
-  // Takes its place in the job, if a launcher has started this process.
+struct NetOwner {
+  // Joins the job, if a launcher has started this process.
   void join_job();
-  // Without the GIL. All ranks call the first together, and a fault in it ends them all.
+  // Opens the context: for all ranks of the job if it has joined one, and else for this rank alone.
+  void open_context(const DeviceRequest& request);
+
+  // Runs, without the GIL, what all ranks do together. A fault in it ends them all.
   void together(const std::function<void()>& work) const;
+  // Runs, without the GIL, what only this rank does. Throws Error once the job has ended.
   template <class Work>
   auto alone(const Work& work) const {
     const nb::gil_scoped_release released;
-    if (guest) guest->job();
+    if (embedded) embedded->job();
     return work();
   }
 
   pid_t process = getpid();
-  std::optional<EmbeddedJob> guest;
-  std::unique_ptr<ProcessGroup> world = make_single_rank_group();
+  std::optional<EmbeddedJob> embedded;
   // Weights that other nets share with this one must not outlive the devices of those nets.
   std::set<std::shared_ptr<Context>> sharing_contexts;
   std::shared_ptr<Context> context;
@@ -38,7 +42,7 @@ struct Workplace {
 };
 
 struct NetHandle {
-  std::shared_ptr<Workplace> place;
+  std::shared_ptr<NetOwner> owner;
   EagerNet* eager;
 };
 
