@@ -138,6 +138,21 @@ class ClassNames(Case):
         # Features of another task's images are as valid as ever.
         self.assertEqual(labels_of(self.net(self.text(train=None), weights=weights)), {"eel": 0})
 
+    def test_trainer_test_scores_all_classes_of_a_large_folder(self):
+        _, weights = self.snapshot()
+        for kind in TRAINED:  # 50 batches of 10 would end within the first class.
+            for number in range(1, 510 if kind == "bee" else 45):
+                (self.folder / "val" / kind / f"{number}.bmp").write_bytes(
+                    one_pixel_bmp(SHADES[kind])
+                )
+        flags = ["--model", self.write("scored.prototxt", self.text()), "--weights", weights]
+
+        def log(*more):
+            return run(PROGRAMS / "trainer", "test", *flags, "--minloglevel=0", *more).stderr
+
+        self.assertIn("Running for 60 iterations", log())
+        self.assertIn("Running for 50 iterations", log("--iterations=50"))
+
     def test_weights_without_names_go_by_the_training_folder(self):
         nameless = layer("in", "Input", tops="data", rest="input_param { shape { dim: [1, 3] } }")
         nameless += dense("hidden", "data", 2) + dense("fc", "hidden", 4)

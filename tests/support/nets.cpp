@@ -32,8 +32,10 @@ std::string input(const std::string& name, const Shape& shape) {
 
 std::vector<std::string> built_in_types() {
   std::vector<std::string> types = layer_type_names();
-  std::erase(types, "Formula");
-  std::erase(types, "WeightedLoss");
+  std::erase_if(types, [](const std::string& type) {
+    const LayerTraits traits = find_layer_type(type)->traits.of({});
+    return traits.is_users_code && !traits.runs_on_host;
+  });
   return types;
 }
 

@@ -18,7 +18,9 @@ DEFINE_bool(cpu, false, "run on the CPU, whatever the solver says");
 DEFINE_string(phase, "", "TRAIN or TEST, for --model");
 DEFINE_int32(level, 0, "the level that selects layers");
 DEFINE_string(stage, "", "the stages that select layers, such as a,b");
-DEFINE_int32(iterations, 50, "how many batches to test or time; 0 tests each sample once");
+DEFINE_int32(iterations, 50,
+             "how many batches to test or time; 0 tests each sample once, as is the default for "
+             "class folders");
 
 namespace lockstep::inline trainer {
 namespace {
