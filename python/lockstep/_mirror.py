@@ -19,7 +19,7 @@ class Mirror:
         self._read = read
         self._write = write
         self._array: Array | None = None
-        self._lent: Callable[[], Array | None] = lambda: None
+        self._viewed: Callable[[], Array | None] = lambda: None
         self._may_differ = False
         self.is_old = False  # Set from a call's start until pull(), which Ctrl-C may prevent.
 
@@ -28,25 +28,25 @@ class Mirror:
             self.pull()
         if self._array is None:
             self._array = self._read()
-        lent = self._lent()
-        if lent is None:
+        viewed = self._viewed()
+        if viewed is None:
             # Its own base is not an array, so NumPy makes it the base of all its views.
-            lent = np.asarray(self._array.data)
-            self._lent = weakref.ref(lent)
+            viewed = np.asarray(self._array.data)
+            self._viewed = weakref.ref(viewed)
         self._may_differ = True
-        return lent[...]
+        return viewed[...]
 
     def push(self) -> None:
         if self.is_old:
             self.pull()
         elif self._may_differ and self._array is not None:
             self._write(self._array)
-        self._may_differ = self._lent() is not None
+        self._may_differ = self._viewed() is not None
 
     def pull(self) -> None:
         """Updates the host copy after the net's memory has changed."""
         try:
-            values = None if self._lent() is None else self._read()
+            values = None if self._viewed() is None else self._read()
         except _core.Error:
             self.forget()
             raise
@@ -57,7 +57,7 @@ class Mirror:
             self.is_old = False
 
     def forget(self) -> None:
-        self._array, self._lent = None, lambda: None
+        self._array, self._viewed = None, lambda: None
         self._may_differ = self.is_old = False
 
 

@@ -8,9 +8,8 @@
 namespace lockstep::inline compiler {
 
 enum class DeployStyle {
-  // For the predictor, which has only samples to feed. All that needs labels goes. A loss leaves
-  // the
-  // layer that gives its probabilities, such as a Softmax, with the top "prob".
+  // For the predictor, which has only samples to feed. All that needs labels goes. A loss is
+  // replaced by the layer that gives its probabilities, such as a Softmax, with the top "prob".
   Probabilities,
   // For export. Whatever a loss or a metric judged is an output. Labels, and the tops of synthetic
   // and host layers, may be inputs.

@@ -7,8 +7,8 @@
 
 namespace lockstep::inline compiler {
 
-// A host layer in its net. Its forward runs between programs, since only then are its tops' shapes
-// known, and its backward is a step of one.
+// A host layer in its net. Its forward runs between programs, since its tops' shapes are known only
+// afterwards. Its backward is a step of a program.
 struct HostStep {
   std::unique_ptr<HostLayer> layer;
   std::vector<float> loss_weights;  // One for each top.

@@ -78,6 +78,8 @@ NetInfo infer_shapes(NetDescription description, const NetOptions& options) {
     blame_sample_mixing(net);
     throw;
   }
+  for (int index = 0; const LayerDescription& layer : net.description.layers)
+    at(layer.place(), [&] { net.parameters.inline_blobs(index++, layer.config); });
   return net;
 }
 

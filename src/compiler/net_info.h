@@ -29,8 +29,8 @@ struct TopInfo {
   std::string name;
   int layer;
   bool is_input;
-  bool
-      needs_gradient;  // By Caffe's rule: something is trained before it, or force_backward is set.
+  // By Caffe's rule: something is trained before it, or force_backward is set.
+  bool needs_gradient;
   std::vector<int> readers;
 };
 

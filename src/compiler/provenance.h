@@ -17,7 +17,7 @@ struct TopId {
   int top;
 };
 
-// The tops of layers without bottoms whose values affect this bottom. A blob that only lends its
+// The tops of layers without bottoms whose values affect this bottom. A blob that only gives its
 // shape, as to a Crop, does not count, and neither does what lies behind a loss.
 std::set<TopId> origins(const NetDescription& net, int layer, int bottom);
 

@@ -17,7 +17,7 @@ class SampleTrace {
   SampleTrace(const NetInfo& net, const ForwardGraph* resized);
 
   SampleLayout of(Value value) const;
-  // Mixed, unless the first axis has the samples in their order or the value is of no one sample.
+  // It is mixed unless its first axis has the samples in order, or it depends on no sample.
   SampleLayout of_rows(const Blob& blob) const;
 
  private:

@@ -43,7 +43,7 @@ class Session::State {
 
   ArrayViews run(const ArrayViews& inputs) {
     check_inputs(model_->inputs, inputs);
-    PassInputs given;
+    PassInputs given{.outlive_pass = true};
     for (const auto& [name, view] : inputs)
       given.tops[net_.info().tops_named(name).front()] = TensorRef::viewing(view.shape, view.data);
     const PassResult result = runner_.run(key_, given);

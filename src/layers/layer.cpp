@@ -17,6 +17,16 @@ void add_type(const LayerType& type) {
   }
 }
 
+// Caffe's forks name their own losses and data layers as Caffe does. A deploy net has neither, so
+// such a net can be exported and predicted with, though it cannot be trained.
+LayerTraits foreign_traits(const proto::LayerParameter& layer) {
+  if (layer.type().ends_with("Loss")) return {.role = LayerRole::Loss, .comparison = Comparison()};
+  if (!layer.type().ends_with("Data") || !layer.bottom().empty()) return {};
+  const Index batch_size =
+      std::max({layer.data_param().batch_size(), layer.image_data_param().batch_size(), 1U});
+  return {.role = LayerRole::Data, .data = {.batch_size = batch_size}};
+}
+
 }  // namespace
 
 Registration::Registration(std::initializer_list<LayerType> types) {
@@ -30,7 +40,7 @@ const LayerType* find_layer_type(const std::string& name) {
 
 LayerTraits traits_of(const proto::LayerParameter& layer) {
   const LayerType* const type = find_layer_type(layer.type());
-  LayerTraits traits = type != nullptr ? type->traits.of(layer) : LayerTraits();
+  LayerTraits traits = type != nullptr ? type->traits.of(layer) : foreign_traits(layer);
   // A user's layer does not say that it is a loss, but its loss_weight does.
   if (traits.is_users_code && layer.loss_weight_size() > 0 && layer.loss_weight(0) != 0)
     traits.comparison.emplace();

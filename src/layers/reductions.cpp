@@ -79,7 +79,7 @@ Values arg_max_layer(Layer& layer) {
 const Registration kReductionLayers{
     {"Reduction", reduction_layer},
     {"BatchReduction", batch_reduction_layer},
-    {"ArgMax", arg_max_layer},
+    {"ArgMax", arg_max_layer, 1, 1, LayerTraits{.makes_ids = true}},
 };
 
 }  // namespace

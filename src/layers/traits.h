@@ -98,7 +98,7 @@ struct LayerTraits {
   void (*add_bias)(proto::LayerParameter&) = nullptr;
 };
 
-// A type that does not exist has the defaults.
+// A type that Lockstep lacks has the defaults, unless its name ends in "Loss" or "Data".
 LayerTraits traits_of(const proto::LayerParameter& layer);
 
 // Whether a top of the layer counts towards the net's loss.

@@ -1,5 +1,5 @@
-// Finding a data set in which ignore_label leaves nothing to tell apart, as masks of 0 and 255 do.
-// Any net would get a perfect score on it.
+// Finds a data set in which ignore_label leaves only one class, as it does with masks of 0 and 255.
+// Any net would get a perfect score on such a set.
 #pragma once
 
 #include "compiler/net_info.h"

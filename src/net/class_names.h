@@ -17,24 +17,25 @@ ClassNames listed_classes(const proto::LayerParameter& layer);
 // What a weights file of this net records. Empty if the classes have no names.
 ClassNames class_names(const Net& net);
 
-// Makes the net's data sets agree with its first, and checks that the ranks have the same classes.
+// Gives all of the net's data sets the labels of the first, and checks that the ranks agree.
 void unify_classes(Net& net, ProcessGroup& world);
 
-// For a net whose classifier now has weights that were trained on `names`. A training net whose
-// outputs cannot hold those and its own classes is being fine-tuned, and keeps its labels.
+// Relabels the data sets of a net whose classifier has got weights that were trained on `names`.
+// If a training net has too few outputs for those classes and its own, it is being fine-tuned, and
+// keeps its labels.
 void inherit_classes(Net& net, const ClassNames& names);
 
-// Weights of Caffe and of release 0.1 name no classes. They are taken to be those of the set that
-// the TRAIN phase of `file` reads, if it is at hand. Call this before loading any weights.
+// Weights from Caffe and from release 0.1 name no classes. This assumes that they were trained on
+// the data set of `file`'s TRAIN phase, if that set is at hand. Call it before loading any weights.
 void assume_training_classes(Net& net, const NetDescription& file);
 
 // After rank 0 has loaded a snapshot's weights: gives all ranks that run's labels. Throws Error if
 // a class has been added for which the net has no output.
 void resume_classes(Net& net, ProcessGroup& world);
 
-// Gives a net that is to be scored the labels of training, as its weights or a training net
-// know them. Throws Error for a class that was not trained, unless no layer scores labels.
-// Without names from training, it throws for a set that has fewer classes than the net.
+// Gives a test net's classes the labels that they had in training, which its weights or the
+// training net record. Throws Error for a class that was not trained, unless no layer scores
+// labels. If training recorded no names, it throws for a set with fewer classes than the net has.
 void label_for_test(Net& net);
 void label_for_test(Net& net, const Net& training);
 

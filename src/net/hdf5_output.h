@@ -14,15 +14,14 @@ class Hdf5Output {
   // How many rows each dataset has, and their checksum.
   using Extent = google::protobuf::RepeatedPtrField<proto::CarriedState::Dataset>;
 
-  // It touches no file before the first rows come. One that is there then moves to
-  // `<path>.earlier`.
+  // Touches no file until the first rows come. An existing file then moves to `<path>.earlier`.
   explicit Hdf5Output(std::string path) : path_(std::move(path)) {}
 
   void append(const std::string& dataset, const Tensor& rows);
 
   const Extent& extent() const { return extent_; }
-  // The next rows follow those of an earlier extent(), of this job or another. Their file may have
-  // been moved aside since.
+  // Appends the next rows after an earlier extent(), which may be from another job. The file with
+  // the earlier rows may have been moved aside since.
   void seek(const Extent& extent);
 
  private:

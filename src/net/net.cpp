@@ -99,8 +99,7 @@ void Net::initialize() {
     }
   }
   for (int index = 0; const LayerDescription& layer : description().layers) {
-    const auto blobs =
-        at(layer.place(), [&] { return info_.parameters.inline_blobs(index, layer.config); });
+    const auto blobs = info_.parameters.inline_blobs(index, layer.config);
     for (auto use = parameters_.of_layer(index++).begin(); const StoredBlob& blob : blobs) {
       if (is_own(*use)) parameters_.load(*use, copy_from(blob.tensor.values.data()));
       ++use;
@@ -187,7 +186,7 @@ void Net::copy_in(const CompiledNet& program, const PassInputs& inputs) {
   for (const auto& [top, from] : inputs.tops) copy(from, program.forward().filled_by_caller(top));
   for (const auto& [top, from] : inputs.gradients)
     copy(from, program.compiled().fed_gradients.at(top));
-  if (reads_callers_memory) stream.synchronize();
+  if (reads_callers_memory && !inputs.outlive_pass) stream.synchronize();
 }
 
 PendingMetrics Net::enqueue(const CompiledNet& program, const PassInputs& inputs,

@@ -16,6 +16,9 @@ namespace lockstep::inline net {
 struct PassInputs {
   std::map<int, TensorRef> tops;
   std::map<int, TensorRef> gradients;  // For the key's fed_gradients.
+  // Whether the arrays stay as they are until the pass's metrics have been read. If not, enqueue()
+  // waits until the device has copied them.
+  bool outlive_pass = false;
 };
 
 struct PassResult {

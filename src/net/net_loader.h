@@ -86,8 +86,8 @@ class NetLoader {
   BatchCursor mark_;
   std::multimap<TopId, LabelSite> label_readers_;  // By the top whose values reach them unchanged.
   LoaderStats stats_;
-  std::map<int, RewindablePrefetcher>
-      prefetchers_;  // By layer. Paired layers share the first one's.
+  // By layer. Paired layers share the prefetcher of the first.
+  std::map<int, RewindablePrefetcher> prefetchers_;
   std::vector<float*> destinations_;
   Checksums checksums_;
   Checksums resumed_checksums_;  // Only until the first pass.

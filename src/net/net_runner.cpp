@@ -18,6 +18,7 @@ bool NetRunner::varies() const {
 }
 
 PassResult NetRunner::run(const ProgramKey& key, const PassInputs& inputs, const MicroStep& step) {
+  const auto previous = inputs.tops.empty() ? nullptr : last_;  // An input may lie in its memory.
   const PendingMetrics metrics = enqueue(key, inputs, step, true);
   return {last_, metrics()};
 }
@@ -59,15 +60,13 @@ std::shared_ptr<const CompiledNet> NetRunner::compile_next(ProgramKey key,
 
 PendingMetrics NetRunner::enqueue(const ProgramKey& key, const PassInputs& inputs, MicroStep step,
                                   bool may_recompute) {
-  // An input may lie in the last program. Otherwise that need not stay while the next is compiled.
-  const auto previous = inputs.tops.empty() ? nullptr : last_;
-  last_.reset();
+  last_.reset();  // So that its memory can be freed before the next program takes its own.
   last_ = compile_next(key, inputs);
   net_.executor().measured(step, "data", Timeline::Kind::Data, StreamId::Compute, [&] {
     step.scalars.position = blobs_ ? blobs_->load_batch(*last_) : loader_.deliver(*last_);
   });
   const PassInputs given{blobs_ ? blobs_->begin_pass(*last_, may_recompute) : inputs.tops,
-                         inputs.gradients};
+                         inputs.gradients, inputs.outlive_pass && !blobs_};
   PendingMetrics metrics = net_.enqueue(*last_, given, step);
   sinks_.write(*last_);
   return metrics;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/step_metrics.h"
+#include "layers/traits.h"
 #include "net/pieces.h"
 
 namespace lockstep::inline net {
@@ -10,8 +11,10 @@ namespace {
 
 constexpr Index kFloatBytes = size_of(DataType::Float32);
 
-// By parameter: whether anything but a 16-bit product reads it, directly or through views.
-std::vector<bool> find_precise_readers(const ForwardGraph& forward) {
+// By parameter: whether anything but a 16-bit product reads it, directly or through views. Folding
+// a batch norm into the layer before it reads that layer's weights in 32 bits too.
+std::vector<bool> find_precise_readers(const NetInfo& net) {
+  const ForwardGraph& forward = net.forward();
   std::vector<int> parameter_of(forward.graph.value_count(), -1);
   for (int i = 0; const Value value : forward.parameters) parameter_of[value.id()] = i++;
   std::vector<bool> is_precise(forward.parameters.size());
@@ -29,6 +32,14 @@ std::vector<bool> find_precise_readers(const ForwardGraph& forward) {
   for (const Blob& output : forward.outputs) {
     if (const int parameter = parameter_of[output.value.id()]; parameter >= 0)
       is_precise[parameter] = true;
+  }
+  const auto may_be_folded = [&](int layer) {
+    return traits_of(net.description.layers[layer].config).is_channel_affine;
+  };
+  for (const TopInfo& top : net.tops) {
+    if (std::ranges::none_of(top.readers, may_be_folded)) continue;
+    for (const ParameterUse& use : net.parameters.of_layer(top.layer))
+      is_precise[use.parameter] = true;
   }
   return is_precise;
 }
@@ -67,7 +78,7 @@ void take_memory(Parameter& own, const Parameter& owner) {
 
 ParameterStore::ParameterStore(const NetInfo& net, Executor& executor, WeightAccess access)
     : net_(net), executor_(executor), access_(access) {
-  const std::vector<bool> is_precise = find_precise_readers(net.forward());
+  const std::vector<bool> is_precise = find_precise_readers(net);
   const std::set<int> written = find_written_parameters(net);
   for (int i = 0; const ParameterInfo& declared : table().all()) {
     Parameter& parameter = parameters_.emplace_back(Parameter{declared});

@@ -1,5 +1,5 @@
-// What must hold of a net's weights before its first pass. That is later than its construction,
-// since a script may fill layers in between.
+// Checks a net's weights before its first pass. The constructor cannot do that, since a script may
+// still fill layers afterwards.
 #pragma once
 
 #include <string_view>
@@ -24,9 +24,9 @@ void require_weights(const Net& net, std::string_view remedy = kOwnWeightsRemedy
 // that it does not share with that net.
 void prepare_test_net(Net& net, const Net& training);
 
-// Sees to the weights that name no filler and are all zero. Throws Error for a frozen one that no
-// file gave, and fills a trained one with xavier if it could never learn. The result depends only
-// on the weights and the seed. All ranks call this together.
+// Checks each weight that names no filler and is all zero. A frozen one throws Error, unless a file
+// gave the zeros. A trainable one is filled with xavier if it could never learn. The result depends
+// only on the weights and the seed. All ranks call this together.
 void prepare_weights_for_training(Net& net, ProcessGroup& world);
 
 }  // namespace lockstep::inline net

@@ -16,13 +16,13 @@ struct LoadedLayers {
   std::vector<std::string> unused;   // The file has them, but no net does.
 };
 
-// Layers match by name, and the nets after the first take only those that they do not share. If
+// Layers match by name. The nets after the first load only the layers that they do not share. If
 // the file gives the first net's classifier, that net's labels follow the file's class names.
 // Throws Error, and changes nothing, if a matching layer has other blobs or if no layer matches.
 LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets);
 
-// From now on, `net` uses the weights of `owner`'s layers of the same names, and with its
-// classifier its labels.
+// From now on, `net` uses the weights of `owner`'s layers of the same names. If those include the
+// classifier, `net` also takes the labels of `owner`'s classes.
 void share_weights(Net& net, const Net& owner);
 
 // Reads no value yet, so the net must outlive the result. Reading a weight that is not finite
@@ -32,8 +32,8 @@ NamedWeights named_weights(const Net& net, bool with_gradients = false);
 // The host memory that the net's tensors need on their way to or from a safetensors file.
 Index streaming_bytes(const Net& net);
 
-// Writes the format that the extension names: safetensors, HDF5 or, unless it is that of a format
-// that Lockstep does not write, a .caffemodel.
+// Writes safetensors or HDF5 if the extension names one of them, and otherwise a .caffemodel.
+// Throws Error for the extension of a format that Lockstep does not write.
 void save_weights(const std::string& path, const Net& net);
 void save_hdf5_weights(const std::string& path, const Net& net);
 

@@ -14,7 +14,7 @@
 
 namespace lockstep::inline solver {
 
-// Shares of the time of some iterations, on one rank.
+// The fractions of a log interval that one rank has spent waiting.
 struct Waits {
   double for_data = 0;
   double for_collectives = 0;
@@ -23,7 +23,7 @@ struct Waits {
 // Finds a rank that the others keep waiting for.
 class SlowRankFinder {
  public:
-  // Returns such a rank once, at the third such stretch in a row.
+  // Returns a rank that has been the slow one for three intervals in a row. It names each once.
   std::optional<int> add(const std::vector<Waits>& by_rank);
 
  private:
@@ -39,13 +39,13 @@ class Monitor {
   Monitor(const Context& context, NetRunner& runner, std::string log_dir, std::string trace);
 
   void start(const CurveStart& start, int last_iteration);
-  // What the passes of an iteration are to be timed on. Mostly null.
+  // Returns the timeline that this iteration's passes are to be timed on, or null for most.
   Timeline* begin_iteration(int iteration);
   void end_iteration(int iteration);
-  // Runs `body`, whose time is not that of training.
+  // Runs `body` without counting its time as training.
   void pause(const std::function<void()>& body);
 
-  // Ends a stretch of iterations.
+  // Ends a log interval, and writes its metrics to the curves.
   void report(int iteration, Metrics metrics);
   void report_test(int iteration, int number, const Evaluation& result);
   void finish_trace();
@@ -56,10 +56,10 @@ class Monitor {
   struct LogInterval {
     Clock::time_point start = Clock::now();
     Index position = 0;
-    double starved_seconds = 0;  // Before it.
+    double starved_seconds = 0;  // The loader's total at the interval's start.
     int iterations = 0;
     int timed_iterations = 0;
-    double held_up_seconds = 0;  // In those.
+    double held_up_seconds = 0;  // Spent waiting for collectives in the timed iterations.
   };
 
   void start_interval();
@@ -78,7 +78,7 @@ class Monitor {
   bool is_tracing_ = false;
   bool is_warm_ = false;
   Index iterations_ = 0;
-  double held_up_seconds_ = 0;  // Of an iteration, in the last stretch that timed one.
+  double held_up_seconds_ = 0;  // Per iteration, in the last interval that timed one.
   LogInterval interval_;
   SlowRankFinder slow_ranks_;
 };

@@ -34,8 +34,7 @@ struct SolverOptions {
   StopFlags* requests = nullptr;  // On all ranks or on none.
   std::string log_dir;            // Gets the curves.
   std::string trace;
-  // Whether the caller keeps a copy of the weights on the device, which the memory plan then
-  // counts.
+  // Whether the memory plan counts a copy of the weights that the caller keeps on the device.
   bool plans_weights_copy = false;
 
   // The loss is smoothed over average_loss iterations, and may come an iteration late.
@@ -71,13 +70,13 @@ class Solver {
 
   int iteration() const { return iteration_; }
   Net& net() { return net_; }
-  // That of the training net, and then those of the test nets.
+  // The training net's runner, and then those of the test nets.
   std::vector<NetRunner*> runners();
   const SolverConfig& config() const { return config_; }
   float smoothed_loss() const { return smoothed_loss_; }
   // Whether a request ended the last step or solve.
   bool was_stopped() const { return votes_.stop; }
-  // The signal that some rank got for that, or 0.
+  // The signal that made some rank ask to stop, or 0.
   int stop_signal() const { return stop_signal_; }
   bool has_unsaved_work() const {
     return iteration_ != first_iteration_ && iteration_ != saved_iteration_;
@@ -104,14 +103,14 @@ class Solver {
   using Clock = std::chrono::steady_clock;
 
   // In solver_start.cpp.
-  // The solver's own, or else the snapshot's.
+  // The solver file's seed, or else the snapshot's.
   std::optional<std::uint64_t> known_seed(const proto::SolverState& resumed) const;
   std::uint64_t choose_seed();
   NetSetup base_setup() const { return {.net = {.key = {seed_}}, .compile = options_.compile}; }
   std::vector<Net*> all_nets();
   std::vector<std::string> given_weights() const;
   void load_given_weights();
-  // At the start of each step, since a script may fill layers until then.
+  // Runs at the start of each step, since a script may fill layers until then.
   void prepare_weights();
 
   // In solver_plan.cpp.
@@ -125,7 +124,7 @@ class Solver {
   // Unless it `continues_run`, a new run branches off there.
   void restore(const StoredState& stored, bool continues_run);
   bool take_snapshot_request();
-  // Their places and what they carry, at their bookmarks if they have any.
+  // Each net's place in its data and its carried state, as of its bookmark if it has one.
   proto::SolverState state_of_nets();
   void start_snapshot();
 
@@ -176,7 +175,7 @@ class Solver {
   std::map<NetRunner*, Bookmark> bookmarks_;
   std::unique_ptr<Event> enqueued_ = executor_.device().make_event();
   bool has_bad_input_ = false;
-  Timeline* timeline_ = nullptr;  // Of the current iteration's passes.
+  Timeline* timeline_ = nullptr;  // Set while a timed iteration is being enqueued.
 
   int iteration_ = 0;
   int end_of_step_ = 0;
@@ -187,8 +186,8 @@ class Solver {
   Clock::time_point displayed_at_;
   StopVotes votes_;
   int stop_signal_ = 0;
-  std::optional<RunId> parent_run_;  // That wrote the snapshot which this solver goes on from.
-  int first_iteration_ = 0;          // That snapshot's.
+  std::optional<RunId> parent_run_;  // The run whose snapshot this solver goes on from.
+  int first_iteration_ = 0;          // The iteration of that snapshot.
   int saved_iteration_ = -1;
   Clock::time_point saved_at_ = Clock::now();
 };

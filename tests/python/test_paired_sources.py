@@ -275,6 +275,16 @@ class MixTest(PairedCase):
                 share, odds = blobs["x"][:, 0], np.diff(blobs["scores"], axis=1)[:, 0]
                 self.close(blobs["loss"], np.mean(np.log1p(np.exp(odds)) - share * odds))
 
+    def test_one_hot_rows_are_blended_before_argmax_takes_their_label(self):
+        hdf5_list("rows", y=np.eye(COUNT))
+        head = dense("out", "x", COUNT)
+        head += layer("label", "ArgMax", "y") + layer("loss", "SoftmaxWithLoss", "out label")
+        text = images("", MIXES[0]) + source("HDF5Data", "rows", "y") + head
+        blobs = self.net(text, lockstep.TRAIN).forward(["y", "label"])
+        self.close(blobs["y"].sum(axis=1), np.ones(len(blobs["y"])))
+        self.assertLess(blobs["y"].max(axis=1).min(), 1)
+        self.close(blobs["label"].ravel(), blobs["y"].argmax(axis=1))
+
     def test_labels_that_cannot_be_mixed_are_refused(self):
         hdf5_list("rows", y=np.arange(COUNT))
         head = dense("out", "x", COUNT) + layer("loss", "HingeLoss", "out y")

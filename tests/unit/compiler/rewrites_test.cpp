@@ -42,6 +42,27 @@ BOOST_AUTO_TEST_CASE(both_styles_of_deploy_net_agree_on_what_a_loss_is) {
                {"\"accuracy\" is a loss or needs labels"});
 }
 
+BOOST_AUTO_TEST_CASE(a_deploy_net_drops_the_losses_and_data_layers_of_forks) {
+  const NetDescription net = parse_net(R"(
+    layer { name: "data" type: "DenseImageData" top: ["data", "label"] }
+    layer { name: "scores" type: "ReLU" bottom: "data" top: "scores" }
+    layer { name: "loss" type: "FocalLoss" bottom: ["scores", "label"] top: "loss" })");
+  for (const DeployStyle style : {DeployStyle::Probabilities, DeployStyle::Predictions}) {
+    const DeployNet deploy = make_deploy_net(net, {}, style);
+    BOOST_TEST(layer_names_of(prune_layers(deploy.net, {"scores"})) == Names{"scores"});
+    BOOST_TEST(deploy.outputs == Names{"scores"});
+    BOOST_REQUIRE(deploy.inputs.size() == 1);
+    BOOST_TEST(brings_samples(deploy.inputs[0].layer->config));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(inline_blobs_must_fit_before_there_is_memory_for_them) {
+  const NetDescription net = parse_net(input("x", {1, 4}) + R"(
+    layer { name: "fc" type: "InnerProduct" bottom: "x" top: "fc" blobs { shape { dim: 2 } data: [1, 2] }
+            inner_product_param { num_output: 3 bias_term: false } })");
+  expect_error([&] { infer_shapes(net); }, {"\"fc\"", "its blob 0 is 2, but must be 3x4"});
+}
+
 BOOST_AUTO_TEST_CASE(a_pruned_net_with_inputs_has_shapes) {
   NetDescription net =
       make_deploy_net(parse_net(kTwoHeads), {"scores"}, DeployStyle::Predictions).net;

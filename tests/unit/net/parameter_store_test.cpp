@@ -59,6 +59,25 @@ BOOST_DATA_TEST_CASE(a_frozen_matrix_has_one_copy_and_gives_the_same_results, av
     BOOST_REQUIRE(std::abs(rounded.values[i] - exact.values[i]) <= std::abs(exact.values[i]) / 256);
 }
 
+BOOST_DATA_TEST_CASE(a_frozen_convolution_is_rounded_only_after_a_norm_is_folded_into_it,
+                     available_devices(), device) {
+  const auto output = [&](int lr_mult) {
+    const std::string layers = fmt::format(
+        R"(layer {{ name: "conv" type: "Convolution" bottom: "x" top: "y" param {{ lr_mult: {} }}
+             convolution_param {{ num_output: 4 kernel_size: 3 weight_filler {{ type: "xavier" }} }} }}
+           layer {{ name: "norm" type: "BatchNorm" bottom: "y" top: "y"
+             batch_norm_param {{ use_global_stats: true }}
+             blobs {{ shape {{ dim: 4 }} data: [0, 0, 0, 0] }}
+             blobs {{ shape {{ dim: 4 }} data: [0.7, 1.3, 2, 3] }}
+             blobs {{ shape {{ dim: 1 }} data: 1 }} }})",
+        lr_mult);
+    TestNet test(parse_net(input("x", {2, 8, 5, 5}) + layers), make_context(device), {},
+                 Precision::Bf16);
+    return test.forward({{"x", spread_values({2, 8, 5, 5}, 1)}})["y"];
+  };
+  expect_close(output(0), output(1), 0);
+}
+
 BOOST_AUTO_TEST_CASE(a_frozen_table_that_no_product_reads_keeps_its_32_bits) {
   TestNet test(parse_net("layer { name: 'ids' type: 'Parameter' top: 'ids' param { lr_mult: 0 } "
                          "parameter_param { shape { dim: [2, 2] } } }"),
