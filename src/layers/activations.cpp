@@ -56,6 +56,10 @@ Values dropout_layer(Layer& layer) {
           layer.random_like(x, Distribution::bernoulli(kept, config.scale_train() ? 1 / kept : 1))};
 }
 
+LayerTraits dropout_traits(const proto::LayerParameter& layer) {
+  return {.is_random_in_training = layer.dropout_param().dropout_ratio() > 0};
+}
+
 const Registration kActivationLayers{
     {"ReLU", relu_layer, 1, 1, LayerTraits{.flat_bottom = FlatBottom::Blocks}},
     {"ReLU6", relu6_layer, 1, 1, LayerTraits{.flat_bottom = FlatBottom::Blocks}},
@@ -65,7 +69,7 @@ const Registration kActivationLayers{
     {"Sigmoid", sigmoid_layer},
     {"TanH", tanh_layer},
     {"BNLL", bnll_layer},
-    {"Dropout", dropout_layer},
+    {"Dropout", dropout_layer, 1, 1, dropout_traits},
 };
 
 }  // namespace

@@ -47,7 +47,8 @@ Values eltwise_layer(Layer& layer) {
 LayerTraits eltwise_traits(const proto::LayerParameter& layer) {
   const proto::EltwiseParameter& config = layer.eltwise_param();
   const bool is_product = config.operation() == proto::EltwiseParameter::PROD;
-  return {.flat_bottom = is_product ? FlatBottom::IsMultiplied : FlatBottom::IsAdded,
+  return {.is_random_in_training = config.operation() == proto::EltwiseParameter::STOCHASTIC_SUM,
+          .flat_bottom = is_product ? FlatBottom::IsMultiplied : FlatBottom::IsAdded,
           .subtracts = layer.bottom_size() == 2 && config.coeff_size() == 2 &&
                        config.coeff(0) * config.coeff(1) < 0};
 }

@@ -100,9 +100,18 @@ Values roi_pooling_layer(Layer& layer) {
                    {config.pooled_h(), config.pooled_w(), config.spatial_scale()})};
 }
 
+LayerTraits pooling_traits(const proto::LayerParameter& layer) {
+  return {.is_random_in_training =
+              layer.pooling_param().pool() == proto::PoolingParameter::STOCHASTIC};
+}
+
+LayerTraits spp_traits(const proto::LayerParameter& layer) {
+  return {.is_random_in_training = layer.spp_param().pool() == proto::SPPParameter::STOCHASTIC};
+}
+
 const Registration kPoolingLayers{
-    {.name = "Pooling", .build = pooling_layer, .tops = {1, 2}},
-    {"SPP", spp_layer},
+    {"Pooling", pooling_layer, 1, {1, 2}, pooling_traits},
+    {"SPP", spp_layer, 1, 1, spp_traits},
     {"ROIPooling", roi_pooling_layer, 2, 1, LayerTraits{.reads_regions = true}},
 };
 

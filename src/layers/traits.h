@@ -73,6 +73,7 @@ struct LayerTraits {
   LayerRole role = LayerRole::Compute;
   bool is_users_code = false;  // A Python layer, or one from register_layer.
   bool runs_on_host = false;
+  bool is_random_in_training = false;  // As a Dropout is.
   DataTraits data;
   std::optional<Comparison> comparison;
 

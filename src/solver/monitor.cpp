@@ -113,7 +113,7 @@ void Monitor::report(int iteration, Metrics metrics) {
   const std::vector<Waits> by_rank = all_gather(
       world_, Waits{(runner_.loader().starved_seconds() - interval_.starved_seconds) / seconds,
                     std::min(held_up / seconds, 1.0)});
-  // The first stretch includes compiling, and filling the loader.
+  // The first interval includes compiling, and filling the loader.
   if (std::exchange(is_warm_, true)) {
     log_waits(by_rank);
     const auto most = [&](double Waits::*share) {

@@ -9,7 +9,7 @@
 #include "distributed/agreement.h"
 #include "distributed/memory_share.h"
 #include "io/file.h"
-#include "layers/randomness.h"
+#include "layers/traits.h"
 #include "predictor/migration.h"
 #include "predictor/sizing.h"
 #include "predictor/verification.h"
@@ -58,7 +58,8 @@ Context make_context(ProcessGroup& world, const JobOptions& options) {
 std::optional<std::string> find_random_layer(const Stage& stage) {
   for (const auto& layer : stage.layers) {
     const proto::LayerParameter& config = layer.description.config;
-    if (config.has_phase() && config.phase() == proto::TRAIN && is_random_in_training(config))
+    if (config.has_phase() && config.phase() == proto::TRAIN &&
+        traits_of(config).is_random_in_training)
       return layer.description.place();
   }
   return std::nullopt;
