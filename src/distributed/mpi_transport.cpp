@@ -111,14 +111,12 @@ class MpiCollective final : public Routine, public HostTask {
   void start() override {
     const BlockingScope wait(WaitReason::Ranks, collective_.name);
     requests_.clear();
-    const auto [type, sum] = element_;
+    MPI_Datatype type = element_.type;
     const void* const source = collective_.source;
     void* const destination = collective_.destination;
     const int peer = collective_.peer;
     switch (collective_.kind) {
-      case Collective::Kind::AllReduce:
-        return call(MPI_Allreduce, MPI_Iallreduce, source == destination ? MPI_IN_PLACE : source,
-                    destination, count_, type, sum);
+      case Collective::Kind::AllReduce: return all_reduce_in_pieces();
       case Collective::Kind::Broadcast:
         return call(MPI_Bcast, MPI_Ibcast, destination, count_, type, peer);
       case Collective::Kind::AllGather:
@@ -146,6 +144,25 @@ class MpiCollective final : public Routine, public HostTask {
   void call(auto blocking, auto non_blocking, auto... arguments) {
     check_mpi(blocking_ ? blocking(arguments..., ranks_)
                         : non_blocking(arguments..., ranks_, new_request()));
+  }
+
+  // MPI takes scratch memory as large as the array, which no memory plan counts. So a large array
+  // is summed a piece at a time, and only its last piece overlaps other work.
+  void all_reduce_in_pieces() {
+    const Index size = size_of(collective_.type);
+    const int piece = static_cast<int>(kLargestMpiSumBytes / size);
+    const bool in_place = collective_.source == collective_.destination;
+    for (Index first = 0; first < count_; first += piece) {
+      const void* const terms =
+          in_place ? MPI_IN_PLACE
+                   : static_cast<const std::byte*>(collective_.source) + first * size;
+      void* const totals = static_cast<std::byte*>(collective_.destination) + first * size;
+      if (const auto rest = static_cast<int>(count_ - first); rest > piece) {
+        check_mpi(MPI_Allreduce(terms, totals, piece, element_.type, element_.sum, ranks_));
+      } else {
+        call(MPI_Allreduce, MPI_Iallreduce, terms, totals, rest, element_.type, element_.sum);
+      }
+    }
   }
 
   // Not MPI_Reduce_scatter, which in place leaves every rank's part at the start of the array.

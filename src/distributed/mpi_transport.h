@@ -9,6 +9,9 @@
 
 namespace lockstep::inline distributed {
 
+// The most that one call of MPI sums. The default gradient bucket is smaller.
+inline constexpr Index kLargestMpiSumBytes = Index{64} << 20;
+
 enum class MpiRoute {
   HostMemory,      // The device's memory is the host's.
   Staged,          // Through pinned memory: MPI never sees a device pointer.

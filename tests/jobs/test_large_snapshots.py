@@ -9,7 +9,7 @@ from harness import JobTest, trainer
 from safetensors import safe_open
 
 FULL_SIZE = os.environ.get("LOCKSTEP_FULL_SIZE") == "1"
-LAYERS, WIDTH = (6, 7072) if FULL_SIZE else (2, 1500)
+LAYERS, WIDTH = (2, 12248) if FULL_SIZE else (2, 1500)
 RATE = 0.01 / WIDTH
 # At full size, the history passes Protobuf's limit, so the solver takes the format by itself.
 FORMAT = "" if FULL_SIZE else "snapshot_format: SAFETENSORS"

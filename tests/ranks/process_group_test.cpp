@@ -58,15 +58,15 @@ class ExchangeCheck {
     pass_along(count);
   }
 
- private:
-  using Kind = Collective::Kind;
-
   void all_reduce(Index count, bool in_place) {
     const Buffer source = upload(numbers_of(group_.rank(), count));
     const Buffer total = in_place ? source : upload(Numbers(count));
     run({Kind::AllReduce, source.get(), total.get(), count});
     BOOST_TEST((download(total.get(), count) == sum_of_ranks(group_.size(), count)));
   }
+
+ private:
+  using Kind = Collective::Kind;
 
   void broadcast(Index count, int root, bool in_place) {
     const Buffer source = upload(numbers_of(group_.rank(), count));
@@ -194,6 +194,16 @@ BOOST_DATA_TEST_CASE(arrays_of_over_a_mebibyte_arrive_whole, available_devices()
   on_ranks(2, [&](ProcessGroup& ranks) {
     const Context context = make_context(device, ranks);
     ExchangeCheck(*context.device, context.world, DataType::Float64).all_kinds(140'001);
+  });
+}
+
+BOOST_AUTO_TEST_CASE(mpi_sums_a_large_array_in_pieces) {
+  on_ranks(2, [&](ProcessGroup& ranks) {
+    const Context context = make_context("cpu", ranks);
+    ExchangeCheck check(*context.device, context.world, DataType::Float64);
+    const Index piece = kLargestMpiSumBytes / size_of(DataType::Float64);
+    check.all_reduce(piece + 1, false);
+    check.all_reduce(2 * piece, true);
   });
 }
 
