@@ -37,7 +37,7 @@ void add_image(const proto::Datum& datum, const Shape& shape, std::vector<double
   for (std::size_t i = 0; const unsigned char byte : datum.data()) sums[i++] += byte;
 }
 
-void compute_mean(const Invocation& call) {
+void compute_mean(const ProgramCall& call) {
   const std::vector<std::string>& words = call.arguments;
   if (words.empty() || words.size() > 2) fail("give the database, and the file to write.");
   if (!call.world.is_root()) return;

@@ -76,7 +76,7 @@ Record make_record(const ImageFiles& files, Index index, Index number, Size new_
   }
 }
 
-void convert_images(const Invocation& call) {
+void convert_images(const ProgramCall& call) {
   if (call.arguments.size() != 3) fail("give the root folder, the list and the database to make.");
   if (!FLAGS_encode_type.empty() && !is_image_extension(format_named(FLAGS_encode_type)))
     fail("--encode_type is jpg, png, webp or bmp, not \"{}\".", FLAGS_encode_type);

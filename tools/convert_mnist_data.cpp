@@ -17,7 +17,7 @@ constexpr const char* kUsage = R"(usage: convert_mnist_data IMAGES LABELS DATABA
 
 IMAGES and LABELS are IDX files, gzipped or not. DATABASE is a folder that does not exist yet.)";
 
-void convert(const Invocation& call) {
+void convert(const ProgramCall& call) {
   if (call.arguments.size() != 3) fail("give the images, the labels and the database to make.");
 
   if (!call.world.is_root()) return;

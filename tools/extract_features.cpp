@@ -52,7 +52,7 @@ void append_samples(DatabaseWriter& database, const Tensor& blob, Index& written
   }
 }
 
-void extract(const Invocation& call) {
+void extract(const ProgramCall& call) {
   const std::vector<std::string>& words = call.arguments;
   if (words.size() < 6 || words.size() > 8) fail("give six to eight arguments. --help shows them.");
   if (call.world.size() > 1) fail("extract_features runs on one rank. Start it without mpirun.");

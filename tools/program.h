@@ -12,14 +12,15 @@
 
 namespace lockstep {
 
-struct Invocation {
+// What a program's main function is called with.
+struct ProgramCall {
   Job& job;
   ProcessGroup& world;
   std::vector<std::string> arguments;  // The words of the command that are not flags.
   int& status;                         // The exit status, if nothing fails.
 };
 
-using Body = std::function<void(const Invocation&)>;
+using Body = std::function<void(const ProgramCall&)>;
 // Runs before MPI starts, and may return a timeout in seconds for that start.
 using Prelude = std::function<std::optional<double>(const std::vector<std::string>& arguments)>;
 

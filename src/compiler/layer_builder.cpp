@@ -196,8 +196,9 @@ Value LayerBuilder::indices(Value labels, Index limit, std::optional<int> ignore
   const auto origin = bottom != bottoms_.end() ? bottom : bottoms_.end() - 1;
   const bool is_noise =
       is_dummy_noise(net_.description, index_, static_cast<int>(origin - bottoms_.begin()));
-  return check_indices(labels, limit, ignored, is_noise ? Fractions::Truncated : Fractions::Refused,
-                       site, result_.faults);
+  return check_indices(labels, limit, ignored,
+                       is_noise ? FractionalIndices::Truncated : FractionalIndices::Refused, site,
+                       result_.faults);
 }
 
 Value LayerBuilder::fixed_data(const Tensor& contents) {

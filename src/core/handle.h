@@ -18,12 +18,12 @@ using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Releaser<Release>
 // Stands for the `T* result` argument of the call that creates a handle, and gives the result to
 // its owner when that statement ends.
 template <class Owner>
-class Into {
+class OutPointer {
  public:
-  explicit Into(Owner& owner) : owner_(owner) {}
-  Into(const Into&) = delete;
-  Into& operator=(const Into&) = delete;
-  ~Into() { owner_.reset(handle_); }
+  explicit OutPointer(Owner& owner) : owner_(owner) {}
+  OutPointer(const OutPointer&) = delete;
+  OutPointer& operator=(const OutPointer&) = delete;
+  ~OutPointer() { owner_.reset(handle_); }
 
   operator typename Owner::pointer *() { return &handle_; }
 

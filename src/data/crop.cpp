@@ -11,7 +11,7 @@ namespace {
 using CropSettings = proto::TransformationParameter;
 
 // The fixed crops' offsets, in quarters of the margin: corners, centre, and then more_fix_crop's.
-Region at_fixed_place(Size part, Size image, bool more, Rng& rng) {
+ImageRegion at_fixed_place(Size part, Size image, bool more, Rng& rng) {
   constexpr std::array kRows{0, 0, 4, 4, 2, 0, 4, 2, 2, 1, 1, 3, 3};
   constexpr std::array kColumns{0, 4, 0, 4, 2, 2, 2, 0, 4, 1, 3, 1, 3};
   const Index choice = rng.below(more ? 13 : 5);
@@ -19,12 +19,12 @@ Region at_fixed_place(Size part, Size image, bool more, Rng& rng) {
           (image.width - part.width) / 4 * kColumns[choice], part};
 }
 
-Region training_place(const CropSettings& config, Size part, Size image, Rng& rng) {
+ImageRegion training_place(const CropSettings& config, Size part, Size image, Rng& rng) {
   return config.fix_crop() ? at_fixed_place(part, image, config.more_fix_crop(), rng)
                            : anywhere(part, image, rng);
 }
 
-Region multi_scale_region(const CropSettings& config, Size image, Rng& rng) {
+ImageRegion multi_scale_region(const CropSettings& config, Size image, Rng& rng) {
   std::vector<float> ratios(config.scale_ratios().begin(), config.scale_ratios().end());
   if (ratios.empty()) ratios = {1, 0.875F, 0.75F, 0.66F};
   const auto side = [&](Index i, Index most) {
@@ -43,16 +43,16 @@ Region multi_scale_region(const CropSettings& config, Size image, Rng& rng) {
   return training_place(config, sizes[rng.below(std::ssize(sizes))], image, rng);
 }
 
-Region original_image_region(bool training, Size image, Rng& rng) {
+ImageRegion original_image_region(bool training, Size image, Rng& rng) {
   const Size most{std::max<Index>(image.height / 8 * 7, 1),
                   std::max<Index>(image.width / 8 * 7, 1)};
   if (!training) return {image.height / 14, image.width / 14, most};
-  const std::optional<Region> box = random_box(image, {0.6, 1, 0.8, 1.25}, rng);
+  const std::optional<ImageRegion> box = random_box(image, {0.6, 1, 0.8, 1.25}, rng);
   return box ? *box : anywhere(most, image, rng);
 }
 
-Region resized_crop_region(const BoxRange& range, Size image, Rng& rng) {
-  if (const std::optional<Region> box = random_box(image, range, rng)) return *box;
+ImageRegion resized_crop_region(const BoxRange& range, Size image, Rng& rng) {
+  if (const std::optional<ImageRegion> box = random_box(image, range, rng)) return *box;
   const auto at_most = [](double wanted, Index side) {
     return std::clamp<Index>(std::llround(wanted), 1, side);
   };
@@ -85,14 +85,14 @@ Crop plain_crop(const CropSettings& config, bool training, Size image, Rng& rng)
   if (pad >= std::min(output.height, output.width))
     fail("pad is {}, but the crop is {}x{}. Use less.", pad, output.height, output.width);
 
-  const Region cut =
+  const ImageRegion cut =
       training ? training_place(config, output, padded, rng) : centered(output, padded);
   const Index top = std::max<Index>(cut.top - pad, 0);
   const Index left = std::max<Index>(cut.left - pad, 0);
-  const Region window{top,
-                      left,
-                      {std::min(cut.bottom() - pad, whole.height) - top,
-                       std::min(cut.right() - pad, whole.width) - left}};
+  const ImageRegion window{top,
+                           left,
+                           {std::min(cut.bottom() - pad, whole.height) - top,
+                            std::min(cut.right() - pad, whole.width) - left}};
   // Decoding a JPEG at twice the result's size or more costs no quality.
   const double oversampling = config.antialias() ? 2 : 0;
   Crop crop(whole == image
@@ -109,14 +109,15 @@ Crop plain_crop(const CropSettings& config, bool training, Size image, Rng& rng)
 Crop unmirrored_crop(const CropSettings& config, bool training, Size image, Rng& rng) {
   const Size square{config.crop_size(), config.crop_size()};
   if (config.original_image()) {
-    const Region region = original_image_region(training, image, rng);
+    const ImageRegion region = original_image_region(training, image, rng);
     return Crop(Resampling::resize(region, square, Filter::Bicubic));
   }
   if (training && config.multi_scale())
     return Crop(
         Resampling::resize(multi_scale_region(config, image, rng), square, Filter::Bilinear));
   if (training && config.has_random_resized_crop()) {
-    const Region region = resized_crop_region(box_range(config.random_resized_crop()), image, rng);
+    const ImageRegion region =
+        resized_crop_region(box_range(config.random_resized_crop()), image, rng);
     Resampling resampling = Resampling::resize(region, square, filter_of(config));
     resampling.least_oversampling = config.antialias() ? 1 : 0;
     return Crop(resampling);
@@ -174,7 +175,7 @@ Crop choose_crop(const CropSettings& config, bool training, Size image, Rng& rng
   return crop;
 }
 
-std::optional<Region> random_box(Size image, const BoxRange& range, Rng& rng) {
+std::optional<ImageRegion> random_box(Size image, const BoxRange& range, Rng& rng) {
   for (int tries = 0; tries < 10; ++tries) {
     const double area =
         static_cast<double>(image.area()) * rng.between(range.least_area, range.most_area);
@@ -187,11 +188,11 @@ std::optional<Region> random_box(Size image, const BoxRange& range, Rng& rng) {
   return std::nullopt;
 }
 
-Region anywhere(Size part, Size image, Rng& rng) {
+ImageRegion anywhere(Size part, Size image, Rng& rng) {
   return {rng.below(image.height - part.height + 1), rng.below(image.width - part.width + 1), part};
 }
 
-Region centered(Size part, Size image) {
+ImageRegion centered(Size part, Size image) {
   return {(image.height - part.height) / 2, (image.width - part.width) / 2, part};
 }
 

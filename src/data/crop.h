@@ -16,7 +16,7 @@ struct Crop {
 
   Resampling resampling;
   Size output;
-  Region placed;               // Where the resampled pixels go in the output, before mirroring.
+  ImageRegion placed;          // Where the resampled pixels go in the output, before mirroring.
   bool pads_with_mean = true;  // Or else with black.
   bool mirrored = false;
 
@@ -52,10 +52,10 @@ BoxRange box_range(const auto& config) {
 void check_box_range(const BoxRange& range, std::string_view field);
 
 // Draws a box within the range. Returns nothing if ten draws in a row do not fit the image.
-std::optional<Region> random_box(Size image, const BoxRange& range, Rng& rng);
+std::optional<ImageRegion> random_box(Size image, const BoxRange& range, Rng& rng);
 
-Region anywhere(Size part, Size image, Rng& rng);
-Region centered(Size part, Size image);
+ImageRegion anywhere(Size part, Size image, Rng& rng);
+ImageRegion centered(Size part, Size image);
 
 // The filter that `interpolation` and `antialias` name.
 Filter filter_of(const proto::TransformationParameter& config);

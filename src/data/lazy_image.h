@@ -39,7 +39,7 @@ LazyImage stacked(std::vector<LazyImage> frames);
 
 // Cuts a region out of an image in Caffe's order, and puts each pixel's channels together.
 template <class Pixel>
-BasicImage<Pixel> interleave(const Pixel* planes, const Shape& shape, Region region) {
+BasicImage<Pixel> interleave(const Pixel* planes, const Shape& shape, ImageRegion region) {
   const Index channels = shape[0];
   const Index height = shape[1];
   const Index width = shape[2];

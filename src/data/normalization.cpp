@@ -61,7 +61,7 @@ Index PixelNormalization::mean_start(const Crop& crop, Index channels) const {
   }
   if (channels_ == 0) return 0;
   const Size padded{size_.height + 2 * pad_, size_.width + 2 * pad_};
-  const Region used{crop.mean_top, crop.mean_left, crop.output};
+  const ImageRegion used{crop.mean_top, crop.mean_left, crop.output};
   if (channels != channels_ || std::min(used.top, used.left) < 0 || used.bottom() > padded.height ||
       used.right() > padded.width)
     require_size(crop.output, channels);

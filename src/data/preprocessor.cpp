@@ -56,16 +56,17 @@ Crop inference_crop(const Transform& transform, const InferenceOptions& options,
     return options.rounds_centre ? std::lrint(static_cast<double>(length) / 2) : length / 2;
   };
   const int place = number % 5;
-  const Region window = options.crops == 1 || place == 4
-                            ? Region{half(margin.height), half(margin.width), size}
-                            : Region{place / 2 * margin.height, place % 2 * margin.width, size};
+  const ImageRegion window =
+      options.crops == 1 || place == 4
+          ? ImageRegion{half(margin.height), half(margin.width), size}
+          : ImageRegion{place / 2 * margin.height, place % 2 * margin.width, size};
   Resampling resampling = scaling;
   resampling.window = window;
-  const bool only_cuts = scaling.from == Region{0, 0, whole};
+  const bool only_cuts = scaling.from == ImageRegion{0, 0, whole};
   Crop crop(only_cuts ? Resampling::crop(window) : resampling);
   crop.mirrored = number >= 5;
   const Size mean = transform.normalization().mean_size();
-  const Region in_mean = mean == whole ? window : centered(size, mean);
+  const ImageRegion in_mean = mean == whole ? window : centered(size, mean);
   crop.mean_top = in_mean.top;
   crop.mean_left = in_mean.left;
   return crop;

@@ -24,13 +24,13 @@ const proto::TransformationParameter& checked(const proto::TransformationParamet
   return config;
 }
 
-Box to_box(Region region) {
+Box to_box(ImageRegion region) {
   return {static_cast<std::int32_t>(region.top), static_cast<std::int32_t>(region.left),
           static_cast<std::int32_t>(region.bottom()), static_cast<std::int32_t>(region.right())};
 }
 
 // CutMix's box has its centre anywhere in the image, and is cut off at the edges.
-Region pasted_region(Size image, double share, Rng& rng) {
+ImageRegion pasted_region(Size image, double share, Rng& rng) {
   const auto span = [&](Index side) {
     const Index centre = rng.below(side);
     const Index length = std::llround(static_cast<double>(side) * std::sqrt(share));
@@ -51,7 +51,7 @@ float choose_mix(const proto::TransformationParameter& config, Size image, Image
     const double share = rng.beta(config.mixup_alpha());
     return edits.own_weight = static_cast<float>(std::max(share, 1 - share));
   }
-  const Region pasted = pasted_region(image, rng.beta(config.cutmix_alpha()), rng);
+  const ImageRegion pasted = pasted_region(image, rng.beta(config.cutmix_alpha()), rng);
   edits.pasted = to_box(pasted);
   return 1 - static_cast<float>(pasted.size.area()) / static_cast<float>(image.area());
 }
@@ -79,7 +79,7 @@ Crop Transform::choose(Size image, Index channels, Rng& rng) const {
   Crop crop = choose_crop(config_, training_, image, rng);
   const Size mean = normalization_.mean_size();
   if (config_.resize_shorter() > 0 && crop.resampling.to != mean) {
-    const Region middle = centered(crop.output, mean);
+    const ImageRegion middle = centered(crop.output, mean);
     const Index pad = training_ ? config_.pad() : 0;
     crop.mean_top = middle.top + pad;
     crop.mean_left = middle.left + pad;
@@ -123,10 +123,10 @@ Sample Transform::pack(const BasicImage<Pixel>& image, bool has_colors, const Cr
                        const Tensor& label, Rng& rng) const {
   const Index channels = image.channels;
   const Size output = crop.output;
-  Region placed = crop.placed;
+  ImageRegion placed = crop.placed;
   if (crop.mirrored) placed.left = output.width - placed.right();
   ImageEdits edits{
-      .shown = to_box(crop.pads_with_mean ? placed : Region{0, 0, output}),
+      .shown = to_box(crop.pads_with_mean ? placed : ImageRegion{0, 0, output}),
       .mean_start = static_cast<std::int32_t>(normalization_.mean_start(crop, channels))};
 
   Sample sample;
@@ -154,7 +154,7 @@ Sample Transform::pack(const BasicImage<Pixel>& image, bool has_colors, const Cr
 
   const proto::RandomErasingParameter& erasing = config_.random_erasing();
   if (training_ && config_.has_random_erasing() && rng.chance(erasing.probability()))
-    edits.erased = to_box(random_box(output, box_range(erasing), rng).value_or(Region()));
+    edits.erased = to_box(random_box(output, box_range(erasing), rng).value_or(ImageRegion()));
   const float own_share = mixes() ? choose_mix(config_, output, edits, rng) : 1;
   *sample.add<ImageEdits>({{sizeof edits}, DataType::Byte}) = edits;
   if (mixes()) *sample.add({}) = own_share;

@@ -16,7 +16,7 @@ namespace {
 class LmdbEngine final : public DatabaseWriter::Engine {
  public:
   explicit LmdbEngine(std::filesystem::path folder) : folder_(std::move(folder)) {
-    check_lmdb(mdb_env_create(Into(environment_)), folder_);
+    check_lmdb(mdb_env_create(OutPointer(environment_)), folder_);
     check_lmdb(mdb_env_open(environment_.get(), folder_.c_str(), MDB_NOLOCK | MDB_NOSYNC, 0664),
                folder_);
   }
@@ -45,7 +45,7 @@ class LmdbEngine final : public DatabaseWriter::Engine {
   void begin(std::size_t most_bytes) {
     const std::size_t used = std::filesystem::file_size(folder_ / "data.mdb");
     check_lmdb(mdb_env_set_mapsize(environment_.get(), used + 4 * most_bytes), folder_);
-    check_lmdb(mdb_txn_begin(environment_.get(), nullptr, 0, Into(transaction_)), folder_);
+    check_lmdb(mdb_txn_begin(environment_.get(), nullptr, 0, OutPointer(transaction_)), folder_);
     check_lmdb(mdb_dbi_open(transaction_.get(), nullptr, 0, &database_), folder_);
   }
 
@@ -67,7 +67,7 @@ class LevelDbEngine final : public DatabaseWriter::Engine {
   explicit LevelDbEngine(const std::filesystem::path& folder) {
     leveldb::Options options;
     options.create_if_missing = true;
-    check(leveldb::DB::Open(options, folder, Into(database_)));
+    check(leveldb::DB::Open(options, folder, OutPointer(database_)));
   }
 
   void put(std::string_view key, std::string_view value) override {

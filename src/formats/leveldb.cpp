@@ -76,7 +76,7 @@ class LevelDbReader final : public Database {
     options.paranoid_checks = true;  // Otherwise the library silently drops damaged records.
     options.max_open_files = 200;
     options.env = &files_;
-    check(leveldb::DB::Open(options, view_.path(), Into(database_)));
+    check(leveldb::DB::Open(options, view_.path(), OutPointer(database_)));
     const std::unique_ptr<leveldb::Iterator> cursor(database_->NewIterator(checked_reading()));
     for (cursor->SeekToFirst(); cursor->Valid(); cursor->Next())
       keys_.push_back({cursor->key().data(), cursor->key().size()});

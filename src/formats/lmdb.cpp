@@ -22,7 +22,7 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
          path_remedy(folder));
   }
   const auto check = [&](int status) { check_lmdb(status, folder); };
-  check(bytes == 0 ? MDB_INVALID : mdb_env_create(Into(environment_)));
+  check(bytes == 0 ? MDB_INVALID : mdb_env_create(OutPointer(environment_)));
   // Without this, the library aborts on a damaged page.
   check(mdb_env_set_assert(environment_.get(), [](MDB_env* environment, const char* /*text*/) {
     const char* path = "";
@@ -43,9 +43,9 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
 
   MDB_dbi database = 0;
   Handle<MDB_cursor*, mdb_cursor_close> cursor;
-  check(mdb_txn_begin(environment_.get(), nullptr, MDB_RDONLY, Into(transaction_)));
+  check(mdb_txn_begin(environment_.get(), nullptr, MDB_RDONLY, OutPointer(transaction_)));
   check(mdb_dbi_open(transaction_.get(), nullptr, 0, &database));
-  check(mdb_cursor_open(transaction_.get(), database, Into(cursor)));
+  check(mdb_cursor_open(transaction_.get(), database, OutPointer(cursor)));
   MDB_val key;
   MDB_val value;
   int status = MDB_SUCCESS;

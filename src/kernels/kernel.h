@@ -27,7 +27,7 @@ using Kernel = std::variant<
     ChannelMoments, BatchStatistics, Normalize, NormalizeSums, NormalizeGradient,
     ApplyEpilogue, Gelu, MakeMask, ApplyMask,
     RowStatistics, NormalizeRows, LogLikelihood, LogLikelihoodGradient,
-    Pool<2>, Pool<3>, PoolGradient<2>, PoolGradient<3>, TiledPoolGradient,
+    PoolWindows<2>, PoolWindows<3>, PoolGradient<2>, PoolGradient<3>, TiledPoolGradient,
     RandomFill, UnpackImages,
     Take, AddPicks,
     RoiPool, RoiPoolGradient,

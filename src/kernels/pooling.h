@@ -104,7 +104,7 @@ struct PoolingGeometry {
 
 // Records which input was each window's first maximum. If both pointers are null, the pooling takes
 // averages.
-struct Winners {
+struct MaxPoolIndices {
   static constexpr Index kMostTaps = 255;  // Also marks a window that has no maximum.
 
   LOCKSTEP_HOST_DEVICE bool are_given() const { return taps != nullptr || positions != nullptr; }
@@ -114,11 +114,11 @@ struct Winners {
 };
 
 template <int Axes>
-struct Pool : MapKernel {
+struct PoolWindows : MapKernel {
   PoolingGeometry<Axes> geometry;
   TypedPointer x;
   TypedPointer y;
-  Winners winners;
+  MaxPoolIndices winners;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     return [this, row, window = geometry.template neighbours<true>(row)](auto lanes) {
@@ -134,7 +134,7 @@ struct Pool : MapKernel {
       }
       const bool by_tap = winners.taps != nullptr;
       Floats largest = -FLT_MAX;
-      Floats winner = by_tap ? float{Winners::kMostTaps} : -1;
+      Floats winner = by_tap ? float{MaxPoolIndices::kMostTaps} : -1;
       window.for_each([&](Index position, const auto& coordinates) {
         const Floats value = lanes.load(sample + position * channels);
         const Index name = by_tap ? geometry.tap(coordinates, window.own_coordinates) : position;
@@ -153,7 +153,7 @@ template <int Axes>
 struct PoolGradient : MapKernel {
   PoolingGeometry<Axes> geometry;
   TypedPointer y_gradient;
-  Winners winners;
+  MaxPoolIndices winners;
   TypedPointer x_gradient;
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {

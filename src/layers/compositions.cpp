@@ -20,7 +20,7 @@ Value slice(Value x, int axis, Index first, Index count) {
   return first == 0 && rest == 0 ? x : split(x, axis, {first, count, rest})[1];
 }
 
-Ranked top_k(Value x, int axis, Index k) {
+TopK top_k(Value x, int axis, Index k) {
   constexpr Index kMost = 4096;  // Each takes a round of ops.
   if (k < 1 || k > std::min(x.shape()[axis], kMost)) {
     fail("cannot take the {} largest of {}. Ask for 1 to {}.", k, x.shape()[axis],

@@ -13,12 +13,12 @@ Value softplus(Value x);
 // The `count` slices from `first` on.
 Value slice(Value x, int axis, Index first, Index count);
 
-struct Ranked {
+struct TopK {
   Value values;
   Value positions;
 };
 // The k largest along an axis, largest first. Of equal ones, the later comes first.
-Ranked top_k(Value x, int axis, Index k);
+TopK top_k(Value x, int axis, Index k);
 
 // What each window covers, with zeros for padding: the axes of x up to its channels, then one for
 // the place in the window, then `outputs`. The window's axes are the last ones of x.

@@ -67,10 +67,10 @@ Values arg_max_layer(Layer& layer) {
   const Value x = stop_gradient(layer.bottom(0));
   const Shape& shape = x.shape();
   if (config.has_axis()) {
-    const Ranked best = top_k(x, shape.axis(config.axis()), config.top_k());
+    const TopK best = top_k(x, shape.axis(config.axis()), config.top_k());
     return {config.out_max_val() ? best.values : best.positions};
   }
-  const Ranked best = top_k(reshape(x, {shape[0], 1, shape.count(1)}), 2, config.top_k());
+  const TopK best = top_k(reshape(x, {shape[0], 1, shape.count(1)}), 2, config.top_k());
   const Value y = config.out_max_val() ? concat({best.positions, best.values}, 1) : best.positions;
   return {
       reshape(y, y.shape().joined(Shape(std::vector<Index>(std::max(shape.rank() - 3, 0), 1))))};

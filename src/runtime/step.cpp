@@ -8,8 +8,8 @@ namespace {
 
 bool conflict(const Step& first, const Step& second) {
   constexpr std::less kBefore;
-  for (const Access& a : first.accesses) {
-    for (const Access& b : second.accesses) {
+  for (const MemoryAccess& a : first.accesses) {
+    for (const MemoryAccess& b : second.accesses) {
       const bool overlap =
           kBefore(a.start, b.start + b.bytes) && kBefore(b.start, a.start + a.bytes);
       if (overlap && (a.writes || b.writes)) return true;

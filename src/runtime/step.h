@@ -12,7 +12,7 @@ namespace lockstep::inline runtime {
 
 inline constexpr int kStreamCount = 2;
 
-struct Access {
+struct MemoryAccess {
   const std::byte* start;
   Index bytes;
   bool writes;
@@ -21,7 +21,7 @@ struct Access {
 
 struct Step {
   std::vector<std::unique_ptr<Routine>> routines;
-  std::vector<Access> accesses;
+  std::vector<MemoryAccess> accesses;
   StreamId stream_id = StreamId::Compute;
   RunOn run_on = RunOn::EveryPass;
   Origin origin;

@@ -52,7 +52,7 @@ SolverConfig::SolverConfig(const std::string& path, const std::string& changes,
   layer_changes_.check_against(nets);
 }
 
-const Locations& SolverConfig::locations_of(const std::string& field) const {
+const FieldLocations& SolverConfig::locations_of(const std::string& field) const {
   const auto* known = changes_.GetDescriptor()->FindFieldByName(field);
   const auto& access = *changes_.GetReflection();
   const bool changed = known->is_repeated() ? access.FieldSize(changes_, known) > 0

@@ -44,7 +44,7 @@ class SolverConfig {
   }
 
  private:
-  const Locations& locations_of(const std::string& field) const;
+  const FieldLocations& locations_of(const std::string& field) const;
   NetDescription net_in_file(const std::string& field, const std::string& path,
                              int index = 0) const;
   NetDescription net_inline(const std::string& field, const proto::NetParameter& net,
@@ -58,8 +58,8 @@ class SolverConfig {
 
   proto::SolverParameter fields_;
   proto::SolverParameter changes_;
-  Locations in_file_;
-  Locations in_changes_;
+  FieldLocations in_file_;
+  FieldLocations in_changes_;
   LayerChanges layer_changes_;
 };
 

@@ -65,7 +65,7 @@ void write_schedule(const std::string& path, const Program& program,
   for (const Step& step : program.steps()) {
     interval = std::find_if(interval, intervals.end(), is_step);
     Index touched = 0;
-    for (const Access& access : step.accesses) touched += access.bytes;
+    for (const MemoryAccess& access : step.accesses) touched += access.bytes;
     steps.push_back({{"name", step.name},
                      {"background", step.stream_id == StreamId::Background},
                      {"waits_for", step.waits_for},

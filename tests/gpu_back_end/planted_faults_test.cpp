@@ -32,7 +32,7 @@ struct Mistakes : SimulatedGpu {
     cudaStreamBeginCapture(select(*stream), cudaStreamCaptureModeThreadLocal);
     work();
     Handle<cudaGraph_t, cudaGraphDestroy> graph;
-    cudaStreamEndCapture(select(*stream), Into(graph));
+    cudaStreamEndCapture(select(*stream), OutPointer(graph));
   }
 
   void clear_x(Stream& in) const { in.clear(x, 4); }
@@ -45,7 +45,7 @@ struct Mistakes : SimulatedGpu {
 // One rank of two in this process, with two communicators, on the GPU of its own number.
 struct ThreadRank {
   ThreadRank(int rank, const std::array<ncclUniqueId, 2>& ids) : gpu(rank) {
-    for (int i = 0; i < 2; ++i) ncclCommInitRank(Into(communicators[i]), 2, ids[i], rank);
+    for (int i = 0; i < 2; ++i) ncclCommInitRank(OutPointer(communicators[i]), 2, ids[i], rank);
     streams[0]->clear(numbers.get(), 64);
     streams[0]->synchronize();
   }

@@ -204,8 +204,8 @@ struct Cases {
     const Index outputs = inputs >> Axes;
     const auto x = [&] { return bench.numbers(inputs * kChannels, type); };
     const auto y = [&] { return bench.numbers(outputs * kChannels, type); };
-    const auto winners = [&] { return Winners{.taps = bench.bytes(outputs * kChannels)}; };
-    measure(name, Pool<Axes>{{}, geometry, x(), y(), winners()}, {outputs, kChannels});
+    const auto winners = [&] { return MaxPoolIndices{.taps = bench.bytes(outputs * kChannels)}; };
+    measure(name, PoolWindows<Axes>{{}, geometry, x(), y(), winners()}, {outputs, kChannels});
     measure(gradient_name, PoolGradient<Axes>{{}, geometry, y(), winners(), x()},
             {inputs, kChannels});
   }
@@ -338,9 +338,9 @@ void measure_all(Bench& bench, Index batch) {
     cases.reduce<Skeleton::ReduceColumns, Largest>("Maximum over columns");
     cases.batch_norm();
     cases.row_by_row();
-    cases.pooling<2>("Pool", "PoolGradient");
+    cases.pooling<2>("PoolWindows", "PoolGradient");
     cases.tiled_pooling();
-    cases.pooling<3>("Pool in 3D", "PoolGradient in 3D");
+    cases.pooling<3>("PoolWindows in 3D", "PoolGradient in 3D");
   }
   full.regions();
   full.inputs();

@@ -38,7 +38,7 @@ void probe(const std::vector<std::string>& words) {
   } else if (words.at(0) == "encode") {
     std::cout << encode_image(read_pixels(), words.at(1));
   } else {
-    const Region from{number(2), number(3), {number(4), number(5)}};
+    const ImageRegion from{number(2), number(3), {number(4), number(5)}};
     const auto filter = static_cast<Filter>(number(1));
     write_pixels(resample(read_pixels(), Resampling::resize(from, {number(6), number(7)}, filter)));
   }

@@ -17,11 +17,11 @@ std::vector<std::string> lmdb_keys(const fs::path& folder) {
   LmdbTransaction transaction;
   Handle<MDB_cursor*, mdb_cursor_close> cursor;
   MDB_dbi database = 0;
-  mdb_env_create(Into(environment));
+  mdb_env_create(OutPointer(environment));
   check_lmdb(mdb_env_open(environment.get(), folder.c_str(), MDB_RDONLY | MDB_NOLOCK, 0), folder);
-  mdb_txn_begin(environment.get(), nullptr, MDB_RDONLY, Into(transaction));
+  mdb_txn_begin(environment.get(), nullptr, MDB_RDONLY, OutPointer(transaction));
   mdb_dbi_open(transaction.get(), nullptr, 0, &database);
-  mdb_cursor_open(transaction.get(), database, Into(cursor));
+  mdb_cursor_open(transaction.get(), database, OutPointer(cursor));
   std::vector<std::string> keys;
   for (MDB_val key, value; mdb_cursor_get(cursor.get(), &key, &value, MDB_NEXT) == 0;)
     keys.emplace_back(static_cast<const char*>(key.mv_data), key.mv_size);

@@ -20,7 +20,7 @@ NetSetup in_precision(NetSetup setup, Precision precision) {
 
 NetDescription parse_net(const std::string& text, proto::Phase phase) {
   proto::NetParameter net;
-  const Locations locations = parse_prototxt(text, "net.prototxt", net);
+  const FieldLocations locations = parse_prototxt(text, "net.prototxt", net);
   return select_layers(describe_net(net, locations), phase);
 }
 

@@ -91,8 +91,8 @@ std::vector<Host> parse_hostfile(std::string_view text, const std::string& path)
   return hosts;
 }
 
-std::vector<Selected> parse_selection(std::string_view text) {
-  std::vector<Selected> selection;
+std::vector<SelectedGpus> parse_selection(std::string_view text) {
+  std::vector<SelectedGpus> selection;
   for (const std::string& part : split_at(text, '@')) {
     const Args sides = split_at(part, ':');
     if (sides.empty() || sides.size() > 2 || sides.back().empty() ||
@@ -100,10 +100,10 @@ std::vector<Selected> parse_selection(std::string_view text) {
       fail("{} is not a selection. Write it as localhost:2,3 or a@b:0,1.", in_quotes(text));
     }
     check_host_name(sides[0]);
-    if (std::ranges::count(selection, sides[0], &Selected::host) != 0) {
+    if (std::ranges::count(selection, sides[0], &SelectedGpus::host) != 0) {
       fail("{0} is named twice. Give its GPUs together, as in {0}:0,1.", sides[0]);
     }
-    Selected& selected = selection.emplace_back(Selected{sides[0]});
+    SelectedGpus& selected = selection.emplace_back(SelectedGpus{sides[0]});
     for (const std::string& field : split_at(sides.size() == 2 ? sides[1] : "", ',')) {
       const std::optional<int> number = whole_number(field);
       if (!number) fail("{} is not a GPU's number. List each, as in 0,1,2.", in_quotes(field));

@@ -21,12 +21,12 @@ void check_host_name(std::string_view name);
 // Reads the files of Open MPI, DeepSpeed, MPICH and PBS. `path` is for messages.
 std::vector<Host> parse_hostfile(std::string_view text, const std::string& path);
 
-struct Selected {
+struct SelectedGpus {
   std::string host;
   std::set<int> gpus;  // Physical numbers. An empty set stands for the whole host.
 };
 
 // Parses DeepSpeed's syntax, such as "a@b:2,3".
-std::vector<Selected> parse_selection(std::string_view text);
+std::vector<SelectedGpus> parse_selection(std::string_view text);
 
 }  // namespace lockstep::launcher

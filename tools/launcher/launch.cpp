@@ -73,13 +73,13 @@ MpiLauncher choose_mpi_launcher(const LaunchOptions& options, bool by_slurm) {
 
 std::optional<GpuInventory> query_gpus(const Host& host, const LaunchOptions& options,
                                        const LaunchEnvironment& environment) {
-  Command command{{"/bin/sh", "-c", kInventoryScript}};
+  ChildCommand command{{"/bin/sh", "-c", kInventoryScript}};
   if (!environment.is_local(host.name)) {
     if (options.request.idle_gpus == 0 || !options.may_contact_hosts) return std::nullopt;
     command = start_command(find_mpirun(options), {{{host.name, kAnyGpu}}}, environment, {},
                             own_environment(), command.arguments);
   }
-  const Captured answer = capture(command, kQueryTimeout);
+  const CapturedOutput answer = capture(command, kQueryTimeout);
   if (answer.status != 0) {
     fail("cannot list the GPUs of {0}. See that `ssh {0} nvidia-smi` works.\n{1}", host.name,
          answer.output);
@@ -118,7 +118,7 @@ void refuse_to_be_a_rank(const Environment& variables) {
 
 Args launch_warnings(const Launch& launch, const LaunchEnvironment& environment) {
   Args warnings;
-  const auto is_remote = [&](const Slot& slot) { return !environment.is_local(slot.host); };
+  const auto is_remote = [&](const RankSlot& slot) { return !environment.is_local(slot.host); };
   if (!environment.allocation && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr &&
       std::ranges::any_of(launch.rank_map.slots, is_remote)) {
     warnings.emplace_back(

@@ -23,7 +23,7 @@ struct LaunchOptions {
 struct Launch {
   RankMap rank_map;
   MpiLauncher mpi_launcher;
-  Command mpi_command;
+  ChildCommand mpi_command;
   // Whether the MPI launcher could wait for ever for a lost host, even after a rank has failed.
   bool may_hang_after_fault = false;
   std::string fault_token;  // Empty if the job has no fault channel.

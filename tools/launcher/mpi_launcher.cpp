@@ -26,7 +26,7 @@ std::string with_commas(const Args& arguments) {
 Environment rank_variables(const RankMap& rank_map, const LaunchEnvironment& environment) {
   Args chosen;
   Args local;
-  for (const Slot& slot : rank_map.slots) {
+  for (const RankSlot& slot : rank_map.slots) {
     chosen.push_back(slot.gpu);
     if (slot.gpu != kAnyGpu && environment.is_local(slot.host)) local.push_back(slot.gpu);
   }
@@ -135,10 +135,10 @@ int MpiLauncher::stop_signal() const { return kind == Kind::Hydra ? SIGTERM : SI
 
 int MpiLauncher::abort_signal() const { return kind == Kind::Hydra ? SIGKILL : SIGTERM; }
 
-Command start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_map,
-                      const LaunchEnvironment& environment, const StartOptions& options,
-                      const Environment& variables, const Args& command) {
-  Command result{{mpi_launcher.program}, rank_variables(rank_map, environment)};
+ChildCommand start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_map,
+                           const LaunchEnvironment& environment, const StartOptions& options,
+                           const Environment& variables, const Args& command) {
+  ChildCommand result{{mpi_launcher.program}, rank_variables(rank_map, environment)};
   if (!options.fault_token.empty()) result.variables[kFaultToken] = options.fault_token;
   Environment all = variables;
   all.insert(result.variables.begin(), result.variables.end());

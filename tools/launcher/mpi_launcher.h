@@ -32,8 +32,8 @@ struct StartOptions {
   std::string fault_token;      // Empty if the job has no fault channel.
 };
 
-Command start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_map,
-                      const LaunchEnvironment& environment, const StartOptions& options,
-                      const Environment& variables, const Args& command);
+ChildCommand start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_map,
+                           const LaunchEnvironment& environment, const StartOptions& options,
+                           const Environment& variables, const Args& command);
 
 }  // namespace lockstep::launcher

@@ -43,7 +43,7 @@ std::set<pid_t> own_children() {
 
 }  // namespace
 
-std::string command_line_of(const Command& command) {
+std::string command_line_of(const ChildCommand& command) {
   std::string line;
   for (const auto& [name, value] : command.variables)
     line += fmt::format("{}={} ", name, shell_line({value}));
@@ -69,7 +69,7 @@ std::optional<std::string> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-pid_t spawn(const Command& command, int orphan_signal, int output, int errors) {
+pid_t spawn(const ChildCommand& command, int orphan_signal, int output, int errors) {
   Environment environment = command.variables;
   environment.merge(own_environment());
   Args variables;
@@ -101,7 +101,7 @@ int shell_status(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-Captured capture(const Command& command, std::chrono::seconds timeout) {
+CapturedOutput capture(const ChildCommand& command, std::chrono::seconds timeout) {
   const Handle<std::FILE*, std::fclose> file(std::tmpfile());
   if (!file) fail("cannot make a file in /tmp: {}. Clear that folder.", std::strerror(errno));
   const ChildReaper reaper;
@@ -115,7 +115,7 @@ Captured capture(const Command& command, std::chrono::seconds timeout) {
     }
     std::this_thread::sleep_for(kProcessPoll);
   }
-  Captured captured{shell_status(status), ""};
+  CapturedOutput captured{shell_status(status), ""};
   if (std::fseek(file.get(), 0, SEEK_SET) != 0) return captured;
   for (int byte = 0; (byte = std::fgetc(file.get())) != EOF;)
     captured.output += static_cast<char>(byte);

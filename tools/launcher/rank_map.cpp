@@ -46,8 +46,8 @@ std::vector<HostResources> selected_hosts(const std::vector<Host>& hosts,
   return selected;
 }
 
-std::vector<Slot> unassigned_slots(const Host& host, int count, bool on_cpu) {
-  std::vector<Slot> slots;
+std::vector<RankSlot> unassigned_slots(const Host& host, int count, bool on_cpu) {
+  std::vector<RankSlot> slots;
   for (int i = 0; i < count; ++i) {
     slots.push_back(
         {host.name, kAnyGpu, on_cpu ? "CPU" : fmt::format("visible GPU {}, or else the CPU", i)});
@@ -57,7 +57,7 @@ std::vector<Slot> unassigned_slots(const Host& host, int count, bool on_cpu) {
 
 // For a host whose GPUs are unknown: assumes one GPU for each slot, numbered from 0. The ranks
 // check those numbers when they start.
-std::vector<Slot> unverified_slots(const HostResources& resources, const SlotRequest& request) {
+std::vector<RankSlot> unverified_slots(const HostResources& resources, const SlotRequest& request) {
   const Host& host = resources.host;
   if (host.slots > 0 && *resources.named.rbegin() >= host.slots) {
     fail("{} has slots={}, so its GPUs are 0 to {}. Name those, or give it more slots.", host.name,
@@ -70,11 +70,11 @@ std::vector<Slot> unverified_slots(const HostResources& resources, const SlotReq
       if (!resources.named.contains(i)) numbers.insert(i);
     }
   }
-  std::vector<Slot> slots;
+  std::vector<RankSlot> slots;
   for (const int number : numbers) {
-    slots.push_back(request.on_cpu ? Slot{host.name, kAnyGpu, "CPU"}
-                                   : Slot{host.name, std::to_string(number),
-                                          fmt::format("physical GPU {}", number)});
+    slots.push_back(request.on_cpu ? RankSlot{host.name, kAnyGpu, "CPU"}
+                                   : RankSlot{host.name, std::to_string(number),
+                                              fmt::format("physical GPU {}", number)});
   }
   return slots;
 }
@@ -107,8 +107,8 @@ std::vector<HostGpu> selected_gpus(const HostResources& resources, const GpuInve
 }
 
 // Appends to `busy` a description of each GPU that --free skips.
-std::vector<Slot> slots_of_host(const HostResources& resources, const SlotRequest& request,
-                                const LaunchEnvironment& environment, Args& busy) {
+std::vector<RankSlot> slots_of_host(const HostResources& resources, const SlotRequest& request,
+                                    const LaunchEnvironment& environment, Args& busy) {
   const Host& host = resources.host;
   const std::optional<GpuInventory> inventory =
       request.on_cpu ? std::nullopt : environment.inventory(host);
@@ -130,7 +130,7 @@ std::vector<Slot> slots_of_host(const HostResources& resources, const SlotReques
     return unassigned_slots(host, host.slots > 0 ? host.slots : std::min(request.ranks, kMaxSlots),
                             request.on_cpu || inventory);
   }
-  std::vector<Slot> slots;
+  std::vector<RankSlot> slots;
   for (const HostGpu& gpu : selected_gpus(resources, *inventory, !request.include.empty())) {
     if (request.idle_gpus > 0 && !gpu.load.empty()) {
       busy.push_back(fmt::format("{}, {} {}", host.name, describe_gpu(*inventory, gpu), gpu.load));
@@ -146,7 +146,7 @@ RankMap map_to_hosts(const std::vector<HostResources>& selected, const SlotReque
   RankMap rank_map;
   Args busy;
   for (const HostResources& resources : selected) {
-    const std::vector<Slot> more = slots_of_host(resources, request, environment, busy);
+    const std::vector<RankSlot> more = slots_of_host(resources, request, environment, busy);
     rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
   }
   const Index available = std::ssize(rank_map.slots);
@@ -185,7 +185,7 @@ RankMap map_to_allocation(const std::vector<HostResources>& selected, const Slot
           fmt::format("{} has {} but {}. To use them all, ask Slurm for --ntasks-per-node={}.",
                       host.name, counted(gpus, "GPU"), counted(count, "rank"), gpus));
     }
-    const std::vector<Slot> more = unassigned_slots(host, count, request.on_cpu);
+    const std::vector<RankSlot> more = unassigned_slots(host, count, request.on_cpu);
     rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
   }
   return rank_map;
@@ -246,7 +246,7 @@ RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environme
 
 std::vector<Host> hosts_in_use(const RankMap& rank_map) {
   std::vector<Host> hosts;
-  for (const Slot& slot : rank_map.slots) {
+  for (const RankSlot& slot : rank_map.slots) {
     if (hosts.empty() || hosts.back().name != slot.host) {
       hosts.push_back({slot.host});
     }
@@ -257,7 +257,7 @@ std::vector<Host> hosts_in_use(const RankMap& rank_map) {
 
 Args rank_map_table(const RankMap& rank_map) {
   Args lines;
-  for (const Slot& slot : rank_map.slots) {
+  for (const RankSlot& slot : rank_map.slots) {
     lines.push_back(fmt::format("    Rank {}: {}, {}", lines.size(), slot.host, slot.device));
   }
   return lines;

@@ -30,15 +30,15 @@ struct LaunchEnvironment {
   bool is_local(const std::string& name) const;
 };
 
-struct Slot {
+struct RankSlot {
   std::string host;
   std::string gpu;     // Its entry in kChosenGpus.
   std::string device;  // The device, as the launcher prints it.
 };
 
 struct RankMap {
-  std::vector<Slot> slots;  // By rank. The slots of one host are adjacent.
-  bool by_slurm = false;    // Whether the hosts are the allocation's, and Slurm picks the GPUs.
+  std::vector<RankSlot> slots;  // By rank. The slots of one host are adjacent.
+  bool by_slurm = false;        // Whether the hosts are the allocation's, and Slurm picks the GPUs.
   Args warnings;
 };
 

@@ -19,7 +19,7 @@ std::string address_text(const sockaddr* address) {
 Args own_addresses() {
   Args addresses;
   Handle<ifaddrs*, freeifaddrs> list;
-  getifaddrs(Into(list));
+  getifaddrs(OutPointer(list));
   for (const ifaddrs* entry = list.get(); entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET)
       addresses.push_back(address_text(entry->ifa_addr));
@@ -31,7 +31,7 @@ Args own_addresses() {
 std::string address_of(const std::string& name) {
   const addrinfo hints{.ai_family = AF_INET};
   Handle<addrinfo*, freeaddrinfo> found;
-  const int status = getaddrinfo(name.c_str(), nullptr, &hints, Into(found));
+  const int status = getaddrinfo(name.c_str(), nullptr, &hints, OutPointer(found));
   return status == 0 ? address_text(found->ai_addr) : "";
 }
 

@@ -37,7 +37,7 @@ void link_or_copy(const Path& from, const Path& to, const Path& drafts) {
 
 // Returns a fingerprint for each row of the folder, which is blank if no done marker has it. A part
 // without a done marker counts only in a complete folder, since elsewhere a kill has cut it off.
-std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& format) {
+std::vector<InputFingerprint> row_fingerprints(const Path& folder, const RowFormat& format) {
   const auto rows_in_array = [&](const PartFiles& part) -> Index {
     try {
       return NpyReader(part.array(format.scores())).shape()[0];
@@ -46,7 +46,7 @@ std::vector<Fingerprint> row_fingerprints(const Path& folder, const RowFormat& f
     }
   };
   const bool is_complete = exists(folder / kFailuresFile);
-  std::vector<Fingerprint> fingerprints;
+  std::vector<InputFingerprint> fingerprints;
   for (const PartFiles& part : PartFiles::list(folder, format)) {
     const std::optional<DoneMarker> marker = part.read_marker();
     if (!marker && !is_complete) continue;
@@ -110,13 +110,14 @@ Path Backups::move_beside_output(const Path& backup) const {
 
 void Backups::release(Index failed) const {
   const std::vector<Path> backups = list();
-  std::vector<Fingerprint> current;
+  std::vector<InputFingerprint> current;
   if (!backups.empty()) current = row_fingerprints(output_, format_);
   std::ranges::sort(current);
   for (const Path& backup : backups) {
-    const std::vector<Fingerprint> rows = row_fingerprints(backup, format_);
-    const Index dropped = std::ranges::count_if(
-        rows, [&](const Fingerprint& row) { return !std::ranges::binary_search(current, row); });
+    const std::vector<InputFingerprint> rows = row_fingerprints(backup, format_);
+    const Index dropped = std::ranges::count_if(rows, [&](const InputFingerprint& row) {
+      return !std::ranges::binary_search(current, row);
+    });
     const std::string summary = fmt::format("{} of {} could not be matched to an input", dropped,
                                             counted(std::ssize(rows), "earlier row"));
     if (static_cast<double>(dropped) > kMostDroppedShare * static_cast<double>(rows.size())) {

@@ -35,7 +35,7 @@ struct SipState {
 };
 
 // SipHash-1-3 of `bytes`, with `before` as the key.
-Fingerprint extend_fingerprint(const Fingerprint& before, std::string_view bytes) {
+InputFingerprint extend_fingerprint(const InputFingerprint& before, std::string_view bytes) {
   static_assert(std::endian::native == std::endian::little);
   const auto [k0, k1] = before.words;
   SipState state{k0 ^ 0x736f6d6570736575, k1 ^ 0x646f72616e646f6d ^ 0xee, k0 ^ 0x6c7967656e657261,
@@ -56,8 +56,8 @@ Fingerprint extend_fingerprint(const Fingerprint& before, std::string_view bytes
 
 }  // namespace
 
-Fingerprint fingerprint_of(const EncodedSample& sample) {
-  Fingerprint all = extend_fingerprint({}, sample.kind);
+InputFingerprint fingerprint_of(const EncodedSample& sample) {
+  InputFingerprint all = extend_fingerprint({}, sample.kind);
   for (const std::string& piece : sample.pieces) all = extend_fingerprint(all, piece);
   return all;
 }

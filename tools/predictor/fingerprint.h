@@ -11,13 +11,13 @@ namespace lockstep::predictor {
 
 // A row is reused for any input that has its fingerprint, so a CRC would not do: among 100,000
 // inputs, two would probably share one.
-struct Fingerprint {
-  auto operator<=>(const Fingerprint&) const = default;
+struct InputFingerprint {
+  auto operator<=>(const InputFingerprint&) const = default;
 
   std::array<std::uint64_t, 2> words{};  // Zeros match no input.
 };
 
 // Done markers store fingerprints, so this function must never change.
-Fingerprint fingerprint_of(const EncodedSample& sample);
+InputFingerprint fingerprint_of(const EncodedSample& sample);
 
 }  // namespace lockstep::predictor

@@ -11,7 +11,7 @@ namespace lockstep::predictor {
 struct Input {
   Index index;
   Metadata metadata;
-  Fingerprint fingerprint;           // Computed from the very bytes that gave the samples.
+  InputFingerprint fingerprint;      // Computed from the very bytes that gave the samples.
   std::vector<Sample> samples;       // One for each view.
   std::optional<std::string> error;  // Why the input gets no row.
 };

@@ -177,7 +177,7 @@ JobOptions job_options() {
   return options;
 }
 
-void run_job(const Invocation& call) {
+void run_job(const ProgramCall& call) {
   if (!call.arguments.empty()) {
     fail("\"{}\" belongs to no flag. Put a pattern, or a value with spaces, in quotes.",
          call.arguments[0]);

@@ -9,15 +9,15 @@ namespace {
 
 // Returns the input's fingerprint if it still has its stored checksum, and otherwise a blank one. A
 // clip's checksum covers only one frame, so it never matches.
-Fingerprint proven_fingerprint(const EncodedDataset& dataset, Index index,
-                               const std::map<Index, std::uint32_t>& checksums) {
+InputFingerprint proven_fingerprint(const EncodedDataset& dataset, Index index,
+                                    const std::map<Index, std::uint32_t>& checksums) {
   if (!checksums.contains(index) || index < 0 || index >= dataset.size()) return {};
   try {
     Metadata metadata;
     const EncodedSample encoded = dataset.load(index, metadata);
     const std::uint32_t checksum =
         extend_checksum(extend_checksum(0, encoded.pieces[0]), metadata.caption.value_or(""));
-    return checksum == checksums.at(index) ? fingerprint_of(encoded) : Fingerprint();
+    return checksum == checksums.at(index) ? fingerprint_of(encoded) : InputFingerprint();
   } catch (const Error&) {
     return {};
   }
@@ -32,8 +32,8 @@ void migrate_marker(const PartFiles& part, const EncodedDataset& dataset,
   if (!metadata) return;
   bool has_proof = marker->stats.rows == 0;
   for (const std::string_view line : whole_lines(*metadata)) {
-    const Fingerprint input = proven_fingerprint(dataset, index_in(line), *marker->checksums);
-    has_proof |= input != Fingerprint();
+    const InputFingerprint input = proven_fingerprint(dataset, index_in(line), *marker->checksums);
+    has_proof |= input != InputFingerprint();
     marker->summaries += summary_line({input});
   }
   // No input matches, so --input may be wrong. The old checksums stay for a run with the right one.

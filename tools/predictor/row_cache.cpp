@@ -8,7 +8,7 @@
 namespace lockstep::predictor {
 namespace {
 
-std::pair<Fingerprint, bool> cache_key(const RowCache::Entry& entry) {
+std::pair<InputFingerprint, bool> cache_key(const RowCache::Entry& entry) {
   return {entry.input, entry.is_ranked};
 }
 
@@ -40,7 +40,7 @@ std::vector<RowCache::Entry> RowCache::entries_of(std::int32_t part) const {
   return entries;
 }
 
-const RowCache::Entry* RowCache::find(const Fingerprint& input, bool needs_ranking) const {
+const RowCache::Entry* RowCache::find(const InputFingerprint& input, bool needs_ranking) const {
   const auto found =
       std::ranges::lower_bound(entries_, std::pair{input, needs_ranking}, {}, cache_key);
   return found != entries_.end() && found->input == input ? &*found : nullptr;

@@ -9,7 +9,7 @@ namespace lockstep::predictor {
 class RowCache {
  public:
   struct Entry {
-    Fingerprint input;
+    InputFingerprint input;
     Index summary_offset;  // Where its summary starts in the part's done marker.
     std::int32_t summary_bytes;
     std::int32_t part;
@@ -22,7 +22,7 @@ class RowCache {
 
   bool empty() const { return entries_.empty(); }
   // Null if there is no such row.
-  const Entry* find(const Fingerprint& input, bool needs_ranking) const;
+  const Entry* find(const InputFingerprint& input, bool needs_ranking) const;
   Row read(const Entry& entry) const;
 
  private:

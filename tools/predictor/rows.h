@@ -44,7 +44,7 @@ struct ClassScore {
 // What a row's metadata and stats need from the net's results. The stored row cannot tell, since it
 // may be normalised or rounded.
 struct RowSummary {
-  Fingerprint input;
+  InputFingerprint input;
   bool is_finite = true;
   std::vector<ClassScore> ranking;  // The best first. Empty unless RowFormat::needs_ranking.
 };

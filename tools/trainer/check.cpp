@@ -33,7 +33,7 @@ void report_bad_samples(const std::vector<std::string>& lines) {
 
 }  // namespace
 
-void check_command(const Invocation& call) {
+void check_command(const ProgramCall& call) {
   ProcessGroup& world = call.world;
   FLAGS_minloglevel = std::max(FLAGS_minloglevel, int{google::GLOG_WARNING});
   const NetArguments arguments(proto::TEST);

@@ -13,12 +13,12 @@ namespace lockstep::inline trainer {
 // Catches signals, and returns the solver's collective_timeout if that can be read.
 std::optional<double> prepare_to_train();
 
-void train_command(const Invocation& call);
-void test_command(const Invocation& call);
-void time_command(const Invocation& call);
-void check_command(const Invocation& call);
-void doctor_command(const Invocation& call);
-void device_query_command(const Invocation& call);
+void train_command(const ProgramCall& call);
+void test_command(const ProgramCall& call);
+void time_command(const ProgramCall& call);
+void check_command(const ProgramCall& call);
+void doctor_command(const ProgramCall& call);
+void device_query_command(const ProgramCall& call);
 
 // `request` with --gpu or --cpu laid over it.
 DeviceRequest with_device_flags(DeviceRequest request);

@@ -10,7 +10,7 @@
 
 namespace lockstep::inline trainer {
 
-void doctor_command(const Invocation& call) {
+void doctor_command(const ProgramCall& call) {
   ProcessGroup& world = call.world;
   FLAGS_minloglevel = std::max(FLAGS_minloglevel, int{google::GLOG_WARNING});
   const auto say = [&](const std::string& text) {
@@ -36,7 +36,7 @@ void doctor_command(const Invocation& call) {
                   speed.seconds_for_one_float * 1e6, speed.bytes_per_second / 1e9));
 }
 
-void device_query_command(const Invocation& /*call*/) {
+void device_query_command(const ProgramCall& /*call*/) {
   const GpuBackend& backend = load_gpu_backend();
 
   std::vector<int> ids = with_device_flags({}).ids;

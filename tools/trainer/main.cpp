@@ -54,7 +54,7 @@ void refuse_flags_of_other_commands(const std::string& name,
   }
 }
 
-void dispatch(const lockstep::Invocation& call) {
+void dispatch(const lockstep::ProgramCall& call) {
   using namespace lockstep;
   const auto commands = trainer_commands();
   if (call.arguments.size() > 1) {

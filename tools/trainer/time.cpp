@@ -81,7 +81,7 @@ void log_traffic(const Program& program) {
   Index bytes = 0;
   for (const Step& step : program.steps()) {
     launches += std::ssize(step.routines);
-    for (const Access& access : step.accesses) bytes += access.bytes;
+    for (const MemoryAccess& access : step.accesses) bytes += access.bytes;
   }
   LOG(INFO) << fmt::format(
       "A step has {} kernels and library calls, whose operands and results take {} MiB.", launches,
@@ -90,7 +90,7 @@ void log_traffic(const Program& program) {
 
 }  // namespace
 
-void time_command(const Invocation& call) {
+void time_command(const ProgramCall& call) {
   const int iterations = iterations_from_flags();
   if (!FLAGS_schedule.empty() && call.world.is_root()) prepare_to_write(FLAGS_schedule);
   const NetArguments arguments(proto::TRAIN);

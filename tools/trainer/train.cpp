@@ -51,7 +51,7 @@ std::optional<double> prepare_to_train() {
   return timeout;
 }
 
-void train_command(const Invocation& call) {
+void train_command(const ProgramCall& call) {
   stop_status(true);  // A bad value is better told now than at the stop.
   SolverConfig config = solver_from_flags();
   const Context context(call.job, with_device_flags(config.device_request()));
@@ -67,7 +67,7 @@ void train_command(const Invocation& call) {
   if (!solver.solve()) call.status = stop_status(solver.is_resumable()).value_or(0);
 }
 
-void test_command(const Invocation& call) {
+void test_command(const ProgramCall& call) {
   if (!flag_is_given("model") || weights_from_flags().empty())
     fail("give the net as --model, and its --weights.");
   const NetArguments arguments(proto::TEST);

@@ -173,7 +173,7 @@ class WindowDataset final : public Dataset {
     crop.placed.top = y.placed_first;
     crop.placed.left = x.placed_first;
     crop.mirrored = mirrored;
-    const Region mean = centered(crop.output, transform_.normalization().mean_size());
+    const ImageRegion mean = centered(crop.output, transform_.normalization().mean_size());
     crop.mean_top = mean.top;
     crop.mean_left = mean.left;
     crop.mirrors_mean = false;

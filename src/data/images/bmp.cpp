@@ -66,7 +66,7 @@ class BmpDecoder : public ImageDecoder {
     }
   }
 
-  ImagePart decode(Region /*region*/, Index /*reduction*/) const override {
+  ImagePart decode(ImageRegion /*region*/, Index /*reduction*/) const override {
     Image image(size, channels);
     const auto pixel = [&](Index row, Index x) {
       return image.at(is_top_down_ ? row : size.height - 1 - row, x);

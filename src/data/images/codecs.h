@@ -27,7 +27,7 @@ class ImageDecoder : public Interface {
   // Decodes at least this region of the image, scaled down by `reduction` with sizes rounded up.
   // The reduction is a power of 2, up to most_reduction. Labels that are stored as colours keep
   // three channels.
-  virtual ImagePart decode(Region region, Index reduction) const = 0;
+  virtual ImagePart decode(ImageRegion region, Index reduction) const = 0;
 
   const std::string_view file;
   const Colors colors;

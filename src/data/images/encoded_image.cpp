@@ -124,14 +124,14 @@ Image EncodedImage::decode(const Resampling& resampling) const {
 
   // The last reduced row and column reach beyond the image, and turning may put them first.
   Resampling padded = resampling;
-  const Region inside = orientation.upright(
+  const ImageRegion inside = orientation.upright(
       {0, 0, decoder_->size}, {reduced.height * reduction, reduced.width * reduction});
   padded.from.top += inside.top;
   padded.from.left += inside.left;
 
   const Resampler resampler(padded, reduction);
   ImagePart part = decoder_->decode(orientation.stored(resampler.needed(), reduced), reduction);
-  const Region place = orientation.upright({part.top, part.left, part.image.size}, reduced);
+  const ImageRegion place = orientation.upright({part.top, part.left, part.image.size}, reduced);
   return resampler(orientation.upright(std::move(part.image)), place.top, place.left);
 }
 

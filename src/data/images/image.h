@@ -19,10 +19,10 @@ struct Size {
   Index width = 0;
 };
 
-struct Region {
+struct ImageRegion {
   Index bottom() const { return top + size.height; }
   Index right() const { return left + size.width; }
-  bool operator==(const Region&) const = default;
+  bool operator==(const ImageRegion&) const = default;
 
   Index top = 0;
   Index left = 0;

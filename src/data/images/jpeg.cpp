@@ -127,7 +127,7 @@ class JpegDecoder : public ImageDecoder {
     if (!state.arith_code) require_bytes(std::ssize(file), size.area() / DCTSIZE2 / 8);
   }
 
-  ImagePart decode(Region region, Index reduction) const override {
+  ImagePart decode(ImageRegion region, Index reduction) const override {
     JpegReading reading(file);
     jpeg_decompress_struct& state = reading.state;
     const bool has_inks = state.num_components == 4;

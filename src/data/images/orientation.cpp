@@ -7,13 +7,13 @@
 namespace lockstep::inline data {
 namespace {
 
-Region reversed_region(Region region, Size whole, const Orientation& orientation) {
+ImageRegion reversed_region(ImageRegion region, Size whole, const Orientation& orientation) {
   if (orientation.reverses_rows) region.top = whole.height - region.bottom();
   if (orientation.reverses_columns) region.left = whole.width - region.right();
   return region;
 }
 
-Region transposed_region(Region region, const Orientation& orientation) {
+ImageRegion transposed_region(ImageRegion region, const Orientation& orientation) {
   if (!orientation.transposes) return region;
   return {region.left, region.top, orientation.upright(region.size)};
 }
@@ -45,11 +45,11 @@ Size Orientation::upright(Size stored) const {
   return transposes ? Size{stored.width, stored.height} : stored;
 }
 
-Region Orientation::upright(Region stored, Size stored_whole) const {
+ImageRegion Orientation::upright(ImageRegion stored, Size stored_whole) const {
   return reversed_region(transposed_region(stored, *this), upright(stored_whole), *this);
 }
 
-Region Orientation::stored(Region region, Size stored_whole) const {
+ImageRegion Orientation::stored(ImageRegion region, Size stored_whole) const {
   return transposed_region(reversed_region(region, upright(stored_whole), *this), *this);
 }
 
@@ -60,7 +60,7 @@ Image Orientation::upright(Image stored) const {
   const Index width = image.size.width;
   const Index step = (reverses_columns ? -1 : 1) * (transposes ? stored.size.width : 1) * channels;
   for (Index y = 0; y < image.size.height; ++y) {
-    const Region first = this->stored({y, 0, {1, 1}}, stored.size);
+    const ImageRegion first = this->stored({y, 0, {1, 1}}, stored.size);
     const std::uint8_t* from = stored.at(first.top, first.left);
     std::uint8_t* to = image.at(y);
     for (Index c = 0; c < channels; ++c) {

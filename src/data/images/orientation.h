@@ -13,9 +13,9 @@ struct Orientation {
   static Orientation from_exif(std::string_view exif);
 
   Size upright(Size stored) const;
-  Region upright(Region stored, Size stored_whole) const;
+  ImageRegion upright(ImageRegion stored, Size stored_whole) const;
   Image upright(Image stored) const;
-  Region stored(Region region, Size stored_whole) const;
+  ImageRegion stored(ImageRegion region, Size stored_whole) const;
 
   bool operator==(const Orientation&) const = default;
 

@@ -112,7 +112,7 @@ class PngDecoder : public ImageDecoder {
     require_bytes(compressed_bytes, size.area() * samples * depth_ / 8 / kBestDeflateRatio);
   }
 
-  ImagePart decode(Region /*region*/, Index /*reduction*/) const override {
+  ImagePart decode(ImageRegion /*region*/, Index /*reduction*/) const override {
     const bool keeps_16_bits = colors == Colors::Labels && depth_ == 16;
     const Index pixel_bytes = keeps_16_bits ? 2 * channels : channels;
     std::string_view rest = file;

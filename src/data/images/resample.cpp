@@ -163,7 +163,7 @@ void pick_pixels(PixelView source, const Taps& rows, const Taps& columns, auto c
   }
 }
 
-bool lies_inside(const Region& region, Size size) {
+bool lies_inside(const ImageRegion& region, Size size) {
   return region.top >= 0 && region.left >= 0 && region.size.height > 0 && region.size.width > 0 &&
          region.size.height <= size.height - region.top &&
          region.size.width <= size.width - region.left;

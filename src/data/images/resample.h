@@ -17,14 +17,14 @@ enum class Filter {
 
 // Cuts `from` out of an image, resizes that to `to`, and keeps `window` of the result.
 struct Resampling {
-  static Resampling crop(Region region) { return {region, region.size, {0, 0, region.size}}; }
-  static Resampling resize(Region region, Size size, Filter kind) {
+  static Resampling crop(ImageRegion region) { return {region, region.size, {0, 0, region.size}}; }
+  static Resampling resize(ImageRegion region, Size size, Filter kind) {
     return {region, size, {0, 0, size}, kind};
   }
 
-  Region from;
+  ImageRegion from;
   Size to;
-  Region window;
+  ImageRegion window;
   Filter filter = Filter::Bilinear;
   // If above 0, a JPEG may be decoded at a lower scale, as long as that leaves this many pixels
   // along each axis for one of the result.

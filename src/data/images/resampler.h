@@ -12,7 +12,7 @@ class Resampler {
   explicit Resampler(const Resampling& resampling, Index reduction = 1);
 
   // The pixels of the source that are read.
-  Region needed() const {
+  ImageRegion needed() const {
     return {rows_.start, columns_.start, {rows_.length(), columns_.length()}};
   }
 

@@ -35,7 +35,7 @@ class WebpDecoder : public ImageDecoder {
     }
   }
 
-  ImagePart decode(Region /*region*/, Index /*reduction*/) const override {
+  ImagePart decode(ImageRegion /*region*/, Index /*reduction*/) const override {
     // A few bytes can be a sound image of any size. The library's own buffer takes pages only as
     // they are decoded, so a false claim costs little.
     const WebpMemory pixels(WebPDecodeBGR(unsigned_bytes(file), file.size(), nullptr, nullptr));
@@ -73,7 +73,7 @@ std::string encode_webp(const Image& image) {
   const auto height = static_cast<int>(image.size.height);
   WebpMemory file;
   const std::size_t count =
-      WebPEncodeLosslessBGR(image.at(0), width, height, 3 * width, Into(file));
+      WebPEncodeLosslessBGR(image.at(0), width, height, 3 * width, OutPointer(file));
   if (count == 0) {
     fail(
         "cannot encode {}x{} pixels as a WebP, whose sides go up to {}. Scale the image down, or "

@@ -17,7 +17,7 @@ class GraphRoutine final : public Routine {
   GraphRoutine(const Gpu& gpu, const CapturedGraph& graph, bool has_collectives)
       : gpu_(gpu), has_collectives_(has_collectives) {
     // Without the flag, the gradients' exchange would lose its stream's priority.
-    check(cudaGraphInstantiateWithFlags(Into(executable_), graph.get(),
+    check(cudaGraphInstantiateWithFlags(OutPointer(executable_), graph.get(),
                                         cudaGraphInstantiateFlagUseNodePriority),
           "prepare a graph");
   }
@@ -50,11 +50,11 @@ CapturedGraph gather(Stream& stream, const std::function<void()>& enqueue) {
   } catch (...) {
     // A query voids the capture. Its end then releases streams that have not rejoined, too.
     cudaStreamQuery(select(stream));
-    cudaStreamEndCapture(select(stream), Into(graph));
+    cudaStreamEndCapture(select(stream), OutPointer(graph));
     cudaGetLastError();
     throw;
   }
-  check(cudaStreamEndCapture(select(stream), Into(graph)), "end a capture");
+  check(cudaStreamEndCapture(select(stream), OutPointer(graph)), "end a capture");
   return graph;
 }
 

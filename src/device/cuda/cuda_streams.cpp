@@ -18,7 +18,7 @@ class CudaEvent final : public Event {
   CudaEvent(const Gpu& gpu, Timing timing) : gpu_(gpu) {
     gpu_.select();
     const unsigned flags = timing == Timing::On ? cudaEventDefault : cudaEventDisableTiming;
-    check(cudaEventCreateWithFlags(Into(event_), flags), "make an event");
+    check(cudaEventCreateWithFlags(OutPointer(event_), flags), "make an event");
   }
 
   ~CudaEvent() override { gpu_.select(); }
@@ -57,7 +57,7 @@ class CudaStream final : public Stream {
     int greatest = 0;
     check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "list the streams' priorities");
     const int level = priority == Priority::High ? greatest : least;
-    check(cudaStreamCreateWithPriority(Into(stream_), cudaStreamNonBlocking, level),
+    check(cudaStreamCreateWithPriority(OutPointer(stream_), cudaStreamNonBlocking, level),
           "make a stream");
   }
 

@@ -29,7 +29,7 @@ void CudnnRoutine::enqueue(Stream& stream, void* workspace) {
 }
 
 CudnnLibrary::CudnnLibrary(const Gpu& gpu, const GpuInfo& info) : gpu_(gpu) {
-  check_cudnn(cudnnCreate(Into(handle_)), "start");
+  check_cudnn(cudnnCreate(OutPointer(handle_)), "start");
   target_ = {.handle = handle_.get(),
              .card = info.name,
              .capability = info.capability,

@@ -42,7 +42,7 @@ Operation operation_of(const MatrixProduct& product) {
   const cublasComputeType_t arithmetic =
       product.precision == Precision::Tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   Operation operation;
-  check_cublas(cublasLtMatmulDescCreate(Into(operation), arithmetic, CUDA_R_32F),
+  check_cublas(cublasLtMatmulDescCreate(OutPointer(operation), arithmetic, CUDA_R_32F),
                "describe a product");
   const auto turn = [](bool transposed) -> std::int32_t {
     return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -63,7 +63,7 @@ MatrixLayout layout_of(Index rows, Index columns, bool transposed, const MatrixP
   const Index inner = transposed ? rows : columns;
   const Index outer = transposed ? columns : rows;
   MatrixLayout layout;
-  check_cublas(cublasLtMatrixLayoutCreate(Into(layout), type, inner, outer, inner),
+  check_cublas(cublasLtMatrixLayoutCreate(OutPointer(layout), type, inner, outer, inner),
                "describe a matrix");
   const auto describe = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
     check_cublas(cublasLtMatrixLayoutSetAttribute(layout.get(), attribute, &value, sizeof value),
@@ -81,7 +81,7 @@ void* addend_of(const MatrixProduct& product) {
 
 Preference preference_for(const MatrixProduct& product) {
   Preference preference;
-  check_cublas(cublasLtMatmulPreferenceCreate(Into(preference)), "start a search");
+  check_cublas(cublasLtMatmulPreferenceCreate(OutPointer(preference)), "start a search");
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     check_cublas(
         cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value),
@@ -180,7 +180,7 @@ class ProductRoutine final : public Routine {
 }  // namespace
 
 MatrixProducts::MatrixProducts(Device& device) : device_(device) {
-  check_cublas(cublasLtCreate(Into(handle_)), "start");
+  check_cublas(cublasLtCreate(OutPointer(handle_)), "start");
 }
 
 std::unique_ptr<Routine> MatrixProducts::plan(const MatrixProduct& product) {

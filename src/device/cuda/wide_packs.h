@@ -26,7 +26,7 @@ inline bool wants_wide_packs(const MakeMask& kernel) { return kernel.x.is_half()
 inline bool wants_wide_packs(const ApplyMask& kernel) { return kernel.x.is_half(); }
 inline bool wants_wide_packs(const RowStatistics& kernel) { return kernel.x.is_half(); }
 inline bool wants_wide_packs(const NormalizeRows& kernel) { return kernel.x.is_half(); }
-inline bool wants_wide_packs(const Pool<2>& kernel) { return kernel.x.is_half(); }
+inline bool wants_wide_packs(const PoolWindows<2>& kernel) { return kernel.x.is_half(); }
 inline bool wants_wide_packs(const PoolGradient<2>& kernel) { return kernel.x_gradient.is_half(); }
 inline bool wants_wide_packs(const TiledPoolGradient& kernel) {
   return kernel.x_gradient.is_half();

@@ -49,7 +49,7 @@ std::string LayerDescription::place() const {
   return fmt::format("{}: layer \"{}\" ({})", line, config.name(), config.type());
 }
 
-NetDescription describe_net(proto::NetParameter net, const Locations& locations) {
+NetDescription describe_net(proto::NetParameter net, const FieldLocations& locations) {
   NetDescription description{.file = locations.file()};
   if (net.layers_size() > 0 && net.layer_size() > 0) {
     fail("{}: the net mixes the old `layers` with `layer`. Use one form.", locations.of("layers"));
@@ -77,7 +77,7 @@ NetDescription describe_net(proto::NetParameter net, const Locations& locations)
 
 NetDescription read_net(const std::string& path) {
   proto::NetParameter net;
-  const Locations locations = read_prototxt(path, "net file", net);
+  const FieldLocations locations = read_prototxt(path, "net file", net);
   return describe_net(std::move(net), locations);
 }
 

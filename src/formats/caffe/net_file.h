@@ -26,7 +26,7 @@ struct NetDescription {
 };
 
 // Brings old forms up to date.
-NetDescription describe_net(proto::NetParameter net, const Locations& locations);
+NetDescription describe_net(proto::NetParameter net, const FieldLocations& locations);
 NetDescription read_net(const std::string& path);
 
 }  // namespace lockstep::inline formats

@@ -96,7 +96,7 @@ class ParseErrors final : public protobuf::io::ErrorCollector {
 
 }  // namespace
 
-std::string Locations::of(const std::string& field, int index) const {
+std::string FieldLocations::of(const std::string& field, int index) const {
   if (!tree_) return file_;
   const protobuf::FieldDescriptor* known = type_->FindFieldByName(field);
 #pragma GCC diagnostic push
@@ -106,7 +106,7 @@ std::string Locations::of(const std::string& field, int index) const {
   return line < 0 ? file_ : fmt::format("{}:{}", file_, line + 1);
 }
 
-Locations Locations::inside(const std::string& field, int index) const {
+FieldLocations FieldLocations::inside(const std::string& field, int index) const {
   if (!tree_) return *this;
   const protobuf::FieldDescriptor* known = type_->FindFieldByName(field);
   const Tree* nested = tree_->GetTreeForNested(known, known->is_repeated() ? index : -1);
@@ -114,9 +114,9 @@ Locations Locations::inside(const std::string& field, int index) const {
   return {file_, known->message_type(), {tree_, nested}};
 }
 
-Locations parse_prototxt(std::string_view text, const std::string& name,
-                         protobuf::Message& message) {
-  const auto tree = std::make_shared<Locations::Tree>();
+FieldLocations parse_prototxt(std::string_view text, const std::string& name,
+                              protobuf::Message& message) {
+  const auto tree = std::make_shared<FieldLocations::Tree>();
   ParseErrors complaints(text, name);
   protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&complaints);
@@ -129,8 +129,8 @@ Locations parse_prototxt(std::string_view text, const std::string& name,
   return {name, message.GetDescriptor(), tree};
 }
 
-Locations read_prototxt(const std::string& path, std::string_view role,
-                        protobuf::Message& message) {
+FieldLocations read_prototxt(const std::string& path, std::string_view role,
+                             protobuf::Message& message) {
   return parse_prototxt(read_text_file(path, role), path, message);
 }
 

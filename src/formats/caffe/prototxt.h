@@ -11,19 +11,19 @@
 namespace lockstep::inline formats {
 
 // Where the fields of one message stand in their file.
-class Locations {
+class FieldLocations {
  public:
   using Tree = google::protobuf::TextFormat::ParseInfoTree;
 
-  Locations() = default;
-  Locations(std::string file, const google::protobuf::Descriptor* type,
-            std::shared_ptr<const Tree> tree)
+  FieldLocations() = default;
+  FieldLocations(std::string file, const google::protobuf::Descriptor* type,
+                 std::shared_ptr<const Tree> tree)
       : file_(std::move(file)), type_(type), tree_(std::move(tree)) {}
 
   const std::string& file() const { return file_; }
   // Returns text such as "net.prototxt:41", or only the file's name if the field is absent.
   std::string of(const std::string& field, int index = 0) const;
-  Locations inside(const std::string& field, int index = 0) const;
+  FieldLocations inside(const std::string& field, int index = 0) const;
 
  private:
   std::string file_;
@@ -32,12 +32,12 @@ class Locations {
 };
 
 // `name` identifies the text in error messages. One error lists all unknown fields.
-Locations parse_prototxt(std::string_view text, const std::string& name,
-                         google::protobuf::Message& message);
+FieldLocations parse_prototxt(std::string_view text, const std::string& name,
+                              google::protobuf::Message& message);
 
 // `role` is what the file should be, such as "solver file".
-Locations read_prototxt(const std::string& path, std::string_view role,
-                        google::protobuf::Message& message);
+FieldLocations read_prototxt(const std::string& path, std::string_view role,
+                             google::protobuf::Message& message);
 
 std::string to_prototxt(const google::protobuf::Message& message);
 

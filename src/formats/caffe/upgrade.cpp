@@ -158,7 +158,7 @@ void absorb_padding(std::vector<LayerDescription>& layers) {
 }  // namespace
 
 std::vector<LayerDescription> upgrade_layers(const proto::NetParameter& net,
-                                             const Locations& locations) {
+                                             const FieldLocations& locations) {
   std::vector<LayerDescription> layers;
   for (int i = 0; i < net.layers_size(); ++i) {
     const std::string line = locations.of("layers", i);

@@ -9,7 +9,7 @@ namespace lockstep::inline formats {
 
 // Converts the two forms before today's: V1 (`layers { type: RELU }`) and, inside that, V0.
 std::vector<LayerDescription> upgrade_layers(const proto::NetParameter& net,
-                                             const Locations& locations);
+                                             const FieldLocations& locations);
 
 // Moves scale, mean_file, crop_size and mirror from a data layer's own settings to its
 // transform_param, whose fields win.

@@ -33,13 +33,13 @@ class CheckIndicesOp final : public Op {
 
 }  // namespace
 
-Value check_indices(Value labels, Index limit, std::optional<int> ignored, Fractions fractions,
-                    int site, const FaultRecord& record) {
+Value check_indices(Value labels, Index limit, std::optional<int> ignored,
+                    FractionalIndices fractions, int site, const FaultRecord& record) {
   const CheckIndices settings{
       .site = static_cast<float>(site),
       .limit = static_cast<float>(limit),
       .ignored = ignored ? at("ignore_label", [&] { return exact_float(*ignored); }) : NAN,
-      .truncates = fractions == Fractions::Truncated};
+      .truncates = fractions == FractionalIndices::Truncated};
   return labels.graph().add(std::make_shared<CheckIndicesOp>(settings),
                             {labels, record.raised, record.detail}, labels.shape());
 }

@@ -13,11 +13,11 @@ struct FaultRecord {
   Value detail;  // Two elements: the site and the label.
 };
 
-enum class Fractions { Refused, Truncated };
+enum class FractionalIndices { Refused, Truncated };
 
 // Returns the labels, with -1 for each ignored label. A label that is outside [0, limit), or is a
 // refused fraction, also gives -1, and is recorded as a fault of `site`.
-Value check_indices(Value labels, Index limit, std::optional<int> ignored, Fractions fractions,
-                    int site, const FaultRecord& record);
+Value check_indices(Value labels, Index limit, std::optional<int> ignored,
+                    FractionalIndices fractions, int site, const FaultRecord& record);
 
 }  // namespace lockstep::inline graph

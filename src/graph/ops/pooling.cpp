@@ -26,7 +26,7 @@ void with_geometry(const Shape& x, const Shape& y, const Window& given, const au
   input.rank() == 4 ? build(PoolingGeometry<2>()) : build(PoolingGeometry<3>());
 }
 
-Winners winners_in(const DeviceTensor& array) {
+MaxPoolIndices winners_in(const DeviceTensor& array) {
   if (array.info.type == DataType::Byte) return {.taps = static_cast<std::uint8_t*>(array.address)};
   return {.positions = array.floats()};
 }
@@ -50,7 +50,8 @@ class PoolGradientOp final : public PoolingOp {
   void lower(Lowering& node) const override {
     const DeviceTensor dx = node.output();
     const DeviceTensor dy = node.input(0);
-    const Winners winners = node.input_count() > 1 ? winners_in(node.input(1)) : Winners();
+    const MaxPoolIndices winners =
+        node.input_count() > 1 ? winners_in(node.input(1)) : MaxPoolIndices();
     with_geometry(dx.shape(), dy.shape(), window_, [&]<int Axes>(PoolingGeometry<Axes> geometry) {
       if constexpr (Axes == 2) {
         if (winners.taps != nullptr && std::ranges::all_of(geometry.axes, tiles_its_inputs))
@@ -88,9 +89,10 @@ class PoolOp final : public PoolingOp {
   void lower(Lowering& node) const override {
     const DeviceTensor x = node.input(0);
     const DeviceTensor y = node.output();
-    const Winners winners = node.output_count() > 1 ? winners_in(node.output(1)) : Winners();
+    const MaxPoolIndices winners =
+        node.output_count() > 1 ? winners_in(node.output(1)) : MaxPoolIndices();
     with_geometry(x.shape(), y.shape(), window_, [&]<int Axes>(PoolingGeometry<Axes> geometry) {
-      node.launch(Pool<Axes>{{}, geometry, x.numbers(), y.numbers(), winners},
+      node.launch(PoolWindows<Axes>{{}, geometry, x.numbers(), y.numbers(), winners},
                   by_channel(y.shape()));
     });
   }
@@ -136,7 +138,7 @@ Maxima max_pool(Value x, const Window& window, Rounding rounding) {
   }
   // The gradient needs only a byte for each maximum. So a separate op gives the full positions, and
   // is pruned unless something reads them.
-  const bool is_small = Shape(window.size).count() <= Winners::kMostTaps;
+  const bool is_small = Shape(window.size).count() <= MaxPoolIndices::kMostTaps;
   return {is_small ? pool(x, window, rounding, DataType::Byte)[0] : results[0], results[1]};
 }
 

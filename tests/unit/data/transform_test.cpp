@@ -51,7 +51,7 @@ std::set<std::array<Index, 4>> regions_of(const std::string& settings, Size imag
   std::set<std::array<Index, 4>> regions;
   for (std::uint64_t i = 0; i < 3000; ++i) {
     Rng rng({i});
-    const Region from = choose_crop(config, training, image, rng).resampling.from;
+    const ImageRegion from = choose_crop(config, training, image, rng).resampling.from;
     regions.insert({from.top, from.left, from.size.height, from.size.width});
   }
   return regions;

@@ -91,10 +91,10 @@ void add_pooling(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index ch
   const Index outputs = 2 * (Axes == 2 ? 4 * 4 : 4 * 4 * 4);
   const auto x = [&] { return arrays.numbers(inputs * channels, type); };
   const auto y = [&] { return arrays.numbers(outputs * channels, type); };
-  for (const Winners winners :
-       {Winners{.taps = arrays.bytes(outputs * channels)},
-        Winners{.positions = arrays.floats(outputs * channels)}, Winners{}}) {
-    calls.push_back({Pool<Axes>{{}, geometry, x(), y(), winners}, {outputs, channels}});
+  for (const MaxPoolIndices winners :
+       {MaxPoolIndices{.taps = arrays.bytes(outputs * channels)},
+        MaxPoolIndices{.positions = arrays.floats(outputs * channels)}, MaxPoolIndices{}}) {
+    calls.push_back({PoolWindows<Axes>{{}, geometry, x(), y(), winners}, {outputs, channels}});
     calls.push_back({PoolGradient<Axes>{{}, geometry, y(), winners, x()}, {inputs, channels}});
   }
 }

@@ -56,7 +56,7 @@ BOOST_AUTO_TEST_CASE(a_name_that_could_be_a_flag_or_a_command_is_refused) {
 }
 
 BOOST_AUTO_TEST_CASE(a_selection_sorts_its_gpus_and_has_no_ranges) {
-  const std::vector<Selected> selection = parse_selection("a@b:3, 1,3");
+  const std::vector<SelectedGpus> selection = parse_selection("a@b:3, 1,3");
   BOOST_TEST_REQUIRE(selection.size() == 2);
   BOOST_TEST(selection[0].gpus.empty());
   BOOST_TEST(selection[1].gpus == (std::set{1, 3}));

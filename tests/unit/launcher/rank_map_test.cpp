@@ -31,7 +31,7 @@ LaunchEnvironment in_slurm(const Allocation& allocation, const std::string& vari
 
 std::string slots_of(const SlotRequest& request, const LaunchEnvironment& environment = server()) {
   std::string text;
-  for (const Slot& slot : map_ranks(request, environment).slots)
+  for (const RankSlot& slot : map_ranks(request, environment).slots)
     text += fmt::format("{}{} ", slot.host == "localhost" ? "" : slot.host + ":", slot.gpu);
   return text;
 }

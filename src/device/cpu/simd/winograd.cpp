@@ -66,8 +66,9 @@ struct Tiling {
       const Patch<kSide, kSide> patch(source, image, top - top_pad, left - left_pad, zeros);
       for_each_vector(source.channels, [&](Index channel) {
         const Spectrum place = to + (tile * row_step + channel);
-        transform<Expand>([&](int i, int j) { return load(patch.pixels[i][j] + channel); },
-                          [&](int i, int j, Vector value) { store(place.at(i, j), value); });
+        transform<InputTransform>(
+            [&](int i, int j) { return load(patch.pixels[i][j] + channel); },
+            [&](int i, int j, Vector value) { store(place.at(i, j), value); });
       });
     });
   }
@@ -81,7 +82,7 @@ struct Tiling {
         const Spectrum place = from + (tile * row_step + column);
         const Index channel = columns.first + column;
         const Vector bias = epilogue.bias != nullptr ? load(epilogue.bias + channel) : Vector{};
-        transform<Collect<Tile>>(
+        transform<OutputTransform<Tile>>(
             [&](int i, int j) { return load(place.at(i, j)); },
             [&](int i, int j, Vector value) {
               float* const pixel = patch.pixels[i][j];
@@ -102,7 +103,7 @@ struct Tiling {
         for_each_vector(panel.count, [&](Index column) {
           const Spectrum place = to + (panel.first * tiles.count + tile * panel.step() + column);
           const Index channel = columns.first + panel.first + column;
-          transform<Evaluate<Tile>>(
+          transform<FilterTransform<Tile>>(
               [&](int i, int j) { return load(patch.pixels[i][j] + channel); },
               [&](int i, int j, Vector value) { store(place.at(i, j), value); });
         });
@@ -127,7 +128,7 @@ template <int Window>
     for_each_vector(panel.count, [&](Index column) {
       const float* window = weights + k * depth_step + column;
       const Spectrum place = to + (panel.first * depth + k * panel.step() + column);
-      transform<Evaluate<Window>>(
+      transform<FilterTransform<Window>>(
           [&](int i, int j) { return load(window + (i * Window + j) * tap_step); },
           [&](int i, int j, Vector value) { store(place.at(i, j), weigh(i, j, value)); });
     });
@@ -229,10 +230,11 @@ template <int Window>
   }
   for_each_vector(columns, [&](Index column) {
     const Spectrum place = sums[0] + (offset + column);
-    transform<Collect<Window>>([&](int i, int j) { return weigh(i, j, load(place.at(i, j))); },
-                               [&](int i, int j, Vector value) {
-                                 store(to + (i * Window + j) * tap_step + column, value);
-                               });
+    transform<OutputTransform<Window>>(
+        [&](int i, int j) { return weigh(i, j, load(place.at(i, j))); },
+        [&](int i, int j, Vector value) {
+          store(to + (i * Window + j) * tap_step + column, value);
+        });
   });
 }
 

@@ -2,8 +2,10 @@
 // window of 3x3, or of 2x2 for one of 5x5, with 36 multiplications: one at each pair of the points
 // 0, +-kNear, +-kFar and infinity. Along one axis,
 //
-//   tile = collect(weigh(evaluate(window)) * expand(patch))
-//   window's gradient = collect(weigh(evaluate(tile's gradient) * expand(patch)))
+//   tile = output(weigh(filter(window)) * input(patch))
+//   window's gradient = output(weigh(filter(tile's gradient) * input(patch)))
+//
+// where input, filter and output are the three transforms below.
 #pragma once
 
 #include "device/cpu/simd/vectors.h"
@@ -35,7 +37,7 @@ constexpr double point_weight(int point) {
 }
 
 // Multiplies by the coefficients of the polynomials that vanish at all points but one.
-struct Expand {
+struct InputTransform {
   static constexpr int kFrom = kSide, kTo = kSide;
 
   [[gnu::always_inline]] static void apply(const Vector* in, Vector* out) {
@@ -51,7 +53,7 @@ struct Expand {
 
 // The values at the points of a polynomial with N coefficients.
 template <int N>
-struct Evaluate {
+struct FilterTransform {
   static constexpr int kFrom = N, kTo = kSide;
 
   [[gnu::always_inline]] static void apply(const Vector* in, Vector* out) {
@@ -67,9 +69,9 @@ struct Evaluate {
   }
 };
 
-// The transpose of Evaluate.
+// The transpose of FilterTransform.
 template <int N>
-struct Collect {
+struct OutputTransform {
   static constexpr int kFrom = kSide, kTo = N;
 
   [[gnu::always_inline]] static void apply(const Vector* in, Vector* out) {

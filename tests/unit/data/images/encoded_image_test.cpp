@@ -147,7 +147,7 @@ BOOST_AUTO_TEST_CASE(part_of_a_jpeg_has_the_pixels_of_the_whole) {
       // At a lower scale too, a window is a crop of the whole result.
       resampling.least_oversampling = 0.25;
       const Image window = encoded.decode(resampling);
-      const Region place = std::exchange(resampling.window, {0, 0, resampling.to});
+      const ImageRegion place = std::exchange(resampling.window, {0, 0, resampling.to});
       BOOST_TEST(largest_difference(window, cut_out(encoded.decode(resampling), place)) == 0,
                  "reduced file " << number << ", trial " << trial);
     }

@@ -47,7 +47,7 @@ Image image_of(Size size, Index channels, std::vector<std::uint8_t> values) {
   return image;
 }
 
-Image cut_out(const Image& image, Region region) {
+Image cut_out(const Image& image, ImageRegion region) {
   Image part(region.size, image.channels);
   for (Index y = 0; y < region.size.height; ++y) {
     std::copy_n(image.at(region.top + y, region.left), region.size.width * image.channels,
@@ -56,7 +56,7 @@ Image cut_out(const Image& image, Region region) {
   return part;
 }
 
-Region random_region(Size whole, std::mt19937& random) {
+ImageRegion random_region(Size whole, std::mt19937& random) {
   const auto below = [&](Index end) { return static_cast<Index>(random() % end); };
   const Index top = below(whole.height);
   const Index left = below(whole.width);

@@ -11,8 +11,8 @@ namespace lockstep::test {
 
 Image noise_image(Size size, Index channels);
 Image image_of(Size size, Index channels, std::vector<std::uint8_t> values);
-Image cut_out(const Image& image, Region region);
-Region random_region(Size whole, std::mt19937& random);
+Image cut_out(const Image& image, ImageRegion region);
+ImageRegion random_region(Size whole, std::mt19937& random);
 
 // Of any two values in the same place. 256 if the shapes differ.
 int largest_difference(const Image& actual, const Image& expected);

@@ -68,7 +68,7 @@ BOOST_DATA_TEST_CASE(filters_follow_their_formulas, boost::unit_test::data::xran
     Image image = noise_image({70, 50}, std::array{1, 3, 10}[trial % 3]);
     // No overshoot is clipped between the passes at this contrast.
     for (std::uint8_t& level : image.values) level = 64 + level / 2;
-    const Region from = random_region(image.size, random);
+    const ImageRegion from = random_region(image.size, random);
     const Size to = random_region({60, 40}, random).size;
     BOOST_TEST(largest_difference(resample(image, Resampling::resize(from, to, filter)),
                                   exactly_resized(cut_out(image, from), to, filter)) <= 1);
@@ -86,7 +86,7 @@ BOOST_DATA_TEST_CASE(a_window_is_a_crop_of_the_whole_result,
   std::mt19937 random(number);
   for (int trial = 0; trial < 100; ++trial) {
     const Image image = noise_image({120, 60}, 1 + trial % 5);
-    const Region from = random_region(image.size, random);
+    const ImageRegion from = random_region(image.size, random);
     const Size to = trial % 10 == 0 ? from.size : random_region({100, 100}, random).size;
     auto resampling = Resampling::resize(from, to, static_cast<Filter>(number));
     const Image whole = resample(image, resampling);
@@ -109,7 +109,8 @@ BOOST_DATA_TEST_CASE(a_flat_image_stays_flat_at_any_scale,
 
 BOOST_AUTO_TEST_CASE(a_crop_outside_the_image_is_refused) {
   const Image image = noise_image({8, 6}, 3);
-  for (const Region region : {Region{1, 0, {8, 6}}, Region{0, -1, {2, 2}}, Region{0, 0, {0, 2}}}) {
+  for (const ImageRegion region :
+       {ImageRegion{1, 0, {8, 6}}, ImageRegion{0, -1, {2, 2}}, ImageRegion{0, 0, {0, 2}}}) {
     expect_error([&] { resample(image, Resampling::crop(region)); }, {"height 8 and width 6"});
   }
 }
