@@ -1,6 +1,7 @@
 """usage: check_includes.py [ROOT]
 
 Checks that folders include one another in one order, and that libraries stay in their folders.
+The names of layer types stay in their folders too.
 """
 
 from __future__ import annotations
@@ -45,6 +46,8 @@ CUDA = re.compile(
     r"cu(da|dnn|blas|fft|rand|solver|sparse|pti|b/)|nccl|nv(rtc|ml|tx|ToolsExt)|thrust/"
     r"|cooperative_groups|driver_types|mma\.h"
 )
+TYPE_COMPARISON = re.compile(r'\b(layer|config)\w*(\(\))?(\.|->)type\(\) *[!=]= *"')
+KNOW_LAYER_TYPES = ("src/layers", "src/formats/caffe")
 STANDARD = re.compile(r"[a-z_]+$")
 
 
@@ -87,6 +90,8 @@ def faults_in(root: Path, file: Path) -> Iterator[str]:
         yield f"{file}: its folder has no place in ORDER, in {Path(__file__).name}."
         return
     for number, line in enumerate((root / file).read_text("utf-8-sig").splitlines(), 1):
+        if TYPE_COMPARISON.search(line) and not any(map(file.is_relative_to, KNOW_LAYER_TYPES)):
+            yield f"{file}:{number}: ask traits_of(layer) instead of comparing the layer's type."
         if not (match := INCLUDE.match(line)):
             continue
         header = match[1]

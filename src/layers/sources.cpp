@@ -130,10 +130,14 @@ Values hdf5_data_layer(Layer& layer) {
   return mixed;
 }
 
+Shape memory_sample(const proto::MemoryDataParameter& config) {
+  return {config.channels(), config.height(), config.width()};
+}
+
 // As in Caffe, the arrays pass by any transform_param.
 Values memory_data_layer(Layer& layer) {
   const proto::MemoryDataParameter& config = layer.config().memory_data_param();
-  const Shape sample{config.channels(), config.height(), config.width()};
+  const Shape sample = memory_sample(config);
   if (sample.count() == 0) fail("memory_data_param needs channels, height and width.");
   return layer
       .read({.batch_size = config.batch_size(),
@@ -153,27 +157,32 @@ Values hdf5_output_layer(Layer& layer) {
 
 using proto::LayerParameter;
 
-LayerTraits data_traits(DataTraits data) { return {.role = LayerRole::Data, .data = data}; }
+LayerTraits data_traits(DataTraits data) {
+  return {.role = LayerRole::Data, .data = std::move(data)};
+}
 
 // The traits of a layer that reads images from files, and has its batch_size in these settings.
-template <auto kSettings>
+template <auto kSettings, SampleStorage kStorage = SampleStorage::Other>
 LayerTraits image_traits(const LayerParameter& layer) {
-  return data_traits({.batch_size = (layer.*kSettings)().batch_size()});
+  return data_traits({.batch_size = (layer.*kSettings)().batch_size(), .storage = kStorage});
 }
 
 LayerTraits database_traits(const LayerParameter& layer) {
   const auto classes = [](const LayerParameter& own) {
     return read_database_classes(own.data_param().source());
   };
-  return data_traits({.batch_size = layer.data_param().batch_size(), .list_classes = classes});
+  return data_traits({.batch_size = layer.data_param().batch_size(),
+                      .storage = SampleStorage::Database,
+                      .list_classes = classes});
 }
 
 LayerTraits image_data_traits(const LayerParameter& layer) {
   const auto classes = [](const LayerParameter& own) {
     return find_class_folders(own.image_data_param().source());
   };
-  return data_traits(
-      {.batch_size = layer.image_data_param().batch_size(), .list_classes = classes});
+  return data_traits({.batch_size = layer.image_data_param().batch_size(),
+                      .storage = SampleStorage::ImageFiles,
+                      .list_classes = classes});
 }
 
 LayerTraits hdf5_data_traits(const LayerParameter& layer) {
@@ -181,13 +190,20 @@ LayerTraits hdf5_data_traits(const LayerParameter& layer) {
 }
 
 LayerTraits memory_data_traits(const LayerParameter& layer) {
-  return data_traits({.batch_size = layer.memory_data_param().batch_size(), .reads_files = false});
+  const proto::MemoryDataParameter& config = layer.memory_data_param();
+  return data_traits({.batch_size = config.batch_size(),
+                      .reads_files = false,
+                      .fixed_sample = memory_sample(config)});
 }
 
 const Registration kSourceLayers{
     {"Data", data_layer, 0, {1, 2}, database_traits},
     {"ImageData", image_data_layer, 0, {1, 2}, image_data_traits},
-    {"VideoData", video_data_layer, 0, {1, 2}, image_traits<&LayerParameter::video_data_param>},
+    {"VideoData",
+     video_data_layer,
+     0,
+     {1, 2},
+     image_traits<&LayerParameter::video_data_param, SampleStorage::VideoFrames>},
     {"SegData", seg_data_layer, 0, 2, image_traits<&LayerParameter::seg_data_param>},
     {"WindowData", window_data_layer, 0, 2, image_traits<&LayerParameter::window_data_param>},
     {"HDF5Data", hdf5_data_layer, 0, {1, Arity::kMany}, hdf5_data_traits},

@@ -60,11 +60,17 @@ struct Comparison {
   std::string activation;
 };
 
+// How a data set stores its samples, as far as the predictor can read its inputs in the same way.
+enum class SampleStorage { Other, Database, ImageFiles, VideoFrames };
+
 // The data set of a layer whose role is Data.
 struct DataTraits {
   Index batch_size = 0;
   bool reads_files = true;  // If not, the program gives the layer arrays.
   bool has_labels = true;   // If so, the first top has the images and the second their labels.
+  SampleStorage storage = SampleStorage::Other;
+  // Set if the settings give the shape of every sample, which no transform_param then changes.
+  std::optional<Shape> fixed_sample;
   // Lists the names of the classes without opening the set. Null if it cannot have any.
   std::vector<std::string> (*list_classes)(const proto::LayerParameter&) = nullptr;
 };

@@ -13,6 +13,8 @@ SOUND_TREE = {
     "src/device/cuda/gpu.h": '#include <cuda_runtime_api.h>\n#include "core/error.h"',
     "src/device/cuda/gpu.cpp": '#include "device/cuda/gpu.h"',
     "src/formats/blob.h": '#include "proto/blob.pb.h"\n// #include "net/net.h"',
+    "src/layers/loss.cpp": 'if (layer.type() == "Softmax") return;',
+    "src/solver/config.cpp": 'if (fields_.type() == "AdamW") return;',
     "src/net/net.h": '#include "formats/blob.h"',
     "tools/program.h": '#include "net/net.h"',
 }
@@ -45,6 +47,8 @@ class Includes(unittest.TestCase):
             ("src/kernels/a.h", "#include <cuda_fp16.h>", "CUDA"),
             ("src/distributed/a.cpp", "#include <nccl.h>", "CUDA"),
             ("tools/a.cpp", '#include "device/cuda/gpu.h"', "src/device/cuda stay there"),
+            ("tools/a.cpp", 'if (input.config.type() != "Data") return;', "ask traits_of"),
+            ("src/net/a.cpp", 'return layer->type() == "Input";', "ask traits_of"),
         ]:
             with self.subTest(file=file, line=line):
                 result = check({file: f"#pragma once\n{line}\n"})

@@ -24,14 +24,12 @@ bool has_other_axes(const Shape& row, const Shape& wanted) {
 }
 
 // The shape of a data layer's images. Extents that its settings leave open come from `row`.
-Shape image_shape(const proto::LayerParameter& layer, const Shape& row) {
-  if (layer.type() == "MemoryData") {
-    const proto::MemoryDataParameter& config = layer.memory_data_param();
-    return {config.channels(), config.height(), config.width()};
-  }
+Shape image_shape(const InputLayer& input, const Shape& row) {
+  if (const std::optional<Shape>& fixed = input.traits.data.fixed_sample) return *fixed;
+  const proto::LayerParameter& layer = input.config;
   const proto::ImageDataParameter& config = layer.image_data_param();
   const proto::TransformationParameter& transform = layer.transform_param();
-  const bool reads_files = layer.type() == "ImageData";
+  const bool reads_files = input.reads(SampleStorage::ImageFiles);
   // A database may hold signals, as channels x length x 1.
   const bool has_colors_last = looks_channels_last(row) && (row[2] > 1 || reads_files);
   Shape shape = has_colors_last ? Shape{row[2], row[0], row[1]} : row;
@@ -63,11 +61,11 @@ Shape row_shape(const Shape& array, const InputLayer& input) {
     fail("it is {}, but the net's input is {}. The first axis of both counts the samples.", array,
          *input.shape);
   }
-  if (input.config.type() == "HDF5Data") return row;  // Its arrays may have any axes.
+  if (!input.traits.data.has_labels) return row;  // Its tops are arrays of any axes, not images.
   // Grey images are often stored without an axis for their channel.
   if (row.rank() == 2) row = Shape{1}.joined(row);
   if (row.rank() != 3) return row;
-  return fitted_row(row, image_shape(input.config, row));
+  return fitted_row(row, image_shape(input, row));
 }
 
 }  // namespace lockstep::predictor

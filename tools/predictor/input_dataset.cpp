@@ -88,7 +88,7 @@ using ClipSettings = proto::VideoDataParameter;
 // A deploy net takes one snippet, whose length shows in its channels.
 ClipSettings clip_settings(const InputOptions& options, const InputLayer& input) {
   ClipSettings config = input.config.video_data_param();
-  const bool has_layer = input.config.type() == "VideoData";
+  const bool has_layer = input.reads(SampleStorage::VideoFrames);
   const Index channels = input.shape && input.shape->rank() == 4 ? (*input.shape)[1] : 3;
   if (!has_layer) config.set_modality(channels % 3 == 0 ? ClipSettings::RGB : ClipSettings::FLOW);
   overlay(config, options.video);
@@ -112,7 +112,7 @@ ClipSettings clip_settings(const InputOptions& options, const InputLayer& input)
 std::unique_ptr<EncodedDataset> open_clips(const InputOptions& options, const InputLayer& input) {
   const ClipSettings config = clip_settings(options, input);
   ImageFlags flags = options.image;
-  if (input.config.type() != "VideoData" && config.modality() == ClipSettings::FLOW)
+  if (!input.reads(SampleStorage::VideoFrames) && config.modality() == ClipSettings::FLOW)
     flags.transform.set_is_flow(true);
   Preprocessor preprocessor = make_preprocessor(input, flags, Pixels::Other);
   preprocessor.require_known_normalization();
@@ -134,7 +134,7 @@ std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
     if (extension == ".npy") return open_array(options, input);
     if (exists(path / "data.mdb", unknown) || exists(path / "CURRENT", unknown))
       return open_records(options, input);
-    if (input.config.type() != "VideoData") return open_images(options, input, threads);
+    if (!input.reads(SampleStorage::VideoFrames)) return open_images(options, input, threads);
   }
   if (is_directory(path, unknown))
     fail("{} is a folder. Clips need a list, with lines of \"folder frames label\".", options.path);

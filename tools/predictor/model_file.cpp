@@ -50,7 +50,8 @@ ModelFile::ModelFile(const std::string& path, std::vector<std::string> blobs) {
   if (outputs().empty())
     fail("{} has no outputs. Name the blobs to write with --blobs.", deploy_.net.file);
   require_one_input(deploy_);
-  declared_ = declared_shape(deploy_.inputs[0]);
+  const proto::LayerParameter& source = deploy_.inputs[0].layer->config;
+  input_ = {source, traits_of(source), declared_shape(deploy_.inputs[0])};
   last_output_ = deploy_.inputs[0].name;
   for (const auto& [config, line] : deploy_.net.layers) {
     for (const std::string& top : config.top()) {
@@ -60,7 +61,7 @@ ModelFile::ModelFile(const std::string& path, std::vector<std::string> blobs) {
 }
 
 Index ModelFile::own_batch() const {
-  return declared_ ? (*declared_)[0] : traits_of(source()).data.batch_size;
+  return input_.shape ? (*input_.shape)[0] : input_.traits.data.batch_size;
 }
 
 }  // namespace lockstep::predictor

@@ -4,18 +4,25 @@
 #include <optional>
 
 #include "compiler/deploy_net.h"
+#include "layers/traits.h"
 
 namespace lockstep::predictor {
+
+// The Input or data layer whose place the job's inputs take.
+struct InputLayer {
+  bool reads(SampleStorage storage) const { return traits.data.storage == storage; }
+
+  proto::LayerParameter config;
+  LayerTraits traits;
+  std::optional<Shape> shape;  // With the batch axis. Only an Input layer declares one.
+};
 
 class ModelFile {
  public:
   // Without blobs, it gives those that no layer reads. Throws Error unless they need one input.
   ModelFile(const std::string& path, std::vector<std::string> blobs);
 
-  // The Input or data layer that gave the input.
-  const proto::LayerParameter& source() const { return deploy_.inputs[0].layer->config; }
-  // The input's shape, with the batch. Only an Input layer declares one.
-  const std::optional<Shape>& declared() const { return declared_; }
+  const InputLayer& input() const { return input_; }
   // The only batch that the net is sure to take.
   Index own_batch() const;
 
@@ -34,7 +41,7 @@ class ModelFile {
 
  private:
   DeployNet deploy_;
-  std::optional<Shape> declared_;
+  InputLayer input_;
   std::string last_output_;
   std::uint32_t checksum_ = 0;
   std::optional<int> ignored_label_;

@@ -86,8 +86,7 @@ class Prediction {
     if (pipeline_.is_root()) {
       InputOptions input = options_.input;
       input.weights = options_.weights;
-      reader_.emplace(
-          open_input_dataset(input, {net_.source(), net_.declared()}, context_.loader_threads));
+      reader_.emplace(open_input_dataset(input, net_.input(), context_.loader_threads));
     }
     load_net();
     if (!pipeline_.is_root()) return runner_->serve();
@@ -169,7 +168,7 @@ class Prediction {
                       RunnerOptions{context_, options_.precision, options_.cuts,
                                     divide_up(inputs, inputs_per_task_)});
     } catch (const Error& error) {
-      const std::optional<Shape>& declared = net_.declared();
+      const std::optional<Shape>& declared = net_.input().shape;
       if (declared && declared->slice(1, declared->rank()) == sample) throw;
       fail(
           "{} The net was given samples of {}: if it needs others, check --resize, --crop_size "

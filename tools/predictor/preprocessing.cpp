@@ -30,10 +30,9 @@ void complete_mean_and_std(TransformSettings& flags, const TransformSettings& ne
   flags.set_scale(net.scale());
 }
 
-TransformSettings transform_settings(const proto::LayerParameter& layer,
-                                     const ImageFlags& options) {
+TransformSettings transform_settings(const InputLayer& input, const ImageFlags& options) {
   TransformSettings config;
-  if (layer.type() != "MemoryData") config = layer.transform_param();
+  if (!input.traits.data.fixed_sample) config = input.config.transform_param();
   if (config.has_random_resized_crop() && config.resize_shorter() == 0)
     config.set_resize_shorter(config.crop_size());
   config.clear_random_resized_crop();
@@ -63,24 +62,25 @@ Colors colors_of(const InputLayer& input, const TransformSettings& config) {
   if (config.force_color() || layer.data_param().force_encoded_color()) return Colors::Bgr;
   if (input.shape && input.shape->rank() > 1)
     return (*input.shape)[1] == 1 ? Colors::Gray : Colors::Bgr;
-  if (layer.type() == "MemoryData" && layer.memory_data_param().channels() == 1)
+  if (const std::optional<Shape>& fixed = input.traits.data.fixed_sample; fixed && (*fixed)[0] == 1)
     return Colors::Gray;
-  if (layer.type() == "Data") return Colors::Stored;
+  if (input.reads(SampleStorage::Database)) return Colors::Stored;
   return layer.image_data_param().is_color() ? Colors::Bgr : Colors::Gray;
 }
 
-Size new_size_of(const proto::LayerParameter& layer) {
+Size new_size_of(const InputLayer& input) {
   const auto size_in = [](const auto& config) {
     return optional_size(config.new_height(), config.new_width(), "new_height and new_width");
   };
-  return layer.type() == "VideoData" ? size_in(layer.video_data_param())
-                                     : size_in(layer.image_data_param());
+  return input.reads(SampleStorage::VideoFrames) ? size_in(input.config.video_data_param())
+                                                 : size_in(input.config.image_data_param());
 }
 
 Size declared_size(const InputLayer& input) {
   if (const std::optional<Shape>& shape = input.shape; shape && shape->rank() == 4)
     return {(*shape)[2], (*shape)[3]};
-  return {input.config.memory_data_param().height(), input.config.memory_data_param().width()};
+  const std::optional<Shape>& fixed = input.traits.data.fixed_sample;
+  return fixed ? Size{(*fixed)[1], (*fixed)[2]} : Size();
 }
 
 bool tells_normalization(const TransformSettings& config) {
@@ -92,7 +92,7 @@ bool tells_normalization(const TransformSettings& config) {
 
 Preprocessor make_preprocessor(const InputLayer& input, const ImageFlags& flags, Pixels pixels) {
   const proto::LayerParameter& layer = input.config;
-  const TransformSettings config = transform_settings(layer, flags);
+  const TransformSettings config = transform_settings(input, flags);
   Transform transform(config, false, {.has_label = false});
   InferenceOptions options{.resize = flags.size,
                            .crop = config.has_crop_size()
@@ -105,9 +105,10 @@ Preprocessor make_preprocessor(const InputLayer& input, const ImageFlags& flags,
                            .needs_one_channel = flags.transform.force_gray()};
   if (options.crops > 1 && options.crop.area() == 0) fail("--crops needs a --crop_size.");
 
-  Size new_size = flags.size || flags.transform.has_resize_shorter() ? Size() : new_size_of(layer);
+  Size new_size = flags.size || flags.transform.has_resize_shorter() ? Size() : new_size_of(input);
   // An Input layer stores no images, so its new_height and new_width mean what --resize HxW does.
-  if (layer.type() == "Input" && new_size.area() > 0) options.resize = std::exchange(new_size, {});
+  if (input.traits.role == LayerRole::Input && new_size.area() > 0)
+    options.resize = std::exchange(new_size, {});
   const auto is_resized = [&] { return options.resize || resizes(config) || new_size.area() > 0; };
   // A mean image has the size that the training images had.
   if (!is_resized()) new_size = transform.normalization().mean_size();
@@ -118,7 +119,7 @@ Preprocessor make_preprocessor(const InputLayer& input, const ImageFlags& flags,
   Colors colors = colors_of(input, config);
   if (pixels == Pixels::ImageFiles) {
     if (colors == Colors::Stored) colors = Colors::Bgr;
-    const bool training_size_is_unknown = layer.type() == "Data" || options.crops > 1;
+    const bool training_size_is_unknown = input.reads(SampleStorage::Database) || options.crops > 1;
     options.refuses_large_images = training_size_is_unknown && options.crop.area() > 0 &&
                                    !is_resized() && !flags.transform.has_crop_size();
   }

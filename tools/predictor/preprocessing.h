@@ -2,15 +2,9 @@
 #pragma once
 
 #include "data/preprocessor.h"
-#include "proto/net.pb.h"
+#include "predictor/model_file.h"
 
 namespace lockstep::predictor {
-
-// The Input or data layer whose place the job's inputs take.
-struct InputLayer {
-  proto::LayerParameter config;
-  std::optional<Shape> shape;  // With the batch axis. Only an Input layer declares one.
-};
 
 struct ImageFlags {
   bool are_given() const { return transform.ByteSizeLong() > 0 || size || crops > 1 || round_crop; }
