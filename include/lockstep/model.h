@@ -7,10 +7,12 @@
 // A mistake in a file or an input throws Error, and the objects remain usable afterwards.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "lockstep/error.h"
@@ -70,6 +72,14 @@ struct ArrayView {
 
 using ArrayViews = std::map<std::string, ArrayView>;
 
+// Like an ArrayView, but it may also have integers, such as token ids.
+struct TypedView {
+  std::variant<const float*, const std::int32_t*, const std::uint8_t*> data;
+  Shape shape;
+};
+
+using TypedViews = std::map<std::string, TypedView>;
+
 // Runs a model, with a stream and activations of its own, so different sessions run at the same
 // time. Any thread may call a session, and calls to one session take turns.
 class Session {
@@ -86,11 +96,15 @@ class Session {
   // Like run_views, but the outputs stay on the device. They are complete on return, and valid
   // until the next run.
   ArrayViews run_on_device(const ArrayViews& inputs);
+  // Like run_views and run_on_device, but the model's device converts integers to floats. Throws
+  // Error for an integer that no float equals, which only one beyond 2^24 in size can be.
+  Tensors run_typed(const TypedViews& inputs);
+  ArrayViews run_typed_on_device(const TypedViews& inputs);
   // Makes each RNN and LSTM start the next run from zeros, instead of the last run's state.
   void reset_state();
 
  private:
-  class State;
+  struct State;
 
   std::unique_ptr<State> state_;
 };

@@ -10,17 +10,25 @@
 namespace lockstep::python {
 namespace {
 
-using AnyArrays = std::map<std::string, nb::ndarray<const float, nb::c_contig>>;
+// nanobind converts an array of any other type or order, so Python sorts the inputs by type first.
+template <class Element>
+using ArraysOf = std::map<std::string, nb::ndarray<const Element, nb::c_contig>>;
+using Floats = ArraysOf<float>;
+using Integers = ArraysOf<std::int32_t>;
 using DeviceArray = nb::ndarray<nb::array_api, float>;
 
 // DLPack has an array ready on its GPU's default stream, which ours do not wait for.
-ArrayViews views_of(const AnyArrays& arrays) {
-  ArrayViews views;
-  for (const auto& [name, array] : arrays) {
-    if (array.device_type() == nb::device::cuda::value)
-      load_gpu_backend().await_default_stream(array.device_id());
-    views[name] = {array.data(), shape_of(array)};
-  }
+TypedViews views_of(const Floats& floats, const Integers& integers) {
+  TypedViews views;
+  const auto add = [&](const auto& arrays) {
+    for (const auto& [name, array] : arrays) {
+      if (array.device_type() == nb::device::cuda::value)
+        load_gpu_backend().await_default_stream(array.device_id());
+      views[name] = {array.data(), shape_of(array)};
+    }
+  };
+  add(floats);
+  add(integers);
   return views;
 }
 
@@ -29,15 +37,15 @@ class CopyingSession {
  public:
   CopyingSession(const Model& model, std::optional<int> gpu) : session_(model), gpu_(gpu) {}
 
-  Tensors run(const AnyArrays& inputs) {
+  Tensors run(const Floats& floats, const Integers& integers) {
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(turn_);
-    return session_.run_views(views_of(inputs));
+    return session_.run_typed(views_of(floats, integers));
   }
 
-  std::map<std::string, DeviceArray> run_on_device(const AnyArrays& inputs) {
+  std::map<std::string, DeviceArray> run_on_device(const Floats& floats, const Integers& integers) {
     std::map<std::string, DeviceArray> outputs;
-    for (const auto& [name, copy] : run_and_copy(inputs)) {
+    for (const auto& [name, copy] : run_and_copy(floats, integers)) {
       const auto extents = extents_of(copy.shape);
       outputs[name] = {copy.values.get(),
                        extents.size(),
@@ -58,7 +66,7 @@ class CopyingSession {
     Buffer values;
   };
 
-  std::map<std::string, Copy> run_and_copy(const AnyArrays& inputs) {
+  std::map<std::string, Copy> run_and_copy(const Floats& floats, const Integers& integers) {
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(turn_);
     if (!device_) {
@@ -66,7 +74,7 @@ class CopyingSession {
       stream_ = device_->make_stream(Priority::Normal);
     }
     std::map<std::string, Copy> copies;
-    for (const auto& [name, view] : session_.run_on_device(views_of(inputs))) {
+    for (const auto& [name, view] : session_.run_typed_on_device(views_of(floats, integers))) {
       const Index bytes = view.shape.count() * Index{sizeof(float)};
       copies[name] = {view.shape, device_, device_->allocate(bytes, Memory::Device)};
       stream_->copy(copies[name].values.get(), view.data, bytes);

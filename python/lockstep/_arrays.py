@@ -23,9 +23,23 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST
 
 
+def _type_name(array: Any) -> str:
+    return getattr(array.dtype, "name", str(array.dtype))
+
+
+def is_int32(value: Any) -> bool:
+    """Whether `value` is a DLPack producer of 32-bit integers, which a session takes as it is."""
+    return (
+        hasattr(value, "__dlpack__")
+        and hasattr(value, "dtype")
+        and _type_name(value).removeprefix("torch.") == "int32"
+        and getattr(value.dtype, "isnative", True)
+    )
+
+
 def require_exact(array: Any, name: str) -> None:
     """Refuses an integer that no 32-bit float equals. `array` may be on a GPU."""
-    if not re.search("int(32|64)", getattr(array.dtype, "name", str(array.dtype))):
+    if not re.search("int(32|64)", _type_name(array)):
         return
     for number in array[abs(array) > _EXACT_IN_FLOAT].tolist():
         if int(np.float32(number)) != number:

@@ -14,6 +14,7 @@ from ._arrays import (
     FilePath,
     Shape,
     host_floats,
+    is_int32,
     is_on_gpu,
     name_list,
     precision_named,
@@ -79,17 +80,23 @@ class Session:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Takes arrays or DLPack producers. For a GPU input, it waits for the default stream."""
-        return self._core.run(self._where_they_are(inputs))
+        return self._core.run(*self._floats_and_integers(inputs))
 
     def run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Like run(), but the outputs stay on the model's device, for `from_dlpack` to take."""
-        return self._core.run_on_device(self._where_they_are(inputs))
+        return self._core.run_on_device(*self._floats_and_integers(inputs))
 
-    def _where_they_are(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _floats_and_integers(
+        self, inputs: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         for name, x in inputs.items():
             if self.model.gpu is None and is_on_gpu(x):
                 raise Error(f'"{name}" is on a GPU, but the model is on the CPU. Give Model gpu=N.')
-        return {name: session_input(x, name) for name, x in inputs.items()}
+        integers = {name: x for name, x in inputs.items() if is_int32(x)}
+        floats = {
+            name: session_input(x, name) for name, x in inputs.items() if name not in integers
+        }
+        return floats, integers
 
 
 class Pending:

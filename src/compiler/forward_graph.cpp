@@ -5,6 +5,7 @@
 #include "compiler/layer_builder.h"
 #include "compiler/net_info.h"
 #include "compiler/step_metrics.h"
+#include "core/exact_float.h"
 #include "data/audit.h"
 #include "graph/ops/collective.h"
 
@@ -201,7 +202,7 @@ void build_layers(const BuildContext& build) {
   for (int i = 0; i < std::ssize(net.layers); ++i)
     at(net.layers[i].place(), [&] { builder.add_layer(i); });
   builder.finish();
-  for (const auto& [name, shape] : build.key.input_shapes) {
+  for (const auto& [name, form] : build.key.inputs) {
     if (!build.result.inputs.contains(name))
       fail("{}: the net has no input \"{}\".", net.file, name);
   }
@@ -222,6 +223,10 @@ Value ForwardGraph::give(int top, const GivenTop& form) {
 
 std::string ForwardGraph::fault_text(const NetDescription& net,
                                      std::span<const float> detail) const {
+  if (detail[0] < 0) {
+    return fmt::format("the input \"{}\": {}", tops[static_cast<std::size_t>(-detail[0]) - 1].name,
+                       inexact_integer_text(std::bit_cast<std::int32_t>(detail[1])));
+  }
   const LabelSite& site = label_sites[static_cast<std::size_t>(detail[0]) - 1];
   return net.layers[site.layer].place() + ": " + bad_label_text(detail[1], site.limit);
 }

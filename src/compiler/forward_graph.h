@@ -56,8 +56,11 @@ struct ForwardGraph {
   Value give(int top, const GivenTop& form);
   // The array that the caller fills for a given top, or for the top of an Input layer.
   Value filled_by_caller(int top) const {
-    return given.contains(top) ? given.at(top) : tops[top].value;
+    return given.contains(top) ? given.at(top) : inputs.at(tops[top].name);
   }
+  // The fault site of an input's cast. It is negative, so that the label sites have the same
+  // numbers in all of a net's programs.
+  static int input_site(int top) { return -1 - top; }
   // The message for what `faults.detail` holds after a fault.
   std::string fault_text(const NetDescription& net, std::span<const float> detail) const;
 
@@ -69,10 +72,11 @@ struct ForwardGraph {
   Index metrics_floats = 0;           // The size of its StepMetrics.
 
   // The arrays that are filled from outside the graph.
-  std::map<std::string, Value> inputs;
-  std::map<int, Value> given;         // By top.
-  std::map<int, Values> data_fields;  // By data layer.
-  Values parameters;                  // In the order of the ParameterTable.
+  std::map<std::string, Value> inputs;  // In the caller's type and layout.
+  std::map<int, Value> image_edits;     // By top, for the inputs that are packed images.
+  std::map<int, Value> given;           // By top.
+  std::map<int, Values> data_fields;    // By data layer.
+  Values parameters;                    // In the order of the ParameterTable.
   std::map<StateKey, Value> states;
 
   std::map<MeanSite, Value> counts;  // This rank's count in each mean_over_ranks.

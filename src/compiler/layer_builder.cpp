@@ -4,8 +4,10 @@
 #include "compiler/provenance.h"
 #include "data/paired_reading.h"
 #include "data/transform.h"
+#include "graph/ops/cast.h"
 #include "graph/ops/collective.h"
 #include "graph/ops/store.h"
+#include "layers/packed_images.h"
 
 namespace lockstep::inline compiler {
 
@@ -207,18 +209,30 @@ Value LayerBuilder::fixed_data(const Tensor& contents) {
   return value;
 }
 
-Value LayerBuilder::persistent_data(Shape shape) {
-  return result_.graph.declare(
-      {.shape = std::move(shape), .storage = Storage::Persistent, .placement = Placement::Sharded});
+Value LayerBuilder::persistent_data(const Field& field) {
+  return result_.graph.declare({.shape = field.shape,
+                                .type = field.type,
+                                .layout = field.layout,
+                                .storage = Storage::Persistent,
+                                .placement = Placement::Sharded});
 }
 
 Value LayerBuilder::input(int top, const Shape& shape) {
   const std::string& name = config().top(top);
-  const auto requested = key_.input_shapes.find(name);
-  const Value value =
-      persistent_data(requested != key_.input_shapes.end() ? requested->second : shape);
-  count_samples(value.shape());
-  return result_.inputs[name] = value;
+  const auto requested = key_.inputs.find(name);
+  const auto [field, normalization] =
+      requested != key_.inputs.end() ? requested->second : InputForm{.field = {shape}};
+  const Value array = result_.inputs[name] = persistent_data(field);
+  count_samples(field.shape);
+  const int top_in_net = static_cast<int>(result_.tops.size()) + top;
+  if (normalization != nullptr) {
+    const Index images = field.shape[0];
+    const Value edits = result_.image_edits[top_in_net] =
+        persistent_data({{images, sizeof(ImageEdits)}, DataType::Byte});
+    return unpack_images(packed_images(array, edits, *normalization), images);
+  }
+  if (field.type == DataType::Float32) return array;
+  return cast(array, ForwardGraph::input_site(top_in_net), result_.faults);
 }
 
 // Takes the size of the batch from a top that each rank fills itself.
@@ -345,9 +359,8 @@ SourceBatch LayerBuilder::read(const SourceRequest& request) {
   Values& values = result_.data_fields[index_];
   for (const Field& field :
        unusual != key_.data_fields.end() ? unusual->second : plan.batch_fields()) {
-    values.push_back(persistent_data(Shape{plan.rows_for(count)}.joined(field.shape)));
-    info(values.back()).type = field.type;
-    info(values.back()).layout = field.layout;
+    values.push_back(persistent_data(
+        {Shape{plan.rows_for(count)}.joined(field.shape), field.type, field.layout}));
   }
   return {*plan.source, values, count, plan.mixes && net_.datasets.at(index_).paired.size() > 1};
 }

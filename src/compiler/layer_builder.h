@@ -75,7 +75,7 @@ class LayerBuilder final : public Layer {
   OpenDataset open(const SourceRequest& request);
   Index global_batch(Index batch_size) const;
   Placement placement_of_bottoms() const;
-  Value persistent_data(Shape shape);
+  Value persistent_data(const Field& field);
   RandomKey random_key();
   Value as_partial(Value value, Value divisor = {});
   BatchPart batch() const;

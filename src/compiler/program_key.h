@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "data/normalization.h"
 #include "data/sample.h"
 #include "graph/graph.h"
 
@@ -43,14 +44,24 @@ struct GivenTop {
   Placement placement;
 };
 
+// How the caller gives the top of an Input layer. The program makes floats of it.
+struct InputForm {
+  auto operator<=>(const InputForm&) const = default;
+
+  Field field;  // Its shape has the batch axis.
+  // Set for images that a Transform has packed, which come with their ImageEdits. The program
+  // unpacks them as a data layer does. The normalization must outlive the net.
+  const PixelNormalization* normalization = nullptr;
+};
+
 struct ProgramKey {
   auto operator<=>(const ProgramKey&) const = default;
 
   Mode mode = Mode::Forward;
   PassRole role = PassRole::Alone;
 
-  // The shapes that differ from those of the description.
-  std::map<std::string, Shape> input_shapes;
+  // The shapes and types that differ from those of the description.
+  std::map<std::string, InputForm> inputs;
   std::map<int, Fields> data_fields;  // By data layer, if they differ from its first sample's.
   std::optional<Index> samples;       // The size of a short last batch, over all ranks.
   std::map<int, GivenTop> given;

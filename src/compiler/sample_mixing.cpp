@@ -74,7 +74,7 @@ ProgramKey whole_batch_key(const NetInfo& net) {
       shape = shape.with(0, shape[0] / count * global);
     if (net.hosts.contains(top.layer))
       key.given[top.top] = {shape, is_sharded ? Placement::Sharded : Placement::Replicated};
-    if (net.tops[top.top].is_input) key.input_shapes[top.name] = shape;
+    if (net.tops[top.top].is_input) key.inputs[top.name] = {.field = {shape}};
   }
   return key;
 }

@@ -8,14 +8,15 @@
 
 namespace lockstep::inline core {
 
-// Kernels compute on the three types of float. Bytes are converted as they enter a net.
-enum class DataType { Float32, Float64, Byte, BFloat16, Float16 };
+// Kernels compute on Float32 and the two half types. Integers are converted as they enter a net.
+enum class DataType { Float32, Float64, Byte, BFloat16, Float16, Int32 };
 
 constexpr Index size_of(DataType type) {
   switch (type) {
     case DataType::Byte: return 1;
     case DataType::BFloat16:
     case DataType::Float16: return 2;
+    case DataType::Int32:
     case DataType::Float32: return 4;
     case DataType::Float64: return 8;
   }
@@ -26,7 +27,7 @@ constexpr bool is_half(DataType type) {
   return type == DataType::BFloat16 || type == DataType::Float16;
 }
 
-// Indices travel as floats, which count exactly up to here.
+// Inside a net, indices are floats, which count exactly up to here.
 inline constexpr Index kExactInFloat = Index{1} << 24;
 
 enum class Layout {

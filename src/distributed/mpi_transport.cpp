@@ -32,6 +32,7 @@ MpiElement mpi_element(DataType type) {
   switch (type) {
     case DataType::Float32: return {MPI_FLOAT, MPI_SUM};
     case DataType::Float64: return {MPI_DOUBLE, MPI_SUM};
+    case DataType::Int32: return {MPI_INT32_T, MPI_SUM};
     case DataType::Byte: return {MPI_UINT8_T, MPI_SUM};
     case DataType::BFloat16: return {MPI_UINT16_T, sum_of_halves<DataType::BFloat16>()};
     case DataType::Float16: return {MPI_UINT16_T, sum_of_halves<DataType::Float16>()};

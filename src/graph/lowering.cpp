@@ -1,5 +1,7 @@
 #include "graph/lowering.h"
 
+#include <glog/logging.h>
+
 #include <functional>
 
 namespace lockstep::inline graph {
@@ -16,6 +18,11 @@ class StreamRoutine final : public Routine {
 };
 
 }  // namespace
+
+TypedPointer DeviceTensor::numbers() const {
+  CHECK(info.type == DataType::Float32 || is_half(info.type));
+  return {address, info.type};
+}
 
 void launch_clear(Lowering& node, const DeviceTensor& array) {
   node.call(std::make_unique<StreamRoutine>([address = array.address, bytes = array.info.bytes()](

@@ -5,6 +5,7 @@
 
 #include "kernels/activations.h"
 #include "kernels/batch_norm.h"
+#include "kernels/cast.h"
 #include "kernels/check_indices.h"
 #include "kernels/elementwise.h"
 #include "kernels/layer_norm.h"
@@ -31,7 +32,7 @@ using Kernel = std::variant<
     RandomFill, UnpackImages,
     Take, AddPicks,
     RoiPool, RoiPoolGradient,
-    CheckIndices,
+    CheckIndices, Cast,
     UpdateWeights, AverageWeights, AdjustLossScale>;
 // clang-format on
 

@@ -77,7 +77,7 @@ struct TypedPointer {
       : address(start), type(of_elements) {}
 
   LOCKSTEP_HOST_DEVICE bool is_given() const { return address != nullptr; }
-  LOCKSTEP_HOST_DEVICE bool is_half() const { return type != DataType::Float32; }
+  LOCKSTEP_HOST_DEVICE bool is_half() const { return core::is_half(type); }
   LOCKSTEP_HOST_DEVICE float* floats() const { return static_cast<float*>(address); }
   LOCKSTEP_HOST_DEVICE std::uint16_t* halves() const {
     return static_cast<std::uint16_t*>(address);

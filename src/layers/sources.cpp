@@ -5,8 +5,8 @@
 #include "data/paired_reading.h"
 #include "formats/class_list.h"
 #include "graph/ops/along.h"
-#include "graph/ops/unpack.h"
 #include "layers/layer.h"
+#include "layers/packed_images.h"
 
 namespace lockstep::inline layers {
 namespace {
@@ -59,10 +59,9 @@ Values image_tops(Layer& layer, const SourceBatch& batch) {
   const Shape& shape = pixels.shape();
   const bool pixels_are_ids = batch.shares_mix && layer.use_of(0) != TopUse::Numbers;
   const bool blends = (transform.mixes() || batch.shares_mix) && !pixels_are_ids;
-  const PackedImages packed{pixels, batch.fields[kEditsField],
-                            blends ? batch.fields.back() : Value(),
-                            constant(pixels, transform.normalization().means(shape[1], shape[3])),
-                            constant(pixels, transform.normalization().scales(shape[1], shape[3]))};
+  const PackedImages packed =
+      packed_images(pixels, batch.fields[kEditsField], transform.normalization(),
+                    blends ? batch.fields.back() : Value());
   const Value images = pixels_are_ids
                            ? mixed_top(layer, batch, unpack_images(packed, shape[0]), TopUse::Ids)
                            : unpack_images(packed, batch.samples);

@@ -100,7 +100,7 @@ void BlobCache::prepare_counting(ProgramKey& key) {
   for (int top = 0; top < std::ssize(blobs_); ++top) {
     const TopInfo& own = info_.tops[top];
     if (own.is_input) {
-      key.input_shapes[own.name] = blobs_[top].shape;
+      key.inputs[own.name] = {blobs_[top].field()};
     } else if (is_pinned(top) || info_.is_host_data_layer(own.layer)) {
       key.given[top] = form_of(top);
     }
@@ -280,7 +280,7 @@ void BlobCache::describe_given(LayerRange range, ProgramKey& key) const {
     const bool is_replaced = info_.hosts.contains(own.layer) ||
                              (blobs_[top].is_given && !info_.forward().tops[top].is_partial());
     if (own.is_input) {
-      key.input_shapes[own.name] = blobs_[top].shape;
+      key.inputs[own.name] = {blobs_[top].field()};
     } else if (own.enters(range) || is_pinned(top) || (range.has(own.layer) && is_replaced)) {
       key.given[top] = form_of(top);
     }

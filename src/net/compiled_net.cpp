@@ -1,5 +1,7 @@
 #include "net/compiled_net.h"
 
+#include <glog/logging.h>
+
 namespace lockstep::inline net {
 
 TensorRef TensorRef::holding(Tensor tensor) {
@@ -8,7 +10,9 @@ TensorRef TensorRef::holding(Tensor tensor) {
 }
 
 Tensor TensorRef::download(Executor& executor) const {
-  return values ? Tensor(shape, executor.download(values.get(), shape.count())) : Tensor(shape);
+  CHECK(is_plain_floats());
+  if (!values) return Tensor(shape);
+  return {shape, executor.download(static_cast<const float*>(values.get()), shape.count())};
 }
 
 CompiledNet::CompiledNet(const NetInfo& net, ProgramKey key, CompiledGraph graph,

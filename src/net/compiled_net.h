@@ -11,7 +11,7 @@
 
 namespace lockstep::inline net {
 
-// An array of floats in the memory of the host or the device. A null pointer means all zeros.
+// An array in the memory of the host or the device. A null pointer means all zeros.
 struct TensorRef {
   // The result owns the values.
   static TensorRef holding(Tensor tensor);
@@ -19,12 +19,20 @@ struct TensorRef {
   static TensorRef viewing(const Shape& shape, const float* values) {
     return {shape, {Buffer(), values}};
   }
+  static TensorRef viewing(const Field& field, const void* values) {
+    return {field.shape, {Buffer(), values}, field.type, field.layout};
+  }
 
-  // Waits for the device.
+  Field field() const { return {shape, type, layout}; }
+  // Whether it has floats in Caffe's order, as all that a program gives back does.
+  bool is_plain_floats() const { return field() == Field{shape}; }
+  // For plain floats. Waits for the device.
   Tensor download(Executor& executor) const;
 
   Shape shape;
-  std::shared_ptr<const float> values;
+  std::shared_ptr<const void> values;
+  DataType type = DataType::Float32;
+  Layout layout = Layout::Plain;
 };
 
 struct Output {

@@ -176,7 +176,7 @@ void Net::copy_in(const CompiledNet& program, const PassInputs& inputs) {
   Stream& stream = executor_->compute();
   bool reads_callers_memory = false;
   const auto copy = [&](const TensorRef& from, Value to) {
-    CHECK(from.shape == to.shape());
+    CHECK(from.shape == to.shape() && from.type == lockstep::info(to).type);
     float* const address = program.address(to);
     if (address == nullptr || address == from.values.get()) return;
     if (!from.values) return stream.clear(address, lockstep::info(to).bytes());
@@ -186,6 +186,8 @@ void Net::copy_in(const CompiledNet& program, const PassInputs& inputs) {
   for (const auto& [top, from] : inputs.tops) copy(from, program.forward().filled_by_caller(top));
   for (const auto& [top, from] : inputs.gradients)
     copy(from, program.compiled().fed_gradients.at(top));
+  for (const auto& [top, packing] : inputs.packings)
+    copy(packing.edits, program.forward().image_edits.at(top));
   if (reads_callers_memory && !inputs.outlive_pass) stream.synchronize();
 }
 

@@ -12,10 +12,17 @@
 
 namespace lockstep::inline net {
 
+// What a program needs besides the pixels, to unpack images that a Transform has packed.
+struct ImagePacking {
+  TensorRef edits;                          // The bytes of an ImageEdits for each image.
+  const PixelNormalization* normalization;  // It must outlive the net.
+};
+
 // What the caller gives a pass, by top: the tops of Input layers, and what the key lists as given.
 struct PassInputs {
   std::map<int, TensorRef> tops;
-  std::map<int, TensorRef> gradients;  // For the key's fed_gradients.
+  std::map<int, TensorRef> gradients;    // For the key's fed_gradients.
+  std::map<int, ImagePacking> packings;  // For the tops that are packed images.
   // Whether the arrays stay as they are until the pass's metrics have been read. If not, enqueue()
   // waits until the device has copied them.
   bool outlive_pass = false;

@@ -35,15 +35,36 @@ void NetRunner::reseed(RandomKey key) {
   net_.reseed(key);
 }
 
+void NetRunner::describe_inputs(const PassInputs& inputs, ProgramKey& key) const {
+  for (const auto& [top, values] : inputs.tops) {
+    const auto packing = inputs.packings.find(top);
+    key.inputs[net_.info().tops[top].name] = {
+        values.field(), packing != inputs.packings.end() ? packing->second.normalization : nullptr};
+  }
+}
+
+// Host layers read the cache, so it holds plain floats. A program of only the layers without
+// bottoms converts any other input.
+void NetRunner::cache_inputs(const PassInputs& inputs) {
+  ProgramKey key{.range = LayerRange{0, 0}};
+  describe_inputs(inputs, key);
+  for (const auto& [top, values] : inputs.tops) {
+    if (!values.is_plain_floats() || inputs.packings.contains(top)) key.kept.insert(top);
+  }
+  const auto converted = key.kept.empty() ? nullptr : net_.run(*net_.compile(key), inputs).program;
+  for (const auto& [top, values] : inputs.tops)
+    blobs_->set(net_.info().tops[top].name, key.kept.contains(top) ? converted->top(top) : values);
+}
+
 std::shared_ptr<const CompiledNet> NetRunner::compile_next(ProgramKey key,
                                                            const PassInputs& inputs) {
   loader_.describe_next(key);
-  for (const auto& [top, values] : inputs.tops) {
-    const std::string& name = net_.info().tops[top].name;
-    key.input_shapes[name] = values.shape;
-    if (blobs_) blobs_->set(name, values);
+  if (blobs_) {
+    cache_inputs(inputs);
+    blobs_->prepare(key);
+  } else {
+    describe_inputs(inputs, key);
   }
-  if (blobs_) blobs_->prepare(key);
   if (!varies()) return net_.compile(key);
   std::shared_ptr<const CompiledNet> program;
   loader_.take_input([&] {  // The net may not take the shapes of this rank's samples.
@@ -65,8 +86,8 @@ PendingMetrics NetRunner::enqueue(const ProgramKey& key, const PassInputs& input
   net_.executor().measured(step, "data", Timeline::Kind::Data, StreamId::Compute, [&] {
     step.scalars.position = blobs_ ? blobs_->load_batch(*last_) : loader_.deliver(*last_);
   });
-  const PassInputs given{blobs_ ? blobs_->begin_pass(*last_, may_recompute) : inputs.tops,
-                         inputs.gradients, inputs.outlive_pass && !blobs_};
+  const PassInputs given =
+      blobs_ ? PassInputs{blobs_->begin_pass(*last_, may_recompute), inputs.gradients} : inputs;
   PendingMetrics metrics = net_.enqueue(*last_, given, step);
   sinks_.write(*last_);
   return metrics;

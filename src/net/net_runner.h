@@ -32,7 +32,7 @@ class NetRunner {
   bool varies() const;
 
   // Runs one pass over the next batch, and waits for it. Throws Error if it has met a bad label.
-  // `inputs.tops` are those of Input layers, in any shapes.
+  // `inputs.tops` are those of Input layers, in any shapes. They may be integers or packed images.
   PassResult run(const ProgramKey& key = {}, const PassInputs& inputs = {},
                  const MicroStep& step = {});
   // Enqueues the iter_size passes of an iteration. Where a loss's divisor needs it, it first reads
@@ -55,6 +55,8 @@ class NetRunner {
   void resume(const std::vector<proto::CarriedState>& by_rank);
 
  private:
+  void describe_inputs(const PassInputs& inputs, ProgramKey& key) const;
+  void cache_inputs(const PassInputs& inputs);
   std::shared_ptr<const CompiledNet> compile_next(ProgramKey key, const PassInputs& inputs);
   PendingMetrics enqueue(const ProgramKey& key, const PassInputs& inputs, MicroStep step,
                          bool may_recompute);

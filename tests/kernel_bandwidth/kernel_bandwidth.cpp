@@ -273,6 +273,13 @@ struct Cases {
         CheckIndices{
             {}, map().floats(), map().floats(), bench.floats(1), bench.floats(2), 1, 2, NAN, true},
         {1, count()});
+    measure("Cast",
+            Cast{.integers = bench.upload(std::vector<std::int32_t>(count(), 1)),
+                 .result = map().floats(),
+                 .raised = bench.floats(1),
+                 .fault_site = bench.floats(1),
+                 .refused = bench.upload<std::int32_t>({0})},
+            {1, count()});
   }
 
   void updates() const {

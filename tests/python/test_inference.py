@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import lockstep
 import numpy as np
-from support import BODY, ON_GPU, Case, by_formula, dense, inputs, noise
+from support import BODY, ON_GPU, Case, by_formula, dense, inputs, layer, noise, python
 
 
 class OnlyDlpack:
@@ -30,6 +30,19 @@ class InferenceTest(Case):
         with ThreadPoolExecutor(3) as threads:
             for outputs in threads.map(lambda x: session.run({"x": x}), forms):
                 self.close(outputs["hidden"], self.wanted["hidden"])
+
+    def test_a_session_converts_int32_on_its_device(self):
+        ids = np.array([[3, -5, 2**24], [0, 7, 2**24 + 2]], np.int32)
+        doubling = layer("out", "Power", "x", rest="power_param { scale: 2 }")
+        for body, factor in (doubling, 2), (python("out", "Faulty", "x"), 1):
+            net = self.write("ids.prototxt", inputs(x=(2, 3)) + body)
+            session = lockstep.Session(lockstep.Model(net, None, gpu=0 if ON_GPU else None))
+            for form in ids, np.asfortranarray(ids), ids.astype(">i4"), ids.astype(np.float32):
+                np.testing.assert_array_equal(session.run({"x": form})["out"], factor * ids)
+            for form in ids + 1, np.asfortranarray(ids + 1):
+                with self.refuses('the input "x": it holds 1677721[79]'):
+                    session.run({"x": form})
+            np.testing.assert_array_equal(session.run({"x": ids[:1]})["out"], factor * ids[:1])
 
     def test_a_model_on_the_cpu_refuses_an_array_on_a_gpu(self):
         session, x = lockstep.Session(lockstep.Model(*self.files)), OnlyDlpack(self.x)

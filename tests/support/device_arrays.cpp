@@ -15,6 +15,7 @@ std::vector<std::byte> download_bytes(Stream& stream, const void* array, Index b
 
 double number_at(const std::byte* array, DataType type, Index i) {
   if (type == DataType::Float64) return reinterpret_cast<const double*>(array)[i];
+  if (type == DataType::Int32) return reinterpret_cast<const std::int32_t*>(array)[i];
   if (type == DataType::Byte) return static_cast<double>(array[i]);
   return TypedPointer(const_cast<std::byte*>(array), type)[i];
 }

@@ -45,7 +45,7 @@ Runner::Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& w
   const Model model(loaded);
   for (int i = 0; i < sessions; ++i) {
     Worker& worker = workers_.add(model);
-    if (batch_spec) worker.uploader.emplace(loaded->context.device->reopen(), *batch_spec);
+    if (batch_spec) worker.batch.emplace(*loaded->context.device, *batch_spec);
   }
 
   const std::vector<int> counts = all_gather(pipeline, sessions);
@@ -66,19 +66,19 @@ ObjectPool<Runner::Worker>::Lease Runner::acquire_worker() {
 
 Tensors Runner::run(std::span<const Sample> samples, Index request_id,
                     const std::stop_token& stop) {
-  const auto upload = [&](Worker& worker) -> ArrayViews {
+  const auto gather = [&](Worker& worker) -> ModelInputs {
     if (stop.stop_requested()) fail("the job has stopped.");
-    return {{inputs_.begin()->first, worker.uploader->upload(samples)}};
+    return {{inputs_.begin()->first, worker.batch->fill(samples)}};
   };
   if (!link_) {
     const auto worker = acquire_worker();
-    return worker->session.run_views(upload(*worker));
+    return worker->session.run(gather(*worker));
   }
 
   const int tag = 1 + static_cast<int>(request_id % ProcessGroup::kLargestTag);
   auto batch = link_->acquire();
   auto worker = acquire_worker();
-  link_->store_outputs(*batch, worker->session.run_on_device(upload(*worker)));
+  link_->store_outputs(*batch, worker->session.run_on_device(gather(*worker)));
   worker.reset();
   link_->send(*batch, tag, stop);
   batch.reset();
@@ -114,14 +114,15 @@ bool Runner::serve_batch(const std::stop_token& stop) {
   const auto batch = link_->acquire();
   const std::optional<int> tag = link_->receive(*batch, stop);
   if (!tag) return false;
+  const ModelInputs inputs = model_inputs(link_->inputs_in(*batch));
   auto worker = acquire_worker();
   if (pipeline_.rank() + 1 < pipeline_.size()) {
-    link_->store_outputs(*batch, worker->session.run_on_device(link_->inputs_in(*batch)));
+    link_->store_outputs(*batch, worker->session.run_on_device(inputs));
     worker.reset();
     link_->send(*batch, *tag, stop);
   } else {
     // The results go to the first rank's host, which writes them.
-    const std::string results = joined_values(worker->session.run_views(link_->inputs_in(*batch)));
+    const std::string results = joined_values(worker->session.run(inputs));
     worker.reset();
     pipeline_.send(0, *tag, results, stop);
   }

@@ -4,8 +4,8 @@
 #include "compiler/stages.h"
 #include "distributed/context.h"
 #include "inference/weight_reader.h"
+#include "predictor/batch_buffer.h"
 #include "predictor/stage_link.h"
-#include "predictor/uploader.h"
 
 namespace lockstep::predictor {
 
@@ -40,8 +40,8 @@ class Runner {
   struct Worker {
     explicit Worker(const Model& model) : session(model) {}
 
-    Session session;
-    std::optional<Uploader> uploader;
+    ModelRunner session;
+    std::optional<BatchBuffer> batch;  // On the first rank.
   };
 
   // Waits for a free worker, and clears its recurrent state.

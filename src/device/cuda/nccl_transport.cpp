@@ -14,6 +14,7 @@ ncclDataType_t nccl_type(DataType type) {
   switch (type) {
     case DataType::Float32: return ncclFloat;
     case DataType::Float64: return ncclDouble;
+    case DataType::Int32: return ncclInt32;
     case DataType::Byte: return ncclUint8;
     case DataType::BFloat16: return ncclBfloat16;
     case DataType::Float16: return ncclHalf;

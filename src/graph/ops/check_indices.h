@@ -10,7 +10,7 @@ namespace lockstep::inline graph {
 // Where faults are recorded for the host to find later. Both values are external.
 struct FaultRecord {
   Value raised;  // One element.
-  Value detail;  // Two elements: the site and the label.
+  Value detail;  // Two elements: the site, and the number that it refused.
 };
 
 enum class FractionalIndices { Refused, Truncated };

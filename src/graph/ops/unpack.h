@@ -1,7 +1,6 @@
 // The op that a batch of images enters a net through.
 #pragma once
 
-#include "device/device.h"
 #include "graph/graph.h"
 
 namespace lockstep::inline graph {
@@ -16,20 +15,5 @@ struct PackedImages {
 
 // Returns the first `count` images, normalised. Any further images only serve as mixing partners.
 Value unpack_images(const PackedImages& images, Index count);
-
-// PackedImages in device memory, for a caller that has no graph.
-struct PackedArrays {
-  const void* pixels;
-  DataType pixel_type;
-  const void* edits;
-  const float* partners = nullptr;
-  const float* means;
-  Shape means_shape;
-  const float* scales;
-};
-
-// The result has this shape, and the channels-last layout.
-std::unique_ptr<Routine> plan_unpacking(Device& device, const PackedArrays& images, float* result,
-                                        const Shape& shape);
 
 }  // namespace lockstep::inline graph

@@ -189,6 +189,20 @@ KernelCall check_indices(ExampleArrays& arrays) {
           {1, kRows}};
 }
 
+// Only the last integer has no float, so it does not matter which thread records it.
+KernelCall cast(ExampleArrays& arrays, DataType type) {
+  const std::vector<std::int32_t> integers{0, -7, 1 << 24, INT32_MIN, INT32_MAX};
+  const Index count = std::ssize(integers);
+  return {Cast{.bytes = type == DataType::Byte ? arrays.bytes(count) : nullptr,
+               .integers = arrays.constant(integers),
+               .result = arrays.floats(count),
+               .raised = arrays.floats(1),
+               .fault_site = arrays.floats(1),
+               .refused = arrays.integers(1),
+               .site = -3},
+          {1, count}};
+}
+
 // The arrays' values serve as indices and boxes too: some are out of range, and many repeat.
 void add_indexing(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns) {
   const TakeGeometry picks{arrays.floats(kRows), Divisor(kRows), 2, columns};
@@ -273,7 +287,7 @@ void* ExampleArrays::upload(const void* values, Index bytes) {
   return array;
 }
 
-TypedPointer ExampleArrays::numbers(Index count, DataType type) {
+void* ExampleArrays::filled(Index count, DataType type) {
   std::vector<double> bytes(count);  // Room enough for any type.
   auto state = static_cast<std::uint32_t>(arrays_.size() + 1);
   for (Index i = 0; i < count; ++i) {
@@ -283,13 +297,15 @@ TypedPointer ExampleArrays::numbers(Index count, DataType type) {
       bytes[i] = value;
     } else if (type == DataType::Byte) {
       reinterpret_cast<std::uint8_t*>(bytes.data())[i] = static_cast<std::uint8_t>(value);
+    } else if (type == DataType::Int32) {
+      reinterpret_cast<std::int32_t*>(bytes.data())[i] = static_cast<std::int32_t>(value);
     } else {
       TypedPointer(bytes.data(), type).set(i, value);
     }
   }
   void* const array = upload(bytes.data(), count * size_of(type));
   arrays_.push_back({array, count, type});
-  return {array, type};
+  return array;
 }
 
 void ExampleArrays::run(const KernelCall& call) {
@@ -321,6 +337,8 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
                     reduce<Skeleton::ReduceColumns, Largest>(arrays, channels),
                     random_fill(arrays, channels),
                     check_indices(arrays),
+                    cast(arrays, DataType::Int32),
+                    cast(arrays, DataType::Byte),
                     update_weights(arrays, channels)};
   calls.push_back(
       {AverageWeights{{}, arrays.floats(channels), arrays.floats(channels), example_pass(arrays)},

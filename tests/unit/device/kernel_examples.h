@@ -19,13 +19,14 @@ class ExampleArrays {
   explicit ExampleArrays(Device& device) : device_(device) {}
 
   // Multiples of 1/8 in [1/8, 2], so that sums of them are exact.
-  TypedPointer numbers(Index count, DataType type);
+  TypedPointer numbers(Index count, DataType type) { return {filled(count, type), type}; }
   float* floats(Index count) { return numbers(count, DataType::Float32).floats(); }
-  double* doubles(Index count) {
-    return static_cast<double*>(numbers(count, DataType::Float64).address);
-  }
+  double* doubles(Index count) { return static_cast<double*>(filled(count, DataType::Float64)); }
   std::uint8_t* bytes(Index count) {
-    return static_cast<std::uint8_t*>(numbers(count, DataType::Byte).address);
+    return static_cast<std::uint8_t*>(filled(count, DataType::Byte));
+  }
+  std::int32_t* integers(Index count) {
+    return static_cast<std::int32_t*>(filled(count, DataType::Int32));
   }
 
   // For values that kernels only read.
@@ -45,6 +46,7 @@ class ExampleArrays {
     DataType type;
   };
 
+  void* filled(Index count, DataType type);
   void* upload(const void* values, Index bytes);
 
   Device& device_;

@@ -83,6 +83,53 @@ BOOST_DATA_TEST_CASE(outputs_may_stay_on_the_device_and_go_in_again, available_d
   expect_same_blobs(second.run_views(between), net.expected(images), 1e-5);
 }
 
+BOOST_DATA_TEST_CASE(integer_ids_give_what_floats_give, available_devices(), device) {
+  TestModel net(served_transformer());
+  const std::shared_ptr<Device> opened = open_device(device);
+  Session session(load_served({opened})[0]);
+  const Tensors floats = served_tokens(3, 7);
+  const auto& [shape, values] = floats.at("ids");
+  const std::vector<std::int32_t> integers(values.begin(), values.end());
+  const std::vector<std::uint8_t> bytes(values.begin(), values.end());
+  const Index size = shape.count() * size_of(DataType::Int32);
+  const Buffer on_device = opened->allocate(size, Memory::Device);
+  const std::unique_ptr<Stream> stream = opened->make_stream(Priority::Normal);
+  stream->copy(on_device.get(), integers.data(), size);
+  stream->synchronize();
+
+  for (const TypedView& ids : {TypedView{integers.data(), shape},
+                               {bytes.data(), shape},
+                               {elements<std::int32_t>(on_device), shape},
+                               {values.data(), shape}}) {
+    const Tensors outputs = session.run_typed({{"ids", ids}});
+    expect_same_blobs(outputs, net.expected(floats), 1e-5);
+    expect_same_blobs(outputs, session.run(floats), 0);
+  }
+}
+
+BOOST_DATA_TEST_CASE(an_integer_that_no_float_equals_is_refused, available_devices(), device) {
+  const TestModel net(input("a", {2}) + input("b", {2}) + R"(
+    layer { name: "sum" type: "Eltwise" bottom: ["a", "b"] top: "sum" })");
+  Session session(load_served({open_device(device)})[0]);
+  const std::vector<float> a{1, 0};
+  const auto sum_with = [&](std::int32_t number) {
+    const std::vector<std::int32_t> b{-3, number};
+    return session.run_typed({{"a", {a.data(), {2}}}, {"b", {b.data(), {2}}}}).at("sum").values;
+  };
+  for (const std::int32_t number : {(1 << 24) + 1, -(1 << 24) - 1, INT32_MAX})
+    expect_error([&] { sum_with(number); }, {"the input \"b\"", fmt::format("holds {},", number)});
+  BOOST_TEST(sum_with((1 << 24) + 2) == std::vector<float>({-2, 16777218.0F}));
+  BOOST_TEST(sum_with(INT32_MIN) == std::vector<float>({-2, -0x1p31F}));
+}
+
+BOOST_DATA_TEST_CASE(each_bad_integer_id_gets_its_own_error, available_devices(), device) {
+  const TestModel net(served_transformer());
+  Session session(load_served({open_device(device)})[0]);
+  const auto run = [&](std::int32_t id) { session.run_typed({{"ids", {&id, {1, 1}}}}); };
+  expect_error([&] { run(50); }, {"\"words\"", "50"});
+  expect_error([&] { run((1 << 24) + 1); }, {"the input \"ids\"", "16777217"});
+}
+
 BOOST_DATA_TEST_CASE(a_session_made_on_one_thread_serves_a_pool, available_devices(), device) {
   const TestModel net(served_convolutions());
   Session session(load_served({open_device(device)})[0]);
