@@ -40,7 +40,7 @@ class InferenceTest(Case):
             for form in ids, np.asfortranarray(ids), ids.astype(">i4"), ids.astype(np.float32):
                 np.testing.assert_array_equal(session.run({"x": form})["out"], factor * ids)
             for form in ids + 1, np.asfortranarray(ids + 1):
-                with self.refuses('the input "x": it holds 1677721[79]'):
+                with self.refuses('the input "x": it holds 16777217'):
                     session.run({"x": form})
             np.testing.assert_array_equal(session.run({"x": ids[:1]})["out"], factor * ids[:1])
 

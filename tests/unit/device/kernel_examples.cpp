@@ -189,9 +189,9 @@ KernelCall check_indices(ExampleArrays& arrays) {
           {1, kRows}};
 }
 
-// Only the last integer has no float, so it does not matter which thread records it.
+// No float equals either of the last two integers.
 KernelCall cast(ExampleArrays& arrays, DataType type) {
-  const std::vector<std::int32_t> integers{0, -7, 1 << 24, INT32_MIN, INT32_MAX};
+  const std::vector<std::int32_t> integers{0, -7, 1 << 24, INT32_MIN, INT32_MAX, (1 << 24) + 1};
   const Index count = std::ssize(integers);
   return {Cast{.bytes = type == DataType::Byte ? arrays.bytes(count) : nullptr,
                .integers = arrays.constant(integers),
