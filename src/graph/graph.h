@@ -42,6 +42,7 @@ struct ValueInfo {
   // Gives the contents of a large constant, which a graph that is only planned never asks for.
   std::function<std::vector<float>()> make_contents;
 
+  bool is_constant() const { return !contents.empty() || make_contents; }
   bool is_replicated() const { return placement == Placement::Replicated; }
   Index bytes() const { return shape.count() * size_of(type); }
   bool has_layout(Layout wanted) const { return layout == wanted || layouts_coincide(shape); }

@@ -120,7 +120,7 @@ class Planner {
     std::vector<std::vector<ValueId>> dying(graph_.nodes.size());
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
       plan.homes.push_back(home(id));
-      const bool is_unused_constant = last_use_[id] < 0 && !graph_[id].contents.empty();
+      const bool is_unused_constant = last_use_[id] < 0 && graph_[id].is_constant();
       if (graph_[id].storage == Storage::Persistent && !is_unused_constant) {
         plan.offsets[id] =
             std::exchange(plan.persistent_bytes, plan.persistent_bytes + footprint(id));
