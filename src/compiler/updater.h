@@ -5,7 +5,7 @@
 
 namespace lockstep::inline compiler {
 
-class Updater : public Interface {
+class Updater : public AbstractBase {
  public:
   // Whether a part can be updated before the other gradients are known.
   virtual bool works_by_parts() const = 0;

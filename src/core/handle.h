@@ -33,12 +33,12 @@ class OutPointer {
 };
 
 // The base of an interface whose objects are owned in one place and passed by reference.
-class Interface {
+class AbstractBase {
  public:
-  Interface() = default;
-  Interface(const Interface&) = delete;
-  Interface& operator=(const Interface&) = delete;
-  virtual ~Interface() = default;
+  AbstractBase() = default;
+  AbstractBase(const AbstractBase&) = delete;
+  AbstractBase& operator=(const AbstractBase&) = delete;
+  virtual ~AbstractBase() = default;
 };
 
 }  // namespace lockstep::inline core

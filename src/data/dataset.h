@@ -37,7 +37,7 @@ struct ReadRequest {
 // Samples are numbered from 0 to size() - 1, and any number of threads may read them in any order.
 // What read() returns depends only on the request, so a run can resume anywhere, and it does not
 // matter which rank or thread reads a sample.
-class Dataset : public Interface {
+class Dataset : public AbstractBase {
  public:
   virtual Index size() const = 0;
   // Throws Error for a bad sample.

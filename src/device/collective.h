@@ -51,7 +51,7 @@ struct Collective {
 
 // The library beneath the device side of a ProcessGroup, which is its only caller. It must outlive
 // its routines.
-class Transport : public Interface {
+class Transport : public AbstractBase {
  public:
   // "MPI", "NCCL 2.28.9".
   virtual std::string description() const = 0;

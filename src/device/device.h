@@ -30,7 +30,7 @@ enum class Memory {
 enum class Priority { Normal, High };
 
 // A device outlives everything that it makes, and is used from one thread at a time.
-class Device : public Interface {
+class Device : public AbstractBase {
  public:
   // "CPU, 2 threads, AVX2", "GPU 1, NVIDIA H100".
   virtual std::string description() const = 0;

@@ -28,7 +28,7 @@ struct GpuHealth {
 // Each property's name and value.
 using GpuProperties = std::vector<std::pair<std::string, std::string>>;
 
-class GpuBackend : public Interface {
+class GpuBackend : public AbstractBase {
  public:
   // The visible GPUs, by device id. Makes no context on any. Throws Error, with the reason, if
   // there are none.

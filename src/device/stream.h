@@ -12,7 +12,7 @@
 namespace lockstep::inline device {
 
 // A point in a stream. One that was never recorded counts as reached.
-class Event : public Interface {
+class Event : public AbstractBase {
  public:
   // Blocks the host until the point of the latest record is reached.
   virtual void synchronize() = 0;
@@ -28,7 +28,7 @@ class Event : public Interface {
 enum class Timing { Off, On };
 
 // Work that the host does on a stream's behalf, such as a call of MPI.
-class HostTask : public Interface {
+class HostTask : public AbstractBase {
  public:
   virtual void start() = 0;
   // Advances the work, and says whether it is complete.
@@ -40,14 +40,14 @@ class HostTask : public Interface {
 class Stream;
 
 // A kernel, library call or collective with its arguments, planned once and enqueued many times.
-class Routine : public Interface {
+class Routine : public AbstractBase {
  public:
   virtual Index workspace_bytes() const { return 0; }
   // The workspace is scratch memory that the stream's routines share.
   virtual void enqueue(Stream& stream, void* workspace) = 0;
 };
 
-class Stream : public Interface {
+class Stream : public AbstractBase {
  public:
   // Either side may be device or host memory, and must stay valid until the copy has run.
   virtual void copy(void* destination, const void* source, Index bytes) = 0;

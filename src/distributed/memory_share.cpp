@@ -19,8 +19,8 @@ struct MemoryClaim {
 std::string pool_on_this_host(const MemoryLimit& limit) { return host_name() + ' ' + limit.pool; }
 
 // `pools` and `claims` are by rank.
-SpareMemory spare_in_pool(const MemoryLimit& limit, const std::vector<std::string>& pools,
-                          const std::vector<MemoryClaim>& claims) {
+MemoryHeadroom spare_in_pool(const MemoryLimit& limit, const std::vector<std::string>& pools,
+                             const std::vector<MemoryClaim>& claims) {
   MemoryClaim sum{};
   Index sharers = 0;
   for (std::size_t rank = 0; rank < claims.size(); ++rank) {
@@ -35,8 +35,8 @@ SpareMemory spare_in_pool(const MemoryLimit& limit, const std::vector<std::strin
 
 }  // namespace
 
-SpareMemory spare_host_memory(ProcessGroup& world, MemoryDemand demand,
-                              const std::filesystem::path& root) {
+MemoryHeadroom spare_host_memory(ProcessGroup& world, MemoryDemand demand,
+                                 const std::filesystem::path& root) {
   malloc_trim(0);   // What has been freed may still count as used.
   world.barrier();  // No rank is taking memory while the others measure it.
   const std::vector<MemoryLimit> limits = memory_limits(root);
@@ -46,17 +46,17 @@ SpareMemory spare_host_memory(ProcessGroup& world, MemoryDemand demand,
   const auto claims = all_gather(world, MemoryClaim{resident_bytes(root), demand.bytes});
 
   const Index addresses = demand.bytes + demand.threads * thread_stack_bytes();
-  std::vector<SpareMemory> spares;
+  std::vector<MemoryHeadroom> spares;
   for (const MemoryLimit& limit : limits) {
-    spares.push_back(limit.pool.empty() ? SpareMemory{limit.room() - addresses, limit.name}
+    spares.push_back(limit.pool.empty() ? MemoryHeadroom{limit.room() - addresses, limit.name}
                                         : spare_in_pool(limit, pools, claims));
   }
-  return std::ranges::min(spares, {}, &SpareMemory::bytes);
+  return std::ranges::min(spares, {}, &MemoryHeadroom::bytes);
 }
 
 void require_host_memory(ProcessGroup& world, Index bytes) {
   if (bytes < kLeastCheckedBytes) return;
-  const SpareMemory spare = spare_host_memory(world, {bytes});
+  const MemoryHeadroom spare = spare_host_memory(world, {bytes});
   if (spare.bytes < 0) fail_for_lack_of_memory(bytes, spare.limit, bytes + spare.bytes);
 }
 

@@ -15,7 +15,7 @@ struct MemoryDemand {
   Index threads = 0;
 };
 
-struct SpareMemory {
+struct MemoryHeadroom {
   // This rank's equal part of what is left once every rank has its demand. Negative if memory is
   // short.
   Index bytes;
@@ -23,8 +23,8 @@ struct SpareMemory {
 };
 
 // `root` is the folder that holds proc and sys.
-SpareMemory spare_host_memory(ProcessGroup& world, MemoryDemand demand,
-                              const std::filesystem::path& root = "/");
+MemoryHeadroom spare_host_memory(ProcessGroup& world, MemoryDemand demand,
+                                 const std::filesystem::path& root = "/");
 
 // Throws Error unless all ranks can take `bytes` more. All ranks must give the same number.
 void require_host_memory(ProcessGroup& world, Index bytes);

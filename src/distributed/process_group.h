@@ -31,7 +31,7 @@ struct Message {
 // routines, which run in the order of the stream that they are put into. A group of several ranks
 // has a device side once it is bound; it must then outlive its routines, and the device must
 // outlive the group. The watchdog does not use a group, so that it works while a group is stuck.
-class ProcessGroup : public Interface {
+class ProcessGroup : public AbstractBase {
  public:
   static constexpr int kAny = -1;
   static constexpr int kLargestTag = 32767;

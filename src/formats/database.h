@@ -12,7 +12,7 @@
 namespace lockstep::inline formats {
 
 // Any number of ranks and threads can read a Database, and none of them writes to its folder.
-class Database : public Interface {
+class Database : public AbstractBase {
  public:
   virtual Index size() const = 0;
   // Records are numbered in the order of their keys. The result may point into `room`.

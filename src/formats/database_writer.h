@@ -13,7 +13,7 @@ namespace lockstep::inline formats {
 
 class DatabaseWriter {
  public:
-  class Engine : public Interface {
+  class Engine : public AbstractBase {
    public:
     virtual void put(std::string_view key, std::string_view value) = 0;
     // Brings all records to the disk.

@@ -40,7 +40,7 @@ struct AxisRole {
   int axis = 0;
 };
 
-class Op : public Interface {
+class Op : public AbstractBase {
  public:
   // Returns the gradients of the inputs, in order; an empty or missing entry means none. A gradient
   // that nobody needs costs nothing, since dead code is pruned.

@@ -11,7 +11,7 @@
 
 namespace lockstep::inline layers {
 
-class HostLayer : public Interface {
+class HostLayer : public AbstractBase {
  public:
   // Returns the tops' shapes. The first call sets the layer up.
   virtual std::vector<Shape> reshape(const std::vector<Shape>& bottoms) = 0;

@@ -63,7 +63,7 @@ struct MetricCounts {
   Tensor (*compute)(const Tensor&);  // Computes the metric from that sum.
 };
 
-class Layer : public LayerContext, public Interface {
+class Layer : public LayerContext, public AbstractBase {
  public:
   using LayerContext::parameter;
 

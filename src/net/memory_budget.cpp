@@ -111,7 +111,8 @@ std::string MemoryBudget::excess(const Context& context) const {
   const Index threads =
       context.cpu_threads + sources_ * context.loader_threads + 1;  // And the writer.
   const Index reserve = solver_.loaded > 0 ? kHostReserveOnResuming : kHostReserveBytes;
-  const SpareMemory spare = spare_host_memory(context.world, {on_host - held + reserve, threads});
+  const MemoryHeadroom spare =
+      spare_host_memory(context.world, {on_host - held + reserve, threads});
   const Index host_limit = std::max<Index>(on_host + spare.bytes, 0);
   if (total() > context.memory_bytes && (on_gpu_ || context.memory_bytes < host_limit)) {
     return fmt::format("{}, but there are only {:.1f} MiB. {}", summary(),

@@ -201,7 +201,7 @@ BOOST_FIXTURE_TEST_CASE(the_environment_can_turn_graphs_off, Capturing) {
 }
 
 BOOST_FIXTURE_TEST_CASE(the_watchdog_learns_of_each_replay_that_has_collectives, Capturing) {
-  struct Marks final : RemoteWork {
+  struct Marks final : CollectiveMonitor {
     void mark(WaitReason until_here, const std::string& /*name*/, Stream& /*stream*/) override {
       awaited.push_back(until_here);
     }

@@ -1,9 +1,11 @@
 """Each layer, exported, gives Lockstep's results in ONNX Runtime, at two batch sizes."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
-from lockstep.onnx.exporting import EXPORTERS, deploy, sources
+from lockstep import _core
+from lockstep.onnx.exporting import EXPORTERS, deploy
 from support import SOURCE, ConversionTest, dims_of, normal, np, run_lockstep, run_onnx
 
 MAPS = (2, 4, 7, 6)
@@ -288,9 +290,24 @@ class LayerTest(ConversionTest):
     def test_every_documented_layer_is_exported_or_stripped(self):
         manual = (SOURCE / "docs/layers.md").read_text(encoding="utf-8")
         documented = set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
-        stripped = {*sources.IMAGE_SOURCES, *sources.OTHER_SOURCES, *deploy.SINKS}
         self.assertIn("Convolution", documented)
-        others = {kind for kind in documented - stripped if not kind.endswith("Loss")}
-        self.assertEqual(others - set(EXPORTERS), set())
+
+        def is_stripped(kind):
+            """Tries the layer as the source of a net's input, and as the judge of its output."""
+            relu = "type: 'ReLU' bottom: 'x' top: 'y'"
+            for texts in (
+                [f"type: '{kind}' top: 'x'", relu],
+                ["type: 'Input' top: 'x'", relu, f"type: '{kind}' bottom: ['y', 'x'] top: 'z'"],
+            ):
+                Path("net.prototxt").write_text("".join(f"layer {{ {text} }}" for text in texts))
+                _, rows = _core.read_test_net("net.prototxt")
+                _, kept, outputs = _core.make_deploy_net("net.prototxt", rows, [])
+                kinds = [deploy.PlacedLayer.parse(row).config.type for row in kept]
+                if "z" not in outputs and (texts[-1] != relu or kinds == ["ReLU"]):
+                    return True
+            return False
+
+        self.assertFalse(is_stripped("Eltwise"))
+        self.assertEqual({k for k in documented - set(EXPORTERS) if not is_stripped(k)}, set())
         tested = {case.type for case in CASES + RECURRENT} | {"Parameter", "DummyData"}
         self.assertEqual(set(EXPORTERS), tested)

@@ -22,7 +22,7 @@ BOOST_AUTO_TEST_CASE(ranks_share_only_the_cgroups_that_hold_them) {
       fs::create_directory_symlink(common, host.root() / "sys");
     }
     // Rank 0 takes more than half of its job's memory, as the writer of snapshots may.
-    const SpareMemory spare =
+    const MemoryHeadroom spare =
         spare_host_memory(group, {(rank == 0 ? 300 : 100) << 20}, host.root());
     BOOST_TEST(spare.bytes == (rank < 2 ? (500 - 2 * 10 - 400) / 2 : 200 - 10 - 100) << 20);
     expect_mentions(spare.limit, {rank < 2 ? "which 2 ranks share" : "/job_1"});

@@ -21,7 +21,7 @@
 namespace lockstep::simulator {
 
 // What a handle stands for. It belongs to the GPU that was current when it was made.
-struct Object : Interface {
+struct Object : AbstractBase {
   int gpu = -1;
 };
 

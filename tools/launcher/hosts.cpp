@@ -20,12 +20,12 @@ int slot_count(const std::string& text) {
 }
 
 // `slots` stays 0 for a bare name.
-Host parse_host_line(const std::string& line) {
+ClusterHost parse_host_line(const std::string& line) {
   constexpr std::size_t kLongestLine = 1000;
   if (line.size() > kLongestLine) fail("the line is too long. Write one NAME slots=N a line.");
   static const std::regex kEquals(R"(\s*=\s*)");
   const Args fields = split_at_spaces(std::regex_replace(line, kEquals, "="));
-  Host host{fields[0]};
+  ClusterHost host{fields[0]};
   if (host.name.find('@') != std::string::npos) {
     fail("{} has a user's name. Write the host's alone, and give it a User in ~/.ssh/config.",
          in_quotes(host.name));
@@ -62,20 +62,20 @@ void check_host_name(std::string_view name) {
        in_quotes(name));
 }
 
-std::vector<Host> parse_hostfile(std::string_view text, const std::string& path) {
+std::vector<ClusterHost> parse_hostfile(std::string_view text, const std::string& path) {
   struct Seen {
     std::size_t index;
     int line;
     bool bare;
   };
-  std::vector<Host> hosts;
+  std::vector<ClusterHost> hosts;
   std::map<std::string, Seen> seen;
   for (int number = 0; const std::string& whole : split_at(text, '\n')) {
     const std::string line = whole.substr(0, whole.find('#'));
     ++number;
     if (split_at_spaces(line).empty()) continue;
     at(fmt::format("{}:{}", path, number), [&] {
-      const Host host = parse_host_line(line);
+      const ClusterHost host = parse_host_line(line);
       const bool bare = host.slots == 0;
       const auto [entry, is_new] = seen.emplace(host.name, Seen{hosts.size(), number, bare});
       if (is_new) {

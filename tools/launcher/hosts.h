@@ -10,7 +10,7 @@ namespace lockstep::launcher {
 
 constexpr int kMaxSlots = 4096;  // For one host.
 
-struct Host {
+struct ClusterHost {
   std::string name;
   int slots = 0;  // 0 stands for one slot for each GPU.
 };
@@ -19,7 +19,7 @@ struct Host {
 void check_host_name(std::string_view name);
 
 // Reads the files of Open MPI, DeepSpeed, MPICH and PBS. `path` is for messages.
-std::vector<Host> parse_hostfile(std::string_view text, const std::string& path);
+std::vector<ClusterHost> parse_hostfile(std::string_view text, const std::string& path);
 
 struct SelectedGpus {
   std::string host;

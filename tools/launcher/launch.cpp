@@ -71,7 +71,7 @@ MpiLauncher choose_mpi_launcher(const LaunchOptions& options, bool by_slurm) {
   return mpi_launcher;
 }
 
-std::optional<GpuInventory> query_gpus(const Host& host, const LaunchOptions& options,
+std::optional<GpuInventory> query_gpus(const ClusterHost& host, const LaunchOptions& options,
                                        const LaunchEnvironment& environment) {
   ChildCommand command{{"/bin/sh", "-c", kInventoryScript}};
   if (!environment.is_local(host.name)) {
@@ -88,11 +88,11 @@ std::optional<GpuInventory> query_gpus(const Host& host, const LaunchOptions& op
 }
 
 StartOptions choose_binding(const Launch& launch, const LaunchEnvironment& environment) {
-  const std::vector<Host> hosts = hosts_in_use(launch.rank_map);
+  const std::vector<ClusterHost> hosts = hosts_in_use(launch.rank_map);
   if (launch.mpi_launcher.kind == MpiLauncher::Kind::Srun) {
     const Allocation& allocation = *environment.allocation;
     int share = allocation.cpus_per_task > 0 ? allocation.cpus_per_task : kMaxSlots;
-    for (const Host& host : hosts) {
+    for (const ClusterHost& host : hosts) {
       const int cpus = std::ranges::find(allocation.nodes, host.name, &SlurmNode::name)->cpus;
       if (cpus == 0) return {.cores_per_rank = allocation.cpus_per_task};
       share = std::min(share, cpus / host.slots);
@@ -148,7 +148,9 @@ Launch prepare_launch(LaunchOptions options) {
   LaunchEnvironment environment{
       names_of_this_host(options.request.hostfile, options.may_contact_hosts),
       slurm_allocation(variables)};
-  environment.inventory = [&](const Host& host) { return query_gpus(host, options, environment); };
+  environment.inventory = [&](const ClusterHost& host) {
+    return query_gpus(host, options, environment);
+  };
 
   Launch launch{map_ranks(options.request, environment)};
   launch.mpi_launcher = choose_mpi_launcher(options, launch.rank_map.by_slurm);

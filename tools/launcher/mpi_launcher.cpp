@@ -64,15 +64,16 @@ Args forwarded_names(const Environment& variables, const Args& extra) {
   return names;
 }
 
-std::string slot_list(const std::vector<Host>& hosts) {
+std::string slot_list(const std::vector<ClusterHost>& hosts) {
   Args entries;
-  for (const Host& host : hosts) entries.push_back(fmt::format("{}:{}", host.name, host.slots));
+  for (const ClusterHost& host : hosts)
+    entries.push_back(fmt::format("{}:{}", host.name, host.slots));
   return with_commas(entries);
 }
 
 Args open_mpi_flags(const RankMap& rank_map, const StartOptions& options, const Args& names,
                     const LaunchEnvironment& environment) {
-  std::vector<Host> hosts = hosts_in_use(rank_map);
+  std::vector<ClusterHost> hosts = hosts_in_use(rank_map);
   // Open MPI 5 would reach an alias of this host through ssh, and lose CUDA_VISIBLE_DEVICES.
   if (environment.is_local(hosts[0].name) && !environment.allocation) hosts[0].name = "localhost";
   const int cores = options.cores_per_rank;
@@ -99,7 +100,7 @@ Args hydra_flags(const RankMap& rank_map, const StartOptions& options, const Arg
 Args srun_flags(const RankMap& rank_map, const StartOptions& options, bool in_step) {
   Args nodes;
   int most_slots = 0;
-  for (const Host& host : hosts_in_use(rank_map)) {
+  for (const ClusterHost& host : hosts_in_use(rank_map)) {
     nodes.push_back(host.name);
     most_slots = std::max(most_slots, host.slots);
   }

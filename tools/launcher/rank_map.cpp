@@ -12,24 +12,24 @@ namespace {
 
 // A host that takes part, and the GPUs that --include or --exclude names on it.
 struct HostResources {
-  Host host;
+  ClusterHost host;
   std::set<int> named;
 };
 
-std::vector<HostResources> selected_hosts(const std::vector<Host>& hosts,
+std::vector<HostResources> selected_hosts(const std::vector<ClusterHost>& hosts,
                                           const SlotRequest& request,
                                           const LaunchEnvironment& environment) {
   const bool includes = !request.include.empty();
   std::map<std::string, std::set<int>> named;
   at(includes ? "--include" : "--exclude", [&] {
     for (const auto& [name, gpus] : parse_selection(includes ? request.include : request.exclude)) {
-      const auto host = std::ranges::find_if(hosts, [&, &wanted = name](const Host& other) {
+      const auto host = std::ranges::find_if(hosts, [&, &wanted = name](const ClusterHost& other) {
         return other.name == wanted ||
                (environment.is_local(other.name) && environment.is_local(wanted));
       });
       if (host == hosts.end()) {
         Args known;
-        for (const Host& other : hosts) known.push_back(other.name);
+        for (const ClusterHost& other : hosts) known.push_back(other.name);
         fail("there is no host {}.{} Hosts come from --hostfile or Slurm, or else it is localhost.",
              name, suggestion(name, known));
       }
@@ -37,7 +37,7 @@ std::vector<HostResources> selected_hosts(const std::vector<Host>& hosts,
     }
   });
   std::vector<HostResources> selected;
-  for (const Host& host : hosts) {
+  for (const ClusterHost& host : hosts) {
     const bool is_named = named.contains(host.name);
     const std::set<int>& gpus = named[host.name];
     if (is_named == includes || !gpus.empty()) selected.push_back({host, gpus});
@@ -46,7 +46,7 @@ std::vector<HostResources> selected_hosts(const std::vector<Host>& hosts,
   return selected;
 }
 
-std::vector<RankSlot> unassigned_slots(const Host& host, int count, bool on_cpu) {
+std::vector<RankSlot> unassigned_slots(const ClusterHost& host, int count, bool on_cpu) {
   std::vector<RankSlot> slots;
   for (int i = 0; i < count; ++i) {
     slots.push_back(
@@ -58,7 +58,7 @@ std::vector<RankSlot> unassigned_slots(const Host& host, int count, bool on_cpu)
 // For a host whose GPUs are unknown: assumes one GPU for each slot, numbered from 0. The ranks
 // check those numbers when they start.
 std::vector<RankSlot> unverified_slots(const HostResources& resources, const SlotRequest& request) {
-  const Host& host = resources.host;
+  const ClusterHost& host = resources.host;
   if (host.slots > 0 && *resources.named.rbegin() >= host.slots) {
     fail("{} has slots={}, so its GPUs are 0 to {}. Name those, or give it more slots.", host.name,
          host.slots, host.slots - 1);
@@ -81,7 +81,7 @@ std::vector<RankSlot> unverified_slots(const HostResources& resources, const Slo
 
 std::vector<HostGpu> selected_gpus(const HostResources& resources, const GpuInventory& inventory,
                                    bool includes) {
-  const Host& host = resources.host;
+  const ClusterHost& host = resources.host;
   for (const int number : resources.named) {
     if (std::ranges::count(inventory.visible, number, &HostGpu::physical) != 0) continue;
     fail(
@@ -109,7 +109,7 @@ std::vector<HostGpu> selected_gpus(const HostResources& resources, const GpuInve
 // Appends to `busy` a description of each GPU that --free skips.
 std::vector<RankSlot> slots_of_host(const HostResources& resources, const SlotRequest& request,
                                     const LaunchEnvironment& environment, Args& busy) {
-  const Host& host = resources.host;
+  const ClusterHost& host = resources.host;
   const std::optional<GpuInventory> inventory =
       request.on_cpu ? std::nullopt : environment.inventory(host);
   if (request.idle_gpus > 0 && !inventory) {
@@ -172,7 +172,7 @@ RankMap map_to_allocation(const std::vector<HostResources>& selected, const Slot
   const int gpus = request.on_cpu ? 0 : gpus_per_node;
   const int nodes = static_cast<int>(selected.size());
   for (int i = 0; i < nodes; ++i) {
-    const Host& host = selected[i].host;
+    const ClusterHost& host = selected[i].host;
     int count = host.slots > 0 ? host.slots : std::max(gpus, 1);
     if (request.ranks > 0) count = request.ranks / nodes + (i < request.ranks % nodes ? 1 : 0);
     // Slurm gives the number of GPUs for the first node only.
@@ -192,9 +192,10 @@ RankMap map_to_allocation(const std::vector<HostResources>& selected, const Slot
 }
 
 // Open MPI 4 gives this host the first ranks, whatever order it is given.
-std::vector<Host> this_host_first(std::vector<Host> hosts, const LaunchEnvironment& environment) {
+std::vector<ClusterHost> this_host_first(std::vector<ClusterHost> hosts,
+                                         const LaunchEnvironment& environment) {
   if (hosts.empty()) return {{"localhost"}};
-  const auto is_local = [&](const Host& host) { return environment.is_local(host.name); };
+  const auto is_local = [&](const ClusterHost& host) { return environment.is_local(host.name); };
   if (std::stable_partition(hosts.begin(), hosts.end(), is_local) - hosts.begin() > 1) {
     fail("{} and {} are both this host. Keep one of them in the hostfile.", hosts[0].name,
          hosts[1].name);
@@ -220,10 +221,10 @@ bool LaunchEnvironment::is_local(const std::string& name) const {
 RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environment) {
   check_slot_request(request);
   if (!request.hostfile.empty() || !environment.allocation) {
-    const std::vector<Host> hosts = this_host_first(request.hostfile, environment);
+    const std::vector<ClusterHost> hosts = this_host_first(request.hostfile, environment);
     return map_to_hosts(selected_hosts(hosts, request, environment), request, environment);
   }
-  std::vector<Host> nodes;
+  std::vector<ClusterHost> nodes;
   for (const SlurmNode& node : environment.allocation->nodes)
     nodes.push_back({node.name, node.tasks});
   std::vector<HostResources> selected = selected_hosts(nodes, request, environment);
@@ -233,7 +234,7 @@ RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environme
     return map_to_allocation(selected, request, environment.allocation->gpus_per_node);
   }
   // The job's GPUs are known only on this host, and only from CUDA_VISIBLE_DEVICES.
-  Host& host = selected[0].host;
+  ClusterHost& host = selected[0].host;
   if (selected.size() > 1 || !environment.is_local(host.name) ||
       !environment.inventory(host).value().variable) {
     fail(
@@ -244,8 +245,8 @@ RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environme
   return map_to_hosts(selected, request, environment);
 }
 
-std::vector<Host> hosts_in_use(const RankMap& rank_map) {
-  std::vector<Host> hosts;
+std::vector<ClusterHost> hosts_in_use(const RankMap& rank_map) {
+  std::vector<ClusterHost> hosts;
   for (const RankSlot& slot : rank_map.slots) {
     if (hosts.empty() || hosts.back().name != slot.host) {
       hosts.push_back({slot.host});

@@ -13,7 +13,7 @@
 namespace lockstep::launcher {
 
 struct SlotRequest {
-  std::vector<Host> hostfile;
+  std::vector<ClusterHost> hostfile;
   std::string include;
   std::string exclude;
   int ranks = 0;  // 0 fills every slot.
@@ -25,7 +25,7 @@ struct LaunchEnvironment {
   Args own_names;  // This host's names, "localhost" among them.
   std::optional<Allocation> allocation;
   // Queries a host's GPUs. Returns nothing for a host that must not be contacted.
-  std::function<std::optional<GpuInventory>(const Host&)> inventory;
+  std::function<std::optional<GpuInventory>(const ClusterHost&)> inventory;
 
   bool is_local(const std::string& name) const;
 };
@@ -46,7 +46,7 @@ struct RankMap {
 RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environment);
 
 // The hosts in order, each with its number of ranks as `slots`.
-std::vector<Host> hosts_in_use(const RankMap& rank_map);
+std::vector<ClusterHost> hosts_in_use(const RankMap& rank_map);
 
 Args rank_map_table(const RankMap& rank_map);
 

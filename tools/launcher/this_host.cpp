@@ -39,14 +39,14 @@ std::string without_domain(const std::string& name) { return name.substr(0, name
 
 }  // namespace
 
-Args names_of_this_host(const std::vector<Host>& hosts, bool may_resolve) {
+Args names_of_this_host(const std::vector<ClusterHost>& hosts, bool may_resolve) {
   Args names = own_addresses();
   names.insert(names.end(), {"localhost", host_name(), without_domain(host_name())});
   if (const char* node = std::getenv("SLURMD_NODENAME")) names.emplace_back(node);
   const auto is_ours = [&](const std::string& name) {
     return std::ranges::count(names, name) != 0;
   };
-  for (const Host& host : hosts) {
+  for (const ClusterHost& host : hosts) {
     if (is_ours(without_domain(host.name)) || (may_resolve && is_ours(address_of(host.name))))
       names.push_back(host.name);
   }

@@ -11,6 +11,6 @@ namespace lockstep::launcher {
 
 // Returns this host's names and addresses, and the names in `hosts` that refer to it. Asks a name
 // server only if `may_resolve` is set.
-Args names_of_this_host(const std::vector<Host>& hosts, bool may_resolve);
+Args names_of_this_host(const std::vector<ClusterHost>& hosts, bool may_resolve);
 
 }  // namespace lockstep::launcher

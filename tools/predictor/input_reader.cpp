@@ -41,10 +41,10 @@ std::uint32_t InputReader::names_checksum() const {
   return checksum;
 }
 
-Input InputReader::load(Index index, bool decodes) {
+LoadedInput InputReader::load(Index index, bool decodes) {
   const std::string location = place(index);
   const BlockingScope wait(WaitReason::Sample, location);
-  Input input{index, dataset_->metadata(index)};
+  LoadedInput input{index, dataset_->metadata(index)};
   try {
     EncodedSample encoded = dataset_->load(index, input.metadata);
     input.fingerprint = fingerprint_of(encoded);

@@ -8,7 +8,7 @@
 
 namespace lockstep::predictor {
 
-struct Input {
+struct LoadedInput {
   Index index;
   Metadata metadata;
   InputFingerprint fingerprint;      // Computed from the very bytes that gave the samples.
@@ -31,12 +31,12 @@ class InputReader {
   // A checksum of all names and listed labels. A shard's folder does not count.
   std::uint32_t names_checksum() const;
 
-  Input read(Index index) { return load(index, true); }
+  LoadedInput read(Index index) { return load(index, true); }
   // As read(), but decodes nothing. So it gives no samples, and no error for a damaged image.
-  Input identify(Index index) { return load(index, false); }
+  LoadedInput identify(Index index) { return load(index, false); }
 
  private:
-  Input load(Index index, bool decodes);
+  LoadedInput load(Index index, bool decodes);
   void require_disk() const;
 
   std::unique_ptr<EncodedDataset> dataset_;

@@ -48,7 +48,7 @@ Context make_context(ProcessGroup& world, const JobOptions& options) {
   request.binds_world = options.pipeline;
   Context context(world, request);
   if (context.gpu) return context;
-  const SpareMemory share =
+  const MemoryHeadroom share =
       spare_host_memory(world, {.threads = context.cpu_threads + context.loader_threads});
   context.memory_bytes = std::clamp<Index>(share.bytes, 0, context.memory_bytes);
   return context;

@@ -115,7 +115,8 @@ void RowFormat::add_values(std::string& bytes, std::span<const float> values,
   bytes.append(reinterpret_cast<const char*>(halves.data()), std::span(halves).size_bytes());
 }
 
-Row RowFormat::make_row(const Input& input, std::span<const std::span<const float>> values) const {
+Row RowFormat::make_row(const LoadedInput& input,
+                        std::span<const std::span<const float>> values) const {
   Row row{.summary = {input.fingerprint, std::ranges::all_of(values, is_finite_row)}};
   for (std::size_t i = 0; i < columns_.size(); ++i)
     add_values(row.arrays.emplace_back(), values[i], columns_[i]);

@@ -86,7 +86,7 @@ class RowFormat {
   Index ranking_length() const { return std::min(accuracy_k(), scores().shape.count()); }
 
   // `values` has a span for each column. Throws Error for a number that is too large for float16.
-  Row make_row(const Input& input, std::span<const std::span<const float>> values) const;
+  Row make_row(const LoadedInput& input, std::span<const std::span<const float>> values) const;
   void add_row(Rows& rows, Index index, const Metadata& metadata, Row row) const;
   static void add_failure(Rows& rows, Index index, const Metadata& metadata,
                           const std::string& problem);

@@ -36,10 +36,10 @@ std::vector<StoredLines> lines_by_input(const DoneMarker& marker, std::string_vi
 // An input that failed is decoded again, since whatever was wrong with it may have been mended.
 bool is_unchanged(InputReader& reader, Index index, const StoredLines& stored) {
   if (stored.summary.empty()) {
-    const Input input = reader.read(index);
+    const LoadedInput input = reader.read(index);
     return input.error && stored.line == failure_line(index, input.metadata, *input.error);
   }
-  const Input input = reader.identify(index);
+  const LoadedInput input = reader.identify(index);
   return !input.error && input.fingerprint == parse_summary(stored.summary).input &&
          has_metadata(stored.line, index, input.metadata);
 }

@@ -61,7 +61,7 @@ CachedInputs find_cached(const WorkerResources& worker, Index first, Index end, 
   if (worker.cache.empty()) return cached;
   std::mutex mutex;
   parallel_for(end - first, threads, [&](Index i) {
-    Input input = worker.reader.identify(first + i);
+    LoadedInput input = worker.reader.identify(first + i);
     if (input.error) return;
     const RowCache::Entry* const entry =
         worker.cache.find(input.fingerprint, worker.format.needs_ranking(input.metadata));
@@ -104,11 +104,11 @@ Rows rows_of_task(const WorkerResources& worker, const Task& task, Index request
                   const std::stop_token& stop) {
   InputReader& reader = worker.reader;
   const RowFormat& format = worker.format;
-  std::map<Index, Input> read;
+  std::map<Index, LoadedInput> read;
   std::vector<Sample> samples;
   for (Index index = task.first; index < task.end; ++index) {
     if (task.cached.contains(index)) continue;
-    Input& input = read[index] = reader.read(index);
+    LoadedInput& input = read[index] = reader.read(index);
     std::ranges::move(input.samples, std::back_inserter(samples));
   }
   const std::string place = reader.place(task.first) +
@@ -121,7 +121,7 @@ Rows rows_of_task(const WorkerResources& worker, const Task& task, Index request
     if (task.cached.contains(index)) {
       const CachedInput& cached = task.cached.at(index);
       format.add_row(rows, index, cached.metadata, worker.cache.read(*cached.entry));
-    } else if (const Input& input = read.at(index); input.error) {
+    } else if (const LoadedInput& input = read.at(index); input.error) {
       RowFormat::add_failure(rows, index, input.metadata, *input.error);
     } else {
       std::vector<std::span<const float>> values;

@@ -18,7 +18,7 @@ struct ImageFile {
 };
 
 // The methods that Dataset also has mean the same here. Any thread may call the const ones.
-class ImageFiles : public Interface {
+class ImageFiles : public AbstractBase {
  public:
   virtual Index size() const = 0;
   virtual Metadata metadata(Index index) const = 0;

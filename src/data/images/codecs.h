@@ -20,7 +20,7 @@ struct ImagePart {
 
 // A decoder's constructor reads the header, and checks that the file is whole. Sizes, regions and
 // pixels are as the file stores them, and not yet upright.
-class ImageDecoder : public Interface {
+class ImageDecoder : public AbstractBase {
  public:
   ImageDecoder(std::string_view bytes, Colors wanted) : file(bytes), colors(wanted) {}
 

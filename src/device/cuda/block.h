@@ -6,14 +6,14 @@
 namespace lockstep::cuda {
 
 // A thread takes the indices first, first + step, and so on.
-struct StridedLoop {
+struct GridStrideLoop {
   Index first;
   Index step;
 };
 
 // One axis of the grid. It is all in 64 bits, since CUDA's own indices wrap at 2^32.
 struct GridAxis {
-  __device__ StridedLoop walk() const { return {block * threads + thread, blocks * threads}; }
+  __device__ GridStrideLoop walk() const { return {block * threads + thread, blocks * threads}; }
 
   // Visits the indices of walk(), but keeps the block together so that it can meet at a barrier.
   // In the last round, an index may therefore be `count` or more.

@@ -67,7 +67,7 @@ void Gpu::await(const std::function<cudaError_t()>& query) const {
       shown = *reached;
     }
     if (!wait) wait.emplace(shown.awaited, shown.what, shown.iteration);
-    for (RemoteWork* work : remote_) {
+    for (CollectiveMonitor* work : remote_) {
       if (waited > kGraceWhileUnwinding && std::uncaught_exceptions() > 0) work->abandon();
       work->check_health();
     }
@@ -75,11 +75,11 @@ void Gpu::await(const std::function<cudaError_t()>& query) const {
   }
   check(status, "finish the GPU's work");
   // A collective that fails may still end, with a wrong sum.
-  for (RemoteWork* work : remote_) work->check_health();
+  for (CollectiveMonitor* work : remote_) work->check_health();
 }
 
 const Activity* Gpu::first_unfinished() const {
-  for (RemoteWork* work : remote_) {
+  for (CollectiveMonitor* work : remote_) {
     if (const Activity* activity = work->first_unfinished()) return activity;
   }
   return nullptr;

@@ -16,8 +16,8 @@ namespace lockstep::cuda {
 // Throws Error unless `status` is a success. `action` completes "CUDA could not ...".
 void check(cudaError_t status, const char* action);
 
-// Work on the GPU that waits for other ranks, and so may never end by itself.
-class RemoteWork : public Interface {
+// Watches work on the GPU that waits for other ranks, and so may never end by itself.
+class CollectiveMonitor : public AbstractBase {
  public:
   // Notes what the rank waits for until the stream reaches its present end.
   virtual void mark(WaitReason until_here, const std::string& name, Stream& stream) = 0;
@@ -45,18 +45,18 @@ class Gpu {
   void await(const std::function<cudaError_t()>& query) const;
 
   void mark(WaitReason until_here, const std::string& name, Stream& stream) const {
-    for (RemoteWork* work : remote_) work->mark(until_here, name, stream);
+    for (CollectiveMonitor* work : remote_) work->mark(until_here, name, stream);
   }
 
   // await() polls the watched work for faults. Each bound process group has its own.
-  void watch(RemoteWork& work) { remote_.push_back(&work); }
-  void unwatch(RemoteWork& work) { std::erase(remote_, &work); }
+  void watch(CollectiveMonitor& work) { remote_.push_back(&work); }
+  void unwatch(CollectiveMonitor& work) { std::erase(remote_, &work); }
 
  private:
   const Activity* first_unfinished() const;
 
   int id_;
-  std::vector<RemoteWork*> remote_;
+  std::vector<CollectiveMonitor*> remote_;
 };
 
 }  // namespace lockstep::cuda

@@ -16,7 +16,7 @@ void check(ncclResult_t status, const char* action);
 
 // The communicators are of the blocking kind. One thread at a time issues their work and polls for
 // its faults, so no thread is inside NCCL when they are aborted.
-class NcclCommunicators final : public RemoteWork {
+class NcclCommunicators final : public CollectiveMonitor {
  public:
   // All ranks call this together.
   NcclCommunicators(Gpu& gpu, const Peers& peers);

@@ -10,8 +10,8 @@ namespace lockstep::cuda {
 template <class Kernel, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     map(const __grid_constant__ Kernel kernel, Domain domain) {
-  const StridedLoop rows = row_axis().walk();
-  const StridedLoop packs = column_axis().walk();
+  const GridStrideLoop rows = row_axis().walk();
+  const GridStrideLoop packs = column_axis().walk();
   for (Index row = rows.first; row < domain.rows; row += rows.step) {
     const auto function = kernel(row);
     Index column = packs.first * N;
@@ -89,7 +89,7 @@ struct Parts {
 template <class Kernel, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     reduce_rows(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
-  const StridedLoop rows = row_axis().walk();
+  const GridStrideLoop rows = row_axis().walk();
   const Team team = column_team();
   group_axis().in_step(domain.groups, [&](Index group) {
     column_axis().in_step(divide_up(domain.columns, N), [&](Index pack) {
@@ -114,8 +114,8 @@ __global__ void __launch_bounds__(kBlockThreads)
 template <class Kernel, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     reduce_columns(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
-  const StridedLoop rows = row_axis().walk();
-  const StridedLoop packs = column_axis().walk();
+  const GridStrideLoop rows = row_axis().walk();
+  const GridStrideLoop packs = column_axis().walk();
   const Team team = group_team();
   group_axis().in_step(domain.groups, [&](Index group) {
     const bool inside = group < domain.groups;

@@ -8,7 +8,7 @@
 namespace lockstep::test {
 namespace {
 
-SpareMemory spare_on(const PlayedHost& host, Index demanded_mebibytes = 0) {
+MemoryHeadroom spare_on(const PlayedHost& host, Index demanded_mebibytes = 0) {
   return spare_host_memory(solo(), {demanded_mebibytes << 20}, host.root());
 }
 

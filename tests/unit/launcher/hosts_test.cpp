@@ -12,7 +12,7 @@ namespace {
 
 std::string slots_in(const std::string& hostfile) {
   std::string text;
-  for (const Host& host : parse_hostfile(hostfile, "hosts"))
+  for (const ClusterHost& host : parse_hostfile(hostfile, "hosts"))
     text += fmt::format("{}:{} ", host.name, host.slots);
   return text;
 }

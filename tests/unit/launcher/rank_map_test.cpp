@@ -17,7 +17,7 @@ LaunchEnvironment server(const std::string& variable = "") {
                           gpu == 1 ? "97" : "[N/A]");
   }
   const GpuInventory inventory = parse_inventory(output + "GPU-4abc, 4321\n");
-  return {{"localhost", "here"}, std::nullopt, [inventory](const Host& host) {
+  return {{"localhost", "here"}, std::nullopt, [inventory](const ClusterHost& host) {
             return host.name == "localhost" || host.name == "here" ? std::optional(inventory)
                                                                    : std::nullopt;
           }};
@@ -48,7 +48,7 @@ std::string command_for(MpiLauncher::Kind kind, const SlotRequest& request,
       {.cores_per_rank = 6, .extra_variables = {"MINE"}}, variables, {"trainer", "--set", "a: 1"}));
 }
 
-const std::vector<Host> kOtherHosts{{"a", 2}, {"b", 3}};
+const std::vector<ClusterHost> kOtherHosts{{"a", 2}, {"b", 3}};
 
 }  // namespace
 
