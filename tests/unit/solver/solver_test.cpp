@@ -139,8 +139,9 @@ BOOST_AUTO_TEST_CASE(the_solver_or_else_the_types_of_nvcaffe_choose_the_precisio
                      *boost::unit_test::precondition(has_gpu)) {
   const auto gpu = make_context("gpu").device;
   const auto chosen = [&](const std::string& in_solver, const std::string& in_net) {
-    const SmoothProject project;
-    const NetSetup setup = project.config(in_solver).net_setup(1, proto::TRAIN, {});
+    const Scratch scratch;
+    write_file("solver.prototxt", "net_param {} lr_policy: 'fixed' " + in_solver);
+    const NetSetup setup = SolverConfig("solver.prototxt").net_setup(1, proto::TRAIN, {});
     return precision_for(setup.compile.precision, parse_net(in_net), *gpu);
   };
   BOOST_TEST((chosen("", "") == Precision::Tf32));
