@@ -13,8 +13,8 @@ target_link_libraries(lockstep_engine PRIVATE system::dnnl ZLIB::ZLIB MPI::MPI_C
 target_precompile_headers(lockstep_engine PRIVATE
   <algorithm> <functional> <map> <memory> <string> <unordered_map> <variant> <vector> <fmt/format.h>)
 
-add_folders(lockstep_frontend formats formats/caffe data data/datasets layers compiler net solver
-  inference)
+add_folders(lockstep_frontend formats formats/caffe data data/datasets data/lists layers
+  compiler net solver inference)
 target_link_libraries(lockstep_frontend PRIVATE lockstep_proto HDF5::HDF5 system::archive
   system::leveldb system::lmdb ZLIB::ZLIB nlohmann_json::nlohmann_json)
 target_precompile_headers(lockstep_frontend PRIVATE

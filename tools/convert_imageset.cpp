@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/parallel.h"
 #include "core/progress.h"
+#include "core/text.h"
 #include "data/datasets/image_files.h"
 #include "data/datum.h"
 #include "data/sample_stream.h"
@@ -20,14 +21,18 @@ DEFINE_bool(check_size, false, "require all images to have one size");
 DEFINE_bool(encoded, false, "store image files, and not pixels");
 DEFINE_string(encode_type, "", "jpg, png, webp or bmp; implies --encoded");
 DEFINE_bool(skip_unreadable, false, "leave out bad images with a warning, as Caffe does");
+DEFINE_string(path_column, "", "a table's column of paths; by default the one that names files");
+DEFINE_string(label_columns, "", "a table's column of classes; by default the other one");
+DEFINE_string(image_member, "",
+              "which of a sample's images to take from a shard, such as left.jpg");
 
 namespace lockstep {
 namespace {
 
 constexpr const char* kUsage = R"(usage: convert_imageset [FLAGS] ROOT LIST DATABASE
 
-A line of LIST is "path label", and ROOT goes in front of each path. LIST may also be a folder of
-class folders, or tar shards. DATABASE is a folder that does not exist yet.)";
+A line of LIST is "path label", and ROOT goes in front of each path. LIST may also be a CSV or TSV
+table, a folder of class folders, or tar shards. DATABASE is a folder that does not exist yet.)";
 
 struct Record {
   std::string key;
@@ -41,6 +46,15 @@ std::string format_named(const std::string& name) {
   return extension == "jpeg" ? "jpg" : extension;
 }
 
+bool can_encode(const std::string& format) {
+  return format == "jpg" || format == "png" || format == "webp" || format == "bmp";
+}
+
+void require_class(const Label& label) {
+  if (!class_of(label))
+    fail("a database holds one whole number for each image. Train on the list with ImageData.");
+}
+
 Record convert_image(ImageFile file, Index number, Size new_size) {
   const EncodedImage stored(file.bytes, Colors::Stored);
   const Colors colors = FLAGS_gray ? Colors::Gray : Colors::Bgr;
@@ -51,15 +65,15 @@ Record convert_image(ImageFile file, Index number, Size new_size) {
         format_named(FLAGS_encode_type.empty() ? file.name : FLAGS_encode_type);
     const bool is_unchanged = new_size.area() == 0 && format == format_named(file.name) &&
                               stored.channels() <= image.channels;
-    if (!is_unchanged && !is_image_extension(format))
-      fail("its name tells no format. Give --encode_type.");
+    if (!is_unchanged && !can_encode(format))
+      fail("its name tells no format that can be written. Give --encode_type.");
     datum.set_data(is_unchanged ? file.bytes : encode_image(image, format));
     datum.set_encoded(true);
   } else {
     datum = raw_datum(image);
   }
   if (!file.label) fail("it has no label.");
-  datum.set_label(*file.label);
+  datum.set_label(std::get<int>(*file.label));
   constexpr std::size_t kLongestKey = 511;  // LMDB's limit.
   return {fmt::format("{:08}_{}", number, file.name).substr(0, kLongestKey),
           datum.SerializeAsString(), image.size};
@@ -78,15 +92,17 @@ Record make_record(const ImageFiles& files, Index index, Index number, Size new_
 
 void convert_images(const ProgramCall& call) {
   if (call.arguments.size() != 3) fail("give the root folder, the list and the database to make.");
-  if (!FLAGS_encode_type.empty() && !is_image_extension(format_named(FLAGS_encode_type)))
+  if (!FLAGS_encode_type.empty() && !can_encode(format_named(FLAGS_encode_type)))
     fail("--encode_type is jpg, png, webp or bmp, not \"{}\".", FLAGS_encode_type);
   const Size new_size =
       optional_size(FLAGS_resize_height, FLAGS_resize_width, "--resize_height and --resize_width");
   if (!call.world.is_root()) return;
 
   const int threads = usable_cores();
-  const auto files = open_image_files(call.arguments[1], call.arguments[0], threads);
-  files->require_well_formed();
+  const auto files = open_image_files(
+      call.arguments[1], {call.arguments[0], {FLAGS_path_column, comma_list(FLAGS_label_columns)}},
+      {FLAGS_image_member, FLAGS_shuffle ? Unpacking::All : Unpacking::Latest, threads});
+  files->require_well_formed(require_class);
   LOG(INFO) << "A total of " << files->size() << " images.";
   const SampleOrder order{files->size(), FLAGS_shuffle ? std::optional(RandomKey()) : std::nullopt};
   DatabaseWriter database(call.arguments[2], FLAGS_backend);

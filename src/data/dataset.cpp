@@ -1,7 +1,6 @@
 #include "data/dataset.h"
 
 #include "core/error.h"
-#include "data/transform.h"
 
 namespace lockstep::inline data {
 
@@ -33,14 +32,6 @@ Sample read_sample(const Dataset& dataset, const ReadRequest& request) {
     return sample;
   } catch (const Error& error) {
     fail("{}: {}", dataset.place(request.index), error.what());
-  }
-}
-
-void require_exact_labels(const Dataset& dataset, const std::function<int(Index)>& label_at) {
-  if (!dataset.transform()->tops().has_label) return;
-  for (Index i = 0; i < dataset.size(); ++i) {
-    const int label = label_at(i);
-    if (std::abs(Index{label}) > kExactInFloat) at(dataset.place(i), [&] { exact_float(label); });
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/handle.h"
 #include "data/class_labels.h"
+#include "data/label.h"
 #include "data/sample.h"
 #include "data/sample_stream.h"
 
@@ -18,13 +19,14 @@ class Transform;
 // What a data set knows about a sample besides its values. An empty string means unknown.
 struct Metadata {
   // A negative label names no class.
-  bool has_class() const { return label.value_or(-1) >= 0; }
+  bool has_class() const { return class_of(label).value_or(-1) >= 0; }
 
   std::string image_path;  // As it is listed, or within its folder or shard.
   std::string video_path;
   std::string shard;
   std::optional<std::string> caption;
-  std::optional<int> label;
+  std::optional<Label> label;
+  std::string json;  // The text of the .json that is stored with it.
 };
 
 struct ReadRequest {
@@ -79,8 +81,5 @@ std::string location_of(const Dataset& dataset, Index index);
 
 // Reads a sample, with its place in front of an error.
 Sample read_sample(const Dataset& dataset, const ReadRequest& request);
-
-// Throws Error for the first sample whose label no float equals. `dataset` must have a transform.
-void require_exact_labels(const Dataset& dataset, const std::function<int(Index)>& label_at);
 
 }  // namespace lockstep::inline data

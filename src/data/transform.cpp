@@ -75,6 +75,13 @@ Transform::Transform(const proto::TransformationParameter& config, bool training
     fail("its pixels are read as class labels, which color_jitter would change. Remove it here.");
 }
 
+Tensor Transform::label(const Label& stored) const {
+  if (!tops_.has_label) return label_of(0);
+  if (const std::optional<int> number = class_of(stored)) return label_of(exact_float(*number));
+  const auto& targets = std::get<std::vector<float>>(stored);
+  return targets.size() == 1 ? label_of(targets[0]) : Tensor({std::ssize(targets)}, targets);
+}
+
 Crop Transform::choose(Size image, Index channels, Rng& rng) const {
   Crop crop = choose_crop(config_, training_, image, rng);
   const Size mean = normalization_.mean_size();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/exact_float.h"
+#include "data/label.h"
 #include "data/lazy_image.h"
 #include "data/normalization.h"
 #include "data/sample.h"
@@ -33,8 +34,9 @@ class Transform {
   bool mixes() const { return mixes_samples(config_, training_); }
   const ImageTops& tops() const { return tops_; }
 
-  // Converts a stored label for the second top. Throws Error if no float equals it.
-  float label(int stored) const { return tops_.has_label ? exact_float(stored) : 0; }
+  // Converts a stored label for the second top: one number has no axis, and several have one.
+  // Throws Error for a class that no float equals.
+  Tensor label(const Label& stored) const;
 
   // Chooses a crop, and packs the image. Each overload throws Error if the image does not suit the
   // settings.

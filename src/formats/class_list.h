@@ -7,6 +7,10 @@
 
 namespace lockstep::inline formats {
 
+// Reads a user's file with a name on each line, in the order of the labels. A .csv or .tsv may
+// instead have a number and a name in each row, and it may have a header.
+std::vector<std::string> read_class_names(const std::string& path);
+
 // Joins the names into one string, with a zero byte after each name.
 std::string pack_class_names(const std::vector<std::string>& names);
 std::vector<std::string> unpack_class_names(const std::string& packed);

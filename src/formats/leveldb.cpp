@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "formats/name_list.h"
 #include "io/file.h"
+#include "io/scratch_file.h"
 
 namespace lockstep::inline formats {
 namespace {
@@ -20,8 +21,7 @@ namespace fs = std::filesystem;
 class PrivateView {
  public:
   PrivateView() {
-    const char* const folder = std::getenv("TMPDIR");
-    path_ = fs::path(folder != nullptr ? folder : "/tmp") / "lockstep-leveldb-XXXXXX";
+    path_ = temporary_folder() + "/lockstep-leveldb-XXXXXX";
     if (mkdtemp(path_.data()) == nullptr)
       fail("cannot make {}: {}. Set TMPDIR to another folder.", path_, std::strerror(errno));
   }

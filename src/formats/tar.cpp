@@ -3,48 +3,124 @@
 #include <archive.h>
 #include <archive_entry.h>
 
+#include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "core/error.h"
 #include "core/handle.h"
 #include "core/portable.h"
+#include "core/progress_tracker.h"
+#include "core/text.h"
 
 namespace lockstep::inline formats {
+namespace {
+
+constexpr Index kTarBlock = 512;
+constexpr Index kStreamingBlock = 1 << 16;
+
+class ArchiveReader {
+ public:
+  // The file is read `block` bytes at a time.
+  ArchiveReader(const std::string& path, int (*support_format)(archive*), Index block)
+      : path_(path), archive_(archive_read_new()) {
+    // These are built into the library, whereas other filters would start programs.
+    for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
+                               archive_read_support_filter_xz, archive_read_support_filter_zstd,
+                               archive_read_support_filter_lz4, support_format})
+      support(archive_.get());
+    const BlockingScope wait(WaitReason::File, path_);
+    check(archive_read_open_filename(archive_.get(), path.c_str(), block));
+  }
+
+  bool is_compressed() const { return archive_filter_count(archive_.get()) > 1; }
+  // Counts decompressed bytes.
+  Index position() const { return archive_filter_bytes(archive_.get(), 0); }
+
+  // Returns null after the last entry.
+  archive_entry* next_entry() {
+    const BlockingScope wait(WaitReason::File, path_);
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(archive_.get(), &entry);
+    check(status);
+    return status == ARCHIVE_EOF ? nullptr : entry;
+  }
+
+  // Returns the entry's next bytes, which are none at its end.
+  std::string read(Index most) {
+    const BlockingScope wait(WaitReason::File, path_);
+    std::string bytes(most, '\0');
+    const Index count = archive_read_data(archive_.get(), bytes.data(), bytes.size());
+    if (count < 0) check(ARCHIVE_FATAL);
+    bytes.resize(count);
+    return bytes;
+  }
+
+  [[noreturn]] void fail_as_damaged(std::string_view reason) const {
+    fail("cannot read the archive {}: {}. It must be a whole tar file.", path_, reason);
+  }
+
+ private:
+  // A warning means a name that the locale cannot spell, which is then given as it is stored.
+  void check(int status) const {
+    if (status == ARCHIVE_OK || status == ARCHIVE_WARN || status == ARCHIVE_EOF) return;
+    const char* const reason = archive_error_string(archive_.get());
+    fail_as_damaged(reason != nullptr ? reason : "it is cut short");
+  }
+
+  const std::string& path_;
+  Handle<archive*, archive_read_free> archive_;
+};
+
+}  // namespace
+
+bool has_tar_extension(const std::string& path) {
+  constexpr std::array kEndings{".tar",    ".tar.gz", ".tgz",     ".tar.bz2", ".tbz2",
+                                ".tar.xz", ".txz",    ".tar.zst", ".tar.lz4"};
+  return std::ranges::any_of(
+      kEndings, [name = lower_case(path)](const char* ending) { return name.ends_with(ending); });
+}
+
+bool is_compressed_tar(const std::string& path) {
+  return ArchiveReader(path, archive_read_support_format_tar, kTarBlock).is_compressed();
+}
 
 std::vector<TarMember> list_tar(const std::string& path) {
-  const Handle<archive*, archive_read_free> reader(archive_read_new());
-  archive_read_support_format_tar(reader.get());
-  constexpr std::size_t kBlock = 512;
-  int status = archive_read_open_filename(reader.get(), path.c_str(), kBlock);
+  constexpr Index kTellingBytes = 32;
+  ArchiveReader reader(path, archive_read_support_format_tar,
+                       is_compressed_tar(path) ? kStreamingBlock : kTarBlock);
   std::vector<TarMember> members;
-  std::unordered_map<std::string, FilePart> parts;
-  archive_entry* entry = nullptr;
+  std::unordered_map<std::string, std::size_t> by_name;
   Index end = 0;
-  // A warning means a name that the locale cannot spell, which is then given as it is stored.
-  const auto is_fine = [&] { return status == ARCHIVE_OK || status == ARCHIVE_WARN; };
-  while (is_fine() && (status = archive_read_next_header(reader.get(), &entry), is_fine())) {
+  while (archive_entry* const entry = reader.next_entry()) {
     const char* const name = archive_entry_pathname(entry);
     if (name == nullptr) continue;
     const char* const original = archive_entry_hardlink(entry);
     if (archive_entry_filetype(entry) == AE_IFLNK ||
-        (original != nullptr && !parts.contains(original)))
+        (original != nullptr && !by_name.contains(original)))
       fail("{} holds a link in place of {}. Make it with `tar --dereference`.", path, name);
     if (original != nullptr) {
-      members.push_back({name, parts.at(original)});
+      members.emplace_back(members[by_name.at(original)]).name = name;
     } else if (archive_entry_filetype(entry) == AE_IFREG) {
-      const FilePart part{archive_filter_bytes(reader.get(), 0), archive_entry_size(entry)};
-      members.push_back({name, parts[name] = part});
-      end = part.offset + part.bytes;
+      const FilePart part{reader.position(), archive_entry_size(entry)};
+      if (part.bytes < 0 || __builtin_add_overflow(part.offset, part.bytes, &end))
+        reader.fail_as_damaged("a member's size is absurd");
+      by_name[name] = members.size();
+      members.push_back({name, part, reader.read(kTellingBytes)});
     }
   }
   // A whole archive ends with blocks of zeros.
-  if (status != ARCHIVE_EOF || static_cast<Index>(std::filesystem::file_size(path)) <
-                                   round_up(end, kBlock) + Index{kBlock}) {
-    const char* const reason = archive_error_string(reader.get());
-    fail("cannot read the archive {}: {}. It must be a whole tar file, and not compressed.", path,
-         status != ARCHIVE_EOF && reason != nullptr ? reason : "it is cut short");
-  }
+  const Index size = reader.is_compressed() ? reader.position()
+                                            : static_cast<Index>(std::filesystem::file_size(path));
+  if (end > size || size < round_up(end, kTarBlock) + kTarBlock)
+    reader.fail_as_damaged("it is cut short");
   return members;
+}
+
+void decompress_tar(const std::string& path, const PieceSink& take) {
+  ArchiveReader reader(path, archive_read_support_format_raw, kStreamingBlock);
+  reader.next_entry();
+  for (std::string piece; !(piece = reader.read(kStreamingBlock)).empty();) take(piece);
 }
 
 }  // namespace lockstep::inline formats

@@ -10,10 +10,21 @@ namespace lockstep::inline formats {
 
 struct TarMember {
   std::string name;
-  FilePart part;
+  FilePart part;      // Within the archive once it is decompressed.
+  std::string start;  // The first bytes, which tell the file's format.
 };
 
-// Reads only the headers. Throws Error for an archive that is compressed or cut short.
+// True for "a.tar" or "a.TAR.GZ", for example.
+bool has_tar_extension(const std::string& path);
+
+// Tells gzip, bzip2, xz, Zstandard and LZ4 by the first bytes.
+bool is_compressed_tar(const std::string& path);
+
+// Reads little more than the headers, unless the archive is compressed. Throws Error for an archive
+// that is cut short.
 std::vector<TarMember> list_tar(const std::string& path);
+
+// Streams the decompressed archive to `take`.
+void decompress_tar(const std::string& path, const PieceSink& take);
 
 }  // namespace lockstep::inline formats

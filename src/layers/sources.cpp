@@ -161,9 +161,9 @@ LayerTraits data_traits(DataTraits data) {
 }
 
 // The traits of a layer that reads images from files, and has its batch_size in these settings.
-template <auto kSettings, SampleStorage kStorage = SampleStorage::Other>
+template <auto kSettings>
 LayerTraits image_traits(const LayerParameter& layer) {
-  return data_traits({.batch_size = (layer.*kSettings)().batch_size(), .storage = kStorage});
+  return data_traits({.batch_size = (layer.*kSettings)().batch_size()});
 }
 
 LayerTraits database_traits(const LayerParameter& layer) {
@@ -177,10 +177,25 @@ LayerTraits database_traits(const LayerParameter& layer) {
 
 LayerTraits image_data_traits(const LayerParameter& layer) {
   const auto classes = [](const LayerParameter& own) {
-    return find_class_folders(own.image_data_param().source());
+    const proto::ImageDataParameter& config = own.image_data_param();
+    if (kind_of_image_set(config.source()) != ImageSet::List)
+      return find_class_folders(config.source());
+    return find_listed_classes(config.source(), ListKind::Images,
+                               list_options_of(config, LabelUse::Required));
   };
   return data_traits({.batch_size = layer.image_data_param().batch_size(),
                       .storage = SampleStorage::ImageFiles,
+                      .list_classes = classes});
+}
+
+LayerTraits video_data_traits(const LayerParameter& layer) {
+  const auto classes = [](const LayerParameter& own) {
+    const proto::VideoDataParameter& config = own.video_data_param();
+    return find_listed_classes(config.source(), ListKind::Clips,
+                               list_options_of(config, LabelUse::Required));
+  };
+  return data_traits({.batch_size = layer.video_data_param().batch_size(),
+                      .storage = SampleStorage::VideoFrames,
                       .list_classes = classes});
 }
 
@@ -198,11 +213,7 @@ LayerTraits memory_data_traits(const LayerParameter& layer) {
 const Registration kSourceLayers{
     {"Data", data_layer, 0, {1, 2}, database_traits},
     {"ImageData", image_data_layer, 0, {1, 2}, image_data_traits},
-    {"VideoData",
-     video_data_layer,
-     0,
-     {1, 2},
-     image_traits<&LayerParameter::video_data_param, SampleStorage::VideoFrames>},
+    {"VideoData", video_data_layer, 0, {1, 2}, video_data_traits},
     {"SegData", seg_data_layer, 0, 2, image_traits<&LayerParameter::seg_data_param>},
     {"WindowData", window_data_layer, 0, 2, image_traits<&LayerParameter::window_data_param>},
     {"HDF5Data", hdf5_data_layer, 0, {1, Arity::kMany}, hdf5_data_traits},

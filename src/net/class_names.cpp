@@ -84,7 +84,7 @@ void label_as_trained(Net& net, const std::vector<const ClassNames*>& trained) {
     if (const auto unknown = set.labels->missing_from(names); !unknown.empty() && set.outputs) {
       fail(
           "{}: it has the class \"{}\", which training does not have, so the net cannot score it. "
-          "Rename or remove its folder.{}",
+          "Rename the class, or remove its samples.{}",
           set.layer->place(), unknown.front(), suggestion(unknown.front(), names));
     }
     if (set.labels->overlaps(names)) assign_labels(net, set, set.labels->appended_to(names));
@@ -97,9 +97,9 @@ void require_all_classes(const Net& net) {
     const Index classes = std::ssize(set.labels->names());
     if (classes >= set.outputs.value_or(0)) continue;
     fail(
-        "{}: it has {}, but the net scores {}, and neither the weights nor a training folder name "
-        "those. Add an empty folder for each missing class, or give the labels in a list.",
-        set.layer->place(), counted(classes, "class folder"), *set.outputs);
+        "{}: it has {}, but the net scores {}, and neither the weights nor a training set name "
+        "those. Add an empty folder for each missing class, or list the labels as numbers.",
+        set.layer->place(), counted(classes, "class name"), *set.outputs);
   }
 }
 
@@ -162,7 +162,7 @@ void resume_classes(Net& net, ProcessGroup& world) {
   if (const auto extra = set.without_output(names); !extra.empty()) {
     fail(
         "{}: the class \"{}\" has been added since the snapshot, and the net has no output left "
-        "for it. Move its folder away, or start from the snapshot's .caffemodel with --weights, "
+        "for it. Remove its samples, or start from the snapshot's .caffemodel with --weights, "
         "and a wider last layer under a new name.",
         set.layer->place(), extra.front());
   }

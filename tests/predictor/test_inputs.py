@@ -69,8 +69,8 @@ class InputsTest(PredictorTest):
     def test_images_of_other_formats_are_counted(self):
         self.write_images(1)
         self.write("images/00.txt", "a caption")
-        self.write("images/more/scan.tif", pixels(1))
-        self.assertIn("Passing over 1 file, such as images/more/scan.tif", self.predict())
+        self.write("images/more/scan.tga", pixels(1))
+        self.assertIn("Passing over 1 file, such as images/more/scan.tga", self.predict())
 
     def test_labels_beyond_the_classes_give_no_accuracy(self):
         self.write_images(2)

@@ -123,7 +123,7 @@ BOOST_DATA_TEST_CASE(check_lists_every_bad_line, (std::vector{0, 2}), ranks) {
 
 BOOST_AUTO_TEST_CASE(the_log_counts_skipped_samples_and_time_spent_waiting) {
   const Scratch scratch;
-  save_image("large.png", pattern_image({700, 700}, 3, 0));
+  save_image("large.png", pattern_image({1600, 1600}, 3, 0));
   write_file("list.txt", "large.png 0\nlarge.png 0\nlarge.png 0\ngone.png 0\n");
   write_file(
       "solver.prototxt",

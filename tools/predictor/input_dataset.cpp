@@ -3,7 +3,9 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "data/datasets/open_dataset.h"
+#include "data/image_names.h"
 #include "formats/caffe/prototxt.h"
+#include "formats/class_list.h"
 #include "io/file.h"
 #include "net/weight_file.h"
 #include "predictor/array_axes.h"
@@ -13,18 +15,32 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// The flags replace the settings of the net's data layer.
+ListOptions list_options(const InputOptions& options, const auto& layer_settings) {
+  ListOptions list = list_options_of(layer_settings, LabelUse::Optional);
+  list.columns.is_for_other_table = true;
+  if (options.columns.is_given()) list.columns = options.columns;
+  if (options.root_folder) list.root = *options.root_folder;
+  return list;
+}
+
 std::unique_ptr<ImageFiles> find_image_files(const InputOptions& options, const InputLayer& input,
                                              int threads) {
   const fs::path path = options.path;
   const ImageSet kind = kind_of_image_set(path);
-  if (kind == ImageSet::Shards) return open_image_shards(path, threads);
+  const proto::ImageDataParameter& layer = input.config.image_data_param();
+  require_fitting_options(kind, options.columns, {options.image_member.value_or("")});
+  if (kind == ImageSet::Shards) {
+    return open_image_shards(
+        path, {options.image_member.value_or(layer.image_member()), Unpacking::Latest, threads});
+  }
   if (std::error_code error; !fs::exists(path, error) && !error)
     fail("there is no input {}. {}", options.path, path_remedy(path));
   if (kind == ImageSet::Folder) {
     NameList names = find_images(path);
     if (names.size() == 0) {
-      fail("{} has no JPEG, PNG, WebP or BMP files. If it has shards, give --input '{}'.",
-           options.path, (path / "*.tar").string());
+      fail("{} has no {} files. If it has shards, give --input '{}'.", options.path,
+           kImageFormatNames, (path / "*.tar").string());
     }
     return open_captioned_images(path, std::move(names));
   }
@@ -33,29 +49,17 @@ std::unique_ptr<ImageFiles> find_image_files(const InputOptions& options, const 
     one.push_back(path.filename().native());
     return open_captioned_images(path.parent_path(), std::move(one));
   }
-  return open_image_list(
-      path, {.root = options.root_folder.value_or(input.config.image_data_param().root_folder()),
-             .needs_labels = false,
-             .missing_file_remedy = "Check the line, and --root_folder: without that or the net's "
-                                    "root_folder, paths start from the working directory."});
+  return open_image_list(path, list_options(options, layer));
 }
 
 std::unique_ptr<EncodedDataset> open_images(const InputOptions& options, const InputLayer& input,
                                             int threads) {
   Preprocessor preprocessor = make_preprocessor(input, options.image, Pixels::ImageFiles);
   preprocessor.require_known_normalization();
-  return open_image_dataset(find_image_files(options, input, threads), std::move(preprocessor));
-}
-
-// Named classes get the labels that they had when the weights were trained.
-std::unique_ptr<EncodedDataset> open_records(const InputOptions& options, const InputLayer& input) {
-  auto records =
-      open_record_dataset(options.path, "", make_preprocessor(input, options.image, Pixels::Other));
-  ClassLabels& classes = *records->class_labels();
-  if (classes.names().empty() || options.weights.empty()) return records;
-  const ClassNames trained = WeightFile(options.weights).class_names();
-  if (classes.overlaps(trained)) classes.assign(classes.appended_to(trained));
-  return records;
+  auto images =
+      open_image_dataset(find_image_files(options, input, threads), std::move(preprocessor));
+  images->require_well_formed();
+  return images;
 }
 
 // Bytes are pixels, to which the net's transform_param applies. Other numbers are taken to be
@@ -101,7 +105,6 @@ ClipSettings clip_settings(const InputOptions& options, const InputLayer& input)
     config.set_new_length(channels / depth);
   }
   config.set_source(options.path);
-  if (options.root_folder) config.set_root_folder(*options.root_folder);
   if (options.image.size || options.image.transform.has_resize_shorter()) {
     config.clear_new_height();
     config.clear_new_width();
@@ -116,7 +119,8 @@ std::unique_ptr<EncodedDataset> open_clips(const InputOptions& options, const In
     flags.transform.set_is_flow(true);
   Preprocessor preprocessor = make_preprocessor(input, flags, Pixels::Other);
   preprocessor.require_known_normalization();
-  auto clips = open_video_dataset(config, std::move(preprocessor), options.segments);
+  auto clips = open_video_dataset(config, list_options(options, config), std::move(preprocessor),
+                                  options.segments);
   clips->require_well_formed();
   return clips;
 }
@@ -133,12 +137,23 @@ std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
   if (!asks_for_video) {
     if (extension == ".npy") return open_array(options, input);
     if (exists(path / "data.mdb", unknown) || exists(path / "CURRENT", unknown))
-      return open_records(options, input);
+      return open_record_dataset(path, "", make_preprocessor(input, options.image, Pixels::Other));
     if (!input.reads(SampleStorage::VideoFrames)) return open_images(options, input, threads);
   }
   if (is_directory(path, unknown))
     fail("{} is a folder. Clips need a list, with lines of \"folder frames label\".", options.path);
   return open_clips(options, input);
+}
+
+bool assign_trained_labels(ClassLabels& classes, const std::string& weights,
+                           const std::string& class_names) {
+  ClassNames trained = weights.empty() ? ClassNames() : WeightFile(weights).class_names();
+  if (!classes.overlaps(trained)) {
+    trained = class_names.empty() ? ClassNames() : read_class_names(class_names);
+    if (!classes.missing_from(trained).empty()) return false;
+  }
+  classes.assign(classes.appended_to(trained));
+  return true;
 }
 
 }  // namespace lockstep::predictor

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/encoded_dataset.h"
+#include "data/lists/table_layout.h"
 #include "predictor/preprocessing.h"
 
 namespace lockstep::predictor {
@@ -9,7 +10,8 @@ namespace lockstep::predictor {
 struct InputOptions {
   std::string path;
   std::optional<std::string> root_folder;  // Goes in front of a list's paths.
-  std::string weights;                     // This file may know the labels of named classes.
+  ColumnChoice columns;                    // If none is given, the data layer's.
+  std::optional<std::string> image_member;
   ImageFlags image;
   int segments = 0;                 // Snippets for each clip. 0 takes those of the net's own test.
   proto::VideoDataParameter video;  // Its fields replace the layer's.
@@ -18,5 +20,10 @@ struct InputOptions {
 // Throws Error if there are no inputs.
 std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
                                                    const InputLayer& input, int threads);
+
+// Gives named classes the labels that they had in training, which the weights record, or else the
+// file of class names. Either path may be empty. Returns false if neither knows the set's classes.
+bool assign_trained_labels(ClassLabels& classes, const std::string& weights,
+                           const std::string& class_names);
 
 }  // namespace lockstep::predictor

@@ -1,10 +1,20 @@
 #include "predictor/input_reader.h"
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
 #include "core/progress_tracker.h"
 #include "io/file.h"
 
 namespace lockstep::predictor {
+namespace {
+
+std::string label_text(const std::optional<Label>& label) {
+  if (!label) return "";
+  return std::visit([](const auto& value) { return fmt::format("{}", value); }, *label);
+}
+
+}  // namespace
 
 InputReader::InputReader(std::unique_ptr<EncodedDataset> dataset) : dataset_(std::move(dataset)) {
   const Index tries = std::min<Index>(dataset_->size(), 1000);
@@ -34,9 +44,9 @@ std::uint32_t InputReader::names_checksum() const {
   for (Index i = 0; i < dataset_->size(); ++i) {
     const Metadata metadata = dataset_->metadata(i);
     const std::string shard = metadata.shard.substr(metadata.shard.rfind('/') + 1);
-    checksum = extend_checksum(
-        checksum, fmt::format("{}\n{}{}\n{}\n", shard, metadata.image_path, metadata.video_path,
-                              metadata.label ? std::to_string(*metadata.label) : ""));
+    checksum =
+        extend_checksum(checksum, fmt::format("{}\n{}{}\n{}\n", shard, metadata.image_path,
+                                              metadata.video_path, label_text(metadata.label)));
   }
   return checksum;
 }

@@ -10,8 +10,14 @@
 
 DEFINE_string(model, "", "the prototxt of a deploy net or a training net");
 DEFINE_string(weights, "", "a .caffemodel, .safetensors, .index.json or Hugging Face folder");
-DEFINE_string(input, "", "a folder, an image, a list, 'shards-{00..99}.tar', a database or a .npy");
+DEFINE_string(input, "",
+              "a folder, an image, a list or CSV, 'shards-{00..99}.tar', a database or a .npy");
 DEFINE_string(root_folder, "", "what goes in front of a list's paths; by default the net's");
+DEFINE_string(path_column, "", "a table's column of paths; by default the one that names files");
+DEFINE_string(label_columns, "", "a table's columns of labels, such as x,y; by default the rest");
+DEFINE_string(frames_column, "", "a table's column with each clip's number of frames");
+DEFINE_string(image_member, "",
+              "which of a sample's images to take from a shard, such as left.jpg");
 DEFINE_string(output, "", "the folder to write, to finish, or to bring up to date");
 DEFINE_string(blobs, "", "what to write, such as prob,pool5=img_emb; by default the net's outputs");
 DEFINE_bool(normalize, false, "write unit vectors");
@@ -142,6 +148,8 @@ ImageFlags image_flags() {
 InputOptions input_options() {
   InputOptions options{.path = FLAGS_input, .image = image_flags()};
   if (flag_is_given("root_folder")) options.root_folder = FLAGS_root_folder;
+  options.columns = {FLAGS_path_column, comma_list(FLAGS_label_columns), FLAGS_frames_column};
+  if (flag_is_given("image_member")) options.image_member = FLAGS_image_member;
   options.segments = count_flag("segments", FLAGS_segments, 1, 1000).value_or(0);
   if (!FLAGS_modality.empty()) {
     const int choice = choice_flag("modality", FLAGS_modality, "RGB, FLOW");

@@ -83,11 +83,7 @@ class Prediction {
   }
 
   void run() {
-    if (pipeline_.is_root()) {
-      InputOptions input = options_.input;
-      input.weights = options_.weights;
-      reader_.emplace(open_input_dataset(input, net_.input(), context_.loader_threads));
-    }
+    if (pipeline_.is_root()) open_inputs();
     load_net();
     if (!pipeline_.is_root()) return runner_->serve();
     InputReader& reader = *reader_;
@@ -118,6 +114,15 @@ class Prediction {
     std::vector<std::string> names;
     for (const Column& column : columns_) names.push_back(column.blob);
     return names;
+  }
+
+  void open_inputs() {
+    auto dataset = open_input_dataset(options_.input, net_.input(), context_.loader_threads);
+    ClassLabels* const classes = dataset->class_labels();
+    if (classes != nullptr && !classes->names().empty() &&
+        !assign_trained_labels(*classes, options_.weights, options_.rows.labels))
+      self_numbered_classes_ = std::ssize(classes->names());
+    reader_.emplace(std::move(dataset));
   }
 
   std::vector<ConfigEntry> shared_settings() const {
@@ -239,6 +244,15 @@ class Prediction {
           counted(total.labels_out_of_range, "label"));
       return;
     }
+    // Only a set that has all classes of training numbers them as training did.
+    if (self_numbered_classes_ > 0 && self_numbered_classes_ != format.scores().shape.count()) {
+      LOG(WARNING) << fmt::format(
+          "There is no accuracy: the inputs have {}, but \"{}\" has {}, and the weights do not "
+          "name those. Give their names in --labels.",
+          counted(self_numbered_classes_, "class name"), format.scores().blob,
+          counted(format.scores().shape.count(), "value"));
+      return;
+    }
     const auto log_accuracy = [&](Index k, Index correct) {
       LOG(INFO) << fmt::format("Top-{} accuracy of \"{}\" = {:.6g} ({} of {})", k,
                                format.scores().blob,
@@ -260,6 +274,7 @@ class Prediction {
   Context context_;
 
   std::optional<InputReader> reader_;  // Only the first rank of a pipeline has one.
+  Index self_numbered_classes_ = 0;    // How many named classes got labels by their own order.
   Index part_size_ = 0;
   Index inputs_per_task_ = 0;
   std::optional<BatchSpec> batch_spec_;

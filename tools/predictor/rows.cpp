@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "formats/list_file.h"
+#include "formats/class_list.h"
 #include "kernels/typed_pointer.h"
 
 namespace lockstep::predictor {
@@ -29,13 +29,56 @@ void add_name(Line& line, const std::string& key, const std::string& name) {
   line[key + "_hex"] = digits;
 }
 
+// The double that prints with the float's shortest digits: 0.1, and not 0.10000000149.
+double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
+
+Line json_of(const Label& label) {
+  if (const std::optional<int> number = class_of(label)) return *number;
+  Line targets;
+  for (const float target : std::get<std::vector<float>>(label))
+    targets.push_back(shortest(target));
+  return targets.size() == 1 ? targets[0] : targets;
+}
+
+// The parser takes quadratic time for an object's fields, and writing takes stack for each level.
+Line parse_within_limits(const std::string& json) {
+  constexpr std::size_t kMostBytes = 1 << 20;
+  constexpr int kMostFields = 10'000;
+  constexpr int kDeepest = 64;
+  int fields = 0;
+  bool fits = json.size() <= kMostBytes;
+  const auto keep = [&](int depth, Line::parse_event_t event, Line& /*value*/) {
+    if (event == Line::parse_event_t::key) ++fields;
+    return fits &= fields <= kMostFields && depth <= kDeepest;
+  };
+  Line parsed = fits ? Line::parse(json, keep, false) : Line();
+  return fits ? parsed : Line();
+}
+
+// Adds the fields of a stored JSON object. One whose name the line needs for a value of its own
+// gets the prefix "json_". Anything that cannot be parsed as an object is passed on as text.
+void add_stored_fields(Line& line, const std::string& json) {
+  const Line fields = parse_within_limits(json);
+  if (!fields.is_object()) {
+    line["json"] = json;
+    return;
+  }
+  for (const auto& [own_name, value] : fields.items()) {
+    std::string name = own_name;
+    if (name == "top_k" || name == "error") name.insert(0, "json_");
+    while (line.contains(name) && line[name] != value) name.insert(0, "json_");
+    line[name] = value;
+  }
+}
+
 Line line_of(Index index, const Metadata& metadata) {
   Line line{{"index", index}};
   add_name(line, "image_path", metadata.image_path);
   add_name(line, "video_path", metadata.video_path);
   add_name(line, "shard", metadata.shard);
   if (metadata.caption) line["caption"] = *metadata.caption;
-  if (metadata.label) line["label"] = *metadata.label;
+  if (metadata.label) line["label"] = json_of(*metadata.label);
+  if (!metadata.json.empty()) add_stored_fields(line, metadata.json);
   return line;
 }
 
@@ -54,9 +97,6 @@ std::vector<Index> best_classes(std::span<const float> scores, Index count) {
 bool is_finite_row(std::span<const float> row) {
   return std::ranges::all_of(row, [](float value) { return std::isfinite(value); });
 }
-
-// The double that prints with the float's shortest digits: 0.1, and not 0.10000000149.
-double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
 }  // namespace
 
@@ -81,12 +121,11 @@ RowFormat::RowFormat(std::vector<Column> columns, const std::string& scores,
   if (top_k_ > classes)
     fail("--top_k is {}, but \"{}\" has {}.", top_k_, scores, counted(classes, "score"));
   if (options.labels.empty()) return;
-  const ListFile names(options.labels, "list of class names");
-  if (names.size() != classes) {
+  class_names_ = read_class_names(options.labels);
+  if (std::ssize(class_names_) != classes) {
     fail("{} has {}, but \"{}\" has {}. Give each class a line, in their order.", options.labels,
-         counted(names.size(), "name"), scores, counted(classes, "score"));
+         counted(std::ssize(class_names_), "name"), scores, counted(classes, "score"));
   }
-  for (Index i = 0; i < classes; ++i) class_names_.push_back(names[i]);
 }
 
 void RowFormat::add_values(std::string& bytes, std::span<const float> values,
@@ -145,12 +184,13 @@ void RowFormat::add_row(Rows& rows, Index index, const Metadata& metadata, Row r
   }
   rows.metadata += text_of(line) + '\n';
 
-  if (!metadata.has_class() || metadata.label == options_.ignored_label) return;
+  const int label = class_of(metadata.label).value_or(-1);
+  if (label < 0 || label == options_.ignored_label) return;
   ++rows.stats.labelled;
-  if (*metadata.label >= scores().shape.count()) ++rows.stats.labels_out_of_range;
+  if (label >= scores().shape.count()) ++rows.stats.labels_out_of_range;
   if (std::isnan(best[0].score)) return;
-  rows.stats.top1_correct += best[0].number == *metadata.label ? 1 : 0;
-  rows.stats.topk_correct += std::ranges::count(best, *metadata.label, &ClassScore::number);
+  rows.stats.top1_correct += best[0].number == label ? 1 : 0;
+  rows.stats.topk_correct += std::ranges::count(best, label, &ClassScore::number);
 }
 
 void RowFormat::add_failure(Rows& rows, Index index, const Metadata& metadata,

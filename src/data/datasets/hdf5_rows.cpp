@@ -5,7 +5,6 @@
 #include "core/error.h"
 #include "data/datasets/open_dataset.h"
 #include "formats/hdf5.h"
-#include "formats/list_file.h"
 
 namespace lockstep::inline data {
 namespace {
@@ -16,9 +15,10 @@ class Hdf5Dataset final : public Dataset {
       : tops_(std::move(tops)) {
     if (is_hdf5_file(config.source()))
       fail("{} is an HDF5 file. The source is a text file that lists those.", config.source());
-    const ListFile list(config.source(), "list of HDF5 files");
-    const ListRoot root(config.root_folder());
-    for (Index i = 0; i < list.size(); ++i) at(list.place(i), [&] { add_file(root / list[i]); });
+    const SampleList list(config.source(), ListKind::Hdf5Files,
+                          list_options_of(config, LabelUse::Unparsed));
+    for (Index i = 0; i < list.size(); ++i)
+      at(list.place(i), [&] { add_file(list.locate(list[i].path)); });
     if (size() == 0) fail("the files in {} hold no samples.", config.source());
   }
 

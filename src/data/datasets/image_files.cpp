@@ -6,91 +6,78 @@
 #include "core/text.h"
 #include "data/lazy_image.h"
 #include "formats/file_type.h"
+#include "formats/tar.h"
 #include "formats/text_file.h"
 #include "io/file.h"
 
 namespace lockstep::inline data {
 namespace {
 
-struct ListEntry {
-  std::string name;
-  std::optional<int> label;
-};
-
-ListEntry parse_labelled_entry(std::string_view line) {
-  const int label = take_last_number(line, "path label");
-  return {std::string(line), label};
-}
-
-// The last word is a label if it is a whole number, and otherwise a part of the path.
-ListEntry parse_entry(std::string_view line) {
-  const std::size_t blank = line.find_last_of(kBlanks);
-  if (blank == std::string_view::npos) return {std::string(line)};
-  const std::optional<int> label = to_integer(line.substr(blank + 1));
-  return {std::string(label ? trimmed(line.substr(0, blank)) : line), label};
-}
-
 class ImageList final : public ImageFiles {
  public:
-  ImageList(const std::string& list, ImageListOptions options)
-      : parse_(options.needs_labels ? parse_labelled_entry : parse_entry),
-        list_(list, "list of images", options.needs_labels ? parse_ : nullptr),
-        root_(options.root),
-        remedy_(std::move(options.missing_file_remedy)) {}
+  ImageList(const std::string& list, const ListOptions& options)
+      : list_(list, ListKind::Images, options) {}
 
   Index size() const override { return list_.size(); }
   std::string place(Index index) const override { return list_.place(index); }
-  std::string path(Index index) const override { return root_ / parse_(list_[index]).name; }
-  void require_well_formed() const override { list_.require_well_formed(); }
-  bool lists_labels() const override { return true; }
+  std::string path(Index index) const override { return list_.locate(list_[index].path); }
+  void require_well_formed(const LabelCheck& check) const override {
+    list_.require_well_formed(check);
+  }
+  ClassLabels* class_labels() override { return list_.class_labels(); }
 
   Metadata metadata(Index index) const override {
-    ListEntry entry = parse_(list_[index]);
-    return {.image_path = std::move(entry.name), .label = entry.label};
+    const ListEntry entry = list_[index];
+    return {.image_path = entry.path, .label = list_.label_of(entry)};
   }
 
   ImageFile read(Index index) const override {
-    const auto [name, label] = parse_(list_[index]);
-    return {name, read_image_file(root_ / name, remedy_), label};
+    const Metadata known = metadata(index);
+    return {known.image_path, read_image_file(list_.locate(known.image_path), list_.path_remedy()),
+            known.label};
   }
 
  private:
-  ListEntry (*parse_)(std::string_view line);
-  ListFile list_;
-  ListRoot root_;
-  std::string remedy_;
+  SampleList list_;
 };
 
 }  // namespace
 
-std::optional<int> ImageFiles::label(Index index) const {
-  const std::optional<int> known = metadata(index).label;
+std::optional<Label> ImageFiles::label(Index index) const {
+  const std::optional<Label> known = metadata(index).label;
   return known ? known : read(index).label;
 }
 
 ImageSet kind_of_image_set(const std::string& source) {
   std::error_code unknown;
   if (std::filesystem::is_directory(source, unknown)) return ImageSet::Folder;
-  for (const char* ending : {".tar", ".tar.gz", ".tgz"}) {
-    if (lower_case(source).ends_with(ending)) return ImageSet::Shards;
-  }
-  return ImageSet::List;
+  return has_tar_extension(source) ? ImageSet::Shards : ImageSet::List;
 }
 
-std::unique_ptr<ImageFiles> open_image_files(const std::string& source, const std::string& root,
-                                             int threads) {
-  switch (kind_of_image_set(source)) {
+void require_fitting_options(ImageSet kind, const ColumnChoice& columns,
+                             const ShardOptions& shards) {
+  if (kind != ImageSet::List && columns.is_given())
+    fail("path_column and label_columns are for a CSV or TSV table. Remove them.");
+  if (kind != ImageSet::Shards && !shards.image_member.empty())
+    fail("image_member is for tar shards. Remove it.");
+}
+
+std::unique_ptr<ImageFiles> open_image_files(const std::string& source, const ListOptions& list,
+                                             const ShardOptions& shards) {
+  const ImageSet kind = kind_of_image_set(source);
+  require_fitting_options(kind, list.columns, shards);
+  switch (kind) {
     case ImageSet::Folder: return open_image_folder(source);
-    case ImageSet::Shards: return open_image_shards(source, threads);
+    case ImageSet::Shards: return open_image_shards(source, shards);
     case ImageSet::List: break;
   }
   if (std::error_code error; !std::filesystem::exists(source, error) && !error)
     fail("there is no list or folder {}. {}", source, path_remedy(source));
-  return open_image_list(source, {.root = root});
+  return open_image_list(source, list);
 }
 
-std::unique_ptr<ImageFiles> open_image_list(const std::string& list, ImageListOptions options) {
-  return std::make_unique<ImageList>(list, std::move(options));
+std::unique_ptr<ImageFiles> open_image_list(const std::string& list, const ListOptions& options) {
+  return std::make_unique<ImageList>(list, options);
 }
 
 std::string parse_caption(std::string_view bytes) {
@@ -100,16 +87,6 @@ std::string parse_caption(std::string_view bytes) {
   if (caption.find('\n') == std::string::npos) std::ranges::replace(caption, '\r', '\n');
   std::erase(caption, '\r');
   return caption;
-}
-
-bool is_image_extension(const std::string& extension) {
-  constexpr std::array kExtensions{"jpg", "jpeg", "png", "webp", "bmp"};
-  return std::ranges::count(kExtensions, lower_case(extension)) > 0;
-}
-
-bool has_image_extension(std::string_view path) {
-  const std::size_t dot = path.rfind('.');
-  return dot != std::string_view::npos && is_image_extension(std::string(path.substr(dot + 1)));
 }
 
 }  // namespace lockstep::inline data

@@ -7,6 +7,7 @@
 #include "core/progress_tracker.h"
 #include "core/text.h"
 #include "data/datasets/image_files.h"
+#include "data/image_names.h"
 #include "data/lazy_image.h"
 #include "io/file.h"
 
@@ -32,9 +33,9 @@ struct FolderScan {
   }
 
   void warn_of_others(std::string_view place) const {
-    LOG_IF(WARNING, others > 0 && images.size() > 0) << fmt::format(
-        "Passing over {}, such as {}. An image must be a JPEG, PNG, WebP or BMP file{}.",
-        counted(others, "file"), first_other, place);
+    LOG_IF(WARNING, others > 0 && images.size() > 0)
+        << fmt::format("Passing over {}, such as {}. An image must be a {} file{}.",
+                       counted(others, "file"), first_other, kImageFormatNames, place);
   }
 
   NameList images;
@@ -92,8 +93,8 @@ class ImageFolder final : public ImageFiles {
       fail_to_list(error);
     }
     if (size() == 0) {
-      fail("{} has no JPEG, PNG, WebP or BMP files in folders. Give each class a folder there.",
-           folder);
+      fail("{} has no {} files in folders. Give each class a folder there.", folder,
+           kImageFormatNames);
     }
     found_.warn_of_others(" in the folder of a class");
   }

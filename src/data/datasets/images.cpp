@@ -17,9 +17,7 @@ class ImageDataset final : public EncodedDataset {
   ClassLabels* class_labels() override { return files_->class_labels(); }
 
   void require_well_formed() const override {
-    files_->require_well_formed();
-    if (files_->lists_labels())
-      require_exact_labels(*this, [&](Index index) { return files_->label(index).value_or(0); });
+    files_->require_well_formed([&](const Label& label) { transform()->label(label); });
   }
 
   Sample read(const ReadRequest& request) const override {
@@ -30,7 +28,7 @@ class ImageDataset final : public EncodedDataset {
       LazyImage image = open(std::move(file.bytes));
       if (transform()->tops().pixels_are_labels) image = as_labels(std::move(image));
       if (request.thorough) image.whole();
-      const Tensor label = label_of(transform()->label(file.label.value_or(0)));
+      const Tensor label = transform()->label(file.label.value_or(0));
       return std::move(preprocessor().apply(std::move(image), label, request.key).front());
     });
   }
@@ -48,8 +46,8 @@ class ImageDataset final : public EncodedDataset {
   std::vector<float> whole_top(Index index, int top) const override {
     if (top == kPixelsField)
       return transform()->normalization().apply(open(files_->read(index).bytes).whole());
-    const std::optional<int> label = files_->label(index);
-    return label ? std::vector{transform()->label(*label)} : std::vector<float>();
+    const std::optional<Label> label = files_->label(index);
+    return label ? transform()->label(*label).values : std::vector<float>();
   }
 
  private:
@@ -73,7 +71,9 @@ std::unique_ptr<Dataset> open_dataset(const proto::ImageDataParameter& config, T
       optional_size(config.new_height(), config.new_width(), "new_height and new_width");
   Colors colors = config.is_color() ? Colors::Bgr : Colors::Gray;
   if (transform.tops().pixels_are_labels) colors = Colors::Labels;
-  auto files = open_image_files(config.source(), config.root_folder(), threads);
+  const LabelUse labels = transform.tops().has_label ? LabelUse::Required : LabelUse::Unparsed;
+  auto files = open_image_files(config.source(), list_options_of(config, labels),
+                                {.image_member = config.image_member(), .threads = threads});
   if (!config.root_folder().empty() && kind_of_image_set(config.source()) != ImageSet::List)
     fail("root_folder is for the paths of a list. Remove it, and give the source its whole path.");
   return open_image_dataset(std::move(files), {std::move(transform), colors, new_size});

@@ -31,6 +31,7 @@ std::unique_ptr<EncodedDataset> open_record_dataset(const std::string& folder,
 // With `segments` above 0, that many snippets are spread over each clip, and each view has as many
 // of them as the net takes at a time.
 std::unique_ptr<EncodedDataset> open_video_dataset(const proto::VideoDataParameter& config,
+                                                   const ListOptions& list,
                                                    Preprocessor preprocessor, Index segments);
 // The rows of a .npy file, each in the shape `row`. A preprocessor needs channels x height x width.
 std::unique_ptr<EncodedDataset> open_array_dataset(NpyReader array, Shape row,

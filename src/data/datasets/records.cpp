@@ -27,7 +27,7 @@ class RecordDataset final : public EncodedDataset {
 
   Sample read(const ReadRequest& request) const override {
     const proto::Datum datum = datum_at(request.index);
-    const Tensor label = label_of(transform()->label(classes_.label(datum.label())));
+    const Tensor label = transform()->label(classes_.label(datum.label()));
     if (request.thorough && !holds_floats(datum)) image_of(datum).whole();
     return std::move(views_of(datum, label, request.key).front());
   }
@@ -47,7 +47,7 @@ class RecordDataset final : public EncodedDataset {
 
   std::vector<float> whole_top(Index index, int top) const override {
     const proto::Datum datum = datum_at(index);
-    if (top == kLabelField) return {transform()->label(classes_.label(datum.label()))};
+    if (top == kLabelField) return transform()->label(classes_.label(datum.label())).values;
     const PixelNormalization& normalization = transform()->normalization();
     if (!holds_floats(datum)) return normalization.apply(image_of(datum).whole());
     return normalization.apply(interleave(datum.float_data().data(), shape_of(datum),

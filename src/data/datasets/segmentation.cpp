@@ -2,27 +2,15 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/text.h"
-#include "data/datasets/image_files.h"
 #include "data/datasets/open_dataset.h"
 
 namespace lockstep::inline data {
 namespace {
 
-// A tab separates the two paths. Without a tab, the space after an image's extension does.
-std::pair<std::string, std::string> path_pair(std::string_view entry) {
-  const std::string_view blanks = entry.find('\t') != std::string_view::npos ? "\t" : " ";
-  std::vector<std::size_t> gaps;
-  for (std::size_t i = entry.find(blanks); i != std::string_view::npos;
-       i = entry.find(blanks, entry.find_first_not_of(kBlanks, i)))
-    gaps.push_back(i);
-  if (gaps.size() > 1)
-    std::erase_if(gaps,
-                  [&](std::size_t gap) { return !has_image_extension(entry.substr(0, gap)); });
-  if (gaps.size() != 1)
-    fail("a line must be \"image label_image\". If paths have spaces, put a tab between the two.");
-  return {std::string(trimmed(entry.substr(0, gaps[0]))),
-          std::string(trimmed(entry.substr(gaps[0])))};
+SampleList open_pair_list(const proto::SegDataParameter& config) {
+  ListOptions options = list_options_of(config, LabelUse::Unparsed);
+  if (!config.has_root_folder()) options.root = config.root_dir();
+  return {config.source(), ListKind::ImagePairs, options};
 }
 
 constexpr int kMostRedraws = 10;
@@ -45,8 +33,7 @@ class SegmentationDataset final : public Dataset {
       : transform_(std::move(own)),
         config_(config),
         settings_(transform_.config()),
-        list_(config.source(), "list of images and labels", path_pair),
-        root_(config.has_root_folder() ? config.root_folder() : config.root_dir()) {
+        list_(open_pair_list(config)) {
     refuse_crop_settings(settings_);
     if (settings_.has_mean_file() || transform_.mixes())
       fail("SegData takes no mean_file, mixup_alpha or cutmix_alpha.");
@@ -63,17 +50,16 @@ class SegmentationDataset final : public Dataset {
   const Transform* transform() const override { return &transform_; }
   Index size() const override { return list_.size(); }
   std::string place(Index index) const override { return list_.place(index); }
-  std::string path(Index index) const override { return root_ / path_pair(list_[index]).first; }
+  std::string path(Index index) const override { return list_.locate(list_[index].path); }
   void require_well_formed() const override { list_.require_well_formed(); }
 
   Sample read(const ReadRequest& request) const override {
-    const auto [image_name, labels_name] = path_pair(list_[request.index]);
-    const LazyImage lazy_image = open(image_name, Colors::Bgr);
-    const Image labels = open(labels_name, Colors::Labels).whole();
+    const LazyImage lazy_image = open(path(request.index), Colors::Bgr);
+    const Image labels = labels_of(request.index);
     if (labels.size != lazy_image.size) {
-      fail("{} is {}x{}, but its labels in {} are {}x{}. Give both one size.", root_ / image_name,
-           lazy_image.size.height, lazy_image.size.width, root_ / labels_name, labels.size.height,
-           labels.size.width);
+      fail("{} is {}x{}, but its labels in {} are {}x{}. Give both one size.", path(request.index),
+           lazy_image.size.height, lazy_image.size.width, labels_path(request.index),
+           labels.size.height, labels.size.width);
     }
     if (request.thorough) lazy_image.whole();
 
@@ -109,12 +95,11 @@ class SegmentationDataset final : public Dataset {
   }
 
  private:
-  Image labels_of(Index index) const {
-    return open(path_pair(list_[index]).second, Colors::Labels).whole();
-  }
+  std::string labels_path(Index index) const { return list_.locate(list_[index].labels[0]); }
+  Image labels_of(Index index) const { return open(labels_path(index), Colors::Labels).whole(); }
 
-  LazyImage open(const std::string& name, Colors colors) const {
-    return lazy_encoded_image(read_image_file(root_ / name, kListPathRemedy), colors, root_ / name);
+  LazyImage open(const std::string& file, Colors colors) const {
+    return lazy_encoded_image(read_image_file(file, list_.path_remedy()), colors, file);
   }
 
   Size output_for(Size scaled) const {
@@ -164,8 +149,7 @@ class SegmentationDataset final : public Dataset {
   Transform transform_;
   proto::SegDataParameter config_;
   const proto::TransformationParameter& settings_;
-  ListFile list_;
-  ListRoot root_;
+  SampleList list_;
 };
 
 }  // namespace

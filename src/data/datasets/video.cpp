@@ -13,9 +13,10 @@ namespace {
 
 class VideoDataset final : public EncodedDataset {
  public:
-  VideoDataset(const proto::VideoDataParameter& config, Preprocessor own, Index segments)
+  VideoDataset(const proto::VideoDataParameter& config, const ListOptions& list, Preprocessor own,
+               Index segments)
       : EncodedDataset(std::move(own)),
-        clips_(config),
+        clips_(config, list),
         spread_segments_(round_up(segments, config.num_segments())),
         groups_(std::max<Index>(spread_segments_ / config.num_segments(), 1)) {
     LOG_IF(INFO, spread_segments_ != segments)
@@ -27,6 +28,7 @@ class VideoDataset final : public EncodedDataset {
   Index views() const override { return groups_ * preprocessor().crops(); }
   std::string place(Index index) const override { return clips_.list().place(index); }
   std::string path(Index index) const override { return clips_.path(clips_[index]); }
+  ClassLabels* class_labels() override { return clips_.class_labels(); }
 
   Metadata metadata(Index index) const override {
     const Clip clip = clips_[index];
@@ -34,8 +36,7 @@ class VideoDataset final : public EncodedDataset {
   }
 
   void require_well_formed() const override {
-    clips_.list().require_well_formed();
-    require_exact_labels(*this, [&](Index index) { return clips_[index].label; });
+    clips_.list().require_well_formed([&](const Label& label) { transform()->label(label); });
   }
 
   Sample read(const ReadRequest& request) const override {
@@ -45,7 +46,8 @@ class VideoDataset final : public EncodedDataset {
     std::vector<LazyImage> frames;
     for (const std::string& file : frame_files(clip, 0, request.key))
       clips_.append_image(clips_.read_image(clip, file), file, frames);
-    const Tensor label(Shape{1, 1, 1}, transform()->label(clip.label));
+    Tensor label = transform()->label(clip.label.value_or(0));
+    label.shape = {label.shape.count(), 1, 1};
     return std::move(views_of(std::move(frames), label, request.key).front());
   }
 
@@ -91,7 +93,7 @@ class VideoDataset final : public EncodedDataset {
 
   std::vector<float> whole_top(Index index, int top) const override {
     if (top != kLabelField) return {};
-    return {transform()->label(clips_[index].label)};
+    return transform()->label(clips_[index].label.value_or(0)).values;
   }
 
  private:
@@ -168,13 +170,16 @@ void refuse_values_by_color(const proto::VideoDataParameter& config,
 }  // namespace
 
 std::unique_ptr<EncodedDataset> open_video_dataset(const proto::VideoDataParameter& config,
+                                                   const ListOptions& list,
                                                    Preprocessor preprocessor, Index segments) {
-  return std::make_unique<VideoDataset>(config, std::move(preprocessor), segments);
+  return std::make_unique<VideoDataset>(config, list, std::move(preprocessor), segments);
 }
 
 std::unique_ptr<Dataset> open_dataset(const proto::VideoDataParameter& config,
                                       Transform transform) {
-  auto dataset = open_video_dataset(config, {std::move(transform), Colors::Bgr}, 0);
+  const LabelUse labels = transform.tops().has_label ? LabelUse::Required : LabelUse::Unparsed;
+  auto dataset = open_video_dataset(config, list_options_of(config, labels),
+                                    {std::move(transform), Colors::Bgr}, 0);
   refuse_values_by_color(config, dataset->transform()->config().mean_value(), "mean_value");
   refuse_values_by_color(config, dataset->transform()->config().std_value(), "std_value");
   return dataset;

@@ -6,20 +6,12 @@
 #include <regex>
 
 #include "core/error.h"
-#include "data/datasets/image_files.h"
 #include "data/transform.h"
 
 namespace lockstep::inline data {
 namespace {
 
 using VideoSettings = proto::VideoDataParameter;
-
-Clip parse_clip(std::string_view entry) {
-  constexpr std::string_view kForm = "folder frames label";
-  const int label = take_last_number(entry, kForm);
-  const int frames = take_last_number(entry, kForm);
-  return {std::string(entry), frames, label};
-}
 
 std::string checked_pattern(const VideoSettings& config) {
   const bool is_flow = config.modality() == VideoSettings::FLOW;
@@ -49,13 +41,12 @@ std::string example_from(const std::filesystem::path& folder) {
 
 }  // namespace
 
-VideoClips::VideoClips(const VideoSettings& config)
+VideoClips::VideoClips(const VideoSettings& config, const ListOptions& list)
     : config_(config),
       pattern_(checked_pattern(config)),
       new_size_(optional_size(config.new_height(), config.new_width(), "new_height and new_width")),
       step_(is_flow() ? 1 : config.step()),
-      list_(config.source(), "list of clips", parse_clip),
-      root_(config.root_folder()) {
+      list_(config.source(), ListKind::Clips, list) {
   constexpr double kMostFrames = 4096;
   const double frames = 1.0 * config.num_segments() * config.new_length();
   if (frames < 1 || frames > kMostFrames)
@@ -63,7 +54,10 @@ VideoClips::VideoClips(const VideoSettings& config)
   if (step_ < 1 || config.new_length() % step_ != 0) fail("step must divide new_length.");
 }
 
-Clip VideoClips::operator[](Index index) const { return parse_clip(list_[index]); }
+Clip VideoClips::operator[](Index index) const {
+  const ListEntry entry = list_[index];
+  return {entry.path, frame_count(entry), list_.label_of(entry)};
+}
 
 void VideoClips::require_snippet(const Clip& clip) const {
   if (clip.frames >= (config_.length_first() ? 1 : config_.new_length())) return;
@@ -85,7 +79,7 @@ std::string VideoClips::read_image(const Clip& clip, const std::string& file) co
     fail("there is no file {}. {} Check the line's {}, and the name_pattern \"{}\".", file,
          example_from(path(clip)), counted(clip.frames, "frame"), pattern_);
   }
-  return read_image_file(file, kListPathRemedy);
+  return read_image_file(file, list_.path_remedy());
 }
 
 void VideoClips::append_image(std::string bytes, const std::string& file,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "data/lazy_image.h"
+#include "data/lists/sample_list.h"
 #include "data/sample.h"
-#include "formats/list_file.h"
 #include "proto/sources.pb.h"
 
 namespace lockstep::inline data {
@@ -11,22 +11,23 @@ namespace lockstep::inline data {
 struct Clip {
   std::string folder;  // As it is listed.
   Index frames;
-  int label;
+  std::optional<Label> label;
 };
 
 class VideoClips {
  public:
   // Throws Error for settings that are out of range.
-  explicit VideoClips(const proto::VideoDataParameter& config);
+  VideoClips(const proto::VideoDataParameter& config, const ListOptions& list);
 
   const proto::VideoDataParameter& config() const { return config_; }
-  const ListFile& list() const { return list_; }
+  const SampleList& list() const { return list_; }
+  ClassLabels* class_labels() { return list_.class_labels(); }
   // The distance between the frames of a snippet.
   Index step() const { return step_; }
 
   // Throws Error for a malformed line.
   Clip operator[](Index index) const;
-  std::string path(const Clip& clip) const { return root_ / clip.folder; }
+  std::string path(const Clip& clip) const { return list_.locate(clip.folder); }
   // Throws Error if the clip is too short for one snippet.
   void require_snippet(const Clip& clip) const;
 
@@ -47,8 +48,7 @@ class VideoClips {
   std::string pattern_;
   Size new_size_;
   Index step_;
-  ListFile list_;
-  ListRoot root_;
+  SampleList list_;
 };
 
 }  // namespace lockstep::inline data

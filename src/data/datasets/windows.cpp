@@ -97,7 +97,10 @@ class WindowDataset final : public Dataset {
   }
 
   void require_well_formed() const override {
-    require_exact_labels(*this, [&](Index index) { return windows_[index].label; });
+    for (Index i = 0; i < size(); ++i) {
+      if (std::abs(windows_[i].label) > kExactInFloat)
+        at(place(i), [&] { transform_.label(windows_[i].label); });
+    }
   }
 
   Sample read(const ReadRequest& request) const override {
@@ -108,12 +111,12 @@ class WindowDataset final : public Dataset {
     Rng rng(request.key);
     const bool mirrored = transform_.config().mirror() && rng.below(2) == 1;
     return transform_.apply(image, crop_of(window, image.size, mirrored),
-                            label_of(transform_.label(window.label)), rng);
+                            transform_.label(window.label), rng);
   }
 
   std::vector<float> whole_top(Index index, int top) const override {
     if (top != kLabelField) return {};
-    return {transform_.label(windows_[index].label)};
+    return transform_.label(windows_[index].label).values;
   }
 
  private:

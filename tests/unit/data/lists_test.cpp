@@ -60,9 +60,8 @@ BOOST_AUTO_TEST_CASE(a_bad_line_or_an_empty_list_is_an_error_with_its_place) {
     expect_error([&] { read_image_list(text, "skip_unreadable: true"); }, message);
   };
   expect("a.png 0\r\n\r\na.png\r\n", {"list.txt:3: a line must be \"path label\""});
-  expect("a.png,0\n", {"list.txt:1:", "\"path label\"", "spaces or tabs"});
-  expect("a.png 0\na.png cat\n", {"list.txt:2:", "\"cat\" is not a whole number"});
-  expect("a.png 0.5\n", {"list.txt:1:", "\"0.5\""});
+  expect("a.png:0\n", {"list.txt:1:", "\"path label\"", "spaces or tabs"});
+  expect("a.png 0\na.png cat\n", {"list.txt:2:", "\"cat\" is not a finite number"});
   expect("a.png 99999999999\n", {"list.txt:1:", "99999999999"});
   expect("", {"list.txt:1:", "empty"});
   expect(" \n\n", {"list.txt:1:", "empty"});

@@ -160,7 +160,7 @@ BOOST_AUTO_TEST_CASE(shards_give_what_their_files_give) {
   BOOST_TEST_REQUIRE(std::system("tar cf bare.tar members/0.png && tar czf packed.tar members") ==
                      0);
   expect_error([&] { read("bare.tar"); }, {"members/0.png has no .cls"});
-  expect_error([&] { read("packed.tar"); }, {"packed.tar", "not compressed"});
+  expect_error([&] { read("packed.tar"); }, {"packed.tar", "is compressed", "convert_imageset"});
   for (const int bytes : {700, 1024}) {
     fs::copy_file("part-1.tar", "short.tar", fs::copy_options::overwrite_existing);
     fs::resize_file("short.tar", bytes);

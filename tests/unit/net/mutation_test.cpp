@@ -6,10 +6,12 @@
 #include <fstream>
 #include <random>
 
+#include "data/datasets/image_files.h"
 #include "formats/caffe/snapshot_files.h"
 #include "io/file.h"
 #include "net/weights.h"
 #include "solver/solver.h"
+#include "support/data_sets.h"
 #include "support/files.h"
 #include "support/nets.h"
 #include "support/small_device.h"
@@ -324,6 +326,26 @@ BOOST_AUTO_TEST_CASE(of_safetensors_snapshots) {
     use_solver(
         folder, "solver.prototxt", settings,
         original == state ? SolverOptions{.snapshot = path} : SolverOptions{.weights = {path}});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(of_tables_and_shards) {
+  const DataSets sets;
+  const fs::path folder = fs::current_path();
+  write_file("names.csv",
+             "Title\n,\"path\",kind\n0,members/0.png,\"a, \"\"b\"\"\"\n\n1,members/1.png,c\n");
+  write_file("numbers.tsv", "x;file;y\r\n1,5;members/0.png;-2e3\r\n;;\r\n0;members/1.png;TRUE\r\n");
+  BOOST_TEST_REQUIRE(std::system("gzip -k part-1.tar") == 0);
+  Paths originals;
+  for (const char* name : {"names.csv", "numbers.tsv", "images.txt", "part-0.tar", "part-1.tar.gz"})
+    originals.push_back(folder / name);
+  try_mutants(originals, 1000, [&](const fs::path& mutant, const fs::path& original, Random&) {
+    fs::copy_file(mutant, original.filename(), fs::copy_options::overwrite_existing);
+    const auto files =
+        open_image_files(original.filename(), {folder}, {.unpacking = Unpacking::Latest});
+    files->require_well_formed(nullptr);
+    Metadata metadata;
+    for (Index i = 0; i < files->size(); ++i) files->load(i, metadata);
   });
 }
 

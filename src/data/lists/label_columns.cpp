@@ -1,0 +1,163 @@
+#include "data/lists/label_columns.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "core/exact_float.h"
+#include "core/text.h"
+
+namespace lockstep::inline data {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+
+bool has_character(std::string_view text, char character) {
+  return text.find(character) != std::string_view::npos;
+}
+
+// "1,234" is a thousand and more in English, but a little over 1 in German.
+bool could_group_thousands(std::string_view number) {
+  const std::size_t first = number.find_first_of(kDigits);
+  const std::size_t comma = number.find(',');
+  return first < comma && comma - first <= 3 && number[first] != '0' && number.size() == comma + 4;
+}
+
+// "1 234,5", "$12" and "40%" are numbers in a display format. They must not become class names.
+bool is_formatted_number(std::string_view cell) {
+  if (cell.starts_with('-')) cell.remove_prefix(1);
+  return cell.find_first_of(kDigits) != std::string_view::npos && !cell_number(cell) &&
+         cell.find_first_not_of("0123456789 .,'%$€£\u00A0\u202F") == std::string_view::npos;
+}
+
+struct ColumnCensus {
+  bool is_text() const { return words > numbers; }
+
+  Index numbers = 0;
+  Index words = 0;
+  bool has_only_integers = true;
+};
+
+// What kinds of cells the rows have.
+struct LabelCensus {
+  void add(const Cells& row) {
+    // The first line of a plain list that has labels says how many each line has.
+    if (columns.empty()) columns.resize(row.size());
+    for (std::size_t i = 0; i < std::min(row.size(), columns.size()); ++i) add(row[i], columns[i]);
+  }
+
+  void add(const std::string& cell, ColumnCensus& column) {
+    if (cell.empty()) return;
+    if (!cell_number(cell)) {
+      ++(is_formatted_number(cell) ? column.numbers : column.words);
+      return;
+    }
+    ++column.numbers;
+    column.has_only_integers &= cell_integer(cell).has_value();
+    if (!has_character(cell, ',')) return;
+    if (first_with_comma.empty()) first_with_comma = cell;
+    has_sure_decimal_comma |= !could_group_thousands(cell);
+  }
+
+  std::vector<ColumnCensus> columns;
+  std::string first_with_comma;
+  bool has_sure_decimal_comma = false;
+};
+
+}  // namespace
+
+LabelColumns::LabelColumns(const RowVisitor& visit_rows, Cells names, char separator)
+    : names_(std::move(names)) {
+  LabelCensus census;
+  visit_rows([&](const Cells& row) { census.add(row); });
+  std::vector<std::size_t> of_text;
+  for (std::size_t i = 0; i < census.columns.size(); ++i) {
+    if (census.columns[i].numbers + census.columns[i].words > 0) used_.push_back(i);
+    if (census.columns[i].is_text()) of_text.push_back(i);
+  }
+  if (used_.size() > 1 && !of_text.empty()) {
+    if (names_.empty()) fail("its lines have several labels, which must then all be numbers.");
+    fail("it has {} columns of labels, but the column {} holds text. Choose with label_columns.",
+         used_.size(), names_[of_text.front()]);
+  }
+  if (!of_text.empty()) {
+    kind_ = Kind::ClassNames;
+    collect_class_names(visit_rows);
+    return;
+  }
+  if (used_.size() == 1 && census.columns[used_[0]].has_only_integers) kind_ = Kind::ClassNumbers;
+  has_decimal_commas_ = !census.first_with_comma.empty();
+  // Spreadsheets separate cells with semicolons where the comma is the decimal mark.
+  if (has_decimal_commas_ && !census.has_sure_decimal_comma && separator != ';') {
+    fail(
+        "the comma in \"{}\" may mark decimals or thousands. Save the numbers with decimal "
+        "points, and without grouping their digits.",
+        census.first_with_comma);
+  }
+}
+
+void LabelColumns::collect_class_names(const RowVisitor& visit_rows) {
+  std::set<std::string> names;
+  visit_rows([&](const Cells& row) {
+    if (used_[0] < row.size() && !row[used_[0]].empty()) names.insert(row[used_[0]]);
+  });
+  std::map<std::string, std::string> by_lower_case;
+  for (const std::string& name : names) {
+    // Sets of characters have the classes "A" and "a".
+    const auto [other, is_new] = by_lower_case.emplace(lower_case(name), name);
+    if (!is_new && name.size() > 1) {
+      fail(
+          "the classes \"{}\" and \"{}\" differ only in their letter case. Spell them alike, or "
+          "rename one.",
+          other->second, name);
+    }
+    sorted_names_.push_back(name);
+    classes_.add(name);
+  }
+}
+
+double LabelColumns::number_in(const std::string& cell) const {
+  const double number = cell_number(cell).value_or(NAN);
+  if (is_formatted_number(cell))
+    fail("\"{}\" is not a plain number. Save it without a unit or grouped digits.", cell);
+  if (!std::isfinite(static_cast<float>(number))) {
+    fail(
+        "the label \"{}\" is not a finite number, as the others are. Correct it or, if they all "
+        "name classes, give each of them a letter.",
+        cell);
+  }
+  if (has_decimal_commas_ && has_character(cell, '.'))
+    fail("\"{}\" has a point, but other numbers have a decimal comma. Use one of the two.", cell);
+  return number;
+}
+
+Label LabelColumns::read(const Cells& row) const {
+  if (names_.empty() && row.size() != used_.size()) {
+    fail("the line has {}, but the first has {}.", counted(std::ssize(row), "label"), used_.size());
+  }
+  std::vector<float> targets;
+  for (const std::size_t column : used_) {
+    const std::string& cell = row[column];
+    if (cell.empty()) {
+      fail("its label{} is empty. Fill it in, or remove the row.",
+           names_.empty() ? "" : " in the column " + names_[column]);
+    }
+    if (kind_ == Kind::ClassNames) {
+      if (has_character(cell, '\n')) fail("its class's name has a line break. Check the quotes.");
+      const auto number = std::ranges::lower_bound(sorted_names_, cell) - sorted_names_.begin();
+      return classes_.label(static_cast<int>(number));
+    }
+    const double number = number_in(cell);
+    if (kind_ == Kind::ClassNumbers) return static_cast<int>(number);
+    const bool is_integer = is_made_of(cell, "-") && std::abs(number) < 1e18;
+    targets.push_back(is_integer && number == std::trunc(number)
+                          ? exact_float(static_cast<Index>(number))
+                          : static_cast<float>(number));
+  }
+  return targets;
+}
+
+}  // namespace lockstep::inline data
