@@ -20,12 +20,12 @@ struct ImageFormat {
 constexpr ImageFormat kImageFormats[] = {{"\xff\xd8\xff", open_jpeg},
                                          {"\x89PNG\r\n\x1a\n", open_png},
                                          {"RIFF????WEBP", open_webp},
-                                         {"BM", open_bmp}};
+                                         {"BM?????????????\0\0\0"sv, open_bmp}};
 
 struct ForeignFormat {
   std::string_view signature;
   std::string_view name;
-  std::string_view remedy = "Convert it to JPEG, PNG, WebP or BMP.";
+  std::string_view remedy = "Convert it to one of those.";
 };
 
 constexpr ForeignFormat kForeignFormats[] = {
@@ -44,6 +44,10 @@ bool fits_signature(std::string_view file, std::string_view signature) {
   return byte == file.end() || wanted == signature.end();
 }
 
+bool has_signature(std::string_view file, std::string_view signature) {
+  return file.size() >= signature.size() && fits_signature(file, signature);
+}
+
 std::unique_ptr<ImageDecoder> open_any_image(std::string_view file, Colors colors) {
   if (file.empty()) fail("the file is empty. Copy or download it again.");
   for (const auto& [signature, open] : kImageFormats) {
@@ -54,13 +58,12 @@ std::unique_ptr<ImageDecoder> open_any_image(std::string_view file, Colors color
   const std::string_view start =
       file.substr(std::min(file.find_first_not_of(" \t\r\n"), file.size()));
   for (const auto& [signature, name, remedy] : kForeignFormats) {
-    if (start.size() >= signature.size() && fits_signature(start, signature)) {
-      fail("the file is {}, and not a JPEG, PNG, WebP or BMP image. {}", name, remedy);
+    if (has_signature(start, signature)) {
+      fail("the file is {}, and not a {} image. {}", name, kImageFormatNames, remedy);
     }
   }
-  fail(
-      "the file is not a JPEG, PNG, WebP or BMP image. Convert it to one of those, or leave it "
-      "out.");
+  fail("the file is not a {} image. Convert it to one of those, or leave it out.",
+       kImageFormatNames);
 }
 
 Image labels_from_colors(const Image& image) {
@@ -89,6 +92,12 @@ Index allowed_reduction(const Resampling& resampling, Index most) {
 }
 
 }  // namespace
+
+bool is_image(std::string_view start) {
+  return std::ranges::any_of(kImageFormats, [&](const ImageFormat& format) {
+    return has_signature(start, format.signature);
+  });
+}
 
 EncodedImage::EncodedImage(std::string_view bytes, Colors colors)
     : decoder_(open_any_image(bytes, colors)) {

@@ -16,6 +16,12 @@ enum class Colors {
   Labels,  // One channel of class numbers: a palette's indices, or else grey levels. Not lossy.
 };
 
+// The formats that can be decoded, for messages.
+inline constexpr std::string_view kImageFormatNames = "JPEG, PNG, WebP or BMP";
+
+// Whether a file that starts with these bytes is in one of those formats. 32 bytes are enough.
+bool is_image(std::string_view start);
+
 class ImageDecoder;
 
 // The format is recognised from the bytes, which must outlive this object. Each call throws Error
