@@ -4,7 +4,9 @@
 #include <cctype>
 #include <charconv>
 #include <iterator>
+#include <numeric>
 #include <sstream>
+#include <utility>
 
 namespace lockstep::inline core {
 
@@ -16,6 +18,22 @@ std::string_view trimmed(std::string_view text) {
 std::string lower_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::tolower(letter & 0xFF));
   return text;
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  const auto differ = [](unsigned char x, unsigned char y) {
+    return std::tolower(x) != std::tolower(y);
+  };
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (differ(letter, b[j - 1]) ? 1 : 0);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
 }
 
 std::optional<int> to_integer(std::string_view text) {

@@ -13,6 +13,9 @@ inline constexpr std::string_view kBlanks = " \t\r\n\v\f";
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string text);
 
+// How many letters must be added, dropped or replaced to turn a into b, whatever their case.
+std::size_t edit_distance(std::string_view a, std::string_view b);
+
 // Returns nothing unless the whole text is an integer.
 std::optional<int> to_integer(std::string_view text);
 
