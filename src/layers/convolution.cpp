@@ -85,6 +85,18 @@ Values convolution_layer(Layer& layer) {
   return tops;
 }
 
+// Its forks obey `group` on the CPU and ignore it on the GPU, so another value has two meanings.
+Values depthwise_convolution_layer(Layer& layer) {
+  const proto::ConvolutionParameter& config = layer.config().convolution_param();
+  const Shape& shape = layer.bottom(0).shape();
+  const Index channels = shape[shape.axis(config.axis())];
+  if (config.has_group() && config.group() != channels) {
+    fail("group is {}, but the bottom has {}. Make them equal, or use the type Convolution.",
+         config.group(), counted(channels, "channel"));
+  }
+  return convolution_layer<ConvolutionKind::Depthwise>(layer);
+}
+
 Values im2col_layer(Layer& layer) {
   const ConvolutionSetup setup(layer);
   const Value x = setup.batched(layer.bottom(0));
@@ -110,6 +122,8 @@ const Registration kConvolutionLayers{
     {"Convolution", convolution_layer<ConvolutionKind::Plain>, kOneOrMore, kOneOrMore,
      convolution_traits<ConvolutionKind::Plain>},
     {"ConvolutionDepthwise", convolution_layer<ConvolutionKind::Depthwise>, 1, 1,
+     convolution_traits<ConvolutionKind::Depthwise>},
+    {"DepthwiseConvolution", depthwise_convolution_layer, 1, 1,
      convolution_traits<ConvolutionKind::Depthwise>},
     {"Deconvolution", convolution_layer<ConvolutionKind::Transposed>, kOneOrMore, kOneOrMore},
     {"Im2col", im2col_layer},

@@ -1,4 +1,5 @@
 // The layers that normalise each sample by itself.
+#include "graph/ops/along.h"
 #include "layers/layer.h"
 
 namespace lockstep::inline layers {
@@ -39,12 +40,29 @@ Values mvn_layer(Layer& layer) {
       y, x, [=](Value dy) { return (dy - mean(dy, axes) - y * mean(dy * y, axes)) / deviation; })};
 }
 
-// Its top has at least four axes, as in the MPI fork.
-Values normalize_layer(Layer& layer) {
-  const Value x = layer.bottom(0);
+// The MPI fork's form has no weights, and its top has at least four axes.
+Value plain_normalize(Value x) {
   const Value y = x / sqrt(sum(square(x), axes_from(1, x)));
-  return {reshape(
-      y, x.shape().joined(Shape(std::vector<Index>(std::max(4 - x.shape().rank(), 0), 1))))};
+  return reshape(y,
+                 x.shape().joined(Shape(std::vector<Index>(std::max(4 - x.shape().rank(), 0), 1))));
+}
+
+// SSD's form has a learned scale.
+Value scaled_normalize(Layer& layer) {
+  const proto::NormalizeParameter& config = layer.config().norm_param();
+  const Value x = layer.bottom(0);
+  if (x.shape().rank() < 2) fail("the bottom is {}, but needs a channel axis.", x.shape());
+  const Value scale =
+      layer.parameter({.shape = config.channel_shared() ? Shape() : Shape{x.shape()[1]},
+                       .filler = config.scale_filler(),
+                       .default_value = 1});
+  const Axes axes = config.across_spatial() ? axes_from(1, x) : Axes{1};
+  return x / sqrt(sum(square(x), axes) + config.eps()) * along(1, x, scale);
+}
+
+Values normalize_layer(Layer& layer) {
+  return {layer.config().has_norm_param() ? scaled_normalize(layer)
+                                          : plain_normalize(layer.bottom(0))};
 }
 
 const Registration kNormalizationLayers{

@@ -1,4 +1,4 @@
-// The layers that change a blob's shape.
+// The layers that change a blob's shape, or the order of its elements.
 #include <numeric>
 
 #include "layers/compositions.h"
@@ -63,6 +63,17 @@ Values permute_layer(Layer& layer) {
   return {transpose(layer.bottom(0), order)};
 }
 
+// Deals the channels out, one from each group in turn, as ShuffleNet does.
+Values shuffle_channel_layer(Layer& layer) {
+  const Index groups = layer.config().shuffle_channel_param().group();
+  const Shape& shape = layer.bottom(0).shape();
+  if (shape.rank() < 2) fail("the bottom is {}, but needs a channel axis.", shape);
+  if (groups == 0 || shape[1] % groups != 0)
+    fail("group is {}, but must divide the bottom's {}.", groups, counted(shape[1], "channel"));
+  const Shape grouped{shape[0], groups, shape[1] / groups, shape.count(2)};
+  return {reshape(transpose(reshape(layer.bottom(0), grouped), {0, 2, 1, 3}), shape)};
+}
+
 Values tile_layer(Layer& layer) {
   const proto::TileParameter& config = layer.config().tile_param();
   if (config.tiles() < 1) fail("tile_param needs tiles of at least 1.");
@@ -101,6 +112,7 @@ const Registration kReshapingLayers{
     {"Flatten", flatten_layer, 1, 1, kRearranges},
     {"Reshape", reshape_layer, 1, 1, kRearranges},
     {"Permute", permute_layer, 1, 1, kRearranges},
+    {"ShuffleChannel", shuffle_channel_layer, 1, 1, kRearranges},
     {"Tile", tile_layer, 1, 1, kRearranges},
     {"Crop", crop_layer, 2, 1,
      LayerTraits{.copies = Copying::Part, .reads_only_first_bottom = true}},

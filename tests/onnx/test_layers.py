@@ -114,6 +114,8 @@ CASES = [
     *cases("MVN", "mvn", "eps: 0.1", "across_channels: true", "normalize_variance: false"),
     Case("Normalize"),
     Case("Normalize", shapes=[(2, 5)]),
+    *cases("Normalize", "norm", "", "across_spatial: false channel_shared: false eps: 0.5"),
+    *cases("Normalize", "norm", "channel_shared: false", shapes=[(2, 5)]),
     *cases("LRN", "lrn", "local_size: 3 k: 2", "norm_region: WITHIN_CHANNEL local_size: 3 k: 2"),
     *cases("LRN", "lrn", "", shapes=[(2, 6, 3)]),
     *cases(
@@ -158,6 +160,7 @@ CASES = [
         "Convolution", "convolution", "num_output: 2 kernel_size: [1, 2, 3]", shapes=[(*MAPS, 4)]
     ),
     *cases("ConvolutionDepthwise", "convolution", "kernel_size: 3", "kernel_size: 2 num_output: 8"),
+    *cases("DepthwiseConvolution", "convolution", "kernel_size: 3", "kernel_size: 2 group: 4"),
     *cases(
         "Deconvolution", "convolution", "num_output: 6 group: 2 kernel_size: 4 stride: 2 pad: 1"
     ),
@@ -177,6 +180,10 @@ CASES = [
         "zoom_factor: 2 pad_beg: -1 pad_end: -2",
     ),
     Case("Interp", shapes=[MAPS, (2, 1, 9, 9)]),
+    *cases(
+        "Upsample", "upsample", "scale: 3", "scale_h: 1 scale_w: 2", "upsample_h: 49 upsample_w: 6"
+    ),
+    *cases("ShuffleChannel", "shuffle_channel", "group: 2", "group: 3", shapes=[(2, 6, 3, 2)]),
     *cases("Concat", "concat", "", "concat_dim: 3", shapes=[MAPS] * 2),
     *cases("Concat", "concat", "axis: 0", shapes=[MAPS] * 2, imports=False),
     *cases("Slice", "slice", "axis: -1", "slice_dim: 2 slice_point: [1, 5]", tops=3),

@@ -53,6 +53,10 @@ const std::vector<std::string> kPieces{
     "Flatten X>T flatten_param { axis: 2 } | Attention T,T,T>U attention_param { num_heads: 1 causal: true } | Reshape U>Y reshape_param { shape { dim: [0, 0, 1, -1] } }",
     "Flatten X>T flatten_param { axis: 2 } | PositionEmbed T>U position_embed_param { num_positions: 40 class_token: true } | Reshape U>Y reshape_param { shape { dim: [0, 0, 1, -1] } }",
     "Convolution X>T convolution_param { num_output: 8 kernel_size: 1 FILLER } | BN T>U bn_param { frozen: true slope_filler { value: 0.5 } } | ReLU U>Y",
+    "Sigmoid X>T | Normalize T>Y norm_param { across_spatial: false channel_shared: false }",
+    "DepthwiseConvolution X>Y convolution_param { kernel_size: 3 pad: 1 FILLER }",
+    "Upsample X>T upsample_param { scale: 2 } | Crop T,X>Y",
+    "Convolution X>T convolution_param { num_output: 6 kernel_size: 1 FILLER } | ShuffleChannel T>Y shuffle_channel_param { group: 2 }",
 };
 
 #define SCORES "InnerProduct X>T inner_product_param { num_output: 2 FILLER } | "

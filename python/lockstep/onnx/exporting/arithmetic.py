@@ -197,7 +197,11 @@ def mvn(layer: Layer) -> Value:
 
 
 def normalize(layer: Layer) -> Value:
-    x = layer.x
+    config, x = layer.config.norm_param, layer.x
+    if layer.config.HasField("norm_param"):
+        axes = list(range(1, x.rank)) if config.across_spatial else [1]
+        norm = (x.op("ReduceSumSquare", axes=axes) + float(config.eps)).op("Sqrt")
+        return x / norm * along(1, x, layer.blobs[0])
     length = x.op("ReduceL2", axes=list(range(1, x.rank))) if x.rank > 1 else x.op("Abs")
     return (x / length).unsqueeze(range(x.rank, 4))
 

@@ -45,6 +45,11 @@ def permute(layer: Layer) -> Value:
     return layer.x.op("Transpose", perm=order + [i for i in range(layer.x.rank) if i not in order])
 
 
+def shuffle_channel(layer: Layer) -> Value:
+    channels = np.arange(layer.x.extents[1]).reshape(layer.config.shuffle_channel_param.group, -1)
+    return layer.x.op("Gather", channels.T.ravel().tolist(), axis=1)
+
+
 def tile(layer: Layer) -> Value:
     repeats = [1] * layer.x.rank
     repeats[layer.config.tile_param.axis] = layer.config.tile_param.tiles
@@ -77,6 +82,7 @@ LAYERS: dict[str, Exporter] = {
     "Flatten": flatten,
     "Reshape": reshape,
     "Permute": permute,
+    "ShuffleChannel": shuffle_channel,
     "Tile": tile,
     "Crop": crop,
     "BatchReindex": lambda layer: layer.x.op("Gather", layer.bottoms[1].op("Cast", to=INT64)),

@@ -48,7 +48,7 @@ def _convolved(layer: Layer, x: Value, kind: str, arrays: list[Message], groups:
 def convolution(layer: Layer) -> list[Value]:
     config = layer.config.convolution_param
     kind = "ConvTranspose" if layer.config.type == "Deconvolution" else "Conv"
-    is_depthwise = layer.config.type == "ConvolutionDepthwise"
+    is_depthwise = layer.config.type in ("ConvolutionDepthwise", "DepthwiseConvolution")
     groups = layer.x.extents[config.axis] if is_depthwise else config.group
     if len(layer.bottoms) == 2 and len(layer.tops) == 1:
         return [_convolved(layer, layer.x, kind, [layer.bottoms[1], *layer.blobs], groups)]
@@ -171,9 +171,22 @@ def interp(layer: Layer) -> Value:
     )
 
 
+def upsample(layer: Layer) -> Value:
+    sides = zip(layer.tops[0].extents[2:], layer.x.extents[2:])
+    return layer.x.op(
+        "Resize",
+        None,
+        np.array([1, 1, *(after // before for after, before in sides)]),
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+
+
 LAYERS: dict[str, Exporter] = {
     "Convolution": convolution,
     "ConvolutionDepthwise": convolution,
+    "DepthwiseConvolution": convolution,
     "Deconvolution": convolution,
     "Im2col": im2col,
     "Pooling": pooling,
@@ -181,4 +194,5 @@ LAYERS: dict[str, Exporter] = {
     "ROIPooling": roi_pooling,
     "LRN": lrn,
     "Interp": interp,
+    "Upsample": upsample,
 }
