@@ -3,6 +3,8 @@
 
 #include "casters.h"
 #include "compiler/rewrites.h"
+#include "formats/caffe/forks.h"
+#include "formats/caffe/unknown_names.h"
 #include "layers/layer.h"
 #include "net/class_names.h"
 #include "net/weight_checks.h"
@@ -185,6 +187,9 @@ void bind_net(nb::module_& module) {
   module.def("load_net", load_net, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
   module.def("layer_type_list", layer_type_names);
+  module.def("fork_of_type", [](const std::string& type) {
+    return is_layer_type(type) ? "" : std::string(fork_of_type(type).value_or(""));
+  });
   nb::class_<NetHandle> type(module, "Net");
   type.def("name", on_this_rank<>(
                        [](const EagerNet& net) { return net.net().description().options.name(); }))

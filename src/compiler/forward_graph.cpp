@@ -7,12 +7,11 @@
 #include "compiler/step_metrics.h"
 #include "core/exact_float.h"
 #include "data/audit.h"
+#include "formats/caffe/unknown_names.h"
 #include "graph/ops/collective.h"
 
 namespace lockstep::inline compiler {
 namespace {
-
-constexpr std::array kUnsupportedTypes{"Filter"};
 
 std::vector<std::string> names_of(const std::map<std::string, Blob>& blobs) {
   std::vector<std::string> names;
@@ -43,12 +42,7 @@ void check_types(const NetDescription& net) {
   for (const LayerDescription& layer : net.layers) {
     const std::string& type = layer.config.type();
     if (find_layer_type(type) != nullptr || problems.contains(type)) continue;
-    const bool is_caffes = std::ranges::count(kUnsupportedTypes, type) > 0;
-    const std::string remedy = is_caffes ? "" : suggestion(type, layer_type_names());
-    problems[type] = fmt::format(
-        "{}: {}{}", layer.place(),
-        is_caffes ? "this layer type is not supported." : "there is no such layer type.",
-        remedy.empty() ? " docs/layers.md lists those that are there." : remedy);
+    problems[type] = fmt::format("{}: {}", layer.place(), unknown_type_text(type));
   }
   std::vector<std::string> lines;
   for (const auto& [type, problem] : problems) lines.push_back(problem);

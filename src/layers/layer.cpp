@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "formats/caffe/unknown_names.h"
+
 namespace lockstep::inline layers {
 namespace {
 
@@ -15,6 +17,7 @@ void add_type(const LayerType& type) {
   if (!registry().emplace(type.name, type).second) {
     fail("the layer type \"{}\" exists already. Choose another name.", type.name);
   }
+  declare_layer_type(type.name);
 }
 
 // Caffe's forks name their own losses and data layers as Caffe does. A deploy net has neither, so

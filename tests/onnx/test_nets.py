@@ -208,7 +208,10 @@ class DeployNetTest(ConversionTest):
         layers = [f'layer {{ name: "l" type: {kind} bottom: "fc" top: "fc" }}\n' for kind in kinds]
         Path("net.prototxt").write_text(INPUT + BODY + "".join(layers))
         self.assert_refused(
-            self.export, 'Python: "l" (net.prototxt:8) and 1 more', "PriorBox", "Dropout that draws"
+            self.export,
+            'Python: "l" (net.prototxt:8) and 1 more',
+            "PriorBox from SSD",
+            "Dropout that draws",
         )
 
     def test_bad_files_and_outputs_change_nothing(self):

@@ -12,6 +12,7 @@ from onnx.external_data_helper import set_external_data
 
 import lockstep
 from lockstep._arrays import FilePath, name_list
+from lockstep._core import fork_of_type
 from lockstep.onnx.common import Refusals, Shapes, UnsupportedError, checked_shapes
 from lockstep.onnx.exporting import arithmetic, routing, sequences, windows
 from lockstep.onnx.exporting.deploy import DeployNet, make_deploy_net
@@ -65,7 +66,8 @@ def _convert(net: DeployNet, weights: str) -> onnx.GraphProto:
     places = [f'"{layer.config.name}" ({layer.line})' for layer in net.layers]
     for layer, place in zip(net.layers, places):
         if layer.config.type not in EXPORTERS:
-            refusals.add(layer.config.type, place)
+            fork = fork_of_type(layer.config.type)
+            refusals.add(layer.config.type + (f" from {fork}" if fork else ""), place)
         elif arithmetic.is_random(layer.config):
             refusals.add(f"{layer.config.type} that draws random numbers", place)
     refusals.check(heading)

@@ -1,0 +1,102 @@
+#include "formats/caffe/unknown_names.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "formats/caffe/forks.h"
+#include "proto/net.pb.h"
+
+namespace lockstep::inline formats {
+namespace {
+
+constexpr std::string_view kBlockSuffix = "_param";
+constexpr std::string_view kSeeLayers = " docs/layers.md lists those that are there.";
+
+std::set<std::string>& declared_types() {
+  static std::set<std::string> types;
+  return types;
+}
+
+// It is strict, since the names of unrelated layers are often alike, as Mish and Swish are.
+bool is_typo_of(std::string_view typed, std::string_view known) {
+  const std::size_t most_edits = std::clamp<std::size_t>(typed.size() / 4, 1, 3);
+  if (typed.size() > known.size() + most_edits) return false;
+  const std::size_t edits = edit_distance(typed, known);
+  const bool swaps_letters =
+      edits == 2 &&
+      std::ranges::is_permutation(lower_case(std::string(typed)), lower_case(std::string(known)));
+  return edits <= most_edits || swaps_letters;
+}
+
+std::string missing_type_text(const std::string& type, std::vector<std::string> known) {
+  if (const auto fork = fork_of_type(type)) {
+    return fmt::format(
+        "this layer type is not supported. It is from {}. Write it as a Python layer, or end the "
+        "net before it.",
+        *fork);
+  }
+  std::erase_if(known, [&](const std::string& name) { return !is_typo_of(type, name); });
+  return fmt::format("there is no such layer type.{}",
+                     known.empty() ? kSeeLayers : suggestion(type, known));
+}
+
+}  // namespace
+
+void declare_layer_type(const std::string& type) { declared_types().insert(type); }
+
+bool is_layer_type(const std::string& type) { return declared_types().contains(type); }
+
+std::string unknown_type_text(const std::string& type) {
+  return missing_type_text(type, {declared_types().begin(), declared_types().end()});
+}
+
+std::string unknown_v1_type_text(const std::string& type) {
+  std::vector<std::string> known;
+  const auto& values = *proto::V1LayerParameter::LayerType_descriptor();
+  for (int i = 0; i < values.value_count(); ++i) known.emplace_back(values.value(i)->name());
+  const auto is_same = [&](const std::string& other) { return is_same_type(type, other); };
+  if (const auto old = std::ranges::find_if(known, is_same); old != known.end())
+    return fmt::format("the old `layers` form writes this type as {}, without quotes.", *old);
+  if (const auto modern = std::ranges::find_if(declared_types(), is_same);
+      modern != declared_types().end()) {
+    return fmt::format(
+        "the old `layers` form has no such type. Write the net with `layer`, which has \"{}\".",
+        *modern);
+  }
+  return missing_type_text(type, known);
+}
+
+std::string unknown_field_text(const google::protobuf::Descriptor& block,
+                               const std::string& field) {
+  const std::string problem = fmt::format("{} has no field \"{}\".", block.name(), field);
+  if (const auto fork = fork_of_field(block.name(), field)) {
+    return fmt::format(
+        "{} It is a setting of {}, and is not supported. docs/from-caffe.md says what is.", problem,
+        *fork);
+  }
+  std::vector<std::string> known;
+  for (int i = 0; i < block.field_count(); ++i) known.emplace_back(block.field(i)->name());
+  // The suffix that all blocks of settings share must not make two of them seem alike. A name
+  // that is cut short, as in pool_param, counts as a typo.
+  if (field.ends_with(kBlockSuffix)) {
+    const auto stem = [](std::string_view name) {
+      return name.substr(0, name.rfind(kBlockSuffix));
+    };
+    std::erase_if(known, [&](const std::string& name) {
+      return !is_typo_of(stem(field), stem(name)) && !name.starts_with(stem(field));
+    });
+  }
+  const std::string remedy = suggestion(field, known);
+  return problem + (remedy.empty() ? " Remove it, or move it to its block." : remedy);
+}
+
+std::string unknown_value_text(const std::string& field, const std::string& value) {
+  const std::string problem = fmt::format("the field \"{}\" has no value \"{}\".", field, value);
+  const auto fork = fork_of_value(value);
+  if (!fork) return problem + " Check the text there.";
+  return fmt::format("{} It is from {}, and is not supported. Use the default.", problem, *fork);
+}
+
+}  // namespace lockstep::inline formats
