@@ -145,7 +145,10 @@ class Driver:
             blob.diff.fill(0)
         for blob, values in zip(self._top, top_diffs, strict=True):
             blob.diff = values
-        self._call("backward", self._top, [bool(flag) for flag in wanted], self._bottom)
+        # force_backward also comes to layers that reach no loss, and those need have no backward.
+        has_backward = type(self.layer).backward is not Layer.backward
+        if has_backward or any(values.any() for values in top_diffs):
+            self._call("backward", self._top, [bool(flag) for flag in wanted], self._bottom)
         bottoms = [blob for blob, flag in zip(self._bottom, wanted, strict=True) if flag]
         return [blob.diff for blob in (*bottoms, *self.layer.blobs)]
 

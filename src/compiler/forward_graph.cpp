@@ -104,8 +104,7 @@ class GraphBuilder {
       if (top.loss_weight != 0 && is_inside) {
         const Value total =
             top.is_partial() ? sum(top.value) : layer.sum_over_ranks(sum(top.value));
-        const Value term = top.loss_weight == 1 ? total : top.loss_weight * total;
-        result_.loss = result_.loss ? result_.loss + term : term;
+        result_.add_to_loss(top.loss_weight == 1 ? total : top.loss_weight * total);
       }
       if (i < config.top_size()) name_top(config, i, std::move(top));
     }

@@ -54,6 +54,7 @@ struct ForwardGraph {
 
   // Declares the array that the caller fills for a top.
   Value give(int top, const GivenTop& form);
+  void add_to_loss(Value term) { loss = loss ? loss + term : term; }
   // The array that the caller fills for a given top, or for the top of an Input layer.
   Value filled_by_caller(int top) const {
     return given.contains(top) ? given.at(top) : inputs.at(tops[top].name);

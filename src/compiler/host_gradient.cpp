@@ -11,6 +11,7 @@ struct HostTransfer {
   void* address;  // Null for the gradient of a top that reaches no loss.
 };
 
+// The last of `tops` is the layer's zero loss.
 class HostBackward final : public Routine {
  public:
   HostBackward(HostStep& step, std::vector<HostTransfer> tops, std::vector<HostTransfer> results)
@@ -18,7 +19,7 @@ class HostBackward final : public Routine {
 
   void enqueue(Stream& stream, void* /*workspace*/) override {
     stream.synchronize();  // First, so that a capture of the stream ends here.
-    if (!step_.replays) call_layer(download(stream));
+    if (!step_.replays || step_.gradients.empty()) call_layer(download(stream));
     for (std::size_t i = 0; i < results_.size(); ++i) {
       const Tensor& gradient = step_.gradients.at(i);
       if (gradient.shape != results_[i].shape) {
@@ -53,8 +54,12 @@ class HostBackward final : public Routine {
 
   // Most losses ignore their top's gradient, which in Caffe is always the loss_weight. So the layer
   // sees just that, and this rank's share of the batch and any loss scale are applied around it.
+  // The same goes for a layer that only force_backward runs, whose zero loss brings that factor.
   void call_layer(std::vector<Tensor> gradients) {
-    float factor = 0;
+    const bool is_only_forced = std::none_of(
+        tops_.begin(), tops_.end() - 1, [](const auto& top) { return top.address != nullptr; });
+    float factor = is_only_forced ? gradients.back().values[0] : 0;
+    gradients.pop_back();
     for (std::size_t i = 0; i < gradients.size() && factor == 0; ++i) {
       if (step_.loss_weights[i] != 0 && !gradients[i].values.empty())
         factor = gradients[i].values[0] / step_.loss_weights[i];
@@ -100,7 +105,7 @@ std::vector<ValueInfo> shaped_like(std::span<const Value> values) {
   return results;
 }
 
-// Takes the tops, which it passes on, and then the values that get gradients.
+// Takes the tops, and then the values that get gradients. Gives the tops, and then the zero loss.
 class HostTopsOp final : public Op {
  public:
   explicit HostTopsOp(HostStep& step) : step_(step) {}
@@ -110,16 +115,18 @@ class HostTopsOp final : public Op {
   Values gradient(const Backward& node) const override {
     Values given;
     std::ranges::copy_if(node.gradients, std::back_inserter(given), &Value::operator bool);
-    Values parts =
-        given[0].graph().add(std::make_shared<HostGradientOp>(step_, node), given,
-                             shaped_like(std::span(node.inputs).subspan(node.outputs.size())));
-    parts.insert(parts.begin(), node.outputs.size(), Value());
+    const std::size_t tops = node.outputs.size() - 1;
+    Values parts = given[0].graph().add(std::make_shared<HostGradientOp>(step_, node), given,
+                                        shaped_like(std::span(node.inputs).subspan(tops)));
+    parts.insert(parts.begin(), tops, Value());
     return parts;
   }
 
   void lower(Lowering& node) const override {
-    for (int i = 0; i < node.output_count(); ++i)
+    const int tops = node.output_count() - 1;
+    for (int i = 0; i < tops; ++i)
       launch_copy(node, node.output(i).address, node.input(i).address, node.input(i).info.bytes());
+    launch_clear(node, node.output(tops));
   }
 
  private:
@@ -128,15 +135,18 @@ class HostTopsOp final : public Op {
 
 }  // namespace
 
-Values with_host_gradient(HostStep& step, const Values& tops, const Values& bottoms,
-                          const Values& parameters) {
+HostResults with_host_gradient(HostStep& step, const Values& tops, const Values& bottoms,
+                               const Values& parameters) {
   Values inputs = tops;
   for (std::size_t i = 0; i < bottoms.size(); ++i) {
     if (step.wanted[i]) inputs.push_back(bottoms[i]);
   }
   inputs.insert(inputs.end(), parameters.begin(), parameters.end());
-  if (tops.empty() || inputs.size() == tops.size()) return tops;
-  return tops[0].graph().add(std::make_shared<HostTopsOp>(step), inputs, shaped_like(tops));
+  if (inputs.size() == tops.size()) return {tops};
+  std::vector<ValueInfo> forms = shaped_like(tops);
+  forms.push_back({.shape = {}});
+  const Values results = inputs[0].graph().add(std::make_shared<HostTopsOp>(step), inputs, forms);
+  return {{results.begin(), results.end() - 1}, results.back()};
 }
 
 }  // namespace lockstep::inline compiler

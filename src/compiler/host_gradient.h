@@ -18,14 +18,21 @@ struct HostStep {
   std::optional<std::vector<Shape>> bottom_shapes;
   std::vector<Shape> top_shapes;
   std::vector<Tensor> parameters;
-  std::vector<Tensor> gradients;
+  std::vector<Tensor> gradients;  // Empty until a backward has followed the last forward.
 
-  bool replays = false;  // Whether a backward pass takes those gradients, and calls nothing.
+  bool replays = false;  // Whether a backward pass takes those gradients, if there are any.
+};
+
+struct HostResults {
+  Values tops;
+  // A zero. Added to the loss, it makes the layer's backward run even if no top has a gradient, as
+  // force_backward asks. It is empty if no bottom or parameter needs a gradient.
+  Value zero_loss;
 };
 
 // Returns `tops` as values whose gradients the layer turns into those of its bottoms and
 // parameters.
-Values with_host_gradient(HostStep& step, const Values& tops, const Values& bottoms,
-                          const Values& parameters);
+HostResults with_host_gradient(HostStep& step, const Values& tops, const Values& bottoms,
+                               const Values& parameters);
 
 }  // namespace lockstep::inline compiler

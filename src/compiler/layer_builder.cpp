@@ -275,7 +275,13 @@ Values LayerBuilder::run_on_host(const HostLayerMaker& make) {
         top++, {given != key_.given.end() ? given->second.shape : shape, placement_of_bottoms()}));
     if (bottoms_.empty()) count_samples(tops.back().shape());
   }
-  if (key_.mode != Mode::Forward) tops = with_host_gradient(step, tops, bottoms_, parameters);
+  if (key_.mode != Mode::Forward) {
+    const HostResults results = with_host_gradient(step, tops, bottoms_, parameters);
+    tops = results.tops;
+    const bool is_inside = !key_.range || key_.range->has(index_);
+    if (net_.description.options.force_backward() && is_inside && results.zero_loss)
+      result_.add_to_loss(as_partial(results.zero_loss / net_.options.ranks));
+  }
 
   // A loss is taken to be a mean over this rank's samples. That of none may be NaN.
   const Index samples = batch().count;

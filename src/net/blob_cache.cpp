@@ -225,6 +225,7 @@ void BlobCache::run_layers(LayerRange range, RunMode mode) {
 
 void BlobCache::run_host(int layer, HostStep& host) {
   exchange_parameters(layer, host);
+  host.gradients.clear();
   std::vector<Tensor> bottoms;
   host.bottom_shapes.emplace();
   for (const int top : info_.bottoms_of[layer])

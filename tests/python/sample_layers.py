@@ -47,6 +47,34 @@ class Gain(caffe.Layer):
             bottom[0].diff[...] = top[0].diff * self.blobs[0].data
 
 
+class Penalty(caffe.Layer):
+    """Has no use for its tops' diffs: its bottom's diff is that bottom, and its blob's is 3."""
+
+    def setup(self, bottom, top):
+        if self.param_str == "blob":
+            self.blobs.add_blob(1)
+        for blob in top:
+            blob.reshape(1)
+
+    def forward(self, bottom, top):
+        pass
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = bottom[0].data / bottom[0].num
+        for blob in self.blobs:
+            blob.diff[...] = 3
+
+
+class Observer(caffe.Layer):
+    """Has no backward."""
+
+    def reshape(self, bottom, top):
+        top[0].reshape(1)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = bottom[0].data.max()
+
+
 class Positive(caffe.Layer):
     """Keeps the rows whose target starts positive, so only its forward knows its tops' shapes."""
 
