@@ -11,7 +11,15 @@ _KEEP_POSITIONS = frozenset(
     {"AbsVal", "Axpy", "BN", "BNLL", "BatchNorm", "Bias", "Clip", "Concat", "Dropout", "ELU"}
     | {"Eltwise", "Exp", "GELU", "LRN", "Log", "MVN", "Normalize", "PReLU", "Power", "ReLU"}
     | {"ReLU6", "Scale", "Sigmoid", "Softmax", "Split", "Swish", "SyncBN", "TanH", "Threshold"}
+    | {"ShuffleChannel"}
 )
+_CONVOLUTIONS = frozenset(
+    {"Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "Im2col"}
+)
+
+
+class _CropError(Error, AssertionError):
+    """Scripts that were written for pycaffe catch it as an AssertionError."""
 
 
 class _Map(NamedTuple):
@@ -38,14 +46,25 @@ def _per_axis(window: Any, name: str, default: int) -> Any:
     return np.array(list(getattr(window, name, ())) or [default])
 
 
+def _from_upsampled(config: Any) -> _Map | None:
+    """Returns None if only the bottom's size, which a NetSpec does not know, tells the factors."""
+    factors = np.array([config.scale_h or config.scale, config.scale_w or config.scale])
+    if config.upsample_h or not factors.all():
+        return None
+    factors = factors[:1] if factors[0] == factors[1] else factors
+    return _Map(1, factors, (factors - 1) / 2).inverse()
+
+
 def _to_bottom(function: Function) -> _Map | None:
     """Maps a layer's top to its bottom, or returns None if their positions do not correspond."""
     kind, layer = function.type_name, function._settings()
     if kind == "Crop":
         return _Map(layer.crop_param.axis - 1, shift=_per_axis(layer.crop_param, "offset", 0))
+    if kind == "Upsample":
+        return _from_upsampled(layer.upsample_param)
     if kind == "Pooling" and not layer.pooling_param.global_pooling:
         window = layer.pooling_param
-    elif kind in ("Convolution", "ConvolutionDepthwise", "Deconvolution", "Im2col"):
+    elif kind in _CONVOLUTIONS:
         window = layer.convolution_param
     else:
         return _Map() if kind in _KEEP_POSITIONS else None
@@ -87,10 +106,12 @@ def crop(top_from: Top, top_to: Top) -> Any:
     axis, scale, shift = coord_map_from_to(top_from, top_to)
     offset = np.round(-shift)
     if not np.allclose(scale, 1):
-        raise Error(f"a crop cannot scale by {scale}. Give both tops the same stride.")
+        raise _CropError(f"a crop cannot scale by {scale}. Give both tops the same stride.")
     if not np.allclose(offset, -shift):
-        raise Error(f"a crop cannot start between pixels, at {-shift}. Change a kernel's size.")
+        raise _CropError(
+            f"a crop cannot start between pixels, at {-shift}. Change a kernel's size."
+        )
     if (offset < 0).any():
-        raise Error(f"a crop cannot start at {offset}. Pad an earlier layer more.")
+        raise _CropError(f"a crop cannot start at {offset}. Pad an earlier layer more.")
     first = 2 if axis is None else axis + 1
     return layers.Crop(top_from, top_to, axis=first, offset=offset.astype(int))

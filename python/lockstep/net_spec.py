@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._core import Error
+from ._core import Error, fork_of_type
 from .proto import caffe_pb2
 
 _LAYER_FIELDS = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_name
@@ -17,6 +17,19 @@ _SETTINGS = {
     field.message_type.name.removesuffix("Parameter"): field
     for name, field in _LAYER_FIELDS.items()
     if name.endswith("_param") and field.message_type is not None
+}
+# These types have no message of their own name.
+_SETTINGS |= {
+    kind: _SETTINGS[owner]
+    for owner, kinds in {
+        "Accuracy": ["MeanIoU"],
+        "BN": ["SyncBN"],
+        "Convolution": ["ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "Im2col"],
+        "Loss": ["SigmoidCrossEntropyLoss", "SoftmaxWithLoss"],
+        "Recurrent": ["LSTM", "RNN"],
+        "ReLU": ["ReLU6"],
+    }.items()
+    for kind in kinds
 }
 
 
@@ -92,6 +105,10 @@ class Function:
             try:
                 _assign(message, name, value)
             except (Error, TypeError, ValueError) as error:
+                if fork := fork_of_type(self.type_name):
+                    raise Error(
+                        f"the layer type {self.type_name} is not supported. It is from {fork}."
+                    ) from None
                 raise Error(f"{self.type_name}({name}={value!r}): {error}") from None
         return layer
 
