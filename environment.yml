@@ -24,6 +24,8 @@ dependencies:
   - libjpeg-turbo
   - libpng
   - libwebp-base
+  - libtiff>=4.5
+  - giflib
   - libarchive
   - libboost-devel
   - nlohmann_json

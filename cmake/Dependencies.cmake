@@ -15,8 +15,10 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_needed(MPI libopenmpi-dev COMPONENTS CXX)
 find_needed(ZLIB zlib1g-dev)
 find_needed(fmt libfmt-dev QUIET)
+find_needed(GIF libgif-dev 5.1)
 find_needed(JPEG libjpeg-dev)
 find_needed(PNG libpng-dev)
+find_needed(TIFF libtiff-dev 4.5)  # The first with error handlers for each file.
 find_needed(nlohmann_json nlohmann-json3-dev QUIET)
 find_needed(HDF5 libhdf5-dev COMPONENTS C)
 
@@ -48,9 +50,11 @@ import_library(glog glog/logging.h libgoogle-glog-dev)
 import_library(leveldb leveldb/db.h libleveldb-dev)
 import_library(lmdb lmdb.h liblmdb-dev)
 import_library(webp webp/decode.h libwebp-dev)
+import_library(webpdemux webp/demux.h libwebp-dev)
 target_compile_definitions(system::glog INTERFACE GLOG_USE_GLOG_EXPORT)
 
 if(missing)
+  list(REMOVE_DUPLICATES missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR "Libraries that Lockstep needs are missing. On Debian or Ubuntu:\n"
     "  sudo apt-get install ${missing}\n"

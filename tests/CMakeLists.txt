@@ -48,7 +48,8 @@ function(add_test_program name)
 endfunction()
 
 add_test_program(unit_tests unit/* unit/data/images)
-target_link_libraries(unit_tests PRIVATE lockstep_launcher JPEG::JPEG ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_link_libraries(unit_tests PRIVATE lockstep_launcher JPEG::JPEG TIFF::TIFF GIF::GIF ZLIB::ZLIB
+  ${CMAKE_DL_LIBS})
 add_test_program(rank_tests ranks)
 target_link_libraries(rank_tests PRIVATE MPI::MPI_CXX)
 add_test_program(corpus_tests corpus)

@@ -47,10 +47,16 @@ def noise(channels, bits=8, height=HEIGHT, width=WIDTH):
     return values.astype(np.uint8 if bits <= 8 else np.uint32)
 
 
-def pillow_file(mode, kind, **options):
+def pillow_image(mode):
     image = Image.frombytes(mode, (WIDTH, HEIGHT), noise(len(mode)).tobytes())
+    if mode.startswith("P"):
+        image.putpalette(palette(8, 3))
+    return image
+
+
+def pillow_file(mode, kind, **options):
     file = io.BytesIO()
-    image.save(file, kind, **options)
+    pillow_image(mode).save(file, kind, **options)
     return file.getvalue()
 
 
@@ -70,6 +76,14 @@ def png_file(values, bits, color_type, interlaced=False, chunks=b""):
     data = zlib.compress(b"".join(b"\0" + packed(row, bits) for row in rows))
     chunks = png_chunk(b"IHDR", header) + chunks + png_chunk(b"IDAT", data)
     return b"\x89PNG\r\n\x1a\n" + chunks + png_chunk(b"IEND", b"")
+
+
+def srgb_profile():
+    """An empty profile with the length and the two checksums by which libpng knows sRGB's."""
+    white = [0xF6D6, 0x10000, 0xD32D]
+    header = struct.pack(">I8x12s12x4s28x3I", 3144, b"mntrRGB XYZ ", b"acsp", *white)
+    padded = (header.ljust(2709, b"\0") + b"\xff" * 232).ljust(3136, b"\0")
+    return padded + bytes.fromhex("8d0de0988a5894ab")
 
 
 def palette(bits, entry_bytes):
@@ -95,6 +109,46 @@ def bmp_runs(bits):
     literal = b"\0\6" + (b"\1\2\3\4\5\6" if bits == 8 else b"\x12\x34\x56\0")
     rows = [bytes([9, 7 * y % 256]) + literal + b"\0\2\3\0" + bytes([20, y]) for y in range(HEIGHT)]
     return b"\0\0".join(rows) + b"\0\1"
+
+
+def tiff_file(
+    values, bits, photometric, extras=(), tiled=False, planar=False, order="<", big=False
+):
+    """With Deflate, in strips or tiles of 16 rows. `big` makes a BigTIFF."""
+    samples = values.shape[2]
+    blocks = []
+    for plane in np.dsplit(values, samples) if planar else [values]:
+        padded = np.pad(plane, [(0, 16), (0, 16), (0, 0)]) if tiled else plane
+        across = 16 if tiled else WIDTH
+        for y, x in itertools.product(range(0, HEIGHT, 16), range(0, WIDTH, across)):
+            rows = padded[y : y + 16, x : x + across]
+            if bits == 16:
+                blocks.append(zlib.compress(rows.astype(order + "u2").tobytes()))
+            else:
+                blocks.append(zlib.compress(b"".join(packed(row, bits) for row in rows)))
+    counts = [len(block) for block in blocks]
+    *starts, end = itertools.accumulate(counts, initial=16)
+    tags = {256: [WIDTH], 257: [HEIGHT], 258: [bits] * samples, 259: [8], 262: [photometric]}
+    tags |= {277: [samples], 284: [1 + planar]} | ({338: extras} if extras else {})
+    if tiled:
+        tags |= {322: [16], 323: [16], 324: starts, 325: counts}
+    else:
+        tags |= {273: starts, 278: [16], 279: counts}
+    if photometric == 3:
+        tags[320] = noise(3, 16, 1, 1 << bits).ravel().tolist()
+
+    word, word_bytes = ("Q", 8) if big else ("I", 4)
+    arrays, entries = b"", b""
+    for tag, numbers in sorted(tags.items()):
+        value = struct.pack(f"{order}{len(numbers)}H", *numbers).ljust(word_bytes, b"\0")
+        if len(value) > word_bytes:
+            arrays, value = arrays + value, struct.pack(order + word, end + len(arrays))
+        entries += struct.pack(f"{order}HH{word}", tag, 3, len(numbers)) + value
+    version = struct.pack(order + "3H", 43, 8, 0) if big else struct.pack(order + "H", 42)
+    header = (b"II" if order == "<" else b"MM") + version
+    header += struct.pack(order + word, end + len(arrays))
+    directory = struct.pack(order + ("Q" if big else "H"), len(tags)) + entries + bytes(word_bytes)
+    return header.ljust(16, b"\0") + b"".join(blocks) + arrays + directory
 
 
 class ImageTest(unittest.TestCase):
@@ -133,6 +187,24 @@ class Decoding(ImageTest):
         file[file.index(b"Adobe") + 11] = 2  # The colour transform.
         self.expect_opencv_pixels(bytes(file))
 
+    def test_damaged_jpeg_that_pillow_and_opencv_both_decode(self):
+        for options in [{}, {"restart_marker_blocks": 2}, {"progressive": True}]:
+            file = pillow_file("RGB", "JPEG", **options)
+            data, end = file[:-2], file[-2:]
+            damaged = {"early": data[:-3] + end, "extraneous": data + b"stray" + end}
+            damaged["hole"] = data[:-60] + data[-50:] + end
+            damaged["changed"] = data[:-60] + b"\xfe" * 4 + data[-56:] + end
+            damaged["restart"] = data[:-60] + b"\xff\xd3" + data[-60:] + end
+            if "progressive" not in options:
+                damaged["padded"] = data + bytes(64)
+                damaged["comment"] = data[:-60] + b"\xff\xfe\x70\0" + data[-60:] + end
+            for name, bad in damaged.items():
+                with self.subTest(name, **options):
+                    expected = np.asarray(Image.open(io.BytesIO(bad)))[..., ::-1]
+                    opencv = cv2.imdecode(np.frombuffer(bad, np.uint8), cv2.IMREAD_COLOR)
+                    self.expect_within(0, opencv, expected)
+                    self.expect_within(0, received(probe(bad, "decode", BGR)), expected)
+
     def test_exif_orientation(self):
         for kind, code, order in itertools.product(["JPEG", "PNG", "WEBP"], range(10), "<>"):
             exif = b"Exif\0\0" + (b"II" if order == "<" else b"MM")
@@ -152,6 +224,18 @@ class Decoding(ImageTest):
                     chunks += png_chunk(b"tRNS", transparency[color_type])
                 file = png_file(noise(channels, bits), bits, color_type, interlaced, chunks)
                 self.expect_opencv_pixels(file, color_type, bits, interlaced, extras)
+
+    def test_gray_from_a_png_ignores_its_profile(self):
+        primaries = struct.pack(">8I", 31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000)
+        for chunk in [
+            png_chunk(b"iCCP", b"sRGB\0\0" + zlib.compress(srgb_profile(), 0)),
+            png_chunk(b"cHRM", primaries),
+        ]:
+            file = png_file(noise(3), 8, 2, chunks=chunk)
+            self.expect_opencv_pixels(file, chunk[4:8])
+            with self.subTest(chunk[4:8]):
+                luma = np.rint(noise(3) @ [0.299, 0.587, 0.114])
+                self.expect_within(1, received(probe(file, "decode", GRAY)), luma)
 
     def test_labels_are_the_indices_that_pillow_gives(self):
         for bits in [1, 4, 8]:
@@ -200,6 +284,76 @@ class Decoding(ImageTest):
                 file = pillow_file(mode, kind)
                 expected = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_ANYCOLOR)
                 self.expect_within(0, received(probe(file, "decode", STORED)), expected)
+
+
+class DecodingAsPillow(ImageTest):
+    def expect_pillow_pixels(self, file, *name, like=None):
+        """`like` is a file with the same pixels, for a layout that Pillow does not read well."""
+        image = Image.open(io.BytesIO(like or file))
+        if image.mode.startswith("I;16"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        wanted = {BGR: np.asarray(image.convert("RGB"))[..., ::-1]}
+        if image.format not in ["PNG", "WEBP"]:
+            wanted[GRAY] = np.asarray(image.convert("L"))
+        if image.mode == "P":
+            wanted[LABELS] = np.asarray(image)
+        for colors, expected in wanted.items():
+            with self.subTest(name, colors=colors):
+                self.expect_within(0, received(probe(file, "decode", colors)), expected)
+
+    def test_tiff_modes_and_compressions(self):
+        modes = ["1", "L", "LA", "P", "I;16", "RGB", "RGBA", "CMYK", "YCbCr"]
+        kinds = [*itertools.product(modes, ["raw", "tiff_lzw"]), ("RGB", "packbits")]
+        kinds += itertools.product(["L", "RGB", "CMYK", "YCbCr"], ["jpeg"])
+        kinds += itertools.product(["1"], ["group3", "group4", "tiff_ccitt"])
+        for mode, compression in kinds:
+            file = pillow_file(mode, "TIFF", compression=compression, strip_size=1000)
+            self.expect_pillow_pixels(file, mode, compression)
+
+    def test_tiff_samples(self):
+        kinds = [(0, 1, 1, []), (0, 1, 8, []), (1, 1, 2, []), (1, 1, 4, []), (3, 1, 4, [])]
+        kinds += [(2, 3, 16, []), (2, 4, 8, [0]), (2, 4, 8, [1]), (2, 4, 16, [1]), (5, 4, 16, [])]
+        for photometric, samples, bits, extras in kinds:
+            file = tiff_file(noise(samples, bits), bits, photometric, extras)
+            self.expect_pillow_pixels(file, photometric, bits, extras)
+
+    def test_tiff_layouts(self):
+        values = noise(4, 16)
+        plain = tiff_file(values, 16, 2, [2])
+        for tiled, planar, order in itertools.product([False, True], [False, True], "<>"):
+            file = tiff_file(values, 16, 2, [2], tiled, planar, order, big=tiled != planar)
+            self.expect_pillow_pixels(file, tiled, planar, order, like=plain)
+        self.expect_pillow_pixels(tiff_file(noise(1, 1), 1, 0, tiled=True), "tiles of bits")
+
+    def test_tiff_with_subsampled_chroma(self):
+        file = pillow_file("YCbCr", "TIFF", compression="tiff_adobe_deflate")
+        tag = struct.pack("<HHI", 530, 3, 2)
+        start = file.rindex(tag + b"\1\0\1\0") + len(tag)
+        self.expect_pillow_pixels(file[:start] + b"\2\0\2\0" + file[start + 4 :])
+
+    def test_tiff_orientation(self):
+        for code, mode in zip(range(1, 9), itertools.cycle(["RGB", "RGB", "YCbCr"])):
+            file = pillow_file(mode, "TIFF", compression="tiff_lzw", tiffinfo={274: code})
+            self.expect_pillow_pixels(file, code)
+
+    def test_gif(self):
+        for mode, interlace in itertools.product(["1", "L", "P"], [False, True]):
+            self.expect_pillow_pixels(
+                pillow_file(mode, "GIF", interlace=interlace), mode, interlace
+            )
+        self.expect_pillow_pixels(pillow_file("P", "GIF", include_color_table=True), "local")
+        for options in [{}, {"transparency": 7}]:
+            file = bytearray(pillow_file("P", "GIF", comment="a" * 300, **options))
+            frame = file.index(struct.pack("<c4H", b",", 0, 0, WIDTH, HEIGHT))
+            file[6:10] = struct.pack("<2H", WIDTH + 9, HEIGHT + 1)
+            file[frame : frame + 5] = struct.pack("<xc2H", b",", 4, 3)  # With a stray byte.
+            self.expect_pillow_pixels(bytes(file), "on a larger screen", options)
+
+    def test_of_several_frames_the_first_is_taken(self):
+        more = {"save_all": True, "append_images": [pillow_image("RGB").rotate(180)]}
+        kinds = [("GIF", {}), ("TIFF", {}), ("PNG", {}), ("WEBP", {}), ("WEBP", {"lossless": True})]
+        for kind, options in kinds:
+            self.expect_pillow_pixels(pillow_file("RGB", kind, **more, **options), kind, options)
 
 
 class Encoding(ImageTest):

@@ -58,7 +58,6 @@ class BmpDecoder : public ImageDecoder {
     start_ = little_endian(file, 10, 4);
     if (has_runs_) {
       // Runs hold under 128 pixels a byte. Only skips hold more, which a small image may do freely.
-      constexpr Index kSmallImagePixels = 1 << 24;
       require_bytes(std::ssize(file), (size.area() - kSmallImagePixels) / 128);
       for_each_run([](Index, Index, std::uint8_t) {});
     } else {

@@ -27,6 +27,20 @@ void ImageDecoder::require_bytes(Index held, Index least) const {
       size.width, size.height, counted(held, "byte"));
 }
 
+void ImageDecoder::require_filled_canvas(Size frame) const {
+  if (size.area() <= 4 * frame.area() + kSmallImagePixels) return;
+  fail(
+      "the header claims {}x{} pixels, but the first frame has only {}x{}, so the file is damaged. "
+      "Replace it.",
+      size.width, size.height, frame.width, frame.height);
+}
+
+void require_small_label(std::string_view format, Index bits, int label) {
+  if (label <= 255) return;
+  fail("this {}-bit {} holds the label {}, and labels go up to 255. Renumber the classes.", bits,
+       format, label);
+}
+
 void fail_damaged(std::string_view format, std::string_view reason) {
   fail("cannot decode this {} ({}). Replace the file, or save it again with another program.",
        format, reason);

@@ -11,6 +11,9 @@
 
 namespace lockstep::inline data {
 
+// Up to this many pixels are allocated even where a file holds no data for them.
+inline constexpr Index kSmallImagePixels = 1 << 24;
+
 // A piece of an image, and where it starts.
 struct ImagePart {
   Image image;
@@ -42,9 +45,14 @@ class ImageDecoder : public AbstractBase {
   void describe(Size claimed, bool has_one_channel);
   // Refuses a file whose data are fewer bytes than any image of its size takes.
   void require_bytes(Index held, Index least) const;
+  // Refuses a large canvas of which the first frame fills only a small part.
+  void require_filled_canvas(Size frame) const;
 };
 
 [[noreturn]] void fail_damaged(std::string_view format, std::string_view reason);
+
+// Refuses a label that does not fit a byte.
+void require_small_label(std::string_view format, Index bits, int label);
 
 // The luma of Rec. 601, with the 14 bits that OpenCV's readers use.
 inline std::uint8_t gray_level(int blue, int green, int red) {
@@ -55,6 +63,8 @@ std::unique_ptr<ImageDecoder> open_jpeg(std::string_view file, Colors colors);
 std::unique_ptr<ImageDecoder> open_png(std::string_view file, Colors colors);
 std::unique_ptr<ImageDecoder> open_webp(std::string_view file, Colors colors);
 std::unique_ptr<ImageDecoder> open_bmp(std::string_view file, Colors colors);
+std::unique_ptr<ImageDecoder> open_tiff(std::string_view file, Colors colors);
+std::unique_ptr<ImageDecoder> open_gif(std::string_view file, Colors colors);
 
 std::string encode_jpeg(const Image& image);
 std::string encode_png(const Image& image);

@@ -17,10 +17,13 @@ struct ImageFormat {
   decltype(&open_jpeg) open;
 };
 
-constexpr ImageFormat kImageFormats[] = {{"\xff\xd8\xff", open_jpeg},
-                                         {"\x89PNG\r\n\x1a\n", open_png},
-                                         {"RIFF????WEBP", open_webp},
-                                         {"BM?????????????\0\0\0"sv, open_bmp}};
+constexpr ImageFormat kImageFormats[] = {
+    {"\xff\xd8\xff", open_jpeg}, {"\x89PNG\r\n\x1a\n", open_png},
+    {"RIFF????WEBP", open_webp}, {"BM?????????????\0\0\0"sv, open_bmp},
+    {"II*\0"sv, open_tiff},      {"MM\0*"sv, open_tiff},
+    {"II+\0"sv, open_tiff},  // BigTIFF.
+    {"MM\0+"sv, open_tiff},      {"GIF87a", open_gif},
+    {"GIF89a", open_gif}};
 
 struct ForeignFormat {
   std::string_view signature;
@@ -29,9 +32,6 @@ struct ForeignFormat {
 };
 
 constexpr ForeignFormat kForeignFormats[] = {
-    {"GIF8", "a GIF"},
-    {"II*\0"sv, "a TIFF"},
-    {"MM\0*"sv, "a TIFF"},
     {"????ftyp", "an AVIF, a HEIC or a video"},
     {"<", "HTML or XML", "It may be the error page of a failed download. Download it again."},
     {"version https://git-lfs", "a Git LFS pointer", "Fetch the image with `git lfs pull`."},
@@ -146,9 +146,8 @@ Image EncodedImage::decode(const Resampling& resampling) const {
 
 void fail_lossy_labels() {
   fail(
-      "the label image is a JPEG or a lossy WebP, whose compression changes the class numbers. "
-      "Save "
-      "the original labels as a PNG.");
+      "the label image is a JPEG or a lossy WebP or TIFF, whose compression changes the class "
+      "numbers. Save the original labels as a PNG.");
 }
 
 std::string encode_image(const Image& image, std::string_view format) {

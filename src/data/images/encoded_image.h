@@ -1,4 +1,5 @@
-// JPEG, PNG, WebP and BMP files, with the pixels that OpenCV gives for them.
+// JPEG, PNG, WebP and BMP files with the pixels that OpenCV gives, and TIFF and GIF files with
+// Pillow's. Of several frames or pages, the image is the first.
 #pragma once
 
 #include <memory>
@@ -17,7 +18,7 @@ enum class Colors {
 };
 
 // The formats that can be decoded, for messages.
-inline constexpr std::string_view kImageFormatNames = "JPEG, PNG, WebP or BMP";
+inline constexpr std::string_view kImageFormatNames = "JPEG, PNG, WebP, BMP, TIFF or GIF";
 
 // Whether a file that starts with these bytes is in one of those formats. 32 bytes are enough.
 bool is_image(std::string_view start);
@@ -37,11 +38,12 @@ class EncodedImage {
   // The size after any EXIF orientation has turned the image upright.
   Size size() const;
   Index channels() const;
-  // Whether it is a JPEG, or a WebP that is not lossless.
+  // Whether it is a JPEG, or a WebP or a TIFF that is not lossless.
   bool is_lossy() const;
 
   Image decode() const;
-  // Gives what resample() would make of decode(), but decodes a JPEG only as far as needed.
+  // Gives what resample() would make of decode(), but decodes a JPEG or a TIFF only as far as
+  // needed.
   Image decode(const Resampling& resampling) const;
 
  private:
@@ -51,6 +53,7 @@ class EncodedImage {
 [[noreturn]] void fail_lossy_labels();
 
 // `format` is "jpg", "jpeg", "png", "webp" or "bmp", and the image has one channel or three.
+// Throws Error for any other format.
 std::string encode_image(const Image& image, std::string_view format);
 
 }  // namespace lockstep::inline data

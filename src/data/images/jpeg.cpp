@@ -16,15 +16,17 @@
 namespace lockstep::inline data {
 namespace {
 
-// Owns libjpeg's state, and turns its complaints into Errors.
+// Owns libjpeg's state, and turns its errors into Errors. Its warnings are about damage that it
+// decodes past, as it does for Pillow and OpenCV, so they count only where the file has run out.
 template <class State>
 class JpegSession : jpeg_error_mgr {
  public:
-  JpegSession() {
+  // `file` is the one to be read, if any.
+  explicit JpegSession(std::string_view file = {}) : file_(file) {
     state.err = jpeg_std_error(this);
     error_exit = leave;
     emit_message = [](j_common_ptr common, int level) {
-      if (level < 0 && !is_harmless(common->err->msg_code)) leave(common);
+      if (level < 0 && static_cast<JpegSession*>(common->err)->lacks_data()) leave(common);
     };
   }
   JpegSession(const JpegSession&) = delete;
@@ -39,10 +41,17 @@ class JpegSession : jpeg_error_mgr {
 
   State state{};
 
+ protected:
+  // Whether a missing end marker is harmless, since libjpeg would warn of any missing data.
+  bool may_lack_end_marker = false;
+  bool has_run_out = false;
+
  private:
-  static bool is_harmless(int warning) {
-    return warning == JWRN_EXTRANEOUS_DATA || warning == JWRN_JFIF_MAJOR ||
-           warning == JWRN_ADOBE_XFORM || warning == JWRN_NOT_SEQUENTIAL;
+  // Judges the latest warning. At the end of the file, libjpeg makes up the missing marker.
+  bool lacks_data() {
+    if (msg_code == JWRN_JPEG_EOF) has_run_out = true;
+    return has_run_out &&
+           (!may_lack_end_marker || msg_code == JWRN_HIT_MARKER || msg_code == JWRN_MUST_RESYNC);
   }
 
   [[noreturn]] static void leave(j_common_ptr common) {
@@ -50,6 +59,7 @@ class JpegSession : jpeg_error_mgr {
   }
 
   [[noreturn]] void report() {
+    if (has_run_out) fail_cut_short(file_);
     char reason[JMSG_LENGTH_MAX];
     format_message(common(), reason);
     if (state.is_decompressor) fail_damaged("JPEG", reason);
@@ -58,43 +68,75 @@ class JpegSession : jpeg_error_mgr {
 
   j_common_ptr common() { return reinterpret_cast<j_common_ptr>(&state); }
 
+  std::string_view file_;
   std::jmp_buf landing_;
 };
 
 struct JpegReading : JpegSession<jpeg_decompress_struct> {
-  explicit JpegReading(std::string_view file) {
+  explicit JpegReading(std::string_view file) : JpegSession(file) {
     run([&] {
       jpeg_create_decompress(&state);
       jpeg_mem_src(&state, unsigned_bytes(file), file.size());
       jpeg_read_header(&state, TRUE);
+      may_lack_end_marker = !state.arith_code && !jpeg_has_multiple_scans(&state);
     });
+  }
+
+  // Goes through all the data at the lowest scale, for the Error that they may give.
+  void verify() {
+    state.scale_num = 1;
+    state.scale_denom = DCTSIZE;
+    run([&] { jpeg_start_decompress(&state); });
+    std::vector<JSAMPLE> samples(std::size_t{state.output_width} * state.output_components);
+    JSAMPROW row = samples.data();
+    run([&] {
+      while (state.output_scanline < state.output_height) jpeg_read_scanlines(&state, &row, 1);
+    });
+    try {
+      run([&] { jpeg_finish_decompress(&state); });
+    } catch (const Error&) {
+      // The pixels are all there, so the file may end within a segment that follows them.
+      if (!has_run_out) throw;
+    }
   }
 };
 
-// Follows the markers to the one that ends the image, and so finds a file that is cut short without
-// decoding it. Returns the EXIF data, if any.
-std::string_view walk_jpeg_markers(std::string_view file) {
+struct JpegMarkers {
+  std::string_view exif;
+  // Whether the last scan leads straight to the marker that ends the image. If not, only decoding
+  // tells whether the file is cut short, or damaged beyond repair, or neither.
+  bool ends_well = false;
+};
+
+JpegMarkers walk_jpeg_markers(std::string_view file) {
   constexpr Index kStartOfImage = 0xd8;
   constexpr Index kStartOfScan = 0xda;
   constexpr Index kMostScans = 1000;  // Each is a pass over the image, and encoders write about 10.
   std::string_view exif;
   Index scans = 0;
-  for (std::size_t next = file.find('\xff', 2); next != file.npos; next = file.find('\xff', next)) {
+  bool is_in_scan = false;
+  bool starts_again = false;  // As where a whole download follows an interrupted one.
+  for (std::size_t next = file.find('\xff', 2); next < file.size() - 1;
+       next = file.find('\xff', next)) {
     const Index marker = big_endian(file, static_cast<Index>(++next), 1);
-    if (marker == JPEG_EOI) return exif;
-    const bool has_length =
-        marker > 1 && marker < 0xff && (marker < JPEG_RST0 || marker > kStartOfImage);
-    if (!has_length) continue;
+    if (marker == JPEG_EOI) return {exif, is_in_scan && !starts_again};
+    if (marker <= 1 || marker == 0xff || (marker >= JPEG_RST0 && marker < kStartOfImage)) continue;
+    if (marker == kStartOfImage) {
+      starts_again = true;
+      continue;
+    }
+    is_in_scan = marker == kStartOfScan;
     const auto start = static_cast<Index>(next + 1);
+    if (start + 2 > std::ssize(file)) break;
     const Index length = std::max<Index>(big_endian(file, start, 2), 2);
-    const std::string_view body = bytes_at(file, start + 2, length - 2);
+    const std::string_view body = file.substr(start + 2, length - 2);
     if (marker == JPEG_APP0 + 1 && scans == 0 && exif.empty() && body.starts_with(kExifPrefix)) {
       exif = body;
     }
     if (marker == kStartOfScan && ++scans > kMostScans) fail_damaged("JPEG", "too many scans");
     next = start + length;
   }
-  fail_cut_short(file);
+  return {exif, false};
 }
 
 // The inks are stored inverted, as Adobe's programs write them.
@@ -117,14 +159,16 @@ Image from_inks(const Image& inks, Index channels) {
 class JpegDecoder : public ImageDecoder {
  public:
   JpegDecoder(std::string_view bytes, Colors wanted) : ImageDecoder(bytes, wanted) {
-    orientation = Orientation::from_exif(walk_jpeg_markers(file));
+    const JpegMarkers markers = walk_jpeg_markers(file);
+    orientation = Orientation::from_exif(markers.exif);
     most_reduction = DCTSIZE;
     is_lossy = true;
-    const JpegReading reading(file);
+    JpegReading reading(file);
     const jpeg_decompress_struct& state = reading.state;
     describe({state.image_height, state.image_width}, state.num_components == 1);
     // Huffman's code spends a bit or more on each block.
     if (!state.arith_code) require_bytes(std::ssize(file), size.area() / DCTSIZE2 / 8);
+    if (!markers.ends_well) reading.verify();
   }
 
   ImagePart decode(ImageRegion region, Index reduction) const override {

@@ -20,6 +20,12 @@ ImageRegion transposed_region(ImageRegion region, const Orientation& orientation
 
 }  // namespace
 
+Orientation Orientation::from_code(Index code) {
+  return {.transposes = code >= 5 && code <= 8,
+          .reverses_rows = code == 3 || code == 4 || code == 7 || code == 8,
+          .reverses_columns = code == 2 || code == 3 || code == 6 || code == 7};
+}
+
 Orientation Orientation::from_exif(std::string_view exif) {
   constexpr Index kOrientationTag = 0x112;
   constexpr Index kEntryBytes = 12;
@@ -32,11 +38,7 @@ Orientation Orientation::from_exif(std::string_view exif) {
       std::min(number(exif, directory, 2), (std::ssize(exif) - directory - 2) / kEntryBytes);
   for (Index i = 0; i < entries; ++i) {
     const Index entry = directory + 2 + i * kEntryBytes;
-    if (number(exif, entry, 2) != kOrientationTag) continue;
-    const Index code = number(exif, entry + 8, 2);
-    return {.transposes = code >= 5 && code <= 8,
-            .reverses_rows = code == 3 || code == 4 || code == 7 || code == 8,
-            .reverses_columns = code == 2 || code == 3 || code == 6 || code == 7};
+    if (number(exif, entry, 2) == kOrientationTag) return from_code(number(exif, entry + 8, 2));
   }
   return {};
 }

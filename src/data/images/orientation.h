@@ -9,6 +9,8 @@ namespace lockstep::inline data {
 
 // The transposition comes first.
 struct Orientation {
+  // From the value of EXIF's and TIFF's tag. A code outside 2 to 8 leaves an image as it is.
+  static Orientation from_code(Index code);
   // Data that are damaged or name no orientation leave an image as it is.
   static Orientation from_exif(std::string_view exif);
 

@@ -72,15 +72,19 @@ void keep_png_bytes(png_structp png, png_bytep bytes, std::size_t count) {
   if (!try_to_append(file, bytes, count)) png_error(png, "out of memory");
 }
 
+// Some versions of libpng take a gamma from a profile that they recognise, and then mix grey
+// from linear light. OpenCV's libpng does that only where a gAMA or an sRGB chunk gives the gamma.
+void ignore_color_spaces(png_structp png) {
+  static constexpr png_byte kNames[] = "iCCP\0cHRM";
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, kNames, sizeof kNames / 5);
+}
+
 // `wide` has two bytes for each value, the high one first.
 Image narrowed_labels(const Image& wide) {
   Image labels(wide.size, wide.channels / 2);
   for (std::size_t i = 0; i < labels.values.size(); ++i) {
     const int label = wide.values[2 * i] << 8 | wide.values[2 * i + 1];
-    if (label > 255) {
-      fail("this 16-bit PNG holds the label {}, and labels go up to 255. Renumber the classes.",
-           label);
-    }
+    require_small_label("PNG", 16, label);
     labels.values[i] = label;
   }
   return labels;
@@ -121,6 +125,7 @@ class PngDecoder : public ImageDecoder {
     int passes = 0;
     session.run([&] {
       png_set_read_fn(png, &rest, take_png_bytes);
+      ignore_color_spaces(png);
       png_read_info(png, session.info);
       choose_conversions(png);
       passes = png_set_interlace_handling(png);

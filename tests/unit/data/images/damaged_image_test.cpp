@@ -2,6 +2,8 @@
 //
 // LOCKSTEP_MUTATIONS is the number of mutants of each file, and LOCKSTEP_FIRST_MUTATION the number
 // of the first, which is its seed.
+#include <tiff.h>
+
 #include <cstdlib>
 
 #include "lockstep/error.h"
@@ -33,14 +35,49 @@ std::vector<std::string> sound_image_files() {
           encode_image(color, "bmp"),
           bmp_file({2, 3}, 4, 2, palette, "\3\x12\0\0\0\2\1\0\1\x20\0\1"s),
           bmp_file({1, 3}, 8, 1, palette, "\0\3\1\2\1\0\0\1"s),
-          bmp_file({-1, 2}, 16, 3, "\0\xf8\0\0\xe0\7\0\0\x1f\0\0\0"s, "abcd")};
+          bmp_file({-1, 2}, 16, 3, "\0\xf8\0\0\xe0\7\0\0\x1f\0\0\0"s, "abcd"),
+          webp_animation(encode_image(noise_image({3, 5}, 3), "webp"), {9, 9}, 2, 4),
+          tiff_file(noise_image({19, 5}, 1), {.photometric = PHOTOMETRIC_PALETTE, .bits = 4}),
+          tiff_file(noise_image({19, 3}, 1), {.photometric = PHOTOMETRIC_MINISWHITE,
+                                              .compression = COMPRESSION_CCITTFAX4,
+                                              .bits = 1}),
+          tiff_file(noise_image({19, 3}, 4), {.photometric = PHOTOMETRIC_SEPARATED,
+                                              .compression = COMPRESSION_PACKBITS,
+                                              .orientation = 6}),
+          tiff_file(noise_image({3, 19}, 6), {.photometric = PHOTOMETRIC_RGB,
+                                              .compression = COMPRESSION_ADOBE_DEFLATE,
+                                              .bits = 16,
+                                              .tile_side = 16,
+                                              .is_planar = true,
+                                              .mode = "wb8"}),
+          tiff_file(color, {.photometric = PHOTOMETRIC_YCBCR, .compression = COMPRESSION_JPEG}),
+          tiff_file(noise_image({19, 3}, 3),
+                    {.photometric = PHOTOMETRIC_YCBCR, .compression = COMPRESSION_LZW}),
+          gif_file(noise_image({19, 21}, 1)),
+          gif_file(noise_image({9, 5}, 1), {.screen = {12, 12},
+                                            .top = 1,
+                                            .left = 2,
+                                            .interlaced = true,
+                                            .has_local_palette = true,
+                                            .transparent_index = 7})};
 }
 
+// The length of the marker at a file's end, where the pixels are known to be whole without it.
+std::size_t optional_end_bytes(const std::string& file) {
+  if (file.starts_with("GIF")) return 1;
+  return file.starts_with("\xff\xd8") && file.find("\xff\xc0") != file.npos ? 2 : 0;
+}
+
+Image decoded_colors(const std::string& file) { return EncodedImage(file, Colors::Bgr).decode(); }
+
 std::string mutated_image(std::string file, std::mt19937& random) {
+  const bool is_tiff = file.starts_with("II") || file.starts_with("MM");
   for (int changes = 1 + static_cast<int>(random() % 3); changes > 0; --changes) {
     // Half of the changes are to the headers.
     const std::size_t reach = random() % 2 == 0 ? file.size() : 32 << random() % 4;
-    const std::size_t place = random() % std::min(reach, file.size());
+    std::size_t place = random() % std::min(reach, file.size());
+    // libtiff writes the tags last.
+    if (is_tiff && place > 8) place = file.size() - 1 - place;
     switch (random() % 8) {
       case 0: file.erase(place, 1 + random() % 4); break;
       case 1: file.insert(place, file.substr(random() % file.size(), random() % 32)); break;
@@ -68,24 +105,48 @@ std::string jpeg_that_claims(const std::string& height_and_width) {
   return file.replace(file.find("\xff\xc0") + 5, 4, height_and_width);
 }
 
+std::string tiff_that_claims(Index side) {
+  std::string file = tiff_file(noise_image({8, 8}, 1), {.compression = COMPRESSION_LZW});
+  for (const int tag : {TIFFTAG_IMAGEWIDTH, TIFFTAG_IMAGELENGTH, TIFFTAG_ROWSPERSTRIP}) {
+    file = with_tiff_tag(file, tag, side);
+  }
+  return file;
+}
+
+std::string gif_that_claims(const std::string& width_and_height) {
+  std::string file = gif_file(noise_image({8, 8}, 1), {.has_local_palette = true});
+  return file.replace(file.find(',') + 5, 4, width_and_height);
+}
+
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(images)
 
 BOOST_AUTO_TEST_CASE(a_file_of_another_kind_is_named) {
   expect_refused("", {"empty"});
-  expect_refused("GIF89a\1\0\1\0"s, {"a GIF", "Convert"});
-  expect_refused("II*\0\10\0\0\0"s, {"a TIFF"});
+  expect_refused("\0\0\0\34ftypavif"s, {"an AVIF", "Convert"});
   expect_refused("\n<!DOCTYPE html>", {"HTML", "Download"});
   expect_refused("version https://git-lfs.github.com/spec/v1\n", {"git lfs pull"});
-  expect_refused("RIFF\4\0\0\0WAVE"s, {"not a JPEG, PNG, WebP or BMP"});
-  expect_refused(" \n", {"not a JPEG, PNG, WebP or BMP"});
+  expect_refused("RIFF\4\0\0\0WAVE"s, {"not a JPEG, PNG, WebP, BMP, TIFF or GIF"});
+  expect_refused(" \n", {"not a JPEG, PNG, WebP, BMP, TIFF or GIF"});
+}
+
+BOOST_AUTO_TEST_CASE(an_image_is_told_by_its_first_32_bytes) {
+  for (const std::string& file : sound_image_files()) BOOST_TEST(is_image(file.substr(0, 32)));
+  for (const char* text : {"", "\xff", "7", "BMW parked by the side of a road", "GIF of a cat"}) {
+    BOOST_TEST(!is_image(text), text);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(an_image_cut_anywhere_is_refused_before_it_is_decoded) {
   for (const std::string& file : sound_image_files()) {
-    for (std::size_t length = 1; length < file.size(); ++length) {
+    const std::size_t needed = file.size() - optional_end_bytes(file);
+    for (std::size_t length = 1; length < needed; ++length) {
       expect_refused(file.substr(0, length), {"cut short"});
+    }
+    for (std::size_t length = needed; length < file.size(); ++length) {
+      BOOST_TEST(largest_difference(decoded_colors(file.substr(0, length)), decoded_colors(file)) ==
+                 0);
     }
   }
 }
@@ -105,17 +166,44 @@ BOOST_AUTO_TEST_CASE(the_end_of_a_thumbnail_is_not_the_end_of_its_jpeg) {
   expect_refused(file.substr(0, file.size() - 100), {"cut short"});
 }
 
-BOOST_AUTO_TEST_CASE(stray_bytes_in_a_jpeg_are_harmless_but_missing_ones_are_not) {
+BOOST_AUTO_TEST_CASE(a_jpeg_with_slight_damage_keeps_its_other_pixels) {
   const std::string file = jpeg_file(noise_image({64, 64}, 3), {.restart_interval = 4});
-  const auto decode = [](const std::string& bytes) {
-    return EncodedImage(bytes, Colors::Bgr).decode();
-  };
-  const std::string padded = std::string(file).insert(file.find("\xff\xc0"), "stray\xff");
-  BOOST_TEST(largest_difference(decode(padded), decode(file)) == 0);
-  expect_error([&] { decode(file.substr(0, file.size() - 500) + "\xff\xd9"); },
-               {"JPEG", "premature end", "Replace"});
-  expect_error([&] { decode(std::string(file).replace(file.find("\xff\xd1"), 2, "\xff\xd5")); },
-               {"JPEG", "RST1"});
+  const std::string unended = file.substr(0, file.size() - 2);
+  const Image whole = decoded_colors(file);
+  for (const std::string& harmless :
+       {std::string(file).insert(file.find("\xff\xc0"), "stray\xff"),
+        std::string(file).replace(file.find("\xff\xd1"), 2, "\xff\xd5"), unended + "stray\xff\xd9",
+        unended + std::string(100, '\0'), unended + "\xff\xc4"}) {
+    BOOST_TEST(largest_difference(decoded_colors(harmless), whole) == 0);
+  }
+
+  const std::string short_data = file.substr(0, file.size() - 900) + "\xff\xd9";
+  const Image image = decoded_colors(short_data);
+  const ImageRegion intact{0, 0, {47, 64}};
+  BOOST_TEST(largest_difference(cut_out(image, intact), cut_out(whole, intact)) == 0);
+  BOOST_TEST(*image.at(63, 63) == 128);
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 30; ++trial) {
+    const ImageRegion region = random_region(image.size, random);
+    const Image part = EncodedImage(short_data, Colors::Bgr).decode(Resampling::crop(region));
+    BOOST_TEST(largest_difference(part, cut_out(image, region)) == 0);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_jpeg_that_libjpeg_gives_up_on_is_refused_whatever_the_crop) {
+  const std::string file = encode_image(noise_image({64, 64}, 3), "jpg");
+  const std::string start = file.substr(0, file.size() - 500);
+  expect_refused(start + file, {"JPEG", "two SOI markers", "Replace"});
+  expect_refused(start + "\xff\x80\0\2\xff\xd9"s, {"JPEG", "marker type 0x80"});
+}
+
+BOOST_AUTO_TEST_CASE(damaged_data_of_a_tiff_or_a_gif_are_refused) {
+  const Image gray = noise_image({9, 9}, 1);
+  std::string tiff = tiff_file(gray, {.compression = COMPRESSION_LZW});
+  expect_error([&] { decoded_colors(tiff.replace(20, 8, 8, '\xff')); }, {"this TIFF", "Replace"});
+  std::string gif = gif_file(gray);
+  expect_error([&] { decoded_colors(gif.replace(gif.size() - 40, 8, 8, '\xff')); },
+               {"this GIF", "Replace"});
 }
 
 BOOST_AUTO_TEST_CASE(a_png_with_a_wrong_checksum_is_refused) {
@@ -130,6 +218,8 @@ BOOST_AUTO_TEST_CASE(a_header_that_claims_billions_of_pixels_is_refused) {
   expect_refused(png_file({UINT32_MAX, UINT32_MAX}, 8, 2, "\0"s), {"limit"});
   expect_refused(bmp_file({INT32_MIN, INT32_MAX}, 24, 0, "", ""), {"limit"});
   expect_refused(bmp_file({1, -1}, 24, 0, "", ""), {"-1x1", "damaged"});
+  expect_refused(tiff_that_claims(100000), {"100000x100000", "limit"});
+  expect_refused(gif_that_claims("\x60\xea\x60\xea"), {"60000x60000", "limit"});
 }
 
 BOOST_AUTO_TEST_CASE(a_header_that_claims_more_than_the_file_holds_is_refused) {
@@ -137,13 +227,31 @@ BOOST_AUTO_TEST_CASE(a_header_that_claims_more_than_the_file_holds_is_refused) {
   expect_refused(png_file({16000, 16000}, 8, 2, "\0"s), {"16000x16000", "cannot hold"});
   expect_refused(bmp_file({16000, 16000}, 8, 1, "\0\0\0\0"s, "\0\1"s), {"cannot hold"});
   expect_refused(bmp_file({16000, 16000}, 24, 0, "", ""), {"cut short"});
+  expect_refused(tiff_that_claims(16000), {"16000x16000", "cannot hold"});
+  expect_refused(gif_that_claims("\x80\x3e\x80\x3e"), {"16000x16000", "cannot hold"});
+}
+
+BOOST_AUTO_TEST_CASE(absurd_tiles_strips_and_canvases_are_refused) {
+  const Image gray = noise_image({8, 8}, 1);
+  const std::string tiled = tiff_file(gray, {.compression = COMPRESSION_LZW, .tile_side = 16});
+  expect_refused(with_tiff_tag(tiled, TIFFTAG_TILEWIDTH, 1 << 26), {"tiles of 67108864x16"});
+  expect_refused(with_tiff_tag(tiled, TIFFTAG_TILELENGTH, 1 << 19), {"cannot hold"});
+  expect_refused(with_tiff_tag(tiled, TIFFTAG_TILEBYTECOUNTS, INT32_MAX), {"cut short"});
+  const std::string strips = tiff_file(gray, {.compression = COMPRESSION_LZW});
+  expect_refused(with_tiff_tag(strips, TIFFTAG_STRIPBYTECOUNTS, INT32_MAX), {"cut short"});
+  expect_refused(gif_file(gray, {.screen = {16000, 16000}}), {"16000x16000", "only 8x8"});
+  expect_refused(webp_animation(encode_image(gray, "webp"), {16000, 16000}, 0, 0), {"only 8x8"});
 }
 
 BOOST_AUTO_TEST_CASE(a_blank_image_is_not_too_small_for_its_size) {
   const Size size{2000, 2000};
   for (const std::string& file :
        {jpeg_file(Image(size, 1), {.progressive = true}),
-        png_file(size, 8, 0, std::string(size.height * (size.width + 1), '\0'))}) {
+        png_file(size, 8, 0, std::string(size.height * (size.width + 1), '\0')),
+        tiff_file(Image({2000, 250}, 1), {.photometric = PHOTOMETRIC_MINISWHITE,
+                                         .compression = COMPRESSION_CCITTFAX4,
+                                         .bits = 1}),
+        gif_file(Image(size, 1))}) {
     BOOST_TEST((EncodedImage(file, Colors::Gray).size() == size));
   }
 }

@@ -1,5 +1,7 @@
 #include "data/images/encoded_image.h"
 
+#include <tiff.h>
+
 #include <algorithm>
 #include <cmath>
 #include <future>
@@ -71,6 +73,7 @@ BOOST_AUTO_TEST_CASE(encoding_refuses_what_a_format_cannot_hold) {
   expect_error([&] { encode_image(wide, "jpg"); }, {"65500", "use PNG"});
   expect_error([&] { encode_image(wide, "webp"); }, {"16383", "use PNG"});
   expect_error([&] { encode_image(wide, "gif"); }, {"\"gif\"", "png"});
+  expect_error([&] { encode_image(wide, "tif"); }, {"\"tif\"", "png"});
   expect_error([] { encode_image(Image({2, 2}, 2), "png"); }, {"2 channels"});
 }
 
@@ -103,6 +106,85 @@ BOOST_AUTO_TEST_CASE(bmp_has_palettes_runs_and_bit_fields) {
                 image_of({2, 3}, 1, {0, 2, 0, 1, 2, 1}));
   expect_pixels(bmp_file({1, 1}, 16, 3, "\0\xf8\0\0\xe0\7\0\0\x1f\0\0\0"s, "\x41\xf8\0\0"s),
                 Colors::Bgr, image_of({1, 1}, 3, {8, 8, 248}));
+}
+
+BOOST_AUTO_TEST_CASE(tiff_labels_are_indices_or_unscaled_levels) {
+  const Image packed = image_of({1, 1}, 1, {0x84});
+  const std::string indexed = tiff_file(packed, {.photometric = PHOTOMETRIC_PALETTE, .bits = 4});
+  expect_pixels(indexed, Colors::Labels, image_of({1, 2}, 1, {8, 4}));
+  expect_pixels(indexed, Colors::Stored, image_of({1, 2}, 3, {24, 16, 8, 12, 8, 4}));
+
+  const std::string narrow = tiff_file(packed, {.photometric = PHOTOMETRIC_MINISWHITE, .bits = 2});
+  expect_pixels(narrow, Colors::Labels, image_of({1, 4}, 1, {1, 3, 2, 3}));
+  expect_pixels(narrow, Colors::Stored, image_of({1, 4}, 1, {85, 255, 170, 255}));
+
+  expect_pixels(tiff_file(image_of({1, 2}, 2, {7, 0, 255, 0}), {.bits = 16, .mode = "wb"}),
+                Colors::Labels, image_of({1, 2}, 1, {7, 255}));
+  const std::string wide = tiff_file(image_of({1, 2}, 2, {7, 0, 4, 1}), {.bits = 16});
+  expect_pixels(wide, Colors::Stored, image_of({1, 2}, 1, {0, 1}));
+  expect_error([&] { EncodedImage(wide, Colors::Labels).decode(); }, {"TIFF", "260", "255"});
+
+  const std::string lossy = tiff_file(packed, {.compression = COMPRESSION_JPEG});
+  expect_error([&] { EncodedImage(lossy, Colors::Labels).size(); }, {"lossy", "TIFF", "PNG"});
+}
+
+BOOST_AUTO_TEST_CASE(a_tiff_that_is_no_picture_says_what_it_holds) {
+  const auto expect_named = [](const std::string& file, const std::vector<std::string>& words) {
+    expect_error([&] { EncodedImage(file, Colors::Bgr).size(); }, words);
+  };
+  const std::string wide = tiff_file(Image({2, 2}, 4), {.bits = 32});
+  const auto with_format = [&](int format) {
+    return with_tiff_tag(wide, TIFFTAG_ORIENTATION, format, TIFFTAG_SAMPLEFORMAT);
+  };
+  expect_named(wide, {"32-bit integers", "up to 16 bits"});
+  expect_named(with_format(SAMPLEFORMAT_IEEEFP), {"32-bit floats", "HDF5"});
+  expect_named(with_format(SAMPLEFORMAT_INT), {"32-bit signed integers"});
+  expect_named(tiff_file(Image({2, 2}, 13)), {"13 bands"});
+  expect_named(tiff_file(Image({2, 2}, 3), {.photometric = PHOTOMETRIC_CIELAB}), {"Lab", "to RGB"});
+  expect_named(with_tiff_tag(tiff_file(Image({2, 2}, 1)), TIFFTAG_COMPRESSION, COMPRESSION_JP2000),
+               {"compression 34712", "LZW"});
+}
+
+BOOST_AUTO_TEST_CASE(part_of_a_tiff_has_the_pixels_of_the_whole) {
+  std::mt19937 random(1);
+  const Image rgb = noise_image({37, 53}, 3);
+  for (int number = 0; number < 32; ++number) {
+    const std::string file = tiff_file(rgb, {.photometric = PHOTOMETRIC_RGB,
+                                             .tile_side = number % 2 * 16,
+                                             .is_planar = number % 4 >= 2,
+                                             .orientation = 1 + number / 4});
+    const EncodedImage encoded(file, Colors::Bgr);
+    const Image whole = encoded.decode();
+    for (int trial = 0; trial < 10; ++trial) {
+      const ImageRegion region = random_region(whole.size, random);
+      BOOST_TEST(
+          largest_difference(encoded.decode(Resampling::crop(region)), cut_out(whole, region)) == 0,
+          "file " << number);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_last_strip_of_a_tiff_may_have_rows_to_spare) {
+  const Image gray = noise_image({32, 40}, 1);
+  const std::string file = tiff_file(gray, {.compression = COMPRESSION_ADOBE_DEFLATE});
+  expect_pixels(with_tiff_tag(file, TIFFTAG_IMAGELENGTH, 20), Colors::Stored,
+                cut_out(gray, {0, 0, {20, 40}}));
+}
+
+BOOST_AUTO_TEST_CASE(a_gif_gives_its_colors_or_its_indices) {
+  const Image indices = noise_image({19, 7}, 1);
+  expect_pixels(gif_file(indices, {.interlaced = true}), Colors::Labels, indices);
+  expect_pixels(gif_file(image_of({1, 2}, 1, {5, 1}), {.has_local_palette = true}), Colors::Stored,
+                image_of({1, 2}, 3, {15, 10, 5, 3, 2, 1}));
+}
+
+BOOST_AUTO_TEST_CASE(a_small_first_frame_lies_on_its_canvas) {
+  const Image dot = image_of({1, 1}, 1, {9});
+  expect_pixels(gif_file(dot, {.screen = {2, 2}, .top = 1, .transparent_index = 4}), Colors::Labels,
+                image_of({2, 2}, 1, {4, 4, 9, 4}));
+  expect_pixels(gif_file(dot, {.left = 2}), Colors::Labels, image_of({1, 3}, 1, {0, 0, 9}));
+  expect_pixels(webp_animation(encode_image(dot, "webp"), {3, 2}, 2, 0), Colors::Labels,
+                image_of({3, 2}, 1, {0, 0, 0, 0, 9, 0}));
 }
 
 BOOST_AUTO_TEST_CASE(exif_orientation_turns_a_jpeg_upright) {
@@ -173,9 +255,13 @@ BOOST_AUTO_TEST_CASE(a_jpeg_decoded_at_a_lower_scale_does_not_shift) {
   }
 }
 
-BOOST_DATA_TEST_CASE(threads_decode_side_by_side, (std::vector{"jpg"s, "png"s, "webp"s, "bmp"s}),
-                     format) {
-  const std::string file = encode_image(noise_image({200, 200}, 3), format);
+BOOST_DATA_TEST_CASE(threads_decode_side_by_side,
+                     (std::vector{"jpg"s, "png"s, "webp"s, "bmp"s, "tif"s, "gif"s}), format) {
+  const Size size{200, 200};
+  const std::string file = format == "tif"
+                               ? tiff_file(noise_image(size, 1), {.compression = COMPRESSION_LZW})
+                           : format == "gif" ? gif_file(noise_image(size, 1))
+                                             : encode_image(noise_image(size, 3), format);
   const auto decode = [&] {
     return EncodedImage(file, Colors::Bgr)
         .decode(Resampling::resize({3, 9, {190, 170}}, {64, 64}, Filter::AntialiasedBicubic));

@@ -1,10 +1,16 @@
 #include "unit/data/images/image_files.h"
 
+#include <gif_lib.h>
+#include <sys/mman.h>
+#include <tiffio.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <stdexcept>
 
 // This needs <cstdio> before it.
 #include <jpeglib.h>
@@ -30,6 +36,50 @@ std::string high_byte_first(Index number) {
 
 std::string unchecked_png_chunk(const std::string& name, const std::string& body) {
   return high_byte_first(std::ssize(body)) + name + body + high_byte_first(0);
+}
+
+std::string riff_chunk(const std::string& name, const std::string& body) {
+  return name + low_byte_first(std::ssize(body)) + body;
+}
+
+void set_tiff_tags(TIFF* tiff, Size size, int samples, const TiffKind& kind) {
+  const auto set = [&](std::uint32_t tag, Index value) {
+    TIFFSetField(tiff, tag, static_cast<int>(value));
+  };
+  set(TIFFTAG_IMAGELENGTH, size.height);
+  set(TIFFTAG_IMAGEWIDTH, size.width);
+  set(TIFFTAG_SAMPLESPERPIXEL, samples);
+  set(TIFFTAG_BITSPERSAMPLE, kind.bits);
+  set(TIFFTAG_PHOTOMETRIC, kind.photometric);
+  set(TIFFTAG_COMPRESSION, kind.compression);
+  set(TIFFTAG_ORIENTATION, kind.orientation);
+  set(TIFFTAG_PLANARCONFIG, kind.is_planar ? PLANARCONFIG_SEPARATE : PLANARCONFIG_CONTIG);
+  if (kind.tile_side > 0) {
+    set(TIFFTAG_TILELENGTH, kind.tile_side);
+    set(TIFFTAG_TILEWIDTH, kind.tile_side);
+  } else {
+    set(TIFFTAG_ROWSPERSTRIP, 16);
+  }
+  if (kind.photometric == PHOTOMETRIC_YCBCR && kind.compression == COMPRESSION_JPEG) {
+    set(TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
+  } else if (kind.photometric == PHOTOMETRIC_YCBCR) {
+    TIFFSetField(tiff, TIFFTAG_YCBCRSUBSAMPLING, 1, 1);
+  } else if (kind.photometric == PHOTOMETRIC_PALETTE) {
+    std::array<std::array<std::uint16_t, 256>, 3> map{};
+    for (int i = 0; i < 3 * 256; ++i) map[i % 3][i / 3] = i / 3 * (i % 3 + 1) << 8;
+    TIFFSetField(tiff, TIFFTAG_COLORMAP, map[0].data(), map[1].data(), map[2].data());
+  }
+}
+
+// The `depth` channels from `first` on. What lies outside the image is 0.
+Image tiff_block(const Image& rows, ImageRegion place, Index first, Index depth) {
+  Image block(place.size, depth);
+  for (Index y = place.top; y < std::min(place.bottom(), rows.size.height); ++y) {
+    for (Index x = place.left; x < std::min(place.right(), rows.size.width); ++x) {
+      std::copy_n(rows.at(y, x) + first, depth, block.at(y - place.top, x - place.left));
+    }
+  }
+  return block;
 }
 
 }  // namespace
@@ -139,6 +189,88 @@ std::string bmp_file(Size size, int bits, int compression, const std::string& ta
     file += low_byte_first(field);
   }
   return file + table + data;
+}
+
+std::string tiff_file(const Image& rows, const TiffKind& kind) {
+  const Handle<TIFF*, TIFFClose> owner(TIFFFdOpen(memfd_create("tiff", 0), "tiff", kind.mode));
+  TIFF* tiff = owner.get();
+  const auto [height, width] = rows.size;
+  const int samples = static_cast<int>(rows.channels) / std::max(kind.bits / 8, 1);
+  set_tiff_tags(tiff, {height, width * std::max(8 / kind.bits, 1)}, samples, kind);
+  const Index depth = kind.is_planar ? rows.channels / samples : rows.channels;
+  const bool is_tiled = kind.tile_side > 0;
+  const Size step = is_tiled ? Size{kind.tile_side, kind.tile_side} : Size{16, width};
+  const auto write = is_tiled ? TIFFWriteEncodedTile : TIFFWriteEncodedStrip;
+  for (Index first = 0, number = 0; first < rows.channels; first += depth) {
+    for (Index top = 0; top < height; top += step.height) {
+      const Size size = is_tiled ? step : Size{std::min(step.height, height - top), width};
+      for (Index left = 0; left < width; left += step.width) {
+        Image block = tiff_block(rows, {top, left, size}, first, depth);
+        write(tiff, number++, block.at(0), std::ssize(block.values));
+      }
+    }
+  }
+  TIFFFlush(tiff);
+  std::string file(lseek(TIFFFileno(tiff), 0, SEEK_END), '\0');
+  file.resize(pread(TIFFFileno(tiff), file.data(), file.size(), 0));
+  return file;
+}
+
+std::string with_tiff_tag(std::string file, int tag, Index value, int as) {
+  const Index directory = little_endian(file, 4, 4);
+  for (Index i = 0; i < little_endian(file, directory, 2); ++i) {
+    const Index entry = directory + 2 + 12 * i;
+    if (little_endian(file, entry, 2) != tag) continue;
+    return file.replace(entry, 12,
+                        low_byte_first(as != 0 ? as : tag, 2) + low_byte_first(TIFF_LONG, 2) +
+                            low_byte_first(1) + low_byte_first(value));
+  }
+  throw std::logic_error("the TIFF lacks this tag");
+}
+
+std::string gif_file(const Image& indices, const GifKind& kind) {
+  std::array<GifColorType, 256> colors{};
+  std::array<GifColorType, 2> black{};
+  for (int i = 0; i < 256; ++i)
+    colors[i] = {GifByteType(i), GifByteType(2 * i), GifByteType(3 * i)};
+  const ColorMapObject palette{256, 8, false, colors.data()};
+  const ColorMapObject hidden{2, 1, false, black.data()};
+  const auto append = [](GifFileType* gif, const GifByteType* bytes, int count) {
+    return try_to_append(*static_cast<std::string*>(gif->UserData), bytes, count) ? count : 0;
+  };
+  const auto [height, width] = indices.size;
+  const Size screen = kind.screen.area() > 0 ? kind.screen : indices.size;
+  std::string file;
+  GifFileType* gif = EGifOpen(&file, append, nullptr);
+  EGifSetGifVersion(gif, kind.transparent_index >= 0);
+  EGifPutScreenDesc(gif, screen.width, screen.height, 8, 0,
+                    kind.has_local_palette ? &hidden : &palette);
+  if (kind.transparent_index >= 0) {
+    const std::string control = "\1\0\0"s + low_byte_first(kind.transparent_index, 1);
+    EGifPutExtension(gif, GRAPHICS_EXT_FUNC_CODE, 4, control.data());
+  }
+  EGifPutImageDesc(gif, kind.left, kind.top, width, height, kind.interlaced,
+                   kind.has_local_palette ? &palette : nullptr);
+  Image rows = indices;  // giflib wants to write to them.
+  for (int pass = 0; pass < 4; ++pass) {
+    for (Index y = 0; y < height; ++y) {
+      const int pass_of_row = !kind.interlaced || y % 8 == 0 ? 0 : y % 4 == 0 ? 1 : 2 + y % 2;
+      if (pass_of_row == pass) EGifPutLine(gif, rows.at(y), width);
+    }
+  }
+  EGifCloseFile(gif, nullptr);
+  return file;
+}
+
+std::string webp_animation(const std::string& still, Size canvas, Index top, Index left) {
+  const auto pair = [](Index x, Index y) { return low_byte_first(x, 3) + low_byte_first(y, 3); };
+  const Size size = EncodedImage(still, Colors::Bgr).size();
+  const std::string frame = pair(left / 2, top / 2) + pair(size.width - 1, size.height - 1) +
+                            low_byte_first(0) + still.substr(12);
+  return riff_chunk(
+      "RIFF",
+      "WEBP" + riff_chunk("VP8X", low_byte_first(2) + pair(canvas.width - 1, canvas.height - 1)) +
+          riff_chunk("ANIM", low_byte_first(0, 6)) + riff_chunk("ANMF", frame));
 }
 
 void mend_png_checksums(std::string& file) {
