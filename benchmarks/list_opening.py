@@ -31,8 +31,11 @@ net_param {{
 """
 
 
-def write_set(directory: Path, lines: int) -> Path:
-    """Lines are distinct and as long as ImageNet's. Their files exist, in one linked folder."""
+def write_set(directory: Path, lines: int, as_table: bool) -> Path:
+    """A table has a header, and the folders' names as labels.
+
+    Lines are distinct and as long as ImageNet's. Their files exist, in one linked folder.
+    """
     folders = [f"n{1_440_764 + 11_003 * label:08}" for label in range(CLASSES)]
     names = [f"image_{number:09}.JPEG" for number in range(math.ceil(lines / CLASSES))]
     (directory / "images").mkdir(parents=True)
@@ -40,10 +43,12 @@ def write_set(directory: Path, lines: int) -> Path:
         (directory / "images" / name).write_bytes(IMAGE)
     for folder in folders:
         (directory / folder).symlink_to("images")
-    path = directory / "list.txt"
+    path = directory / ("table.csv" if as_table else "list.txt")
     with path.open("w") as file:
         order = (divmod(line * PRIME % lines, CLASSES) for line in range(lines))
-        file.writelines(f"{folders[label]}/{names[image]} {label}\n" for image, label in order)
+        ends = [f",{name}\n" if as_table else f" {label}\n" for label, name in enumerate(folders)]
+        file.write("path,class\n" if as_table else "")
+        file.writelines(f"{folders[label]}/{names[image]}{ends[label]}" for image, label in order)
     return path
 
 
@@ -54,7 +59,7 @@ def seconds(command: list[str]) -> float:
 
 
 def row_of(directory: Path, lines: int, options: argparse.Namespace) -> list[str]:
-    source = write_set(directory, lines)
+    source = write_set(directory, lines, options.table)
     solver = directory / "solver.prototxt"
     solver.write_text(SOLVER.format(source=quoted(str(source)), root=quoted(str(directory))))
     command = [options.trainer, "--cpu", "--solver", str(solver)]
@@ -75,6 +80,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
 def main() -> None:
     parser = flags.make_parser(__doc__)
     parser.add_argument("--lines", type=int, default=10_000_000, help="length of the list")
+    parser.add_argument("--table", action="store_true", help="a CSV with class names")
     flags.add_rounds(parser, 3)
     flags.add_program(parser, "trainer")
     options = parser.parse_args()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-EXTENSIONS = {".jpg", ".jpeg", ".png", ".webp", ".bmp"}
+EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
 
 
 def visible(folder: Path) -> list[Path]:
@@ -25,7 +25,7 @@ def images_in(folder: Path, above: set[Path]) -> Iterator[Path]:
         if path.is_dir():
             yield from images_in(path, above | {real})
         elif path.suffix.lower() not in EXTENSIONS:
-            print(f"Passing over {path}: not a JPEG, PNG, WebP or BMP file", file=sys.stderr)
+            print(f"Passing over {path}: not a supported kind of image", file=sys.stderr)
         elif not {"\n", "\r"}.isdisjoint(str(path)):
             raise ValueError(f"a list cannot hold the line break in {str(path)!r}. Rename it.")
         else:
