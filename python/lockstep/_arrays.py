@@ -1,5 +1,6 @@
 """Converts the arguments that callers pass into the types that the C++ core takes."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -23,8 +24,16 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST
 
 
+@functools.lru_cache
+def _numpy_type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out in Python each time, which shows in the latency of a small net."""
+    return dtype.name
+
+
 def _type_name(array: Any) -> str:
-    return getattr(array.dtype, "name", str(array.dtype))
+    if isinstance(array.dtype, np.dtype):
+        return _numpy_type_name(array.dtype)
+    return getattr(array.dtype, "name", None) or str(array.dtype)
 
 
 def is_int32(value: Any) -> bool:
