@@ -214,14 +214,13 @@ Value ForwardGraph::give(int top, const GivenTop& form) {
              {.shape = form.shape, .storage = Storage::Persistent, .placement = form.placement});
 }
 
-std::string ForwardGraph::fault_text(const NetDescription& net,
-                                     std::span<const float> detail) const {
-  if (detail[0] < 0) {
-    return fmt::format("the input \"{}\": {}", tops[static_cast<std::size_t>(-detail[0]) - 1].name,
-                       inexact_integer_text(std::bit_cast<std::int32_t>(detail[1])));
-  }
-  const LabelSite& site = label_sites[static_cast<std::size_t>(detail[0]) - 1];
-  return net.layers[site.layer].place() + ": " + bad_label_text(detail[1], site.limit);
+const LabelSite* ForwardGraph::label_site_of(std::span<const float> detail) const {
+  return detail[0] > 0 ? &label_sites[static_cast<std::size_t>(detail[0]) - 1] : nullptr;
+}
+
+std::string ForwardGraph::input_fault_text(std::span<const float> detail) const {
+  return fmt::format("the input \"{}\": {}", tops[static_cast<std::size_t>(-detail[0]) - 1].name,
+                     inexact_integer_text(std::bit_cast<std::int32_t>(detail[1])));
 }
 
 std::unique_ptr<ForwardGraph> build_forward_graph(const NetInfo& net, const ProgramKey& key,

@@ -62,8 +62,9 @@ struct ForwardGraph {
   // The fault site of an input's cast. It is negative, so that the label sites have the same
   // numbers in all of a net's programs.
   static int input_site(int top) { return -1 - top; }
-  // The message for what `faults.detail` holds after a fault.
-  std::string fault_text(const NetDescription& net, std::span<const float> detail) const;
+  // These read what `faults.detail` holds after a fault. One without a label site is an input's.
+  const LabelSite* label_site_of(std::span<const float> detail) const;
+  std::string input_fault_text(std::span<const float> detail) const;
 
   Graph graph;
   std::vector<Blob> tops;             // Those of all layers, in order.

@@ -34,7 +34,8 @@ std::string bad_label_text(float label, Index limit) {
 }
 
 std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constraints& constraints,
-                                          int threads) {
+                                          int threads,
+                                          const std::function<void(const Sample&)>& observe) {
   const Dataset& source = *plan.source;
   const Part part = plan.part_of(source.size());
   std::mutex mutex;
@@ -43,13 +44,15 @@ std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constra
   parallel_for(part.end - part.first, threads, [&](Index i) {
     const Index index = part.first + i;
     try {
-      Sample sample = read_sample(source, {index, plan.augmentation.with(index), true});
+      const Sample sample = read_sample(source, {index, plan.augmentation.with(index), true});
       plan.check_fields(sample);
+      {
+        const std::lock_guard lock(mutex);
+        observe(sample);
+      }
       at(location_of(source, index), [&] {
-        for (const auto& [field, limit, ignored] : constraints.labels) {
-          const std::size_t count = sample.fields[field].shape.count();
-          check_labels({sample.elements(field), count}, limit, ignored);
-        }
+        for (const auto& [top, columns, limit, ignored] : constraints.labels)
+          check_labels(columns.of(top_values(source, sample, top)), limit, ignored);
         // A net that takes this many shapes takes any.
         constexpr std::size_t kEnoughShapes = 100;
         const std::lock_guard lock(mutex);

@@ -5,12 +5,14 @@
 #include <span>
 
 #include "data/reading_plan.h"
+#include "data/top_values.h"
 
 namespace lockstep::inline data {
 
-// What a loss or a metric accepts in one of the fields.
+// What a loss or a metric accepts in some columns of a top.
 struct LabelRange {
-  std::size_t field;
+  int top;
+  ColumnRange columns;
   Index limit;
   std::optional<int> ignored;
 };
@@ -22,9 +24,11 @@ struct Constraints {
   std::function<void(const Fields&)> check_fields;
 };
 
-// Returns a message for each bad sample of this rank's part of the data set, in order.
+// Returns a message for each bad sample of this rank's part of the data set, in order. `observe`
+// gets each sample that can be read, whatever its labels are, from one thread at a time.
 std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constraints& constraints,
-                                          int threads);
+                                          int threads,
+                                          const std::function<void(const Sample&)>& observe);
 
 // Throws Error for a label that is neither a whole number from 0 to below `limit`, nor ignored.
 void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored);

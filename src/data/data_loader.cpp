@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/progress_tracker.h"
+#include "data/paired_reading.h"
 
 namespace lockstep::inline data {
 
@@ -82,7 +83,7 @@ void DataLoader::open_next_batch() {
   next.claimed = next.done = 0;
   for (Index row = 0; row < next.samples; ++row) next.jobs.push_back({row, start + row});
   for (Index row = 0; plan_.mixes && row < next.samples; ++row) {
-    const Index position = (start + row) ^ 1;
+    const Index position = partner_position(start + row);
     Index partner = position - start;
     if (partner < 0 || partner >= next.samples) {
       partner = std::ssize(next.jobs);
@@ -90,6 +91,7 @@ void DataLoader::open_next_batch() {
     }
     reinterpret_cast<float*>(next.batch.arrays.back())[row] = static_cast<float>(partner);
   }
+  next.batch.indices.resize(next.jobs.size());
   if (next.jobs.empty()) has_batch_.notify_all();
 }
 
@@ -135,10 +137,10 @@ void DataLoader::work(const std::stop_token& stop, const ReadingPlan& plan,
 }
 
 void DataLoader::store(Sample sample, Slot& slot, Index row) const {
+  slot.batch.indices[row] = sample.index;
   if (plan_.shapes_vary) {
     slot.kept = std::move(sample);
     slot.batch.fields = slot.kept.fields;
-    slot.batch.index = slot.kept.index;
     for (std::size_t i = 0; auto& array : slot.kept.arrays) slot.batch.arrays[i++] = array.data();
     return;
   }

@@ -25,8 +25,9 @@ class DataLoader {
 
   struct Batch {
     Index rows = 0;
-    Fields fields;    // The shapes and types of one row.
-    Index index = 0;  // If shapes vary, the data set's index of the batch's only sample.
+    Fields fields;  // The shapes and types of one row.
+    // The data set's index of each row's sample. It leaves out the spare rows that hold none.
+    std::vector<Index> indices;
     BatchBuffers arrays;
     std::map<Index, std::vector<std::string>> skipped;  // Errors of replaced samples, by row.
   };

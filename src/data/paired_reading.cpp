@@ -100,22 +100,25 @@ ReadingPlan joined_plan(std::vector<ReadingPlan> plans) {
   return joined;
 }
 
+Index paired_index(const ReadingPlan& joined, const ReadingPlan& plan, Index index) {
+  return has_quota(plan) ? index : joined.source->listed_number(index);
+}
+
 std::vector<ReadRequest> paired_requests(const ReadingPlan& joined, const ReadRequest& request) {
-  const Index listed = joined.source->listed_number(request.index);
   std::vector<ReadRequest> requests;
   RandomKey key = request.key;
   for (const ReadingPlan& plan : joined.paired) {
     requests.push_back(
-        {.index = has_quota(plan) ? request.index : listed, .key = key, .is_paired = true});
+        {.index = paired_index(joined, plan, request.index), .key = key, .is_paired = true});
     key = plan.source->preferred_key(requests.back());
   }
   for (ReadRequest& own : requests) own.key = key;
   return requests;
 }
 
-Sample joined_sample(const ReadingPlan& joined, std::vector<Sample> parts) {
+Sample joined_sample(const ReadingPlan& joined, Index index, std::vector<Sample> parts) {
   if (joined.mixes) share_mix(joined.paired, parts);
-  Sample sample{.index = parts[0].index};
+  Sample sample{.index = index};
   for (Sample& part : parts) {
     std::ranges::move(part.fields, std::back_inserter(sample.fields));
     std::ranges::move(part.arrays, std::back_inserter(sample.arrays));

@@ -22,6 +22,9 @@ struct Mix {
   float right;
 };
 
+// The position in the stream of the sample that is mixed with the one at `position`.
+inline Index partner_position(Index position) { return position ^ 1; }
+
 inline Field mix_field() { return {{Mix::kFloats}}; }
 
 // Whether an array of one sample has a height and a width, so that CutMix's box has a place in it.
@@ -35,9 +38,11 @@ void align_plans(std::span<ReadingPlan* const> plans);
 // Joins aligned plans into one, whose samples have each plan's fields in turn.
 ReadingPlan joined_plan(std::vector<ReadingPlan> plans);
 
+// The index, in the data set of one of its plans, of a joined plan's sample.
+Index paired_index(const ReadingPlan& joined, const ReadingPlan& plan, Index index);
 // Turns a request for a joined plan's sample into a request to each of its data sets.
 std::vector<ReadRequest> paired_requests(const ReadingPlan& joined, const ReadRequest& request);
 // Joins what the data sets have read into one sample. The first that mixes decides the mix for all.
-Sample joined_sample(const ReadingPlan& joined, std::vector<Sample> parts);
+Sample joined_sample(const ReadingPlan& joined, Index index, std::vector<Sample> parts);
 
 }  // namespace lockstep::inline data

@@ -31,7 +31,8 @@ Sample ReadingPlan::read_at(Index position, std::vector<std::string>& skipped) c
     }
   }
   for (std::size_t i = 0; i < plans.size(); ++i) plans[i].check_fields(parts[i]);
-  return paired.empty() ? std::move(parts[0]) : joined_sample(*this, std::move(parts));
+  return paired.empty() ? std::move(parts[0])
+                        : joined_sample(*this, request.index, std::move(parts));
 }
 
 void ReadingPlan::check_fields(const Sample& sample) const {

@@ -5,6 +5,7 @@
 #include "compiler/sample_mixing.h"
 #include "distributed/agreement.h"
 #include "net/class_names.h"
+#include "net/label_fault.h"
 #include "net/memory_budget.h"
 
 namespace lockstep::inline net {
@@ -50,6 +51,14 @@ void require_same_net(ProcessGroup& world, const NetInfo& net) {
                     "If they follow the batch axis, give every rank the same number of samples; "
                     "otherwise check that all hosts have the same data.");
 }
+
+Index transfer_bytes(const NetInfo& net) {
+  const Index floats = net.forward().metrics_floats + StepMetrics::kFaultDetailFloats;
+  return floats * size_of(DataType::Float32);
+}
+
+// Whether a FaultRecord's detail names a site.
+bool is_fault(std::span<const float> detail) { return detail[0] != 0; }
 
 }  // namespace
 
@@ -199,12 +208,14 @@ PendingMetrics Net::enqueue(const CompiledNet& program, const PassInputs& inputs
     states_.activate(state, program.forward().states.at(state).shape());
   executor_->run(program.program(), step);
   if (!step.last || key.role == PassRole::Counting) return nullptr;
-  if (!key.range) return fetch_metrics();
+  const Index position = step.scalars.position;
+  if (!key.range)
+    return fetch_metrics(position,
+                         key.role == PassRole::Accumulating ? info_.options.iter_size : 1);
   // A range of layers has no metrics, and may run on one rank alone.
-  return [this, own = program.shared_from_this()] {
-    const std::string fault =
-        take_fault(own->forward(), own->address(own->forward().faults.detail));
-    if (!fault.empty()) throw Error(fault);
+  return [this, position, own = program.shared_from_this()] {
+    const std::vector<float> detail = take_fault(own->address(own->forward().faults.detail));
+    if (is_fault(detail)) throw Error(fault_text(own->forward(), detail, position, 1));
     return StepMetrics();
   };
 }
@@ -215,24 +226,26 @@ PassResult Net::run(const CompiledNet& program, const PassInputs& inputs, const 
 
 std::shared_ptr<Net::Transfer> Net::make_transfer() const {
   Device& device = executor_->device();
-  const Index bytes = info_.forward().metrics_floats * size_of(DataType::Float32);
   return std::make_shared<Transfer>(
-      Transfer{device.allocate(bytes, Memory::Pinned), device.make_event()});
+      Transfer{device.allocate(transfer_bytes(info_), Memory::Pinned), device.make_event()});
 }
 
-PendingMetrics Net::fetch_metrics() {
-  const Index floats = info_.forward().metrics_floats;
-  const Index bytes = floats * size_of(DataType::Float32);
+PendingMetrics Net::fetch_metrics(Index position, int passes) {
   auto free = std::ranges::find(transfers_, 1, &std::shared_ptr<Transfer>::use_count);
   if (free == transfers_.end()) free = transfers_.insert(free, make_transfer());
-  executor_->compute().copy((*free)->pinned.get(), metrics(), bytes);
+  executor_->compute().copy((*free)->pinned.get(), metrics(), transfer_bytes(info_));
   executor_->compute().record(*(*free)->arrived);
-  return [this, floats, transfer = *free] {
+  return [this, position, passes, transfer = *free] {
     transfer->arrived->synchronize();
-    StepMetrics result({elements<float>(transfer->pinned), static_cast<std::size_t>(floats)});
+    const std::size_t floats = info_.forward().metrics_floats;
+    const float* const arrived = elements<float>(transfer->pinned);
+    StepMetrics result({arrived, floats});
     if (!result.has_fault()) return result;
-    const std::string own = take_fault(info_.forward(), metrics() + floats);
+    // By now the device's record may hold a later pass's fault, or none if this one has been told.
+    const std::span detail(arrived + floats, StepMetrics::kFaultDetailFloats);
+    const bool is_untold = is_fault(take_fault(metrics() + floats)) && is_fault(detail);
     executor_->upload(metrics(), std::vector<float>(floats));
+    const std::string own = is_untold ? fault_text(info_.forward(), detail, position, passes) : "";
     for (const std::string& message : world().all_gather(own)) {
       if (!message.empty()) throw Error(message);
     }
@@ -240,12 +253,18 @@ PendingMetrics Net::fetch_metrics() {
   };
 }
 
-// Returns the message for this rank's fault, or an empty one, and clears the fault's record.
-std::string Net::take_fault(const ForwardGraph& graph, float* detail) {
-  const std::vector<float> values = executor_->download(detail, StepMetrics::kFaultDetailFloats);
-  if (values[0] == 0) return "";
-  executor_->upload(detail, std::vector<float>(values.size()));
-  return graph.fault_text(description(), values);
+std::string Net::fault_text(const ForwardGraph& graph, std::span<const float> detail,
+                            Index position, int passes) const {
+  const LabelSite* const site = graph.label_site_of(detail);
+  return site != nullptr ? label_fault_text(info_, {*site, detail[1], position, passes})
+                         : graph.input_fault_text(detail);
+}
+
+// Returns the detail of this rank's fault, and clears it on the device.
+std::vector<float> Net::take_fault(float* detail) {
+  std::vector<float> values = executor_->download(detail, StepMetrics::kFaultDetailFloats);
+  if (is_fault(values)) executor_->upload(detail, std::vector<float>(values.size()));
+  return values;
 }
 
 }  // namespace lockstep::inline net

@@ -103,7 +103,7 @@ class Net {
   std::function<void()> before_relabeling;
 
  private:
-  // The metrics of one pass, on their way to the host.
+  // The metrics of one pass and its fault's detail, on their way to the host.
   struct Transfer {
     Buffer pinned;
     std::unique_ptr<Event> arrived;
@@ -116,8 +116,11 @@ class Net {
   void evict(Cache& cache);
   void copy_in(const CompiledNet& program, const PassInputs& inputs);
   std::shared_ptr<Transfer> make_transfer() const;
-  PendingMetrics fetch_metrics();
-  std::string take_fault(const ForwardGraph& graph, float* detail);
+  // These take the position of an iteration's last batch, and the number of its passes.
+  PendingMetrics fetch_metrics(Index position, int passes);
+  std::string fault_text(const ForwardGraph& graph, std::span<const float> detail, Index position,
+                         int passes) const;
+  std::vector<float> take_fault(float* detail);
 
   NetSetup setup_;
   std::shared_ptr<Executor> executor_;

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "data/audit.h"
-#include "data/paired_reading.h"
 #include "io/file.h"
+#include "net/data_layers.h"
 
 namespace lockstep::inline net {
 namespace {
@@ -21,24 +21,6 @@ std::vector<std::string> all_lines(ProcessGroup& world, const std::vector<std::s
     for (std::string line; std::getline(stream, line, '\0');) lines.push_back(line);
   }
   return lines;
-}
-
-// From this top on, a data layer's tops are its fields as they were read. An image is unpacked
-// first.
-int first_plain_top(const proto::LayerParameter& layer) {
-  return traits_of(layer).data.has_labels ? 1 : 0;
-}
-
-std::multimap<TopId, LabelSite> find_label_readers(const NetInfo& net) {
-  std::multimap<TopId, LabelSite> readers;
-  for (const LabelSite& site : net.forward().label_sites) {
-    const auto& bottoms = net.description.layers[site.layer].config.bottom();
-    const auto bottom = static_cast<int>(std::ranges::find(bottoms, site.blob) - bottoms.begin());
-    if (bottom == bottoms.size()) continue;
-    for (const TopId& top : copied_tops(net.description, site.layer, bottom, Copying::All))
-      readers.emplace(top, site);
-  }
-  return readers;
 }
 
 }  // namespace
@@ -77,19 +59,8 @@ void NetLoader::start() {
           "another layer.",
           info_.description.layers[layer].place());
     }
-    std::vector<ReadingPlan> plans;
-    for (const int member : open.paired) plans.push_back(info_.datasets.at(member).plan);
-    ReadingPlan plan = joined_plan(std::move(plans));
-    if (!traits_of(info_.description.layers[layer].config)
-             .data.reads_files) {  // Its arrays come later than its plan.
-      plan.order.size = open.dataset->size();
-      if (info_.options.whole_epochs) plan.cursor.epoch = plan.order.size;
-    }
-    // A data layer with a batch size of its own has taken as many batches as the first one.
-    const Index passes = cursor_.position / cursor_.batch;
-    plan.cursor.position +=
-        plan.cursor.batch == cursor_.batch ? cursor_.position : passes * plan.cursor.batch;
-    prefetchers_.try_emplace(layer, plan, info_.options.loader_threads, net_.executor().device(),
+    prefetchers_.try_emplace(layer, plan_from(info_, layer, cursor_.position),
+                             info_.options.loader_threads, net_.executor().device(),
                              net_.executor().compute(), stats_);
   }
 }
@@ -110,13 +81,6 @@ void NetLoader::rewind() {
   for (auto& [layer, prefetcher] : prefetchers_) prefetcher.rewind();
 }
 
-Index NetLoader::first_field(int layer) const {
-  Index first = 0;
-  for (auto earlier = info_.datasets.at(layer).paired.begin(); *earlier != layer; ++earlier)
-    first += std::ssize(info_.datasets.at(*earlier).plan.fields);
-  return first;
-}
-
 // By data layer: the next batch's shapes, if they differ from those of the layer's first sample.
 std::map<int, Fields> NetLoader::unusual_fields() {
   start();
@@ -125,7 +89,7 @@ std::map<int, Fields> NetLoader::unusual_fields() {
     if (!open.plan.shapes_vary) continue;
     const Fields all =
         in_layer(layer, [&prefetcher = prefetcher_of(layer)] { return prefetcher.next().fields; });
-    const auto first = all.begin() + first_field(layer);
+    const auto first = all.begin() + first_field(info_, layer);
     Fields fields(first, first + std::ssize(open.plan.fields));
     if (fields != open.plan.fields) unusual[layer] = std::move(fields);
   }
@@ -139,16 +103,32 @@ void NetLoader::describe_next(ProgramKey& key) {
 }
 
 std::string NetLoader::next_sample(int layer) {
-  return location_of(*info_.datasets.at(layer).dataset, prefetcher_of(layer).next().index);
+  return sample_location(info_, layer, prefetcher_of(layer).next().indices.front());
 }
 
 void NetLoader::check_labels(TopId top, std::span<const float> values) const {
   if (!input_guard) return;
   const auto [first, end] = label_readers_.equal_range(top);
   for (auto reader = first; reader != end; ++reader) {
-    const LabelSite& site = reader->second;
+    const LabelSite& site = reader->second.site;
     at(info_.description.layers[site.layer].place(),
        [&] { data::check_labels(values, site.limit, site.ignored); });
+  }
+}
+
+void NetLoader::check_labels(TopId top, const LabelReader& reader,
+                             const DataLoader::Batch& batch) const {
+  const Index field = first_field(info_, top.layer) + top.top;
+  const std::size_t count = batch.fields[field].shape.count();
+  const auto* row = reinterpret_cast<const float*>(batch.arrays[field]);
+  for (const Index index : batch.indices) {
+    try {
+      data::check_labels(reader.columns.of({row, count}), reader.site.limit, reader.site.ignored);
+    } catch (const Error& error) {
+      fail("{}: {}: {}", info_.description.layers[reader.site.layer].place(),
+           sample_location(info_, top.layer, index), error.what());
+    }
+    row += count;
   }
 }
 
@@ -159,12 +139,10 @@ void NetLoader::check_next_batch() {
     for (const auto& [layer, open] : info_.datasets) {
       const DataLoader::Batch& batch =
           *in_layer(layer, [&own = prefetcher_of(layer)] { return &own.next(); });
-      const Index samples = batch.rows - open.plan.rows_for(0);
-      const proto::LayerParameter& config = info_.description.layers[layer].config;
-      for (int top = first_plain_top(config); top < config.top_size(); ++top) {
-        const Index field = first_field(layer) + top;
-        const std::size_t count = samples * batch.fields[field].shape.count();
-        check_labels({layer, top}, {reinterpret_cast<const float*>(batch.arrays[field]), count});
+      // Pixels are left to the device, since the host would have to unpack them too.
+      for (const auto& [top, reader] : label_readers_) {
+        if (top.layer == layer && !is_packed_top(*open.dataset, top.top))
+          check_labels(top, reader, batch);
       }
     }
   });
@@ -236,17 +214,21 @@ Index NetLoader::report_skipped() {
   return total;
 }
 
-std::vector<std::string> NetLoader::find_bad_samples() {
+std::vector<std::string> NetLoader::find_bad_samples(const SampleObserver& observe) {
   std::vector<std::string> lines;
   for (const auto& [layer, open] : info_.datasets) {
     Constraints constraints{.check_fields = [this, own = layer](const Fields& fields) {
       if (info_.datasets.size() == 1) build_forward_graph(info_, {.data_fields = {{own, fields}}});
     }};
-    for (const auto& [top, site] : label_readers_) {
-      if (top.layer == layer && top.top >= first_plain_top(info_.description.layers[layer].config))
-        constraints.labels.push_back({static_cast<std::size_t>(top.top), site.limit, site.ignored});
+    for (const auto& [top, reader] : label_readers_) {
+      if (top.layer == layer)
+        constraints.labels.push_back(
+            {top.top, reader.columns, reader.site.limit, reader.site.ignored});
     }
-    const auto own = data::find_bad_samples(open.plan, constraints, info_.options.loader_threads);
+    const auto own = data::find_bad_samples(open.plan, constraints, info_.options.loader_threads,
+                                            [&, source = layer](const Sample& sample) {
+                                              if (observe) observe(source, sample);
+                                            });
     std::ranges::move(all_lines(net_.world(), own), std::back_inserter(lines));
   }
   return lines;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/provenance.h"
+#include "net/label_readers.h"
 #include "net/net.h"
 #include "net/rewindable_prefetcher.h"
 
@@ -59,9 +59,10 @@ class NetLoader {
   // Logs the samples that were skipped since the last call, and returns how many there were in all.
   // All ranks call this together.
   Index report_skipped();
-  // Reads all samples of all data sets, and returns a line for each bad one. All ranks call this
-  // together.
-  std::vector<std::string> find_bad_samples();
+  // Reads all samples of all data sets, and returns a line for each bad one. `observe` gets this
+  // rank's part of those that can be read. All ranks call this together.
+  using SampleObserver = std::function<void(int layer, const Sample&)>;
+  std::vector<std::string> find_bad_samples(const SampleObserver& observe = nullptr);
 
  private:
   void start();
@@ -69,11 +70,10 @@ class NetLoader {
   RewindablePrefetcher& prefetcher_of(int layer) {
     return prefetchers_.at(info_.datasets.at(layer).paired.front());
   }
-  // Where this layer's fields start among those of its prefetcher's batches.
-  Index first_field(int layer) const;
   std::map<int, Fields> unusual_fields();
   // Under an input guard, waits for the next batch and checks its labels.
   void check_next_batch();
+  void check_labels(TopId top, const LabelReader& reader, const DataLoader::Batch& batch) const;
   // Delivers the batch of this layer, and of those that it is paired with.
   void deliver_paired(const CompiledNet& program, int layer);
   // Like at(), but it makes the place only after a fault, since it runs on every pass.
@@ -84,7 +84,7 @@ class NetLoader {
   const NetInfo& info_;
   BatchCursor cursor_;
   BatchCursor mark_;
-  std::multimap<TopId, LabelSite> label_readers_;  // By the top whose values reach them unchanged.
+  LabelReaders label_readers_;
   LoaderStats stats_;
   // By layer. Paired layers share the prefetcher of the first.
   std::map<int, RewindablePrefetcher> prefetchers_;

@@ -1,0 +1,25 @@
+// Which layers check the values of which tops as labels or ids.
+#pragma once
+
+#include <map>
+
+#include "compiler/net_info.h"
+#include "compiler/provenance.h"
+#include "data/top_values.h"
+
+namespace lockstep::inline net {
+
+struct LabelReader {
+  LabelSite site;
+  ColumnRange columns;  // Only a part of each sample, if a Slice has cut a data layer's top.
+};
+
+// By the top whose values are certain to reach them, and unchanged.
+using LabelReaders = std::multimap<TopId, LabelReader>;
+
+LabelReaders find_label_readers(const NetInfo& net);
+
+// The bottom that a site's labels are, or that its layer makes them from.
+int label_bottom(const NetDescription& net, const LabelSite& site);
+
+}  // namespace lockstep::inline net
