@@ -7,6 +7,7 @@
 
 #include "graph/ops/batch_norm.h"
 #include "net/class_names.h"
+#include "solver/schedule.h"
 
 namespace lockstep::inline solver {
 namespace {
@@ -132,6 +133,7 @@ void log_likely_mistakes(const SolverConfig& config, const Net& net) {
     LOG_IF(WARNING, holds) << config.place(field) << ": " << message;
   };
   warn_if(!config->has_base_lr(), "base_lr", "there is no base_lr, so nothing is learned.");
+  for (const std::string& line : Schedule(config).likely_mistakes()) LOG(WARNING) << line;
   warn_if(config->test_interval() == 0 && config->test_iter_size() + config->test_net_size() > 0,
           "test_iter", "there is no test_interval, so nothing is tested.");
   warn_if(config->snapshot_keep() > 0 && config->test_interval() > 0 &&
@@ -156,19 +158,34 @@ void log_resumption(const std::string& path, const proto::SolverState& state, in
       state.batch(), batch);
 }
 
+void log_test_coverage(std::string_view test, const Net& net, std::optional<int> iterations,
+                       std::string_view remedy) {
+  const NetInfo& info = net.info();
+  for (const auto& [layer, open] : info.datasets) {
+    const Index size = open.dataset->size();
+    if (size == 0 || open.paired.front() != layer) continue;
+    const Index read = iterations ? *iterations * open.plan.cursor.batch : size;
+    const std::string where = open.paired.size() == info.datasets.size()
+                                  ? ""
+                                  : " in " + info.description.layers[layer].place();
+    if (read == size) {
+      LOG(INFO) << fmt::format("{} reads each of its {} once{}", test, counted(read, "sample"),
+                               where);
+      continue;
+    }
+    const double rounds = static_cast<double>(read) / static_cast<double>(size);
+    const std::string effect =
+        read < size ? fmt::format("scores only part of the set ({:.3g}%)", 100 * rounds)
+                    : fmt::format("goes round the set more than once ({:.4g} times)", rounds);
+    LOG(WARNING) << fmt::format("{} reads {} of a set of {}{}, so it {}. {}", test,
+                                counted(read, "sample"), size, where, effect, remedy);
+  }
+}
+
 void log_test_setup(int number, const Net& net, std::optional<int> iterations) {
   log_local_outputs(net);
-  const auto samples = net.info().epoch_size();
-  if (!samples) return;
-  const Index read = iterations ? *iterations * net.info().global_batch() : *samples;
-  if (read == *samples) {
-    LOG(INFO) << fmt::format("Test net #{} reads each of its {} once", number,
-                             counted(read, "sample"));
-  } else {
-    LOG(WARNING) << fmt::format(
-        "Test net #{} reads {} of a set of {}. Leave test_iter out to read each once.", number,
-        counted(read, "sample"), *samples);
-  }
+  log_test_coverage(fmt::format("Test net #{}", number), net, iterations,
+                    "Leave test_iter out to read each once.");
 }
 
 }  // namespace lockstep::inline solver

@@ -38,7 +38,12 @@ void log_likely_mistakes(const SolverConfig& config, const Net& net);
 void log_resumption(const std::string& path, const proto::SolverState& state, int ranks,
                     Index batch);
 
-// Says so if a test is not one pass over its set.
+// Says how many samples of each set a test of `iterations` batches reads, and warns unless that is
+// one pass over the set. `test` starts the sentence, and `remedy` follows a warning.
+void log_test_coverage(std::string_view test, const Net& net, std::optional<int> iterations,
+                       std::string_view remedy);
+
+// The coverage of a solver's test net, and which of its outputs are one rank's.
 void log_test_setup(int number, const Net& net, std::optional<int> iterations);
 
 }  // namespace lockstep::inline solver

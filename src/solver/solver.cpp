@@ -55,6 +55,7 @@ void Solver::step(int iterations) {
 }
 
 void Solver::train(int iterations) {
+  if (iterations > 0) schedule_.require_max_iter();
   pending_.clear();  // An exception may have ended the last step.
   votes_ = {};
   if (exchange_requests()) return;

@@ -26,15 +26,6 @@ void check_outputs_differ(const std::vector<Net*>& nets) {
   }
 }
 
-// Caffe takes a missing gamma to be 0, and so stops learning in the middle of a run.
-void require_gamma(const SolverConfig& config) {
-  const std::string& policy = config->lr_policy();
-  const bool uses_gamma = policy == "step" || policy == "exp" ||
-                          (policy == "multistep" && config->stepvalue_size() > 0);
-  config.require(!uses_gamma || config->has_gamma(), "lr_policy",
-                 fmt::format("\"{}\" needs a gamma, or the rate would drop to 0.", policy));
-}
-
 }  // namespace
 
 Solver::Solver(SolverConfig config, const Context& context, SolverOptions options)
@@ -54,7 +45,7 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
       progress_(world_.is_root() ? ProgressLine::Output::Terminal : ProgressLine::Output::None,
                 training_progress_text) {
   log_training_setup(net_, world_.size(), config_->iter_size(), config_->max_iter());
-  require_gamma(config_);
+  schedule_.require_gamma();
   log_likely_mistakes(config_, net_);
   LOG_IF(WARNING, !plans_snapshots())
       << "This run will save nothing. Set snapshot, snapshot_minutes or snapshot_after_train.";

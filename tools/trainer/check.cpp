@@ -6,7 +6,9 @@
 #include "compiler/summary.h"
 #include "io/file.h"
 #include "net/class_names.h"
+#include "net/label_summary.h"
 #include "net/memory_budget.h"
+#include "solver/log_lines.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
 #include "solver/snapshot_plan.h"
@@ -15,7 +17,8 @@
 
 DEFINE_string(dot, "", "a file in which check draws the net for Graphviz");
 
-DEFINE_bool(data, false, "have check read every sample, and list the bad ones");
+DEFINE_bool(data, false,
+            "have check read every sample, count the labels, and list the bad samples");
 
 namespace lockstep::inline trainer {
 namespace {
@@ -48,17 +51,26 @@ void check_command(const ProgramCall& call) {
     assume_training_classes(net, *arguments.model);
   }
   std::vector<std::string> bad_samples;
+  std::vector<std::string> label_lines;
   const auto audit = [&](NetRunner& checked) {
-    if (FLAGS_data)
-      std::ranges::move(checked.loader().find_bad_samples(), std::back_inserter(bad_samples));
+    if (!FLAGS_data) return;
+    LabelSummary labels(checked.net().info());
+    std::ranges::move(
+        checked.loader().find_bad_samples(std::bind_front(&LabelSummary::add, &labels)),
+        std::back_inserter(bad_samples));
+    labels.sum_over_ranks(world);
+    std::ranges::move(labels.lines(), std::back_inserter(label_lines));
   };
+  if (const auto& solver = arguments.solver) {
+    Schedule(*solver).require_gamma();
+    log_likely_mistakes(*solver, net);
+  }
   audit(runner);
   const bool trains = net.description().options.state().phase() == proto::TRAIN;
   std::optional<Optimizer> optimizer;
   SolverMemory solver_memory;
   std::list<TestNet> tests;
   if (const auto& solver = arguments.solver) {
-    const Schedule checked(*solver);
     optimizer.emplace(OptimizerSettings(*solver), net);
     solver_memory = {.optimizer = optimizer->bytes(),
                      .snapshot = SnapshotPlan(*solver, net).host_bytes()};
@@ -71,6 +83,7 @@ void check_command(const ProgramCall& call) {
   std::vector<std::string> lines = summary_lines(net.info());
   const Mode mode = optimizer ? Mode::Update : trains ? Mode::Backward : Mode::Forward;
   lines.push_back(MemoryBudget(net, {.mode = mode}, nets_of(tests), solver_memory).summary());
+  std::ranges::move(label_lines, std::back_inserter(lines));
   if (!world.is_root()) return;
   fmt::print("{}\n", fmt::join(lines, "\n"));
   if (!FLAGS_dot.empty()) write_file(FLAGS_dot, to_dot(net.info()));

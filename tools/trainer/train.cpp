@@ -92,6 +92,7 @@ void test_command(const ProgramCall& call) {
         });
         return true;
       });
+  log_test_coverage("The test", net, iterations, "Pass --iterations 0 to read each once.");
   LOG(INFO) << fmt::format("Loss: {:g}", result.loss);
   for_each_number(result.outputs, [](const Output& output, float value) {
     LOG(INFO) << output_text(output, value);
