@@ -1,6 +1,5 @@
 #include "io/file.h"
 
-#include <unistd.h>
 #include <zlib.h>
 
 #include <array>
@@ -13,6 +12,7 @@
 #include "core/handle.h"
 #include "core/progress_tracker.h"
 #include "io/atomic_file.h"
+#include "io/random_access_file.h"
 
 namespace lockstep::inline io {
 namespace {
@@ -69,21 +69,8 @@ std::uint32_t file_checksum(const fs::path& path, std::string_view role) {
 std::string checksum_text(std::uint32_t checksum) { return fmt::format("{:08x}", checksum); }
 
 std::string read_file_part(const fs::path& path, FilePart part) {
-  constexpr Index kPieceBytes = 16 << 20;
-  const BlockingScope for_opening(WaitReason::File, path.native());
-  const File file(std::fopen(path.c_str(), "rb"));
   std::string contents(part.bytes, '\0');
-  for (Index done = 0; done < part.bytes;) {
-    const BlockingScope for_piece(WaitReason::File, path.native());
-    const Index wanted = std::min(part.bytes - done, kPieceBytes);
-    const Index got =
-        file ? pread(fileno(file.get()), &contents[done], wanted, part.offset + done) : -1;
-    if (got <= 0) {
-      const char* reason = got < 0 ? std::strerror(errno) : "it is cut short";
-      fail("cannot read {}: {}. Check that it is there, and whole.", path.string(), reason);
-    }
-    done += got;
-  }
+  RandomAccessFile(path).read(part.offset, contents);
   return contents;
 }
 
