@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "core/error.h"
+#include "formats/lmdb_pages.h"
 #include "io/file.h"
 
 namespace lockstep::inline formats {
@@ -23,6 +24,7 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
   }
   const auto check = [&](int status) { check_lmdb(status, folder); };
   check(bytes == 0 ? MDB_INVALID : mdb_env_create(OutPointer(environment_)));
+  const bool has_checked_pages = check_lmdb_pages(folder, static_cast<Index>(bytes));
   // Without this, the library aborts on a damaged page.
   check(mdb_env_set_assert(environment_.get(), [](MDB_env* environment, const char* /*text*/) {
     const char* path = "";
@@ -32,12 +34,12 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
   check(mdb_env_set_mapsize(environment_.get(), bytes));
   check(mdb_env_open(environment_.get(), folder.c_str(), MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS, 0));
 
-  // Reading past the end of the map would be a bus error.
+  // A file of another format is safe to map only if it has every page.
   MDB_envinfo extent;
   MDB_stat pages;
   check(mdb_env_info(environment_.get(), &extent));
   check(mdb_env_stat(environment_.get(), &pages));
-  if (extent.me_last_pgno >= bytes / pages.ms_psize) {
+  if (!has_checked_pages && extent.me_last_pgno >= bytes / pages.ms_psize) {
     fail("the database {} is cut short. Copy or make it again.", folder.string());
   }
 
