@@ -8,7 +8,9 @@
 
 #include "core/error.h"
 #include "core/exact_float.h"
+#include "core/resource_limits.h"
 #include "core/text.h"
+#include "formats/fortran_rows.h"
 #include "io/file.h"
 #include "kernels/typed_pointer.h"
 
@@ -109,14 +111,21 @@ NpyReader::NpyReader(std::string path) : path_(std::move(path)) {
     element_bytes_ = npy_type(type_).code[1] - '0';
     shape_ = parse_npy_shape(after_key(header, "shape"));
     if (shape_.rank() == 0) fail("it holds one number. Its first axis must count the samples.");
-    if (after_key(header, "fortran_order").starts_with("True"))
-      fail("it is in Fortran order. Save numpy.ascontiguousarray(array).");
     if (const Index needed = start_ + shape_.count() * element_bytes_; size < needed)
       fail("it is cut short, at {} of {} bytes. Copy or save it again.", size, needed);
+    if (shape_[0] > 0)
+      require_host_memory(shape_.count(1) * (element_bytes_ + Index{sizeof(float)}));
+    const std::string_view is_fortran = after_key(header, "fortran_order");
+    if (is_fortran.starts_with("True")) {
+      fortran_rows_ = std::make_shared<FortranRows>(path_, start_, shape_, element_bytes_);
+    } else if (!is_fortran.starts_with("False")) {
+      fail_npy_header();
+    }
   });
 }
 
 std::string NpyReader::row_bytes(Index row) const {
+  if (fortran_rows_) return fortran_rows_->read(row);
   const Index bytes = shape_.count(1) * element_bytes_;
   return read_file_part(path_, {start_ + row * bytes, bytes});
 }

@@ -181,7 +181,6 @@ class InputsTest(PredictorTest):
     def test_bad_arrays_are_named(self):
         good = np.zeros((4, 3, 8, 8), "f4")
         for array, pattern in [
-            (np.asfortranarray(good), "Fortran order"),
             (good.astype("c8"), 'dtype is "<c8"'),
             (np.zeros(3, [("a", "f4")]), "structured"),
             (good[:0], "is empty"),
