@@ -6,12 +6,16 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <climits>
+#include <cstring>
 #include <mutex>
+#include <set>
 
 #include "core/error.h"
 #include "core/exact_float.h"
 #include "core/resource_limits.h"
 #include "formats/caffe/blob.h"
+#include "formats/hdf5_errors.h"
 #include "formats/hdf5_image.h"
 #include "io/file.h"
 
@@ -40,6 +44,44 @@ void require_room_to_grow(const std::string& path, Index data_bytes) {
     fail("cannot write {}: its disk is full. Make room there, or choose another path.", path);
 }
 
+// Returns the result of `open`, which opens or creates a file with the property list `access`.
+// Many cluster file systems have no flock, and the library itself forgives only ENOSYS. The first
+// try has the lock all the same: it keeps us from a file that is still being written, and the
+// library refuses a file that h5py has open in this process under another setting.
+hid_t open_with_optional_lock(hid_t access, const auto& open) {
+  const hid_t file = open();
+  if (file >= 0 || Hdf5Failure().is_lock_conflict()) return file;
+  H5Pset_file_locking(access, false, true);
+  const hid_t unlocked = open();
+  // HDF5 1.10 opens linked files, and the sources of virtual datasets, with the default list.
+  if (unlocked >= 0) H5Pset_file_locking(H5P_FILE_ACCESS_DEFAULT, false, true);
+  return unlocked;
+}
+
+// The file and the name of each dataset that a virtual dataset of the file `path` is made of, as
+// far as those files lie beside it or under their own paths. `layout` is its creation property
+// list.
+std::set<std::pair<std::string, std::string>> virtual_sources(hid_t layout,
+                                                              const std::filesystem::path& path) {
+  std::set<std::pair<std::string, std::string>> sources;
+  std::size_t count = 0;
+  if (H5Pget_layout(layout) == H5D_VIRTUAL) H5Pget_virtual_count(layout, &count);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::array<char, PATH_MAX> file{};
+    std::array<char, PATH_MAX> name{};
+    H5Pget_virtual_filename(layout, i, file.data(), file.size() - 1);
+    H5Pget_virtual_dsetname(layout, i, name.data(), name.size() - 1);
+    if (std::strchr(name.data(), '%') != nullptr) continue;  // A pattern for many datasets.
+    const std::filesystem::path own = file.data();
+    for (const auto& place : {own == "." ? path : path.parent_path() / own, own}) {
+      if (std::error_code unknown; !std::filesystem::is_regular_file(place, unknown)) continue;
+      sources.emplace(place, name.data());
+      break;
+    }
+  }
+  return sources;
+}
+
 }  // namespace
 
 class Hdf5File::Id {
@@ -60,8 +102,7 @@ class Hdf5File::Id {
 
 // Also serves to check a status, which is 0 on success.
 Hdf5File::Id Hdf5File::own(hid_t id, const std::string& action) const {
-  if (id < 0)
-    fail("{}: HDF5 cannot {}. Check that the file is whole, and holds numbers.", path_, action);
+  if (id < 0) fail("{}: HDF5 cannot {}: {}", path_, action, Hdf5Failure().explanation());
   return Id(id);
 }
 
@@ -77,7 +118,8 @@ Hdf5File::Hdf5File(const std::string& path, Index cache_bytes) : path_(path) {
     fail("there is no HDF5 file {}. {}", path, path_remedy(path));
   const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
   H5Pset_cache(access, 0, 2003, cache_bytes, 0.75);
-  file_ = own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "open it").release();
+  const auto open = [&] { return H5Fopen(path.c_str(), H5F_ACC_RDONLY, access); };
+  file_ = own(open_with_optional_lock(access, open), "open it").release();
 }
 
 Hdf5File::Hdf5File() : image_(std::make_unique<Hdf5Image>()) {
@@ -92,10 +134,12 @@ Hdf5File::Hdf5File() : image_(std::make_unique<Hdf5Image>()) {
 Hdf5File::Hdf5File(const Growing& file) : path_(file.path) {
   require_room_to_grow(path_, 0);
   const auto lock = enter_hdf5();
-  file_ = own(file.exists ? H5Fopen(path_.c_str(), H5F_ACC_RDWR, H5P_DEFAULT)
-                          : H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT),
-              "open it for writing")
-              .release();
+  const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
+  const auto open = [&] {
+    return file.exists ? H5Fopen(path_.c_str(), H5F_ACC_RDWR, access)
+                       : H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access);
+  };
+  file_ = own(open_with_optional_lock(access, open), "open it for writing").release();
 }
 
 Hdf5File::~Hdf5File() {
@@ -107,23 +151,43 @@ Hdf5File::~Hdf5File() {
 std::vector<std::string> Hdf5File::datasets() const {
   const auto lock = enter_hdf5();
   std::vector<std::string> names;
-  const auto visit = [](hid_t group, const char* name, const H5L_info_t* /*link*/, void* list) {
-    if (const Id opened(H5Dopen2(group, name, H5P_DEFAULT)); opened > 0) {
+  const auto visit = [](hid_t group, const char* name, const H5L_info_t* link, void* list) {
+    // An object that does not open is listed too, so that its reader learns the cause.
+    const Id opened(H5Oopen(group, name, H5P_DEFAULT));
+    if (opened > 0 ? H5Iget_type(opened) == H5I_DATASET : link->type != H5L_TYPE_SOFT)
       static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-    }
     return 0;
   };
   own(H5Lvisit(file_, H5_INDEX_NAME, H5_ITER_INC, visit, &names), "list its datasets");
   return names;
 }
 
+Hdf5File::Id Hdf5File::open_readable(const std::string& name) const {
+  Id opened(H5Dopen2(file_, name.c_str(), H5P_DEFAULT));
+  if (opened < 0) {
+    const Hdf5Failure failure;
+    const std::vector<std::string> names = datasets();
+    if (std::ranges::count(names, name.substr(name.starts_with('/') ? 1 : 0)) == 0)
+      fail("{} has no dataset \"{}\".{}", path_, name, suggestion(name, names));
+    fail("{}: HDF5 cannot open \"{}\": {}", path_, name, failure.explanation());
+  }
+  const Id layout = own(H5Dget_create_plist(opened), "describe " + name);
+  at(fmt::format("{}: \"{}\"", path_, name), [&] { require_hdf5_filters(layout); });
+  return Id(opened.release());
+}
+
 hid_t Hdf5File::dataset(const std::string& name) const {
   for (const auto& [known, id] : open_datasets_) {
     if (known == name) return id;
   }
-  const hid_t id = H5Dopen2(file_, name.c_str(), H5P_DEFAULT);
-  if (id < 0) fail("{} has no dataset \"{}\".{}", path_, name, suggestion(name, datasets()));
-  return open_datasets_.emplace_back(name, id).second;
+  Id opened = open_readable(name);
+  // The library would give zeros for a source that it cannot open.
+  const Id layout = own(H5Dget_create_plist(opened), "describe " + name);
+  at(path_, [&] {
+    for (const auto& [file, source] : virtual_sources(layout, path_))
+      Hdf5File(file).open_readable(source);
+  });
+  return open_datasets_.emplace_back(name, opened.release()).second;
 }
 
 Shape Hdf5File::shape(const std::string& name) const {
@@ -238,10 +302,9 @@ std::string Hdf5File::read_text(const std::string& name) const {
   std::array<char, 4097> text{};
   const Id type = own(H5Tcopy(H5T_C_S1), "start");
   H5Tset_size(type, text.size());
-  own(shape(name).count() == 1
-          ? H5Dread(dataset(name), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, text.data())
-          : -1,
-      "read " + name);
+  if (shape(name).count() != 1)
+    fail("{}: {} is not one string. Check that the file is whole.", path_, name);
+  own(H5Dread(dataset(name), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, text.data()), "read " + name);
   return text.data();
 }
 

@@ -66,6 +66,8 @@ class Hdf5File {
   class Id;
 
   Id own(std::int64_t id, const std::string& action) const;
+  // Throws Error, with the cause, for a dataset whose format or filter the library lacks.
+  Id open_readable(const std::string& name) const;
   std::int64_t dataset(const std::string& name) const;
   // Selects `rows` slices along axis 0, and calls `transfer(memory, stored)` with their dataspaces.
   void select(const std::string& name, Index first, Index rows, const auto& transfer) const;
