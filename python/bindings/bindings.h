@@ -14,6 +14,7 @@ namespace nb = nanobind;
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+void bind_arrays(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_inference(nb::module_& module);
 void bind_job(nb::module_& module);

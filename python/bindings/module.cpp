@@ -27,6 +27,7 @@ NB_MODULE(_core, module) {
       "lockstep";
   module.def("set_log_level", [](int level) { FLAGS_minloglevel = level; });
   module.def("log", [](const std::string& message) { LOG(INFO) << message; });
+  bind_arrays(module);
   bind_formats(module);
   bind_inference(module);
   bind_job(module);

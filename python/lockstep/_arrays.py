@@ -58,17 +58,51 @@ def require_exact(array: Any, name: str) -> None:
             )
 
 
-def host_floats(value: Any, name: str) -> Array:
-    """`value` as contiguous 32-bit floats, without a copy if it is that already."""
+def _is_foreign_tensor(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+
+
+def _capsule(tensor: Any) -> object:
+    try:
+        return tensor.__dlpack__(max_version=(1, 0))
+    except TypeError:  # A producer from before DLPack 1.0 takes no version.
+        return tensor.__dlpack__()
+
+
+def _from_dlpack(tensor: Any) -> NDArray[Any]:
+    """NumPy has no BF16, so that becomes FP32, whose upper 16 bits it is."""
+    try:
+        return np.from_dlpack(tensor)
+    except (BufferError, RuntimeError):
+        if (bits := _core.bfloat16_bits(_capsule(tensor))) is None:
+            raise
+    wide = np.array(bits, np.uint32, order="C")
+    wide <<= np.uint32(16)
+    return wide.view(np.float32)
+
+
+def host_array(value: Any, name: str) -> NDArray[Any]:
+    """Like `numpy.asarray`, but also for a DLPack producer in host memory, or a list of those."""
     if is_on_gpu(value):
         raise Error(f'"{name}" is on a GPU. Give an array in host memory here.')
-    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        value = np.from_dlpack(value)
+    if _is_foreign_tensor(value):
+        try:
+            return _from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise Error(f'"{name}" cannot be read through DLPack: {error}') from None
+    if isinstance(value, list | tuple) and value and _is_foreign_tensor(value[0]):
+        value = [host_array(row, name) for row in value]
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except ValueError as error:
         raise Error(f'"{name}" is not an array: {error}') from None
-    if array.dtype.kind not in "biuf":
+
+
+def host_floats(value: Any, name: str) -> Array:
+    """`value` as contiguous 32-bit floats, without a copy if it is that already."""
+    array = host_array(value, name)
+    # The types that other packages add to NumPy, such as JAX's bfloat16, have no kind of number.
+    if array.dtype.kind not in "biuf" and not np.can_cast(array.dtype, np.float32):
         raise Error(f'"{name}" holds {array.dtype}. Give it real numbers.')
     require_exact(array, name)
     return np.asarray(array, np.float32, order="C")
