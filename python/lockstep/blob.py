@@ -36,7 +36,7 @@ class Blob(ABC):
 
     @diff.setter
     def diff(self, values: Any) -> None:
-        self._view(True)[...] = values
+        self._view(True)[...] = host_floats(values, "diff")
 
     def reshape(self, *dims: int) -> None:
         """Keeps the values if the count is unchanged. A new shape detaches earlier views."""

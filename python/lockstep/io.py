@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Array, FilePath, require_exact
+from ._arrays import Array, FilePath, host_array, require_exact
 from ._core import Error
 from .proto import caffe_pb2
 
@@ -20,11 +20,12 @@ def blobproto_to_array(blob: Any, return_diff: bool = False) -> NDArray[np.float
 
 
 def array_to_blobproto(array: Any, diff: Any = None) -> Any:
-    require_exact(np.asarray(array), "array")
+    array = host_array(array, "array")
+    require_exact(array, "array")
     blob = caffe_pb2.BlobProto(data=np.ravel(array).tolist())
     blob.shape.dim.extend(np.shape(array))
     if diff is not None:
-        blob.diff.extend(np.ravel(diff).tolist())
+        blob.diff.extend(host_array(diff, "diff").ravel().tolist())
     return blob
 
 
@@ -38,8 +39,9 @@ def blobprotovector_str_to_arraylist(serialized: bytes) -> list[NDArray[np.float
     return list(map(blobproto_to_array, caffe_pb2.BlobProtoVector.FromString(serialized).blobs))
 
 
-def array_to_datum(array: NDArray[Any], label: int | None = None) -> Any:
+def array_to_datum(array: Any, label: int | None = None) -> Any:
     """Takes channels x height x width. Bytes stay bytes, and anything else becomes floats."""
+    array = host_array(array, "array")
     if array.ndim != 3:
         raise ValueError(f"a Datum holds channels x height x width, not {array.shape}.")
     datum = caffe_pb2.Datum()
@@ -79,7 +81,7 @@ def resize_image(image: Any, new_dims: Sequence[int], interp_order: int = 1) -> 
     """Resizes height x width x channels. The order 0 takes the nearest pixel, and 1 is bilinear."""
     if interp_order not in (0, 1):
         raise ValueError(f"interp_order is 0 or 1, not {interp_order}.")
-    result = np.asarray(image, np.float32)
+    result = np.asarray(host_array(image, "image"), np.float32)
     for axis, new in enumerate(map(int, new_dims[:2])):
         old = result.shape[axis]
         centres = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
@@ -94,7 +96,7 @@ def oversample(images: Sequence[Any], crop_dims: Sequence[int]) -> Array:
     """Ten crops of each image: the four corners and the centre, and then their mirrors."""
     height, width = map(int, crop_dims)
     crops = []
-    for image in images:
+    for image in (host_array(each, "image") for each in images):
         down, across = image.shape[0] - height, image.shape[1] - width
         if min(down, across) < 0:
             raise ValueError(f"an image of {image.shape} has no crop of {height}x{width}.")
@@ -123,7 +125,7 @@ class Transformer:
     def preprocess(self, in_: str, data: Any) -> Array:
         """Applies resize, transpose, channel_swap, raw_scale, mean and input_scale, in order."""
         size = self._shape(in_)[2:]
-        image = np.asarray(data, np.float32)
+        image = np.asarray(host_array(data, in_), np.float32)
         if image.shape[:2] != size:
             image = resize_image(image, size)
         if in_ in self.transpose:
@@ -135,7 +137,8 @@ class Transformer:
 
     def deprocess(self, in_: str, data: Any) -> Array:
         """Undoes preprocess(), except for the resizing."""
-        image = np.asarray(data, np.float32).reshape(self._shape(in_)[1], *np.shape(data)[-2:])
+        image = np.asarray(host_array(data, in_), np.float32)
+        image = image.reshape(self._shape(in_)[1], *image.shape[-2:])
         image = image / self.input_scale.get(in_, 1) + self.mean.get(in_, 0)
         image = image / self.raw_scale.get(in_, 1)
         if in_ in self.channel_swap:
@@ -161,7 +164,7 @@ class Transformer:
     def set_mean(self, in_: str, mean: Any) -> None:
         """A value for each channel, or an image, which is resized to the input."""
         shape = self._shape(in_)[1:]
-        values = np.asarray(mean, np.float32)
+        values = np.asarray(host_array(mean, "mean"), np.float32)
         if values.ndim == 2:
             values = values[None]
         if values.ndim not in (1, 3) or len(values) != shape[0]:
