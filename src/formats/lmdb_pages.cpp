@@ -16,6 +16,7 @@ namespace {
 struct LmdbPageHeader {
   static constexpr std::uint16_t kBranch = 1;
   static constexpr std::uint16_t kLeaf = 2;
+  static constexpr std::uint16_t kKinds = 0x6F;  // The other flags matter only to a writer.
 
   std::uint64_t number;
   std::uint16_t unused;
@@ -104,7 +105,8 @@ class LmdbPageChecker {
     file_.read(number * page_bytes_, page);
     const auto header = field<LmdbPageHeader>(page, 0);
     require(header.number == number && header.offsets_end >= sizeof header + 2 &&
-            header.flags == (depth > 1 ? LmdbPageHeader::kBranch : LmdbPageHeader::kLeaf));
+            (header.flags & LmdbPageHeader::kKinds) ==
+                (depth > 1 ? LmdbPageHeader::kBranch : LmdbPageHeader::kLeaf));
     for (std::size_t slot = sizeof header; slot < header.offsets_end; slot += 2) {
       const std::size_t start = field<std::uint16_t>(page, slot);
       const auto node = field<LmdbNode>(page, start);
