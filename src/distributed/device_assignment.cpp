@@ -162,7 +162,8 @@ int thread_count(int rank, const std::vector<RankInfo>& rank_infos) {
   const auto sharers = std::ranges::count_if(rank_infos, [&](const RankInfo& other) {
     return other.host == own.host && (other.cores & own.cores).any();
   });
-  return static_cast<int>(std::max<Index>(1, own.cores.count() / std::max<Index>(sharers, 1)));
+  const Index share = static_cast<Index>(own.cores.count()) / std::max<Index>(sharers, 1);
+  return static_cast<int>(std::clamp<Index>(share, 1, own.quota_threads));
 }
 
 int loader_thread_count(int rank, const std::vector<RankInfo>& rank_infos, bool on_gpu) {
@@ -171,7 +172,7 @@ int loader_thread_count(int rank, const std::vector<RankInfo>& rank_infos, bool 
 
 bool is_needlessly_pinned(int rank, const std::vector<RankInfo>& rank_infos, int host_cores) {
   const RankInfo& own = rank_infos[rank];
-  return own.cores.count() == 1 &&
+  return own.cores.count() == 1 && own.quota_threads > 1 &&
          host_cores >= 2 * std::ranges::count(rank_infos, own.host, &RankInfo::host);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bitset>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct RankInfo {
   std::vector<std::string> gpus;  // Their UUIDs, by visible number.
   CoreSet cores;                  // Its affinity mask.
   std::string visible;            // Its CUDA_VISIBLE_DEVICES, if it has one.
+  // The threads that its share of the CPU quotas allows.
+  int quota_threads = std::numeric_limits<int>::max();
 };
 
 struct GpuAssignment {
@@ -39,7 +42,7 @@ GpuAssignment place_on_gpus(const std::vector<int>& listed, const std::vector<Ra
 GpuAssignment place_as_chosen(const std::vector<std::string>& chosen,
                               const std::vector<RankInfo>& rank_infos);
 
-// A rank's cores, divided among the ranks of its host that may run on them.
+// A rank's cores, divided among the ranks of its host that may run on them, within its quota.
 int thread_count(int rank, const std::vector<RankInfo>& rank_infos);
 // The threads that decode and augment a rank's samples: its cores, less one that drives a GPU.
 int loader_thread_count(int rank, const std::vector<RankInfo>& rank_infos, bool on_gpu);

@@ -109,5 +109,13 @@ BOOST_AUTO_TEST_CASE(threads_follow_the_mask_and_its_sharers) {
   BOOST_TEST(thread_count(2, {on("a", 3), on("a", 3), on("a", 3)}) == 1);
 }
 
+BOOST_AUTO_TEST_CASE(threads_stay_within_a_quota) {
+  const RankInfo limited{.host = "a", .cores = 0xFF, .quota_threads = 3};
+  BOOST_TEST(thread_count(0, {limited}) == 3);
+  BOOST_TEST(thread_count(0, {limited, limited, limited}) == 2);
+  BOOST_TEST(loader_thread_count(0, {limited}, true) == 2);
+  BOOST_TEST(!is_needlessly_pinned(0, {{.host = "a", .cores = 1, .quota_threads = 1}}, 8));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace lockstep::test
