@@ -2,11 +2,13 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <map>
 #include <mutex>
 
+#include "core/resource_limits.h"
 #include "core/thread_pool.h"
 
 namespace lockstep::inline core {
@@ -39,7 +41,8 @@ void parallel_for(Index count, int threads, const std::function<void(Index)>& bo
 
 int usable_cores() {
   cpu_set_t mask;
-  return sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : 1;
+  const int cores = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : 1;
+  return std::min(cores, threads_within(cpu_quotas()));
 }
 
 }  // namespace lockstep::inline core

@@ -11,7 +11,7 @@ namespace lockstep::inline core {
 // rethrows the exception of the lowest index.
 void parallel_for(Index count, int threads, const std::function<void(Index)>& body);
 
-// How many cores this process may run on.
+// How many cores this process can keep busy: those that it may run on, within its CPU quotas.
 int usable_cores();
 
 }  // namespace lockstep::inline core

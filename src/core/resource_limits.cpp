@@ -53,50 +53,71 @@ std::optional<Index> soft_limit_of(int resource) {
   return static_cast<Index>(limit.rlim_cur);
 }
 
-std::optional<MemoryLimit> limit_of_cgroup(const std::filesystem::path& mount,
-                                           const std::filesystem::path& group,
-                                           const CgroupFiles& files, Index machine_bytes) {
-  const std::filesystem::path folder = mount / group;
-  Index bytes = machine_bytes;
-  for (const char* name : files.limits)
-    bytes = std::min(bytes, sole_number_in(folder / name).value_or(bytes));
-  if (group.empty()) {  // Version 1 also tells of the groups above a container's own.
-    bytes = std::min(
-        bytes,
-        labelled_number(folder / "memory.stat", "hierarchical_memory_limit").value_or(bytes));
-  }
-  struct stat identity {};
-  if (bytes == machine_bytes || stat(folder.c_str(), &identity) != 0) return std::nullopt;
-  Index used = 0;
-  for (const char* label : files.uses)
-    used += labelled_number(folder / "memory.stat", label).value_or(0);
-  return MemoryLimit{
-      fmt::format("the cgroup /{} (Slurm's --mem, or Docker's --memory)", group.string()), bytes,
-      used, fmt::format("cgroup {}:{}", identity.st_dev, identity.st_ino)};
-}
+struct Cgroup {
+  std::filesystem::path name;  // Relative to the mount point.
+  std::filesystem::path folder;
+  bool is_first_version;
+  std::string pool;
+};
 
-// The limits of this process's cgroup and of all groups above it. A container may see its own group
-// at the mount point, and none of the folders that /proc names.
-std::vector<MemoryLimit> cgroup_limits(const std::filesystem::path& root, Index machine_bytes) {
-  const CgroupFiles first_version{{"memory.limit_in_bytes"}, {"total_rss", "total_shmem"}};
-  const CgroupFiles second_version{{"memory.max", "memory.high"}, {"anon", "shmem"}};
-  std::vector<MemoryLimit> limits;
+// This process's cgroup and all groups above it, in each hierarchy that may have the controller. A
+// container may see its own group at the mount point, and none of the folders that /proc names.
+std::vector<Cgroup> own_cgroups(const std::filesystem::path& root, const char* controller) {
+  std::vector<Cgroup> groups;
   std::ifstream lines(root / "proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(lines, id, ':') &&
                                           std::getline(lines, controllers, ':') &&
                                           std::getline(lines, path);) {
-    if (!controllers.empty() && std::ranges::count(comma_list(controllers), "memory") == 0)
+    if (!controllers.empty() && std::ranges::count(comma_list(controllers), controller) == 0)
       continue;
-    const CgroupFiles& files = controllers.empty() ? second_version : first_version;
-    const std::filesystem::path mount = root / "sys/fs/cgroup" / controllers;
-    for (auto group = std::filesystem::path(path).lexically_normal().relative_path();;
-         group = group.parent_path()) {
-      if (const auto limit = limit_of_cgroup(mount, group, files, machine_bytes))
-        limits.push_back(*limit);
-      if (group.empty()) break;
+    std::filesystem::path mount = root / "sys/fs/cgroup" / controllers;
+    // /proc may say cpuacct,cpu of the folder cpu,cpuacct. Each controller has a link to it.
+    if (std::error_code ignored; !controllers.empty() && !exists(mount, ignored))
+      mount.replace_filename(controller);
+    for (auto name = std::filesystem::path(path).lexically_normal().relative_path();;
+         name = name.parent_path()) {
+      if (struct stat identity{}; stat((mount / name).c_str(), &identity) == 0) {
+        groups.push_back({name, mount / name, !controllers.empty(),
+                          fmt::format("cgroup {}:{}", identity.st_dev, identity.st_ino)});
+      }
+      if (name.empty()) break;
     }
   }
-  return limits;
+  return groups;
+}
+
+std::optional<MemoryLimit> memory_limit_of(const Cgroup& group, Index machine_bytes) {
+  const CgroupFiles files =
+      group.is_first_version ? CgroupFiles{{"memory.limit_in_bytes"}, {"total_rss", "total_shmem"}}
+                             : CgroupFiles{{"memory.max", "memory.high"}, {"anon", "shmem"}};
+  const std::filesystem::path statistics = group.folder / "memory.stat";
+  Index bytes = machine_bytes;
+  for (const char* name : files.limits)
+    bytes = std::min(bytes, sole_number_in(group.folder / name).value_or(bytes));
+  if (group.name.empty()) {  // Version 1 also tells of the groups above a container's own.
+    bytes =
+        std::min(bytes, labelled_number(statistics, "hierarchical_memory_limit").value_or(bytes));
+  }
+  if (bytes == machine_bytes) return std::nullopt;
+  Index used = 0;
+  for (const char* label : files.uses) used += labelled_number(statistics, label).value_or(0);
+  return MemoryLimit{
+      fmt::format("the cgroup /{} (Slurm's --mem, or Docker's --memory)", group.name.string()),
+      bytes, used, group.pool};
+}
+
+// A group without a quota has -1 in version 1, and "max" in version 2.
+std::optional<CpuQuota> cpu_quota_of(const Cgroup& group) {
+  Index microseconds = 0;
+  Index period = 0;
+  if (group.is_first_version) {
+    microseconds = sole_number_in(group.folder / "cpu.cfs_quota_us").value_or(0);
+    period = sole_number_in(group.folder / "cpu.cfs_period_us").value_or(0);
+  } else {
+    std::ifstream(group.folder / "cpu.max") >> microseconds >> period;
+  }
+  if (microseconds <= 0 || period <= 0) return std::nullopt;
+  return CpuQuota{static_cast<double>(microseconds) / static_cast<double>(period), group.pool};
 }
 
 }  // namespace
@@ -111,9 +132,11 @@ std::vector<MemoryLimit> memory_limits(const std::filesystem::path& root) {
   // Other programs' memory does not count against the machine's limit: it may be freed or swapped
   // out.
   std::vector<MemoryLimit> limits{{"this machine", machine_bytes, resident, "machine"}};
-  for (MemoryLimit& limit : cgroup_limits(root, machine_bytes)) {
-    limit.used = std::max(limit.used, resident);
-    limits.push_back(std::move(limit));
+  for (const Cgroup& group : own_cgroups(root, "memory")) {
+    std::optional<MemoryLimit> limit = memory_limit_of(group, machine_bytes);
+    if (!limit) continue;
+    limit->used = std::max(limit->used, resident);
+    limits.push_back(std::move(*limit));
   }
   if (const auto bytes = soft_limit_of(RLIMIT_AS))
     limits.push_back({"ulimit -v", *bytes, process_status_bytes(root, "VmSize:")});
@@ -138,6 +161,20 @@ void fail_for_lack_of_memory(Index bytes, const std::string& limit, Index room) 
       "the host cannot provide {} MiB of memory: {} leaves {} MiB. Give the job more memory, or "
       "use a smaller batch or net.",
       bytes >> 20, limit, std::max<Index>(room, 0) >> 20);
+}
+
+std::vector<CpuQuota> cpu_quotas(const std::filesystem::path& root) {
+  std::vector<CpuQuota> quotas;
+  for (const Cgroup& group : own_cgroups(root, "cpu")) {
+    if (const auto quota = cpu_quota_of(group)) quotas.push_back(*quota);
+  }
+  return quotas;
+}
+
+int threads_within(const std::vector<CpuQuota>& quotas) {
+  double cores = std::numeric_limits<int>::max();
+  for (const CpuQuota& quota : quotas) cores = std::min(cores, quota.cores);
+  return std::max(static_cast<int>(cores), 1);
 }
 
 Index thread_stack_bytes() {

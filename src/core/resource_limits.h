@@ -35,6 +35,18 @@ inline constexpr Index kLeastCheckedBytes = 16 << 20;
 void require_host_memory(Index bytes);
 [[noreturn]] void fail_for_lack_of_memory(Index bytes, const std::string& limit, Index room);
 
+// A cgroup's limit on processor time, such as Docker's --cpus.
+struct CpuQuota {
+  double cores;      // How many it can keep busy.
+  std::string pool;  // Equal in all processes of a host that share the quota.
+};
+
+// The quotas of this process's cgroup and of all groups above it.
+std::vector<CpuQuota> cpu_quotas(const std::filesystem::path& root = "/");
+// How many threads all of the quotas can keep busy, and at least one. It rounds down, since a group
+// that exceeds its quota is stopped for the rest of each period.
+int threads_within(const std::vector<CpuQuota>& quotas);
+
 // How much a new thread counts against ulimit's limits, which include memory that is never touched.
 Index thread_stack_bytes();
 // Under those limits, keeps malloc from holding on to large arrays that were freed, and from

@@ -51,10 +51,11 @@ Topology gather_topology(ProcessGroup& world, bool wants_gpus) {
   const auto gpus = world.all_gather(uuids);
   const auto cores = all_gather(world, own_cores());
   const auto visible = world.all_gather(variable_or_empty("CUDA_VISIBLE_DEVICES"));
+  const auto quotas = all_gather(world, threads_within_shared_quotas(world));
   Topology result{{}, world.all_gather(problem)};
   for (int rank = 0; rank < world.size(); ++rank) {
     result.rank_infos.push_back(
-        {hosts[rank], split_at_spaces(gpus[rank]), cores[rank], visible[rank]});
+        {hosts[rank], split_at_spaces(gpus[rank]), cores[rank], visible[rank], quotas[rank]});
   }
   return result;
 }

@@ -7,6 +7,9 @@
 #include <fstream>
 #include <set>
 
+#include "core/resource_limits.h"
+#include "core/text.h"
+
 namespace lockstep::inline distributed {
 
 CoreSet own_cores() {
@@ -31,6 +34,19 @@ int physical_cores(const CoreSet& cpus) {
     cores.insert(siblings);
   }
   return static_cast<int>(cores.size());
+}
+
+int threads_within_shared_quotas(ProcessGroup& world, const std::filesystem::path& root) {
+  std::vector<CpuQuota> quotas = cpu_quotas(root);
+  const auto pool_of = [](const CpuQuota& quota) { return host_name() + ' ' + quota.pool; };
+  std::string own_pools;
+  for (const CpuQuota& quota : quotas) own_pools += pool_of(quota) + '\n';
+  std::multiset<std::string> pools;
+  for (const std::string& lines : world.all_gather(own_pools)) {
+    for (const std::string& pool : split_at(lines, '\n')) pools.insert(pool);
+  }
+  for (CpuQuota& quota : quotas) quota.cores /= static_cast<double>(pools.count(pool_of(quota)));
+  return threads_within(quotas);
 }
 
 }  // namespace lockstep::inline distributed
