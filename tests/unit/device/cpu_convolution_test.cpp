@@ -168,7 +168,8 @@ std::map<Algorithm, int> check_all_ways(const std::vector<ConvolutionProblem>& p
         for (const int written : {0, 1, 2}) {
           problem.pass = kConvolutionPasses[written];
           for (const Algorithm algorithm : planner.candidates(problem)) {
-            if (algorithm == Algorithm::Library && threads > 1) continue;
+            if (algorithm == Algorithm::Library && instructions != InstructionSet::Baseline)
+              continue;
             ++runs[algorithm];
             if (written == 2 && algorithm != Algorithm::Library)
               BOOST_TEST(error_in_inference(planner, problem, algorithm, data, expected[2]) < 1e-4);
@@ -194,6 +195,7 @@ BOOST_AUTO_TEST_CASE(every_algorithm_matches_plain_loops) {
   std::mt19937 random(7);
   std::vector<ConvolutionProblem> problems;
   for (int i = 0; i < 60; ++i) problems.push_back(random_convolution(i, random));
+  problems.push_back(make_convolution(50, 4, 6, {4, 3}, {4, 3}, 2));  // Uneven parts of a batch.
   auto runs = check_all_ways(problems);
   for (const auto algorithm : {Algorithm::Direct, Algorithm::Winograd, Algorithm::Depthwise}) {
     BOOST_TEST(runs[algorithm] > 50);
