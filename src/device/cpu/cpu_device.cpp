@@ -33,11 +33,12 @@ class KernelRoutine final : public HostRoutine {
     if (rows * columns * groups < kLeastElementsForThreads) threads_ = 1;
   }
 
-  Index workspace_bytes() const override { return threads_ * cpu::kScratchBytesPerThread; }
+  Index workspace_bytes() const override { return threads_ * cpu::kScratchBytesPerShare; }
 
   void start() override {
-#pragma omp parallel num_threads(threads_)
-    run_(call_, {omp_get_thread_num(), omp_get_num_threads(), workspace()});
+    cpu::parallel_region(threads_, [this](cpu::RegionThread thread) {
+      run_(call_, {thread, workspace()});
+    });
   }
 
  private:

@@ -20,7 +20,8 @@ class OneDnn {
   explicit OneDnn(int threads);
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem, const ConvolutionArrays& arrays);
-  std::unique_ptr<Routine> plan(const MatrixProduct& product);
+  // Divides the product among `threads`, which are at most those of the constructor.
+  std::unique_ptr<Routine> plan(const MatrixProduct& product, int threads);
 
  private:
   std::shared_ptr<Context> context_;

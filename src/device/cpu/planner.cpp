@@ -37,6 +37,11 @@ double multiply_adds(const ConvolutionProblem& problem) {
          static_cast<double>(problem.weights.count(1));
 }
 
+double multiply_adds(const MatrixProduct& product) {
+  return static_cast<double>(product.batch * product.rows * product.columns) *
+         static_cast<double>(product.depth);
+}
+
 Convolution as_numbers(const ConvolutionProblem& problem) {
   const auto axis = [&](int i) -> ConvolutionAxis {
     return {problem.input[2 + i], problem.output[2 + i], problem.weights[2 + i],
@@ -257,12 +262,13 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
 
 // With a packed right factor, it is a convolution of as many images of one pixel as it has rows.
 std::unique_ptr<Routine> Planner::plan(const MatrixProduct& product, Device& device) {
+  const int threads = multiply_adds(product) >= kLeastWorkForThreads ? threads_ : 1;
   const Index span = std::min<Index>(product.columns, width_);
   ConvolutionMethod* method =
       with_width(span, []<int Width>() -> ConvolutionMethod* { return convolve_directly<Width>; });
   if (product.packed == nullptr || product.left_transposed || product.batch > 1 ||
       storage_of(product.precision) != DataType::Float32 || method == nullptr) {
-    return with_epilogue(device, library_.plan(product), product);
+    return with_epilogue(device, library_.plan(product, threads), product);
   }
   constexpr ConvolutionAxis kPixel{1, 1, 1, 1, 0, 1};
   const Convolution problem{ConvolutionPass::Forward, product.rows, product.depth,
@@ -272,11 +278,7 @@ std::unique_ptr<Routine> Planner::plan(const MatrixProduct& product, Device& dev
   use_packed(arrays, *product.packed, problem,
              product.right_transposed ? Packing::OutputsFirst : Packing::InputsFirst, span);
   free_pages(product.right, product.packed->give_up(product.right));
-  const bool is_large =
-      static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth) >=
-      kLeastWorkForThreads;
-  return std::make_unique<ConvolutionMethodRoutine>(method, problem, arrays,
-                                                    is_large ? threads_ : 1);
+  return std::make_unique<ConvolutionMethodRoutine>(method, problem, arrays, threads);
 }
 
 }  // namespace lockstep::cpu

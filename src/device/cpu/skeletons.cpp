@@ -27,22 +27,28 @@ void for_each_pack(Span columns, const Visit& visit) {
   }
 }
 
-// A thread's part of a tile: some of its rows or, if those are few, some of its strips. Rows are
-// dealt out in runs of `run`.
-Tile share_of(Tile tile, ThreadContext thread, Index run = 1) {
+// One of `count` parts of a tile: some of its rows or, if those are few, some of its strips. Rows
+// are dealt out in runs of `run`.
+Tile part_of(Tile tile, int number, int count, Index run = 1) {
   const Index rows = tile.rows.end - tile.rows.first;
   const Index columns = tile.columns.end - tile.columns.first;
   const Index strips = divide_up(columns, kStrip);
-  if (rows >= std::min(strips, Index{8} * thread.count)) {
-    const Part part(divide_up(rows, run), thread.number, thread.count);
+  if (rows >= std::min(strips, Index{8} * count)) {
+    const Part part(divide_up(rows, run), number, count);
     return {{tile.rows.first + std::min(part.first * run, rows),
              tile.rows.first + std::min(part.end * run, rows)},
             tile.columns};
   }
-  const Part part(strips, thread.number, thread.count);
+  const Part part(strips, number, count);
   return {tile.rows,
           {tile.columns.first + std::min(part.first * kStrip, columns),
            tile.columns.first + std::min(part.end * kStrip, columns)}};
+}
+
+// The elements of a map do not depend on how it is divided, so each thread takes one part.
+Tile own_part(Domain domain, RegionThread thread) {
+  const Tile whole{{0, domain.groups * domain.rows}, {0, domain.columns}};
+  return part_of(whole, thread.number, thread.count);
 }
 
 template <class Kernel>
@@ -84,46 +90,50 @@ void reduce_columns(const Kernel& kernel, Tile tile, typename Kernel::Totals* to
 }
 
 // A job is a group or, over rows, a strip of one. Threads take whole jobs if there are enough, and
-// otherwise work on each one together.
+// otherwise work on each one together, in the region's shares.
 template <class Kernel>
 void reduce(const Kernel& kernel, Domain domain, ThreadContext thread) {
   using Totals = typename Kernel::Totals;
-  static_assert(kStrip * sizeof(Totals) <= kScratchBytesPerThread);
+  static_assert(kStrip * sizeof(Totals) <= kScratchBytesPerShare);
   constexpr bool kOverRows = Kernel::kSkeleton == Skeleton::ReduceRows;
-  const auto totals_of = [&](int number) {
-    return static_cast<Totals*>(thread.scratch) + number * kStrip;
+  const auto totals_of = [&](int share) {
+    return static_cast<Totals*>(thread.scratch) + share * kStrip;
   };
-  Totals* const totals = totals_of(thread.number);
 
   const Index strips = kOverRows ? divide_up(domain.columns, kStrip) : 1;
   const Index jobs = domain.groups * strips;
-  const bool together = thread.count > 1 && jobs < Index{4} * thread.count;
+  const bool together = thread.shares > 1 && jobs < Index{4} * thread.shares;
   const Part mine = together ? Part(jobs, 0, 1) : Part(jobs, thread.number, thread.count);
   for (Index job = mine.first; job < mine.end; ++job) {
     const Index group = job / strips;
     const Index first = job % strips * kStrip;
     const Index results = kOverRows ? std::min(kStrip, domain.columns - first) : 1;
-    Tile tile{{group * domain.rows, (group + 1) * domain.rows},
-              {first, kOverRows ? first + results : domain.columns}};
-    // Any number of threads then sums the same floats, and only the order of doubles differs.
-    if (together) tile = share_of(tile, thread, kOverRows ? kFloatRun : 1);
-
-    for (Index i = 0; i < results; ++i) totals[i] = empty_totals<Kernel>();
-    if constexpr (kOverRows) {
-      reduce_rows(kernel, tile, totals);
-    } else {
-      reduce_columns(kernel, tile, totals);
+    const Tile whole{{group * domain.rows, (group + 1) * domain.rows},
+                     {first, kOverRows ? first + results : domain.columns}};
+    const int end = together ? thread.shares : thread.number + 1;
+    for (int share = thread.number; share < end; share += thread.count) {
+      // Any number of shares then sums the same floats, and only the order of doubles differs.
+      const Tile tile =
+          together ? part_of(whole, share, thread.shares, kOverRows ? kFloatRun : 1) : whole;
+      Totals* const totals = totals_of(share);
+      for (Index i = 0; i < results; ++i) totals[i] = empty_totals<Kernel>();
+      if constexpr (kOverRows) {
+        reduce_rows(kernel, tile, totals);
+      } else {
+        reduce_columns(kernel, tile, totals);
+      }
     }
 
     if (!together) {
-      for (Index i = 0; i < results; ++i) kernel.finish(group, first + i, totals[i]);
+      for (Index i = 0; i < results; ++i)
+        kernel.finish(group, first + i, totals_of(thread.number)[i]);
       continue;
     }
 #pragma omp barrier
     const Part part(results, thread.number, thread.count);
     for (Index i = part.first; i < part.end; ++i) {
       Totals total = empty_totals<Kernel>();
-      for (int other = 0; other < thread.count; ++other) merge<Kernel>(total, totals_of(other)[i]);
+      for (int share = 0; share < thread.shares; ++share) merge<Kernel>(total, totals_of(share)[i]);
       kernel.finish(group, first + i, total);
     }
 #pragma omp barrier
@@ -136,7 +146,7 @@ template <class Kernel>
                                          ThreadContext thread) {
   const Kernel kernel = original;
   if constexpr (Kernel::kSkeleton == Skeleton::Map) {
-    map(kernel, share_of({{0, domain.groups * domain.rows}, {0, domain.columns}}, thread));
+    map(kernel, own_part(domain, thread));
   } else {
     reduce(kernel, domain, thread);
   }
@@ -153,7 +163,7 @@ template <Function Known>
 }
 
 void run(const Elementwise& kernel, Domain domain, ThreadContext thread) {
-  const Tile tile = share_of({{0, domain.groups * domain.rows}, {0, domain.columns}}, thread);
+  const Tile tile = own_part(domain, thread);
   bool is_half = kernel.arrays.result.is_half();
   for (const TypedPointer& operand : kernel.arrays.operands) is_half |= operand.is_half();
   const auto is = [&](Function function) { return !is_half && kernel.function == function; };

@@ -1,20 +1,19 @@
 // The CPU's launch skeletons, which are compiled once for each SIMD width.
 #pragma once
 
+#include "device/cpu/parallel_region.h"
 #include "kernels/kernel.h"
 
 namespace lockstep::cpu {
 
-inline constexpr Index kScratchBytesPerThread = 16384;
+inline constexpr Index kScratchBytesPerShare = 16384;
 
-// One of the threads of an OpenMP team.
-struct ThreadContext {
-  int number;
-  int count;
-  void* scratch;  // kScratchBytesPerThread for each thread of the team.
+struct ThreadContext : RegionThread {
+  void* scratch;  // kScratchBytesPerShare for each share of the region.
 };
 
-// Runs this thread's share of a kernel on packs of `Width` floats. The whole team calls it.
+// Runs this thread's part of a kernel on packs of `Width` floats. All threads of the region call
+// it.
 template <int Width>
 void run_share(const KernelCall& call, ThreadContext thread);
 

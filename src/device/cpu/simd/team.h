@@ -4,6 +4,7 @@
 
 #include <cstddef>
 
+#include "device/cpu/parallel_region.h"
 #include "device/cpu/simd/vectors.h"
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
@@ -62,13 +63,13 @@ class Team {
     return reserve<T>(threads_, count);
   }
 
-  // Calls `body` with the number of each thread, unless there is no workspace.
+  // Calls `body` with the number of each thread, unless there is no workspace. On a busy machine
+  // the calls may follow one another, so none may wait for another.
   template <class Body>
   void run(const Body& body) const {
     if (workspace_ == nullptr) return;
     for (int thread = 0; thread < threads_; ++thread) *taken_[thread] = 0;
-#pragma omp parallel for num_threads(threads_) schedule(static)
-    for (int thread = 0; thread < threads_; ++thread) body(thread);
+    parallel_shares(threads_, body);
   }
 
   // Cores differ in speed from moment to moment. So, once within run(), a thread can take the

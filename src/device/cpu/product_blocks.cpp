@@ -1,0 +1,66 @@
+#include "device/cpu/product_blocks.h"
+
+#include <algorithm>
+
+#include "core/portable.h"
+
+namespace lockstep::cpu {
+namespace {
+
+// Columns are cut at multiples of this, so that blocks have whole vectors and cache lines.
+constexpr Index kColumnUnit = 16;
+// Reading an element of a factor costs a block about as much as this many multiply-adds.
+constexpr Index kCostOfReading = 16;
+
+struct BlockSize {
+  Index cost() const { return batch * (rows * columns + kCostOfReading * (rows + columns)); }
+
+  Index batch;
+  Index rows;
+  Index columns;
+};
+
+BlockSize cheapest_size(const MatrixProduct& product, int most) {
+  BlockSize cheapest{product.batch, product.rows, product.columns};
+  for (int batch_parts = most; batch_parts > 0; --batch_parts) {
+    for (int row_parts = 1; batch_parts * row_parts <= most; ++row_parts) {
+      const Index columns = divide_up(product.columns, most / (batch_parts * row_parts));
+      const BlockSize size{divide_up(product.batch, batch_parts),
+                           divide_up(product.rows, row_parts),
+                           std::min(round_up(columns, kColumnUnit), product.columns)};
+      if (size.cost() < cheapest.cost()) cheapest = size;
+    }
+  }
+  return cheapest;
+}
+
+}  // namespace
+
+std::vector<ProductBlock> blocks_of(const MatrixProduct& product, int most) {
+  const Index rows = product.rows;
+  const Index columns = product.columns;
+  const Index depth = product.depth;
+  const auto element = [&](void* array, Index index) {
+    return static_cast<std::byte*>(array) + index * size_of(storage_of(product.precision));
+  };
+  const BlockSize size = cheapest_size(product, most);
+  std::vector<ProductBlock> blocks;
+  for (Index matrix = 0; matrix < product.batch; matrix += size.batch) {
+    for (Index row = 0; row < rows; row += size.rows) {
+      for (Index column = 0; column < columns; column += size.columns) {
+        ProductBlock& block = blocks.emplace_back(product);
+        block.batch = std::min(size.batch, product.batch - matrix);
+        block.rows = std::min(size.rows, rows - row);
+        block.columns = std::min(size.columns, columns - column);
+        block.left = element(product.left,
+                             matrix * rows * depth + row * (product.left_transposed ? 1 : depth));
+        block.right = element(product.right, matrix * depth * columns +
+                                                 column * (product.right_transposed ? depth : 1));
+        block.result = element(product.result, (matrix * rows + row) * columns + column);
+      }
+    }
+  }
+  return blocks;
+}
+
+}  // namespace lockstep::cpu
