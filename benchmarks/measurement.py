@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from description import Net
 
 MINIMUM_STEPS = 2
+DEFAULT_THREADS = 0  # In place of a count, leaves it to the program.
 # Lockstep captures its CUDA graph in the third step, and torch.compile compiles in the first ones.
 GPU_WARM_UP_STEPS = 5
 TOLERANCE = 1e-3  # Of the largest output.
@@ -99,6 +100,8 @@ def require_agreement(label: str, scores: Any, reference: Any) -> None:
 
 def run(command: list[str], threads: int, **variables: str) -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads), **variables}
+    if threads == DEFAULT_THREADS:
+        del environment["OMP_NUM_THREADS"]
     environment["GLOG_minloglevel"] = "0"  # The figures are in the log.
     try:
         process = subprocess.run(
