@@ -345,9 +345,12 @@ class MatmulRoutine final : public HostRoutine {
         : stream(engine) {
       using Dimension = Index MatrixProduct::*;
       const auto matrices = [&](Dimension rows, Dimension columns, bool transposed) {
+        const Dimension outer = transposed ? columns : rows;
+        const Index line = transposed ? whole.*rows : whole.*columns;
+        // oneDNN takes a single matrix for dense only if the unused stride between matrices is.
+        const Index matrix = line * (block.batch > 1 ? whole.*outer : block.*outer);
         return Description({block.batch, block.*rows, block.*columns}, type_of(whole.precision),
-                           {whole.*rows * whole.*columns, transposed ? 1 : whole.*columns,
-                            transposed ? whole.*rows : 1});
+                           {matrix, transposed ? 1 : line, transposed ? line : 1});
       };
       const Description left =
           matrices(&MatrixProduct::rows, &MatrixProduct::depth, whole.left_transposed);

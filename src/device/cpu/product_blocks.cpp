@@ -11,6 +11,8 @@ namespace {
 constexpr Index kColumnUnit = 16;
 // Reading an element of a factor costs a block about as much as this many multiply-adds.
 constexpr Index kCostOfReading = 16;
+// A block of this many rows is worth reading the whole right factor for.
+constexpr Index kEnoughRows = 32;
 
 struct BlockSize {
   Index cost() const { return batch * (rows * columns + kCostOfReading * (rows + columns)); }
@@ -21,10 +23,14 @@ struct BlockSize {
 };
 
 BlockSize cheapest_size(const MatrixProduct& product, int most) {
+  // For a BF16 block that is not dense, oneDNN takes a workspace that holds the result in FP32.
+  const bool keeps_rows_whole = product.precision == Precision::Bf16 && !product.left_transposed &&
+                                product.batch * product.rows >= kEnoughRows * most;
   BlockSize cheapest{product.batch, product.rows, product.columns};
   for (int batch_parts = most; batch_parts > 0; --batch_parts) {
     for (int row_parts = 1; batch_parts * row_parts <= most; ++row_parts) {
-      const Index columns = divide_up(product.columns, most / (batch_parts * row_parts));
+      const int column_parts = keeps_rows_whole ? 1 : most / (batch_parts * row_parts);
+      const Index columns = divide_up(product.columns, column_parts);
       const BlockSize size{divide_up(product.batch, batch_parts),
                            divide_up(product.rows, row_parts),
                            std::min(round_up(columns, kColumnUnit), product.columns)};
