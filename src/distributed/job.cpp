@@ -7,6 +7,8 @@
 
 #include "core/resource_limits.h"
 #include "core/text.h"
+#include "distributed/launched_task.h"
+#include "distributed/mpi_library.h"
 #include "distributed/mpi_process_group.h"
 #include "distributed/watchdog.h"
 
@@ -14,11 +16,15 @@ namespace lockstep::inline distributed {
 namespace {
 
 // Otherwise each task would train alone, and they would overwrite one another's snapshots.
-void refuse_unconnected_tasks() {
-  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-  if (tasks != nullptr && std::strtol(tasks, nullptr, 10) > 1) {
-    fail("srun started {} tasks without MPI. Use `srun --mpi=pmix`, or mpirun.", tasks);
+[[noreturn]] void refuse_unconnected(const LaunchedTask& task) {
+  if (task.pmi == Pmi::None) {
+    fail("srun started {} tasks without MPI. Use `srun --mpi=pmix`, or mpirun.", task.tasks);
   }
+  fail(
+      "this is one of several tasks ({}), but MPI did not connect them, so each would run alone. "
+      "Start them with the launcher, with the mpirun of {}, or with an `srun --mpi` that this MPI "
+      "supports.",
+      task.variables, split_at(mpi_library().version, ',').at(0));
 }
 
 void abort_all_ranks(int status) {
@@ -34,10 +40,8 @@ void abort_all_ranks(int status) {
 }  // namespace
 
 std::optional<int> launched_rank() {
-  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"}) {
-    if (const char* value = std::getenv(name)) return to_integer(value).value_or(0);
-  }
-  return std::nullopt;
+  const std::optional<LaunchedTask> task = launched_task();
+  return task ? std::optional(task->rank) : std::nullopt;
 }
 
 Job::Job(Printer print_fault, double timeout)
@@ -46,13 +50,18 @@ Job::Job(Printer print_fault, double timeout)
       watchdog_(std::make_unique<Watchdog>(launched_rank().value_or(0), timeout,
                                            std::bind_front(&Job::end, this))) {
   survive_file_size_limit();
-  launched_rank() ? start_mpi() : refuse_unconnected_tasks();
+  const std::optional<LaunchedTask> task = launched_task();
+  if (!task) return;
+  if (task->pmi == Pmi::None) refuse_unconnected(*task);
+  // Open MPI 4 and MPICH would bury our message under their own about MPI_Abort. But Open MPI's
+  // setting also hides its explanation of a PMI that it was built without.
+  if (task->pmi != Pmi::Other) setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
+  setenv("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1", 0);
+  start_mpi();
+  if (world_->size() == 1 && task->tasks > 1) refuse_unconnected(*task);
 }
 
 void Job::start_mpi() {
-  // Open MPI 4 and MPICH would bury our message under their own about MPI_Abort.
-  setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
-  setenv("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1", 0);
   // These are set here, since the threads that start later read the environment.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   // All ranks would have to register their arenas alike, which uneven batches rule out.

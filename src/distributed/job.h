@@ -15,7 +15,7 @@ namespace lockstep::inline distributed {
 class Watchdog;
 
 // Returns this process's rank from the launcher's variables, which work before MPI has started.
-// Returns nothing if no launcher started this process.
+// Returns nothing for a process that runs alone.
 std::optional<int> launched_rank();
 
 // If no rank makes progress for `timeout` seconds, the job prints why and ends the process.
@@ -25,7 +25,8 @@ class Job {
   static constexpr double kDefaultTimeout = 600;
 
   // Starts MPI, or joins the program's, if a launcher started this process. Otherwise the job is
-  // this one rank. It finalizes only an MPI that it has started.
+  // this one rank. It finalizes only an MPI that it has started. Throws Error for one of several
+  // tasks that MPI does not connect.
   explicit Job(Printer print_fault, double timeout = kDefaultTimeout);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;

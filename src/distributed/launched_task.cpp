@@ -1,0 +1,130 @@
+#include "distributed/launched_task.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+
+#include "core/text.h"
+
+namespace lockstep::inline distributed {
+namespace {
+
+constexpr const char* kStepTasks = "SLURM_STEP_NUM_TASKS";
+
+struct TaskVariables {
+  Pmi pmi;
+  const char* rank;
+  std::array<const char*, 3> sizes;  // The first that is set counts.
+  const char* mark = rank;           // What tells this starter from others that set `rank`.
+};
+
+// An mpirun comes first, since its ranks also inherit the variables of the step that it runs in.
+constexpr std::array<TaskVariables, 10> kTaskVariables{{
+    {Pmi::Mpirun, "OMPI_COMM_WORLD_RANK", {"OMPI_COMM_WORLD_SIZE"}},
+    {Pmi::Mpirun, "MV2_COMM_WORLD_RANK", {"MV2_COMM_WORLD_SIZE"}},
+    {Pmi::Mpirun, "PMI_ID", {"PMI_SIZE", "MPI_LOCALNRANKS"}},
+    {Pmi::Mpirun, "PMI_RANK", {"PMI_SIZE"}, "MPI_LOCALNRANKS"},
+    {Pmi::Pmix, "PMIX_RANK", {kStepTasks, "PMI_SIZE", "PALS_LOCAL_SIZE"}},
+    {Pmi::Other, "PMI_RANK", {"PMI_SIZE", kStepTasks, "PALS_LOCAL_SIZE"}},
+    {Pmi::Other, "PALS_RANKID", {"PMI_SIZE", kStepTasks, "PALS_LOCAL_SIZE"}},
+    {Pmi::Other, "ALPS_APP_PE", {"PMI_SIZE", kStepTasks}},
+    {Pmi::None, "SLURM_PROCID", {kStepTasks}},
+    {Pmi::None, "SLURM_PROCID", {kStepTasks}, kStepTasks},
+}};
+
+bool is_set(const char* name) { return name != nullptr && std::getenv(name) != nullptr; }
+
+std::string text_in(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::optional<int> number_in(const char* name) { return whole_number(text_in(name)); }
+
+// Slurm's plugins name the step that they serve as JOB.STEP. Their variables also reach the steps
+// that are started from that one, even those with another plugin.
+bool serves_another_step(Pmi pmi) {
+  const std::string served = text_in(pmi == Pmi::Pmix ? "PMIX_NAMESPACE" : "PMI_JOBID");
+  const std::string job = (pmi == Pmi::Pmix ? "slurm.pmix." : "") + text_in("SLURM_JOB_ID") + ".";
+  return (pmi == Pmi::Pmix || pmi == Pmi::Other) && served.starts_with(job) &&
+         served != job + text_in("SLURM_STEP_ID");
+}
+
+std::optional<LaunchedTask> announced_task() {
+  for (const TaskVariables& names : kTaskVariables) {
+    if (!is_set(names.mark) || serves_another_step(names.pmi)) continue;
+    const int rank = number_in(names.rank).value_or(0);
+    LaunchedTask task{rank, rank > 0 ? 2 : 1, names.pmi, fmt::format("{}={}", names.rank, rank)};
+    if (const auto size = std::ranges::find_if(names.sizes, is_set); size != names.sizes.end()) {
+      task.tasks = std::max(task.tasks, number_in(*size).value_or(0));
+      task.variables += fmt::format(", {}={}", *size, text_in(*size));
+    }
+    return task;
+  }
+  return std::nullopt;
+}
+
+std::string line_of_process(const std::string& process, const char* file) {
+  std::string line;
+  std::getline(std::ifstream(fmt::format("/proc/{}/{}", process, file)), line);
+  return line;
+}
+
+struct ProcessStatus {
+  std::string parent;
+  bool has_terminal;
+};
+
+std::optional<ProcessStatus> status_of(const std::string& process) {
+  // "ID (NAME) STATE PARENT GROUP SESSION TERMINAL ...", where NAME may hold anything.
+  const std::string line = line_of_process(process, "stat");
+  const std::vector<std::string> fields = split_at_spaces(line.substr(line.rfind(')') + 1));
+  if (fields.size() < 5) return std::nullopt;
+  return ProcessStatus{fields[1], fields[4] != "0"};
+}
+
+// `srun --pty` gives its first task a terminal. Shells in the other tasks have no input, and end.
+bool is_in_interactive_shell(Pmi pmi) {
+  if (!is_set("SLURM_PTY_PORT")) return false;
+  const std::optional<int> task = number_in("SLURM_TASK_PID");
+  if (!task) return true;
+  // Every task runs srun's own command. Where the tasks can connect, they may also do so from a
+  // script, which unlike an interactive shell keeps its commands in its own process group.
+  if (*task == (pmi == Pmi::None ? getpid() : getpgrp())) return false;
+  // The steps that such a shell starts inherit SLURM_PTY_PORT, but not the terminal.
+  std::optional<ProcessStatus> status = status_of(std::to_string(*task));
+  if (!status) status = status_of("self");  // A container can hide the task.
+  return status && status->has_terminal;
+}
+
+bool is_slurms_own(const LaunchedTask& task) {
+  const std::string pmix_job = text_in("PMIX_NAMESPACE");
+  if (task.pmi == Pmi::Pmix && !pmix_job.empty() && !pmix_job.starts_with("slurm.")) return false;
+  return task.pmi != Pmi::Mpirun && task.tasks == number_in(kStepTasks);
+}
+
+}  // namespace
+
+std::optional<LaunchedTask> launched_task() {
+  std::optional<LaunchedTask> task = announced_task();
+  if (!task || task->rank > 0) return task;
+  if (task->pmi == Pmi::None && task->tasks == 1) return std::nullopt;
+  if (!is_slurms_own(*task)) return task;
+  // MPI would refuse a plugin that it lacks, and the second program that one task runs.
+  if (task->tasks == 1 || is_in_interactive_shell(task->pmi) || is_in_batch_script())
+    return std::nullopt;
+  return task;
+}
+
+bool is_in_batch_script() {
+  const char* task = std::getenv("SLURM_TASK_PID");
+  const std::optional<ProcessStatus> status = task != nullptr ? status_of(task) : std::nullopt;
+  // The title of a task's parent is "slurmstepd: [JOB.STEP]".
+  return status && line_of_process(status->parent, "cmdline").find(".batch]") != std::string::npos;
+}
+
+}  // namespace lockstep::inline distributed
