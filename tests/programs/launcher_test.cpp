@@ -107,6 +107,16 @@ bool is_gone(pid_t process) {
   return fields.empty() || fields[0] == "Z";
 }
 
+// Writes an nvidia-smi with idle GPUs. Claims hold for the whole machine, so the UUIDs are our own.
+void write_idle_gpus(int count, const std::string& list_processes = "true") {
+  write_script("nvidia-smi", fmt::format(R"(#!/bin/sh
+case $1 in
+--query-gpu=*) seq 0 {} | sed 's/.*/&, GPU-{}-&, 0, 0/' ;;
+*) {} ;;
+esac)",
+                                         count - 1, getpid(), list_processes));
+}
+
 // Launches a job on two hosts with a mock mpirun, which runs `script` here. Returns the status.
 int run_on_mock_hosts(const std::string& script) {
   write_script("mock", "#!/bin/sh\n[ $1 = --version ] && exec echo Open MPI\n" + script + "\n");
@@ -134,16 +144,44 @@ BOOST_AUTO_TEST_CASE(a_dry_run_prints_the_command_and_the_table_and_starts_nothi
 
 BOOST_AUTO_TEST_CASE(ranks_see_only_the_idle_gpus_that_were_picked) {
   const Scratch scratch;
-  write_script("nvidia-smi", R"(#!/bin/sh
-case $1 in
---query-gpu=*) printf '%s\n' '0, GPU-a, 0, 0' '1, GPU-b, 7000, 0' '2, GPU-c, 0, 0' '3, GPU-d, 0, 0' \
-  '4, GPU-e, 0, 0' ;;
-*) echo 'GPU-c, 77' ;;
-esac)");
+  write_idle_gpus(5, fmt::format("echo 'GPU-{0}-1, 76'; echo 'GPU-{0}-2, 77'", getpid()));
   BOOST_TEST(Background("CUDA_VISIBLE_DEVICES=1,2,3,4 launcher --free 2 -- "
                         "sh -c 'echo got $CUDA_VISIBLE_DEVICES $LOCKSTEP_GPUS'")
                  .status() == 0);
   BOOST_TEST(count_in("log", "got 3,4 3,4\n") == 2, read_text("log"));
+}
+
+BOOST_AUTO_TEST_CASE(no_gpu_is_free_if_nvidia_smi_fails_to_list_the_processes) {
+  const Scratch scratch;
+  write_idle_gpus(1, "echo Unknown Error; exit 15");
+  BOOST_TEST(Background("CUDA_VISIBLE_DEVICES=0 launcher --free 1 -- true").status() == 1);
+  expect_mentions(read_text("log"), {"finds 0", "does not list its processes"});
+}
+
+BOOST_AUTO_TEST_CASE(launchers_never_pick_the_same_gpu_and_a_killed_one_frees_its_own) {
+  const Scratch scratch;
+  write_idle_gpus(3);
+  // The mock mpirun notes its GPU, and outlives its launcher.
+  write_script("mock", R"(#!/bin/sh
+[ $1 = --version ] && exec echo Open MPI
+trap '' TERM
+echo $CUDA_VISIBLE_DEVICES >>picked
+while [ -f picked ]; do sleep 0.05; done)");
+  const std::string start = "CUDA_VISIBLE_DEVICES=0,1,2 exec launcher --starter ./mock ";
+  const auto planned = [&](const std::string& count) {
+    Background(start + "--dry_run --free " + count + " -- true >plan 2>&1").status();
+    return read_text("plan");
+  };
+  Background named(start + "--include localhost:0 -- true");
+  wait_until([] { return count_in("picked", "\n") == 1; });
+  const Background first(start + "--free 1 -- true");
+  const Background second(start + "--free 1 -- true");
+  wait_until([] { return count_in("picked", "\n") == 3; });
+  BOOST_TEST((count_in("picked", "1") == 1 && count_in("picked", "2") == 1), read_text("picked"));
+  BOOST_TEST(occurrences(planned("1"), "is claimed by another launcher") == 3);
+  named.send(SIGKILL);
+  named.status();
+  expect_mentions(planned("1"), {"Rank 0: localhost, physical GPU 0"});
 }
 
 BOOST_AUTO_TEST_CASE(arguments_arrive_unchanged) {

@@ -7,9 +7,10 @@ skip() {
   exit 0
 }
 
-# Shows the logs too.
+# Shows the logs too, the newest last.
 fail() {
-  tail -n 40 ./*.log
+  # shellcheck disable=SC2011
+  ls -tr ./*.log | xargs tail -n 40
   echo "FAILED: $*"
   exit 1
 }
@@ -50,12 +51,33 @@ enter_sandbox() {
   exit
 }
 
+run_cases() {
+  local name
+  for name; do
+    "$name"
+    echo "passed: $name"
+  done
+}
+
 # usage: name_hosts 'ADDRESS NAME'...
 name_hosts() {
   printf '%s\n' '127.0.0.1 localhost' "$@" >hosts
   mount --bind hosts /etc/hosts
   mount -t tmpfs tmpfs /run
   mount -t tmpfs tmpfs /dev/shm
+}
+
+# We become node-a, at 192.0.2.1. A virtual cable leads to the network namespace node-b.
+join_two_hosts() {
+  hostname node-a
+  ip netns add node-b
+  ip link add cable type veth peer name cable netns node-b
+  ip address add 192.0.2.1/24 dev cable
+  ip -n node-b address add 192.0.2.2/24 dev cable
+  ip link set cable up
+  ip -n node-b link set cable up
+  ip -n node-b link set lo up
+  export OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self
 }
 
 # A net with batch norm, on random numbers. Two ranks sum in one order, so their runs are identical.

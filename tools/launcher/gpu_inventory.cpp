@@ -10,37 +10,36 @@
 namespace lockstep::launcher {
 namespace {
 
-struct ListedGpu {
-  std::string uuid;
-  HostGpu gpu;
-};
-
 // A container hides other users' processes, but not their memory. A desktop takes less than this.
 std::string load_of(const std::string& memory, const std::string& utilization) {
   constexpr int kIdleMiB = 512;
   constexpr int kIdlePercent = 5;
+  if (!whole_number(memory) || !whole_number(utilization)) {
+    return fmt::format("cannot be read: nvidia-smi gives {} for its memory and {} for its load",
+                       in_quotes(memory), in_quotes(utilization));
+  }
   if (whole_number(memory) > kIdleMiB) return fmt::format("has {} MiB in use", memory);
   if (whole_number(utilization) > kIdlePercent) return fmt::format("is {}% busy", utilization);
   return "";
 }
 
-std::optional<HostGpu> find_gpu(const std::string& id, const std::vector<ListedGpu>& listed) {
+std::optional<HostGpu> find_gpu(const std::string& id, const std::vector<HostGpu>& listed) {
   const std::optional<int> number = whole_number(id);
   const bool is_uuid = id.starts_with("GPU-");
   if (id.starts_with("MIG-") || (listed.empty() && (number || is_uuid))) {
     return HostGpu{id, number.value_or(-1)};
   }
-  const auto fits = [&](const ListedGpu& entry) {
-    return is_uuid ? entry.uuid.starts_with(id) : entry.gpu.physical == number;
+  const auto fits = [&](const HostGpu& entry) {
+    return is_uuid ? entry.uuid.starts_with(id) : entry.physical == number;
   };
   if (std::ranges::count_if(listed, fits) != 1) return std::nullopt;
-  HostGpu gpu = std::ranges::find_if(listed, fits)->gpu;
+  HostGpu gpu = *std::ranges::find_if(listed, fits);
   gpu.id = id;
   return gpu;
 }
 
 // As CUDA does, this stops at the first entry that names no further GPU.
-std::vector<HostGpu> visible_among(const std::vector<ListedGpu>& listed, const Args& ids) {
+std::vector<HostGpu> visible_among(const std::vector<HostGpu>& listed, const Args& ids) {
   std::vector<HostGpu> visible;
   for (const std::string& id : ids) {
     const std::optional<HostGpu> gpu = find_gpu(id, listed);
@@ -57,12 +56,13 @@ const char* const kInventoryScript =
     "echo \"visible${CUDA_VISIBLE_DEVICES+=$CUDA_VISIBLE_DEVICES}\"; "
     "command -v nvidia-smi >/dev/null || exit 0; "
     "nvidia-smi --query-gpu=index,uuid,memory.used,utilization.gpu --format=csv,noheader,nounits "
-    "2>&1 && nvidia-smi --query-compute-apps=gpu_uuid,pid --format=csv,noheader; exit 0";
+    "2>&1; nvidia-smi --query-compute-apps=gpu_uuid,pid --format=csv,noheader 2>&1 "
+    "|| echo '[Failed], 0'";
 
 GpuInventory parse_inventory(std::string_view output) {
   constexpr std::string_view kVariable = "visible=";
   GpuInventory inventory{.problem = "nvidia-smi is not on the PATH"};
-  std::vector<ListedGpu> listed;
+  std::vector<HostGpu> listed;
   Args everything;
   for (const std::string& line : split_at(output, '\n')) {
     const Args fields = split_at(line, ',');
@@ -70,11 +70,15 @@ GpuInventory parse_inventory(std::string_view output) {
       inventory.variable = line.substr(kVariable.size());
     } else if (fields.size() == 4 && whole_number(fields[0]) && fields[1].starts_with("GPU-")) {
       listed.push_back(
-          {fields[1], {fields[0], *whole_number(fields[0]), load_of(fields[2], fields[3])}});
+          {fields[0], *whole_number(fields[0]), load_of(fields[2], fields[3]), fields[1]});
       everything.push_back(fields[0]);
     } else if (fields.size() == 2 && fields[0].starts_with("GPU-")) {
-      const auto entry = std::ranges::find(listed, fields[0], &ListedGpu::uuid);
-      if (entry != listed.end()) entry->gpu.load = "runs process " + fields[1];
+      const auto entry = std::ranges::find(listed, fields[0], &HostGpu::uuid);
+      if (entry != listed.end()) entry->load = "runs process " + fields[1];
+    } else if (fields.size() == 2 && fields[0].starts_with('[')) {  // A process on an unknown GPU.
+      for (HostGpu& gpu : listed) {
+        if (gpu.load.empty()) gpu.load = "cannot be read: nvidia-smi does not list its processes";
+      }
     } else if (!line.empty() && line != "visible") {
       inventory.problem = "nvidia-smi says " + in_quotes(line);
     }

@@ -11,7 +11,8 @@ namespace lockstep::launcher {
 struct HostGpu {
   std::string id;     // What CUDA_VISIBLE_DEVICES calls it: its number, or a UUID.
   int physical = -1;  // nvidia-smi's number, if that is known.
-  std::string load = "of unknown use";  // Why the GPU is busy, or empty if it is idle.
+  std::string load = "is of unknown use";  // Why the GPU is not known to be idle, or else empty.
+  std::string uuid;                        // Empty unless nvidia-smi lists the GPU.
 };
 
 struct GpuInventory {

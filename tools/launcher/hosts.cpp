@@ -1,5 +1,7 @@
 #include "launcher/hosts.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <map>
 #include <regex>
@@ -19,6 +21,22 @@ int slot_count(const std::string& text) {
   return *count;
 }
 
+// The colons of an address cannot be told from the one before a host's slots or GPUs, by us or by
+// mpirun. `text` may be "fd00::2", "[fd00::2]:4", "fe80::2%eth0" or "fd00::2:0,1".
+void refuse_ipv6_address(std::string text) {
+  if (text.starts_with('[')) text.erase(0, 1);
+  text = text.substr(0, text.find_first_of("]%,"));
+  for (const std::string& address : {text, text.substr(0, text.rfind(':'))}) {
+    in6_addr parsed{};
+    if (inet_pton(AF_INET6, address.c_str(), &parsed) != 1) continue;
+    fail(
+        "{} is an IPv6 address, which mpirun does not take as a host. Write the host's name, or "
+        "give "
+        "it one in /etc/hosts, or with Host and HostName in ~/.ssh/config.",
+        in_quotes(address));
+  }
+}
+
 // `slots` stays 0 for a bare name.
 ClusterHost parse_host_line(const std::string& line) {
   constexpr std::size_t kLongestLine = 1000;
@@ -30,6 +48,7 @@ ClusterHost parse_host_line(const std::string& line) {
     fail("{} has a user's name. Write the host's alone, and give it a User in ~/.ssh/config.",
          in_quotes(host.name));
   }
+  refuse_ipv6_address(host.name);
   if (const Args parts = split_at(host.name, ':'); parts.size() == 2) {
     host.name = parts[0];
     host.slots = slot_count(parts[1]);
@@ -94,6 +113,7 @@ std::vector<ClusterHost> parse_hostfile(std::string_view text, const std::string
 std::vector<SelectedGpus> parse_selection(std::string_view text) {
   std::vector<SelectedGpus> selection;
   for (const std::string& part : split_at(text, '@')) {
+    refuse_ipv6_address(part);
     const Args sides = split_at(part, ':');
     if (sides.empty() || sides.size() > 2 || sides.back().empty() ||
         sides[0].find(',') != std::string::npos) {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "launcher/gpu_claims.h"
 #include "launcher/mpi_launcher.h"
 
 namespace lockstep::launcher {
@@ -27,6 +28,7 @@ struct Launch {
   // Whether the MPI launcher could wait for ever for a lost host, even after a rank has failed.
   bool may_hang_after_fault = false;
   std::string fault_token;  // Empty if the job has no fault channel.
+  GpuClaims claims;
 };
 
 Launch prepare_launch(LaunchOptions options);

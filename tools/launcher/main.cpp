@@ -23,6 +23,7 @@ DEFINE_string(starter, "", "srun, mpirun, or the path of either");
 DEFINE_string(starter_flags, "",
               "more flags for --starter, such as '--mca btl_tcp_if_include eth0'");
 DEFINE_string(error_file, "", "a file that gets the message of the fault that ends the job");
+DEFINE_string(claim, "", "what the launcher runs on other hosts, to hold --free of these UUIDs");
 DEFINE_bool(dry_run, false, "print the command and the ranks' devices, and contact no host");
 
 namespace lockstep::launcher {
@@ -115,6 +116,10 @@ int run_launcher(std::span<char*> arguments) {
     return 0;
   }
   if (!positional.empty()) fail("{} belongs to no flag. {}", in_quotes(positional[0]), kSyntax);
+  if (flag_is_given("claim")) {
+    hold_claims(split_at(FLAGS_claim, ','), FLAGS_free);
+    return 0;
+  }
   if (command.empty()) fail("there is no command. {}", kSyntax);
 
   write_error_file("");

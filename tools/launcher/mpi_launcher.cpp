@@ -97,29 +97,74 @@ Args hydra_flags(const RankMap& rank_map, const StartOptions& options, const Arg
           "-genvlist", with_commas(names)};
 }
 
-Args srun_flags(const RankMap& rank_map, const StartOptions& options, bool in_step) {
+bool is_even(const RankMap& rank_map) {
+  const auto [fewest, most] = std::ranges::minmax(hosts_in_use(rank_map), {}, &ClusterHost::slots);
+  return fewest.slots == most.slots;
+}
+
+// srun has its own way to spread tasks unevenly, unless it is given the node of each.
+Args srun_layout(const RankMap& rank_map) {
   Args nodes;
-  int most_slots = 0;
-  for (const ClusterHost& host : hosts_in_use(rank_map)) {
-    nodes.push_back(host.name);
-    most_slots = std::max(most_slots, host.slots);
+  if (!is_even(rank_map)) {
+    for (const RankSlot& slot : rank_map.slots) nodes.push_back(slot.host);
+    return {"--distribution=arbitrary", "--nodelist=" + with_commas(nodes)};
   }
+  const std::vector<ClusterHost> hosts = hosts_in_use(rank_map);
+  for (const ClusterHost& host : hosts) nodes.push_back(host.name);
+  return {fmt::format("--nodes={}", nodes.size()),
+          fmt::format("--ntasks-per-node={}", hosts[0].slots), "--nodelist=" + with_commas(nodes)};
+}
+
+// A step inherits its job's total of --gpus, which a part of the nodes cannot meet. Returns the
+// total for a step on these hosts, unless it is the job's.
+std::optional<int> step_gpu_total(const std::vector<ClusterHost>& hosts,
+                                  const Allocation& allocation) {
+  if (allocation.gpu_total == 0 || std::ssize(hosts) == allocation.job_nodes) return std::nullopt;
+  int gpus = 0;
+  for (const SlurmNode& node : allocation.nodes) {
+    if (std::ranges::count(hosts, node.name, &ClusterHost::name) != 0) gpus += node.gpus;
+  }
+  return gpus;
+}
+
+// For the srun through which mpirun starts its daemons. Open MPI needs none on this host.
+Environment daemon_variables(MpiLauncher::Kind kind, const RankMap& rank_map,
+                             const LaunchEnvironment& environment) {
+  Environment variables;
+  if (environment.allocation->must_overlap) variables["SLURM_OVERLAP"] = "1";
+  std::vector<ClusterHost> hosts = hosts_in_use(rank_map);
+  if (kind == MpiLauncher::Kind::OpenMpi)
+    std::erase_if(hosts, [&](const ClusterHost& host) { return environment.is_local(host.name); });
+  if (const int gpus = step_gpu_total(hosts, *environment.allocation).value_or(0))
+    variables["SLURM_GPUS"] = std::to_string(gpus);
+  return variables;
+}
+
+Args srun_flags(const RankMap& rank_map, const StartOptions& options,
+                const Allocation& allocation) {
+  Args flags{fmt::format("--ntasks={}", rank_map.slots.size())};
+  extend(flags, srun_layout(rank_map));
+  if (const std::optional<int> gpus = step_gpu_total(hosts_in_use(rank_map), allocation))
+    flags.push_back(*gpus > 0 ? fmt::format("--gpus={}", *gpus) : "--gres=none");
   // --kill-on-bad-exit would kill ranks on their way out of an early stop, and hide its status.
-  Args flags{fmt::format("--ntasks={}", rank_map.slots.size()),
-             fmt::format("--nodes={}", nodes.size()),
-             fmt::format("--ntasks-per-node={}", most_slots),
-             "--nodelist=" + with_commas(nodes),
-             "--export=ALL",
-             "--kill-on-bad-exit=0",
-             "--wait=5"};
+  extend(flags, {"--export=ALL", "--kill-on-bad-exit=0", "--wait=5"});
   if (const int cores = options.cores_per_rank; cores > 0) {
     extend(flags, {fmt::format("--cpus-per-task={}", cores), "--cpu-bind=cores"});
   } else {
     flags.emplace_back("--cpu-bind=none");
   }
   if (options.oversubscribed) flags.emplace_back("--overcommit");
-  if (in_step) flags.emplace_back("--overlap");  // The step of `srun --pty bash` holds the CPUs.
+  if (allocation.must_overlap) flags.emplace_back("--overlap");
   return flags;
+}
+
+// What describes the step or the job that the launcher runs in, and would mislead srun or the
+// ranks.
+Args outdated_names(const RankMap& rank_map, const Environment& variables) {
+  Args names{"SLURM_PTY_PORT", "PMI_FD", "PMI_RANK", "PMI_SIZE", "PMIX_RANK"};
+  if (!is_even(rank_map)) names.emplace_back("SLURM_NTASKS_PER_NODE");
+  std::erase_if(names, [&](const std::string& name) { return !variables.contains(name); });
+  return names;
 }
 
 // mpirun reads ":" as the start of another program, and obeys or rewrites arguments that look like
@@ -139,8 +184,12 @@ int MpiLauncher::abort_signal() const { return kind == Kind::Hydra ? SIGKILL : S
 ChildCommand start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_map,
                            const LaunchEnvironment& environment, const StartOptions& options,
                            const Environment& variables, const Args& command) {
-  ChildCommand result{{mpi_launcher.program}, rank_variables(rank_map, environment)};
+  ChildCommand result{{mpi_launcher.program},
+                      rank_variables(rank_map, environment),
+                      outdated_names(rank_map, variables)};
   if (!options.fault_token.empty()) result.variables[kFaultToken] = options.fault_token;
+  if (environment.allocation && mpi_launcher.kind != MpiLauncher::Kind::Srun)
+    result.variables.merge(daemon_variables(mpi_launcher.kind, rank_map, environment));
   Environment all = variables;
   all.insert(result.variables.begin(), result.variables.end());
   const Args names = forwarded_names(all, options.extra_variables);
@@ -152,7 +201,7 @@ ChildCommand start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_
       extend(result.arguments, hydra_flags(rank_map, options, names));
       break;
     case MpiLauncher::Kind::Srun:
-      extend(result.arguments, srun_flags(rank_map, options, all.contains("SLURM_STEP_ID")));
+      extend(result.arguments, srun_flags(rank_map, options, environment.allocation.value()));
       break;
   }
   extend(result.arguments, mpi_launcher.flags);

@@ -5,15 +5,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <thread>
 
 #include "core/error.h"
-#include "core/handle.h"
 
 namespace lockstep::launcher {
 namespace {
@@ -41,10 +42,46 @@ std::set<pid_t> own_children() {
   return children;
 }
 
+Handle<std::FILE*, std::fclose> make_output_file() {
+  Handle<std::FILE*, std::fclose> file(std::tmpfile());
+  if (!file) fail("cannot make a file in /tmp: {}. Clear that folder.", std::strerror(errno));
+  return file;
+}
+
+// Leaves the file's position alone, since a child may still write there.
+std::string output_so_far(std::FILE* file) {
+  std::string text;
+  std::array<char, 4096> piece{};
+  for (ssize_t size = 0;
+       (size = pread(fileno(file), piece.data(), piece.size(), std::ssize(text))) > 0;)
+    text.append(piece.data(), size);
+  return text;
+}
+
+// Returns whether the condition came true in time.
+bool poll_for(std::chrono::seconds timeout, const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(kProcessPoll);
+  }
+  return true;
+}
+
+void await_answer(const ChildCommand& command, std::chrono::seconds timeout,
+                  const std::function<bool()>& has_answered) {
+  if (poll_for(timeout, has_answered)) return;
+  fail("this gave no answer within {} s. Run it yourself to see why:\n    {}", timeout.count(),
+       command_line_of(command));
+}
+
+bool has_ended(pid_t child) { return waitpid(child, nullptr, WNOHANG) != 0; }
+
 }  // namespace
 
 std::string command_line_of(const ChildCommand& command) {
-  std::string line;
+  std::string line = command.unset.empty() ? "" : "env ";
+  for (const std::string& name : command.unset) line += fmt::format("-u {} ", name);
   for (const auto& [name, value] : command.variables)
     line += fmt::format("{}={} ", name, shell_line({value}));
   return line + shell_line(command.arguments);
@@ -69,9 +106,10 @@ std::optional<std::string> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-pid_t spawn(const ChildCommand& command, int orphan_signal, int output, int errors) {
+pid_t spawn(const ChildCommand& command, int orphan_signal, int output, int errors, int input) {
   Environment environment = command.variables;
   environment.merge(own_environment());
+  for (const std::string& name : command.unset) environment.erase(name);
   Args variables;
   for (const auto& [name, value] : environment)
     variables.push_back(fmt::format("{}={}", name, value));
@@ -86,7 +124,7 @@ pid_t spawn(const ChildCommand& command, int orphan_signal, int output, int erro
 
   setsid();
   prctl(PR_SET_PDEATHSIG, orphan_signal);
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(input >= 0 ? input : open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   if (output >= 0) dup2(output, STDOUT_FILENO);
   if (errors >= 0) dup2(errors, STDERR_FILENO);
   sigset_t none;
@@ -102,24 +140,44 @@ int shell_status(int wait_status) {
 }
 
 CapturedOutput capture(const ChildCommand& command, std::chrono::seconds timeout) {
-  const Handle<std::FILE*, std::fclose> file(std::tmpfile());
-  if (!file) fail("cannot make a file in /tmp: {}. Clear that folder.", std::strerror(errno));
+  const auto file = make_output_file();
   const ChildReaper reaper;
   const pid_t child = spawn(command, SIGTERM, fileno(file.get()), fileno(file.get()));
-  const auto deadline = std::chrono::steady_clock::now() + timeout;
   int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      fail("this gave no answer within {} s. Run it yourself to see why:\n    {}", timeout.count(),
-           command_line_of(command));
-    }
-    std::this_thread::sleep_for(kProcessPoll);
-  }
-  CapturedOutput captured{shell_status(status), ""};
-  if (std::fseek(file.get(), 0, SEEK_SET) != 0) return captured;
-  for (int byte = 0; (byte = std::fgetc(file.get())) != EOF;)
-    captured.output += static_cast<char>(byte);
-  return captured;
+  await_answer(command, timeout, [&] { return waitpid(child, &status, WNOHANG) != 0; });
+  return {shell_status(status), output_so_far(file.get())};
+}
+
+Coprocess::Coprocess(ChildCommand command)
+    : command_(std::move(command)), output_(make_output_file()) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    fail("cannot make a pipe: {}. See `ulimit -n`.", std::strerror(errno));
+  const Descriptor childs_end(ends[0]);
+  input_.emplace(ends[1]);
+  const int output = fileno(output_.get());
+  process_ = spawn(command_, SIGTERM, output, output, childs_end.get());
+}
+
+Coprocess::~Coprocess() {
+  input_.reset();
+  if (!poll_for(std::chrono::seconds(5), [&] { return has_ended(process_); }))
+    kill(process_, SIGKILL);
+}
+
+std::string Coprocess::line_after(std::string_view mark, std::chrono::seconds timeout) const {
+  std::string rest;
+  await_answer(command_, timeout, [&] {
+    const bool is_over = has_ended(process_);
+    const std::string output = output_so_far(output_.get());
+    if (is_over) fail("this ended too early:\n    {}\n{}", command_line_of(command_), output);
+    const std::size_t start = output.find(mark);
+    const std::size_t end = output.find('\n', start);
+    if (end == std::string::npos) return false;
+    rest = output.substr(start + mark.size(), end - start - mark.size());
+    return true;
+  });
+  return rest;
 }
 
 ChildReaper::ChildReaper() : earlier_children_(own_children()) {

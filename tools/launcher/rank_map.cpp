@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.h"
 #include "distributed/device_assignment.h"
@@ -106,9 +107,36 @@ std::vector<HostGpu> selected_gpus(const HostResources& resources, const GpuInve
   return gpus;
 }
 
-// Appends to `busy` a description of each GPU that --free skips.
+Args uuids_of(const std::vector<HostGpu>& gpus) {
+  Args uuids;
+  for (const HostGpu& gpu : gpus) {
+    if (!gpu.uuid.empty()) uuids.push_back(gpu.uuid);
+  }
+  return uuids;
+}
+
+// Claims up to `count` idle GPUs, and returns them. Describes in `busy` each one that it skips.
+std::vector<HostGpu> claim_idle_gpus(const ClusterHost& host, const GpuInventory& inventory,
+                                     std::vector<HostGpu> gpus, int count,
+                                     const LaunchEnvironment& environment, Args& busy) {
+  const auto skips = [&](const HostGpu& gpu, const std::string& reason) {
+    if (reason.empty()) return false;
+    busy.push_back(fmt::format("{}, {} {}", host.name, describe_gpu(inventory, gpu), reason));
+    return true;
+  };
+  std::erase_if(gpus, [&](const HostGpu& gpu) { return skips(gpu, gpu.load); });
+  if (gpus.empty()) return {};
+  const Args claimed = environment.claim(host, uuids_of(gpus), count);
+  std::erase_if(gpus, [&](const HostGpu& gpu) {
+    return skips(gpu,
+                 std::ranges::count(claimed, gpu.uuid) ? "" : "is claimed by another launcher");
+  });
+  return gpus;
+}
+
+// `placed` is the number of slots on the earlier hosts. `busy` gets the GPUs that --free skips.
 std::vector<RankSlot> slots_of_host(const HostResources& resources, const SlotRequest& request,
-                                    const LaunchEnvironment& environment, Args& busy) {
+                                    const LaunchEnvironment& environment, int placed, Args& busy) {
   const ClusterHost& host = resources.host;
   const std::optional<GpuInventory> inventory =
       request.on_cpu ? std::nullopt : environment.inventory(host);
@@ -130,14 +158,18 @@ std::vector<RankSlot> slots_of_host(const HostResources& resources, const SlotRe
     return unassigned_slots(host, host.slots > 0 ? host.slots : std::min(request.ranks, kMaxSlots),
                             request.on_cpu || inventory);
   }
-  std::vector<RankSlot> slots;
-  for (const HostGpu& gpu : selected_gpus(resources, *inventory, !request.include.empty())) {
-    if (request.idle_gpus > 0 && !gpu.load.empty()) {
-      busy.push_back(fmt::format("{}, {} {}", host.name, describe_gpu(*inventory, gpu), gpu.load));
-    } else {
-      slots.push_back({host.name, gpu.id, describe_gpu(*inventory, gpu)});
-    }
+  std::vector<HostGpu> gpus = selected_gpus(resources, *inventory, !request.include.empty());
+  if (request.idle_gpus > 0) {
+    gpus = claim_idle_gpus(host, *inventory, gpus, request.idle_gpus - placed, environment, busy);
+  } else {
+    // A user may name a GPU that another job has. The claims only keep --free away.
+    std::vector<HostGpu> used = gpus;
+    if (request.ranks > 0 && request.ranks < std::ssize(used)) used.resize(request.ranks);
+    environment.claim(host, uuids_of(used), kMaxSlots);
   }
+  std::vector<RankSlot> slots;
+  for (const HostGpu& gpu : gpus)
+    slots.push_back({host.name, gpu.id, describe_gpu(*inventory, gpu)});
   return slots;
 }
 
@@ -146,7 +178,9 @@ RankMap map_to_hosts(const std::vector<HostResources>& selected, const SlotReque
   RankMap rank_map;
   Args busy;
   for (const HostResources& resources : selected) {
-    const std::vector<RankSlot> more = slots_of_host(resources, request, environment, busy);
+    const int placed = static_cast<int>(rank_map.slots.size());
+    if (request.idle_gpus > 0 && placed == request.idle_gpus) break;
+    const std::vector<RankSlot> more = slots_of_host(resources, request, environment, placed, busy);
     rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
   }
   const Index available = std::ssize(rank_map.slots);
@@ -166,26 +200,42 @@ RankMap map_to_hosts(const std::vector<HostResources>& selected, const SlotReque
   return rank_map;
 }
 
+// Keeps Slurm's layout of the tasks if each then has a GPU. Otherwise the ranks follow the GPUs.
+std::vector<int> ranks_by_node(const std::vector<SlurmNode>& nodes, int asked_ranks) {
+  std::vector<int> counts;
+  std::vector<int> room;
+  for (const SlurmNode& node : nodes) {
+    counts.push_back(node.tasks > 0 ? node.tasks : std::max(node.gpus, 1));
+    room.push_back(node.gpus > 0 ? node.gpus : kMaxSlots);
+  }
+  if (asked_ranks == 0 && std::ranges::equal(counts, room, std::less_equal())) return counts;
+  const int ranks = asked_ranks > 0 ? asked_ranks : std::reduce(counts.begin(), counts.end());
+  if (ranks <= std::reduce(room.begin(), room.end())) return apportion(ranks, room);
+
+  const int even_share = (ranks - 1) / static_cast<int>(nodes.size()) + 1;
+  if (asked_ranks > 0) counts.assign(nodes.size(), even_share);
+  const auto full = std::ranges::mismatch(counts, room, std::less_equal()).in1 - counts.begin();
+  fail("{} would have {}, but the job has {} there. Ask for one task a GPU, or lower --np.",
+       nodes[full].name, counted(counts[full], "rank"), counted(nodes[full].gpus, "GPU"));
+}
+
 RankMap map_to_allocation(const std::vector<HostResources>& selected, const SlotRequest& request,
-                          int gpus_per_node) {
+                          const Allocation& allocation) {
+  std::vector<SlurmNode> nodes;
+  for (const HostResources& resources : selected) {
+    nodes.push_back(*std::ranges::find(allocation.nodes, resources.host.name, &SlurmNode::name));
+    if (request.on_cpu) nodes.back().gpus = 0;
+  }
+  const std::vector<int> counts = ranks_by_node(nodes, request.ranks);
   RankMap rank_map{.by_slurm = true};
-  const int gpus = request.on_cpu ? 0 : gpus_per_node;
-  const int nodes = static_cast<int>(selected.size());
-  for (int i = 0; i < nodes; ++i) {
-    const ClusterHost& host = selected[i].host;
-    int count = host.slots > 0 ? host.slots : std::max(gpus, 1);
-    if (request.ranks > 0) count = request.ranks / nodes + (i < request.ranks % nodes ? 1 : 0);
-    // Slurm gives the number of GPUs for the first node only.
-    if (count > (i == 0 && gpus > 0 ? gpus : kMaxSlots)) {
-      fail("{} would have {}, but the job has {} there. Ask for one task a GPU, or lower --np.",
-           host.name, counted(count, "rank"), counted(gpus, "GPU"));
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const SlurmNode& node = nodes[i];
+    if (counts[i] < node.gpus && rank_map.warnings.empty()) {
+      rank_map.warnings.push_back(fmt::format(
+          "{} has {} but {}. To use them all, ask Slurm for --ntasks-per-node={}, or for no tasks.",
+          node.name, counted(node.gpus, "GPU"), counted(counts[i], "rank"), node.gpus));
     }
-    if (i == 0 && count < gpus) {
-      rank_map.warnings.push_back(
-          fmt::format("{} has {} but {}. To use them all, ask Slurm for --ntasks-per-node={}.",
-                      host.name, counted(gpus, "GPU"), counted(count, "rank"), gpus));
-    }
-    const std::vector<RankSlot> more = unassigned_slots(host, count, request.on_cpu);
+    const std::vector<RankSlot> more = unassigned_slots({node.name}, counts[i], request.on_cpu);
     rank_map.slots.insert(rank_map.slots.end(), more.begin(), more.end());
   }
   return rank_map;
@@ -225,23 +275,21 @@ RankMap map_ranks(const SlotRequest& request, const LaunchEnvironment& environme
     return map_to_hosts(selected_hosts(hosts, request, environment), request, environment);
   }
   std::vector<ClusterHost> nodes;
-  for (const SlurmNode& node : environment.allocation->nodes)
-    nodes.push_back({node.name, node.tasks});
+  for (const SlurmNode& node : environment.allocation->nodes) nodes.push_back({node.name});
   std::vector<HostResources> selected = selected_hosts(nodes, request, environment);
   const bool names_gpus =
       std::ranges::any_of(selected, [](auto& one) { return !one.named.empty(); });
   if (!names_gpus && request.idle_gpus == 0) {
-    return map_to_allocation(selected, request, environment.allocation->gpus_per_node);
+    return map_to_allocation(selected, request, *environment.allocation);
   }
   // The job's GPUs are known only on this host, and only from CUDA_VISIBLE_DEVICES.
-  ClusterHost& host = selected[0].host;
+  const ClusterHost& host = selected[0].host;
   if (selected.size() > 1 || !environment.is_local(host.name) ||
       !environment.inventory(host).value().variable) {
     fail(
         "Slurm picks this job's GPUs. Ask it for them with --gres, leave --free out, and give "
         "--include or --exclude whole nodes.");
   }
-  host.slots = 0;
   return map_to_hosts(selected, request, environment);
 }
 

@@ -1,4 +1,4 @@
-// Where the launcher puts each rank, as a pure function of the request and of what hosts have.
+// Where the launcher puts each rank, given the request and what the hosts have.
 #pragma once
 
 #include <functional>
@@ -26,6 +26,8 @@ struct LaunchEnvironment {
   std::optional<Allocation> allocation;
   // Queries a host's GPUs. Returns nothing for a host that must not be contacted.
   std::function<std::optional<GpuInventory>(const ClusterHost&)> inventory;
+  // Claims the first `count` of a host's GPUs that no other launcher has, and returns their UUIDs.
+  std::function<Args(const ClusterHost&, const Args& uuids, int count)> claim;
 
   bool is_local(const std::string& name) const;
 };

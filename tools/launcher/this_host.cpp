@@ -1,10 +1,10 @@
 #include "launcher/this_host.h"
 
-#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/handle.h"
 #include "distributed/process_group.h"
@@ -12,8 +12,12 @@
 namespace lockstep::launcher {
 namespace {
 
+// Returns an empty string for an address that is neither IPv4 nor IPv6.
 std::string address_text(const sockaddr* address) {
-  return inet_ntoa(reinterpret_cast<const sockaddr_in*>(address)->sin_addr);
+  std::array<char, NI_MAXHOST> text{};
+  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
 }
 
 Args own_addresses() {
@@ -21,18 +25,19 @@ Args own_addresses() {
   Handle<ifaddrs*, freeifaddrs> list;
   getifaddrs(OutPointer(list));
   for (const ifaddrs* entry = list.get(); entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET)
-      addresses.push_back(address_text(entry->ifa_addr));
+    if (entry->ifa_addr != nullptr) addresses.push_back(address_text(entry->ifa_addr));
   }
+  std::erase(addresses, "");
   return addresses;
 }
 
-// Returns an empty string if the name does not resolve.
-std::string address_of(const std::string& name) {
-  const addrinfo hints{.ai_family = AF_INET};
-  Handle<addrinfo*, freeaddrinfo> found;
-  const int status = getaddrinfo(name.c_str(), nullptr, &hints, OutPointer(found));
-  return status == 0 ? address_text(found->ai_addr) : "";
+Args addresses_of(const std::string& name) {
+  Args addresses;
+  Handle<addrinfo*, freeaddrinfo> list;
+  getaddrinfo(name.c_str(), nullptr, nullptr, OutPointer(list));
+  for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next)
+    addresses.push_back(address_text(entry->ai_addr));
+  return addresses;
 }
 
 std::string without_domain(const std::string& name) { return name.substr(0, name.find('.')); }
@@ -47,7 +52,8 @@ Args names_of_this_host(const std::vector<ClusterHost>& hosts, bool may_resolve)
     return std::ranges::count(names, name) != 0;
   };
   for (const ClusterHost& host : hosts) {
-    if (is_ours(without_domain(host.name)) || (may_resolve && is_ours(address_of(host.name))))
+    if (is_ours(without_domain(host.name)) ||
+        (may_resolve && std::ranges::any_of(addresses_of(host.name), is_ours)))
       names.push_back(host.name);
   }
   return names;

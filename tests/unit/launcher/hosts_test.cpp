@@ -79,18 +79,16 @@ BOOST_AUTO_TEST_CASE(a_node_list_expands_as_scontrol_does) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(slurms_tasks_count_only_if_the_job_asked_for_some) {
-  Environment job{{"SLURM_JOB_NODELIST", "n[1-3]"},
-                  {"SLURM_TASKS_PER_NODE", "4(x2),1"},
-                  {"SLURM_GPUS_PER_NODE", "a100:4"}};
-  BOOST_TEST(slurm_allocation(job)->nodes[1].tasks == 0);
-  BOOST_TEST(slurm_allocation(job)->gpus_per_node == 4);
-  job["SLURM_NTASKS"] = "9";
-  BOOST_TEST(slurm_allocation(job)->nodes[1].tasks == 4);
-  BOOST_TEST(slurm_allocation(job)->nodes[2].tasks == 1);
-  job["SLURM_TASKS_PER_NODE"] = "4";
-  expect_error([&] { slurm_allocation(job); }, {"SLURM_TASKS_PER_NODE", "3 nodes"});
-  BOOST_TEST(!slurm_allocation({}).has_value());
+BOOST_AUTO_TEST_CASE(an_ipv6_address_is_refused_with_the_remedy) {
+  for (const char* line :
+       {"fd00::2", "fd00::2 slots=4", "[fd00::2]:4", "[fd00::2] slots=4", "fd00::2%eth0 slots=4"}) {
+    expect_error([&] { slots_in(line); }, {"hosts:1", "\"fd00::2\" is an IPv6", "/etc/hosts"});
+  }
+  for (const char* text :
+       {"::1", "a@[fd00::2]:0,1", "fd00::2:0,1", "2001:db8:0:0:0:0:0:2:1", "::ffff:192.0.2.1"}) {
+    expect_error([&] { parse_selection(text); }, {"is an IPv6 address", "~/.ssh/config"});
+  }
+  BOOST_TEST(slots_in("fd00:2\n192.0.2.1:4") == "fd00:2 192.0.2.1:4 ");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -9,18 +9,29 @@ using namespace launcher;
 
 namespace {
 
-// We are "here", with eight GPUs, of which 0 holds memory, 1 is busy and 4 has a process.
+// We are "here", and `output` is that of kInventoryScript. Another launcher has claimed GPU-taken.
+LaunchEnvironment host_with(const std::string& output) {
+  return {.own_names = {"localhost", "here"},
+          .inventory =
+              [inventory = parse_inventory(output)](const ClusterHost& host) {
+                const bool is_here = host.name == "localhost" || host.name == "here";
+                return is_here ? std::optional(inventory) : std::nullopt;
+              },
+          .claim =
+              [](const ClusterHost&, Args uuids, int count) {
+                std::erase(uuids, "GPU-taken");
+                uuids.resize(std::min<std::size_t>(uuids.size(), count));
+                return uuids;
+              }};
+}
+
+// Of its eight GPUs, 0 holds memory, 1 is busy and 4 has a process.
 LaunchEnvironment server(const std::string& variable = "") {
   std::string output = "visible" + variable + "\n";
-  for (int gpu = 0; gpu < 8; ++gpu) {
-    output += fmt::format("{0}, GPU-{0}abc, {1}, {2}\n", gpu, gpu == 0 ? 9000 : 3,
-                          gpu == 1 ? "97" : "[N/A]");
-  }
-  const GpuInventory inventory = parse_inventory(output + "GPU-4abc, 4321\n");
-  return {{"localhost", "here"}, std::nullopt, [inventory](const ClusterHost& host) {
-            return host.name == "localhost" || host.name == "here" ? std::optional(inventory)
-                                                                   : std::nullopt;
-          }};
+  for (int gpu = 0; gpu < 8; ++gpu)
+    output +=
+        fmt::format("{0}, GPU-{0}abc, {1}, {2}\n", gpu, gpu == 0 ? 9000 : 3, gpu == 1 ? 97 : 0);
+  return host_with(output + "GPU-4abc, 4321\n");
 }
 
 LaunchEnvironment in_slurm(const Allocation& allocation, const std::string& variable = "") {
@@ -49,6 +60,7 @@ std::string command_for(MpiLauncher::Kind kind, const SlotRequest& request,
 }
 
 const std::vector<ClusterHost> kOtherHosts{{"a", 2}, {"b", 3}};
+const Allocation kTwoGpusEach{{{.name = "a", .gpus = 2}, {.name = "b", .gpus = 2}}};
 
 }  // namespace
 
@@ -105,6 +117,19 @@ BOOST_AUTO_TEST_CASE(free_gpus_are_idle_included_and_visible) {
   expect_error([] { slots_of({.hostfile = kOtherHosts, .idle_gpus = 1}); }, {"contacts no host"});
 }
 
+BOOST_AUTO_TEST_CASE(a_gpu_that_cannot_be_read_or_is_claimed_is_not_free) {
+  const std::string gpus =
+      "0, GPU-a, [Insufficient Permissions], [N/A]\n1, GPU-b, 0, [N/A]\n"
+      "2, GPU-c, [Unknown Error], 0\n3, GPU-taken, 0, 0\n4, GPU-e, 0, 0\n";
+  BOOST_TEST(slots_of({.idle_gpus = 1}, host_with(gpus)) == "4 ");
+  BOOST_TEST(slots_of({.include = "localhost:0,3"}, host_with(gpus)) == "0 3 ");
+  expect_error([&] { slots_of({.idle_gpus = 2}, host_with(gpus)); },
+               {"finds 1", "(visible 0) cannot be read", "Insufficient Permissions",
+                "(visible 3) is claimed by another launcher"});
+  expect_error([&] { slots_of({.idle_gpus = 1}, host_with(gpus + "[N/A], 4321\n")); },
+               {"finds 0", "(visible 4) cannot be read"});
+}
+
 BOOST_AUTO_TEST_CASE(hosts_fill_in_order_after_this_one) {
   BOOST_TEST(slots_of({.hostfile = kOtherHosts, .ranks = 3}) == "a:any a:any b:any ");
   BOOST_TEST(slots_of({.hostfile = kOtherHosts, .include = "b:2,0@a"}) == "a:any a:any b:0 b:2 ");
@@ -119,14 +144,30 @@ BOOST_AUTO_TEST_CASE(hosts_fill_in_order_after_this_one) {
 }
 
 BOOST_AUTO_TEST_CASE(an_allocation_gets_its_tasks_or_else_a_rank_for_each_gpu) {
-  const Allocation no_tasks{{{"a"}, {"b"}}, 2};
+  const Allocation& no_tasks = kTwoGpusEach;
   BOOST_TEST(slots_of({}, in_slurm(no_tasks)) == "a:any a:any b:any b:any ");
   BOOST_TEST(slots_of({.ranks = 2}, in_slurm(no_tasks)) == "a:any b:any ");
   BOOST_TEST(slots_of({.exclude = "a"}, in_slurm(no_tasks)) == "b:any b:any ");
   expect_error([&] { slots_of({.ranks = 6}, in_slurm(no_tasks)); }, {"3 ranks", "2 GPUs"});
-  const RankMap few = map_ranks({}, in_slurm({{{"a", 1}}, 4}));
+  const RankMap few = map_ranks({}, in_slurm({{{.name = "a", .tasks = 1, .gpus = 4}}}));
   BOOST_TEST(few.slots.size() == 1);
   expect_mentions(few.warnings.at(0), {"--ntasks-per-node=4"});
+}
+
+BOOST_AUTO_TEST_CASE(ranks_follow_unequal_gpus_and_srun_is_told_the_node_of_each) {
+  const auto uneven = [](int tasks) {
+    return in_slurm(
+        {.nodes = {{"a", tasks, 8, 1}, {"b", tasks, 8, 3}}, .job_nodes = 2, .gpu_total = 4});
+  };
+  BOOST_TEST(slots_of({}, uneven(0)) == "a:any b:any b:any b:any ");
+  BOOST_TEST(slots_of({}, uneven(2)) == "a:any b:any b:any b:any ");
+  BOOST_TEST(slots_of({.ranks = 3}, uneven(0)) == "a:any b:any b:any ");
+  BOOST_TEST(slots_of({.on_cpu = true}, uneven(2)) == "a:any a:any b:any b:any ");
+  expect_error([&] { slots_of({}, uneven(3)); }, {"a would have 3 ranks", "1 GPU"});
+  expect_mentions(command_for(MpiLauncher::Kind::Srun, {}, uneven(0)),
+                  {"--ntasks=4 --distribution=arbitrary --nodelist=a,b,b,b --export"});
+  expect_mentions(command_for(MpiLauncher::Kind::Srun, {.exclude = "a"}, uneven(0)),
+                  {"--nodelist=b --gpus=3 "});
 }
 
 BOOST_AUTO_TEST_CASE(each_mpi_launcher_gets_the_hosts_the_binding_and_the_variables) {
@@ -146,7 +187,7 @@ BOOST_AUTO_TEST_CASE(each_mpi_launcher_gets_the_hosts_the_binding_and_the_variab
                  "start -np 3 -hosts here:1,b:2 -bind-to core:6 -genvlist CUDA_DEVICE_ORDER,"
                  "LD_LIBRARY_PATH,LOCKSTEP_GPUS,LOCKSTEP_STOP_STATUS,MINE,NCCL_DEBUG" +
                  command);
-  BOOST_TEST(command_for(MpiLauncher::Kind::Srun, {}, in_slurm({{{"a"}, {"b"}}, 2})) ==
+  BOOST_TEST(command_for(MpiLauncher::Kind::Srun, {}, in_slurm(kTwoGpusEach)) ==
              "LOCKSTEP_GPUS=any LOCKSTEP_STOP_STATUS=75 start --ntasks=4 --nodes=2 "
              "--ntasks-per-node=2 --nodelist=a,b --export=ALL --kill-on-bad-exit=0 --wait=5 "
              "--cpus-per-task=6 --cpu-bind=cores" +
