@@ -31,8 +31,7 @@ void refuse_ipv6_address(std::string text) {
     if (inet_pton(AF_INET6, address.c_str(), &parsed) != 1) continue;
     fail(
         "{} is an IPv6 address, which mpirun does not take as a host. Write the host's name, or "
-        "give "
-        "it one in /etc/hosts, or with Host and HostName in ~/.ssh/config.",
+        "give it one in /etc/hosts, or with Host and HostName in ~/.ssh/config.",
         in_quotes(address));
   }
 }

@@ -93,8 +93,8 @@ struct TableHead {
         rows.push_back(std::move(row));
         starts.push_back(start);
       }
-    } catch (const Error&) {
-      // The quotes do not fit this separator, or are reported when all rows are read.
+    } catch (const Error& error) {
+      quote_problem = error.what();
     }
     for (std::size_t column = 0; column < files.size(); ++column) {
       files[column] = count_files(values(column, 0));
@@ -115,13 +115,12 @@ struct TableHead {
   std::vector<Index> starts;     // By row.
   std::vector<FileCount> files;  // By column.
   FileCount most_files;
+  std::string quote_problem;  // Set if an open quote ends the rows early.
 };
 
 // Where both readings name the same files, as with "path<tab>label", the file's extension decides,
 // and after that whether the first line is a sample.
 bool is_plain_list(const ListFile& lines, const TableHead& head, const FileCounter& count_files) {
-  if (has_table_extension(lines.path()) && !head.most_files.any() && head.has_several_columns())
-    return false;
   std::set<std::string> paths;
   bool starts_with_sample = false;
   for (Index i = 0; i < lines.size() && i <= head.starts.back(); ++i) {
@@ -136,8 +135,9 @@ bool is_plain_list(const ListFile& lines, const TableHead& head, const FileCount
     }
   }
   const FileCount files = count_files(paths);
-  if (files != head.most_files || !files.any()) return files >= head.most_files;
-  return !has_table_extension(lines.path()) && (starts_with_sample || !head.has_several_columns());
+  if (files != head.most_files) return files > head.most_files;
+  if (has_table_extension(lines.path())) return !files.any() && !head.has_several_columns();
+  return !files.any() || starts_with_sample || !head.has_several_columns();
 }
 
 class LayoutFinder {
@@ -351,6 +351,7 @@ std::optional<TableLayout> find_table_layout(const ListFile& lines, ListKind kin
          lines.path());
   }
   if (!head.most_files.any()) {
+    if (!head.quote_problem.empty()) throw Error(head.quote_problem);
     fail(
         "{}: no cell of its first {} names a {}. Paths start from root_folder, or else from the "
         "table's folder, and must be whole.",
