@@ -100,7 +100,8 @@ void convert_images(const ProgramCall& call) {
 
   const int threads = usable_cores();
   const auto files = open_image_files(
-      call.arguments[1], {call.arguments[0], {FLAGS_path_column, comma_list(FLAGS_label_columns)}},
+      call.arguments[1],
+      {call.arguments[0], {FLAGS_path_column, comma_list(FLAGS_label_columns)}, LabelUse::Classes},
       {FLAGS_image_member, FLAGS_shuffle ? Unpacking::All : Unpacking::Latest, threads});
   files->require_well_formed(require_class);
   LOG(INFO) << "A total of " << files->size() << " images.";

@@ -74,6 +74,9 @@ class Dataset : public AbstractBase {
   virtual void assign(Tensor&& /*data*/, Tensor&& /*labels*/) {}
   // The names of the classes. Null or empty if the data set has none.
   virtual ClassLabels* class_labels() { return nullptr; }
+  // The names of the label top's columns, as messages give them. Empty unless a table has the
+  // labels.
+  virtual std::vector<std::string> label_names() const { return {}; }
 };
 
 // The sample's place() and path(), for error messages.

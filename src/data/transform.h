@@ -17,6 +17,7 @@ enum ImageField { kPixelsField, kLabelField, kEditsField, kOwnShareField /* If i
 struct ImageTops {
   bool pixels_are_labels = false;  // True for a segmentation mask.
   bool has_label = true;           // Whether there is a second top.
+  bool label_is_id = false;        // Whether a layer reads that top as a class or another id.
 };
 
 inline bool mixes_samples(const proto::TransformationParameter& config, bool training) {

@@ -61,6 +61,13 @@ class RowScanner {
   std::size_t position_ = 0;
 };
 
+std::optional<double> plain_number(std::string_view text) {
+  double number = 0;
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
 bool has_table_extension(const std::string& path) {
@@ -77,13 +84,11 @@ Cells read_row(const ListFile& lines, Index& next, char separator) {
 
 std::optional<double> cell_number(std::string_view cell) {
   if (const std::optional<int> integer = to_integer(cell)) return *integer;
+  if (const std::optional<double> number = plain_number(cell)) return number;
   std::string text = lower_case(std::string(cell.substr(cell.starts_with('+') ? 1 : 0)));
   if (text == "true" || text == "false") return text == "true" ? 1 : 0;
   std::ranges::replace(text, ',', '.');
-  double number = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
+  return plain_number(text);
 }
 
 std::optional<int> cell_integer(std::string_view cell) {

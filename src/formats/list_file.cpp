@@ -59,21 +59,23 @@ std::string ListFile::place(Index index) const {
 }
 
 ListRoot::ListRoot(const std::string& root)
-    : prefix_(std::filesystem::current_path() / root), is_given_(!root.empty()) {
+    : root_(root), prefix_(std::filesystem::current_path() / root) {
   std::error_code unknown;
-  if (std::filesystem::is_directory(prefix_, unknown)) {
-    if (!prefix_.ends_with('/')) prefix_ += '/';
-    return;
-  }
+  if (std::filesystem::is_directory(prefix_, unknown) && !prefix_.ends_with('/')) prefix_ += '/';
+}
+
+void ListRoot::require_files() const {
+  std::error_code unknown;
+  if (std::filesystem::is_directory(prefix_, unknown)) return;
   for (const std::filesystem::path& file :
        std::filesystem::directory_iterator(std::filesystem::path(prefix_).parent_path(), unknown)) {
     if (file.native().starts_with(prefix_)) return;
   }
-  fail("there is no root folder {}. {}", root, path_remedy(root));
+  fail("there is no root folder {}. {}", root_, path_remedy(root_));
 }
 
 std::string ListRoot::operator/(std::string_view path) const {
-  return (is_given_ || !path.starts_with('/') ? prefix_ : "") + std::string(path);
+  return (!root_.empty() || !path.starts_with('/') ? prefix_ : "") + std::string(path);
 }
 
 }  // namespace lockstep::inline formats

@@ -40,10 +40,12 @@ class ListRoot {
   explicit ListRoot(const std::string& root);
 
   std::string operator/(std::string_view path) const;
+  // Throws Error if no file starts with the prefix.
+  void require_files() const;
 
  private:
+  std::string root_;
   std::string prefix_;
-  bool is_given_;
 };
 
 }  // namespace lockstep::inline formats

@@ -2,9 +2,12 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstring>
 #include <unordered_map>
 
 #include "core/error.h"
@@ -34,6 +37,7 @@ class ArchiveReader {
   }
 
   bool is_compressed() const { return archive_filter_count(archive_.get()) > 1; }
+  bool is_gzip() const { return archive_filter_code(archive_.get(), 0) == ARCHIVE_FILTER_GZIP; }
   // Counts decompressed bytes.
   Index position() const { return archive_filter_bytes(archive_.get(), 0); }
 
@@ -71,6 +75,18 @@ class ArchiveReader {
   const std::string& path_;
   Handle<archive*, archive_read_free> archive_;
 };
+
+// libarchive does not verify gzip's checksum, and zlib does.
+void decompress_gzip(const std::string& path, const PieceSink& take) {
+  const Handle<gzFile, gzclose> file(gzopen(path.c_str(), "rb"));
+  if (!file) fail("cannot read the archive {}: {}.", path, std::strerror(errno));
+  std::string piece(kStreamingBlock, '\0');
+  for (int count = 0; (count = gzread(file.get(), piece.data(), kStreamingBlock)) > 0;)
+    take(std::string_view(piece).substr(0, count));
+  int status = Z_OK;
+  const char* const reason = gzerror(file.get(), &status);
+  if (status != Z_OK) fail("cannot read the archive {}. Fetch it again.", reason);
+}
 
 }  // namespace
 
@@ -119,6 +135,7 @@ std::vector<TarMember> list_tar(const std::string& path) {
 
 void decompress_tar(const std::string& path, const PieceSink& take) {
   ArchiveReader reader(path, archive_read_support_format_raw, kStreamingBlock);
+  if (reader.is_gzip()) return decompress_gzip(path, take);
   reader.next_entry();
   for (std::string piece; !(piece = reader.read(kStreamingBlock)).empty();) take(piece);
 }

@@ -24,7 +24,7 @@ bool is_compressed_tar(const std::string& path);
 // that is cut short.
 std::vector<TarMember> list_tar(const std::string& path);
 
-// Streams the decompressed archive to `take`.
+// Streams the decompressed archive to `take`. Throws Error at the end if its checksum is wrong.
 void decompress_tar(const std::string& path, const PieceSink& take);
 
 }  // namespace lockstep::inline formats

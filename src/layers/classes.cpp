@@ -16,7 +16,7 @@ Labels::Labels(Layer& layer, Value scores, int class_axis, std::optional<int> ig
   if (labels.shape().count() != one_each.count()) {
     fail(
         "scores of {} need {}, but \"{}\" is {}. List the scores first and the labels second, and "
-        "check any Reshape of the batch axis.",
+        "check any Reshape of the batch axis. From a table, choose one column with label_columns.",
         scores.shape(), counted(one_each.count(), "label"), layer.config().bottom(1),
         labels.shape());
   }

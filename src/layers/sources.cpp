@@ -15,7 +15,8 @@ Transform transform_of(const Layer& layer) {
   return {layer.config().transform_param(),
           layer.training(),
           {.pixels_are_labels = layer.use_of(0) == TopUse::ClassLabels,
-           .has_label = layer.top_count() > 1}};
+           .has_label = layer.top_count() > 1,
+           .label_is_id = layer.top_count() > 1 && layer.use_of(1) != TopUse::Numbers}};
 }
 
 // The rows of the batch's own samples, without the spare ones for partners.
@@ -181,7 +182,7 @@ LayerTraits image_data_traits(const LayerParameter& layer) {
     if (kind_of_image_set(config.source()) != ImageSet::List)
       return find_class_folders(config.source());
     return find_listed_classes(config.source(), ListKind::Images,
-                               list_options_of(config, LabelUse::Required));
+                               list_options_of(config, LabelUse::Classes));
   };
   return data_traits({.batch_size = layer.image_data_param().batch_size(),
                       .storage = SampleStorage::ImageFiles,
@@ -192,7 +193,7 @@ LayerTraits video_data_traits(const LayerParameter& layer) {
   const auto classes = [](const LayerParameter& own) {
     const proto::VideoDataParameter& config = own.video_data_param();
     return find_listed_classes(config.source(), ListKind::Clips,
-                               list_options_of(config, LabelUse::Required));
+                               list_options_of(config, LabelUse::Classes));
   };
   return data_traits({.batch_size = layer.video_data_param().batch_size(),
                       .storage = SampleStorage::VideoFrames,

@@ -1,8 +1,10 @@
 #include "net/class_names.h"
 
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include "compiler/rewrites.h"
+#include "core/text.h"
 #include "distributed/agreement.h"
 #include "formats/class_list.h"
 
@@ -103,6 +105,25 @@ void require_all_classes(const Net& net) {
   }
 }
 
+// Targets go by their position, so a table with training's columns in another order would swap
+// them.
+void require_order_of_columns(const Net& net, const Net& training) {
+  const auto names_of = [](const Dataset& dataset) {
+    std::vector<std::string> names = dataset.label_names();
+    std::ranges::transform(names, names.begin(), lower_case);
+    return names;
+  };
+  for (const auto& [layer, open] : net.info().datasets) {
+    const std::vector<std::string> own = names_of(*open.dataset);
+    for (const auto& [other_layer, other] : training.info().datasets) {
+      const std::vector<std::string> trained = names_of(*other.dataset);
+      if (own == trained || !std::ranges::is_permutation(own, trained)) continue;
+      fail("{}: its labels are the columns {}, but training has {}. Order them with label_columns.",
+           net.description().layers[layer].place(), fmt::join(own, ", "), fmt::join(trained, ", "));
+    }
+  }
+}
+
 }  // namespace
 
 ClassNames listed_classes(const proto::LayerParameter& layer) {
@@ -175,6 +196,7 @@ void label_for_test(Net& net) {
 }
 
 void label_for_test(Net& net, const Net& training) {
+  require_order_of_columns(net, training);
   std::vector<const ClassNames*> trained;
   for (const NamedSet& set : named_sets(training)) trained.push_back(&set.labels->names());
   trained.empty() ? require_all_classes(net) : label_as_trained(net, trained);

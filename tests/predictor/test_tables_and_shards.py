@@ -4,7 +4,18 @@ import io
 import json
 import tarfile
 
-from project import BIN, PredictorTest, expect_close, forward, np, pixels, prepared
+from project import (
+    BIN,
+    BODY,
+    SOFTMAX,
+    TRANSFORM,
+    PredictorTest,
+    expect_close,
+    forward,
+    np,
+    pixels,
+    prepared,
+)
 
 
 class TablesAndShardsTest(PredictorTest):
@@ -61,6 +72,21 @@ class TablesAndShardsTest(PredictorTest):
         self.write("names.csv", "id,name\n" + "".join(f"{k},kind {9 - k}\n" for k in range(7)))
         log = self.predict("--labels=names.csv", input="table.csv", output="named")
         self.assertIn('Top-1 accuracy of "prob" = 1 (3 of 3)', log)
+
+    def test_the_nets_settings_apply_where_they_fit_the_table(self):
+        source = 'source: "gone.csv" root_folder: "images" path_column: "a" label_columns: "y"'
+        self.write(
+            "net.prototxt",
+            f'layer {{ name: "data" type: "ImageData" top: "data" top: "label" {TRANSFORM} '
+            f"image_data_param {{ {source} }} }}{BODY}{SOFTMAX}",
+        )
+        self.write("new/table.csv", "file,note,y\n01.png,dark,4\n")
+        for flags in [], ["--path_column=file"]:
+            self.predict(*flags, input="new/table.csv")
+            expect_close(self.array("prob"), self.scores[1:2])
+            self.assertEqual(self.column("label"), [4])
+        self.write("new/01.png", pixels(2))
+        self.expect_refusal("images/01.png.*new/01.png.*--root_folder", input="new/table.csv")
 
     def test_the_fields_of_a_json_are_passed_on(self):
         fields = {"url": 'a "b"', "size": [8, 8], "index": 9, "label": 1, "error": None}

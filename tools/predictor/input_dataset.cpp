@@ -18,9 +18,14 @@ namespace fs = std::filesystem;
 // The flags replace the settings of the net's data layer.
 ListOptions list_options(const InputOptions& options, const auto& layer_settings) {
   ListOptions list = list_options_of(layer_settings, LabelUse::Optional);
-  list.columns.is_for_other_table = true;
-  if (options.columns.is_given()) list.columns = options.columns;
-  if (options.root_folder) list.root = *options.root_folder;
+  ColumnChoice& columns = list.columns;
+  columns.optional_names = {columns.path, columns.frames};
+  columns.optional_names.insert(columns.labels.begin(), columns.labels.end());
+  if (!options.columns.path.empty()) columns.path = options.columns.path;
+  if (!options.columns.labels.empty()) columns.labels = options.columns.labels;
+  if (!options.columns.frames.empty()) columns.frames = options.columns.frames;
+  list.root = options.root_folder.value_or(list.root);
+  list.is_root_inherited = !options.root_folder;
   return list;
 }
 
@@ -145,15 +150,18 @@ std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
   return open_clips(options, input);
 }
 
-bool assign_trained_labels(ClassLabels& classes, const std::string& weights,
-                           const std::string& class_names) {
-  ClassNames trained = weights.empty() ? ClassNames() : WeightFile(weights).class_names();
-  if (!classes.overlaps(trained)) {
-    trained = class_names.empty() ? ClassNames() : read_class_names(class_names);
-    if (!classes.missing_from(trained).empty()) return false;
+ClassMatch assign_trained_labels(ClassLabels& classes, const std::string& weights,
+                                 const std::string& class_names) {
+  const ClassNames recorded = weights.empty() ? ClassNames() : WeightFile(weights).class_names();
+  const ClassNames listed = class_names.empty() ? ClassNames() : read_class_names(class_names);
+  if (classes.overlaps(recorded)) {
+    classes.assign(classes.appended_to(recorded));
+  } else if (classes.missing_from(listed).empty()) {
+    classes.assign(listed);
+  } else {
+    return recorded.empty() ? ClassMatch::Unknown : ClassMatch::None;
   }
-  classes.assign(classes.appended_to(trained));
-  return true;
+  return ClassMatch::Assigned;
 }
 
 }  // namespace lockstep::predictor

@@ -10,7 +10,7 @@ namespace lockstep::predictor {
 struct InputOptions {
   std::string path;
   std::optional<std::string> root_folder;  // Goes in front of a list's paths.
-  ColumnChoice columns;                    // If none is given, the data layer's.
+  ColumnChoice columns;                    // Each one that is given replaces the data layer's.
   std::optional<std::string> image_member;
   ImageFlags image;
   int segments = 0;                 // Snippets for each clip. 0 takes those of the net's own test.
@@ -21,9 +21,15 @@ struct InputOptions {
 std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
                                                    const InputLayer& input, int threads);
 
+enum class ClassMatch {
+  Assigned,
+  Unknown,  // Nothing names the classes of training.
+  None,     // Training had other classes.
+};
+
 // Gives named classes the labels that they had in training, which the weights record, or else the
-// file of class names. Either path may be empty. Returns false if neither knows the set's classes.
-bool assign_trained_labels(ClassLabels& classes, const std::string& weights,
-                           const std::string& class_names);
+// file of class names. Either path may be empty.
+ClassMatch assign_trained_labels(ClassLabels& classes, const std::string& weights,
+                                 const std::string& class_names);
 
 }  // namespace lockstep::predictor

@@ -119,9 +119,10 @@ class Prediction {
   void open_inputs() {
     auto dataset = open_input_dataset(options_.input, net_.input(), context_.loader_threads);
     ClassLabels* const classes = dataset->class_labels();
-    if (classes != nullptr && !classes->names().empty() &&
-        !assign_trained_labels(*classes, options_.weights, options_.rows.labels))
-      self_numbered_classes_ = std::ssize(classes->names());
+    if (classes != nullptr && !classes->names().empty()) {
+      class_match_ = assign_trained_labels(*classes, options_.weights, options_.rows.labels);
+      named_classes_ = std::ssize(classes->names());
+    }
     reader_.emplace(std::move(dataset));
   }
 
@@ -244,13 +245,14 @@ class Prediction {
           counted(total.labels_out_of_range, "label"));
       return;
     }
-    // Only a set that has all classes of training numbers them as training did.
-    if (self_numbered_classes_ > 0 && self_numbered_classes_ != format.scores().shape.count()) {
+    // A set that has a class for each score is taken to number them as training did.
+    if (class_match_ == ClassMatch::None ||
+        (class_match_ == ClassMatch::Unknown && named_classes_ != format.scores().shape.count())) {
       LOG(WARNING) << fmt::format(
-          "There is no accuracy: the inputs have {}, but \"{}\" has {}, and the weights do not "
-          "name those. Give their names in --labels.",
-          counted(self_numbered_classes_, "class name"), format.scores().blob,
-          counted(format.scores().shape.count(), "value"));
+          "There is no accuracy: the inputs have {}, which the weights do not know. Name the {} "
+          "of \"{}\" in --labels.",
+          counted(named_classes_, "class name"), counted(format.scores().shape.count(), "score"),
+          format.scores().blob);
       return;
     }
     const auto log_accuracy = [&](Index k, Index correct) {
@@ -274,7 +276,8 @@ class Prediction {
   Context context_;
 
   std::optional<InputReader> reader_;  // Only the first rank of a pipeline has one.
-  Index self_numbered_classes_ = 0;    // How many named classes got labels by their own order.
+  ClassMatch class_match_ = ClassMatch::Assigned;
+  Index named_classes_ = 0;
   Index part_size_ = 0;
   Index inputs_per_task_ = 0;
   std::optional<BatchSpec> batch_spec_;

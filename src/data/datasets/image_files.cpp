@@ -25,6 +25,7 @@ class ImageList final : public ImageFiles {
     list_.require_well_formed(check);
   }
   ClassLabels* class_labels() override { return list_.class_labels(); }
+  Cells label_names() const override { return list_.label_names(); }
 
   Metadata metadata(Index index) const override {
     const ListEntry entry = list_[index];
@@ -56,7 +57,7 @@ ImageSet kind_of_image_set(const std::string& source) {
 
 void require_fitting_options(ImageSet kind, const ColumnChoice& columns,
                              const ShardOptions& shards) {
-  if (kind != ImageSet::List && columns.is_given())
+  if (kind != ImageSet::List && columns.is_required())
     fail("path_column and label_columns are for a CSV or TSV table. Remove them.");
   if (kind != ImageSet::Shards && !shards.image_member.empty())
     fail("image_member is for tar shards. Remove it.");

@@ -27,6 +27,7 @@ class ImageFiles : public AbstractBase {
   // Also calls `check` for each label that a list gives.
   virtual void require_well_formed(const LabelCheck& /*check*/) const {}
   virtual ClassLabels* class_labels() { return nullptr; }
+  virtual Cells label_names() const { return {}; }
 
   virtual ImageFile read(Index index) const = 0;
   // Returns the image's bytes, and adds to `metadata` the label and caption that lie beside it.

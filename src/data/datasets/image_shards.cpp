@@ -56,7 +56,7 @@ class UnpackedShards {
       decompress_tar(path, [&](std::string_view piece) { copy->append(piece); });
       return copy;
     } catch (const Error& error) {
-      // The shard was whole when it was listed, so a disk has failed. An Error would blame samples.
+      // An Error would count as a bad sample, though the whole shard or a disk has failed.
       throw std::runtime_error(fmt::format("while unpacking {}: {}", path, error.what()));
     }
   }
@@ -113,7 +113,8 @@ class ImageShards final : public ImageFiles {
     const auto [shard, number] = find(index);
     const ShardSample& sample = shard.contents.samples[number];
     ImageFile file{path(index)};
-    if (!sample.image && image_member_.empty()) fail("{} has no image beside it.", file.name);
+    if (!sample.image && image_member_.empty())
+      fail("{} is no {} image, and has none beside it.", file.name, kImageFormatNames);
     if (!sample.image)
       fail("the sample of {} has no image \"{}\". Check image_member.", file.name, image_member_);
     file.bytes = read_member(shard, *sample.image);
@@ -157,7 +158,7 @@ class ImageShards final : public ImageFiles {
         "{}: passing over {} of samples that have several, such as {}. image_member chooses.",
         pattern, counted(images.count, "image"), images.first);
     LOG_IF(WARNING, strays.count > 0)
-        << fmt::format("{}: passing over {} outside any sample, such as {}.", pattern,
+        << fmt::format("{}: passing over {} that no sample can use, such as {}.", pattern,
                        counted(strays.count, "file"), strays.first);
   }
 

@@ -15,6 +15,7 @@ class ImageDataset final : public EncodedDataset {
   std::string place(Index index) const override { return files_->place(index); }
   std::string path(Index index) const override { return files_->path(index); }
   ClassLabels* class_labels() override { return files_->class_labels(); }
+  Cells label_names() const override { return files_->label_names(); }
 
   void require_well_formed() const override {
     files_->require_well_formed([&](const Label& label) { transform()->label(label); });
@@ -71,7 +72,7 @@ std::unique_ptr<Dataset> open_dataset(const proto::ImageDataParameter& config, T
       optional_size(config.new_height(), config.new_width(), "new_height and new_width");
   Colors colors = config.is_color() ? Colors::Bgr : Colors::Gray;
   if (transform.tops().pixels_are_labels) colors = Colors::Labels;
-  const LabelUse labels = transform.tops().has_label ? LabelUse::Required : LabelUse::Unparsed;
+  const LabelUse labels = label_use_of(transform.tops());
   auto files = open_image_files(config.source(), list_options_of(config, labels),
                                 {.image_member = config.image_member(), .threads = threads});
   if (!config.root_folder().empty() && kind_of_image_set(config.source()) != ImageSet::List)

@@ -9,6 +9,11 @@
 
 namespace lockstep::inline data {
 
+inline LabelUse label_use_of(const ImageTops& tops) {
+  if (!tops.has_label) return LabelUse::Unparsed;
+  return tops.label_is_id ? LabelUse::Classes : LabelUse::Required;
+}
+
 // The data set of each type of data layer.
 std::unique_ptr<Dataset> open_dataset(const proto::DataParameter& config, Transform transform);
 std::unique_ptr<Dataset> open_dataset(const proto::VideoDataParameter& config, Transform transform);

@@ -12,6 +12,8 @@
 namespace lockstep::inline data {
 namespace {
 
+constexpr std::string_view kDecimalDigits = "0123456789";
+
 enum class MemberKind { Image, Label, Caption, Json, Other };
 
 struct Member {
@@ -73,9 +75,10 @@ bool holds_several_samples(const MemberGroup& group, bool fields_recur) {
   std::set<std::string_view> stems;
   std::set<std::string_view> images;
   std::set<std::string_view> labels;
+  std::set<std::string_view> described;  // Those with any member that is no image.
   for (const Member& member : group.members) {
     stems.insert(member.stem);
-    if (member.kind == MemberKind::Image) images.insert(member.stem);
+    (member.kind == MemberKind::Image ? images : described).insert(member.stem);
     if (member.kind == MemberKind::Label) labels.insert(member.stem);
   }
   if (stems.size() == 1) return false;
@@ -85,24 +88,34 @@ bool holds_several_samples(const MemberGroup& group, bool fields_recur) {
   const auto is_numbered = [&](std::string_view stem) {
     if (stem == group.key) return false;
     const std::string_view rest = stem.substr(group.key.size() + 1);
-    return rest.substr(0, rest.find('.')).find_first_not_of("0123456789") == rest.npos;
+    return rest.substr(0, rest.find('.')).find_first_not_of(kDecimalDigits) == rest.npos;
   };
-  // a.b.jpg and a.b.cls beside a.c.cls.
-  if (labels.size() > 1 && std::ranges::any_of(stems, is_labelled_image)) return true;
-  // cat.1.jpg and cat.2.jpg, unless cat.cls labels both.
-  if (std::ranges::any_of(stems, is_numbered)) return !labels.contains(group.key);
-  // john.doe.jpg and john.smith.jpg, which share nothing but the start of their names.
-  return images == stems && !images.contains(group.key) && !fields_recur;
+  const auto is_shared = [&](std::string_view stem) {
+    return (!images.contains(stem) && !is_numbered(stem)) ||
+           (stem == group.key && labels.contains(stem));
+  };
+  // a.b.jpg with a.b.cls, beside a.c.cls or a.jpg.
+  if (std::ranges::any_of(stems, is_labelled_image) &&
+      (labels.size() > 1 || images.contains(group.key)))
+    return true;
+  // 7.cls or 7.meta.json describes all images of the sample 7.
+  if (std::ranges::any_of(stems, is_shared)) return false;
+  // cat.1.jpg and cat.2.jpg, or a.b.jpg and a.c.jpg with a caption each.
+  if (std::ranges::any_of(stems, is_numbered) || described == images) return true;
+  // john.doe.jpg and john.smith.jpg.
+  return !images.contains(group.key) && !fields_recur;
 }
 
 // Of several members of one kind, takes the one with the first of these stems that any has.
-const Member* pick_member(const Members& members, std::initializer_list<std::string_view> stems) {
-  if (members.size() == 1) return &members.front();
+std::optional<Member> pick_member(const Members& members,
+                                  std::initializer_list<std::string_view> stems) {
+  if (members.size() == 1) return members.front();
   for (const std::string_view stem : stems) {
     const auto count = std::ranges::count(members, stem, &Member::stem);
-    if (count > 0) return count == 1 ? &*std::ranges::find(members, stem, &Member::stem) : nullptr;
+    if (count == 1) return *std::ranges::find(members, stem, &Member::stem);
+    if (count > 1) break;
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 class SampleGrouper {
@@ -128,14 +141,22 @@ class SampleGrouper {
   }
 
   ShardContents finish() {
-    for (const auto& [first_member, named] : samples_) {
-      contents_.names.push_back(named.first);
-      contents_.samples.push_back(named.second);
+    for (auto& [first_member, found] : samples_) {
+      // Where 1.png has 1.mask.png beside it, a lone 2.mask.png is a sample that lacks its image.
+      if (side_fields_.contains(found.image_field)) found.sample.image.reset();
+      contents_.names.push_back(found.name);
+      contents_.samples.push_back(found.sample);
     }
     return std::move(contents_);
   }
 
  private:
+  struct FoundSample {
+    std::string name;
+    std::string image_field;
+    ShardSample sample;
+  };
+
   Members chosen_images(const MemberGroup& group) const {
     Members chosen;
     for (const Member& member : group.members) {
@@ -145,34 +166,49 @@ class SampleGrouper {
   }
 
   void add_sample(const MemberGroup& group) {
-    const Members images =
-        choice_.empty() ? group.of_kind(MemberKind::Image) : chosen_images(group);
-    const Members labels = group.of_kind(MemberKind::Label);
-    const Member* const image = pick_member(images, {group.key});
-    if (image == nullptr && !images.empty()) {
+    if (is_stray(group)) return contents_.strays.add({1, group.members[0].tar->name});
+    const std::optional<Member> image = pick_image(group);
+    const std::string_view stem = image ? image->stem : group.key;
+    const std::optional<Member> label = pick_beside(group, MemberKind::Label, stem);
+    // Without an image, a member of an unknown format is the likeliest cause.
+    const Members others = group.of_kind(MemberKind::Other);
+    const Member named =
+        image.value_or(others.empty() ? label.value_or(group.members[0]) : others[0]);
+    const auto part_of = [](const std::optional<Member>& member) {
+      return member ? std::optional(member->tar->part) : std::nullopt;
+    };
+    samples_[std::min(label.value_or(named).tar, named.tar)] = {
+        named.tar->name,
+        group.field_of(named),
+        {part_of(image), part_of(label), part_of(pick_beside(group, MemberKind::Caption, stem)),
+         part_of(pick_beside(group, MemberKind::Json, stem))}};
+  }
+
+  std::optional<Member> pick_image(const MemberGroup& group) {
+    const Members all = group.of_kind(MemberKind::Image);
+    const Members images = choice_.empty() ? all : chosen_images(group);
+    if (images.empty()) return std::nullopt;
+    const std::optional<Member> image = pick_member(images, {group.key});
+    if (!image) {
       require_distinct(images);
       fail("the sample {} has several images, such as \"{}\" and \"{}\". Name one in image_member.",
            group.key, group.field_of(images[0]), group.field_of(images[1]));
     }
-    const std::string_view stem = image != nullptr ? image->stem : group.key;
-    const Member* const label = pick_member(labels, {stem, group.key});
-    if (label == nullptr && !labels.empty())
-      fail("{} and {} both label one sample. Keep one.", labels[0].tar->name, labels[1].tar->name);
-    const Member& named = image != nullptr ? *image : label != nullptr ? *label : group.members[0];
-    if (is_stray(group)) return contents_.strays.add({1, named.tar->name});
-    for (const Member& other : group.of_kind(MemberKind::Image)) {
-      if (image != nullptr && other.tar != image->tar)
-        contents_.other_images.add({1, other.tar->name});
+    for (const Member& other : all) {
+      if (other.tar == image->tar) continue;
+      contents_.other_images.add({1, other.tar->name});
+      side_fields_.insert(group.field_of(other));
     }
-    const auto part_of = [](const Member* member) {
-      return member != nullptr ? std::optional(member->tar->part) : std::nullopt;
-    };
-    const auto pick = [&](MemberKind kind) {
-      return part_of(pick_member(group.of_kind(kind), {stem, group.key}));
-    };
-    samples_[label != nullptr ? std::min(label->tar, named.tar) : named.tar] = {
-        named.tar->name,
-        {part_of(image), part_of(label), pick(MemberKind::Caption), pick(MemberKind::Json)}};
+    return image;
+  }
+
+  std::optional<Member> pick_beside(const MemberGroup& group, MemberKind kind,
+                                    std::string_view stem) {
+    const Members members = group.of_kind(kind);
+    std::optional<Member> picked = pick_member(members, {stem, group.key});
+    if (!picked && !members.empty())
+      contents_.strays.add({std::ssize(members), members[0].tar->name});
+    return picked;
   }
 
   static void require_distinct(const Members& images) {
@@ -180,17 +216,20 @@ class SampleGrouper {
       fail("it has {} twice. Keep one.", images[0].tar->name);
   }
 
-  // A lone file that is neither an image nor a label, and whose name has no number.
+  // A lone file that is neither an image nor a label, and that is not numbered as samples are.
   static bool is_stray(const MemberGroup& group) {
     const Member& member = group.members.front();
+    const std::string_view name = member.stem.substr(member.name_start());
+    const bool is_numbered = name.find_first_of(kDecimalDigits) == 0 ||
+                             name.find_last_of(kDecimalDigits) == name.size() - 1;
     return group.members.size() == 1 && member.kind != MemberKind::Image &&
-           member.kind != MemberKind::Label &&
-           member.stem.find_first_of("0123456789", member.name_start()) == member.stem.npos;
+           member.kind != MemberKind::Label && !is_numbered;
   }
 
   std::string choice_;
   // In the order of the archive. The members of a key need not be adjacent: `tar` does not sort.
-  std::map<const TarMember*, std::pair<std::string, ShardSample>> samples_;
+  std::map<const TarMember*, FoundSample> samples_;
+  std::set<std::string> side_fields_;  // Of the images that were passed over.
   ShardContents contents_;
 };
 

@@ -36,7 +36,7 @@ struct ShardContents {
   std::vector<ShardSample> samples;
   NameList names;              // Of each sample's image or, if it has none, of another member.
   UnusedMembers other_images;  // Of samples that have several.
-  UnusedMembers strays;        // Files that are no sample, such as a README.
+  UnusedMembers strays;  // A README, say, or a sample's captions of which none is the first choice.
 };
 
 // `image_member` picks among a sample's images, as "left.jpg" or "left". Without it, the image that

@@ -29,6 +29,7 @@ class VideoDataset final : public EncodedDataset {
   std::string place(Index index) const override { return clips_.list().place(index); }
   std::string path(Index index) const override { return clips_.path(clips_[index]); }
   ClassLabels* class_labels() override { return clips_.class_labels(); }
+  Cells label_names() const override { return clips_.list().label_names(); }
 
   Metadata metadata(Index index) const override {
     const Clip clip = clips_[index];
@@ -177,7 +178,7 @@ std::unique_ptr<EncodedDataset> open_video_dataset(const proto::VideoDataParamet
 
 std::unique_ptr<Dataset> open_dataset(const proto::VideoDataParameter& config,
                                       Transform transform) {
-  const LabelUse labels = transform.tops().has_label ? LabelUse::Required : LabelUse::Unparsed;
+  const LabelUse labels = label_use_of(transform.tops());
   auto dataset = open_video_dataset(config, list_options_of(config, labels),
                                     {std::move(transform), Colors::Bgr}, 0);
   refuse_values_by_color(config, dataset->transform()->config().mean_value(), "mean_value");

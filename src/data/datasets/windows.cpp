@@ -61,6 +61,7 @@ class WindowDataset final : public Dataset {
         side_(transform_.config().crop_size()),
         file_(config.source(), "window file"),
         root_(config.root_folder()) {
+    root_.require_files();
     refuse_crop_settings(transform_.config());
     if (side_ <= 2 * Index{config.context_pad()})
       fail("WindowData needs a crop_size above twice its context_pad.");

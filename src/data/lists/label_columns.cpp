@@ -19,12 +19,31 @@ bool has_character(std::string_view text, char character) {
   return text.find(character) != std::string_view::npos;
 }
 
-// "1,234" is a thousand and more in English, but a little over 1 in German.
-bool could_group_thousands(std::string_view number) {
-  const std::size_t first = number.find_first_of(kDigits);
-  const std::size_t comma = number.find(',');
-  return first < comma && comma - first <= 3 && number[first] != '0' && number.size() == comma + 4;
-}
+// The numbers that have one kind of mark, a comma or a point.
+struct MarkCensus {
+  // "1,234" is a thousand and more in English, but a little over 1 in German.
+  void add(const std::string& number) {
+    const std::size_t position = number.find(mark);
+    if (position == std::string::npos) return;
+    if (example.empty()) example = number;
+    const std::size_t first = number.find_first_of(kDigits);
+    const bool could_group_thousands = first < position && position - first <= 3 &&
+                                       number[first] != '0' && number.size() == position + 4;
+    is_decimal |= !could_group_thousands;
+  }
+
+  void require_decimal() const {
+    if (example.empty() || is_decimal) return;
+    fail(
+        "the \"{}\" in \"{}\" may mark decimals or thousands. Save the numbers without grouping "
+        "their digits, or with another number of decimals.",
+        mark, example);
+  }
+
+  char mark;
+  std::string example;
+  bool is_decimal = false;
+};
 
 // "1 234,5", "$12" and "40%" are numbers in a display format. They must not become class names.
 bool is_formatted_number(std::string_view cell) {
@@ -39,6 +58,7 @@ struct ColumnCensus {
   Index numbers = 0;
   Index words = 0;
   bool has_only_integers = true;
+  std::string first_word;
 };
 
 // What kinds of cells the rows have.
@@ -51,26 +71,27 @@ struct LabelCensus {
 
   void add(const std::string& cell, ColumnCensus& column) {
     if (cell.empty()) return;
-    if (!cell_number(cell)) {
-      ++(is_formatted_number(cell) ? column.numbers : column.words);
-      return;
+    if (cell_number(cell)) {
+      ++column.numbers;
+      column.has_only_integers = column.has_only_integers && cell_integer(cell);
+      commas.add(cell);
+      points.add(cell);
+    } else if (is_formatted_number(cell)) {
+      ++column.numbers;
+    } else if (column.words++ == 0) {
+      column.first_word = cell;
     }
-    ++column.numbers;
-    column.has_only_integers &= cell_integer(cell).has_value();
-    if (!has_character(cell, ',')) return;
-    if (first_with_comma.empty()) first_with_comma = cell;
-    has_sure_decimal_comma |= !could_group_thousands(cell);
   }
 
   std::vector<ColumnCensus> columns;
-  std::string first_with_comma;
-  bool has_sure_decimal_comma = false;
+  MarkCensus commas{','};
+  MarkCensus points{'.'};
 };
 
 }  // namespace
 
-LabelColumns::LabelColumns(const RowVisitor& visit_rows, Cells names, char separator)
-    : names_(std::move(names)) {
+LabelColumns::LabelColumns(const RowVisitor& visit_rows, Source source)
+    : names_(std::move(source.names)) {
   LabelCensus census;
   visit_rows([&](const Cells& row) { census.add(row); });
   std::vector<std::size_t> of_text;
@@ -80,23 +101,35 @@ LabelColumns::LabelColumns(const RowVisitor& visit_rows, Cells names, char separ
   }
   if (used_.size() > 1 && !of_text.empty()) {
     if (names_.empty()) fail("its lines have several labels, which must then all be numbers.");
-    fail("it has {} columns of labels, but the column {} holds text. Choose with label_columns.",
-         used_.size(), names_[of_text.front()]);
+    fail(
+        "it has {} columns of labels, but the column {} holds text, such as \"{}\". Choose with "
+        "label_columns, or save yes and no as 1 and 0.",
+        used_.size(), names_[of_text.front()], census.columns[of_text.front()].first_word);
   }
   if (!of_text.empty()) {
     kind_ = Kind::ClassNames;
     collect_class_names(visit_rows);
+    if (source.may_be_targets) refuse_measurements();
     return;
   }
   if (used_.size() == 1 && census.columns[used_[0]].has_only_integers) kind_ = Kind::ClassNumbers;
-  has_decimal_commas_ = !census.first_with_comma.empty();
+  has_decimal_commas_ = !census.commas.example.empty();
   // Spreadsheets separate cells with semicolons where the comma is the decimal mark.
-  if (has_decimal_commas_ && !census.has_sure_decimal_comma && separator != ';') {
-    fail(
-        "the comma in \"{}\" may mark decimals or thousands. Save the numbers with decimal "
-        "points, and without grouping their digits.",
-        census.first_with_comma);
-  }
+  if (source.separator != ';') census.commas.require_decimal();
+  if (source.separator == ';' && !has_decimal_commas_) census.points.require_decimal();
+}
+
+// A regression on "3.5 kg", or on numbers among many "NA", would learn the ranks of the names.
+void LabelColumns::refuse_measurements() const {
+  const auto starts_with_number = [](const std::string& name) {
+    return has_character(kDigits, name[name.starts_with('-') ? 1 : 0]);
+  };
+  const Index with_number = std::ranges::count_if(sorted_names_, starts_with_number);
+  if (std::ssize(sorted_names_) <= 2 || 2 * with_number <= std::ssize(sorted_names_)) return;
+  fail(
+      "its labels, such as \"{}\" and \"{}\", are not plain numbers, and no layer reads them as "
+      "classes. Save the numbers without units, and remove the rows that have none.",
+      sorted_names_.front(), sorted_names_.back());
 }
 
 void LabelColumns::collect_class_names(const RowVisitor& visit_rows) {
@@ -121,7 +154,7 @@ void LabelColumns::collect_class_names(const RowVisitor& visit_rows) {
 
 double LabelColumns::number_in(const std::string& cell) const {
   const double number = cell_number(cell).value_or(NAN);
-  if (is_formatted_number(cell))
+  if (std::isnan(number) && is_formatted_number(cell))
     fail("\"{}\" is not a plain number. Save it without a unit or grouped digits.", cell);
   if (!std::isfinite(static_cast<float>(number))) {
     fail(
@@ -152,10 +185,9 @@ Label LabelColumns::read(const Cells& row) const {
     }
     const double number = number_in(cell);
     if (kind_ == Kind::ClassNumbers) return static_cast<int>(number);
-    const bool is_integer = is_made_of(cell, "-") && std::abs(number) < 1e18;
-    targets.push_back(is_integer && number == std::trunc(number)
-                          ? exact_float(static_cast<Index>(number))
-                          : static_cast<float>(number));
+    const bool is_integer = cell.find_first_of(".,eE") == cell.npos && std::abs(number) < 1e18;
+    targets.push_back(is_integer ? exact_float(static_cast<Index>(number))
+                                 : static_cast<float>(number));
   }
   return targets;
 }

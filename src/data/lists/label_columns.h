@@ -19,9 +19,14 @@ class LabelColumns {
   // Calls its argument with the labels of each row.
   using RowVisitor = std::function<void(const std::function<void(const Cells&)>&)>;
 
-  // `names` are those of a table's columns, for messages, and empty for a plain list. Throws Error
-  // if the columns as a whole are no labels, or are ambiguous.
-  LabelColumns(const RowVisitor& visit_rows, Cells names, char separator);
+  struct Source {
+    Cells names;  // Of a table's columns, for messages. Empty for a plain list.
+    char separator = ' ';
+    bool may_be_targets = true;  // False if the labels are known to be read as classes.
+  };
+
+  // Throws Error if the columns as a whole are no labels, or are ambiguous.
+  LabelColumns(const RowVisitor& visit_rows, Source source);
 
   // The positions in a row's labels of the columns that have any values.
   const std::vector<std::size_t>& used() const { return used_; }
@@ -34,6 +39,7 @@ class LabelColumns {
   enum class Kind { ClassNumbers, ClassNames, Targets };
 
   void collect_class_names(const RowVisitor& visit_rows);
+  void refuse_measurements() const;
   double number_in(const std::string& cell) const;
 
   Cells names_;

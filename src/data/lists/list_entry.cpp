@@ -1,11 +1,15 @@
 #include "data/lists/list_entry.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/text.h"
 #include "data/image_names.h"
 
 namespace lockstep::inline data {
 namespace {
+
+bool is_number(std::string_view word) { return cell_number(word).has_value(); }
 
 // Removes the last word from `text`, and returns it. Empty if there is only one word.
 std::string_view take_last_word(std::string_view& text) {
@@ -16,11 +20,16 @@ std::string_view take_last_word(std::string_view& text) {
   return word;
 }
 
-// Spaces separate numbers, but a class's name may have them.
+// `text` starts with the blanks after the path. Spaces separate numbers, but a class's name may
+// have them. A name that starts with a number needs a tab before it.
 Cells split_labels(std::string_view text) {
-  const std::size_t blank = text.find_first_of(kBlanks);
-  if (blank == std::string_view::npos) return {std::string(text)};
-  return cell_number(text.substr(0, blank)) ? split_at_spaces(text) : split_at(text, '\t');
+  const bool follows_tab = text.starts_with('\t');
+  text = trimmed(text);
+  if (text.find_first_of(kBlanks) == std::string_view::npos) return {std::string(text)};
+  Cells words = split_at_spaces(text);
+  const bool are_numbers =
+      follows_tab ? std::ranges::all_of(words, is_number) : is_number(words[0]);
+  return are_numbers ? words : split_at(text, '\t');
 }
 
 // The path ends with the last word that has an image's extension. Without such a word, only a
@@ -29,11 +38,11 @@ ListEntry split_image_line(std::string_view line) {
   if (has_image_extension(line)) return {std::string(line)};
   for (std::string_view path = line; !take_last_word(path).empty();) {
     if (has_image_extension(path))
-      return {.path = std::string(path), .labels = split_labels(trimmed(line.substr(path.size())))};
+      return {.path = std::string(path), .labels = split_labels(line.substr(path.size()))};
   }
   std::string_view path = line;
   const std::string_view label = take_last_word(path);
-  if (!cell_number(label)) return {std::string(line)};
+  if (!is_number(label)) return {std::string(line)};
   return {.path = std::string(path), .labels = {std::string(label)}};
 }
 
@@ -55,7 +64,7 @@ ListEntry split_image_pair(std::string_view line) {
 ListEntry split_clip_line(std::string_view line) {
   const std::string_view label = take_last_word(line);
   const std::string_view frames = take_last_word(line);
-  if (!cell_number(frames))
+  if (!is_number(frames))
     fail("a line must be \"folder frames label\", with spaces or tabs between its parts.");
   return {std::string(line), std::string(frames), {std::string(label)}};
 }

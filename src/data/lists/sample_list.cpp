@@ -28,13 +28,18 @@ bool lacks_labels(const ListEntry& entry) {
 }  // namespace
 
 SampleList::SampleList(const std::string& path, ListKind kind, const ListOptions& options)
-    : kind_(kind), label_use_(options.labels), lines_(path, role_of(kind)) {
-  TableRoot root(path, options.root);
-  if (std::optional<TableLayout> layout = find_table_layout(lines_, kind, root, options.columns)) {
-    table_ = {std::move(*layout), std::move(root)};
+    : kind_(kind),
+      label_use_(options.labels),
+      lines_(path, role_of(kind)),
+      list_root_(options.root) {
+  if (auto layout = find_table_layout(lines_, kind, options.root, options.columns)) {
+    table_ = {std::move(*layout), TableRoot(path, options.root)};
     index_rows();
-  } else {
-    list_root_.emplace(options.root);
+  }
+  if (!table_ || !options.is_root_inherited) {
+    list_root_.require_files();
+  } else if (!options.root.empty()) {
+    at(place(0), [&] { table_->root.require_one_place((*this)[0].path); });
   }
   if (label_use_ != LabelUse::Unparsed) survey_labels();
   if (table_) log_columns();
@@ -63,9 +68,11 @@ void SampleList::survey_labels() {
   for (const std::size_t column : table_ ? table_->layout.labels : std::vector<std::size_t>())
     names.push_back(table_->layout.column_name(column));
   try {
-    labels_.emplace(visit_rows, std::move(names), table_ ? table_->layout.separator : ' ');
+    labels_.emplace(visit_rows,
+                    LabelColumns::Source{std::move(names), table_ ? table_->layout.separator : ' ',
+                                         label_use_ == LabelUse::Required});
   } catch (const Error& error) {
-    if (label_use_ == LabelUse::Required) fail("{}: {}", lines_.path(), error.what());
+    if (requires_labels()) fail("{}: {}", lines_.path(), error.what());
     LOG(WARNING) << fmt::format("No labels are read from {}: {}", lines_.path(), error.what());
     return;
   }
@@ -93,9 +100,7 @@ void SampleList::log_columns() const {
   const TableLayout& layout = table_->layout;
   std::string text = fmt::format("{} from {} on, with paths in the column {}",
                                  counted(size(), "row"), place(0), layout.column_name(layout.path));
-  Cells names;
-  for (const std::size_t position : labels_ ? labels_->used() : std::vector<std::size_t>())
-    names.push_back(layout.column_name(layout.labels[position]));
+  Cells names = label_names();
   if (kind_ == ListKind::ImagePairs) names.push_back(layout.column_name(layout.labels[0]));
   if (names.size() > kMostNames) names = {fmt::format("{} columns", names.size())};
   if (!names.empty()) text += fmt::format(", and labels in {}", fmt::join(names, ", "));
@@ -109,7 +114,7 @@ ListEntry SampleList::operator[](Index index) const {
 }
 
 std::optional<Label> SampleList::label_of(const ListEntry& entry) const {
-  if (label_use_ == LabelUse::Required) {
+  if (requires_labels()) {
     if (entry.labels.empty())
       fail("a line must be \"path label\", with spaces or tabs between its parts.");
     return labels_->read(entry.labels);
@@ -124,7 +129,7 @@ std::optional<Label> SampleList::label_of(const ListEntry& entry) const {
 
 std::string SampleList::locate(const std::string& path) const {
   if (path.empty()) fail("the row has no path. Fill it in, or remove the row.");
-  return table_ ? table_->root / path : *list_root_ / path;
+  return table_ ? table_->root / path : list_root_ / path;
 }
 
 std::string_view SampleList::path_remedy() const {
@@ -135,6 +140,14 @@ std::string_view SampleList::path_remedy() const {
 
 ClassLabels* SampleList::class_labels() {
   return labels_ && !labels_->classes().names().empty() ? &labels_->classes() : nullptr;
+}
+
+Cells SampleList::label_names() const {
+  Cells names;
+  if (!table_ || !labels_) return names;
+  for (const std::size_t position : labels_->used())
+    names.push_back(table_->layout.column_name(table_->layout.labels[position]));
+  return names;
 }
 
 void SampleList::require_well_formed(const LabelCheck& check) const {

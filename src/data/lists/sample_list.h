@@ -12,6 +12,7 @@ namespace lockstep::inline data {
 
 enum class LabelUse {
   Required,  // A sample without a valid label is malformed.
+  Classes,   // As Required, where a layer is known to read the labels as classes.
   Optional,  // Such a sample has no label. A warning counts those whose label is there, but
              // invalid.
   Unparsed,  // The caller takes any labels from the entries, as it does the paths of label images.
@@ -21,6 +22,7 @@ struct ListOptions {
   std::string root;  // The folder that paths start from.
   ColumnChoice columns;
   LabelUse labels = LabelUse::Required;
+  bool is_root_inherited = false;  // True if `root` was given for another list.
 };
 
 // The options in the settings of a data layer.
@@ -57,6 +59,8 @@ class SampleList {
   std::string_view path_remedy() const;
   // Null unless the classes have names.
   ClassLabels* class_labels();
+  // The names of a table's columns of labels, for messages.
+  Cells label_names() const;
 
   // Throws Error, with its place, for the first entry that is malformed or that `check` refuses.
   void require_well_formed(const LabelCheck& check = nullptr) const;
@@ -68,6 +72,9 @@ class SampleList {
     std::vector<Index> rows;  // The entry of lines_ at which each row starts.
   };
 
+  bool requires_labels() const {
+    return label_use_ == LabelUse::Required || label_use_ == LabelUse::Classes;
+  }
   void index_rows();
   void survey_labels();
   void warn_of_invalid_labels() const;
@@ -77,7 +84,7 @@ class SampleList {
   LabelUse label_use_;
   ListFile lines_;
   std::optional<Table> table_;
-  std::optional<ListRoot> list_root_;  // Set if table_ is not.
+  ListRoot list_root_;
   std::optional<LabelColumns> labels_;
 };
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
+#include <functional>
 #include <span>
 
 #include "core/error.h"
@@ -18,10 +18,21 @@ namespace {
 using Columns = std::vector<std::size_t>;
 
 constexpr Index kRowsToInspect = 64;
+// Characters that paths usually have, and the names of columns seldom.
+constexpr const char* kNotInNames = "/.0123456789";
 
 const std::string& cell_at(const Cells& row, std::size_t column) {
   static const std::string kEmpty;
   return column < row.size() ? row[column] : kEmpty;
+}
+
+Columns columns_named(const Cells& header, const std::string& name) {
+  Columns columns;
+  for (std::size_t column = 0; column < header.size(); ++column) {
+    if (lower_case(header[column]) == lower_case(std::string(trimmed(name))))
+      columns.push_back(column);
+  }
+  return columns;
 }
 
 bool mentions(const std::string& name, std::initializer_list<std::string_view> words) {
@@ -32,6 +43,11 @@ bool mentions(const std::string& name, std::initializer_list<std::string_view> w
 bool is_label_name(const std::string& name) {
   return mentions(name, {"label", "class", "target", "mask", "seg", "annot", "truth"}) ||
          lower_case(name).starts_with("gt");
+}
+
+bool is_path_name(const std::string& name) {
+  return name.find_first_of(kNotInNames) == name.npos &&
+         mentions(name, {"path", "file", "image", "img", "photo", "folder", "video", "clip"});
 }
 
 bool is_frames_name(const std::string& name) { return mentions(name, {"frames", "count", "len"}); }
@@ -66,18 +82,17 @@ struct FileCounter {
   }
 
   bool exists(const std::string& cell) const {
-    // Only a clip is ever named by a number, and a table may have a thousand columns of numbers.
-    if (cell.empty() || (kind != ListKind::Clips && cell_number(cell))) return false;
+    if (cell.empty()) return false;
     const BlockingScope wait(WaitReason::File, cell);
     std::error_code unknown;
-    if (kind != ListKind::Clips) return std::filesystem::is_regular_file(root / cell, unknown);
+    if (kind != ListKind::Clips) return std::filesystem::is_regular_file(locate(cell), unknown);
     // A clip's folder holds frames, whereas a class's folder holds clips.
-    const std::filesystem::directory_iterator first(root / cell, unknown);
+    const std::filesystem::directory_iterator first(locate(cell), unknown);
     return first != std::filesystem::directory_iterator() && first->is_regular_file(unknown);
   }
 
   ListKind kind;
-  const TableRoot& root;
+  std::function<std::string(const std::string&)> locate;
 };
 
 // The first rows of the file, split at one separator.
@@ -97,7 +112,10 @@ struct TableHead {
       quote_problem = error.what();
     }
     for (std::size_t column = 0; column < files.size(); ++column) {
-      files[column] = count_files(values(column, 0));
+      std::set<std::string> cells = values(column, 0);
+      // Only a clip is named by a number, and a table may have a thousand columns of numbers.
+      if (count_files.kind != ListKind::Clips) std::erase_if(cells, cell_number);
+      files[column] = count_files(cells);
       most_files = std::max(most_files, files[column]);
     }
   }
@@ -118,8 +136,8 @@ struct TableHead {
   std::string quote_problem;  // Set if an open quote ends the rows early.
 };
 
-// Where both readings name the same files, as with "path<tab>label", the file's extension decides,
-// and after that whether the first line is a sample.
+// The reading that finds more files wins. "path<tab>label" finds the same ones either way, and is
+// a plain list unless a title or a header stands above it.
 bool is_plain_list(const ListFile& lines, const TableHead& head, const FileCounter& count_files) {
   std::set<std::string> paths;
   bool starts_with_sample = false;
@@ -136,9 +154,85 @@ bool is_plain_list(const ListFile& lines, const TableHead& head, const FileCount
   }
   const FileCount files = count_files(paths);
   if (files != head.most_files) return files > head.most_files;
-  if (has_table_extension(lines.path())) return !files.any() && !head.has_several_columns();
-  return !files.any() || starts_with_sample || !head.has_several_columns();
+  const bool is_named_table = has_table_extension(lines.path());
+  if (!files.any()) return !is_named_table || !head.has_several_columns();
+  return starts_with_sample || (!is_named_table && !head.has_several_columns());
 }
+
+// Finds the header and the first sample, among the rows above the first that names a file. A sample
+// whose file is missing must not pass for a title or a header.
+class HeaderFinder {
+ public:
+  HeaderFinder(const TableHead& head, std::size_t path_column)
+      : head_(head), path_column_(path_column) {}
+
+  // `chosen` is a name that the header should have, or is empty.
+  std::optional<std::size_t> header_above(std::size_t file_row, const std::string& chosen) const {
+    const auto has_chosen_name = [&](std::size_t row) {
+      return !chosen.empty() && !columns_named(head_.rows[row], chosen).empty();
+    };
+    const auto has_path_name = [&](std::size_t row) {
+      return !is_title(row) && is_path_name(path_in(row));
+    };
+    const auto has_any_name = [&](std::size_t row) {
+      return !is_title(row) && !path_in(row).empty();
+    };
+    if (const auto row = last_above(file_row, has_chosen_name)) return row;
+    if (const auto row = last_above(file_row, has_path_name)) return row;
+    return last_above(first_sample(file_row, std::nullopt), has_any_name);
+  }
+
+  // Below a header, every row is a sample but for one of units, which has no path.
+  std::size_t first_sample(std::size_t file_row, std::optional<std::size_t> header) const {
+    std::size_t first = header ? *header + 1 : file_row;
+    if (header) {
+      while (first < file_row && path_in(first).empty() && !resembles_sample(first)) ++first;
+    } else {
+      while (first > 0 && resembles_sample(first - 1)) --first;
+    }
+    return first;
+  }
+
+ private:
+  static std::optional<std::size_t> last_above(std::size_t row, const auto& fits) {
+    while (row-- > 0) {
+      if (fits(row)) return row;
+    }
+    return std::nullopt;
+  }
+
+  const std::string& path_in(std::size_t row) const {
+    return cell_at(head_.rows[row], path_column_);
+  }
+  bool is_title(std::size_t row) const {
+    return head_.has_several_columns() && head_.rows[row].size() == 1;
+  }
+
+  // The header that pandas gives to unnamed columns, such as "0,1" or ",0,1", is no sample.
+  bool resembles_sample(std::size_t row) const {
+    const std::string& path = path_in(row);
+    if (is_title(row)) return false;
+    if (path.find('/') != path.npos) return true;
+    if (cell_number(path) && !cell_number(path_in(row + 1))) return false;
+    const bool could_be_path =
+        path.empty() ? row > 0 : path.find_first_of(kNotInNames) != path.npos;
+    return could_be_path && has_label_like_next(row);
+  }
+
+  bool has_label_like_next(std::size_t row) const {
+    const Cells& cells = head_.rows[row];
+    for (std::size_t column = 0; column < cells.size(); ++column) {
+      if (column == path_column_ || cells[column].empty()) continue;
+      if (cell_number(cells[column]) ? cell_number(cell_at(head_.rows[row + 1], column)).has_value()
+                                     : head_.values(column, row + 1).contains(cells[column]))
+        return true;
+    }
+    return false;
+  }
+
+  const TableHead& head_;
+  std::size_t path_column_;
+};
 
 class LayoutFinder {
  public:
@@ -150,11 +244,15 @@ class LayoutFinder {
   }
 
   TableLayout find() {
-    const std::size_t first = first_sample_row();
+    const HeaderFinder finder(head_, file_columns_.front());
+    const std::size_t file_row = first_file_row();
+    const std::optional<std::size_t> header =
+        finder.header_above(file_row, choice_.labels.empty() ? choice_.path : choice_.labels[0]);
+    const std::size_t first = finder.first_sample(file_row, header);
     layout_.separator = head_.separator;
     layout_.first_entry = head_.starts[first];
-    layout_.header = header_above(first);
-    has_header_ = !layout_.header.empty();
+    has_header_ = header.has_value();
+    if (header) layout_.header = head_.rows[*header];
     if (!has_header_) {
       for (const Cells& row : std::span(head_.rows).subspan(first))
         layout_.header.resize(std::max(layout_.header.size(), row.size()));
@@ -171,57 +269,13 @@ class LayoutFinder {
   }
 
  private:
-  std::size_t first_sample_row() const {
+  std::size_t first_file_row() const {
     const auto names_file = [&](const Cells& row) {
       return std::ranges::any_of(file_columns_, [&](std::size_t column) {
         return count_files_({cell_at(row, column)}).any();
       });
     };
-    std::size_t first = std::ranges::find_if(head_.rows, names_file) - head_.rows.begin();
-    while (first > 0 && resembles_sample(first - 1)) --first;
-    return first;
-  }
-
-  // A first sample whose file is missing must not pass for the header. Its path looks like one,
-  // and it has a label like those below it.
-  bool resembles_sample(std::size_t index) const {
-    const Cells& row = head_.rows[index];
-    const Cells& below = head_.rows[index + 1];
-    const std::size_t path_column = file_columns_.front();
-    const std::string& path = cell_at(row, path_column);
-    if (path.empty() ? index == 0 : path.find_first_of("/.0123456789") == path.npos) return false;
-    if (cell_number(path) && !cell_number(cell_at(below, path_column))) return false;
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      if (column == path_column || row[column].empty()) continue;
-      if (cell_number(row[column]) ? cell_number(cell_at(below, column)).has_value()
-                                   : head_.values(column, index + 1).contains(row[column]))
-        return row.size() == below.size();
-    }
-    return false;
-  }
-
-  // The nearest row that has a name that the user chose or, failing that, a name for the paths and
-  // one more. That passes over titles, and over a row of units.
-  Cells header_above(std::size_t first) const {
-    const std::string& name = choice_.labels.empty() ? choice_.path : choice_.labels.front();
-    Cells nearest;
-    for (std::size_t index = first; index-- > 0;) {
-      const Cells& row = head_.rows[index];
-      if (!name.empty() && !columns_named(row, name).empty()) return row;
-      const bool is_title = head_.has_several_columns() && row.size() == 1;
-      const bool names_paths = !cell_at(row, file_columns_.front()).empty();
-      if (nearest.empty() && !is_title && names_paths) nearest = row;
-    }
-    return nearest;
-  }
-
-  static Columns columns_named(const Cells& header, const std::string& name) {
-    Columns columns;
-    for (std::size_t column = 0; column < header.size(); ++column) {
-      if (lower_case(header[column]) == lower_case(std::string(trimmed(name))))
-        columns.push_back(column);
-    }
-    return columns;
+    return std::ranges::find_if(head_.rows, names_file) - head_.rows.begin();
   }
 
   std::optional<std::size_t> chosen(const std::string& name) const {
@@ -231,7 +285,7 @@ class LayoutFinder {
     if (columns.size() > 1) fail("it has two columns \"{}\". Give the number of one.", name);
     const int number = whole_number(name).value_or(0);
     if (number >= 1 && number <= std::ssize(layout_.header)) return number - 1;
-    if (choice_.is_for_other_table) return std::nullopt;
+    if (choice_.optional_names.contains(name)) return std::nullopt;
     if (has_header_) fail("it has no column \"{}\".{}", name, suggestion(name, layout_.header));
     fail("it has no header, and so no column \"{}\". Give a number from 1 to {}.", name,
          layout_.header.size());
@@ -318,6 +372,24 @@ std::string TableRoot::operator/(std::string path) const {
   return path.starts_with('/') ? path : folders_.front() + path;
 }
 
+void TableRoot::require_one_place(const std::string& path) const {
+  const std::string in_root = folders_.front() + path;
+  const std::string in_own = folders_.back() + path;
+  std::error_code unknown;
+  if (!std::filesystem::exists(in_root, unknown) || !std::filesystem::exists(in_own, unknown) ||
+      std::filesystem::equivalent(in_root, in_own, unknown))
+    return;
+  fail("its path may mean {}, under the net's root_folder, or {}. Choose with --root_folder.",
+       in_root, in_own);
+}
+
+bool ColumnChoice::is_required() const {
+  const auto is_needed = [&](const std::string& name) {
+    return !name.empty() && !optional_names.contains(name);
+  };
+  return is_needed(path) || is_needed(frames) || std::ranges::any_of(labels, is_needed);
+}
+
 ListEntry TableLayout::entry_of(Cells row) const {
   if (row.size() > header.size()) {
     fail("the row has {} cells, but the table has {}. Put a cell that holds a {} in quotes.",
@@ -336,17 +408,20 @@ std::string TableLayout::column_name(std::size_t column) const {
 }
 
 std::optional<TableLayout> find_table_layout(const ListFile& lines, ListKind kind,
-                                             const TableRoot& root, const ColumnChoice& choice) {
-  const FileCounter count_files{kind, root};
+                                             const std::string& root, const ColumnChoice& choice) {
+  const TableRoot table_root(lines.path(), root);
+  const ListRoot list_root(root);
+  const FileCounter count_files{kind, [&](const std::string& path) { return table_root / path; }};
+  const FileCounter count_listed_files{kind,
+                                       [&](const std::string& path) { return list_root / path; }};
   std::vector<TableHead> heads;
   for (const char separator : kCellSeparators) heads.emplace_back(lines, separator, count_files);
   const TableHead& head = *std::ranges::max_element(heads, {}, [](const TableHead& one) {
     return std::tuple{one.most_files, one.has_several_columns(), !one.rows.empty()};
   });
-  const bool has_choice = choice.is_given() && !choice.is_for_other_table;
-  const bool must_be_table = has_choice && head.has_several_columns();
-  if (head.rows.empty() || (!must_be_table && is_plain_list(lines, head, count_files))) {
-    if (!has_choice) return std::nullopt;
+  const bool must_be_table = choice.is_required() && head.has_several_columns();
+  if (head.rows.empty() || (!must_be_table && is_plain_list(lines, head, count_listed_files))) {
+    if (!choice.is_required()) return std::nullopt;
     fail("{} is a plain list, which has no columns to choose. Give a CSV or TSV file.",
          lines.path());
   }

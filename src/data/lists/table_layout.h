@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ class TableRoot {
 
   // If the file is nowhere, returns the first place that was tried.
   std::string operator/(std::string path) const;
+  // Throws Error if `path` names one file in the root folder, and another in the table's.
+  void require_one_place(const std::string& path) const;
 
  private:
   std::vector<std::string> folders_;
@@ -27,12 +30,14 @@ class TableRoot {
 
 // The user's choice of columns, each by its name or by its number from 1. Empty means the default.
 struct ColumnChoice {
-  bool is_given() const { return !path.empty() || !labels.empty() || !frames.empty(); }
+  // Whether any name must be that of a column.
+  bool is_required() const;
 
   std::string path;
   std::vector<std::string> labels;
   std::string frames;
-  bool is_for_other_table = false;  // If so, a name that this table lacks is no error.
+  // Names that were chosen for another table, and that this one need not have.
+  std::set<std::string> optional_names;
 };
 
 struct TableLayout {
@@ -51,6 +56,6 @@ struct TableLayout {
 
 // Returns nothing for a plain list. Throws Error if the columns are missing or ambiguous.
 std::optional<TableLayout> find_table_layout(const ListFile& lines, ListKind kind,
-                                             const TableRoot& root, const ColumnChoice& choice);
+                                             const std::string& root, const ColumnChoice& choice);
 
 }  // namespace lockstep::inline data

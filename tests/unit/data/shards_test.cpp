@@ -51,6 +51,10 @@ BOOST_AUTO_TEST_CASE(file_names_with_dots_stay_apart) {
     BOOST_TEST(samples_of(names) == names);
   BOOST_TEST(samples_of("a.b.jpg a.b.cls a.c.jpg a.c.cls d.b.jpg d.b.cls d.c.jpg d.c.cls") ==
              "a.b.jpg+a.b.cls a.c.jpg+a.c.cls d.b.jpg+d.b.cls d.c.jpg+d.c.cls");
+  BOOST_TEST(samples_of("a.x.png a.x.txt a.y.png a.y.txt b.x.png b.x.txt b.y.png b.y.txt") ==
+             "a.x.png+a.x.txt a.y.png+a.y.txt b.x.png+b.x.txt b.y.png+b.y.txt");
+  BOOST_TEST(samples_of("St.png St.Bernard.png St.Bernard.cls St.Louis.png") ==
+             "St.png St.Bernard.png+St.Bernard.cls St.Louis.png");
   BOOST_TEST(samples_of("cat.1.jpg cat.2.cls") == "cat.1.jpg none+cat.2.cls");
 }
 
@@ -64,12 +68,16 @@ BOOST_AUTO_TEST_CASE(a_field_picks_among_several_images) {
        {stereo.c_str(), "0.jpg 0.png", "0.a.jpg 0.b.jpg 0.cls", "7.0.jpg 7.1.jpg 7.cls"})
     expect_error([&] { samples_of(names); }, {"several images", "image_member"});
   expect_error([] { samples_of("0.jpg 0.jpg"); }, {"0.jpg twice"});
-  expect_error([] { samples_of("0.jpg 0.a.cls 0.b.cls"); }, {"0.a.cls and 0.b.cls"});
+  expect_error([] { samples_of("7.0.png 7.1.png 7.json 7.txt"); }, {"image_member"});
+  BOOST_TEST(samples_of("0.jpg 0.a.cls 0.b.cls") == "0.jpg");
+  BOOST_TEST(samples_of("1.png 1.mask.png 2.mask.png 2.cls") == "1.png none+2.cls");
 }
 
 BOOST_AUTO_TEST_CASE(images_are_told_by_content_and_a_sample_without_one_counts) {
-  BOOST_TEST(samples_of("0.photo 0.cls photo1 2.txt 2.json 3.mp4 README.txt LICENSE ._0.jpg") ==
-             "0.photo+0.cls photo1 none+2.txt+2.json none");
+  BOOST_TEST(
+      samples_of(
+          "0.photo 0.cls photo1 2.txt 2.json 3.mp4 README.txt sha256sums.txt LICENSE ._0.jpg") ==
+      "0.photo+0.cls photo1 none+2.txt+2.json none");
 }
 
 BOOST_AUTO_TEST_CASE(a_compressed_shard_gives_the_files_of_a_plain_one) {
@@ -88,6 +96,10 @@ BOOST_AUTO_TEST_CASE(a_compressed_shard_gives_the_files_of_a_plain_one) {
       BOOST_TEST((file.bytes == wanted.bytes && file.label == wanted.label));
     }
   }
+  std::string bytes = read_text("1.tgz");
+  bytes[bytes.size() - 8] ^= 1;  // The checksum comes before the last four bytes.
+  write_file("1.tgz", bytes);
+  expect_error([] { decompress_tar("1.tgz", [](std::string_view) {}); }, {"1.tgz", "data check"});
   fs::resize_file("0.tgz", fs::file_size("0.tgz") / 2);
   expect_error([] { open_image_shards("0.tgz", {.unpacking = Unpacking::All}); },
                {"0.tgz", "whole tar"});

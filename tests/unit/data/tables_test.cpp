@@ -80,8 +80,11 @@ BOOST_FIXTURE_TEST_CASE(every_way_of_saving_gives_the_batches_of_the_list, Table
 }
 
 BOOST_FIXTURE_TEST_CASE(a_plain_list_stays_one_under_any_name, TableSet) {
+  save_image("set/set/img/a.png", pattern_image({8, 8}, 3, 5));  // Where a table would look first.
   for (const char* text : {"set/img/a.png 1\nset/img/b.png 0\nset/img/c, \"3\";.png 2\n",
                            "set/img/a.png\t1\nset/img/b.png\t0\nset/img/c.png\t2\n",
+                           "set/img/a.png\t\t1\nset/img/b.png\t0\nset/img/c.png\t2\n",
+                           "set/img/a.png\tbike\nset/img/b.png\t3 wheeler\nset/img/c.png\tcar\n",
                            "set/img/a.png 1.0\nset/img/b.png 0.0\nset/img/c.png 2.0\n",
                            "set/img/a.png b dog\nset/img/b.png a cat\nset/img/c.png c eel\n"}) {
     for (const char* file : {"set/table.csv", "set/table.txt"})
@@ -146,6 +149,10 @@ BOOST_FIXTURE_TEST_CASE(what_is_ambiguous_or_wrong_is_named, TableSet) {
   expect("cat", "\"dog", "eel", {"table.csv:4: ", "never closed"});
   expect("\"cat", "dog", "\"eel", {"table.csv:2: ", "never closed"});
   expect("\"cat", "dog", "eel\"", {"table.csv:2: ", "line break"});
+  expect("3.5 kg", "4 kg", "12 kg", {"\"12 kg\"", "without units"});
+  expect_refusal("img/a.png;950\nimg/b.png;1.200\n", {"\"1.200\"", "decimals or thousands"});
+  expect_refusal("img/a.png;WAHR;FALSCH\n", {"\"WAHR\"", "1 and 0"});
+  expect_refusal("img/a.png,1\n", {"no root folder gone"}, "root_folder: 'gone'");
   expect_refusal("path\nimg/a.png\n", {"no column of labels"});
   expect_refusal("path,label\n", {"names a file"});
   expect_refusal("id,label\na,1\nb,0\n", {"names a file", "root_folder"});
@@ -158,7 +165,9 @@ BOOST_FIXTURE_TEST_CASE(a_first_sample_that_is_wrong_is_not_taken_for_a_header, 
     expect_refusal(header + "img/gone.png,1\nimg/b.png,0\n", {place, "set/img/gone.png"});
     expect_refusal(header + "img/a.pn,1\nimg/b.png,0\n", {place, "set/img/a.pn"});
     expect_refusal(header + "img/a,cat\nimg/b.png,cat\n", {place, "set/img/a"});
+    expect_refusal(header + "img/8.heic,fox\nimg/9.heic,ant\nimg/b.png,cat\n", {place, "8.heic"});
   }
+  expect_refusal("file,label\nmissing,fox\nimg/b.png,cat\n", {"table.csv:2: ", "set/missing"});
   expect_refusal("path,label\n,1\nimg/b.png,0\n", {"table.csv:2: ", "no path"});
 }
 

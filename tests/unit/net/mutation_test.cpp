@@ -8,6 +8,7 @@
 
 #include "data/datasets/image_files.h"
 #include "formats/caffe/snapshot_files.h"
+#include "formats/tar.h"
 #include "io/file.h"
 #include "net/weights.h"
 #include "solver/solver.h"
@@ -345,6 +346,9 @@ BOOST_AUTO_TEST_CASE(of_tables_and_shards) {
         open_image_files(original.filename(), {folder}, {.unpacking = Unpacking::Latest});
     files->require_well_formed(nullptr);
     Metadata metadata;
+    // Within load(), a wrong checksum would end the job with an exception that is no Error.
+    if (has_tar_extension(original) && is_compressed_tar(original.filename()))
+      decompress_tar(original.filename(), [](std::string_view) {});
     for (Index i = 0; i < files->size(); ++i) files->load(i, metadata);
   });
 }
