@@ -65,9 +65,9 @@ Record convert_image(ImageFile file, Index number, Size new_size) {
         format_named(FLAGS_encode_type.empty() ? file.name : FLAGS_encode_type);
     const bool is_unchanged = new_size.area() == 0 && format == format_named(file.name) &&
                               stored.channels() <= image.channels;
-    if (!is_unchanged && !can_encode(format))
-      fail("its name tells no format that can be written. Give --encode_type.");
-    datum.set_data(is_unchanged ? file.bytes : encode_image(image, format));
+    // PNG loses nothing, and so stands in for the formats that cannot be written.
+    datum.set_data(is_unchanged ? file.bytes
+                                : encode_image(image, can_encode(format) ? format : "png"));
     datum.set_encoded(true);
   } else {
     datum = raw_datum(image);

@@ -27,7 +27,7 @@ def is_on_gpu(value: Any) -> bool:
 @functools.lru_cache
 def _numpy_type_name(dtype: np.dtype[Any]) -> str:
     """NumPy works a name out in Python each time, which shows in the latency of a small net."""
-    return dtype.name
+    return str(dtype.name)
 
 
 def _type_name(array: Any) -> str:

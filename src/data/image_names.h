@@ -15,7 +15,8 @@ inline bool has_image_extension(std::string_view path) {
   constexpr std::array<std::string_view, 9> kExtensions{".jpg", ".jpeg", ".jfif", ".png", ".webp",
                                                         ".bmp", ".tif",  ".tiff", ".gif"};
   const std::size_t dot = path.rfind('.');
-  return dot != std::string_view::npos &&
+  constexpr std::size_t kLongestExtension = 5;
+  return dot != std::string_view::npos && path.size() - dot <= kLongestExtension &&
          std::ranges::count(kExtensions, lower_case(std::string(path.substr(dot)))) > 0;
 }
 

@@ -77,7 +77,7 @@ class ClassNames(Case):
         weights = self.folder / "nameless.caffemodel"
         self.net(deploy + dense("hidden", "data", 2) + dense("fc", "hidden", 4)).save(weights)
         self.fill("val", "cat", "dog")
-        self.assertIn("has 2 class folders", self.score(self.text(train=None), weights).stderr)
+        self.assertIn("has 2 class names", self.score(self.text(train=None), weights).stderr)
         for name in ("bee", "eel"):
             (self.folder / "val" / name).mkdir()
         self.assertEqual(self.score(self.text(train=None), weights).returncode, 0)

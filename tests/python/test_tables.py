@@ -30,7 +30,7 @@ class Tables(DataCase):
 
     def test_a_test_table_that_lacks_a_class_takes_the_labels_of_training(self):
         training = "0.png,ant\n1.png,bee\n2.png,cat\n"
-        solver = self.solver_of(training, "2.png,cat\n1.png,bee\n", 3, "SoftmaxWithLoss")
+        solver = self.solver_of(training, "2.png,cat\n1.png,bee\n2.png,cat\n", 3, "SoftmaxWithLoss")
         solver.step(30)
         test = solver.test_nets[0]
         test.forward()

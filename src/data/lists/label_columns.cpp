@@ -71,7 +71,9 @@ struct LabelCensus {
 
   void add(const std::string& cell, ColumnCensus& column) {
     if (cell.empty()) return;
-    if (cell_number(cell)) {
+    if (to_integer(cell)) {
+      ++column.numbers;
+    } else if (cell_number(cell)) {
       ++column.numbers;
       column.has_only_integers = column.has_only_integers && cell_integer(cell);
       commas.add(cell);
