@@ -71,10 +71,9 @@ struct LabelCensus {
 
   void add(const std::string& cell, ColumnCensus& column) {
     if (cell.empty()) return;
-    if (to_integer(cell)) {
+    if (cell_number(cell)) {
       ++column.numbers;
-    } else if (cell_number(cell)) {
-      ++column.numbers;
+      if (to_integer(cell)) return;
       column.has_only_integers = column.has_only_integers && cell_integer(cell);
       commas.add(cell);
       points.add(cell);
