@@ -1,12 +1,15 @@
 #include "distributed/launched_task.h"
 
 #include <fmt/format.h>
+#include <glog/logging.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "core/text.h"
 
@@ -18,7 +21,7 @@ constexpr const char* kStepTasks = "SLURM_STEP_NUM_TASKS";
 struct TaskVariables {
   Pmi pmi;
   const char* rank;
-  std::array<const char*, 3> sizes;  // The first that is set counts.
+  std::array<const char*, 4> sizes;  // The first that is set counts.
   const char* mark = rank;           // What tells this starter from others that set `rank`.
 };
 
@@ -28,10 +31,11 @@ constexpr std::array<TaskVariables, 10> kTaskVariables{{
     {Pmi::Mpirun, "MV2_COMM_WORLD_RANK", {"MV2_COMM_WORLD_SIZE"}},
     {Pmi::Mpirun, "PMI_ID", {"PMI_SIZE", "MPI_LOCALNRANKS"}},
     {Pmi::Mpirun, "PMI_RANK", {"PMI_SIZE"}, "MPI_LOCALNRANKS"},
-    {Pmi::Pmix, "PMIX_RANK", {kStepTasks, "PMI_SIZE", "PALS_LOCAL_SIZE"}},
-    {Pmi::Other, "PMI_RANK", {"PMI_SIZE", kStepTasks, "PALS_LOCAL_SIZE"}},
+    {Pmi::Pmix, "PMIX_RANK", {kStepTasks, "PMI_SIZE", "PALS_LOCAL_SIZE", "SLURM_NTASKS"}},
+    {Pmi::Other, "PMI_RANK", {"PMI_SIZE", kStepTasks, "PALS_LOCAL_SIZE", "SLURM_NTASKS"}},
     {Pmi::Other, "PALS_RANKID", {"PMI_SIZE", kStepTasks, "PALS_LOCAL_SIZE"}},
     {Pmi::Other, "ALPS_APP_PE", {"PMI_SIZE", kStepTasks}},
+    // Either variable alone shows a step. SLURM_NTASKS does not, since a batch script has it too.
     {Pmi::None, "SLURM_PROCID", {kStepTasks}},
     {Pmi::None, "SLURM_PROCID", {kStepTasks}, kStepTasks},
 }};
@@ -87,18 +91,43 @@ std::optional<ProcessStatus> status_of(const std::string& process) {
   return ProcessStatus{fields[1], fields[4] != "0"};
 }
 
-// `srun --pty` gives its first task a terminal. Shells in the other tasks have no input, and end.
-bool is_in_interactive_shell(Pmi pmi) {
+// Whether the process is a terminal multiplexer, or a shell with neither a script nor a command.
+bool takes_typed_commands(const std::string& process) {
+  const std::set<std::string> multiplexers{"tmux", "screen", "SCREEN", "zellij"};
+  const std::set<std::string> shells{"sh",  "ash", "bash", "dash", "ksh", "mksh",
+                                     "zsh", "csh", "tcsh", "fish", "nu"};
+  const std::set<std::string> options_with_value{"--rcfile", "--init-file", "-o", "-O"};
+  std::ifstream words(fmt::format("/proc/{}/cmdline", process));
+  std::string word;
+  std::getline(words, word, '\0');
+  std::string program = std::filesystem::path(word).filename();
+  if (program.starts_with('-')) program.erase(0, 1);  // The name of a login shell.
+  if (!shells.contains(program)) return multiplexers.contains(program);
+  while (std::getline(words, word, '\0')) {
+    if (!word.starts_with('-')) return false;
+    if (options_with_value.contains(word)) std::getline(words, word, '\0');
+  }
+  return true;
+}
+
+// `srun --pty` gives its first task a terminal. Shells in the other tasks have no input, and end,
+// whereas a script or a command runs in every task.
+bool is_in_interactive_shell() {
   if (!is_set("SLURM_PTY_PORT")) return false;
-  const std::optional<int> task = number_in("SLURM_TASK_PID");
-  if (!task) return true;
-  // Every task runs srun's own command. Where the tasks can connect, they may also do so from a
-  // script, which unlike an interactive shell keeps its commands in its own process group.
-  if (*task == (pmi == Pmi::None ? getpid() : getpgrp())) return false;
+  const std::string task = text_in("SLURM_TASK_PID");
+  if (task.empty()) return true;
   // The steps that such a shell starts inherit SLURM_PTY_PORT, but not the terminal.
-  std::optional<ProcessStatus> status = status_of(std::to_string(*task));
-  if (!status) status = status_of("self");  // A container can hide the task.
-  return status && status->has_terminal;
+  std::optional<ProcessStatus> status = status_of(task);
+  const bool is_hidden = !status;  // As by a container.
+  if (is_hidden) status = status_of("self");
+  if (!status || !status->has_terminal) return false;
+  if (is_hidden || takes_typed_commands(task)) return true;
+  // The task may have started the shell, as `apptainer shell` does.
+  for (std::string id = std::to_string(getpid()); id != task && (status = status_of(id));
+       id = status->parent) {
+    if (status->has_terminal && takes_typed_commands(id)) return true;
+  }
+  return false;
 }
 
 bool is_slurms_own(const LaunchedTask& task) {
@@ -115,9 +144,16 @@ std::optional<LaunchedTask> launched_task() {
   if (task->pmi == Pmi::None && task->tasks == 1) return std::nullopt;
   if (!is_slurms_own(*task)) return task;
   // MPI would refuse a plugin that it lacks, and the second program that one task runs.
-  if (task->tasks == 1 || is_in_interactive_shell(task->pmi) || is_in_batch_script())
-    return std::nullopt;
+  if (task->tasks == 1 || is_in_interactive_shell() || is_in_batch_script()) return std::nullopt;
   return task;
+}
+
+void warn_of_unused_tasks() {
+  const std::optional<LaunchedTask> task = announced_task();
+  if (!task || task->tasks == 1 || launched_task() || is_in_batch_script()) return;
+  LOG_FIRST_N(WARNING, 1) << "This Slurm step has " << task->tasks
+                          << " tasks, but a program in its interactive shell is one rank. "
+                             "To use them all, start it with the launcher.";
 }
 
 bool is_in_batch_script() {

@@ -26,6 +26,9 @@ struct LaunchedTask {
 // shell of `srun --pty`, and the script of a job that was submitted from a step.
 std::optional<LaunchedTask> launched_task();
 
+// Logs a warning, once, if this process runs alone in the shell of a Slurm step of several tasks.
+void warn_of_unused_tasks();
+
 // Whether this process belongs to the script of a Slurm job, and not to one of its steps.
 bool is_in_batch_script();
 

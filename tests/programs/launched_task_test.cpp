@@ -26,6 +26,7 @@ BOOST_AUTO_TEST_CASE(tasks_that_mpi_did_not_connect_end_before_they_train) {
   for (const auto& [variables, cause] : std::vector<std::pair<std::string, std::string>>{
            {"PMI_RANK=0 PMI_SIZE=4", "PMI_SIZE=4"},
            {"PMIX_RANK=1", "PMIX_RANK=1"},
+           {"PMIX_RANK=0 SLURM_NTASKS=4", "SLURM_NTASKS=4"},
            {"PALS_RANKID=0 PALS_LOCAL_SIZE=2", "PALS_LOCAL_SIZE=2"},
            {kPtyShell + "PMI_RANK=0 PMI_SIZE=4 MPI_LOCALNRANKS=4", "MPI did not connect"},
            {kPtyShell + "SLURM_PROCID=1", "4 tasks without MPI"}}) {

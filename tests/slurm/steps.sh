@@ -47,12 +47,23 @@ in_job() {
     fail "this failed in a job of $2: $3"
 }
 
+queue_is_empty() { [[ -z $(squeue --noheader) ]]; }
+
+# usage: in_batch_job NAME SBATCH_FLAGS SCRIPT
+in_batch_job() {
+  prepare_commands
+  # shellcheck disable=SC2086
+  sbatch --quiet --partition=both $2 --output="$1.log" --wrap "$3"
+  await 100 queue_is_empty
+}
+
 the_programs_work_in_the_shell_of_srun() {
   local plugin
   for plugin in none pmi2 pmix; do
     type_into_shell "$plugin" "srun --mpi=$plugin --gres=gpu:2 --ntasks-per-node=2 --pty sh" \
       "train $plugin-alone && predictor --version && launcher -- train $plugin"
     expect_one_rank "$plugin-alone"
+    grep -q 'step has 2 tasks, but' "$plugin.log" || fail "the lone rank gave no warning"
     expect_plain_weights "$plugin"
   done
   type_into_shell nested 'srun -p both --mpi=pmix --nodes=2 --ntasks=2 --pty sh' \
@@ -63,6 +74,22 @@ the_programs_work_in_the_shell_of_srun() {
   [[ ! -f unconnected_iter_20.caffemodel ]] || fail "a step of the shell trained without MPI"
   type_into_shell no-tasks 'srun --gres=gpu:2 --pty sh' 'launcher -- where no-tasks'
   expect_ranks no-tasks 0@node-a:0,1 1@node-a:0,1
+}
+
+a_script_under_srun_pty_is_no_interactive_shell() {
+  prepare_commands
+  printf '%s\n' '#!/bin/bash' 'train wrapped' 'exit $?' >commands/wrapper
+  chmod +x commands/wrapper
+  local command
+  for command in wrapper 'timeout 60 train wrapped' 'bash -c "cd .; train wrapped && true"'; do
+    ! timeout 60 script -qec "srun --mpi=none --ntasks=2 --pty $command" /dev/null </dev/null \
+      >wrapped.log 2>&1 || fail "$command succeeded without MPI"
+    [[ ! -f wrapped_iter_20.caffemodel ]] || fail "$command trained alone"
+  done
+  type_into_shell timed "srun --mpi=pmix --ntasks=2 --pty sh -c 'timeout 60 train timed; true'" :
+  expect_plain_weights timed
+  type_into_shell inner "srun --ntasks=2 --pty sh -c 'bash --rcfile /dev/null; true'" 'train inner'
+  expect_one_rank inner
 }
 
 the_shell_of_salloc_stands_for_its_whole_job() {
@@ -81,6 +108,12 @@ a_step_keeps_the_launcher_on_its_own_nodes_and_gpus() {
   expect_plain_weights step
   expect_ranks step 0@node-b:0,1 1@node-b:0,1
   expect_ranks one-gpu 0@node-b:0
+  in_job all-cpus '-w node-a -n1 -c2 --gres=gpu:2' '
+    srun -n1 -c2 --gres=gpu:1 launcher -- where all-cpus'
+  expect_ranks all-cpus 0@node-a:0
+  in_job preserved '--nodes=2 --ntasks-per-node=2 --gres=gpu:2' '
+    srun -N1 -n1 -w node-b --preserve-env launcher -- where preserved'
+  expect_ranks preserved 0@node-b:0,1 1@node-b:0,1
   type_into_shell part 'salloc -p both -N2 -n4 --gpus=4 srun -N1 -n2 -w node-b --gpus=2 --pty sh' \
     'launcher -- where part'
   expect_ranks part 0@node-b:0,1 1@node-b:0,1
@@ -92,6 +125,13 @@ unequal_gpus_get_a_rank_each() {
     launcher -- where five
     launcher --exclude node-b -- where two
     launcher -- train five'
+  in_batch_job three --gpus=5 '
+    launcher --exclude node-a -- where three
+    launcher --starter mpirun -- where five-mpirun
+    launcher --starter mpirun --exclude node-a -- where three-mpirun'
+  expect_ranks five-mpirun "${all[@]}"
+  expect_ranks three {0,1,2}@node-b:0,1,2
+  expect_ranks three-mpirun {0,1,2}@node-b:0,1,2
   expect_ranks five "${all[@]}"
   expect_ranks two "${all[@]:0:2}"
   grep -q 'Rank 4: node-b, CPU' five.log || fail "five ranks did not train together"
@@ -99,6 +139,18 @@ unequal_gpus_get_a_rank_each() {
   expect_ranks five-shell "${all[@]}"
   type_into_shell four 'salloc -p both --nodes=2 --gpus=4' 'launcher --starter mpirun -- where four'
   expect_ranks four 0@node-a:0,1 1@node-a:0,1 2@node-b:0,1 3@node-b:0,1
+}
+
+tasks_for_each_gpu_get_a_rank_each() {
+  in_batch_job per-gpu '-w node-a --gpus=2 --ntasks-per-gpu=1' 'launcher -- where per-gpu'
+  expect_ranks per-gpu {0,1}@node-a:0,1
+  in_batch_job spread '--nodes=2 --ntasks=4 --ntasks-per-gpu=1' '
+    launcher -- where spread
+    launcher --starter mpirun -- where spread-mpirun
+    launcher --exclude node-a -- where spread-part'
+  expect_ranks spread-part {0,1}@node-b:0,1
+  expect_ranks spread {0,1}@node-a:0,1 {2,3}@node-b:0,1
+  expect_ranks spread-mpirun {0,1}@node-a:0,1 {2,3}@node-b:0,1
 }
 
 a_heterogeneous_job_is_refused_with_a_remedy_that_works() {
@@ -129,8 +181,6 @@ one_task_trains_alone_whatever_its_plugin() {
   expect_one_rank one-pmi2
   expect_one_rank one-second
 }
-
-queue_is_empty() { [[ -z $(squeue --noheader) ]]; }
 
 # sbatch passes on all the variables of the step.
 a_job_from_a_step_does_not_take_that_step_for_its_own() {

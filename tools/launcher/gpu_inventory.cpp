@@ -56,14 +56,17 @@ const char* const kInventoryScript =
     "echo \"visible${CUDA_VISIBLE_DEVICES+=$CUDA_VISIBLE_DEVICES}\"; "
     "command -v nvidia-smi >/dev/null || exit 0; "
     "nvidia-smi --query-gpu=index,uuid,memory.used,utilization.gpu --format=csv,noheader,nounits "
-    "2>&1; nvidia-smi --query-compute-apps=gpu_uuid,pid --format=csv,noheader 2>&1 "
-    "|| echo '[Failed], 0'";
+    "2>&1; echo processes; "
+    "nvidia-smi --query-compute-apps=gpu_uuid,pid --format=csv,noheader 2>&1 "
+    "|| echo \"exit status $?\"; echo end";
 
 GpuInventory parse_inventory(std::string_view output) {
   constexpr std::string_view kVariable = "visible=";
   GpuInventory inventory{.problem = "nvidia-smi is not on the PATH"};
   std::vector<HostGpu> listed;
   Args everything;
+  bool in_processes = false;
+  bool hides_processes = false;
   for (const std::string& line : split_at(output, '\n')) {
     const Args fields = split_at(line, ',');
     if (line.starts_with(kVariable)) {
@@ -75,15 +78,24 @@ GpuInventory parse_inventory(std::string_view output) {
     } else if (fields.size() == 2 && fields[0].starts_with("GPU-")) {
       const auto entry = std::ranges::find(listed, fields[0], &HostGpu::uuid);
       if (entry != listed.end()) entry->load = "runs process " + fields[1];
-    } else if (fields.size() == 2 && fields[0].starts_with('[')) {  // A process on an unknown GPU.
-      for (HostGpu& gpu : listed) {
-        if (gpu.load.empty()) gpu.load = "cannot be read: nvidia-smi does not list its processes";
-      }
-    } else if (!line.empty() && line != "visible") {
-      inventory.problem = "nvidia-smi says " + in_quotes(line);
+    } else if (line == "processes" || line == "end") {
+      in_processes = line == "processes";
+    } else if (!line.empty() && line != "visible" && !line.starts_with("No running ")) {
+      hides_processes = hides_processes || in_processes;
+      const std::string complaint = "nvidia-smi says " + in_quotes(line);
+      if (std::ranges::count(inventory.complaints, complaint) == 0)
+        inventory.complaints.push_back(complaint);
     }
   }
-  if (!listed.empty()) inventory.problem.clear();
+  for (HostGpu& gpu : listed) {
+    if (hides_processes && gpu.load.empty())
+      gpu.load = "cannot be read: nvidia-smi does not list its processes";
+  }
+  if (!listed.empty()) {
+    inventory.problem.clear();
+  } else if (!inventory.complaints.empty()) {
+    inventory.problem = fmt::format("{}", fmt::join(inventory.complaints, ", and "));
+  }
   inventory.visible =
       visible_among(listed, inventory.variable ? split_at(*inventory.variable, ',') : everything);
   return inventory;

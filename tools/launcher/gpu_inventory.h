@@ -19,6 +19,7 @@ struct GpuInventory {
   std::vector<HostGpu> visible;         // By visible number.
   std::optional<std::string> variable;  // CUDA_VISIBLE_DEVICES.
   std::string problem;                  // Why nvidia-smi lists no GPU. Empty if it lists some.
+  std::vector<std::string> complaints;  // What nvidia-smi printed in place of a GPU or a process.
 
   // Whether `visible` is certain to be the complete list.
   bool is_known() const { return problem.empty() || variable; }

@@ -59,13 +59,13 @@ bool user_chose_mpi_plugin() {
 }
 
 // By default, takes srun within a Slurm job if srun has the plugin for our MPI, and else mpirun.
-// In a partial step only mpirun keeps the ranks off the CPUs and GPUs of the job's other steps.
+// In a step of one task, only mpirun keeps the ranks on that step's CPUs and GPUs.
 MpiLauncher choose_mpi_launcher(const LaunchOptions& options, const RankMap& rank_map,
                                 const LaunchEnvironment& environment) {
   const bool by_slurm = rank_map.by_slurm;
   const bool wants_srun = std::filesystem::path(options.mpi_launcher).filename() == "srun";
   const bool prefers_srun =
-      by_slurm && options.mpi_launcher.empty() && !environment.allocation->is_partial_step;
+      by_slurm && options.mpi_launcher.empty() && !environment.allocation->is_only_task;
   if (!wants_srun && !prefers_srun) return find_mpirun(options);
   if (!by_slurm) {
     fail("srun takes its hosts and GPUs from a Slurm job. Use sbatch, or --starter mpirun.");
@@ -96,12 +96,12 @@ void count_gpus(Allocation& allocation, const LaunchOptions& options,
   const std::string nodes = std::to_string(allocation.nodes.size());
   // Slurm 22.05 gives a step that overlaps only a part of a total of GPUs.
   const bool overlaps = allocation.must_overlap || allocation.gpu_total == 0;
-  const ChildCommand command{
-      .arguments = {names_srun ? options.mpi_launcher : "srun",
-                    overlaps ? "--overlap" : "--immediate=10", "--mpi=none", "--cpu-bind=none",
-                    "--nodes=" + nodes, "--ntasks=" + nodes, "--ntasks-per-node=1", "/bin/sh", "-c",
-                    kGpuCountScript},
-      .unset = {"SLURM_GPUS_ON_NODE", "SLURM_DISTRIBUTION", "SLURM_LABELIO"}};
+  ChildCommand command{.arguments = {names_srun ? options.mpi_launcher : "srun",
+                                     overlaps ? "--overlap" : "--immediate=10", "--mpi=none",
+                                     "--cpu-bind=none", "--nodes=" + nodes, "--ntasks=" + nodes,
+                                     "--ntasks-per-node=1", "/bin/sh", "-c", kGpuCountScript},
+                       .unset = {"SLURM_GPUS_ON_NODE", "SLURM_DISTRIBUTION", "SLURM_LABELIO"}};
+  replace_tasks_per_gpu(command, allocation, variables);
   set_gpu_counts(allocation, capture(command, kPrologTimeout).output, variables);
 }
 
@@ -112,10 +112,8 @@ std::optional<Allocation> find_allocation(const LaunchOptions& options, Environm
                   [](const auto& entry) { return entry.first.starts_with("SLURM_STEP_"); });
   }
   const bool has_hostfile = !options.request.hostfile.empty();
-  if (has_hostfile) {  // It can name the nodes of all the components of a heterogeneous job.
-    variables.erase("SLURM_HET_SIZE");
-    variables.erase("SLURM_PACK_SIZE");
-  }
+  // A hostfile can name the nodes of all the components.
+  if (!has_hostfile) refuse_heterogeneous_job(variables);
   std::optional<Allocation> allocation = slurm_allocation(variables);
   if (allocation && allocation->gpus_are_estimated && options.may_contact_hosts && !has_hostfile &&
       !options.request.on_cpu) {

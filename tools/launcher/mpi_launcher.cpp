@@ -115,28 +115,55 @@ Args srun_layout(const RankMap& rank_map) {
           fmt::format("--ntasks-per-node={}", hosts[0].slots), "--nodelist=" + with_commas(nodes)};
 }
 
-// A step inherits its job's total of --gpus, which a part of the nodes cannot meet. Returns the
-// total for a step on these hosts, unless it is the job's.
-std::optional<int> step_gpu_total(const std::vector<ClusterHost>& hosts,
-                                  const Allocation& allocation) {
-  if (allocation.gpu_total == 0 || std::ssize(hosts) == allocation.job_nodes) return std::nullopt;
+// A step inherits its job's total of --gpus, which a part of the nodes cannot meet. Slurm 22.05
+// also holds the step's own total against the nodes that --nodelist leaves out, unless they are
+// excluded.
+struct PartOfJob {
   int gpus = 0;
-  for (const SlurmNode& node : allocation.nodes) {
-    if (std::ranges::count(hosts, node.name, &ClusterHost::name) != 0) gpus += node.gpus;
+  std::string exclusion;  // The flag of srun.
+};
+
+// Returns nothing for a step on all nodes, or in a job without such a total.
+std::optional<PartOfJob> part_of_job(const std::vector<ClusterHost>& hosts,
+                                     const Allocation& allocation) {
+  const auto is_used = [&](const std::string& name) {
+    return std::ranges::count(hosts, name, &ClusterHost::name) != 0;
+  };
+  Args others = allocation.job_nodes;
+  std::erase_if(others, is_used);
+  if (allocation.gpu_total == 0 || others.empty()) return std::nullopt;
+  PartOfJob part{.exclusion = "--exclude=" + with_commas(others)};
+  for (const SlurmNode& node : allocation.nodes) part.gpus += is_used(node.name) ? node.gpus : 0;
+  return part;
+}
+
+// Open MPI takes the slots of a Slurm job from these variables, whatever --host says.
+Environment slot_variables(const RankMap& rank_map) {
+  Args names;
+  Args slots;
+  for (const ClusterHost& host : hosts_in_use(rank_map)) {
+    names.push_back(host.name);
+    slots.push_back(std::to_string(host.slots));
   }
-  return gpus;
+  return {{"SLURM_NODELIST", with_commas(names)}, {"SLURM_TASKS_PER_NODE", with_commas(slots)}};
 }
 
 // For the srun through which mpirun starts its daemons. Open MPI needs none on this host.
 Environment daemon_variables(MpiLauncher::Kind kind, const RankMap& rank_map,
-                             const LaunchEnvironment& environment) {
+                             const LaunchEnvironment& environment, const Environment& inherited) {
+  const bool is_open_mpi = kind == MpiLauncher::Kind::OpenMpi;
   Environment variables;
   if (environment.allocation->must_overlap) variables["SLURM_OVERLAP"] = "1";
   std::vector<ClusterHost> hosts = hosts_in_use(rank_map);
-  if (kind == MpiLauncher::Kind::OpenMpi)
+  if (is_open_mpi)
     std::erase_if(hosts, [&](const ClusterHost& host) { return environment.is_local(host.name); });
-  if (const int gpus = step_gpu_total(hosts, *environment.allocation).value_or(0))
-    variables["SLURM_GPUS"] = std::to_string(gpus);
+  const std::optional<PartOfJob> part = part_of_job(hosts, *environment.allocation);
+  if (!part || part->gpus == 0) return variables;
+  variables["SLURM_GPUS"] = std::to_string(part->gpus);
+  const Args flag_lists = is_open_mpi ? Args{"OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args"}
+                                      : Args{"HYDRA_LAUNCHER_EXTRA_ARGS"};
+  for (const std::string& name : flag_lists)
+    variables[name] = (inherited.contains(name) ? inherited.at(name) + " " : "") + part->exclusion;
   return variables;
 }
 
@@ -144,8 +171,10 @@ Args srun_flags(const RankMap& rank_map, const StartOptions& options,
                 const Allocation& allocation) {
   Args flags{fmt::format("--ntasks={}", rank_map.slots.size())};
   extend(flags, srun_layout(rank_map));
-  if (const std::optional<int> gpus = step_gpu_total(hosts_in_use(rank_map), allocation))
-    flags.push_back(*gpus > 0 ? fmt::format("--gpus={}", *gpus) : "--gres=none");
+  if (const std::optional<PartOfJob> part = part_of_job(hosts_in_use(rank_map), allocation)) {
+    extend(flags, {part->exclusion,
+                   part->gpus > 0 ? fmt::format("--gpus={}", part->gpus) : "--gres=none"});
+  }
   // --kill-on-bad-exit would kill ranks on their way out of an early stop, and hide its status.
   extend(flags, {"--export=ALL", "--kill-on-bad-exit=0", "--wait=5"});
   if (const int cores = options.cores_per_rank; cores > 0) {
@@ -189,7 +218,10 @@ ChildCommand start_command(const MpiLauncher& mpi_launcher, const RankMap& rank_
                       outdated_names(rank_map, variables)};
   if (!options.fault_token.empty()) result.variables[kFaultToken] = options.fault_token;
   if (environment.allocation && mpi_launcher.kind != MpiLauncher::Kind::Srun)
-    result.variables.merge(daemon_variables(mpi_launcher.kind, rank_map, environment));
+    result.variables.merge(daemon_variables(mpi_launcher.kind, rank_map, environment, variables));
+  if (rank_map.by_slurm && mpi_launcher.kind == MpiLauncher::Kind::OpenMpi)
+    result.variables.merge(slot_variables(rank_map));
+  if (environment.allocation) replace_tasks_per_gpu(result, *environment.allocation, variables);
   Environment all = variables;
   all.insert(result.variables.begin(), result.variables.end());
   const Args names = forwarded_names(all, options.extra_variables);

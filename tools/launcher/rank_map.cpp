@@ -124,6 +124,8 @@ std::vector<HostGpu> claim_idle_gpus(const ClusterHost& host, const GpuInventory
     busy.push_back(fmt::format("{}, {} {}", host.name, describe_gpu(inventory, gpu), reason));
     return true;
   };
+  for (const std::string& complaint : inventory.complaints)
+    busy.push_back(fmt::format("{}: {}", host.name, complaint));
   std::erase_if(gpus, [&](const HostGpu& gpu) { return skips(gpu, gpu.load); });
   if (gpus.empty()) return {};
   const Args claimed = environment.claim(host, uuids_of(gpus), count);

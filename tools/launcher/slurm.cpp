@@ -33,7 +33,7 @@ Args expand_ranges(std::string_view ranges) {
 }
 
 // Expands "2(x3),1" into 2, 2, 2, 1.
-std::vector<int> expand_counts(std::string_view text, std::size_t nodes) {
+std::vector<int> expand_counts(std::string_view text) {
   std::vector<int> counts;
   for (const std::string& part : split_at(text, ',')) {
     const std::size_t open = part.ends_with(')') ? part.find("(x") : std::string::npos;
@@ -45,10 +45,6 @@ std::vector<int> expand_counts(std::string_view text, std::size_t nodes) {
     }
     check_node_count(std::ssize(counts) + *repeats);
     counts.insert(counts.end(), *repeats, *count);
-  }
-  if (counts.size() != nodes) {
-    fail("{} does not fit {}. Leave Slurm's variables as it set them.", in_quotes(text),
-         counted(static_cast<Index>(nodes), "node"));
   }
   return counts;
 }
@@ -74,42 +70,46 @@ class SlurmVariables {
     return at(name, [&] { return expand_node_list(text(name)); });
   }
 
-  // Returns zeros for a variable that is not set.
-  std::vector<int> counts(const char* name, std::size_t nodes) const {
-    if (!has(name)) return std::vector<int>(nodes);
-    return at(name, [&] { return expand_counts(text(name), nodes); });
+  // Returns a count for each of `nodes`, from a variable that describes those or all the job's
+  // nodes. Returns zeros for a variable that is not set.
+  std::vector<int> counts(const char* name, const Args& nodes, const Args& job_nodes) const {
+    if (!has(name)) return std::vector<int>(nodes.size());
+    return at(name, [&] {
+      std::vector<int> listed = expand_counts(text(name));
+      if (listed.size() == nodes.size()) return listed;
+      if (listed.size() != job_nodes.size()) {
+        fail("{} does not fit {}. Leave Slurm's variables as it set them.", in_quotes(text(name)),
+             counted(std::ssize(nodes), "node"));
+      }
+      std::map<std::string, int> by_node;
+      for (std::size_t i = 0; i < listed.size(); ++i) by_node[job_nodes[i]] = listed[i];
+      std::vector<int> chosen;
+      for (const std::string& node : nodes) chosen.push_back(by_node[node]);
+      return chosen;
+    });
   }
 
  private:
   const Environment& variables_;
 };
 
-void refuse_heterogeneous_job(const SlurmVariables& slurm) {
-  const int components = std::max(slurm.number("SLURM_HET_SIZE"), slurm.number("SLURM_PACK_SIZE"));
-  if (components <= 1) return;
-  fail(
-      "this Slurm job is heterogeneous, and the launcher would use only one of its {} components. "
-      "Ask for all nodes in one component, or run the command without the launcher, under "
-      "`srun --mpi=pmix --het-group=0-{}`.",
-      components, components - 1);
-}
-
-// The shell of salloc is a step too, but stands for the whole job. So does the shell of any other
-// `srun --preserve-env`, which keeps the job's tasks in SLURM_TASKS_PER_NODE.
-bool is_confined_to_step(const SlurmVariables& slurm) {
-  return slurm.has("SLURM_STEP_NODELIST") && slurm.text("SLURM_STEP_ID") != kInteractiveStep &&
-         (!slurm.has("SLURM_STEP_TASKS_PER_NODE") ||
-          slurm.text("SLURM_STEP_TASKS_PER_NODE") == slurm.text("SLURM_TASKS_PER_NODE"));
-}
-
 // Slurm sets SLURM_TASKS_PER_NODE even if nobody asked for tasks. A step sets SLURM_NTASKS too, so
 // there one task for each node is no request.
-std::vector<int> requested_tasks(const SlurmVariables& slurm, std::size_t nodes, bool in_step) {
+std::vector<int> requested_tasks(const SlurmVariables& slurm, const Args& nodes,
+                                 const Args& job_nodes, bool in_step) {
   const int total = slurm.number("SLURM_NTASKS");
   const int per_node = slurm.number("SLURM_NTASKS_PER_NODE");
-  const bool has_request = in_step ? total > static_cast<int>(nodes) : total + per_node > 0;
-  return has_request ? slurm.counts("SLURM_TASKS_PER_NODE", nodes)
-                     : std::vector<int>(nodes, per_node);
+  const bool has_request = in_step ? total > std::ssize(nodes) : total + per_node > 0;
+  return has_request ? slurm.counts("SLURM_TASKS_PER_NODE", nodes, job_nodes)
+                     : std::vector<int>(nodes.size(), per_node);
+}
+
+// --ntasks-per-gpu asks for a total without naming it. A step has the ratio under another name.
+int requested_gpu_total(const SlurmVariables& slurm) {
+  const int tasks_per_gpu =
+      std::max(slurm.number("SLURM_NTASKS_PER_GPU"), slurm.number("SLURM_NTASKS_PER_TRES"));
+  if (slurm.has("SLURM_GPUS") || tasks_per_gpu == 0) return slurm.number("SLURM_GPUS");
+  return slurm.number("SLURM_NTASKS") / tasks_per_gpu;
 }
 
 // Slurm's variables give the GPUs of this node alone. The others are taken to have as many, or to
@@ -123,7 +123,7 @@ void estimate_gpus(Allocation& allocation, const SlurmVariables& slurm) {
     return;
   }
   for (SlurmNode& node : nodes) node.gpus = here > 0 ? here : slurm.number("SLURM_GPUS_PER_NODE");
-  if (std::ssize(nodes) < allocation.job_nodes) return;
+  if (nodes.size() < allocation.job_nodes.size()) return;
   allocation.gpus_are_estimated = per_task == 0 && (nodes.size() > 1 || here == 0);
   if (allocation.gpu_total == 0 || slurm.has("SLURM_GPUS_PER_NODE")) return;
 
@@ -187,31 +187,55 @@ Args expand_node_list(std::string_view list) {
   }
 }
 
+void refuse_heterogeneous_job(const Environment& variables) {
+  const SlurmVariables slurm(variables);
+  int components = std::max(slurm.number("SLURM_HET_SIZE"), slurm.number("SLURM_PACK_SIZE"));
+  for (const auto& [name, value] : variables) {
+    const std::size_t number = name.rfind('_') + 1;
+    const std::string stem = name.substr(0, number);
+    if (stem.starts_with("SLURM_") &&
+        (stem.ends_with("_HET_GROUP_") || stem.ends_with("_PACK_GROUP_"))) {
+      const int group = std::min(whole_number(name.substr(number)).value_or(0), kMaxSlots);
+      components = std::max(components, group + 1);
+    }
+  }
+  if (components <= 1) return;
+  fail(
+      "this Slurm job is heterogeneous, and the launcher would use only one of its {} components. "
+      "Ask for all nodes in one component, or run the command without the launcher, under "
+      "`srun --mpi=pmix --het-group=0-{}`.",
+      components, components - 1);
+}
+
 std::optional<Allocation> slurm_allocation(const Environment& variables) {
   const SlurmVariables slurm(variables);
-  refuse_heterogeneous_job(slurm);
   if (!slurm.has("SLURM_JOB_NODELIST")) return std::nullopt;
-  const Args job_names = slurm.nodes("SLURM_JOB_NODELIST");
-  const std::vector<int> job_cpus = slurm.counts("SLURM_JOB_CPUS_PER_NODE", job_names.size());
-  std::map<std::string, int> cpus;
-  for (std::size_t i = 0; i < job_names.size(); ++i) cpus[job_names[i]] = job_cpus[i];
-
-  const bool in_step = is_confined_to_step(slurm);
-  const Args names = in_step ? slurm.nodes("SLURM_STEP_NODELIST") : job_names;
-  const std::vector<int> tasks = requested_tasks(slurm, names.size(), in_step);
+  // The shell of salloc is a step too, but stands for the whole job.
+  const bool is_salloc_shell = slurm.text("SLURM_STEP_ID") == kInteractiveStep;
+  const bool in_step = slurm.has("SLURM_STEP_NODELIST") && !is_salloc_shell;
   Allocation allocation{.cpus_per_task = slurm.number("SLURM_CPUS_PER_TASK"),
-                        .job_nodes = static_cast<int>(job_names.size()),
-                        .gpu_total = slurm.number("SLURM_GPUS"),
-                        .must_overlap = slurm.has("SLURM_STEP_ID") &&
-                                        slurm.text("SLURM_STEP_ID") != kInteractiveStep};
+                        .job_nodes = slurm.nodes("SLURM_JOB_NODELIST"),
+                        .gpu_total = requested_gpu_total(slurm),
+                        .must_overlap = slurm.has("SLURM_STEP_ID") && !is_salloc_shell,
+                        .is_only_task = in_step && slurm.number("SLURM_STEP_NUM_TASKS") == 1};
+  const Args& job_nodes = allocation.job_nodes;
+  const Args names = in_step ? slurm.nodes("SLURM_STEP_NODELIST") : job_nodes;
+  const std::vector<int> cpus = slurm.counts("SLURM_JOB_CPUS_PER_NODE", names, job_nodes);
+  const std::vector<int> tasks = requested_tasks(slurm, names, job_nodes, in_step);
   for (std::size_t i = 0; i < names.size(); ++i)
-    allocation.nodes.push_back({names[i], tasks[i], cpus[names[i]]});
+    allocation.nodes.push_back({names[i], tasks[i], cpus[i]});
   estimate_gpus(allocation, slurm);
-
-  const int step_cpus = slurm.number("SLURM_CPUS_ON_NODE");
-  allocation.is_partial_step = in_step && slurm.number("SLURM_STEP_NUM_TASKS") == 1 &&
-                               (job_names.size() > 1 || (step_cpus > 0 && step_cpus < job_cpus[0]));
   return allocation;
+}
+
+void replace_tasks_per_gpu(ChildCommand& command, const Allocation& allocation,
+                           const Environment& variables) {
+  for (const char* name : {"SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES"}) {
+    if (!variables.contains(name)) continue;
+    command.unset.emplace_back(name);
+    if (allocation.gpu_total > 0 && !variables.contains("SLURM_GPUS"))
+      command.variables.emplace("SLURM_GPUS", std::to_string(allocation.gpu_total));
+  }
 }
 
 const char* const kGpuCountScript = "echo gpus $SLURMD_NODENAME $SLURM_GPUS_ON_NODE";

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/shell.h"
+#include "launcher/process.h"
 
 namespace lockstep::launcher {
 
@@ -20,13 +21,13 @@ struct SlurmNode {
 struct Allocation {
   std::vector<SlurmNode> nodes;
   int cpus_per_task = 0;
-  int job_nodes = 0;
-  int gpu_total = 0;  // The job's --gpus. 0 if it asked for some on each node, or for none.
+  Args job_nodes;
+  int gpu_total = 0;  // The job's total of GPUs. 0 if it asked for some on each node, or for none.
   bool gpus_are_estimated = false;  // Whether only a step on each node can tell their numbers.
   int withheld_gpus = 0;      // How many more the launcher has on its node than a step gets there.
   bool must_overlap = false;  // Whether the launcher's own step holds CPUs that the ranks need.
-  // Whether the launcher is the one task of a step that leaves nodes or CPUs to other steps.
-  bool is_partial_step = false;
+  // Whether the launcher is the one task of a step, which may have only a part of the job.
+  bool is_only_task = false;
 };
 
 // Divides `total` in proportion to `weights`, but first gives 1 to each, as far as that goes. If
@@ -36,8 +37,16 @@ std::vector<int> apportion(int total, const std::vector<int>& weights);
 // Expands a list such as "gpu[08-10,12],login" into host names.
 Args expand_node_list(std::string_view list);
 
-// Returns nothing outside a Slurm job. Throws Error in a heterogeneous one.
+// Throws Error in a job of several components, of which an Allocation would describe only one.
+void refuse_heterogeneous_job(const Environment& variables);
+
+// Returns nothing outside a Slurm job.
 std::optional<Allocation> slurm_allocation(const Environment& variables);
+
+// srun refuses --ntasks-per-node in a job of --ntasks-per-gpu. This makes the steps of `command`
+// ask for the same GPUs as a total, unless the command has a total of its own.
+void replace_tasks_per_gpu(ChildCommand& command, const Allocation& allocation,
+                           const Environment& variables);
 
 // A script for sh that prints how many GPUs a step has on the node that runs it.
 extern const char* const kGpuCountScript;

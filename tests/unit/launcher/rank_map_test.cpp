@@ -126,8 +126,19 @@ BOOST_AUTO_TEST_CASE(a_gpu_that_cannot_be_read_or_is_claimed_is_not_free) {
   expect_error([&] { slots_of({.idle_gpus = 2}, host_with(gpus)); },
                {"finds 1", "(visible 0) cannot be read", "Insufficient Permissions",
                 "(visible 3) is claimed by another launcher"});
-  expect_error([&] { slots_of({.idle_gpus = 1}, host_with(gpus + "[N/A], 4321\n")); },
+  expect_error([&] { slots_of({.idle_gpus = 1}, host_with(gpus + "processes\n[N/A], 4321\n")); },
                {"finds 0", "(visible 4) cannot be read"});
+}
+
+BOOST_AUTO_TEST_CASE(free_reports_what_nvidia_smi_complains_of) {
+  const std::string gpus = "Unable to determine the device handle for GPU0\n1, GPU-b, 0, 0\n";
+  const auto listing = [&](const std::string& processes) {
+    return host_with(gpus + "processes\n" + processes + "end\nA warning of ssh\n");
+  };
+  BOOST_TEST(slots_of({.idle_gpus = 1}, listing("No running processes found\n")) == "1 ");
+  expect_error([&] { slots_of({.idle_gpus = 2}, listing("")); }, {"finds 1", "handle for GPU0"});
+  expect_error([&] { slots_of({.idle_gpus = 1}, listing("Insufficient Permissions\n")); },
+               {"finds 0", "cannot be read", "Insufficient Permissions", "handle for GPU0"});
 }
 
 BOOST_AUTO_TEST_CASE(hosts_fill_in_order_after_this_one) {
@@ -156,8 +167,9 @@ BOOST_AUTO_TEST_CASE(an_allocation_gets_its_tasks_or_else_a_rank_for_each_gpu) {
 
 BOOST_AUTO_TEST_CASE(ranks_follow_unequal_gpus_and_srun_is_told_the_node_of_each) {
   const auto uneven = [](int tasks) {
-    return in_slurm(
-        {.nodes = {{"a", tasks, 8, 1}, {"b", tasks, 8, 3}}, .job_nodes = 2, .gpu_total = 4});
+    return in_slurm({.nodes = {{"a", tasks, 8, 1}, {"b", tasks, 8, 3}},
+                     .job_nodes = {"a", "b"},
+                     .gpu_total = 4});
   };
   BOOST_TEST(slots_of({}, uneven(0)) == "a:any b:any b:any b:any ");
   BOOST_TEST(slots_of({}, uneven(2)) == "a:any b:any b:any b:any ");
@@ -167,7 +179,9 @@ BOOST_AUTO_TEST_CASE(ranks_follow_unequal_gpus_and_srun_is_told_the_node_of_each
   expect_mentions(command_for(MpiLauncher::Kind::Srun, {}, uneven(0)),
                   {"--ntasks=4 --distribution=arbitrary --nodelist=a,b,b,b --export"});
   expect_mentions(command_for(MpiLauncher::Kind::Srun, {.exclude = "a"}, uneven(0)),
-                  {"--nodelist=b --gpus=3 "});
+                  {"--nodelist=b --exclude=a --gpus=3 "});
+  expect_mentions(command_for(MpiLauncher::Kind::Hydra, {.exclude = "a"}, uneven(0)),
+                  {"--exclude=a", "SLURM_GPUS=3 "});
 }
 
 BOOST_AUTO_TEST_CASE(each_mpi_launcher_gets_the_hosts_the_binding_and_the_variables) {

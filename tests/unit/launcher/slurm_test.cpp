@@ -56,15 +56,17 @@ BOOST_AUTO_TEST_CASE(tasks_count_only_if_the_job_asked_for_some) {
 BOOST_AUTO_TEST_CASE(a_step_has_its_own_nodes_and_its_one_task_is_no_request) {
   BOOST_TEST(nodes_of(in_step("n[2-3]", "2,1", "3")) == "n2:2:4 n3:1:4 ");
   BOOST_TEST(slurm_allocation(in_step("n[2-3]", "2,1", "3"))->nodes[1].cpus == 4);
-  BOOST_TEST(!slurm_allocation(in_step("n[2-3]", "2,1", "3"))->is_partial_step);
+  BOOST_TEST(!slurm_allocation(in_step("n[2-3]", "2,1", "3"))->is_only_task);
   BOOST_TEST(nodes_of(in_step("n2", "1", "1")) == "n2:0:4 ");
-  BOOST_TEST(slurm_allocation(in_step("n2", "1", "1"))->is_partial_step);
+  BOOST_TEST(slurm_allocation(in_step("n2", "1", "1"))->is_only_task);
 }
 
-BOOST_AUTO_TEST_CASE(a_step_that_preserves_the_environment_stands_for_its_job) {
-  BOOST_TEST(nodes_of(with(in_step("n1", "1", "1"),
-                           {{"SLURM_TASKS_PER_NODE", "4(x2),1"}, {"SLURM_NTASKS", "9"}})) ==
-             "n1:4:4 n2:4:4 n3:1:4 ");
+BOOST_AUTO_TEST_CASE(a_step_that_preserves_the_environment_has_the_jobs_tasks_on_its_own_nodes) {
+  const Environment preserved{{"SLURM_TASKS_PER_NODE", "4(x2),1"}, {"SLURM_NTASKS", "9"}};
+  BOOST_TEST(nodes_of(with(in_step("n[2-3]", "1(x2)", "2"), preserved)) == "n2:4:4 n3:1:4 ");
+  Environment step = with(in_step("n1", "1", "1"), preserved);
+  step.erase("SLURM_STEP_TASKS_PER_NODE");
+  BOOST_TEST(nodes_of(step) == "n1:4:4 ");
 }
 
 BOOST_AUTO_TEST_CASE(the_other_nodes_share_the_rest_of_a_total_of_gpus_until_they_are_asked) {
@@ -85,11 +87,12 @@ BOOST_AUTO_TEST_CASE(gpus_for_each_task_follow_the_tasks) {
 }
 
 BOOST_AUTO_TEST_CASE(a_heterogeneous_job_is_refused) {
-  expect_error(
-      [] {
-        slurm_allocation(with(kThreeNodes, {{"SLURM_HET_SIZE", "3"}}));
-      },
-      {"heterogeneous", "--het-group=0-2"});
+  for (const Environment& variables : {Environment{{"SLURM_HET_SIZE", "3"}},
+                                       Environment{{"SLURM_JOB_NODELIST_HET_GROUP_2", "n"}}}) {
+    expect_error([&] { refuse_heterogeneous_job(variables); },
+                 {"heterogeneous", "--het-group=0-2"});
+  }
+  BOOST_CHECK_NO_THROW(refuse_heterogeneous_job({{"SLURM_JOB_NODELIST_HET_GROUP_0", "n"}}));
 }
 
 BOOST_AUTO_TEST_CASE(an_apportioned_total_is_whole_and_fits_the_weights) {
