@@ -16,6 +16,7 @@
 #include "distributed/device_assignment.h"
 #include "distributed/diagnostics.h"
 #include "distributed/job.h"
+#include "distributed/launched_task.h"
 
 namespace lockstep::inline distributed {
 namespace {
@@ -206,6 +207,7 @@ Context::Context(ProcessGroup& ranks, const DeviceRequest& request) : group_(ran
   memory_bytes = device_memory_limit(*this);
   loader_threads = loader_threads_for(*this, rank_infos);
   warn_if_pinned(*this, rank_infos);
+  warn_of_unused_tasks();
   for (const std::string& line : rank_table(*this)) LOG(INFO) << line;
 }
 
