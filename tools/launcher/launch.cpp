@@ -59,13 +59,13 @@ bool user_chose_mpi_plugin() {
 }
 
 // By default, takes srun within a Slurm job if srun has the plugin for our MPI, and else mpirun.
-// In a step of one task, only mpirun keeps the ranks on that step's CPUs and GPUs.
+// In a partial step, only mpirun keeps the ranks on that step's CPUs and GPUs.
 MpiLauncher choose_mpi_launcher(const LaunchOptions& options, const RankMap& rank_map,
                                 const LaunchEnvironment& environment) {
   const bool by_slurm = rank_map.by_slurm;
   const bool wants_srun = std::filesystem::path(options.mpi_launcher).filename() == "srun";
   const bool prefers_srun =
-      by_slurm && options.mpi_launcher.empty() && !environment.allocation->is_only_task;
+      by_slurm && options.mpi_launcher.empty() && !environment.allocation->is_partial_step;
   if (!wants_srun && !prefers_srun) return find_mpirun(options);
   if (!by_slurm) {
     fail("srun takes its hosts and GPUs from a Slurm job. Use sbatch, or --starter mpirun.");

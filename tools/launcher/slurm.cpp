@@ -104,6 +104,14 @@ std::vector<int> requested_tasks(const SlurmVariables& slurm, const Args& nodes,
                      : std::vector<int>(nodes.size(), per_node);
 }
 
+// Whether a step has all that its job has on this node. Only a batch job lists its own GPUs.
+bool has_whole_node(const SlurmVariables& slurm, int job_cpus) {
+  const int cpus = slurm.number("SLURM_CPUS_ON_NODE");
+  return (cpus == 0 || cpus >= job_cpus) &&
+         slurm.number("SLURM_GPUS_ON_NODE") ==
+             std::ssize(split_at(slurm.text("SLURM_JOB_GPUS"), ','));
+}
+
 // --ntasks-per-gpu asks for a total without naming it. A step has the ratio under another name.
 int requested_gpu_total(const SlurmVariables& slurm) {
   const int tasks_per_gpu =
@@ -216,8 +224,7 @@ std::optional<Allocation> slurm_allocation(const Environment& variables) {
   Allocation allocation{.cpus_per_task = slurm.number("SLURM_CPUS_PER_TASK"),
                         .job_nodes = slurm.nodes("SLURM_JOB_NODELIST"),
                         .gpu_total = requested_gpu_total(slurm),
-                        .must_overlap = slurm.has("SLURM_STEP_ID") && !is_salloc_shell,
-                        .is_only_task = in_step && slurm.number("SLURM_STEP_NUM_TASKS") == 1};
+                        .must_overlap = slurm.has("SLURM_STEP_ID") && !is_salloc_shell};
   const Args& job_nodes = allocation.job_nodes;
   const Args names = in_step ? slurm.nodes("SLURM_STEP_NODELIST") : job_nodes;
   const std::vector<int> cpus = slurm.counts("SLURM_JOB_CPUS_PER_NODE", names, job_nodes);
@@ -225,6 +232,8 @@ std::optional<Allocation> slurm_allocation(const Environment& variables) {
   for (std::size_t i = 0; i < names.size(); ++i)
     allocation.nodes.push_back({names[i], tasks[i], cpus[i]});
   estimate_gpus(allocation, slurm);
+  allocation.is_partial_step = in_step && slurm.number("SLURM_STEP_NUM_TASKS") == 1 &&
+                               (job_nodes.size() > 1 || !has_whole_node(slurm, cpus[0]));
   return allocation;
 }
 

@@ -26,8 +26,8 @@ struct Allocation {
   bool gpus_are_estimated = false;  // Whether only a step on each node can tell their numbers.
   int withheld_gpus = 0;      // How many more the launcher has on its node than a step gets there.
   bool must_overlap = false;  // Whether the launcher's own step holds CPUs that the ranks need.
-  // Whether the launcher is the one task of a step, which may have only a part of the job.
-  bool is_only_task = false;
+  // Whether the launcher is the one task of a step that is not known to have the whole job.
+  bool is_partial_step = false;
 };
 
 // Divides `total` in proportion to `weights`, but first gives 1 to each, as far as that goes. If

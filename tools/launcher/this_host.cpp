@@ -34,7 +34,7 @@ Args own_addresses() {
 Args addresses_of(const std::string& name) {
   Args addresses;
   Handle<addrinfo*, freeaddrinfo> list;
-  getaddrinfo(name.c_str(), nullptr, nullptr, OutPointer(list));
+  if (getaddrinfo(name.c_str(), nullptr, nullptr, OutPointer(list)) != 0) return {};
   for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next)
     addresses.push_back(address_text(entry->ai_addr));
   return addresses;

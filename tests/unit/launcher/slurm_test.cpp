@@ -56,9 +56,25 @@ BOOST_AUTO_TEST_CASE(tasks_count_only_if_the_job_asked_for_some) {
 BOOST_AUTO_TEST_CASE(a_step_has_its_own_nodes_and_its_one_task_is_no_request) {
   BOOST_TEST(nodes_of(in_step("n[2-3]", "2,1", "3")) == "n2:2:4 n3:1:4 ");
   BOOST_TEST(slurm_allocation(in_step("n[2-3]", "2,1", "3"))->nodes[1].cpus == 4);
-  BOOST_TEST(!slurm_allocation(in_step("n[2-3]", "2,1", "3"))->is_only_task);
+  BOOST_TEST(!slurm_allocation(in_step("n[2-3]", "2,1", "3"))->is_partial_step);
   BOOST_TEST(nodes_of(in_step("n2", "1", "1")) == "n2:0:4 ");
-  BOOST_TEST(slurm_allocation(in_step("n2", "1", "1"))->is_only_task);
+  BOOST_TEST(slurm_allocation(in_step("n2", "1", "1"))->is_partial_step);
+}
+
+BOOST_AUTO_TEST_CASE(a_step_of_one_task_is_whole_only_with_all_cpus_and_gpus_of_its_job) {
+  const auto is_partial = [](const char* cpus, const char* gpus) {
+    return slurm_allocation({{"SLURM_JOB_NODELIST", "n1"},
+                             {"SLURM_JOB_CPUS_PER_NODE", "8"},
+                             {"SLURM_JOB_GPUS", "2,3"},
+                             {"SLURM_STEP_NODELIST", "n1"},
+                             {"SLURM_STEP_NUM_TASKS", "1"},
+                             {"SLURM_CPUS_ON_NODE", cpus},
+                             {"SLURM_GPUS_ON_NODE", gpus}})
+        ->is_partial_step;
+  };
+  BOOST_TEST(!is_partial("8", "2"));
+  BOOST_TEST(is_partial("4", "2"));
+  BOOST_TEST(is_partial("8", "1"));
 }
 
 BOOST_AUTO_TEST_CASE(a_step_that_preserves_the_environment_has_the_jobs_tasks_on_its_own_nodes) {
