@@ -6,17 +6,17 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <climits>
 #include <cstring>
 #include <mutex>
-#include <set>
 
 #include "core/error.h"
 #include "core/exact_float.h"
 #include "core/resource_limits.h"
 #include "formats/caffe/blob.h"
 #include "formats/hdf5_errors.h"
+#include "formats/hdf5_id.h"
 #include "formats/hdf5_image.h"
+#include "formats/hdf5_sources.h"
 #include "io/file.h"
 
 namespace lockstep::inline formats {
@@ -58,52 +58,12 @@ hid_t open_with_optional_lock(hid_t access, const auto& open) {
   return unlocked;
 }
 
-// The file and the name of each dataset that a virtual dataset of the file `path` is made of, as
-// far as those files lie beside it or under their own paths. `layout` is its creation property
-// list.
-std::set<std::pair<std::string, std::string>> virtual_sources(hid_t layout,
-                                                              const std::filesystem::path& path) {
-  std::set<std::pair<std::string, std::string>> sources;
-  std::size_t count = 0;
-  if (H5Pget_layout(layout) == H5D_VIRTUAL) H5Pget_virtual_count(layout, &count);
-  for (std::size_t i = 0; i < count; ++i) {
-    std::array<char, PATH_MAX> file{};
-    std::array<char, PATH_MAX> name{};
-    H5Pget_virtual_filename(layout, i, file.data(), file.size() - 1);
-    H5Pget_virtual_dsetname(layout, i, name.data(), name.size() - 1);
-    if (std::strchr(name.data(), '%') != nullptr) continue;  // A pattern for many datasets.
-    const std::filesystem::path own = file.data();
-    for (const auto& place : {own == "." ? path : path.parent_path() / own, own}) {
-      if (std::error_code unknown; !std::filesystem::is_regular_file(place, unknown)) continue;
-      sources.emplace(place, name.data());
-      break;
-    }
-  }
-  return sources;
-}
-
 }  // namespace
 
-class Hdf5File::Id {
- public:
-  explicit Id(hid_t id) : id_(id) {}
-  Id(const Id&) = delete;
-  Id& operator=(const Id&) = delete;
-  ~Id() {
-    if (id_ > 0) H5Idec_ref(id_);
-  }
-
-  operator hid_t() const { return id_; }
-  hid_t release() { return std::exchange(id_, 0); }
-
- private:
-  hid_t id_;
-};
-
 // Also serves to check a status, which is 0 on success.
-Hdf5File::Id Hdf5File::own(hid_t id, const std::string& action) const {
+Hdf5Id Hdf5File::own(hid_t id, const std::string& action) const {
   if (id < 0) fail("{}: HDF5 cannot {}: {}", path_, action, Hdf5Failure().explanation());
-  return Id(id);
+  return Hdf5Id(id);
 }
 
 bool is_hdf5_file(const std::string& path) {
@@ -116,7 +76,7 @@ Hdf5File::Hdf5File(const std::string& path, Index cache_bytes) : path_(path) {
   const auto lock = enter_hdf5();
   if (std::error_code error; !std::filesystem::exists(path, error) && !error)
     fail("there is no HDF5 file {}. {}", path, path_remedy(path));
-  const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
+  const Hdf5Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
   H5Pset_cache(access, 0, 2003, cache_bytes, 0.75);
   const auto open = [&] { return H5Fopen(path.c_str(), H5F_ACC_RDONLY, access); };
   file_ = own(open_with_optional_lock(access, open), "open it").release();
@@ -126,7 +86,7 @@ Hdf5File::Hdf5File() : image_(std::make_unique<Hdf5Image>()) {
   const auto lock = enter_hdf5();
   static std::atomic<int> made = 0;
   path_ = fmt::format("(new HDF5 file {})", ++made);
-  const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
+  const Hdf5Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
   image_->attach_to(access);
   file_ = own(H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), "create it").release();
 }
@@ -134,7 +94,7 @@ Hdf5File::Hdf5File() : image_(std::make_unique<Hdf5Image>()) {
 Hdf5File::Hdf5File(const Growing& file) : path_(file.path) {
   require_room_to_grow(path_, 0);
   const auto lock = enter_hdf5();
-  const Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
+  const Hdf5Id access = own(H5Pcreate(H5P_FILE_ACCESS), "start");
   const auto open = [&] {
     return file.exists ? H5Fopen(path_.c_str(), H5F_ACC_RDWR, access)
                        : H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access);
@@ -153,7 +113,7 @@ std::vector<std::string> Hdf5File::datasets() const {
   std::vector<std::string> names;
   const auto visit = [](hid_t group, const char* name, const H5L_info_t* link, void* list) {
     // An object that does not open is listed too, so that its reader learns the cause.
-    const Id opened(H5Oopen(group, name, H5P_DEFAULT));
+    const Hdf5Id opened(H5Oopen(group, name, H5P_DEFAULT));
     if (opened > 0 ? H5Iget_type(opened) == H5I_DATASET : link->type != H5L_TYPE_SOFT)
       static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
@@ -162,8 +122,9 @@ std::vector<std::string> Hdf5File::datasets() const {
   return names;
 }
 
-Hdf5File::Id Hdf5File::open_readable(const std::string& name) const {
-  Id opened(H5Dopen2(file_, name.c_str(), H5P_DEFAULT));
+Hdf5Id Hdf5File::open_readable(const std::string& name, int depth) const {
+  constexpr int kMostVirtualDepth = 8;
+  Hdf5Id opened(H5Dopen2(file_, name.c_str(), H5P_DEFAULT));
   if (opened < 0) {
     const Hdf5Failure failure;
     const std::vector<std::string> names = datasets();
@@ -171,28 +132,31 @@ Hdf5File::Id Hdf5File::open_readable(const std::string& name) const {
       fail("{} has no dataset \"{}\".{}", path_, name, suggestion(name, names));
     fail("{}: HDF5 cannot open \"{}\": {}", path_, name, failure.explanation());
   }
-  const Id layout = own(H5Dget_create_plist(opened), "describe " + name);
-  at(fmt::format("{}: \"{}\"", path_, name), [&] { require_hdf5_filters(layout); });
-  return Id(opened.release());
+  const Hdf5Id layout = own(H5Dget_create_plist(opened), "describe " + name);
+  at(fmt::format("{}: \"{}\"", path_, name), [&] {
+    require_hdf5_filters(layout);
+    require_external_files(opened);
+    for (const auto& [file, source] : virtual_sources(opened)) {
+      if (depth == kMostVirtualDepth)
+        fail(
+            "virtual datasets form a circle, or are nested too deeply. Name the files with the "
+            "values.");
+      Hdf5File(file).open_readable(source, depth + 1);
+    }
+  });
+  return Hdf5Id(opened.release());
 }
 
 hid_t Hdf5File::dataset(const std::string& name) const {
   for (const auto& [known, id] : open_datasets_) {
     if (known == name) return id;
   }
-  Id opened = open_readable(name);
-  // The library would give zeros for a source that it cannot open.
-  const Id layout = own(H5Dget_create_plist(opened), "describe " + name);
-  at(path_, [&] {
-    for (const auto& [file, source] : virtual_sources(layout, path_))
-      Hdf5File(file).open_readable(source);
-  });
-  return open_datasets_.emplace_back(name, opened.release()).second;
+  return open_datasets_.emplace_back(name, open_readable(name).release()).second;
 }
 
 Shape Hdf5File::shape(const std::string& name) const {
   const auto lock = enter_hdf5();
-  const Id space = own(H5Dget_space(dataset(name)), "describe " + name);
+  const Hdf5Id space = own(H5Dget_space(dataset(name)), "describe " + name);
   std::array<hsize_t, H5S_MAX_RANK> extents{};
   const int rank = std::max(H5Sget_simple_extent_dims(space, extents.data(), nullptr), 0);
   return at(path_,
@@ -224,8 +188,9 @@ void Hdf5File::select(const std::string& name, Index first, Index rows,
   const std::vector<hsize_t> count(part.extents().begin(), part.extents().end());
   std::vector<hsize_t> start(count.size());
   start[0] = first;
-  const Id stored = own(H5Dget_space(dataset(name)), "describe " + name);
-  const Id wanted = own(H5Screate_simple(part.rank(), count.data(), nullptr), "describe " + name);
+  const Hdf5Id stored = own(H5Dget_space(dataset(name)), "describe " + name);
+  const Hdf5Id wanted =
+      own(H5Screate_simple(part.rank(), count.data(), nullptr), "describe " + name);
   own(H5Sselect_hyperslab(stored, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
       "select in " + name);
   transfer(wanted, stored);
@@ -243,7 +208,7 @@ void Hdf5File::read_row(const std::string& name, Index row, float* values) const
     read_as(type, integers.data());
     at('"' + name + '"', [&] { std::ranges::transform(integers, values, exact_float<Integer>); });
   };
-  const Id type = own(H5Dget_type(dataset(name)), "describe " + name);
+  const Hdf5Id type = own(H5Dget_type(dataset(name)), "describe " + name);
   if (H5Tget_class(type) != H5T_INTEGER || H5Tget_size(type) <= 2) {
     read_as(H5T_NATIVE_FLOAT, values);
   } else if (H5Tget_sign(type) == H5T_SGN_NONE) {
@@ -259,13 +224,14 @@ void Hdf5File::append(const std::string& name, const Tensor& rows) {
   std::vector<hsize_t> extents(rows.shape.extents().begin(), rows.shape.extents().end());
   if (H5Lexists(file_, name.c_str(), H5P_DEFAULT) <= 0) {
     constexpr Index kChunkFloats = 1 << 12;
-    const Id layout = own(H5Pcreate(H5P_DATASET_CREATE), "start");
+    const Hdf5Id layout = own(H5Pcreate(H5P_DATASET_CREATE), "start");
     extents[0] = std::max<Index>(kChunkFloats / rows.shape.count(1), 1);
     H5Pset_chunk(layout, rows.shape.rank(), extents.data());
     std::vector<hsize_t> most = extents;
     extents[0] = 0;
     most[0] = H5S_UNLIMITED;
-    const Id space = own(H5Screate_simple(rows.shape.rank(), extents.data(), most.data()), "start");
+    const Hdf5Id space =
+        own(H5Screate_simple(rows.shape.rank(), extents.data(), most.data()), "start");
     own(H5Dcreate2(file_, name.c_str(), H5T_NATIVE_FLOAT, space, H5P_DEFAULT, layout, H5P_DEFAULT),
         "make " + name);
   }
@@ -300,7 +266,7 @@ std::vector<Index> Hdf5File::read_integers(const std::string& name) const {
 std::string Hdf5File::read_text(const std::string& name) const {
   const auto lock = enter_hdf5();
   std::array<char, 4097> text{};
-  const Id type = own(H5Tcopy(H5T_C_S1), "start");
+  const Hdf5Id type = own(H5Tcopy(H5T_C_S1), "start");
   H5Tset_size(type, text.size());
   if (shape(name).count() != 1)
     fail("{}: {} is not one string. Check that the file is whole.", path_, name);
@@ -308,14 +274,15 @@ std::string Hdf5File::read_text(const std::string& name) const {
   return text.data();
 }
 
-Hdf5File::Id Hdf5File::declare(const std::string& name, hid_t type, const Shape& shape) {
+Hdf5Id Hdf5File::declare(const std::string& name, hid_t type, const Shape& shape) {
   const std::vector<hsize_t> extents(shape.extents().begin(), shape.extents().end());
-  const Id space = own(H5Screate_simple(shape.rank(), extents.data(), nullptr), "describe " + name);
-  const Id links = own(H5Pcreate(H5P_LINK_CREATE), "start");
+  const Hdf5Id space =
+      own(H5Screate_simple(shape.rank(), extents.data(), nullptr), "describe " + name);
+  const Hdf5Id links = own(H5Pcreate(H5P_LINK_CREATE), "start");
   H5Pset_create_intermediate_group(links, 1);
   const hid_t made = H5Dcreate2(file_, name.c_str(), type, space, links, H5P_DEFAULT, H5P_DEFAULT);
   if (made < 0) fail("HDF5 cannot hold \"{}\". Give each layer a name of its own.", name);
-  return Id(made);
+  return Hdf5Id(made);
 }
 
 void Hdf5File::create(const std::string& name, hid_t type, const Shape& shape, const void* values) {
@@ -331,13 +298,13 @@ void Hdf5File::write(const std::string& name, const Tensor& tensor) {
 void Hdf5File::write_view(const std::string& name, const Shape& shape,
                           std::span<const float> values) {
   const auto lock = enter_hdf5();
-  const Id made = declare(name, H5T_NATIVE_FLOAT, shape);
+  const Hdf5Id made = declare(name, H5T_NATIVE_FLOAT, shape);
   if (shape.count() == 0) return;
   // Writing one element makes the library allocate the whole dataset's place in the file.
-  const Id first = own(H5Dget_space(made), "describe " + name);
+  const Hdf5Id first = own(H5Dget_space(made), "describe " + name);
   const std::vector<hsize_t> origin(shape.rank());
   if (shape.rank() > 0) H5Sselect_elements(first, H5S_SELECT_SET, 1, origin.data());
-  const Id scalar = own(H5Screate(H5S_SCALAR), "start");
+  const Hdf5Id scalar = own(H5Screate(H5S_SCALAR), "start");
   const float zero = 0;
   own(H5Dwrite(made, H5T_NATIVE_FLOAT, scalar, first, H5P_DEFAULT, &zero), "write " + name);
   if (values.empty()) return;
@@ -358,7 +325,7 @@ void Hdf5File::write_bytes(const std::string& name, std::string_view bytes) {
 
 void Hdf5File::write_text(const std::string& name, const std::string& text) {
   const auto lock = enter_hdf5();
-  const Id type = own(H5Tcopy(H5T_C_S1), "start");
+  const Hdf5Id type = own(H5Tcopy(H5T_C_S1), "start");
   H5Tset_size(type, text.size() + 1);
   create(name, type, {}, text.c_str());
 }

@@ -11,6 +11,7 @@
 
 namespace lockstep::inline formats {
 
+class Hdf5Id;
 class Hdf5Image;
 
 bool is_hdf5_file(const std::string& path);
@@ -63,16 +64,15 @@ class Hdf5File {
   void save(const std::string& path) const;
 
  private:
-  class Id;
-
-  Id own(std::int64_t id, const std::string& action) const;
-  // Throws Error, with the cause, for a dataset whose format or filter the library lacks.
-  Id open_readable(const std::string& name) const;
+  Hdf5Id own(std::int64_t id, const std::string& action) const;
+  // Throws Error, with the cause, for a dataset whose format or filter the library lacks, or whose
+  // values lie in files that are not whole. `depth` counts the virtual datasets that lead to it.
+  Hdf5Id open_readable(const std::string& name, int depth = 0) const;
   std::int64_t dataset(const std::string& name) const;
   // Selects `rows` slices along axis 0, and calls `transfer(memory, stored)` with their dataspaces.
   void select(const std::string& name, Index first, Index rows, const auto& transfer) const;
   void flush() const;
-  Id declare(const std::string& name, std::int64_t type, const Shape& shape);
+  Hdf5Id declare(const std::string& name, std::int64_t type, const Shape& shape);
   void create(const std::string& name, std::int64_t type, const Shape& shape, const void* values);
 
   std::string path_;

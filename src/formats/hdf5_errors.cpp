@@ -45,6 +45,12 @@ std::string Hdf5Failure::explanation() const {
   }
   if (mentions("lock file") || mentions("file locking"))
     return reason_ + ". Set HDF5_USE_FILE_LOCKING=FALSE.";
+  if (mentions("already open for write")) {
+    return "a program is writing it, or ended without closing it. Wait for that program, or run "
+           "`h5clear -s` on the file.";
+  }
+  if (mentions("external link file name"))
+    return reason_ + ". Put the file that the link names beside this one.";
   if (mentions(" version ")) {
     return fmt::format(
         "{0}. Unless the file is damaged, its format is newer than HDF5 {1}.{2}, which Lockstep "

@@ -84,6 +84,64 @@ class Hdf5Test(DataCase):
         with self.refuses("rows.h5: .*stored.h5: .*truncated"):
             self.net(source("HDF5Data", "rows", "x"))
 
+    def write_virtual(self, path, stored):
+        import h5py
+
+        layout = h5py.VirtualLayout(self.x.shape, "f4")
+        layout[:] = h5py.VirtualSource(stored, "x", self.x.shape)
+        with h5py.File(path, "w") as file:
+            file.create_virtual_dataset("x", layout)
+
+    def first_rows(self):
+        return self.net(source("HDF5Data", "rows", "x")).forward()["x"]
+
+    def test_a_missing_source_is_named_at_any_depth(self):
+        self.write_virtual("inner.h5", "gone.h5")
+        for stored in ("gone.h5", "inner.h5", str(self.folder / "old/gone.h5")):
+            self.write_virtual("rows.h5", stored)
+            with self.refuses("rows.h5: .*gone.h5 is missing"):
+                self.first_rows()
+        self.write_virtual("rows.h5", ".")
+        with self.refuses("circle"):
+            self.first_rows()
+
+    def test_a_source_is_found_where_the_library_finds_it(self):
+        Path("rows.h5").rename("100%.h5")
+        self.write_virtual("rows.h5", str(self.folder / "old/100%%.h5"))
+        self.close(self.first_rows(), self.x[:4])
+        Path("far").mkdir()
+        Path("100%.h5").rename("far/100%.h5")
+        for prefix in ("none:far", "${ORIGIN}/far"):
+            variable = f"HDF5_VDS_PREFIX={prefix}"
+            run("env", variable, PROGRAMS / "trainer", "check", "--model", "net.prototxt")
+
+    def test_raw_files_must_hold_all_values(self):
+        import h5py
+
+        parts = [("a.bin", 0, 48), ("b.bin", 8, h5py.h5f.UNLIMITED)]
+        with h5py.File("rows.h5", "w") as file:
+            file.create_dataset("x", data=self.x, dtype="f4", external=parts)
+        self.close(self.first_rows(), self.x[:4])
+        os.truncate("b.bin", 55)
+        with self.refuses("rows.h5: .*b.bin is cut short"):
+            self.first_rows()
+        os.remove("a.bin")
+        with self.refuses("a.bin: No such file"):
+            self.first_rows()
+
+    def test_a_broken_link_and_an_unclosed_file_have_their_own_remedies(self):
+        import h5py
+
+        self.link_rows()
+        with self.refuses("stored.h5.* beside this one"):
+            self.net(source("HDF5Data", "rows", "y"))
+        with h5py.File("open.h5", "w", libver=("v110", "v110")) as file:
+            file["x"] = self.x
+            file.flush()
+            Path("rows.h5").write_bytes(Path("open.h5").read_bytes())
+        with self.refuses("without closing it.*h5clear"):
+            self.first_rows()
+
     def test_a_newer_format_of_the_file_is_named(self):
         contents = bytearray(Path("rows.h5").read_bytes())
         contents[8] = 99  # The superblock's version.
