@@ -2,6 +2,8 @@
 // strips of rows or tiles, and only the blocks that a region touches are decoded.
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <span>
 #include <vector>
 
 #include "data/images/bytes.h"
@@ -22,8 +24,23 @@ Index best_tiff_ratio(int compression) {
     case COMPRESSION_LZW:
     case COMPRESSION_JPEG:
     case COMPRESSION_OJPEG: return 4096;
-    default: return 1 << 17;  // Zstandard reaches 2^15, and so does a blank fax of 2^15 columns.
+    case COMPRESSION_ZSTD: return 1 << 15;  // A block of four bytes repeats a byte 2^17 times.
+    default:
+      return 1 << 17;  // Rarer codecs have no bound. This admits a blank fax of 2^17 columns.
   }
+}
+
+bool is_fax(int compression) {
+  return compression == COMPRESSION_CCITTRLE || compression == COMPRESSION_CCITTRLEW ||
+         compression == COMPRESSION_CCITTFAX3 || compression == COMPRESSION_CCITTFAX4;
+}
+
+// Unlike a vector's, these zeros take no memory until a decoder writes over them.
+template <class Value>
+Handle<Value*, std::free> untouched_zeros(Index count) {
+  Handle<Value*, std::free> zeros(static_cast<Value*>(std::calloc(count, sizeof(Value))));
+  if (!zeros) throw std::bad_alloc();
+  return zeros;
 }
 
 Index whole_blocks(Index extent, Index block) { return (extent + block - 1) / block; }
@@ -130,6 +147,8 @@ class TiffDecoder : public ImageDecoder {
     // Chroma may be subsampled, so only the luma counts.
     const Index samples = samples_.model == Model::YCbCr ? 1 : samples_.count;
     require_bytes(held, pixels * samples * samples_.bits / 8 / best_tiff_ratio(compression_));
+    // Even a blank row of a fax takes a bit.
+    if (is_fax(compression_)) require_bytes(held, pixels / block_.width / 8);
   }
 
   // Pillow converts YCbCr in three ways, which round differently.
@@ -146,6 +165,33 @@ class TiffDecoder : public ImageDecoder {
     }
   }
 
+  // Decodes the block that starts at this pixel.
+  static void read_block(const TiffFile& tiff, Index top, Index left, Index plane,
+                         std::span<std::uint8_t> to) {
+    TIFF* handle = tiff.get();
+    const tmsize_t count =
+        TIFFIsTiled(handle) != 0
+            ? TIFFReadEncodedTile(handle, TIFFComputeTile(handle, left, top, 0, plane), to.data(),
+                                  std::ssize(to))
+            : TIFFReadEncodedStrip(handle, TIFFComputeStrip(handle, top, plane), to.data(),
+                                   std::ssize(to));
+    if (count < 0) tiff.report();
+  }
+
+  // libtiff reports success for a fax that ends early, and leaves its other rows as they were. A
+  // last row that is really decoded cannot begin with both of two opposite marks.
+  void read_fax_block(const TiffFile& tiff, Index top, Index left, Index plane,
+                      std::span<std::uint8_t> to) const {
+    const Index last_row = std::min(block_.height, size.height - top) - 1;
+    std::uint8_t& start = to[last_row * whole_blocks(block_.width, 8)];
+    for (const std::uint8_t mark : {0x5A, 0xA5}) {
+      start = mark;
+      read_block(tiff, top, left, plane, to);
+      if (start != mark) return;
+    }
+    fail_damaged("TIFF", "its fax data end before its last row");
+  }
+
   ImagePart read_blocks(const TiffFile& tiff, ImageRegion region) const {
     TIFF* handle = tiff.get();
     const bool is_tiled = TIFFIsTiled(handle) != 0;
@@ -155,27 +201,27 @@ class TiffDecoder : public ImageDecoder {
       fail_damaged("TIFF", "its pixels have an unknown layout");
     }
     const Index block_bytes = block_.height * row_bytes;
-    std::vector<std::uint8_t> block(planes_ * block_bytes);
+    const auto buffer = untouched_zeros<std::uint8_t>(planes_ * block_bytes);
+    std::uint8_t* const block = buffer.get();
     std::vector<std::uint16_t> samples;
-
-    const auto read_block = [&](Index top, Index left, Index plane) {
-      std::uint8_t* to = &block[plane * block_bytes];
-      const tmsize_t count =
-          is_tiled
-              ? TIFFReadEncodedTile(handle, TIFFComputeTile(handle, left, top, 0, plane), to,
-                                    block_bytes)
-              : TIFFReadEncodedStrip(handle, TIFFComputeStrip(handle, top, plane), to, block_bytes);
-      if (count < 0) tiff.report();
-    };
 
     const Index first_column = region.left / block_.width * block_.width;
     const Index end_column =
         std::min(whole_blocks(region.right(), block_.width) * block_.width, size.width);
-    Image image({region.size.height, end_column - first_column}, samples_.channels());
+    // The image grows as its blocks decode, so a damaged file takes little memory.
+    Image image({0, end_column - first_column}, samples_.channels());
+    const Index image_row = image.size.width * image.channels;
+    image.values.reserve(region.size.height * image_row);
     for (Index top = region.top / block_.height * block_.height; top < region.bottom();
          top += block_.height) {
       for (Index left = first_column; left < end_column; left += block_.width) {
-        for (Index plane = 0; plane < planes_; ++plane) read_block(top, left, plane);
+        for (Index plane = 0; plane < planes_; ++plane) {
+          const std::span to(&block[plane * block_bytes], block_bytes);
+          is_fax(compression_) ? read_fax_block(tiff, top, left, plane, to)
+                               : read_block(tiff, top, left, plane, to);
+        }
+        image.size.height = std::min(top + block_.height, region.bottom()) - region.top;
+        image.values.resize(image.size.height * image_row);
         const Index width = std::min(block_.width, size.width - left);
         samples.resize(width * samples_.count);
         for (Index y = std::max(top, region.top);
@@ -201,10 +247,17 @@ class TiffDecoder : public ImageDecoder {
     }
     const Handle<TIFFRGBAImage*, TIFFRGBAImageEnd> owner(&reader);
     reader.req_orientation = reader.orientation;  // Leaves the pixels as they are stored.
-    std::vector<std::uint32_t> packed(size.area());
-    if (TIFFRGBAImageGet(&reader, packed.data(), size.width, size.height) == 0) tiff.report();
+    // The reader clears a whole block before it decodes one, so a large block is tried first.
+    if (block_.area() > kSmallImagePixels) {
+      const Index bytes =
+          TIFFIsTiled(tiff.get()) != 0 ? TIFFTileSize(tiff.get()) : TIFFStripSize(tiff.get());
+      read_block(tiff, 0, 0, 0, std::span(untouched_zeros<std::uint8_t>(bytes).get(), bytes));
+    }
+    const auto packed = untouched_zeros<std::uint32_t>(size.area());
+    if (TIFFRGBAImageGet(&reader, packed.get(), size.width, size.height) == 0) tiff.report();
     Image image(size, 3);
-    for (std::uint8_t* to = image.at(0); const std::uint32_t pixel : packed) {
+    for (std::uint8_t* to = image.at(0);
+         const std::uint32_t pixel : std::span(packed.get(), size.area())) {
       *to++ = TIFFGetB(pixel);
       *to++ = TIFFGetG(pixel);
       *to++ = TIFFGetR(pixel);

@@ -206,6 +206,23 @@ BOOST_AUTO_TEST_CASE(damaged_data_of_a_tiff_or_a_gif_are_refused) {
                {"this GIF", "Replace"});
 }
 
+BOOST_AUTO_TEST_CASE(a_fax_needs_data_for_all_of_its_rows) {
+  const TiffKind fax{.compression = COMPRESSION_CCITTFAX4, .bits = 1};
+  const std::string file = tiff_file(noise_image({8, 4}, 1), fax);
+  expect_error([&] { decoded_colors(with_tiff_tag(file, TIFFTAG_IMAGELENGTH, 12)); },
+               {"fax data end"});
+  expect_error([&] { decoded_colors(with_tiff_tag(file, TIFFTAG_STRIPBYTECOUNTS, 30)); },
+               {"fax data end"});
+  expect_refused(
+      with_tiff_tag(with_tiff_tag(file, TIFFTAG_IMAGELENGTH, 16000), TIFFTAG_ROWSPERSTRIP, 16000),
+      {"cannot hold"});
+  for (int byte = 0; byte < 256; ++byte) {
+    const Image row = image_of({1, 1}, 1, {static_cast<std::uint8_t>(byte)});
+    BOOST_TEST(decoded_colors(tiff_file(row, fax)).values ==
+               decoded_colors(tiff_file(row, {.bits = 1})).values);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_png_with_a_wrong_checksum_is_refused) {
   std::string file = encode_image(noise_image({9, 9}, 3), "png");
   file[file.rfind("IEND") - 5] ^= 1;
