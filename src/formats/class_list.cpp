@@ -82,7 +82,8 @@ std::vector<std::string> unpack_class_names(const std::string& packed) {
   return names_ending_in('\0', packed);
 }
 
-std::vector<std::string> read_database_classes(const std::filesystem::path& folder) {
+std::vector<std::string> read_database_classes(const std::filesystem::path& path) {
+  const std::filesystem::path folder = path.filename() == "data.mdb" ? path.parent_path() : path;
   const std::filesystem::path file = folder / kDatabaseClassFile;
   if (std::error_code unreadable; !std::filesystem::exists(file, unreadable)) return {};
   return names_ending_in('\n', read_file(file, "list of classes", kLargestMessage));

@@ -17,7 +17,7 @@ std::vector<std::string> unpack_class_names(const std::string& packed);
 
 // A database that was made from class folders has a file of their names, one on each line. For any
 // other database, this returns no names.
-std::vector<std::string> read_database_classes(const std::filesystem::path& folder);
+std::vector<std::string> read_database_classes(const std::filesystem::path& path);
 void write_database_classes(const std::filesystem::path& folder,
                             const std::vector<std::string>& names);
 

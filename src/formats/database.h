@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -26,5 +27,8 @@ std::unique_ptr<Database> open_database(const std::filesystem::path& folder,
 
 // Throws Error unless `backend` is "lmdb" or "leveldb".
 void check_backend(const std::string& backend);
+
+// The backend of the database at this path, if there is one. An LMDB may be a single file.
+std::optional<std::string> stored_backend(const std::filesystem::path& path);
 
 }  // namespace lockstep::inline formats

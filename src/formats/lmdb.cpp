@@ -15,24 +15,24 @@ void check_lmdb(int status, const std::filesystem::path& folder) {
   }
 }
 
-LmdbReader::LmdbReader(const std::filesystem::path& folder) {
+LmdbReader::LmdbReader(const std::filesystem::path& path) {
   std::error_code error;
-  const auto bytes = std::filesystem::file_size(folder / "data.mdb", error);
-  if (error) {
-    fail("cannot read the database {}: {}. {}", (folder / "data.mdb").string(), error.message(),
-         path_remedy(folder));
-  }
-  const auto check = [&](int status) { check_lmdb(status, folder); };
+  const std::filesystem::path file = is_regular_file(path, error) ? path : path / "data.mdb";
+  const auto bytes = file_size(file, error);
+  if (error)
+    fail("cannot read the database {}: {}. {}", file.string(), error.message(), path_remedy(path));
+  const auto check = [&](int status) { check_lmdb(status, path); };
   check(bytes == 0 ? MDB_INVALID : mdb_env_create(OutPointer(environment_)));
-  const bool has_checked_pages = check_lmdb_pages(folder, static_cast<Index>(bytes));
+  const bool has_checked_pages = check_lmdb_pages(file);
   // Without this, the library aborts on a damaged page.
   check(mdb_env_set_assert(environment_.get(), [](MDB_env* environment, const char* /*text*/) {
-    const char* path = "";
-    mdb_env_get_path(environment, &path);
-    check_lmdb(MDB_CORRUPTED, path);
+    const char* opened = "";
+    mdb_env_get_path(environment, &opened);
+    check_lmdb(MDB_CORRUPTED, opened);
   }));
   check(mdb_env_set_mapsize(environment_.get(), bytes));
-  check(mdb_env_open(environment_.get(), folder.c_str(), MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS, 0));
+  check(mdb_env_open(environment_.get(), file.c_str(),
+                     MDB_NOSUBDIR | MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS, 0));
 
   // A file of another format is safe to map only if it has every page.
   MDB_envinfo extent;
@@ -40,7 +40,7 @@ LmdbReader::LmdbReader(const std::filesystem::path& folder) {
   check(mdb_env_info(environment_.get(), &extent));
   check(mdb_env_stat(environment_.get(), &pages));
   if (!has_checked_pages && extent.me_last_pgno >= bytes / pages.ms_psize) {
-    fail("the database {} is cut short. Copy or make it again.", folder.string());
+    fail("the database {} is cut short. Copy or make it again.", path.string());
   }
 
   MDB_dbi database = 0;

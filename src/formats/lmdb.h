@@ -19,7 +19,8 @@ void check_lmdb(int status, const std::filesystem::path& folder);
 // Takes no lock. Opening it reads the pages of keys, but not those of large records.
 class LmdbReader final : public Database {
  public:
-  explicit LmdbReader(const std::filesystem::path& folder);
+  // `path` is the folder, or the data file itself.
+  explicit LmdbReader(const std::filesystem::path& path);
 
   Index size() const override { return std::ssize(records_); }
   std::string_view record(Index index, std::string& /*room*/) const override {

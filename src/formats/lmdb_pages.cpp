@@ -5,9 +5,10 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <fstream>
 
 #include "core/error.h"
-#include "io/random_access_file.h"
+#include "io/mapped_file.h"
 
 namespace lockstep::inline formats {
 namespace {
@@ -61,26 +62,35 @@ struct LmdbMetaPage {
   std::uint64_t transaction;
 };
 
+// The pages of LMDB 1.0 have a header that is so much longer.
+constexpr std::size_t kLaterHeaderExtraBytes = 8;
+
+// What lies beyond the end of the file is zero.
+LmdbMetaPage meta_page_at(std::string_view file, std::size_t offset) {
+  LmdbMetaPage page{};
+  if (offset < file.size()) file.copy(reinterpret_cast<char*>(&page), sizeof page, offset);
+  return page;
+}
+
 class LmdbPageChecker {
  public:
-  LmdbPageChecker(const std::filesystem::path& folder, Index file_bytes)
-      : folder_(folder), file_(folder / "data.mdb"), file_bytes_(file_bytes) {}
+  explicit LmdbPageChecker(const std::filesystem::path& path) : path_(path), file_(path) {}
 
   bool check_file() {
-    const LmdbMetaPage first = meta_page_at(0);
-    // The pages of LMDB 1.0 have a header that is 8 bytes longer.
-    if (MDB_VERSION_MAJOR == 0 && meta_page_at(8).magic == LmdbMetaPage::kMagic) {
+    const LmdbMetaPage first = meta_page_at(file_.bytes(), 0);
+    if (MDB_VERSION_MAJOR == 0 &&
+        meta_page_at(file_.bytes(), kLaterHeaderExtraBytes).magic == LmdbMetaPage::kMagic) {
       fail(
           "the database {} has the format of LMDB 1.0, but Lockstep was built with LMDB 0.9. Make "
           "it again with 0.9, or convert it with mdb_dump of 1.0 and mdb_load of 0.9.",
-          folder_.string());
+          path_.string());
     }
     if (first.magic != LmdbMetaPage::kMagic || first.version != 1) return false;
     page_bytes_ = first.free_pages.page_bytes;
     require(std::has_single_bit(page_bytes_) && page_bytes_ >= 512 && page_bytes_ <= 1 << 16);
-    pages_ = file_bytes_ / page_bytes_;
+    pages_ = file_.bytes().size() / page_bytes_;
     require_pages(0, 2);
-    const LmdbMetaPage second = meta_page_at(page_bytes_);
+    const LmdbMetaPage second = meta_page_at(file_.bytes(), page_bytes_);
     require(second.free_pages.page_bytes == page_bytes_);
     const LmdbMetaPage& latest = second.transaction > first.transaction ? second : first;
     for (const LmdbTree& tree : {latest.records, latest.free_pages}) {
@@ -92,17 +102,10 @@ class LmdbPageChecker {
   }
 
  private:
-  LmdbMetaPage meta_page_at(Index offset) const {
-    LmdbMetaPage page{};
-    file_.read(offset, {reinterpret_cast<char*>(&page), sizeof page});
-    return page;
-  }
-
   void check_subtree(std::uint64_t number, int depth) {
     require_pages(number, 1);
     require(depth > 0 && ++visited_ <= pages_);
-    std::string page(page_bytes_, '\0');
-    file_.read(number * page_bytes_, page);
+    const std::string_view page = file_.bytes().substr(number * page_bytes_, page_bytes_);
     const auto header = field<LmdbPageHeader>(page, 0);
     require(header.number == number && header.offsets_end >= sizeof header + 2 &&
             (header.flags & LmdbPageHeader::kKinds) ==
@@ -121,7 +124,7 @@ class LmdbPageChecker {
   void check_value(const LmdbNode& node, std::string_view page, std::size_t start) const {
     if ((node.flags & LmdbNode::kHasDuplicates) != 0) {
       fail("the database {} has several records under one key. Make it again, without dupsort.",
-           folder_.string());
+           path_.string());
     }
     if ((node.flags & LmdbNode::kHasOverflowPages) != 0) {
       require_pages(field<std::uint64_t>(page, start),
@@ -140,17 +143,16 @@ class LmdbPageChecker {
   }
 
   void require(bool is_sound) const {
-    if (!is_sound) fail("the database {} is damaged. Copy or make it again.", folder_.string());
+    if (!is_sound) fail("the database {} is damaged. Copy or make it again.", path_.string());
   }
 
   void require_pages(std::uint64_t first, std::uint64_t count) const {
     if (first > pages_ || count > pages_ - first)
-      fail("the database {} is cut short. Copy or make it again.", folder_.string());
+      fail("the database {} is cut short. Copy or make it again.", path_.string());
   }
 
-  std::filesystem::path folder_;
-  RandomAccessFile file_;
-  std::uint64_t file_bytes_;
+  std::filesystem::path path_;
+  MappedFile file_;
   std::uint64_t page_bytes_ = 0;
   std::uint64_t pages_ = 0;    // The whole pages in the file.
   std::uint64_t visited_ = 0;  // Bounds the work where damage has given a page several parents.
@@ -158,8 +160,16 @@ class LmdbPageChecker {
 
 }  // namespace
 
-bool check_lmdb_pages(const std::filesystem::path& folder, Index file_bytes) {
-  return LmdbPageChecker(folder, file_bytes).check_file();
+bool check_lmdb_pages(const std::filesystem::path& file) {
+  return LmdbPageChecker(file).check_file();
+}
+
+bool is_lmdb_file(const std::filesystem::path& path) {
+  if (std::error_code unknown; !is_regular_file(path, unknown)) return false;
+  std::string start(sizeof(LmdbMetaPage), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return meta_page_at(start, 0).magic == LmdbMetaPage::kMagic ||
+         meta_page_at(start, kLaterHeaderExtraBytes).magic == LmdbMetaPage::kMagic;
 }
 
 }  // namespace lockstep::inline formats

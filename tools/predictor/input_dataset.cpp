@@ -6,6 +6,7 @@
 #include "data/image_names.h"
 #include "formats/caffe/prototxt.h"
 #include "formats/class_list.h"
+#include "formats/database.h"
 #include "io/file.h"
 #include "net/weight_file.h"
 #include "predictor/array_axes.h"
@@ -141,7 +142,7 @@ std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
   if (extension == ".npz") fail("{} is an archive. Write one array with numpy.save.", options.path);
   if (!asks_for_video) {
     if (extension == ".npy") return open_array(options, input);
-    if (exists(path / "data.mdb", unknown) || exists(path / "CURRENT", unknown))
+    if (stored_backend(path))
       return open_record_dataset(path, "", make_preprocessor(input, options.image, Pixels::Other));
     if (!input.reads(SampleStorage::VideoFrames)) return open_images(options, input, threads);
   }

@@ -3,14 +3,15 @@
 #include <fstream>
 #include <future>
 #include <numeric>
-#include <random>
 
 #include "core/error.h"
+#include "formats/class_list.h"
 #include "formats/lmdb.h"
 #include "formats/npy.h"
 #include "io/file.h"
 #include "support/expect.h"
 #include "support/files.h"
+#include "support/mutation.h"
 
 namespace lockstep::test {
 namespace {
@@ -87,46 +88,6 @@ std::vector<std::string> lmdb_records(const fs::path& folder) {
   return records;
 }
 
-// Writes seeded mutants of `whole` to `path`. Each must make `read` return or throw Error. Most
-// changes fall within `head_bytes` of the start of a page, where a format has its structure.
-void read_mutants(const std::string& whole, const fs::path& path, std::size_t head_bytes,
-                  const std::function<void()>& read) {
-  constexpr int kUsualCount = 400;
-  constexpr std::size_t kPageBytes = 4096;
-  const char* const asked = std::getenv("LOCKSTEP_MUTATIONS");
-  const char* const asked_first = std::getenv("LOCKSTEP_FIRST_MUTATION");
-  const int count = asked != nullptr ? std::stoi(asked) : kUsualCount;
-  const int first = asked_first != nullptr ? std::stoi(asked_first) : 0;
-  int accepted = 0;
-  for (int seed = first; seed < first + count; ++seed) {
-    std::mt19937 random(seed);
-    std::string bytes = whole;
-    do {
-      std::size_t place = random() % bytes.size();
-      if (random() % 4 != 0) place = place / kPageBytes * kPageBytes + place % head_bytes;
-      place = std::min(place, bytes.size() - 1);
-      const std::size_t length = 1 + random() % 8;
-      switch (random() % 8) {
-        case 0: bytes.resize(place + 1); break;
-        case 1: bytes.replace(place, length, length, '\xff'); break;
-        case 2: bytes.replace(place, length, length, '\0'); break;
-        case 3: bytes.replace(place, length, length, '9'); break;
-        case 4: bytes[place] = static_cast<char>('0' + random() % 10); break;
-        default: bytes[place] = static_cast<char>(bytes[place] ^ 1 << random() % 8);
-      }
-    } while (random() % 2 == 0);
-    std::ofstream(path, std::ios::binary) << bytes;
-    BOOST_TEST_CHECKPOINT("mutation " << seed);
-    try {
-      read();
-      ++accepted;
-    } catch (const Error&) {  // A refusal is as good as a result.
-    }
-  }
-  BOOST_TEST((count < kUsualCount || (accepted > 0 && accepted < count)),
-             accepted << " of " << count << " mutants were accepted, which tests little");
-}
-
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(array_files)
@@ -181,6 +142,20 @@ BOOST_AUTO_TEST_CASE(an_lmdb_opens_without_its_unwritten_pages_but_not_without_o
   }
 }
 
+BOOST_AUTO_TEST_CASE(an_lmdb_may_be_one_file) {
+  const Scratch scratch;
+  const std::vector<std::string> records = write_lmdb_with_unwritten_pages();
+  fs::copy_file("whole/data.mdb", "one.lmdb");
+  write_database_classes("whole", {"cat"});
+  for (const char* path : {"one.lmdb", "whole/data.mdb"}) {
+    BOOST_TEST(stored_backend(path).value_or("") == "lmdb");
+    BOOST_TEST(open_database(path, "")->size() == std::ssize(records));
+  }
+  BOOST_TEST(read_database_classes("one.lmdb").empty());
+  BOOST_TEST(read_database_classes("whole/data.mdb").size() == 1);
+  BOOST_TEST(!stored_backend("whole/lockstep_classes.txt"));
+}
+
 BOOST_AUTO_TEST_CASE(the_format_of_a_later_lmdb_is_named) {
   const Scratch scratch;
   write_file("data.mdb", std::string(8192, '\0').replace(24, 5, "\xDE\xC0\xEF\xBE\x03"));
@@ -193,21 +168,22 @@ BOOST_AUTO_TEST_SUITE(mutation)
 
 BOOST_AUTO_TEST_CASE(of_npy_files) {
   const Scratch scratch;
-  for (const std::string& whole :
-       {fortran_counting_file(5, 4, 3), npy_start(">f2", {30, 7}, true) + std::string(420, '\x3c'),
-        npy_start(">u8", {3, 2, 2}, false) + std::string(96, '\0')}) {
-    read_mutants(whole, "mutant", 80, [] {
-      const NpyReader array("mutant");
-      for (Index row = 0; row < std::min<Index>(array.shape()[0], 100); ++row)
-        array.row_values(array.row_bytes(row));
-    });
-  }
+  write_file("ints", fortran_counting_file(5, 4, 3));
+  write_file("halves", npy_start(">f2", {30, 7}, true) + std::string(420, '\x3c'));
+  write_file("longs", npy_start(">u8", {3, 2, 2}, false) + std::string(96, '\0'));
+  const std::vector originals{fs::absolute("ints"), fs::absolute("halves"), fs::absolute("longs")};
+  try_mutants(originals, 1200, mutated_bytes, [](const fs::path& mutant, auto&, Random&) {
+    const NpyReader array(mutant);
+    for (Index row = 0; row < std::min<Index>(array.shape()[0], 100); ++row)
+      array.row_values(array.row_bytes(row));
+  });
 }
 
 BOOST_AUTO_TEST_CASE(of_lmdbs) {
   const Scratch scratch;
   write_lmdb_with_unwritten_pages();
-  read_mutants(read_text("whole/data.mdb"), "data.mdb", 160, [] { lmdb_records("."); });
+  try_mutants({fs::absolute("whole/data.mdb")}, 800, mutated_bytes,
+              [](const fs::path& mutant, auto&, Random&) { lmdb_records(mutant); });
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,10 +1,6 @@
 // Damaged files work or raise an Error. This finds the most in a build with SANITIZE set.
-//
-// LOCKSTEP_MUTATIONS is the number of mutants of each kind, and LOCKSTEP_FIRST_MUTATION the number
-// of the first, which is its seed. A crash leaves "mutant" and its "origin" in the scratch folder.
 #include <cmath>
 #include <fstream>
-#include <random>
 
 #include "data/datasets/image_files.h"
 #include "formats/caffe/snapshot_files.h"
@@ -14,6 +10,7 @@
 #include "solver/solver.h"
 #include "support/data_sets.h"
 #include "support/files.h"
+#include "support/mutation.h"
 #include "support/nets.h"
 #include "support/small_device.h"
 #include "support/training.h"
@@ -21,7 +18,6 @@
 namespace lockstep::test {
 namespace {
 
-using Random = std::mt19937;
 using Pieces = std::vector<std::string>;
 using Paths = std::vector<fs::path>;
 
@@ -143,24 +139,6 @@ std::string mutated_text(const std::string& text, Random& random) {
   return text.substr(0, random() % (text.size() + 1));
 }
 
-std::string mutated_bytes(std::string bytes, Random& random) {
-  if (bytes.empty()) return bytes;
-  // The middle of a file is mostly floats, of which any will do.
-  const std::size_t from_end = random() % std::min<std::size_t>(bytes.size(), 128);
-  const std::size_t place = any_of(
-      std::array<std::size_t, 3>{from_end, bytes.size() - 1 - from_end, random() % bytes.size()},
-      random);
-  const std::size_t length = 1 + random() % 8;
-  switch (random() % 8) {
-    case 0: return bytes.erase(place);
-    case 1: return bytes.erase(place, length);
-    case 2: return bytes.insert(place, bytes.substr(place, length));
-    case 3: return bytes.replace(place, length, length, '\xff');
-    case 4: return bytes.replace(place, 1, 1, '\0');
-    default: return bytes.replace(place, 1, 1, static_cast<char>(bytes[place] ^ 1 << random() % 8));
-  }
-}
-
 // With a sixteenth of their channels, most published nets fit the small device.
 std::string narrowed(const std::string& text) {
   Pieces tokens = tokens_of(text);
@@ -172,43 +150,12 @@ std::string narrowed(const std::string& text) {
   return spliced(tokens);
 }
 
-int setting(const char* name, int fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoi(text) : fallback;
-}
-
-// Gives `use` a mutant's path and its original's.
-void try_mutants(const Paths& originals, int usual_count,
-                 const std::function<void(const fs::path&, const fs::path&, Random&)>& use) {
-  BOOST_TEST_REQUIRE(!originals.empty());
-  const Scratch scratch;
-  const fs::path mutant = scratch.path() / "mutant";
-  const int first = setting("LOCKSTEP_FIRST_MUTATION", 0);
-  const int count = setting("LOCKSTEP_MUTATIONS", usual_count);
-  int accepted = 0;
-  for (int number = first; number < first + count; ++number) {
-    Random random(number);
-    const fs::path& original = any_of(originals, random);
-    const bool is_text = original.extension() == ".prototxt";
-    std::string contents = is_text ? narrowed(read_text(original)) : read_text(original);
-    do {
-      contents = is_text ? mutated_text(contents, random) : mutated_bytes(contents, random);
-    } while (random() % 3 == 0);
-    const std::string origin = fmt::format("mutation {} of {}", number, original.string());
-    std::ofstream(scratch.path() / "origin") << origin << '\n';
-    std::ofstream(mutant, std::ios::binary) << contents;
-    BOOST_TEST_CHECKPOINT(origin);
-    try {
-      use(mutant, original, random);
-      ++accepted;
-    } catch (const Error&) {  // A refusal is as good as a result.
-    } catch (const std::exception& error) {
-      BOOST_ERROR(origin << " threw " << error.what());
-    }
-  }
-  BOOST_TEST_MESSAGE(accepted << " of " << count << " mutants were accepted");
-  BOOST_TEST((count < usual_count || (accepted > 0 && accepted < count)),
-             accepted << " of " << count << " mutants were accepted, which tests little");
+std::string mutated_prototxt(const fs::path& original, Random& random) {
+  std::string text = narrowed(read_text(original));
+  do {
+    text = mutated_text(text, random);
+  } while (random() % 3 == 0);
+  return text;
 }
 
 Paths files_in(const fs::path& folder, std::string_view ending) {
@@ -282,29 +229,33 @@ void use_solver(const fs::path& folder, const fs::path& path, const std::string&
 BOOST_AUTO_TEST_SUITE(mutation)
 
 BOOST_AUTO_TEST_CASE(of_single_layers) {
-  try_mutants(golden("layers", ".prototxt"), 1500, use_net);
+  try_mutants(golden("layers", ".prototxt"), 1500, mutated_prototxt, use_net);
 }
 
 BOOST_AUTO_TEST_CASE(of_solvers_and_their_nets) {
-  try_mutants(golden("solvers", ".prototxt"), 200, [](auto& mutant, auto& original, Random&) {
-    const fs::path folder = original.parent_path();
-    if (original.filename() == "solver.prototxt") return use_solver(folder, mutant, "");
-    use_solver(folder, "solver.prototxt", fmt::format("net: '{}'", mutant.string()));
-  });
+  try_mutants(golden("solvers", ".prototxt"), 200, mutated_prototxt,
+              [](auto& mutant, auto& original, Random&) {
+                const fs::path folder = original.parent_path();
+                if (original.filename() == "solver.prototxt") return use_solver(folder, mutant, "");
+                use_solver(folder, "solver.prototxt", fmt::format("net: '{}'", mutant.string()));
+              });
 }
 
 BOOST_AUTO_TEST_CASE(of_weights) {
-  try_mutants(golden("layers", ".caffemodel"), 500, [](auto& mutant, auto& original, Random&) {
-    TestNet test(parse_net(read_text(original.parent_path() / "net.prototxt")), small_rank());
-    load_weights(mutant, {&test.net});
-    test.forward();
-  });
+  try_mutants(golden("layers", ".caffemodel"), 500, mutated_bytes,
+              [](auto& mutant, auto& original, Random&) {
+                TestNet test(parse_net(read_text(original.parent_path() / "net.prototxt")),
+                             small_rank());
+                load_weights(mutant, {&test.net});
+                test.forward();
+              });
 }
 
 BOOST_AUTO_TEST_CASE(of_solver_states) {
-  try_mutants(golden("solvers", ".solverstate"), 200, [](auto& mutant, auto& original, Random&) {
-    use_solver(original.parent_path(), "solver.prototxt", "", {.snapshot = mutant});
-  });
+  try_mutants(golden("solvers", ".solverstate"), 200, mutated_bytes,
+              [](auto& mutant, auto& original, Random&) {
+                use_solver(original.parent_path(), "solver.prototxt", "", {.snapshot = mutant});
+              });
 }
 
 // A mutant of the state has its checksum put right, so that it reaches the code behind that check.
@@ -315,7 +266,7 @@ BOOST_AUTO_TEST_CASE(of_safetensors_snapshots) {
   const Context context = small_rank();
   const fs::path state = folder / Solver(project.config(settings), context).snapshot();
   const fs::path weights = folder / "solver_iter_0.safetensors";
-  try_mutants({state, weights}, 150, [&](auto& mutant, auto& original, Random&) {
+  try_mutants({state, weights}, 150, mutated_bytes, [&](auto& mutant, auto& original, Random&) {
     std::string bytes = read_text(mutant);
     if (original == state && bytes.size() >= sizeof(std::uint32_t)) {
       bytes.resize(bytes.size() - sizeof(std::uint32_t));
@@ -340,17 +291,19 @@ BOOST_AUTO_TEST_CASE(of_tables_and_shards) {
   Paths originals;
   for (const char* name : {"names.csv", "numbers.tsv", "images.txt", "part-0.tar", "part-1.tar.gz"})
     originals.push_back(folder / name);
-  try_mutants(originals, 1000, [&](const fs::path& mutant, const fs::path& original, Random&) {
-    fs::copy_file(mutant, original.filename(), fs::copy_options::overwrite_existing);
-    const auto files =
-        open_image_files(original.filename(), {folder}, {.unpacking = Unpacking::Latest});
-    files->require_well_formed(nullptr);
-    Metadata metadata;
-    // Within load(), a wrong checksum would end the job with an exception that is no Error.
-    if (has_tar_extension(original) && is_compressed_tar(original.filename()))
-      decompress_tar(original.filename(), [](std::string_view) {});
-    for (Index i = 0; i < files->size(); ++i) files->load(i, metadata);
-  });
+  try_mutants(originals, 1000, mutated_bytes,
+              [&](const fs::path& mutant, const fs::path& original, Random&) {
+                fs::copy_file(mutant, original.filename(), fs::copy_options::overwrite_existing);
+                const auto files = open_image_files(original.filename(), {folder},
+                                                    {.unpacking = Unpacking::Latest});
+                files->require_well_formed(nullptr);
+                Metadata metadata;
+                // Within load(), a wrong checksum would end the job with an exception that is no
+                // Error.
+                if (has_tar_extension(original) && is_compressed_tar(original.filename()))
+                  decompress_tar(original.filename(), [](std::string_view) {});
+                for (Index i = 0; i < files->size(); ++i) files->load(i, metadata);
+              });
 }
 
 BOOST_AUTO_TEST_CASE(of_published_prototxts, *boost::unit_test::precondition(has_corpus)) {
@@ -362,11 +315,11 @@ BOOST_AUTO_TEST_CASE(of_published_prototxts, *boost::unit_test::precondition(has
     const OptimizerSettings settings(config);
     Schedule(config).rate(1000);
   };
-  try_mutants(files_in(corpus_folder(), ".prototxt"), 60, use);
+  try_mutants(files_in(corpus_folder(), ".prototxt"), 60, mutated_prototxt, use);
 }
 
 BOOST_AUTO_TEST_CASE(of_published_weights, *boost::unit_test::precondition(has_corpus)) {
-  try_mutants(files_in(corpus_folder(), ".caffemodel"), 100,
+  try_mutants(files_in(corpus_folder(), ".caffemodel"), 100, mutated_bytes,
               [](auto& mutant, auto&, Random&) { read_caffemodel(mutant); });
 }
 
