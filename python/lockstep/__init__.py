@@ -4,7 +4,7 @@ import os as _os
 import sys as _sys
 from typing import TYPE_CHECKING
 
-from . import _core, _unsupported, io, job, proto
+from . import _alias, _core, _unsupported, io, job, proto
 from ._core import Error, layer_type_list, log
 from .blob import Blob
 from .classifier import Classifier
@@ -31,8 +31,16 @@ from .solver import (
 if _sys.executable and not getattr(_sys, "frozen", False):
     _os.environ.setdefault("LOCKSTEP_PYTHON", _sys.executable)
 
+_sys.meta_path.insert(0, _alias.AliasImporter())
+
 __version__ = _core.version
 solver_count, solver_rank = world_size, rank  # pycaffe's names.
+
+
+def has_nccl() -> bool:
+    """Whether pycaffe's class NCCL exists. It does not: `launch` and mpirun use several GPUs."""
+    return False
+
 
 __all__ = [
     "TEST",
@@ -54,6 +62,7 @@ __all__ = [
     "Session",
     "Solver",
     "get_solver",
+    "has_nccl",
     "init_log",
     "io",
     "launch",

@@ -9,9 +9,7 @@ _REMEDIES = {
     "Timer": "Use time.perf_counter, or `trainer time` for each layer's time.",
     "apply_update": "Call step, with net.feed for the inputs, or change the weights in net.params.",
     "add_callback": "Call step(1) in a loop. The code that net.feed takes runs before each pass.",
-    **dict.fromkeys(
-        ("NCCL", "has_nccl", "set_multiprocess", "set_solver_count", "set_solver_rank"), _RANKS
-    ),
+    **dict.fromkeys(("NCCL", "set_multiprocess", "set_solver_count", "set_solver_rank"), _RANKS),
     **dict.fromkeys(
         ("before_forward", "after_forward", "before_backward", "after_backward"), _HOOKS
     ),

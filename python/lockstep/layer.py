@@ -78,11 +78,15 @@ class Layer:
         raise Error(f"{type(self).__name__} has no load_state_dict for the snapshot's state.")
 
 
+_FORCED = (
+    ". Its tops have no diffs, but force_backward calls backward all the same. Let backward "
+    "return, or remove force_backward."
+)
+
+
 def _layer_class(module_name: str, name: str) -> type[Layer]:
     # Layers that were written for Caffe import it under that name.
-    for path, loaded in sys.modules.copy().items():
-        if path.partition(".")[0] == "lockstep":
-            sys.modules.setdefault("caffe" + path.removeprefix("lockstep"), loaded)
+    sys.modules.setdefault("caffe", sys.modules["lockstep"])
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -146,9 +150,12 @@ class Driver:
         for blob, values in zip(self._top, top_diffs, strict=True):
             blob.diff = values
         # force_backward also comes to layers that reach no loss, and those need have no backward.
-        has_backward = type(self.layer).backward is not Layer.backward
-        if has_backward or any(values.any() for values in top_diffs):
-            self._call("backward", self._top, [bool(flag) for flag in wanted], self._bottom)
+        has_diffs = any(values.any() for values in top_diffs)
+        if has_diffs or type(self.layer).backward is not Layer.backward:
+            flags = [bool(flag) for flag in wanted]
+            self._call(
+                "backward", self._top, flags, self._bottom, hint="" if has_diffs else _FORCED
+            )
         bottoms = [blob for blob, flag in zip(self._bottom, wanted, strict=True) if flag]
         return [blob.diff for blob in (*bottoms, *self.layer.blobs)]
 
@@ -178,12 +185,12 @@ class Driver:
         except Error as error:
             raise Error(f"{self._place}: {error}") from None
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def _call(self, method: str, *arguments: Any, hint: str = "") -> Any:
         try:
             return getattr(self.layer, method)(*arguments)
         except Exception as error:
             if sys.version_info >= (3, 11):
-                error.add_note(f"in the {method} of {self._place}")
+                error.add_note(f"in the {method} of {self._place}{hint}")
             raise
 
     def _start_prefetch(self) -> None:

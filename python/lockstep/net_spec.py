@@ -85,8 +85,12 @@ class Function:
     def __init__(self, type_name: str, inputs: Iterable[Top], params: dict[str, Any]) -> None:
         self.type_name = type_name
         self.inputs = tuple(inputs)
-        if not all(isinstance(bottom, Top) for bottom in self.inputs):
-            raise TypeError(f"the bottoms of a {type_name} must be tops of other layers.")
+        for i, bottom in enumerate(self.inputs):
+            if not isinstance(bottom, Top):
+                raise TypeError(
+                    f"{type_name} input {i} is not a Top (type is {type(bottom)}). Give each "
+                    "bottom as one top of another layer."
+                )
         self.in_place = params.pop("in_place", False)
         self.tops = tuple(Top(self, i) for i in range(params.pop("ntop", 1)))
         self.params = params

@@ -1,5 +1,8 @@
 """With force_backward, a Python layer's backward runs whether or not it reaches a loss."""
 
+import sys
+import unittest
+
 import lockstep
 import numpy as np
 from support import BODY, FED, LOSS, NOISE, Case, inputs, layer, noise, python, weights_of
@@ -31,6 +34,16 @@ class ForceBackwardTest(Case):
         net.forward(x=X)
         net.backward()
         self.close(net.params["p"][0].diff, [0])
+
+    @unittest.skipIf(sys.version_info < (3, 11), "SKIPPED: exceptions have no notes")
+    def test_a_backward_that_raises_is_told_why_it_ran(self):
+        net = self.net(FORCED + inputs(x=(5, 3)) + python("p", "Faulty", "x", text="backward"))
+        for diffs in ({}, {"p": X}):
+            with self.assertRaises(ZeroDivisionError) as raised:
+                net.backward(**diffs)
+            (note,) = raised.exception.__notes__
+            self.assertIn('layer "p"', note)
+            self.assertEqual("remove force_backward" in note, not diffs)
 
     def test_backward_needs_no_forward_before_it(self):
         net = self.net(FORCED + inputs(x=(5, 3)) + python("p", "Faulty", "x"))
