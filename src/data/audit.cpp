@@ -11,26 +11,25 @@
 
 namespace lockstep::inline data {
 
-void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored) {
+void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored,
+                  std::string_view remedy) {
   for (const float label : labels) {
     const float index = whole_label(label);
     if (index >= 0 && index < static_cast<float>(limit)) continue;
     if (!ignored || index != static_cast<float>(*ignored))
-      throw Error(bad_label_text(label, limit));
+      throw Error(bad_label_text(label, limit, remedy));
   }
 }
 
-std::string bad_label_text(float label, Index limit) {
+std::string bad_label_text(float label, Index limit, std::string_view remedy) {
   if (std::isnan(whole_label(label)) && label > -1 && label < static_cast<float>(limit)) {
     return fmt::format(
         "there is a label or an id of {}, which is not a whole number. Check the data, and any "
         "scale, mean or layer that changes them on the way.",
         label);
   }
-  return fmt::format(
-      "there is a label {}, but labels must be from 0 to {}. Number them from 0, give the net an "
-      "output for each, or set ignore_label.",
-      label, limit - 1);
+  return fmt::format("there is a label {}, but labels must be from 0 to {}. {}", label, limit - 1,
+                     remedy);
 }
 
 std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constraints& constraints,
@@ -51,8 +50,8 @@ std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constra
         observe(sample);
       }
       at(location_of(source, index), [&] {
-        for (const auto& [top, columns, limit, ignored] : constraints.labels)
-          check_labels(columns.of(top_values(source, sample, top)), limit, ignored);
+        for (const auto& [top, columns, limit, ignored, remedy] : constraints.labels)
+          check_labels(columns.of(top_values(source, sample, top)), limit, ignored, remedy);
         // A net that takes this many shapes takes any.
         constexpr std::size_t kEnoughShapes = 100;
         const std::lock_guard lock(mutex);

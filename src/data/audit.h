@@ -15,6 +15,7 @@ struct LabelRange {
   ColumnRange columns;
   Index limit;
   std::optional<int> ignored;
+  std::string_view remedy;  // For a label out of range.
 };
 
 // What the net requires of a data set's samples.
@@ -31,9 +32,11 @@ std::vector<std::string> find_bad_samples(const ReadingPlan& plan, const Constra
                                           const std::function<void(const Sample&)>& observe);
 
 // Throws Error for a label that is neither a whole number from 0 to below `limit`, nor ignored.
-void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored);
+void check_labels(std::span<const float> labels, Index limit, std::optional<int> ignored,
+                  std::string_view remedy);
 
-// The error message for a label that check_labels refuses.
-std::string bad_label_text(float label, Index limit);
+// The error message for a label that check_labels refuses. `remedy` ends it if the label is out of
+// range.
+std::string bad_label_text(float label, Index limit, std::string_view remedy);
 
 }  // namespace lockstep::inline data

@@ -139,7 +139,8 @@ std::string first_locations(std::span<const std::string> locations) {
 
 std::string label_fault_text(const NetInfo& net, const LabelFault& fault) {
   const std::string layer = net.description.layers[fault.site.layer].place();
-  const std::string problem = bad_label_text(fault.label, fault.site.limit);
+  const std::string problem =
+      bad_label_text(fault.label, fault.site.limit, label_remedy(net.description, fault.site));
   const auto naming = [&](const std::string& sample) {
     return fmt::format("{}: {}: {}", layer, sample, problem);
   };

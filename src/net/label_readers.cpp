@@ -46,10 +46,18 @@ LabelReaders find_label_readers(const NetInfo& net) {
     const int bottom = label_bottom(net.description, site);
     for (const TopId& copied : copied_tops(net.description, site.layer, bottom, Copying::All)) {
       const auto [top, columns] = source_of_slice(net, copied);
-      readers.emplace(top, LabelReader{site, columns});
+      readers.emplace(top, LabelReader{site, columns, label_remedy(net.description, site)});
     }
   }
   return readers;
+}
+
+std::string_view label_remedy(const NetDescription& net, const LabelSite& site) {
+  const LayerTraits traits = traits_of(net.layers[site.layer].config);
+  if (traits.comparison)
+    return "Number them from 0, give the net an output for each, or set ignore_label.";
+  return traits.reads_ids ? "Number the ids from 0, or raise input_dim."
+                          : "Number them from 0, and check the data.";
 }
 
 int label_bottom(const NetDescription& net, const LabelSite& site) {

@@ -112,7 +112,7 @@ void NetLoader::check_labels(TopId top, std::span<const float> values) const {
   for (auto reader = first; reader != end; ++reader) {
     const LabelSite& site = reader->second.site;
     at(info_.description.layers[site.layer].place(),
-       [&] { data::check_labels(values, site.limit, site.ignored); });
+       [&] { data::check_labels(values, site.limit, site.ignored, reader->second.remedy); });
   }
 }
 
@@ -123,7 +123,8 @@ void NetLoader::check_labels(TopId top, const LabelReader& reader,
   const auto* row = reinterpret_cast<const float*>(batch.arrays[field]);
   for (const Index index : batch.indices) {
     try {
-      data::check_labels(reader.columns.of({row, count}), reader.site.limit, reader.site.ignored);
+      data::check_labels(reader.columns.of({row, count}), reader.site.limit, reader.site.ignored,
+                         reader.remedy);
     } catch (const Error& error) {
       fail("{}: {}: {}", info_.description.layers[reader.site.layer].place(),
            sample_location(info_, top.layer, index), error.what());
@@ -223,7 +224,7 @@ std::vector<std::string> NetLoader::find_bad_samples(const SampleObserver& obser
     for (const auto& [top, reader] : label_readers_) {
       if (top.layer == layer)
         constraints.labels.push_back(
-            {top.top, reader.columns, reader.site.limit, reader.site.ignored});
+            {top.top, reader.columns, reader.site.limit, reader.site.ignored, reader.remedy});
     }
     const auto own = data::find_bad_samples(open.plan, constraints, info_.options.loader_threads,
                                             [&, source = layer](const Sample& sample) {

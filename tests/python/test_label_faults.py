@@ -103,6 +103,8 @@ class LabelFaultTest(DataCase):
         hdf5_list("rows", x=ids)
         embed = layer("table", "Embed", "x", rest="embed_param { input_dim: 4 num_output: 1 }")
         self.expect_named("rows.h5, row 9", source("HDF5Data", "rows", "x") + embed)
+        for message in self.messages(source("HDF5Data", "rows", "x") + embed):
+            self.assertRegex(message, r"0 to 3\. Number the ids from 0, or raise input_dim\.$")
 
     def test_a_column_is_not_blamed_on_a_sample_that_has_the_value_in_another(self):
         hdf5_list("rows", x=BLANKS, pair=np.transpose([12 * [7], LABELS]))
