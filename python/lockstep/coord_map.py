@@ -48,7 +48,8 @@ def _per_axis(window: Any, name: str, default: int) -> Any:
 
 def _from_upsampled(config: Any) -> _Map | None:
     """Returns None if only the bottom's size, which a NetSpec does not know, tells the factors."""
-    factors = np.array([config.scale_h or config.scale, config.scale_w or config.scale])
+    common = config.stride or config.scale
+    factors = np.array([config.scale_h or common, config.scale_w or common])
     if config.upsample_h or not factors.all():
         return None
     factors = factors[:1] if factors[0] == factors[1] else factors

@@ -29,9 +29,12 @@ std::vector<std::string> summary_lines(const NetInfo& net) {
     all_flops += own;
   }
 
-  constexpr const char* kRow = "{:<28} {:<16} {:<28} {:<18} {:>11} {:>10}";
-  std::vector lines{
-      fmt::format(fmt::runtime(kRow), "Layer", "Type", "Top", "Shape", "Parameters", "MFLOPs")};
+  std::size_t type_width = 16;
+  for (const LayerDescription& layer : net.description.layers)
+    type_width = std::max(type_width, layer.config.type().size());
+  constexpr const char* kRow = "{:<28} {:<{}} {:<28} {:<18} {:>11} {:>10}";
+  std::vector lines{fmt::format(fmt::runtime(kRow), "Layer", "Type", type_width, "Top", "Shape",
+                                "Parameters", "MFLOPs")};
   for (int last_layer = -1; const Blob& top : forward.tops) {
     const proto::LayerParameter& config = net.description.layers[top.layer].config;
     const bool is_first = std::exchange(last_layer, top.layer) != top.layer;
@@ -39,7 +42,7 @@ std::vector<std::string> summary_lines(const NetInfo& net) {
     for (const ParameterUse& use : parameters.of_layer(top.layer))
       count += is_statistic(parameters.all()[use.parameter]) ? 0 : use.shape.count();
     lines.push_back(fmt::format(
-        fmt::runtime(kRow), config.name(), config.type(), top.name, top.value.shape(),
+        fmt::runtime(kRow), config.name(), config.type(), type_width, top.name, top.value.shape(),
         is_first && count > 0 ? std::to_string(count) : "",
         is_first && flops[top.layer] > 0 ? fmt::format("{:.2f}", flops[top.layer] / 1e6) : ""));
     lines.back().erase(lines.back().find_last_not_of(' ') + 1);

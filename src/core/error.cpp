@@ -13,13 +13,13 @@ std::string suggestion(std::string_view typed, std::vector<std::string> known) {
   constexpr std::size_t kLongestList = 12;
   typed = typed.substr(0, kLongestName);
   std::ranges::sort(known);
-  const auto distance = [&](const std::string& name) { return edit_distance(typed, name); };
-  const auto nearest = std::ranges::min_element(known, {}, distance);
-  if (nearest == known.end()) return "";
-  if (distance(*nearest) <= std::max<std::size_t>(2, typed.size() / 3)) {
-    return fmt::format(" Did you mean \"{}\"?", *nearest);
+  std::vector<std::string> near = known;
+  std::erase_if(near, [&](const std::string& name) { return !is_typo_of(typed, name); });
+  if (!near.empty()) {
+    const auto distance = [&](const std::string& name) { return edit_distance(typed, name); };
+    return fmt::format(" Did you mean \"{}\"?", *std::ranges::min_element(near, {}, distance));
   }
-  if (known.size() > kLongestList) return "";
+  if (known.empty() || known.size() > kLongestList) return "";
   return fmt::format(" Choose from: {}.", fmt::join(known, ", "));
 }
 

@@ -36,6 +36,16 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+bool is_same_but_for_a_swap(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && edit_distance(a, b) <= 2 &&
+         std::ranges::is_permutation(lower_case(std::string(a)), lower_case(std::string(b)));
+}
+
+bool is_typo_of(std::string_view typed, std::string_view known) {
+  const std::size_t most_edits = std::max<std::size_t>(1, typed.size() / 3);
+  return edit_distance(typed, known) <= most_edits || is_same_but_for_a_swap(typed, known);
+}
+
 std::optional<int> to_integer(std::string_view text) {
   int number = 0;
   const char* const end = text.data() + text.size();

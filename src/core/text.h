@@ -16,6 +16,12 @@ std::string lower_case(std::string text);
 // How many letters must be added, dropped or replaced to turn a into b, whatever their case.
 std::size_t edit_distance(std::string_view a, std::string_view b);
 
+// Whether two names are the same but for case, and perhaps two letters that have changed places.
+bool is_same_but_for_a_swap(std::string_view a, std::string_view b);
+
+// Whether `typed` is near enough to `known` to be taken for a slip of the fingers.
+bool is_typo_of(std::string_view typed, std::string_view known);
+
 // Returns nothing unless the whole text is an integer.
 std::optional<int> to_integer(std::string_view text);
 

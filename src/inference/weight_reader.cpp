@@ -48,7 +48,8 @@ WeightReader::WeightReader(const NetInfo& net, const std::string& file)
     for (std::size_t blob = 0; const ParameterUse& use : net.parameters.of_layer(layer))
       users_[use.parameter].emplace_back(layer, blob++);
   }
-  if (!file.empty()) file_.emplace(file);
+  if (!file.empty())
+    file_.emplace(file).require_settings_for_weights(net.description, net.parameters);
 }
 
 std::vector<StoredBlob> WeightReader::stored_blobs(int layer) {

@@ -68,7 +68,7 @@ Values normalize_layer(Layer& layer) {
 const Registration kNormalizationLayers{
     {"LRN", lrn_layer},
     {"MVN", mvn_layer},
-    {"Normalize", normalize_layer},
+    {"Normalize", normalize_layer, 1, 1, LayerTraits{.setting_for_weights = "norm_param {}"}},
 };
 
 }  // namespace

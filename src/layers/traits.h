@@ -100,6 +100,8 @@ struct LayerTraits {
   bool has_statistics_first = false;  // Its blobs are not in PyTorch's order of weight and bias.
   bool has_matrix_first = false;      // Its first blob is only ever a factor of a matrix product.
   bool is_channel_affine = false;     // Outside training, it scales and shifts each channel.
+  // Set if it has weights only with this setting, such as "norm_param {}".
+  const char* setting_for_weights = nullptr;
   // Set if it has one top, whose channels are the rows of its first blob. Such a layer can absorb
   // an affine layer after it, for which this gives it a bias.
   void (*add_bias)(proto::LayerParameter&) = nullptr;

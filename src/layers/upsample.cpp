@@ -1,4 +1,6 @@
 // Upsample: enlarging maps by repeating each element, as in the ports of YOLO.
+#include <cmath>
+
 #include "layers/layer.h"
 
 namespace lockstep::inline layers {
@@ -8,6 +10,19 @@ Value with_slices_repeated(Value x, int axis, Index times) {
   const Shape once{x.shape().count(0, axis + 1), 1, x.shape().count(axis + 1)};
   const Value repeated = broadcast(reshape(x, once), once.with(1, times));
   return reshape(repeated, x.shape().with(axis, x.shape()[axis] * times));
+}
+
+Index common_upsample_factor(const proto::UpsampleParameter& config) {
+  const float scale = config.scale();
+  if (config.has_stride()) {
+    // Beside a stride, Huawei's dialect multiplies the values by the scale.
+    if (config.has_scale() && scale != 1)
+      fail("give a stride or a scale, and not both. A Power layer can multiply the values.");
+    return config.stride();
+  }
+  if (scale != std::floor(scale) || scale < 0 || scale > static_cast<float>(UINT32_MAX))
+    fail("the scale is {}, but must be a whole number from 1 to 2^32. Or use Interp.", scale);
+  return static_cast<Index>(scale);
 }
 
 // Returns the factors of the height and the width. The sides of the top overrule any scale.
@@ -22,8 +37,9 @@ std::array<Index, 2> upsample_factors(const proto::UpsampleParameter& config, co
     };
     return {factor(config.upsample_h(), 2), factor(config.upsample_w(), 3)};
   }
-  const Index height = config.has_scale_h() ? config.scale_h() : config.scale();
-  const Index width = config.has_scale_w() ? config.scale_w() : config.scale();
+  const Index common = common_upsample_factor(config);
+  const Index height = config.has_scale_h() ? config.scale_h() : common;
+  const Index width = config.has_scale_w() ? config.scale_w() : common;
   // The forks disagree on the default.
   if (height == 0 || width == 0) fail("upsample_param needs a scale of at least 1.");
   return {height, width};
@@ -33,9 +49,8 @@ Values upsample_layer(Layer& layer) {
   if (layer.bottoms().size() > 1) {
     fail(
         "with a second bottom this is the unpooling of SegNet (alexgkendall/caffe-segnet), which "
-        "is "
-        "not supported. Write it as a Python layer, or train with one bottom, whose elements are "
-        "then repeated.");
+        "is not supported. Write it as a Python layer, or train with one bottom, whose elements "
+        "are then repeated.");
   }
   const Value x = layer.bottom(0);
   if (x.shape().rank() != 4) fail("the bottom is {}, but needs four axes.", x.shape());

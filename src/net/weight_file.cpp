@@ -135,6 +135,27 @@ std::vector<StoredBlob> WeightFile::read(int index, const LayerDescription& laye
   return blobs;
 }
 
+void WeightFile::require_settings_for_weights(const NetDescription& net,
+                                              const ParameterTable& parameters) const {
+  std::set<std::string> with_weights;
+  for (int i = 0; i < std::ssize(net.layers); ++i) {
+    if (!parameters.of_layer(i).empty()) with_weights.insert(net.layers[i].config.name());
+  }
+  const auto is_stored = [&](const std::string& tensor) { return tensors_->contains(tensor); };
+  for (const LayerDescription& layer : net.layers) {
+    const char* const setting = traits_of(layer.config).setting_for_weights;
+    if (setting == nullptr || with_weights.contains(layer.config.name())) continue;
+    const LayerKey key{layer.config.name(), 0};
+    if (tensors_ ? std::ranges::any_of(tensor_names(key, layer.config, 0), is_stored)
+                 : places_.contains(key)) {
+      fail(
+          "{}: {} holds weights for it, but the layer has none as it is written. Add `{}` with the "
+          "settings that it was trained with, or rename the layer to do without them.",
+          layer.place(), path_, setting);
+    }
+  }
+}
+
 std::vector<std::string> WeightFile::unread() const {
   std::vector<std::string> names = tensors_ ? tensors_->names() : std::vector<std::string>();
   std::erase_if(names, [&](const std::string& name) { return read_tensors_.contains(name); });

@@ -26,6 +26,9 @@ class WeightFile {
   // Like `open`, but reads the blobs into host memory.
   std::vector<StoredBlob> read(int index, const LayerDescription& layer,
                                const ParameterTable& parameters);
+  // Throws Error if the file has weights for a layer that lacks the setting which gives it any.
+  void require_settings_for_weights(const NetDescription& net,
+                                    const ParameterTable& parameters) const;
   // The layers or tensors that have not been opened.
   std::vector<std::string> unread() const;
 

@@ -81,6 +81,7 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
   std::set<int> set;  // The first net's parameters that get values, perhaps through another layer.
   for (Net* net : nets) {
     ParameterStore& parameters = net->parameters();
+    file.require_settings_for_weights(net->description(), parameters.table());
     for (int i = 0; i < std::ssize(net->description().layers); ++i) {
       if (parameters.of_layer(i).empty()) continue;
       if (net != nets.front() && shares_all_blobs(parameters, i)) continue;

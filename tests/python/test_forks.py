@@ -4,7 +4,7 @@ import lockstep
 import numpy as np
 from lockstep import coord_map, layers
 from lockstep.proto import caffe_pb2
-from support import Case, inputs, layer, noise
+from support import PROGRAMS, Case, inputs, layer, noise, run
 
 X = noise(2, 6, 3, 3)
 
@@ -53,6 +53,38 @@ class ForksTest(Case):
         self.close(self.net(text, weights=path).forward(x=X)["up"], wanted)
         model = lockstep.Model(self.folder / "net.prototxt", path, precision="FP32")
         self.close(lockstep.Session(model).run({"x": X})["up"], wanted)
+
+    def test_a_stored_scale_is_not_dropped_by_a_normalize_without_one(self):
+        body = inputs(x=X.shape) + layer("bias", "Bias", "x")
+        ssd = self.net(body + layer("norm", "Normalize", "bias", rest="norm_param {}"))
+        for name in ("w.caffemodel", "w.h5", "w.safetensors"):
+            ssd.save(path := self.folder / name)
+            with self.refuses(f'"norm".*{name} holds weights.*norm_param {{}}'):
+                self.net(body + layer("norm", "Normalize", "bias"), weights=path)
+            with self.refuses("norm_param {}"):
+                lockstep.Model(self.folder / "net.prototxt", path)
+            self.net(body + layer("bias", "Normalize", "bias", "y"), weights=path)
+
+    def test_the_forks_spellings_of_settings_are_accepted(self):
+        def enlarged(settings):
+            text = inputs(x=X.shape) + layer("cap", "ReLU6", "x", rest="relu6_param {}")
+            text += layer("up", "Upsample", "cap", rest=f"upsample_param {{ {settings} }}")
+            return self.net(text).forward(x=9 * X)["up"]
+
+        for settings in ("scale: 2.0", "stride: 2", "stride: 2 scale: 1"):
+            self.close(enlarged(settings), np.clip(9 * X, 0, 6).repeat(2, 2).repeat(2, 3))
+        for settings in ("scale: 1.5", "scale: nan", "scale: 1e30", "scale: -2"):
+            with self.refuses("must be a whole number"):
+                enlarged(settings)
+        with self.refuses("not both"):
+            enlarged("stride: 2 scale: 3")
+
+    def test_the_summary_has_room_for_a_long_type(self):
+        window = "convolution_param { num_output: 6 group: 6 kernel_size: 1 }"
+        text = inputs(x=X.shape) + layer("d", "DepthwiseConvolution", "x", rest=window)
+        done = run(PROGRAMS / "trainer", "check", "--model", self.write("net.prototxt", text))
+        rows = [row for row in (done.stdout + done.stderr).splitlines() if "2x6x3x3" in row]
+        self.assertEqual(rows[0].index("2x6x3x3"), rows[1].index("2x6x3x3"))
 
     def test_a_type_without_its_own_message_takes_settings_directly(self):
         for kind, block, settings in [

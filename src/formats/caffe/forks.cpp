@@ -40,8 +40,7 @@ const std::vector<Fork>& known_forks() {
        {"DeformableConvolution", "DeformablePSROIPooling"}},
       {"the ports of YOLO (eric612/MobileNet-YOLO and others)",
        {"Mish", "Region", "RegionLoss", "Reorg", "Yolo", "YoloDetectionOutput", "YoloSeg", "Yolov3",
-        "Yolov3DetectionOutput"},
-       {"Layer.relu6_param"}},
+        "Yolov3DetectionOutput"}},
       {"SegNet (alexgkendall/caffe-segnet)",
        {"DenseImageData"},
        {"BN.bn_mode", "BN.scale_filler", "BN.shift_filler", "Dropout.sample_weights_test",
@@ -85,7 +84,7 @@ const std::vector<Fork>& known_forks() {
         "Solver.local_lr_auto", "Solver.warmup_start_lr", "Transformation.random_aspect_ratio_param",
         "Transformation.random_resize_param"},
        {"MKL2017", "MKLDNN"}},
-      {"Huawei Ascend's dialect of Caffe", {}, {"Upsample.stride", "Upsample.stride_h", "Upsample.stride_w"}},
+      {"Huawei Ascend's dialect of Caffe", {}, {"Upsample.stride_h", "Upsample.stride_w"}},
   };
   // clang-format on
   return kForks;
@@ -106,6 +105,9 @@ std::optional<std::string_view> fork_of_type(std::string_view type) {
 
 std::optional<std::string_view> fork_of_field(std::string_view block, std::string_view field) {
   if (block.starts_with("V1")) block.remove_prefix(2);
+  if (block == "LayerParameter" && field.ends_with("_param")) {
+    if (const auto fork = fork_of_type(field.substr(0, field.rfind('_')))) return fork;
+  }
   const std::string path = fmt::format("{}.{}", block.substr(0, block.rfind("Parameter")), field);
   return fork_with(&Fork::fields, [&](std::string_view own) { return own == path; });
 }

@@ -19,15 +19,12 @@ std::set<std::string>& declared_types() {
   return types;
 }
 
-// It is strict, since the names of unrelated layers are often alike, as Mish and Swish are.
-bool is_typo_of(std::string_view typed, std::string_view known) {
-  const std::size_t most_edits = std::clamp<std::size_t>(typed.size() / 4, 1, 3);
-  if (typed.size() > known.size() + most_edits) return false;
-  const std::size_t edits = edit_distance(typed, known);
-  const bool swaps_letters =
-      edits == 2 &&
-      std::ranges::is_permutation(lower_case(std::string(typed)), lower_case(std::string(known)));
-  return edits <= most_edits || swaps_letters;
+// The short names of unrelated layers are often one letter apart, as SELU and ELU are.
+bool is_typo_of_type(std::string_view typed, std::string_view known) {
+  constexpr std::size_t kLongestShortName = 5;
+  return std::max(typed.size(), known.size()) <= kLongestShortName
+             ? is_same_but_for_a_swap(typed, known)
+             : is_typo_of(typed, known);
 }
 
 std::string missing_type_text(const std::string& type, std::vector<std::string> known) {
@@ -37,7 +34,7 @@ std::string missing_type_text(const std::string& type, std::vector<std::string> 
         "net before it.",
         *fork);
   }
-  std::erase_if(known, [&](const std::string& name) { return !is_typo_of(type, name); });
+  std::erase_if(known, [&](const std::string& name) { return !is_typo_of_type(type, name); });
   return fmt::format("there is no such layer type.{}",
                      known.empty() ? kSeeLayers : suggestion(type, known));
 }
@@ -85,7 +82,7 @@ std::string unknown_field_text(const google::protobuf::Descriptor& block,
       return name.substr(0, name.rfind(kBlockSuffix));
     };
     std::erase_if(known, [&](const std::string& name) {
-      return !is_typo_of(stem(field), stem(name)) && !name.starts_with(stem(field));
+      return !is_typo_of_type(stem(field), stem(name)) && !name.starts_with(stem(field));
     });
   }
   const std::string remedy = suggestion(field, known);

@@ -64,7 +64,8 @@ BOOST_AUTO_TEST_CASE(the_old_form_names_its_missing_types_too) {
 }
 
 BOOST_AUTO_TEST_CASE(a_type_of_no_known_fork_is_still_the_cause) {
-  for (const std::string type : {"Sum", "Polar", "DeformableDeconvolution"}) {
+  for (const std::string type :
+       {"Sum", "SELU", "RReLU", "CReLU", "Polar", "DeformableDeconvolution"}) {
     for (const std::string settings : {"", "polar_param { radius: 2 }"}) {
       expect_only_causes("layer { " + settings + " type: '" + type + "' }", 1,
                          {"(" + type + "): there is no such layer type"});
@@ -75,6 +76,7 @@ BOOST_AUTO_TEST_CASE(a_type_of_no_known_fork_is_still_the_cause) {
 BOOST_AUTO_TEST_CASE(a_forks_field_in_a_known_block_is_named_with_its_fork) {
   expect_only_causes("layer { type: 'BN' bn_param { scale_filler {} } }", 1,
                      {"\"scale_filler\"", "SegNet"});
+  expect_only_causes("layer { type: 'Power' prior_box_param {} }", 1, {"prior_box_param", "SSD"});
   expect_only_causes("layers { type: CONVOLUTION convolution_param { hole: 2 } }", 1,
                      {"\"hole\"", "DeepLab"});
   expect_only_causes("layer { type: 'Pooling' pooling_param { engine: MKL2017\n} }", 1,
