@@ -87,10 +87,7 @@ class Function:
         self.inputs = tuple(inputs)
         for i, bottom in enumerate(self.inputs):
             if not isinstance(bottom, Top):
-                raise TypeError(
-                    f"{type_name} input {i} is not a Top (type is {type(bottom)}). Give each "
-                    "bottom as one top of another layer."
-                )
+                raise TypeError(f"{type_name} input {i} is not a Top (type is {type(bottom)})")
         self.in_place = params.pop("in_place", False)
         self.tops = tuple(Top(self, i) for i in range(params.pop("ntop", 1)))
         self.params = params
