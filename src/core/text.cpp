@@ -42,8 +42,7 @@ bool is_same_but_for_a_swap(std::string_view a, std::string_view b) {
 }
 
 bool is_typo_of(std::string_view typed, std::string_view known) {
-  const std::size_t most_edits = std::max<std::size_t>(1, typed.size() / 3);
-  return edit_distance(typed, known) <= most_edits || is_same_but_for_a_swap(typed, known);
+  return edit_distance(typed, known) <= std::max<std::size_t>(2, typed.size() / 3);
 }
 
 std::optional<int> to_integer(std::string_view text) {
