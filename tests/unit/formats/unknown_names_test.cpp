@@ -67,7 +67,7 @@ BOOST_AUTO_TEST_CASE(a_type_of_no_known_fork_is_still_the_cause) {
   for (const std::string type :
        {"Sum", "SELU", "RReLU", "CReLU", "Polar", "DeformableDeconvolution"}) {
     for (const std::string settings : {"", "polar_param { radius: 2 }"}) {
-      expect_only_causes("layer { " + settings + " type: '" + type + "' }", 1,
+      expect_only_causes(fmt::format("layer {{ {} type: '{}' }}", settings, type), 1,
                          {"(" + type + "): there is no such layer type"});
     }
   }
