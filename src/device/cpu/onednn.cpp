@@ -2,13 +2,16 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <dnnl.hpp>
 #include <unordered_map>
 
 #include "core/error.h"
 #include "core/layout.h"
 #include "core/portable.h"
+#include "device/cpu/convolution_blocks.h"
 #include "device/cpu/parallel_region.h"
 #include "device/cpu/product_blocks.h"
 #include "device/device.h"
@@ -17,24 +20,17 @@
 namespace lockstep::cpu {
 namespace {
 
-// oneDNN takes its thread count from the calling thread, both to plan and to run, and leaves work
-// undone if OpenMP gives it fewer. The program that calls us gets its own settings back.
-class BorrowedThreads {
+// Keeps oneDNN to one thread. It takes its thread count from the calling thread, both to plan and
+// to run. The program that calls us gets its own setting back.
+class SingleThreaded {
  public:
-  explicit BorrowedThreads(int threads) {
-    omp_set_dynamic(0);
-    omp_set_num_threads(threads);
-  }
-  BorrowedThreads(const BorrowedThreads&) = delete;
-  BorrowedThreads& operator=(const BorrowedThreads&) = delete;
-  ~BorrowedThreads() {
-    omp_set_num_threads(threads_before_);
-    omp_set_dynamic(dynamic_before_);
-  }
+  SingleThreaded() { omp_set_num_threads(1); }
+  SingleThreaded(const SingleThreaded&) = delete;
+  SingleThreaded& operator=(const SingleThreaded&) = delete;
+  ~SingleThreaded() { omp_set_num_threads(threads_before_); }
 
  private:
   int threads_before_ = omp_get_max_threads();
-  int dynamic_before_ = omp_get_dynamic();
 };
 
 // oneDNN's matrix kernels move the stack pointer into the heap, where a signal's handler would
@@ -63,25 +59,16 @@ class HeldSignals {
 }  // namespace
 
 struct OneDnn::Context {
-  // Lets oneDNN divide the work among all threads. Each call tells the workers of the signals,
-  // since any smaller or larger team in between may have replaced them.
-  void run(const auto& work) const {
-    const BorrowedThreads borrowed(threads);
-    const HeldSignals signals;
-#pragma omp parallel if (threads > 1)
-    signals.hold_in_worker();
-    work();
-  }
-
   // Calls `work(part)` for at most as many parts as there are threads, and gives oneDNN one thread
   // for each. Unlike oneDNN's own division, this one holds when a busy machine runs fewer threads.
+  // Each call tells the workers of the signals, since another team may have replaced them.
   void run_parts(Index parts, const auto& work) const {
     const HeldSignals signals;
     std::exception_ptr failure;
     // The team keeps its size, since OpenMP would end the threads that a smaller one leaves out.
     parallel_shares(parts > 1 ? threads : 1, [&](int part) {
       if (part >= parts) return;
-      const BorrowedThreads borrowed(1);
+      const SingleThreaded single_threaded;
       signals.hold_in_worker();
       try {
         work(part);
@@ -115,12 +102,13 @@ Description channels_last(const Shape& shape, Precision precision) {
   return {shape.extents(), type_of(precision), shape.rank() == 4 ? Tag::nhwc : Tag::ndhwc};
 }
 
-// oneDNN gives groups an axis of their own.
+// A block's weights, within those of the whole problem. oneDNN gives groups an axis of their own.
 struct WeightDescriptions {
-  WeightDescriptions(const ConvolutionProblem& problem, Precision precision) {
-    std::vector<Index> extents = problem.weights.extents();
-    std::vector<Index> steps = strides(problem.weights, Layout::ChannelsLast);
-    if (const Index groups = problem.groups(); groups > 1) {
+  WeightDescriptions(const ConvolutionProblem& whole, const ConvolutionProblem& block,
+                     Precision precision) {
+    std::vector<Index> extents = block.weights.extents();
+    std::vector<Index> steps = strides(whole.weights, Layout::ChannelsLast);
+    if (const Index groups = block.groups(); groups > 1) {
       extents[0] /= groups;
       steps.insert(steps.begin(), steps[0] * extents[0]);
       extents.insert(extents.begin(), groups);
@@ -133,174 +121,227 @@ struct WeightDescriptions {
   Description any;
 };
 
-// Version 3 folded the operation descriptor into the primitive descriptor.
+// Plans with the best kernel whose name does not start with `avoided`. Version 3 folded the
+// operation descriptor into the primitive descriptor.
 template <class Primitive, class... Hint>
 typename Primitive::primitive_desc describe(const dnnl::engine& engine, const auto& arguments,
-                                            const Hint&... hint) {
+                                            std::string_view avoided = {}, const Hint&... hint) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  const auto make = [&](const auto&... operation) -> typename Primitive::primitive_desc {
+  const auto make = [&](const auto&... operation) {
 #if DNNL_VERSION_MAJOR >= 3
-    return {engine, operation..., hint..., attributes};
+    typename Primitive::primitive_desc plan(engine, operation..., hint..., attributes);
 #else
-    return {typename Primitive::desc(operation...), attributes, engine, hint...};
+    const typename Primitive::desc description(operation...);
+    typename Primitive::primitive_desc plan(description, attributes, engine, hint...);
 #endif
+    while (!avoided.empty() && std::string_view(plan.impl_info_str()).starts_with(avoided)) {
+      if (!plan.next_impl()) throw dnnl::error(dnnl_unimplemented, "its only kernel is faulty");
+    }
+    return plan;
   };
   return std::apply(make, arguments);
 }
 
-dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProblem& problem,
+// Returns the name of a BF16 kernel with which oneDNN 2.6 may miscompute this gradient, or "".
+std::string_view faulty_kernel(const ConvolutionProblem& problem) {
+  if (problem.pass == ConvolutionPass::DataGradient)
+    return problem.output[1] / problem.groups() % 2 == 1 ? "jit_bf16_1x1:" : "";
+  const bool is_narrow = problem.input[-1] < problem.stride.back();
+  return is_narrow || std::ranges::max(problem.dilation) > 1 ? "jit_bf16:" : "";
+}
+
+dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionBlock& block,
                               Precision of_weights) {
+  const ConvolutionProblem& problem = block.problem;
   std::vector<Index> gaps = problem.dilation;
   for (Index& gap : gaps) --gap;
   const auto operation = [&](Precision precision) {
     return std::tuple{dnnl::algorithm::convolution_direct,
                       channels_last(problem.input, problem.precision),
-                      WeightDescriptions(problem, precision).any,
+                      WeightDescriptions(problem, problem, precision).any,
                       channels_last(problem.output, problem.precision),
                       problem.stride,
                       gaps,
                       problem.pad,
-                      problem.pad};
+                      block.pad_after};
   };
   auto forward = describe<dnnl::convolution_forward>(
       engine,
       std::tuple_cat(std::tuple{dnnl::prop_kind::forward_training}, operation(problem.precision)));
   if (problem.pass == ConvolutionPass::Forward) return forward;
-  if (problem.pass == ConvolutionPass::DataGradient) {
-    return describe<dnnl::convolution_backward_data>(engine, operation(of_weights), forward);
-  }
-  return describe<dnnl::convolution_backward_weights>(engine, operation(of_weights), forward);
+  const std::string_view avoided = faulty_kernel(problem);
+  if (problem.pass == ConvolutionPass::DataGradient)
+    return describe<dnnl::convolution_backward_data>(engine, operation(of_weights), avoided,
+                                                     forward);
+  return describe<dnnl::convolution_backward_weights>(engine, operation(of_weights), avoided,
+                                                      forward);
 }
 
-// Activations stay channels-last. The weights pass through oneDNN's own layout, in the workspace.
+// A block's part of the input or the output. oneDNN's fast kernels take only dense arrays, so a
+// part with gaps passes through a copy in the workspace.
+class ActivationSlice {
+ public:
+  ActivationSlice(const dnnl::engine& engine, TypedPointer start, const Shape& shape,
+                  const Shape& whole, Precision precision)
+      : memory_(channels_last(shape, precision), engine, start.address),
+        start_(static_cast<std::byte*>(start.address)),
+        is_copied_(!is_contiguous(shape, whole)),
+        samples_(shape[0]),
+        runs_(shape[1] == whole[1] ? 1 : shape.count(2)),
+        run_bytes_(shape.count(1) / runs_ * size_of(start.type)),
+        pixel_bytes_(whole[1] * size_of(start.type)),
+        sample_bytes_(whole.count(1) * size_of(start.type)) {}
+
+  const dnnl::memory& memory() const { return memory_; }
+  Index workspace_bytes() const { return is_copied_ ? aligned_bytes_of(memory_) : 0; }
+
+  void use_workspace(std::byte* workspace) {
+    if (is_copied_) memory_.set_data_handle(workspace);
+  }
+  void gather() const {
+    for_each_run(
+        [this](std::byte* stored, std::byte* copy) { std::memcpy(copy, stored, run_bytes_); });
+  }
+  void scatter() const {
+    for_each_run(
+        [this](std::byte* stored, std::byte* copy) { std::memcpy(stored, copy, run_bytes_); });
+  }
+
+ private:
+  void for_each_run(const auto& visit) const {
+    if (!is_copied_) return;
+    auto* copy = static_cast<std::byte*>(memory_.get_data_handle());
+    for (Index sample = 0; sample < samples_; ++sample) {
+      for (Index run = 0; run < runs_; ++run, copy += run_bytes_)
+        visit(start_ + sample * sample_bytes_ + run * pixel_bytes_, copy);
+    }
+  }
+
+  dnnl::memory memory_;
+  std::byte* start_;
+  bool is_copied_;
+  Index samples_;
+  Index runs_;  // Of adjacent elements, in each sample.
+  Index run_bytes_;
+  Index pixel_bytes_;  // This and the next are those of the whole array.
+  Index sample_bytes_;
+};
+
+// Computes one block. Activations stay channels-last. The weights pass through oneDNN's own layout,
+// in the workspace.
 class ConvolutionPrimitive {
  public:
   // Only a weight gradient may have another precision than the problem's.
-  ConvolutionPrimitive(const dnnl::engine& engine, const ConvolutionProblem& problem, void* input,
-                       void* output, Precision of_weights)
-      : stream_(engine), writes_weights_(problem.pass == ConvolutionPass::WeightGradient) {
-    const dnnl::primitive_desc plan = describe(engine, problem, of_weights);
+  ConvolutionPrimitive(const dnnl::engine& engine, const ConvolutionProblem& whole,
+                       const ConvolutionArrays& arrays, const ConvolutionBlock& block,
+                       Precision of_weights)
+      : stream_(engine),
+        pass_(whole.pass),
+        input_(engine, TypedPointer(arrays.input, storage_of(whole.precision)) + block.input_start,
+               block.problem.input, whole.input, whole.precision),
+        output_(engine,
+                TypedPointer(arrays.output, storage_of(whole.precision)) + block.output_start,
+                block.problem.output, whole.output, whole.precision) {
+    const bool writes_weights = pass_ == ConvolutionPass::WeightGradient;
+    const dnnl::primitive_desc plan = describe(engine, block, of_weights);
     convolution_ = dnnl::primitive(plan);
-    stored_ = {WeightDescriptions(problem, of_weights).stored, engine, nullptr};
-    packed_ = {writes_weights_ ? plan.diff_weights_desc(0) : plan.weights_desc(0), engine, nullptr};
+    stored_ = {WeightDescriptions(whole, block.problem, of_weights).stored, engine, nullptr};
+    packed_ = {writes_weights ? plan.diff_weights_desc(0) : plan.weights_desc(0), engine, nullptr};
     scratchpad_ = {plan.scratchpad_desc(), engine, nullptr};
-    reorder_ = writes_weights_ ? dnnl::reorder(packed_, stored_) : dnnl::reorder(stored_, packed_);
+    reorder_ = writes_weights ? dnnl::reorder(packed_, stored_) : dnnl::reorder(stored_, packed_);
     scratchpad_offset_ = aligned_bytes_of(packed_);
-    arguments_ = {{problem.pass == ConvolutionPass::DataGradient ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
-                   {channels_last(problem.input, problem.precision), engine, input}},
-                  {writes_weights_ ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, packed_},
-                  {problem.pass == ConvolutionPass::Forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
-                   {channels_last(problem.output, problem.precision), engine, output}},
-                  {DNNL_ARG_SCRATCHPAD, scratchpad_}};
+    input_offset_ = scratchpad_offset_ + aligned_bytes_of(scratchpad_);
+    output_offset_ = input_offset_ + input_.workspace_bytes();
+    arguments_ = {
+        {pass_ == ConvolutionPass::DataGradient ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
+         input_.memory()},
+        {writes_weights ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, packed_},
+        {pass_ == ConvolutionPass::Forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, output_.memory()},
+        {DNNL_ARG_SCRATCHPAD, scratchpad_}};
   }
 
-  Index workspace_bytes() const { return scratchpad_offset_ + aligned_bytes_of(scratchpad_); }
+  Index workspace_bytes() const { return output_offset_ + output_.workspace_bytes(); }
 
-  void execute(void* weights, void* workspace) {
+  // `weights` points to the block's first one.
+  void execute(void* weights, std::byte* workspace) {
     stored_.set_data_handle(weights);
     packed_.set_data_handle(workspace);
-    scratchpad_.set_data_handle(static_cast<std::byte*>(workspace) + scratchpad_offset_);
-    if (!writes_weights_) reorder_.execute(stream_, stored_, packed_);
+    scratchpad_.set_data_handle(workspace + scratchpad_offset_);
+    input_.use_workspace(workspace + input_offset_);
+    output_.use_workspace(workspace + output_offset_);
+    if (pass_ != ConvolutionPass::WeightGradient) reorder_.execute(stream_, stored_, packed_);
+    if (pass_ != ConvolutionPass::DataGradient) input_.gather();
+    if (pass_ != ConvolutionPass::Forward) output_.gather();
     convolution_.execute(stream_, arguments_);
-    if (writes_weights_) reorder_.execute(stream_, packed_, stored_);
+    if (pass_ == ConvolutionPass::WeightGradient) reorder_.execute(stream_, packed_, stored_);
     stream_.wait();
+    if (pass_ == ConvolutionPass::DataGradient) input_.scatter();
+    if (pass_ == ConvolutionPass::Forward) output_.scatter();
   }
 
  private:
   dnnl::stream stream_;
-  bool writes_weights_;
+  ConvolutionPass pass_;
+  ActivationSlice input_;
+  ActivationSlice output_;
   dnnl::primitive convolution_;
   dnnl::reorder reorder_;
   dnnl::memory stored_;
   dnnl::memory packed_;
   dnnl::memory scratchpad_;
   Index scratchpad_offset_;
+  Index input_offset_;
+  Index output_offset_;
   std::unordered_map<int, dnnl::memory> arguments_;
 };
 
-// A convolution that oneDNN divides, and so needs all threads however busy the machine is.
+// A convolution in a block for each thread. If a weight gradient has several terms, they are FP32,
+// lie at the start of the workspace, and are added in their order.
 class ConvolutionRoutine final : public HostRoutine {
  public:
   ConvolutionRoutine(OneDnn::Context& context, const ConvolutionProblem& problem,
                      const ConvolutionArrays& arrays)
       : context_(context),
-        weights_(arrays.weights),
-        primitive_(context.engine, problem, arrays.input, arrays.output, problem.precision) {}
-
-  Index workspace_bytes() const override { return primitive_.workspace_bytes(); }
-
-  void start() override {
-    context_.run([this] { primitive_.execute(weights_, workspace()); });
-  }
-
- private:
-  OneDnn::Context& context_;
-  void* weights_;
-  ConvolutionPrimitive primitive_;
-};
-
-// Whether a part of the batch for each thread is as fast as oneDNN's own division. The parts must
-// be nearly equal, and each must be worth its own pass over the weights.
-bool divides_by_samples(const ConvolutionProblem& problem, int threads) {
-  constexpr Index kEnoughSamples = 16;
-  constexpr Index kEnoughPixels = 512;
-  constexpr Index kFewWeights = 1 << 15;
-  const Index samples = problem.output[0] / threads;
-  const bool is_even = problem.output[0] % threads == 0 || samples >= kEnoughSamples;
-  const bool pays =
-      samples * problem.output.count(2) >= kEnoughPixels || problem.weights.count() <= kFewWeights;
-  return threads > 1 && samples > 0 && is_even && pays;
-}
-
-// A convolution in a part of the batch for each thread. The parts' weight gradients are FP32, lie
-// at the start of their workspaces, and are added in their order.
-class SampleConvolutionRoutine final : public HostRoutine {
- public:
-  SampleConvolutionRoutine(OneDnn::Context& context, const ConvolutionProblem& problem,
-                           const ConvolutionArrays& arrays)
-      : context_(context),
         weights_(arrays.weights, storage_of(problem.precision)),
-        summed_(problem.pass == ConvolutionPass::WeightGradient ? problem.weights.count() : 0),
-        gradient_bytes_(round_up(summed_ * size_of(DataType::Float32), kAlignment)) {
-    const BorrowedThreads borrowed(1);
-    for (int number = 0; number < context.threads; ++number) {
-      const Part samples(problem.input[0], number, context.threads);
-      const auto start_in = [&](void* array, const Shape& shape) {
-        return (TypedPointer(array, weights_.type) + samples.first * shape.count(1)).address;
-      };
-      ConvolutionProblem part = problem;
-      part.input = problem.input.with(0, samples.end - samples.first);
-      part.output = problem.output.with(0, samples.end - samples.first);
-      parts_.emplace_back(context.engine, part, start_in(arrays.input, problem.input),
-                          start_in(arrays.output, problem.output),
+        blocks_(blocks_of(problem, context.threads)),
+        terms_(blocks_.back().term + 1),
+        summed_(terms_ > 1 ? problem.weights.count() : 0),
+        term_bytes_(round_up(summed_ * size_of(DataType::Float32), kAlignment)) {
+    const SingleThreaded single_threaded;
+    for (const ConvolutionBlock& block : blocks_) {
+      parts_.emplace_back(context.engine, problem, arrays, block,
                           summed_ > 0 ? Precision::Fp32 : problem.precision);
-      part_bytes_ = std::max(part_bytes_, gradient_bytes_ + parts_.back().workspace_bytes());
+      part_bytes_ = std::max(part_bytes_, parts_.back().workspace_bytes());
     }
   }
 
-  Index workspace_bytes() const override { return context_.threads * part_bytes_; }
+  Index workspace_bytes() const override { return offset_of_part(std::ssize(parts_)); }
 
   void start() override {
-    context_.run_parts(context_.threads, [this](int part) {
-      parts_[part].execute(summed_ > 0 ? workspace_of(part) : weights_.address,
-                           workspace_of(part) + gradient_bytes_);
+    context_.run_parts(std::ssize(parts_), [this](int part) {
+      const ConvolutionBlock& block = blocks_[part];
+      const TypedPointer weights = summed_ > 0 ? TypedPointer(term(block.term)) : weights_;
+      parts_[part].execute((weights + block.weights_start).address,
+                           static_cast<std::byte*>(workspace()) + offset_of_part(part));
     });
-    if (summed_ > 0) parallel_shares(context_.threads, [this](int share) { add_gradients(share); });
+    if (summed_ > 0) parallel_shares(context_.threads, [this](int share) { add_terms(share); });
   }
 
  private:
-  std::byte* workspace_of(int part) const {
-    return static_cast<std::byte*>(workspace()) + part * part_bytes_;
+  Index offset_of_part(Index part) const { return terms_ * term_bytes_ + part * part_bytes_; }
+
+  float* term(Index number) const {
+    return reinterpret_cast<float*>(static_cast<std::byte*>(workspace()) + number * term_bytes_);
   }
 
-  void add_gradients(int share) const {
+  void add_terms(int share) const {
     const Part own(summed_, share, context_.threads);
-    auto* const totals = reinterpret_cast<float*>(workspace_of(0));
-    for (int part = 1; part < context_.threads; ++part) {
-      const auto* const terms = reinterpret_cast<const float*>(workspace_of(part));
+    float* const totals = term(0);
+    for (Index number = 1; number < terms_; ++number) {
+      const float* const addends = term(number);
 #pragma omp simd
-      for (Index i = own.first; i < own.end; ++i) totals[i] += terms[i];
+      for (Index i = own.first; i < own.end; ++i) totals[i] += addends[i];
     }
     const TypedPointer gradient = weights_;
     for (Index i = own.first; i < own.end; ++i) gradient.set(i, totals[i]);
@@ -308,8 +349,10 @@ class SampleConvolutionRoutine final : public HostRoutine {
 
   OneDnn::Context& context_;
   TypedPointer weights_;
-  Index summed_;  // The elements of the weight gradient, or 0 in the other passes.
-  Index gradient_bytes_;
+  std::vector<ConvolutionBlock> blocks_;
+  Index terms_;
+  Index summed_;  // The elements of a weight gradient with several terms, or else 0.
+  Index term_bytes_;
   Index part_bytes_ = 0;
   std::vector<ConvolutionPrimitive> parts_;
 };
@@ -320,7 +363,7 @@ class MatmulRoutine final : public HostRoutine {
   MatmulRoutine(OneDnn::Context& context, const MatrixProduct& product,
                 const std::vector<ProductBlock>& blocks)
       : context_(context) {
-    const BorrowedThreads borrowed(1);
+    const SingleThreaded single_threaded;
     for (const ProductBlock& block : blocks) {
       parts_.emplace_back(context.engine, product, block);
       scratchpad_bytes_ = std::max(scratchpad_bytes_, aligned_bytes_of(parts_.back().scratchpad));
@@ -422,9 +465,6 @@ OneDnn::OneDnn(int threads) : context_(std::make_shared<Context>()) { context_->
 std::unique_ptr<Routine> OneDnn::plan(const ConvolutionProblem& problem,
                                       const ConvolutionArrays& arrays) {
   try {
-    if (divides_by_samples(problem, context_->threads))
-      return std::make_unique<SampleConvolutionRoutine>(*context_, problem, arrays);
-    const BorrowedThreads borrowed(context_->threads);
     return std::make_unique<ConvolutionRoutine>(*context_, problem, arrays);
   } catch (const dnnl::error& error) {
     fail("oneDNN has no convolution of {} with weights of {} ({}).", problem.input, problem.weights,

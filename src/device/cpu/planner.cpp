@@ -22,7 +22,7 @@ namespace {
 
 constexpr std::array kAlgorithmNames{"library", "direct", "winograd", "depthwise"};
 // Part of the cache's keys. A change to the speed of a method calls for the next number.
-constexpr int kMethodsVersion = 2;
+constexpr int kMethodsVersion = 3;
 
 constexpr Index kMostWorkspacePerThread = 64 << 20;
 

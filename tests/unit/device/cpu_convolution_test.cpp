@@ -7,8 +7,10 @@
 #include <random>
 
 #include "core/error.h"
+#include "device/cpu/convolution_blocks.h"
 #include "device/cpu/planner.h"
 #include "device/packed_weights.h"
+#include "kernels/typed_pointer.h"
 #include "support/files.h"
 
 namespace lockstep::test {
@@ -187,6 +189,40 @@ std::map<Algorithm, int> check_all_ways(const std::vector<ConvolutionProblem>& p
   return runs;
 }
 
+// Runs the library on values of -1, 0 and 1, whose sums are exact in any order. A volume is the
+// plane with a third axis of 1.
+void check_blocks(const ConvolutionProblem& plane, Precision precision, bool as_volume, int threads,
+                  std::mt19937& random) {
+  ConvolutionData data = random_data(plane, random);
+  for (auto& values : data) {
+    for (float& value : values) value = std::round(value * 0.6F);
+  }
+  const auto expected = by_plain_loops(plane, data);
+  const DataType type = storage_of(precision);
+  for (auto& values : data) {
+    const TypedPointer stored(values.data(), type);
+    for (Index i = 0; const float value : std::vector(values)) stored.set(i++, value);
+  }
+  ConvolutionProblem problem = plane;
+  problem.precision = precision;
+  if (as_volume) {
+    for (Shape* shape : {&problem.input, &problem.weights, &problem.output})
+      *shape = shape->joined({1});
+    problem.stride.push_back(1);
+    problem.pad.push_back(0);
+    problem.dilation.push_back(1);
+  }
+  cpu::Planner planner(threads, InstructionSet::Baseline);
+  for (const int written : {0, 1, 2}) {
+    std::vector<float> result = run_pass(planner, problem, Algorithm::Library, data, written);
+    const TypedPointer actual(result.data(), type);
+    Index wrong = 0;
+    for (Index i = 0; const double value : expected[written]) wrong += actual[i++] == value ? 0 : 1;
+    BOOST_TEST(wrong == 0, fmt::format("{} threads miss {} of array {} of {} * {}", threads, wrong,
+                                       written, problem.input, problem.weights));
+  }
+}
+
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(cpu_convolution)
@@ -209,6 +245,41 @@ BOOST_AUTO_TEST_CASE(large_problems_are_split_into_blocks) {
                   make_convolution(2, 300, 270, {7, 1}, {5, 1}),
                   make_convolution(1, 256, 260, {2, 3, 1, 1}, {3, 3, 1, 1}),
                   make_convolution(2, 20, 20, {30, 3, 2, 1}, {41, 3, 2, 1}, 20)});
+}
+
+// The shapes are cut by rows, by channels, by groups, by samples, and by several at once.
+BOOST_AUTO_TEST_CASE(the_blocks_of_a_convolution_cover_it) {
+  std::mt19937 random(5);
+  const std::array problems{make_convolution(1, 8, 8, {13, 3, 1, 1}, {9, 3, 1, 1}),
+                            make_convolution(1, 5, 7, {20, 1, 3}, {30, 1}),
+                            make_convolution(3, 6, 4, {23, 3, 2, 4, 2}, {14, 2}, 2),
+                            make_convolution(1, 70, 90, {2, 3, 1, 1}, {3, 3, 1, 1}),
+                            make_convolution(1, 80, 144, {3, 3, 1, 1}, {2, 2}, 2),
+                            make_convolution(1, 72, 72, {3, 5, 1, 2}, {5, 5, 1, 2}, 72),
+                            make_convolution(7, 32, 32, {6, 3, 2, 1}, {5, 3, 1, 1}, 2)};
+  for (ConvolutionProblem problem : problems) {
+    for (const int threads : {2, 7}) {
+      check_blocks(problem, Precision::Fp32, threads == 2, threads, random);
+      if (cpu::onednn_has_bf16()) check_blocks(problem, Precision::Bf16, false, threads, random);
+    }
+    for (const ConvolutionPass pass : kConvolutionPasses) {
+      problem.pass = pass;
+      BOOST_TEST(cpu::blocks_of(problem, 2).size() == 2U);
+    }
+  }
+}
+
+// These have an odd number of outputs, a dilation on wide rows, and rows narrower than the stride.
+BOOST_AUTO_TEST_CASE(bf16_gradients_avoid_the_faulty_kernels_of_onednn) {
+  std::mt19937 random(6);
+  for (const auto& problem : {make_convolution(1, 11, 11, {10, 1}, {24, 1}),
+                              make_convolution(1, 5, 7, {21, 1, 3}, {30, 1}),
+                              make_convolution(2, 13, 16, {8, 3, 1, 0, 2}, {41, 3, 1, 0, 2}),
+                              make_convolution(2, 8, 7, {9, 2, 1, 0, 2}, {41, 3, 1, 1}),
+                              make_convolution(2, 16, 32, {16, 4, 2, 2}, {1, 4, 2, 2})}) {
+    const Precision precision = cpu::onednn_has_bf16() ? Precision::Bf16 : Precision::Fp32;
+    check_blocks(problem, precision, false, 1, random);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_nan_reaches_the_result) {

@@ -130,13 +130,11 @@ BOOST_AUTO_TEST_CASE(a_busy_machine_changes_no_bit) {
         convolution_param {{ num_output: 32 {2} weight_filler {{ type: "xavier" }} }} }})",
                        bottom, top, fields);
   };
-  const std::string net = R"(
-    layer { name: "x" type: "DummyData" top: "x"
-            dummy_data_param { shape { dim: [10, 8, 12, 12] } data_filler { type: "gaussian" } } })" +
-                          convolution("x", "direct", "kernel_size: 1") +
-                          convolution("direct", "winograd", "kernel_size: 3 pad: 1") +
-                          convolution("winograd", "depthwise", "kernel_size: 3 pad: 1 group: 32") +
-                          convolution("depthwise", "y", "kernel_size: 3 group: 2") + R"(
+  const std::string layers =
+      convolution("x", "direct", "kernel_size: 1") +
+      convolution("direct", "winograd", "kernel_size: 3 pad: 1") +
+      convolution("winograd", "depthwise", "kernel_size: 3 pad: 1 group: 32") +
+      convolution("depthwise", "y", "kernel_size: 3 group: 2") + R"(
     layer { name: "bn" type: "BN" bottom: "y" top: "y" bn_param { slope_filler { value: 1 } } }
     layer { name: "fc" type: "InnerProduct" bottom: "y" top: "fc"
             inner_product_param { num_output: 40 weight_filler { type: "xavier" } } }
@@ -144,15 +142,20 @@ BOOST_AUTO_TEST_CASE(a_busy_machine_changes_no_bit) {
             reduction_param { operation: SUMSQ } }
     layer { name: "loss" type: "Reduction" bottom: "fc" top: "loss" loss_weight: 1
             reduction_param { operation: SUMSQ } })";
-  TestNet test(parse_net(net), {solo(), make_cpu_device(5)});
-  const auto run = [&](int halvings) {
-    const ThrottledRegions throttled(halvings);
-    return test.backward();
-  };
-  const Tensors expected = run(0);
-  for (const int halvings : {1, 3}) {
-    for (const auto& [name, values] : run(halvings))
-      expect_close(values, expected.at(name), 0, name);
+  for (const int batch : {1, 3, 10}) {
+    const std::string data = fmt::format(R"(layer {{ name: "x" type: "DummyData" top: "x"
+        dummy_data_param {{ shape {{ dim: [{}, 8, 12, 12] }} data_filler {{ type: "gaussian" }} }} }})",
+                                         batch);
+    TestNet test(parse_net(data + layers), {solo(), make_cpu_device(5)});
+    const auto run = [&](int halvings) {
+      const ThrottledRegions throttled(halvings);
+      return test.backward();
+    };
+    const Tensors expected = run(0);
+    for (const int halvings : {1, 3}) {
+      for (const auto& [name, values] : run(halvings))
+        expect_close(values, expected.at(name), 0, name);
+    }
   }
 }
 
