@@ -138,14 +138,15 @@ void LabelColumns::collect_class_names(const RowVisitor& visit_rows) {
   visit_rows([&](const Cells& row) {
     if (used_[0] < row.size() && !row[used_[0]].empty()) names.insert(row[used_[0]]);
   });
-  std::map<std::string, std::string> by_lower_case;
+  std::map<std::string, std::string> by_spelling;
   for (const std::string& name : names) {
     // Sets of characters have the classes "A" and "a".
-    const auto [other, is_new] = by_lower_case.emplace(lower_case(name), name);
+    const auto [other, is_new] =
+        by_spelling.emplace(lower_case(name.substr(0, name.find_last_not_of('.') + 1)), name);
     if (!is_new && name.size() > 1) {
       fail(
-          "the classes \"{}\" and \"{}\" differ only in their letter case. Spell them alike, or "
-          "rename one.",
+          "the classes \"{}\" and \"{}\" differ only in their letter case or a final period. "
+          "Spell them alike, or rename one.",
           other->second, name);
     }
     sorted_names_.push_back(name);

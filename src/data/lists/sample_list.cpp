@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/layout.h"
+#include "core/text.h"
 #include "io/file.h"
 
 namespace lockstep::inline data {
@@ -19,6 +21,10 @@ std::string_view role_of(ListKind kind) {
     case ListKind::Hdf5Files: break;
   }
   return "list of HDF5 files";
+}
+
+bool is_small_class(const Cells& labels) {
+  return labels.size() == 1 && whole_number(labels[0]).value_or(kExactInFloat) < kExactInFloat;
 }
 
 bool lacks_labels(const ListEntry& entry) {
@@ -55,12 +61,15 @@ void SampleList::index_rows() {
 }
 
 void SampleList::survey_labels() {
+  needs_checking_ = kind_ == ListKind::Clips;
   const auto visit_rows = [&](const std::function<void(const Cells&)>& visit) {
     for (Index i = 0; i < size(); ++i) {
       try {
-        visit((*this)[i].labels);
+        const Cells labels = (*this)[i].labels;
+        visit(labels);
+        needs_checking_ |= !is_small_class(labels);
       } catch (const Error&) {
-        // A malformed entry is reported when it is read.
+        needs_checking_ = true;  // A malformed entry is reported then, or when it is read.
       }
     }
   };
@@ -84,7 +93,7 @@ void SampleList::survey_labels() {
 void SampleList::warn_of_invalid_labels() const {
   Index invalid = 0;
   std::string first;
-  for (Index i = 0; i < size() && !labels_->used().empty(); ++i) {
+  for (Index i = 0; i < size() && needs_checking_ && !labels_->used().empty(); ++i) {
     try {
       if (const ListEntry entry = (*this)[i]; !lacks_labels(entry)) labels_->read(entry.labels);
     } catch (const Error& error) {
@@ -151,6 +160,7 @@ Cells SampleList::label_names() const {
 }
 
 void SampleList::require_well_formed(const LabelCheck& check) const {
+  if (!needs_checking_) return;
   for (Index i = 0; i < size(); ++i) {
     try {
       const ListEntry entry = (*this)[i];

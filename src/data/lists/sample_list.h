@@ -35,7 +35,7 @@ ListOptions list_options_of(const auto& config, LabelUse labels) {
   return options;
 }
 
-// Throws Error for a label that its user cannot take.
+// Throws Error for a label that its user cannot take. It must accept the classes from 0 to 2^24.
 using LabelCheck = std::function<void(const Label&)>;
 
 // Every row below a table's header that is not empty is a sample, however wrong it is, so none
@@ -86,6 +86,8 @@ class SampleList {
   std::optional<Table> table_;
   ListRoot list_root_;
   std::optional<LabelColumns> labels_;
+  // False if each entry has just a class that a float equals. That saves a pass over a long list.
+  bool needs_checking_ = true;
 };
 
 // The names of a list's classes. Empty if they have none, or the list cannot be read.

@@ -140,6 +140,7 @@ BOOST_FIXTURE_TEST_CASE(what_is_ambiguous_or_wrong_is_named, TableSet) {
   expect("1", "2", "NaN", {"table.csv:5: ", "\"NaN\""});
   expect("1", "1e39", "2", {"table.csv:4: ", "\"1e39\""});
   expect("cat", "", "dog", {"table.csv:4: ", "\"y\" is empty"});
+  expect("cat", "cat.", "dog", {"\"cat\" and \"cat.\""});
   expect("cat", "Cat", "dog", {"\"Cat\" and \"cat\"", "letter case"});
   expect("1", "\"1,234\"", "2", {"\"1,234\"", "decimals or thousands"});
   expect("\"0,5\"", "1.234", "2", {"table.csv:4: ", "\"1.234\"", "decimal comma"});
