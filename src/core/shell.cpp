@@ -1,6 +1,7 @@
 #include "core/shell.h"
 
 #include <fmt/format.h>
+#include <cstdlib>
 
 #include "core/text.h"
 
@@ -32,6 +33,11 @@ std::string in_quotes(std::string_view text) {
     shown += byte < ' ' || byte > '~' ? fmt::format("\\x{:02X}", byte) : std::string(1, byte);
   }
   return fmt::format("\"{}{}\"", shown, text.size() > kLongest ? "..." : "");
+}
+
+std::string variable_or_empty(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
 }
 
 }  // namespace lockstep::inline core

@@ -20,4 +20,7 @@ std::string shell_line(const Args& words);
 // In double quotes, cut short, and with escapes for what a terminal would hide or obey.
 std::string in_quotes(std::string_view text);
 
+// The value of an environment variable of this process.
+std::string variable_or_empty(const char* name);
+
 }  // namespace lockstep::inline core

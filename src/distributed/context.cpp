@@ -21,11 +21,6 @@
 namespace lockstep::inline distributed {
 namespace {
 
-std::string variable_or_empty(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string own_command() {
   Args words;
   std::ifstream file("/proc/self/cmdline");

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <set>
 
+#include "core/shell.h"
 #include "core/text.h"
 
 namespace lockstep::inline distributed {
@@ -42,20 +43,16 @@ constexpr std::array<TaskVariables, 10> kTaskVariables{{
 
 bool is_set(const char* name) { return name != nullptr && std::getenv(name) != nullptr; }
 
-std::string text_in(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-std::optional<int> number_in(const char* name) { return whole_number(text_in(name)); }
+std::optional<int> number_in(const char* name) { return whole_number(variable_or_empty(name)); }
 
 // Slurm's plugins name the step that they serve as JOB.STEP. Their variables also reach the steps
 // that are started from that one, even those with another plugin.
 bool serves_another_step(Pmi pmi) {
-  const std::string served = text_in(pmi == Pmi::Pmix ? "PMIX_NAMESPACE" : "PMI_JOBID");
-  const std::string job = (pmi == Pmi::Pmix ? "slurm.pmix." : "") + text_in("SLURM_JOB_ID") + ".";
+  const std::string served = variable_or_empty(pmi == Pmi::Pmix ? "PMIX_NAMESPACE" : "PMI_JOBID");
+  const std::string job =
+      (pmi == Pmi::Pmix ? "slurm.pmix." : "") + variable_or_empty("SLURM_JOB_ID") + ".";
   return (pmi == Pmi::Pmix || pmi == Pmi::Other) && served.starts_with(job) &&
-         served != job + text_in("SLURM_STEP_ID");
+         served != job + variable_or_empty("SLURM_STEP_ID");
 }
 
 std::optional<LaunchedTask> announced_task() {
@@ -65,7 +62,7 @@ std::optional<LaunchedTask> announced_task() {
     LaunchedTask task{rank, rank > 0 ? 2 : 1, names.pmi, fmt::format("{}={}", names.rank, rank)};
     if (const auto size = std::ranges::find_if(names.sizes, is_set); size != names.sizes.end()) {
       task.tasks = std::max(task.tasks, number_in(*size).value_or(0));
-      task.variables += fmt::format(", {}={}", *size, text_in(*size));
+      task.variables += fmt::format(", {}={}", *size, variable_or_empty(*size));
     }
     return task;
   }
@@ -114,7 +111,7 @@ bool takes_typed_commands(const std::string& process) {
 // whereas a script or a command runs in every task.
 bool is_in_interactive_shell() {
   if (!is_set("SLURM_PTY_PORT")) return false;
-  const std::string task = text_in("SLURM_TASK_PID");
+  const std::string task = variable_or_empty("SLURM_TASK_PID");
   if (task.empty()) return true;
   // The steps that such a shell starts inherit SLURM_PTY_PORT, but not the terminal.
   std::optional<ProcessStatus> status = status_of(task);
@@ -131,7 +128,7 @@ bool is_in_interactive_shell() {
 }
 
 bool is_slurms_own(const LaunchedTask& task) {
-  const std::string pmix_job = text_in("PMIX_NAMESPACE");
+  const std::string pmix_job = variable_or_empty("PMIX_NAMESPACE");
   if (task.pmi == Pmi::Pmix && !pmix_job.empty() && !pmix_job.starts_with("slurm.")) return false;
   return task.pmi != Pmi::Mpirun && task.tasks == number_in(kStepTasks);
 }

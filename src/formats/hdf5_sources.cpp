@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/shell.h"
 #include "core/text.h"
 #include "formats/hdf5_id.h"
 
@@ -39,8 +40,7 @@ std::filesystem::path find_virtual_source(hid_t dataset, const std::filesystem::
   std::error_code unknown;
   if (stored.is_absolute() && is_regular_file(stored, unknown)) return stored;
 
-  const char* const variable = std::getenv("HDF5_VDS_PREFIX");
-  std::vector<std::string> folders = split_at(variable != nullptr ? variable : "", ':');
+  std::vector<std::string> folders = split_at(variable_or_empty("HDF5_VDS_PREFIX"), ':');
   // This is the variable again, with ${ORIGIN} filled in.
   folders.push_back(hdf5_text(H5Pget_virtual_prefix, hid_t{Hdf5Id(H5Dget_access_plist(dataset))}));
   std::erase(folders, "");

@@ -13,8 +13,7 @@ namespace lockstep::inline data {
 enum class LabelUse {
   Required,  // A sample without a valid label is malformed.
   Classes,   // As Required, where a layer is known to read the labels as classes.
-  Optional,  // Such a sample has no label. A warning counts those whose label is there, but
-             // invalid.
+  Optional,  // A sample may lack a label. An invalid label is dropped, and counted in a warning.
   Unparsed,  // The caller takes any labels from the entries, as it does the paths of label images.
 };
 
