@@ -16,6 +16,8 @@ struct KernelCall;
 
 namespace lockstep::inline device {
 
+struct Fusion;
+
 // Every allocation, and every array that is planned into one, starts at a multiple of this.
 inline constexpr Index kAlignment = 256;
 
@@ -51,6 +53,7 @@ class Device : public AbstractBase {
   std::unique_ptr<Event> make_event() { return make_event(Timing::Off); }
 
   virtual std::unique_ptr<Routine> plan(const KernelCall& call) = 0;
+  virtual std::unique_ptr<Routine> plan(const Fusion& fusion) = 0;
   // A convolution or a matrix product takes no empty arrays.
   virtual std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                         const ConvolutionArrays& arrays) = 0;

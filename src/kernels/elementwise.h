@@ -2,64 +2,11 @@
 // transposes, slices and concatenates.
 #pragma once
 
-#include <cmath>
-
+#include "kernels/functions.h"
 #include "kernels/skeleton.h"
 #include "kernels/strided.h"
 
 namespace lockstep::inline kernels {
-
-enum class Function {
-  // Functions of one operand.
-  Copy,
-  Relu,
-  Exp,
-  Log,
-  Sqrt,
-  Tanh,
-  Sigmoid,
-  // Functions of two operands.
-  Add,
-  Subtract,
-  Multiply,
-  Divide,
-  Power,
-  AtMost,
-  Greater,
-  Equal,
-  // Functions of three operands.
-  Where,
-};
-
-LOCKSTEP_HOST_DEVICE constexpr int operand_count(Function function) {
-  return function < Function::Add ? 1 : function < Function::Where ? 2 : 3;
-}
-
-// `load(i)` gives the i-th operand.
-template <class Floats, class Load>
-LOCKSTEP_HOST_DEVICE Floats evaluate(Function function, Load load) {
-  const Floats a = load(0);
-  const Floats b = operand_count(function) > 1 ? load(1) : a;
-  switch (function) {
-    case Function::Copy: return a;
-    case Function::Relu: return rectified(a);
-    case Function::Exp: return exponential(a);
-    case Function::Log: return Floats::each([](float x) { return logf(x); }, a);
-    case Function::Sqrt: return root(a);
-    case Function::Tanh: return Floats::each([](float x) { return tanhf(x); }, a);
-    case Function::Sigmoid: return 1 / (1 + exponential(0 - a));
-    case Function::Add: return a + b;
-    case Function::Subtract: return a - b;
-    case Function::Multiply: return a * b;
-    case Function::Divide: return a / b;
-    case Function::Power: return Floats::each([](float x, float y) { return powf(x, y); }, a, b);
-    case Function::AtMost: return if_greater(a, b, b, a);
-    case Function::Greater: return if_greater(a, b, 1, 0);
-    case Function::Equal: return if_equal(a, b, 1, 0);
-    case Function::Where: return if_greater(a, 0, b, load(2));
-  }
-  return a;
-}
 
 // The operands and the result of an element-wise kernel, each with strides of its own.
 template <int Operands>

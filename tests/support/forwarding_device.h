@@ -17,6 +17,7 @@ class ForwardingDevice : public Device {
   }
   std::unique_ptr<Event> make_event(Timing timing) override { return cpu_->make_event(timing); }
   std::unique_ptr<Routine> plan(const KernelCall& call) override { return cpu_->plan(call); }
+  std::unique_ptr<Routine> plan(const Fusion& fusion) override { return cpu_->plan(fusion); }
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
     return cpu_->plan(product);
   }

@@ -97,6 +97,8 @@ class CpuDevice final : public Device {
     return std::make_unique<KernelRoutine>(call, run, threads_);
   }
 
+  std::unique_ptr<Routine> plan(const Fusion& /*fusion*/) override { return nullptr; }
+
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
     return planner_.plan(problem, arrays, *this);

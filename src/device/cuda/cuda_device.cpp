@@ -52,6 +52,8 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Routine> plan(const KernelCall& call) override { return plan_kernel(call); }
 
+  std::unique_ptr<Routine> plan(const Fusion& /*fusion*/) override { return nullptr; }
+
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
     gpu_.select();

@@ -53,6 +53,8 @@ Values operand_gradients(Function function, const Values& x, Value y, Value dy) 
     case Function::Sqrt: return {0.5 * dy / y};
     case Function::Tanh: return {dy * (1 - square(y))};
     case Function::Sigmoid: return {dy * y * (1 - y)};
+    case Function::Gelu: return {dy * apply(Function::GeluSlope, {x[0]})};
+    case Function::TanhGelu: return {dy * apply(Function::TanhGeluSlope, {x[0]})};
     case Function::Add: return {dy, dy};
     case Function::Subtract: return {dy, -dy};
     case Function::Multiply: return {dy * x[1], dy * x[0]};
@@ -60,6 +62,8 @@ Values operand_gradients(Function function, const Values& x, Value y, Value dy) 
     case Function::Power: return {dy * x[1] * apply(Function::Power, {x[0], x[1] - 1})};
     case Function::AtMost: return {where(greater(x[0], x[1]), 0, dy)};
     case Function::Where: return {Value(), where(x[0], dy, 0), where(x[0], 0, dy)};
+    case Function::GeluSlope:
+    case Function::TanhGeluSlope:
     case Function::Greater:
     case Function::Equal: break;
   }
