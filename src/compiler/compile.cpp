@@ -165,20 +165,25 @@ void Compiler::run_passes() {
   const DataType type = storage_of(target_.precision);
   prune(graph_);
   compose_attention(graph_, [this](AttentionProblem problem) { return fuses_attention(problem); });
-  if (options_.fuse) fuse(graph_, is_half(type));
-  if (options_.fuse) fold_norms(graph_);
+  if (options_.fuse) {
+    absorb_scales(graph_);
+    absorb_epilogues(graph_, is_half(type));
+    fold_norms(graph_);
+    absorb_epilogues(graph_, is_half(type));  // What followed the folded norms.
+  }
   if (has_backward()) add_backward();
   const std::vector<Bucket> buckets = key_.range ? std::vector<Bucket>() : make_buckets();
   prune(graph_);
   if (options_.fuse && graph_.ranks() > 1) merge_collectives(graph_);
   if (options_.fuse) mask_relus(graph_);
   if (is_half(type)) choose_precision(graph_, type, target_.device.supports_matmul(type));
-  if (options_.fuse) pair_elementwise(graph_);
+  decompose(graph_);
   if (options_.recompute) recompute(graph_);
   if (!buckets.empty()) schedule_buckets(graph_, buckets);
   if (key_.mode == Mode::Update) add_end_of_update();
   prune(graph_);
   choose_layouts(graph_, options_.propagate_layouts);
+  if (options_.fuse) fuse(graph_, !target_.device.is_gpu());
 }
 
 bool Compiler::fuses_attention(AttentionProblem problem) const {

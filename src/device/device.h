@@ -58,6 +58,10 @@ class Device : public AbstractBase {
   virtual std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                         const ConvolutionArrays& arrays) = 0;
   virtual std::unique_ptr<Routine> plan(const MatrixProduct& product) = 0;
+  // Runs a fusion without reductions on a product's result, which has the fusion's columns and its
+  // order. A device may do so block by block, while each is in the cache.
+  virtual std::unique_ptr<Routine> plan_epilogue(std::unique_ptr<Routine> product,
+                                                 const Fusion& fusion);
 
   // Whether it has a fused routine for this problem. If not, attention is composed of other ops.
   virtual bool supports_attention(const AttentionProblem& /*problem*/) { return false; }

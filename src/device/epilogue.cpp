@@ -1,6 +1,6 @@
 #include "device/epilogue.h"
 
-#include "kernels/kernel.h"
+#include "device/fusion.h"
 
 namespace lockstep::inline device {
 namespace {
@@ -25,27 +25,49 @@ class RoutinePair final : public Routine {
 };
 
 std::unique_ptr<Routine> followed_by(Device& device, std::unique_ptr<Routine> routine,
-                                     const ApplyEpilogue& kernel, Index rows) {
-  if (kernel.epilogue.is_empty()) return routine;
-  return std::make_unique<RoutinePair>(std::move(routine),
-                                       device.plan(KernelCall{kernel, {rows, kernel.columns}}));
+                                     const Epilogue& epilogue, TypedPointer result, Index rows,
+                                     Index columns) {
+  if (epilogue.is_empty()) return routine;
+  Fusion fusion{.extents = {columns, rows}};
+  const auto array = [&](TypedPointer start, Index row_stride) {
+    fusion.arrays.push_back({start, {1, row_stride}});
+    return static_cast<int>(fusion.arrays.size()) - 1;
+  };
+  int y = fusion.add({.kind = Instruction::Load, .array = array(result, columns)});
+  const auto apply = [&](Function function, const Instruction& operand) {
+    y = fusion.add({Instruction::Apply, {y, fusion.add(operand)}, function});
+  };
+  if (epilogue.bias != nullptr)
+    apply(Function::Add, {.kind = Instruction::Load, .array = array(epilogue.bias, 0)});
+  if (epilogue.addend.is_given())
+    apply(Function::Add, {.kind = Instruction::Load, .array = array(epilogue.addend, columns)});
+  if (epilogue.relu) y = fusion.add({Instruction::Apply, {y}, Function::Relu});
+  if (epilogue.relu && epilogue.ceiling != INFINITY)
+    apply(Function::AtMost, {.kind = Instruction::Constant, .number = epilogue.ceiling});
+  fusion.add({.kind = Instruction::Store, .operands = {y}, .array = array(result, columns)});
+  return device.plan_epilogue(std::move(routine), fusion);
 }
 
 }  // namespace
 
+std::unique_ptr<Routine> Device::plan_epilogue(std::unique_ptr<Routine> product,
+                                               const Fusion& fusion) {
+  return std::make_unique<RoutinePair>(std::move(product), plan(fusion));
+}
+
 std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> routine,
                                        const ConvolutionProblem& problem,
                                        const ConvolutionArrays& arrays) {
-  const TypedPointer result(arrays.output, storage_of(problem.precision));
-  return followed_by(device, std::move(routine), {{}, arrays.epilogue, result, problem.output[1]},
-                     problem.output[0] * problem.output.count(2));
+  return followed_by(device, std::move(routine), arrays.epilogue,
+                     {arrays.output, storage_of(problem.precision)},
+                     problem.output[0] * problem.output.count(2), problem.output[1]);
 }
 
 std::unique_ptr<Routine> with_epilogue(Device& device, std::unique_ptr<Routine> routine,
                                        const MatrixProduct& product) {
-  const TypedPointer result(product.result, storage_of(product.precision));
-  return followed_by(device, std::move(routine), {{}, product.epilogue, result, product.columns},
-                     product.batch * product.rows);
+  return followed_by(device, std::move(routine), product.epilogue,
+                     {product.result, storage_of(product.precision)}, product.batch * product.rows,
+                     product.columns);
 }
 
 }  // namespace lockstep::inline device

@@ -1,6 +1,7 @@
 // A group of element-wise ops and reductions as one kernel, in a form that each back end compiles.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -28,6 +29,8 @@ struct Instruction {
     if (kind == Load || kind == Constant) return 0;
     return kind == Apply ? kernels::operand_count(function) : 1;
   }
+
+  bool operator==(const Instruction&) const = default;
 
   Kind kind;
   std::array<int, 3> operands{};  // Earlier instructions.
@@ -61,6 +64,31 @@ struct Fusion {
   };
 
   Index columns() const { return extents[0]; }
+
+  // The steps of the axes from this one on.
+  Index count(std::size_t first_axis = 0) const {
+    Index steps = 1;
+    for (std::size_t axis = first_axis; axis < extents.size(); ++axis) steps *= extents[axis];
+    return steps;
+  }
+
+  // Where an array has the first element of a plane. A plane is the first two axes.
+  Index offset(std::size_t array, Index plane) const {
+    Index result = 0;
+    for (std::size_t axis = 2; axis < extents.size(); plane /= extents[axis++])
+      result += plane % extents[axis] * arrays[array].strides[axis];
+    return result;
+  }
+
+  bool has(Instruction::Kind kind) const {
+    return std::ranges::count(instructions, kind, &Instruction::kind) > 0;
+  }
+
+  // Appends an instruction, and returns its index.
+  int add(const Instruction& instruction) {
+    instructions.push_back(instruction);
+    return static_cast<int>(instructions.size()) - 1;
+  }
 
   std::vector<Index> extents;  // Innermost first.
   int row_axes = 1;

@@ -24,6 +24,16 @@ TypedPointer DeviceTensor::numbers() const {
   return {address, info.type};
 }
 
+std::vector<std::unique_ptr<Routine>> Lowering::lower_part(const Node& part) const {
+  Lowering lowering(target_, graph_, part, addresses_, name_);
+  part.op->lower(lowering);
+  return lowering.take_routines();
+}
+
+void CompositeOp::lower(Lowering& node) const {
+  LOG(FATAL) << "An op of " << node.name() << " was not decomposed.";
+}
+
 void launch_clear(Lowering& node, const DeviceTensor& array) {
   node.call(std::make_unique<StreamRoutine>([address = array.address, bytes = array.info.bytes()](
                                                 Stream& stream) { stream.clear(address, bytes); }));

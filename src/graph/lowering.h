@@ -21,6 +21,7 @@ struct Target {
   const PassScalars* pass;  // In device memory.
   Tuning tuning = Tuning::Heuristic;
   PackedWeights* packed = nullptr;  // Given if the weights never change.
+  bool fuses = false;               // Whether a single op may have a fusion as its kernel.
 };
 
 // An array in device memory.
@@ -61,8 +62,9 @@ class Lowering {
 
   int input_count() const { return static_cast<int>(node_.inputs.size()); }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
-  DeviceTensor input(int i) const { return array(node_.inputs[i]); }
-  DeviceTensor output(int i = 0) const { return array(node_.outputs[i]); }
+  DeviceTensor input(int i) const { return tensor(node_.inputs[i]); }
+  DeviceTensor output(int i = 0) const { return tensor(node_.outputs[i]); }
+  DeviceTensor tensor(ValueId id) const { return {graph_[id], addresses_[id]}; }
 
   void call(std::unique_ptr<Routine> routine) { routines_.push_back(std::move(routine)); }
   void launch(const Kernel& kernel, Domain domain) {
@@ -78,13 +80,14 @@ class Lowering {
     call(target_.group.plan(collective));
   }
 
+  // Returns the routines of another node, whose work is a part of this one's.
+  std::vector<std::unique_ptr<Routine>> lower_part(const Node& part) const;
+
   // For messages and traces.
   const std::string& name() const { return name_; }
   std::vector<std::unique_ptr<Routine>> take_routines() { return std::move(routines_); }
 
  private:
-  DeviceTensor array(ValueId id) const { return {graph_[id], addresses_[id]}; }
-
   const Target& target_;
   const Graph& graph_;
   const Node& node_;

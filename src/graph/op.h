@@ -85,6 +85,14 @@ class Op : public AbstractBase {
   virtual bool may_overwrite(int /*input*/) const { return false; }
 };
 
+// An op that the pass `decompose` writes out in other ops, once it has its gradient and its type.
+class CompositeOp : public Op {
+ public:
+  // Returns the outputs, each of which must be the result of a new node.
+  virtual Values decompose(const Values& inputs) const = 0;
+  void lower(Lowering& node) const final;
+};
+
 class ChannelsLastOp : public Op {
  public:
   std::optional<Layout> layout() const final { return Layout::ChannelsLast; }

@@ -66,7 +66,8 @@ class SamplePropagation {
     if (const SampleLayout* earlier = first_input(SampleKind::Mixed)) return *earlier;
     if (node_.op->is_collective()) return SampleLayout::shared();
     const auto* norm = node_.as<NormalizeOp>();
-    if (norm != nullptr && !has(NormalizeOp::kMoments, SampleKind::Shared))
+    if (norm != nullptr && norm->form().from_batch &&
+        !has(NormalizeOp::kDivisors, SampleKind::Shared))
       return mixed(Mixing::Statistics);
 
     const SampleLayout* const sum = first_input(SampleKind::Summed);

@@ -1,4 +1,4 @@
-// Batch norm on channels-last data: a row is a position, a column a channel.
+// Batch norm's statistics of channels-last data: a row is a position, a column a channel.
 #pragma once
 
 #include <cmath>
@@ -37,6 +37,7 @@ struct BatchStatistics : ScalarMapKernel {
   const double* moments;
   float* mean;
   float* inverse_deviation;
+  float* divisors;  // What the sums behind the mean and the variance were divided by.
   float* running_mean;
   float* running_variance;
   float* running_weight;  // One element, to which each batch contributes 1. May be null.
@@ -61,105 +62,15 @@ struct BatchStatistics : ScalarMapKernel {
           1 / sqrtf(static_cast<float>(normalize_unbiased ? unbiased : biased) + epsilon);
       accumulate(running_mean[channel], average);
       accumulate(running_variance[channel], accumulate_unbiased ? unbiased : biased);
-      if (channel == 0 && running_weight != nullptr) accumulate(*running_weight, 1);
+      if (channel > 0) return;
+      divisors[0] = static_cast<float>(count);
+      divisors[1] = static_cast<float>(normalize_unbiased && count > 1 ? count - 1 : count);
+      if (running_weight != nullptr) accumulate(*running_weight, 1);
     };
   }
 
   LOCKSTEP_HOST_DEVICE void accumulate(float& running, double batch) const {
     running = decay * running + gain * static_cast<float>(batch);
-  }
-};
-
-// The arguments that the forward and backward kernels share.
-struct Normalization {
-  TypedPointer x;
-  const float* mean;
-  const float* inverse_deviation;
-  const float* scale;
-  const float* shift;
-  Index channels;
-  bool relu;
-  float ceiling = INFINITY;  // The ReLU's upper limit.
-
-  template <int N>
-  LOCKSTEP_HOST_DEVICE Pack<N> standardized(Index start, Lanes<N> lanes) const {
-    return (lanes.load(x + start) - lanes.load(mean)) * lanes.load(inverse_deviation);
-  }
-
-  template <int N>
-  LOCKSTEP_HOST_DEVICE Pack<N> scaled(const Pack<N>& standard, Lanes<N> lanes) const {
-    return standard * lanes.load(scale) + lanes.load(shift);
-  }
-
-  // The gradient with respect to the ReLU's input. Recomputing that input is cheaper than reading
-  // the ReLU's output.
-  template <int N>
-  LOCKSTEP_HOST_DEVICE Pack<N> gated(const Pack<N>& gradient, const Pack<N>& standard,
-                                     Lanes<N> lanes) const {
-    if (!relu) return gradient;
-    const Pack<N> input = scaled(standard, lanes);
-    return if_greater(input, 0, if_greater(input, ceiling, 0, gradient), 0);
-  }
-};
-
-// y = relu(standardized * scale + shift + addend), where the ReLU and the addend are optional.
-struct Normalize : MapKernel {
-  Normalization norm;
-  TypedPointer addend;
-  TypedPointer y;
-
-  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
-    return [this, start = row * norm.channels](auto lanes) {
-      auto result = norm.scaled(norm.standardized(start, lanes), lanes);
-      if (addend.is_given()) result = result + lanes.load(addend + start);
-      lanes.store(y + start, norm.relu ? rectified(result, norm.ceiling) : result);
-    };
-  }
-};
-
-// The gradients of scale and shift, and this rank's part of their means over the batch.
-struct NormalizeSums : ReductionKernel<Skeleton::ReduceRows, 2> {
-  Normalization norm;
-  TypedPointer y_gradient;
-  const double* count;  // The elements behind the statistics. Null if the statistics are fixed.
-  float* shift_gradient;
-  float* scale_gradient;
-  float* means;  // 2 x channels.
-  bool unbiased;
-
-  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
-    return [this, start = row * norm.channels](auto lanes) {
-      const auto standard = norm.standardized(start, lanes);
-      const auto gradient = norm.gated(lanes.load(y_gradient + start), standard, lanes);
-      return std::array{gradient, gradient * standard};
-    };
-  }
-
-  LOCKSTEP_HOST_DEVICE void finish(Index /*group*/, Index channel, const Totals& totals) const {
-    shift_gradient[channel] = static_cast<float>(totals[0]);
-    scale_gradient[channel] = static_cast<float>(totals[1]);
-    if (count == nullptr) return;
-    const double freedom = unbiased && *count > 1 ? *count - 1 : *count;
-    means[channel] = static_cast<float>(totals[0] / *count);
-    means[norm.channels + channel] = static_cast<float>(totals[1] / freedom);
-  }
-};
-
-struct NormalizeGradient : MapKernel {
-  Normalization norm;
-  TypedPointer y_gradient;
-  const float* means;  // Zeros if the statistics are fixed.
-  TypedPointer x_gradient;
-
-  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
-    return [this, start = row * norm.channels](auto lanes) {
-      const auto standard = norm.standardized(start, lanes);
-      const auto gradient = norm.gated(lanes.load(y_gradient + start), standard, lanes);
-      const auto centered =
-          gradient - lanes.load(means) - standard * lanes.load(means + norm.channels);
-      lanes.store(x_gradient + start,
-                  centered * (lanes.load(norm.scale) * lanes.load(norm.inverse_deviation)));
-    };
   }
 };
 

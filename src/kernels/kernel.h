@@ -3,16 +3,15 @@
 
 #include <variant>
 
-#include "kernels/activations.h"
 #include "kernels/batch_norm.h"
 #include "kernels/cast.h"
 #include "kernels/check_indices.h"
 #include "kernels/elementwise.h"
-#include "kernels/layer_norm.h"
 #include "kernels/likelihood.h"
 #include "kernels/pooling.h"
 #include "kernels/random_fill.h"
 #include "kernels/reduce.h"
+#include "kernels/relu_bitmask.h"
 #include "kernels/roi_pooling.h"
 #include "kernels/take.h"
 #include "kernels/unpack.h"
@@ -22,12 +21,12 @@ namespace lockstep::inline kernels {
 
 // clang-format off
 using Kernel = std::variant<
-    Elementwise, ElementwisePair,
+    Elementwise,
     Reduce<Skeleton::ReduceRows, Sum>, Reduce<Skeleton::ReduceRows, Largest>,
     Reduce<Skeleton::ReduceColumns, Sum>, Reduce<Skeleton::ReduceColumns, Largest>,
-    ChannelMoments, BatchStatistics, Normalize, NormalizeSums, NormalizeGradient,
-    ApplyEpilogue, Gelu, MakeMask, ApplyMask,
-    RowStatistics, NormalizeRows, LogLikelihood, LogLikelihoodGradient,
+    ChannelMoments, BatchStatistics,
+    MakeMask, ApplyMask,
+    LogLikelihood, LogLikelihoodGradient,
     PoolWindows<2>, PoolWindows<3>, PoolGradient<2>, PoolGradient<3>, TiledPoolGradient,
     RandomFill, UnpackImages,
     Take, AddPicks,

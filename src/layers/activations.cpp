@@ -34,7 +34,8 @@ Values elu_layer(Layer& layer) {
 
 Values swish_layer(Layer& layer) {
   const Value x = layer.bottom(0);
-  return {x * sigmoid(layer.config().swish_param().beta() * x)};
+  const float beta = layer.config().swish_param().beta();
+  return {x * sigmoid(beta == 1 ? x : beta * x)};
 }
 
 Values sigmoid_layer(Layer& layer) { return {sigmoid(layer.bottom(0))}; }

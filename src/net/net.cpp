@@ -136,6 +136,7 @@ Bindings Net::bindings() const {
 Target Net::target() const {
   Target target = executor_->target();
   target.packed = setup_.packed;
+  target.fuses = setup_.compile.fuse;
   if (setup_.compile.tunes && !target.deterministic && !info_.shapes_vary())
     target.tuning = Tuning::Timed;
   return target;

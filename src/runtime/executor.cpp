@@ -138,8 +138,8 @@ void Executor::reserve_workspaces(const std::array<Index, kStreamCount>& bytes) 
 }
 
 void Executor::convert(TypedPointer destination, TypedPointer source, Index count) {
-  Elementwise kernel{.function = Function::Copy, .arrays = {{source}, destination}};
-  kernel.arrays.rows.column_strides.fill(1);
+  Elementwise kernel{.function = Function::Copy, .operands = {source}, .result = destination};
+  kernel.rows.column_strides.fill(1);
   const auto routine = device_.plan(KernelCall{kernel, {1, count}});
   grow(workspaces_[0], routine->workspace_bytes());
   routine->enqueue(compute(), workspaces_[0].buffer.get());

@@ -48,10 +48,10 @@ BOOST_FIXTURE_TEST_CASE(addresses_pass_two_billion_elements, SimulatedGpu) {
   auto* const array = uninitialised<float>(kLast + 1);
   const float* const x = upload<float>({1, 2, 3, 4});
   Elementwise square{.function = Function::Multiply,
-                     .arrays = {.operands = {x, x},
-                                .result = array,
-                                .rows = {.axes = 1, .column_strides = {1, 1, 0, 1}}}};
-  square.arrays.rows.strides[0] = {0, 0, 0, 4};
+                     .operands = {x, x},
+                     .result = array,
+                     .rows = {.axes = 1, .column_strides = {1, 1, 0, 1}}};
+  square.rows.strides[0] = {0, 0, 0, 4};
   control.first_block_only = true;
   const auto own = device->make_stream(Priority::Normal);
   device->plan(KernelCall{square, {kRows, 4}})->enqueue(*own, nullptr);

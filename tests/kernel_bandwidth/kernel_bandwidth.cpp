@@ -32,8 +32,9 @@ class Bench {
   // Not zeros, since a GPU divides by those slowly.
   TypedPointer numbers(Index count, DataType type) {
     const TypedPointer array(allocate(count * size_of(type)), type);
-    Elementwise fill{.function = Function::Copy, .arrays = {{upload<float>({0.5F})}, array}};
-    fill.arrays.rows.column_strides.back() = 1;
+    Elementwise fill{
+        .function = Function::Copy, .operands = {upload<float>({0.5F})}, .result = array};
+    fill.rows.column_strides.back() = 1;
     const auto routine = device_->plan(KernelCall{fill, {1, count}});
     const Buffer workspace = device_->allocate(routine->workspace_bytes(), Memory::Device);
     routine->enqueue(*stream_, workspace.get());
@@ -122,18 +123,9 @@ struct Cases {
 
   void element_by_element() const {
     const Domain all{1, count()};
-    Elementwise sum{.function = Function::Add, .arrays = {{map(), map()}, map()}};
-    sum.arrays.rows.column_strides.fill(1);
+    Elementwise sum{.function = Function::Add, .operands = {map(), map()}, .result = map()};
+    sum.rows.column_strides.fill(1);
     measure("Elementwise", sum, all);
-    ElementwisePair pair{{}, Function::Add, Function::Relu, 0, {{map(), map()}, map()}};
-    pair.arrays.rows.column_strides.fill(1);
-    measure("ElementwisePair", pair, all);
-    measure("Gelu", Gelu{{}, map(), map(), false, false}, all);
-    measure("Gelu by tanh", Gelu{{}, map(), map(), true, false}, all);
-    measure("Gelu's slope", Gelu{{}, map(), map(), false, true}, all);
-    measure("ApplyEpilogue",
-            ApplyEpilogue{{}, {channels(), map(), true}, bench.updated(count(), type), kChannels},
-            {positions(), kChannels});
     const Index bytes = count() / kMaskBits;
     const Domain mask{bytes / kChannels, kChannels};
     measure("MakeMask", MakeMask{{}, map(), bench.bytes(bytes), kChannels}, mask);
@@ -154,34 +146,20 @@ struct Cases {
 
   void batch_norm() const {
     const Domain domain{positions(), kChannels};
-    const auto norm = [&] {
-      return Normalization{map(), channels(), channels(), channels(), channels(), kChannels, true};
-    };
-    const auto means = [&] { return bench.floats(2 * kChannels); };
     measure("ChannelMoments",
             ChannelMoments{{}, map(), bench.doubles(2 * kChannels + 1), positions(), kChannels},
             domain);
-    measure("Normalize", Normalize{{}, norm(), {}, map()}, domain);
-    measure("NormalizeSums",
-            NormalizeSums{{}, norm(), map(), bench.doubles(1), channels(), channels(), means()},
-            domain);
-    measure("NormalizeGradient", NormalizeGradient{{}, norm(), map(), means(), map()}, domain);
   }
 
   void row_by_row() const {
     const Index tokens = count() / kFeatures;
     const auto matrix = [&] { return bench.numbers(tokens * kFeatures, type); };
     const auto column = [&] { return bench.floats(tokens); };
-    const auto row = [&] { return bench.floats(kFeatures); };
     const auto scores = [&] {
       return LabelledScores{matrix(), column(), column(), column(), kFeatures};
     };
     const Domain groups{1, kFeatures, tokens};
     const Domain rows{tokens, kFeatures};
-    measure("RowStatistics", RowStatistics{{}, matrix(), column(), column(), kFeatures}, groups);
-    measure("NormalizeRows",
-            NormalizeRows{{}, matrix(), column(), column(), row(), row(), matrix(), kFeatures},
-            rows);
     measure("LogLikelihood", LogLikelihood{{}, scores(), column()}, groups);
     measure("LogLikelihoodGradient", LogLikelihoodGradient{{}, scores(), column(), matrix()}, rows);
     measure("Take", Take{{}, picks(tokens), matrix(), bench.floats(tokens * kFeatures)}, rows);

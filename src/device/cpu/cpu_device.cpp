@@ -7,7 +7,9 @@
 
 #include "core/error.h"
 #include "core/resource_limits.h"
+#include "device/cpu/block_epilogue.h"
 #include "device/cpu/cpu_streams.h"
+#include "device/cpu/fusion_routine.h"
 #include "device/cpu/method_routine.h"
 #include "device/cpu/onednn.h"
 #include "device/cpu/planner.h"
@@ -22,15 +24,12 @@ const char* instruction_set_name(InstructionSet instructions) {
   return instructions == InstructionSet::Avx2 ? "AVX2" : "128-bit SIMD";
 }
 
-// Waking a thread costs about as much as this many elements.
-constexpr Index kLeastElementsForThreads = 8192;
-
 class KernelRoutine final : public HostRoutine {
  public:
   KernelRoutine(const KernelCall& call, cpu::RunShare* run, int threads)
       : call_(call), run_(run), threads_(threads) {
     const auto& [rows, columns, groups] = call.domain;
-    if (rows * columns * groups < kLeastElementsForThreads) threads_ = 1;
+    if (rows * columns * groups < cpu::kLeastElementsForThreads) threads_ = 1;
   }
 
   Index workspace_bytes() const override { return threads_ * cpu::kScratchBytesPerShare; }
@@ -97,7 +96,16 @@ class CpuDevice final : public Device {
     return std::make_unique<KernelRoutine>(call, run, threads_);
   }
 
-  std::unique_ptr<Routine> plan(const Fusion& /*fusion*/) override { return nullptr; }
+  std::unique_ptr<Routine> plan(const Fusion& fusion) override {
+    return cpu::plan_fusion(fusion, threads_, width_of(instructions_));
+  }
+
+  std::unique_ptr<Routine> plan_epilogue(std::unique_ptr<Routine> product,
+                                         const Fusion& fusion) override {
+    if (dynamic_cast<cpu::BlockProducer*>(product.get()) == nullptr)
+      return Device::plan_epilogue(std::move(product), fusion);
+    return cpu::plan_epilogue(std::move(product), fusion, threads_, width_of(instructions_));
+  }
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {

@@ -5,6 +5,9 @@
 
 namespace lockstep::cpu {
 
+// Waking a thread costs about as much as a kernel's work on this many elements.
+inline constexpr int kLeastElementsForThreads = 8192;
+
 // One thread of a parallel region. The shares are fixed when the work is planned, and decide the
 // order of its sums. The threads follow the machine's load, so no result may depend on their count.
 struct RegionThread {

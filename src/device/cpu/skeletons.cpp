@@ -152,28 +152,6 @@ template <class Kernel>
   }
 }
 
-// The common functions of FP32 arrays get a loop each, in which no pack has to ask for either.
-template <Function Known>
-[[gnu::flatten, gnu::noinline]] void run_in_floats(const Elementwise& original, Tile tile) {
-  Elementwise kernel = original;
-  kernel.function = Known;
-  for (TypedPointer& operand : kernel.arrays.operands) operand.type = DataType::Float32;
-  kernel.arrays.result.type = DataType::Float32;
-  map(kernel, tile);
-}
-
-void run(const Elementwise& kernel, Domain domain, ThreadContext thread) {
-  const Tile tile = own_part(domain, thread);
-  bool is_half = kernel.arrays.result.is_half();
-  for (const TypedPointer& operand : kernel.arrays.operands) is_half |= operand.is_half();
-  const auto is = [&](Function function) { return !is_half && kernel.function == function; };
-  if (is(Function::Copy)) return run_in_floats<Function::Copy>(kernel, tile);
-  if (is(Function::Relu)) return run_in_floats<Function::Relu>(kernel, tile);
-  if (is(Function::Add)) return run_in_floats<Function::Add>(kernel, tile);
-  if (is(Function::Where)) return run_in_floats<Function::Where>(kernel, tile);
-  run<Elementwise>(kernel, domain, thread);
-}
-
 }  // namespace
 
 template <>

@@ -24,8 +24,8 @@ class LibraryBias {
   // Returns where the stream's next work finds the bias.
   void* enqueue(Stream& stream, void* workspace) const {
     if (workspace_bytes() == 0) return const_cast<float*>(bias_);
-    Elementwise copy{.function = Function::Copy, .arrays = {{bias_}, {workspace, type_}}};
-    copy.arrays.rows.column_strides.fill(1);
+    Elementwise copy{.function = Function::Copy, .operands = {bias_}, .result = {workspace, type_}};
+    copy.rows.column_strides.fill(1);
     device_.plan(KernelCall{copy, {1, count_}})->enqueue(stream, nullptr);
     return workspace;
   }

@@ -9,23 +9,9 @@
 
 namespace lockstep::cuda {
 
-template <int Operands>
-bool is_half(const StridedOperands<Operands>& arrays) {
-  return arrays.result.is_half() && std::ranges::any_of(arrays.operands, &TypedPointer::is_half);
-}
-
-inline bool wants_wide_packs(const Elementwise& kernel) { return is_half(kernel.arrays); }
-inline bool wants_wide_packs(const ElementwisePair& kernel) { return is_half(kernel.arrays); }
 inline bool wants_wide_packs(const ChannelMoments& kernel) { return kernel.x.is_half(); }
-inline bool wants_wide_packs(const Normalize& kernel) { return kernel.norm.x.is_half(); }
-inline bool wants_wide_packs(const NormalizeSums& kernel) { return kernel.norm.x.is_half(); }
-inline bool wants_wide_packs(const NormalizeGradient& kernel) { return kernel.norm.x.is_half(); }
-inline bool wants_wide_packs(const ApplyEpilogue& kernel) { return kernel.result.is_half(); }
-inline bool wants_wide_packs(const Gelu& kernel) { return kernel.x.is_half(); }
 inline bool wants_wide_packs(const MakeMask& kernel) { return kernel.x.is_half(); }
 inline bool wants_wide_packs(const ApplyMask& kernel) { return kernel.x.is_half(); }
-inline bool wants_wide_packs(const RowStatistics& kernel) { return kernel.x.is_half(); }
-inline bool wants_wide_packs(const NormalizeRows& kernel) { return kernel.x.is_half(); }
 inline bool wants_wide_packs(const PoolWindows<2>& kernel) { return kernel.x.is_half(); }
 inline bool wants_wide_packs(const PoolGradient<2>& kernel) { return kernel.x_gradient.is_half(); }
 inline bool wants_wide_packs(const TiledPoolGradient& kernel) {

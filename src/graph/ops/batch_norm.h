@@ -1,8 +1,6 @@
 // Normalisation of each channel (axis 1), by the batch's statistics or by fixed ones.
 #pragma once
 
-#include <cmath>
-
 #include "graph/op.h"
 
 namespace lockstep::inline graph {
@@ -29,29 +27,25 @@ Value batch_norm(Value x, const BatchNormSettings& settings, const RunningStatis
 // The statistics have one element for each channel, and get no gradient.
 Value fixed_norm(Value x, Value mean, Value variance, float epsilon);
 
-// y = relu((x - mean) * inverse_deviation * scale + shift + addend). The op starts out as only (x -
-// mean) * inverse_deviation, and the fusion pass moves the rest into it.
-class NormalizeOp final : public ChannelsLastOp {
+// y = (x - mean) * inverse_deviation * scale + shift. The op starts out with a scale of 1 and a
+// shift of 0. If it absorbs those of the next layer, their gradients and its own share two sums.
+class NormalizeOp final : public CompositeOp {
  public:
-  enum Input { kX, kMean, kInverseDeviation, kScale, kShift, kMoments, kAddend };
+  // Only statistics of the batch have divisors, which are those of the mean and of the variance.
+  enum Input { kX, kMean, kInverseDeviation, kScale, kShift, kDivisors };
 
   struct Form {
-    bool from_batch = false;  // If not, kMoments is not read.
-    bool unbiased = false;
+    bool from_batch = false;
     bool synchronized = false;
-    bool relu = false;
-    float ceiling = INFINITY;  // The ReLU's upper limit. Only without an addend.
   };
 
   explicit NormalizeOp(Form form) : form_(form) {}
 
   Form form() const { return form_; }
 
+  Values decompose(const Values& inputs) const override;
   Values gradient(const Backward& node) const override;
-  void lower(Lowering& node) const override;
   AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
-  bool may_overwrite(int input) const override { return input == kX || input == kAddend; }
-  bool takes_half(int input) const override { return may_overwrite(input); }
   bool passes_type(int input) const override { return input == kX; }
 
  private:

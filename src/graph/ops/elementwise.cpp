@@ -1,7 +1,5 @@
 #include "graph/ops/elementwise.h"
 
-#include "graph/ops/strided.h"
-
 namespace lockstep::inline graph {
 namespace {
 
@@ -70,17 +68,10 @@ Values operand_gradients(Function function, const Values& x, Value y, Value dy) 
   return {};
 }
 
-std::vector<View> operands_of(const Lowering& node) {
-  std::vector<View> operands;
-  for (int i = 0; i < node.input_count(); ++i)
-    operands.emplace_back(node.input(i), node.output().shape().rank());
-  return operands;
-}
-
 }  // namespace
 
 Values ElementwiseOp::gradient(const Backward& node) const {
-  Values gradients = operand_gradients(function_, node.inputs, node.outputs[0], node.gradients[0]);
+  Values gradients = operand_gradients(function(), node.inputs, node.outputs[0], node.gradients[0]);
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i]) gradients[i] = sum_to(gradients[i], node.inputs[i].shape());
   }
@@ -91,8 +82,9 @@ Values ElementwiseOp::gradient(const Backward& node) const {
 // or masks for indices, which need FP32.
 bool ElementwiseOp::passes_type(int input) const {
   using enum Function;
-  if (function_ == Where) return input > 0;
-  return std::ranges::count(std::array{Copy, Relu, Add, Multiply, AtMost}, function_) > 0;
+  constexpr std::array kPassing{Copy,          Relu, Gelu,     GeluSlope, TanhGelu,
+                                TanhGeluSlope, Add,  Multiply, AtMost};
+  return function() == Where ? input > 0 : std::ranges::count(kPassing, function()) > 0;
 }
 
 AxisRole ElementwiseOp::axis_role(const Graph& graph, const Node& node, int input, int axis) const {
@@ -100,14 +92,12 @@ AxisRole ElementwiseOp::axis_role(const Graph& graph, const Node& node, int inpu
   return {AxisRole::Parallel, axis + added};
 }
 
-void ElementwiseOp::lower(Lowering& node) const {
-  launch_elementwise(node, function_, node.output().shape(), operands_of(node),
-                     View(node.output()));
-}
-
-void ElementwisePairOp::lower(Lowering& node) const {
-  launch_elementwise_pair(node, {.first = first_, .second = second_, .link = link_},
-                          node.output().shape(), operands_of(node), View(node.output()));
+void MapOp::lower(Lowering& node) const {
+  const Shape& shape = node.output().shape();
+  std::vector<View> operands;
+  for (int i = 0; i < node.input_count(); ++i)
+    operands.emplace_back(node.input(i), indexing(node.input(i).info, shape));
+  launch_elementwise(node, function_, shape, operands, View(node.output()));
 }
 
 Value at_most(Value x, double ceiling) { return apply(Function::AtMost, {x, ceiling}); }
@@ -124,6 +114,9 @@ Value log(Value x) { return apply(Function::Log, {x}); }
 Value tanh(Value x) { return apply(Function::Tanh, {x}); }
 Value sigmoid(Value x) { return apply(Function::Sigmoid, {x}); }
 Value relu(Value x) { return apply(Function::Relu, {x}); }
+Value gelu(Value x, GeluForm form) {
+  return apply(form == GeluForm::Tanh ? Function::TanhGelu : Function::Gelu, {x});
+}
 Value greater(Operand a, Operand b) { return apply(Function::Greater, {a, b}); }
 Value equal(Operand a, Operand b) { return apply(Function::Equal, {a, b}); }
 

@@ -1,42 +1,39 @@
 // The op behind all element-wise arithmetic, broadcasting and changes of layout.
 #pragma once
 
-#include "graph/op.h"
-#include "kernels/elementwise.h"
+#include "graph/ops/strided.h"
 
 namespace lockstep::inline graph {
 
-class ElementwiseOp final : public Op {
+// Each element of the output is a function of one element of each input.
+class MapOp : public Op {
  public:
-  explicit ElementwiseOp(Function function) : function_(function) {}
+  explicit MapOp(Function function) : function_(function) {}
 
   Function function() const { return function_; }
+  // Which element of an input goes into each element of the output.
+  virtual Indexing indexing(const ValueInfo& input, const Shape& output) const = 0;
 
-  Values gradient(const Backward& node) const override;
-  void lower(Lowering& node) const override;
-  AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
-  bool may_overwrite(int /*input*/) const override { return true; }
-  bool takes_half(int /*input*/) const override { return true; }
-  bool passes_type(int input) const override;
+  void lower(Lowering& node) const final;
 
  private:
   Function function_;
 };
 
-// Two element-wise functions in one kernel. It is made after differentiation, so it has no
-// gradient.
-class ElementwisePairOp final : public Op {
+// The map whose inputs broadcast to its output.
+class ElementwiseOp final : public MapOp {
  public:
-  ElementwisePairOp(Function first, Function second, int link)
-      : first_(first), second_(second), link_(link) {}
+  using MapOp::MapOp;
 
-  void lower(Lowering& node) const override;
+  Indexing indexing(const ValueInfo& input, const Shape& output) const override {
+    return {input, output.rank()};
+  }
+
+  Values gradient(const Backward& node) const override;
+  AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   bool may_overwrite(int /*input*/) const override { return true; }
-
- private:
-  Function first_;
-  Function second_;
-  int link_;
+  bool takes_half(int /*input*/) const override { return true; }
+  bool passes_type(int input) const override;
 };
 
 Value at_most(Value x, double ceiling);

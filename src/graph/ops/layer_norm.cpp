@@ -1,22 +1,35 @@
 // Normalisation of each position by the statistics of its own features.
 #include "core/error.h"
-#include "graph/lowering.h"
+#include "graph/ops/view.h"
 
 namespace lockstep::inline graph {
 namespace {
 
+Axes feature_axes(Value x, Value scale) {
+  return axes_from(x.shape().rank() - scale.shape().rank(), x);
+}
+
 // The inputs are x, the scale and the shift. The outputs are y, the mean and the inverse deviation.
-class LayerNormOp final : public Op {
+// It is an op for the sake of its gradient, which takes fewer sums than that of its parts would.
+class LayerNormOp final : public CompositeOp {
  public:
   explicit LayerNormOp(float epsilon) : epsilon_(epsilon) {}
+
+  Values decompose(const Values& inputs) const override {
+    const Value x = inputs[0], scale = inputs[1], shift = inputs[2];
+    const Axes features = feature_axes(x, scale);
+    const Value center = mean(x, features);
+    const Value centered = x - center;
+    const Value inverse_deviation = 1 / sqrt(mean(square(centered), features) + epsilon_);
+    return {centered * inverse_deviation * scale + shift, center, inverse_deviation};
+  }
 
   Values gradient(const Backward& node) const override {
     const Value x = node.inputs[0], scale = node.inputs[1];
     const Value dy = node.gradients[0], inverse_deviation = node.outputs[2];
-    const int first = x.shape().rank() - scale.shape().rank();
-    const Axes features = axes_from(first, x);
+    const Axes features = feature_axes(x, scale);
     Axes positions = axes_from(0, x);
-    positions.resize(first);
+    positions.resize(features.empty() ? positions.size() : features.front());
 
     const Value standard = (x - node.outputs[1]) * inverse_deviation;
     const Value scaled = dy * scale;
@@ -26,34 +39,12 @@ class LayerNormOp final : public Op {
             reshape(sum(dy, positions), scale.shape())};
   }
 
-  std::optional<Layout> layout() const override { return Layout::Plain; }
   bool passes_type(int input) const override { return input == 0; }
-  bool may_overwrite(int input) const override { return input == 0; }
 
   AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override {
     const int features = graph[node.inputs[1]].shape.rank();
     return AxisRole::parallel_if(input == 0 && axis < graph[node.inputs[0]].shape.rank() - features,
                                  axis);
-  }
-
-  void lower(Lowering& node) const override {
-    const TypedPointer x = node.input(0).numbers();
-    float* const mean = node.output(1).floats();
-    float* const inverse_deviation = node.output(2).floats();
-    const Index rows = node.output(1).shape().count();
-    const Index columns = node.input(1).shape().count();
-    if (rows == 0) return;
-    node.launch(RowStatistics{{}, x, mean, inverse_deviation, columns, epsilon_},
-                {1, columns, rows});
-    node.launch(NormalizeRows{{},
-                              x,
-                              mean,
-                              inverse_deviation,
-                              node.input(1).floats(),
-                              node.input(2).floats(),
-                              node.output().numbers(),
-                              columns},
-                {rows, columns});
   }
 
  private:
@@ -71,7 +62,8 @@ Value layer_norm(Value x, Value scale, Value shift, float epsilon) {
          shift.shape(), shape);
   const Shape statistics =
       shape.slice(0, first).joined(Shape(std::vector<Index>(scale.shape().rank(), 1)));
-  return x.graph().add(std::make_shared<LayerNormOp>(epsilon), {x, scale, shift},
+  return x.graph().add(std::make_shared<LayerNormOp>(epsilon),
+                       {in_layout(x, Layout::Plain), scale, shift},
                        {{shape}, {statistics}, {statistics}})[0];
 }
 

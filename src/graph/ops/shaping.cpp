@@ -3,21 +3,33 @@
 
 #include <numeric>
 
-#include "graph/ops/strided.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/view.h"
 
 namespace lockstep::inline graph {
 namespace {
 
-class ViewOp : public Op {
+class MovingOp : public MapOp {
  public:
-  void lower(Lowering& /*node*/) const final {}
-  bool is_view() const final { return true; }
-  bool takes_half(int /*input*/) const final { return true; }
+  MovingOp() : MapOp(Function::Copy) {}
+
+  bool passes_type(int /*input*/) const final { return true; }
 };
 
-class MovingOp : public Op {
+class LayoutOp final : public ViewOp {
  public:
-  bool passes_type(int /*input*/) const final { return true; }
+  explicit LayoutOp(Layout layout) : layout_(layout) {}
+
+  AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
+                     int axis) const override {
+    return {AxisRole::Parallel, axis};
+  }
+
+  Values gradient(const Backward& node) const override { return node.gradients; }
+  std::optional<Layout> layout() const override { return layout_; }
+
+ private:
+  Layout layout_;
 };
 
 class ReshapeOp final : public ViewOp {
@@ -80,18 +92,18 @@ class TransposeOp final : public MovingOp {
     return {AxisRole::Parallel, static_cast<int>(std::ranges::find(order_, axis) - order_.begin())};
   }
 
-  void lower(Lowering& node) const override {
-    const View straight(node.input(0));
-    View turned = straight;
+  Indexing indexing(const ValueInfo& input, const Shape& /*output*/) const override {
+    const Indexing straight(input);
+    Indexing turned = straight;
     for (std::size_t i = 0; i < order_.size(); ++i) turned.strides[i] = straight.strides[order_[i]];
-    launch_elementwise(node, Function::Copy, node.output().shape(), {turned}, View(node.output()));
+    return turned;
   }
 
  private:
   std::vector<int> order_;
 };
 
-class ConcatOp final : public MovingOp {
+class ConcatOp final : public Op {
  public:
   explicit ConcatOp(int axis) : axis_(axis) {}
 
@@ -106,13 +118,15 @@ class ConcatOp final : public MovingOp {
     return {axis == axis_ ? AxisRole::Concatenated : AxisRole::Parallel, axis};
   }
 
+  bool passes_type(int /*input*/) const override { return true; }
+
   void lower(Lowering& node) const override {
-    const View whole(node.output());
+    const Indexing whole(node.output().info);
     Index first = 0;
     for (int i = 0; i < node.input_count(); ++i) {
       const DeviceTensor part = node.input(i);
       launch_elementwise(node, Function::Copy, part.shape(), {View(part)},
-                         whole.from(axis_, first));
+                         {node.output(), whole.from(axis_, first)});
       first += part.shape()[axis_];
     }
   }
@@ -121,9 +135,23 @@ class ConcatOp final : public MovingOp {
   int axis_;
 };
 
-class SplitOp final : public MovingOp {
+// It is made after differentiation, so it has no gradient.
+class SliceOp final : public MovingOp {
  public:
-  explicit SplitOp(int axis) : axis_(axis) {}
+  SliceOp(int axis, Index first) : axis_(axis), first_(first) {}
+
+  Indexing indexing(const ValueInfo& input, const Shape& /*output*/) const override {
+    return Indexing(input).from(axis_, first_);
+  }
+
+ private:
+  int axis_;
+  Index first_;
+};
+
+class SplitOp final : public CompositeOp {
+ public:
+  SplitOp(int axis, std::vector<Index> sizes) : axis_(axis), sizes_(std::move(sizes)) {}
 
   Values gradient(const Backward& node) const override {
     Values parts = node.gradients;
@@ -138,19 +166,22 @@ class SplitOp final : public MovingOp {
     return {axis == axis_ ? AxisRole::Split : AxisRole::Parallel, axis};
   }
 
-  void lower(Lowering& node) const override {
-    const View whole(node.input(0));
+  bool passes_type(int /*input*/) const override { return true; }
+
+  Values decompose(const Values& inputs) const override {
+    Values parts;
     Index first = 0;
-    for (int i = 0; i < node.output_count(); ++i) {
-      const DeviceTensor part = node.output(i);
-      launch_elementwise(node, Function::Copy, part.shape(), {whole.from(axis_, first)},
-                         View(part));
-      first += part.shape()[axis_];
+    for (const Index size : sizes_) {
+      parts.push_back(inputs[0].graph().add(std::make_shared<SliceOp>(axis_, first), inputs,
+                                            inputs[0].shape().with(axis_, size)));
+      first += size;
     }
+    return parts;
   }
 
  private:
   int axis_;
+  std::vector<Index> sizes_;
 };
 
 }  // namespace
@@ -162,6 +193,10 @@ Value reshape(Value x, const Shape& shape) {
          x.shape().count(), shape.count());
   }
   return x.graph().add(std::make_shared<ReshapeOp>(), {x}, shape);
+}
+
+Value in_layout(Value x, Layout layout) {
+  return x.graph().add(std::make_shared<LayoutOp>(layout), {x}, x.shape());
 }
 
 Value stop_gradient(Value x) {
@@ -207,7 +242,7 @@ Values split(Value x, int axis, const std::vector<Index>& sizes) {
     fail("parts of {} in all do not make up axis {} of {}.", total, axis, x.shape());
   }
   if (parts.size() == 1) return {x};
-  return x.graph().add(std::make_shared<SplitOp>(axis), {x}, std::move(parts));
+  return x.graph().add(std::make_shared<SplitOp>(axis, sizes), {x}, std::move(parts));
 }
 
 }  // namespace lockstep::inline graph

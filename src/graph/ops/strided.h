@@ -18,10 +18,10 @@ struct Loop {
 
 // Drops the loops of extent 1, and merges adjacent loops that are contiguous in all arrays. The
 // innermost loop comes first.
-template <int Arrays>
-std::vector<Loop<Arrays>> coalesce(const std::vector<Loop<Arrays>>& loops) {
-  std::vector<Loop<Arrays>> result;
-  for (const Loop<Arrays>& loop : loops) {
+template <class Loop>
+std::vector<Loop> coalesce(const std::vector<Loop>& loops) {
+  std::vector<Loop> result;
+  for (const Loop& loop : loops) {
     if (loop.extent == 1) continue;
     const auto continues = [&](Index inner, Index outer) {
       return outer == inner * result.back().extent;
@@ -33,6 +33,13 @@ std::vector<Loop<Arrays>> coalesce(const std::vector<Loop<Arrays>>& loops) {
     }
   }
   return result;
+}
+
+// A row as short as an image's three channels would cost more to set up than to compute.
+template <class Loop>
+void avoid_short_rows(std::vector<Loop>& loops) {
+  if (loops.size() > 1 && loops[0].extent < 4 && loops[1].extent >= 64)
+    std::swap(loops[0], loops[1]);
 }
 
 // Appends the loops as the next outer digits of a row number, and returns the number of rows that
@@ -52,23 +59,32 @@ Index add_row_axes(StridedRows<Arrays>& rows, std::span<const Loop<Arrays>> loop
   return count;
 }
 
-// Elements of an array, with a stride for each axis of the shape that is being computed.
-struct View {
-  // Views a whole array, broadcast to a shape with `rank` axes.
-  View(const DeviceTensor& array, int rank);
-  explicit View(const DeviceTensor& array) : View(array, array.shape().rank()) {}
+// Where an array has its element for each index of the shape that is being computed.
+struct Indexing {
+  // The whole array, broadcast to a shape with `rank` axes.
+  Indexing(const ValueInfo& array, int rank);
+  explicit Indexing(const ValueInfo& array) : Indexing(array, array.shape.rank()) {}
 
-  View from(int axis, Index first) const;
+  Indexing from(int axis, Index first) const;
+
+  Index offset = 0;
+  std::vector<Index> strides;
+};
+
+struct View {
+  View(const DeviceTensor& array, Indexing indexing)
+      : start(array.numbers() + indexing.offset), strides(std::move(indexing.strides)) {}
+  View(const DeviceTensor& array, int rank) : View(array, Indexing(array.info, rank)) {}
+  explicit View(const DeviceTensor& array) : View(array, Indexing(array.info)) {}
 
   TypedPointer start;
   std::vector<Index> strides;
 };
 
+// A single op on fewer elements takes a precompiled kernel, since a fusion would gain nothing.
+inline constexpr Index kLeastElementsForOwnKernel = 1 << 14;
+
 void launch_elementwise(Lowering& node, Function function, const Shape& shape,
                         const std::vector<View>& operands, const View& result);
-
-// The operands are the first function's, followed by the second function's remaining operands.
-void launch_elementwise_pair(Lowering& node, ElementwisePair kernel, const Shape& shape,
-                             const std::vector<View>& operands, const View& result);
 
 }  // namespace lockstep::inline graph

@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "graph/ops/elementwise.h"
+#include "graph/ops/view.h"
 #include "graph/passes/passes.h"
 
 namespace lockstep::inline graph {
@@ -19,12 +20,28 @@ Layout preferred_layout(const Graph& graph, const Node& node, const ValueInfo& o
   return node.inputs.empty() ? Layout::Plain : graph[node.inputs[0]].layout;
 }
 
+// The layout, if any, in which the output of a transposition is its input's memory as it stands.
+std::optional<Layout> layout_as_view(const Graph& graph, const Node& node) {
+  const auto* op = node.as<MapOp>();
+  if (op == nullptr || node.as<ElementwiseOp>() != nullptr) return std::nullopt;
+  const ValueInfo& input = graph[node.inputs[0]];
+  ValueInfo output = graph[node.outputs[0]];
+  if (input.type != output.type || input.shape.count() != output.shape.count() ||
+      input.storage != Storage::Transient)
+    return std::nullopt;
+  for (const Layout layout : {Layout::Plain, Layout::ChannelsLast}) {
+    output.layout = layout;
+    if (op->indexing(input, output.shape).strides == Indexing(output).strides) return layout;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void choose_layouts(Graph& graph, bool propagate) {
   // There are two layouts, so a value has at most one copy.
   std::unordered_map<ValueId, ValueId> copies;
-  const auto in_layout = [&](ValueId id, Layout layout, const Node& reader) {
+  const auto copy_in_layout = [&](ValueId id, Layout layout, const Node& reader) {
     if (graph[id].has_layout(layout)) return id;
     const auto [copy, is_new] = copies.try_emplace(id);
     if (is_new) {
@@ -40,7 +57,7 @@ void choose_layouts(Graph& graph, bool propagate) {
   for (Node& node : std::exchange(graph.nodes, {})) {
     const std::optional<Layout> needed = node.op->layout();
     if (needed) {
-      for (ValueId& input : node.inputs) input = in_layout(input, *needed, node);
+      for (ValueId& input : node.inputs) input = copy_in_layout(input, *needed, node);
     }
     for (const ValueId id : node.outputs) {
       ValueInfo& output = graph[id];
@@ -49,7 +66,9 @@ void choose_layouts(Graph& graph, bool propagate) {
       } else if (node.op->keeps_layout()) {
         output.layout = graph[node.inputs[0]].layout;
       } else if (propagate) {
-        output.layout = preferred_layout(graph, node, output);
+        const std::optional<Layout> as_view = layout_as_view(graph, node);
+        output.layout = as_view ? *as_view : preferred_layout(graph, node, output);
+        if (as_view) node.op = std::make_shared<ViewOp>();
       }
     }
     graph.nodes.push_back(std::move(node));

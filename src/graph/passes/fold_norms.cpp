@@ -1,7 +1,8 @@
 // A batch norm with fixed statistics is a scale and a shift for each channel. The scale is folded
-// into the weights of the preceding convolution, and the rest becomes that convolution's epilogue.
+// into the weights of the preceding convolution, and the rest becomes a bias.
 #include "graph/ops/along.h"
 #include "graph/ops/batch_norm.h"
+#include "graph/ops/elementwise.h"
 #include "graph/ops/product.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
@@ -30,16 +31,12 @@ void add_folded(Graph& graph, const Node& convolution, const Node& norm) {
   Value mean = stop_gradient(by_output(norm.inputs[kMean]));
   if (convolution.inputs.size() > FusedProductOp::kBias)
     mean = mean - by_output(convolution.inputs[FusedProductOp::kBias]);
-  Values inputs{graph.value(convolution.inputs[0]), weights * along(0, weights, factor),
-                by_output(norm.inputs[kShift]) - mean * factor};
-  const bool has_addend = norm.inputs.size() > kAddend;
-  if (has_addend) inputs.push_back(graph.value(norm.inputs[kAddend]));
-
-  const NormalizeOp::Form form = norm.as<NormalizeOp>()->form();
-  graph.add(std::make_shared<FusedProductOp>(
-                plain_convolution(graph, convolution),
-                FusedProductOp::Form{true, has_addend, form.relu, form.ceiling}),
-            inputs, graph[norm.outputs[0]].shape);
+  const Value bias = by_output(norm.inputs[kShift]) - mean * factor;
+  const Value y =
+      graph.add(plain_convolution(graph, convolution),
+                {graph.value(convolution.inputs[0]), weights * along(0, weights, factor)},
+                graph[norm.outputs[0]].shape);
+  graph.add(std::make_shared<ElementwiseOp>(Function::Add), {y, along(1, y, bias)}, y.shape());
   write_instead(graph, norm.outputs[0]);
 }
 

@@ -16,9 +16,12 @@ void prune(Graph& graph);
 // Replaces attention by simpler ops, wherever the device has no routine for it.
 void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>& has_routine);
 
-// Fuses the scale, bias, residual sum and ReLU that follow a batch norm or a product into that op.
-// `is_half` says whether the graph will run in half precision. Optional.
-void fuse(Graph& graph, bool is_half);
+// Moves the scale and the shift that follow a batch norm into that op. Optional.
+void absorb_scales(Graph& graph);
+
+// Moves the bias, residual sum and ReLU that follow a product into that op. `is_half` says whether
+// the graph will run in half precision. Optional.
+void absorb_epilogues(Graph& graph, bool is_half);
 
 // Moves a batch norm with fixed statistics into the convolution before it. Optional.
 void fold_norms(Graph& graph);
@@ -48,8 +51,8 @@ void mask_relus(Graph& graph);
 // type. `is_native` says whether the device can multiply arrays of that type.
 void choose_precision(Graph& graph, DataType half, bool is_native);
 
-// Fuses pairs of element-wise nodes, where the first node's result has no other reader. Optional.
-void pair_elementwise(Graph& graph);
+// Writes each CompositeOp out in other ops.
+void decompose(Graph& graph);
 
 // Activation checkpointing: the backward pass recomputes most of the values that it needs, so that
 // fewer are kept. Optional.
@@ -71,5 +74,9 @@ void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets);
 // Gives each value a layout, and inserts a copy where an op needs another layout. With `propagate`,
 // an op that accepts any layout follows its operands; otherwise its result is in Caffe's order.
 void choose_layouts(Graph& graph, bool propagate);
+
+// Makes one kernel of each group of connected maps and reductions, and recomputes cheap values in
+// place of storing them. With `has_epilogues`, a group may join the product before it. Optional.
+void fuse(Graph& graph, bool has_epilogues);
 
 }  // namespace lockstep::inline graph

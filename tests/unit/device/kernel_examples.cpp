@@ -17,23 +17,10 @@ KernelCall elementwise(ExampleArrays& arrays, Index columns, Function function) 
   const Index count = kRows * columns;
   Elementwise kernel{
       .function = function,
-      .arrays = {.operands = {arrays.floats(count), arrays.floats(columns), arrays.floats(count)},
-                 .result = arrays.floats(count),
-                 .rows = {.axes = 1, .column_strides = {1, 1, kRows, 1}}}};
-  kernel.arrays.rows.strides[0] = {columns, 0, 1, columns};
-  return {kernel, {kRows, columns}};
-}
-
-// relu(a) + b, which is exact but for its last rounding.
-KernelCall half_pair(ExampleArrays& arrays, Index columns, DataType type) {
-  const Index count = kRows * columns;
-  ElementwisePair kernel{.first = Function::Relu, .second = Function::Add, .link = 0};
-  kernel.arrays.operands[0] = arrays.numbers(count, type);
-  kernel.arrays.operands[4] = arrays.floats(count);
-  kernel.arrays.result = arrays.numbers(count, type);
-  kernel.arrays.rows.axes = 1;
-  kernel.arrays.rows.column_strides.fill(1);
-  kernel.arrays.rows.strides[0].fill(columns);
+      .operands = {arrays.floats(count), arrays.floats(columns), arrays.floats(count)},
+      .result = arrays.floats(count),
+      .rows = {.axes = 1, .column_strides = {1, 1, kRows, 1}}};
+  kernel.rows.strides[0] = {columns, 0, 1, columns};
   return {kernel, {kRows, columns}};
 }
 
@@ -56,14 +43,13 @@ void add_batch_norm(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index
   const Domain domain{kRows, channels};
   const auto matrix = [&] { return arrays.numbers(kRows * channels, type); };
   const auto row = [&] { return arrays.floats(channels); };
-  const Normalization norm{matrix(), row(), row(), row(), row(), channels, true};
   double* moments = arrays.doubles(2 * channels + 1);
-  float* means = arrays.floats(2 * channels);
-  calls.push_back({ChannelMoments{{}, norm.x, moments, kRows, channels}, domain});
+  calls.push_back({ChannelMoments{{}, matrix(), moments, kRows, channels}, domain});
   calls.push_back({BatchStatistics{{},
                                    moments,
                                    row(),
                                    row(),
+                                   arrays.floats(2),
                                    row(),
                                    row(),
                                    arrays.floats(1),
@@ -74,11 +60,6 @@ void add_batch_norm(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index
                                    false,
                                    true},
                    {1, channels}});
-  calls.push_back({Normalize{{}, norm, matrix(), matrix()}, domain});
-  calls.push_back(
-      {NormalizeSums{{}, norm, matrix(), moments + 2 * channels, row(), row(), means}, domain});
-  calls.push_back(
-      {NormalizeGradient{{}, norm, matrix(), arrays.floats(2 * channels), matrix()}, domain});
 }
 
 // Two samples, and windows of 3 with stride 2 and padding 1, of which the last hangs over.
@@ -118,21 +99,17 @@ void add_activations(std::vector<KernelCall>& calls, ExampleArrays& arrays, Inde
   constexpr Index kMaskRows = 37;
   const Index count = kMaskRows * kMaskBits * columns;
   const auto matrix = [&] { return arrays.numbers(count, type); };
-  const Domain domain{kMaskRows * kMaskBits, columns};
 
   // The others get numbers of both signs from this.
   const TypedPointer x = matrix();
-  Elementwise difference{.function = Function::Subtract, .arrays = {{matrix(), matrix()}, x}};
-  difference.arrays.rows.column_strides.fill(1);
+  Elementwise difference{
+      .function = Function::Subtract, .operands = {matrix(), matrix()}, .result = x};
+  difference.rows.column_strides.fill(1);
   calls.push_back({difference, {1, count}});
 
-  for (const Epilogue& epilogue :
-       {Epilogue{.bias = arrays.floats(columns)}, Epilogue{.addend = arrays.floats(count)},
-        Epilogue{arrays.floats(columns), x, true, 2.5F}})
-    calls.push_back({ApplyEpilogue{{}, epilogue, matrix(), columns}, domain});
-  for (const bool by_tanh : {false, true}) {
-    for (const bool gives_slope : {false, true})
-      calls.push_back({Gelu{{}, x, matrix(), by_tanh, gives_slope}, {1, count}});
+  for (const Function function :
+       {Function::Gelu, Function::GeluSlope, Function::TanhGelu, Function::TanhGeluSlope}) {
+    calls.push_back({Elementwise{{}, function, {x}, matrix(), difference.rows}, {1, count}});
   }
   std::uint8_t* const mask = arrays.bytes(kMaskRows * columns);
   calls.push_back({MakeMask{{}, x, mask, columns}, {kMaskRows, columns}});
@@ -144,18 +121,6 @@ void add_row_kernels(std::vector<KernelCall>& calls, ExampleArrays& arrays, Inde
                      DataType type) {
   const auto matrix = [&] { return arrays.numbers(kRows * columns, type); };
   const auto column = [&] { return arrays.floats(kRows); };
-  const RowStatistics statistics{{}, matrix(), column(), column(), columns, 1e-5F};
-  calls.push_back({statistics, {1, columns, kRows}});
-  calls.push_back({NormalizeRows{{},
-                                 statistics.x,
-                                 statistics.mean,
-                                 statistics.inverse_deviation,
-                                 arrays.floats(columns),
-                                 arrays.floats(columns),
-                                 matrix(),
-                                 columns},
-                   {kRows, columns}});
-
   std::vector<float> labels(kRows);
   for (Index row = 0; row < kRows; ++row) labels[row] = static_cast<float>(row % (columns + 1) - 1);
   const LabelledScores scores{matrix(), column(), arrays.constant(labels), column(), columns};
@@ -329,8 +294,6 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
   std::vector calls{elementwise(arrays, channels, Function::Sigmoid),
                     elementwise(arrays, channels, Function::Divide),
                     elementwise(arrays, channels, Function::Where),
-                    half_pair(arrays, channels, DataType::BFloat16),
-                    half_pair(arrays, channels, DataType::Float16),
                     reduce<Skeleton::ReduceRows, Sum>(arrays, channels),
                     reduce<Skeleton::ReduceRows, Largest>(arrays, channels),
                     reduce<Skeleton::ReduceColumns, Sum>(arrays, channels),

@@ -1,0 +1,105 @@
+// The steps of a tile program. Each is a function that ends by jumping to the next one, with the
+// accumulator as its arguments, which the calling convention keeps in vector registers.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "device/cpu/simd/vectors.h"
+#include "device/cpu/tile_program.h"
+#include "kernels/skeleton.h"
+
+namespace lockstep::cpu::LOCKSTEP_SIMD {
+
+template <class Half>
+Pack<kWidth> rounded_to(Pack<kWidth> x) {
+  return Pack<kWidth>::each([](float lane) { return Half::widen(Half::narrow(lane)); }, x);
+}
+
+// Returns one vector of the new accumulator.
+template <int Opcode>
+Vector step_vector(Vector held, float* first, const float* second) {
+  using Floats = Pack<kWidth>;
+  constexpr Lanes<kWidth> kLanes{0};
+  Floats result;
+  result.lanes = held;
+  if constexpr (Opcode == TileStep::Load) {
+    result = kLanes.load(first);
+  } else if constexpr (Opcode == TileStep::Save) {
+    kLanes.store(first, result);
+  } else if constexpr (Opcode == TileStep::AddTo) {
+    kLanes.store(first, Sum::combine(kLanes.load(first), result));
+  } else if constexpr (Opcode == TileStep::MaximizeIn) {
+    kLanes.store(first, Largest::combine(kLanes.load(first), result));
+  } else if constexpr (Opcode == TileStep::RoundToBFloat16) {
+    result = rounded_to<BFloat16>(result);
+  } else if constexpr (Opcode == TileStep::RoundToFloat16) {
+    result = rounded_to<Float16>(result);
+  } else {
+    constexpr int kPlace = (Opcode - TileStep::FirstApply) % 3;
+    constexpr auto kFunction = static_cast<Function>((Opcode - TileStep::FirstApply) / 3);
+    result = evaluate<Floats>(kFunction, [&](int i) {
+      return i == kPlace ? result : kLanes.load(i == (kPlace == 0 ? 1 : 0) ? first : second);
+    });
+  }
+  return result.lanes;
+}
+
+constexpr bool is_step(int opcode) {
+  const int apply = opcode - TileStep::FirstApply;
+  return apply < 0 ? opcode != TileStep::Stop
+                   : apply % 3 < operand_count(static_cast<Function>(apply / 3));
+}
+
+// The steps for a block of as many vectors as there are numbers `K`.
+template <int... K>
+struct BlockSteps {
+  template <int>
+  using Register = Vector;
+  using Handler = void(const TileStep*, float* const*, Index, Register<K>...);
+
+  // Runs whole blocks from `offset` on, and returns where they end.
+  static Index run(const TileStep* steps, float* const* slots, Index offset, Index end) {
+    constexpr Index kFloats = sizeof...(K) * kWidth;
+    for (; offset + kFloats <= end; offset += kFloats)
+      kHandlers[steps->opcode](steps, slots, offset, Register<K>{}...);
+    return offset;
+  }
+
+ private:
+  static void stop(const TileStep* /*step*/, float* const* /*slots*/, Index /*offset*/,
+                   Register<K>... /*held*/) {}
+
+  template <int Opcode>
+  [[gnu::flatten]] static void handle(const TileStep* step, float* const* slots, Index offset,
+                                      Register<K>... held) {
+    float* const first = slots[step->slots[0]] + (offset & step->masks[0]);
+    const float* const second = slots[step->slots[1]] + (offset & step->masks[1]);
+    ((held = step_vector<Opcode>(held, first + K * kWidth, second + K * kWidth)), ...);
+    kHandlers[step[1].opcode](step + 1, slots, offset, held...);
+  }
+
+  template <int Opcode>
+  static constexpr Handler* handler_of() {
+    if constexpr (is_step(Opcode)) return handle<Opcode>;
+    return stop;
+  }
+
+  static const std::array<Handler*, TileStep::kOpcodes> kHandlers;
+};
+
+template <int... K>
+constinit const std::array<typename BlockSteps<K...>::Handler*, TileStep::kOpcodes>
+    BlockSteps<K...>::kHandlers = []<int... Opcodes>(std::integer_sequence<int, Opcodes...>) {
+      return std::array{handler_of<Opcodes>()...};
+    }(std::make_integer_sequence<int, TileStep::kOpcodes>());
+
+// Runs the steps over the first `count` floats of the slots, and on to the end of a vector.
+inline void run_steps(const TileStep* steps, float* const* slots, Index count) {
+  const Index end = round_up(count, kWidth);
+  Index offset = BlockSteps<0, 1, 2, 3, 4, 5, 6, 7>::run(steps, slots, 0, end);
+  offset = BlockSteps<0, 1, 2, 3>::run(steps, slots, offset, end);
+  BlockSteps<0>::run(steps, slots, offset, end);
+}
+
+}  // namespace lockstep::cpu::LOCKSTEP_SIMD
