@@ -17,7 +17,7 @@ auto with_width(Index span, Pick pick) -> decltype(pick.template operator()<4>()
 }
 
 template <class Problem, class Operands>
-class MethodRoutine final : public HostRoutine {
+class MethodRoutine : public HostRoutine {
  public:
   using Method = Index(const Problem&, const Operands&, int threads, void* workspace);
 
@@ -26,6 +26,9 @@ class MethodRoutine final : public HostRoutine {
 
   Index workspace_bytes() const override { return method_(problem_, operands_, threads_, nullptr); }
   void start() override { method_(problem_, operands_, threads_, workspace()); }
+
+ protected:
+  Operands& operands() { return operands_; }
 
  private:
   Method* method_;

@@ -80,7 +80,23 @@ ConvolutionMethod* find_method(const ConvolutionProblem& problem, Algorithm algo
                     });
 }
 
-using ConvolutionMethodRoutine = MethodRoutine<Convolution, Arrays>;
+using PassRoutine = MethodRoutine<Convolution, Arrays>;
+
+class ForwardRoutine final : public PassRoutine, public BlockProducer {
+ public:
+  using PassRoutine::PassRoutine;
+
+  void set_epilogue(const BlockEpilogue& epilogue) override {
+    operands().block_epilogue = &epilogue;
+  }
+};
+
+std::unique_ptr<Routine> make_routine(ConvolutionMethod* method, const Convolution& problem,
+                                      const Arrays& arrays, int threads) {
+  if (problem.pass == ConvolutionPass::Forward)
+    return std::make_unique<ForwardRoutine>(method, problem, arrays, threads);
+  return std::make_unique<PassRoutine>(method, problem, arrays, threads);
+}
 
 // Points the arrays to a packed copy of their weights. The span chooses the width.
 void use_packed(Arrays& arrays, PackedWeights& cache, const Convolution& problem, Packing packing,
@@ -244,8 +260,8 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
                algorithm == Algorithm::Winograd ? Packing::Winograd : Packing::OutputsFirst,
                std::min<Index>(vector_span(problem, algorithm), width_));
   }
-  return std::make_unique<ConvolutionMethodRoutine>(find_method(problem, algorithm, width_),
-                                                    as_numbers(problem), arrays, threads);
+  return make_routine(find_method(problem, algorithm, width_), as_numbers(problem), arrays,
+                      threads);
 }
 
 std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
@@ -278,7 +294,7 @@ std::unique_ptr<Routine> Planner::plan(const MatrixProduct& product, Device& dev
   use_packed(arrays, *product.packed, problem,
              product.right_transposed ? Packing::OutputsFirst : Packing::InputsFirst, span);
   free_pages(product.right, product.packed->give_up(product.right));
-  return std::make_unique<ConvolutionMethodRoutine>(method, problem, arrays, threads);
+  return make_routine(method, problem, arrays, threads);
 }
 
 }  // namespace lockstep::cpu

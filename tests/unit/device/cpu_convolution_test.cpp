@@ -7,6 +7,7 @@
 #include <random>
 
 #include "core/error.h"
+#include "device/cpu/block_epilogue.h"
 #include "device/cpu/convolution_blocks.h"
 #include "device/cpu/planner.h"
 #include "device/packed_weights.h"
@@ -111,18 +112,40 @@ std::array<std::vector<double>, 3> by_plain_loops(const ConvolutionProblem& prob
   return sums;
 }
 
-// The result and the workspace start out as NaNs.
+// Doubles each block and adds 1, which shows a block that is missed, early or seen twice.
+class AffineBlocks final : public cpu::BlockEpilogue {
+ public:
+  AffineBlocks(float* result, Index columns, int shares)
+      : result_(result), columns_(columns), shares_(shares) {}
+
+  void finish(int share, Span rows, Span columns) const override {
+    if (share < 0 || share >= shares_) return;
+    for (Index row = rows.first; row < rows.end; ++row) {
+      float* const values = result_ + row * columns_;
+      for (Index i = columns.first; i < columns.end; ++i) values[i] = 2 * values[i] + 1;
+    }
+  }
+
+ private:
+  float* result_;
+  Index columns_;
+  int shares_;
+};
+
+// The result and the workspace start out as NaNs. Inference packs, and ends with `AffineBlocks`.
 std::vector<float> run_pass(cpu::Planner& planner, ConvolutionProblem problem, Algorithm algorithm,
                             ConvolutionData data, int written, const Epilogue& epilogue = {},
-                            bool packs = false) {
+                            bool infers = false) {
   std::memset(data[written].data(), 0xff, data[written].size() * sizeof(float));
   problem.pass = kConvolutionPasses[written];
   const auto device = make_cpu_device(1);
   PackedWeights packed(*device);
   const auto routine = planner.plan(
       problem,
-      {data[0].data(), data[1].data(), data[2].data(), epilogue, packs ? &packed : nullptr},
+      {data[0].data(), data[1].data(), data[2].data(), epilogue, infers ? &packed : nullptr},
       algorithm, planner.threads());
+  const AffineBlocks blocks(data[2].data(), problem.output[1], planner.threads());
+  if (infers) dynamic_cast<cpu::BlockProducer&>(*routine).set_epilogue(blocks);
   const Buffer workspace = device->allocate(routine->workspace_bytes(), Memory::Device);
   std::memset(workspace.get(), 0xff, routine->workspace_bytes());
   const auto stream = device->make_stream(Priority::Normal);
@@ -152,8 +175,9 @@ double error_in_inference(cpu::Planner& planner, const ConvolutionProblem& probl
   const Epilogue epilogue{data[1].data(), adds ? TypedPointer(data[2].data()) : TypedPointer(),
                           true, 6};
   for (std::size_t i = 0; i < expected.size(); ++i)
-    expected[i] = std::clamp(expected[i] + data[1][i % problem.output[1]] + (adds ? data[2][i] : 0),
-                             0.0, 6.0);
+    expected[i] =
+        1 + 2 * std::clamp(expected[i] + data[1][i % problem.output[1]] + (adds ? data[2][i] : 0),
+                           0.0, 6.0);
   return scaled_error(run_pass(planner, problem, algorithm, data, 2, epilogue, true), expected);
 }
 
@@ -245,6 +269,34 @@ BOOST_AUTO_TEST_CASE(large_problems_are_split_into_blocks) {
                   make_convolution(2, 300, 270, {7, 1}, {5, 1}),
                   make_convolution(1, 256, 260, {2, 3, 1, 1}, {3, 3, 1, 1}),
                   make_convolution(2, 20, 20, {30, 3, 2, 1}, {41, 3, 2, 1}, 20)});
+}
+
+BOOST_AUTO_TEST_CASE(a_packed_matrix_product_hands_over_its_blocks) {
+  constexpr Index kRows = 150, kDepth = 9, kColumns = 333;
+  std::mt19937 random(2);
+  const auto problem = make_convolution(kRows, kDepth, kColumns, {1, 1}, {1, 1});
+  ConvolutionData data = random_data(problem, random);
+  std::vector<double> expected = by_plain_loops(problem, data)[2];
+  for (double& value : expected) value = 2 * value + 1;
+  const auto device = make_cpu_device(3);
+  PackedWeights packed(*device);
+  const MatrixProduct product{.rows = kRows,
+                              .columns = kColumns,
+                              .depth = kDepth,
+                              .left = data[0].data(),
+                              .right = data[1].data(),
+                              .right_transposed = true,
+                              .result = data[2].data(),
+                              .precision = Precision::Fp32,
+                              .packed = &packed};
+  const auto routine = device->plan(product);
+  const AffineBlocks blocks(data[2].data(), kColumns, 3);
+  dynamic_cast<cpu::BlockProducer&>(*routine).set_epilogue(blocks);
+  const Buffer workspace = device->allocate(routine->workspace_bytes(), Memory::Device);
+  const auto stream = device->make_stream(Priority::Normal);
+  routine->enqueue(*stream, workspace.get());
+  stream->synchronize();
+  BOOST_TEST(scaled_error(data[2], expected) < 2e-5);
 }
 
 // The shapes are cut by rows, by channels, by groups, by samples, and by several at once.

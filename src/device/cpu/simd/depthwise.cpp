@@ -138,6 +138,8 @@ void depthwise_maps(const Convolution& problem, const Arrays& arrays, Team& team
         compute(problem, {arrays.input, weights[thread], arrays.output, arrays.epilogue},
                 row / height, first + row % height, zeros[thread], discarded[thread]);
       }
+      const Index width = problem.x.output;
+      finish_block(arrays, thread, {rows.first * width, rows.count * width}, {0, channels});
     });
   });
 }

@@ -150,6 +150,7 @@ void direct_forward(const Convolution& problem, const Arrays& arrays, Team& team
                   .result_rows = pixels[thread],
                   .epilogue = part_of(arrays.epilogue, offset, columns.first)},
                  lookahead);
+        finish_block(arrays, thread, {rows.first * width, rows.count * width}, columns);
       };
       arrays.are_packed ? grid.take_tiles(team, thread, round, block_rows, compute)
                         : grid.take_blocks(team, thread, round, block_rows, false, compute);

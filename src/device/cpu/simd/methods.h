@@ -1,6 +1,7 @@
 // Our own convolutions and attention, which are compiled once for each SIMD width.
 #pragma once
 
+#include "device/cpu/block_epilogue.h"
 #include "device/problems.h"
 
 namespace lockstep::cpu {
@@ -30,6 +31,7 @@ struct Arrays {
   float* output;
   Epilogue epilogue;        // Its addend is floats. The depthwise method takes no addend.
   bool are_packed = false;  // Whether the method's packing function made the weights.
+  const BlockEpilogue* block_epilogue = nullptr;  // Of a forward pass.
 };
 
 // Runs a pass, and returns the bytes of workspace that it takes. Without a workspace, it only

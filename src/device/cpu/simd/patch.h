@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/cpu/simd/methods.h"
-#include "device/cpu/simd/vectors.h"
+#include "device/cpu/simd/team.h"
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 
@@ -28,6 +28,13 @@ inline Images output_of(const Convolution& problem, const Arrays& arrays) {
   const Vector ceiling = epilogue.ceiling - Vector{};
   value = value < 0 ? Vector{} : value;
   return value > ceiling ? ceiling : value;
+}
+
+// Hands a finished block of the output to the block epilogue, if there is one.
+inline void finish_block(const Arrays& arrays, int share, Range pixels, Range channels) {
+  if (arrays.block_epilogue == nullptr || pixels.count == 0) return;
+  arrays.block_epilogue->finish(share, {pixels.first, pixels.end()},
+                                {channels.first, channels.end()});
 }
 
 template <int Height, int Width>

@@ -1,6 +1,7 @@
 // Winograd's convolution: blocks of tiles are transformed, go through a matrix product over the
 // channels at each pair of points, and are transformed back.
 #include <memory>
+#include <utility>
 
 #include "device/cpu/simd/grid.h"
 #include "device/cpu/simd/methods.h"
@@ -58,6 +59,22 @@ struct Tiling {
       if (++j == across) j = 0, ++i;
       if (i == down) i = 0, ++image;
     }
+  }
+
+  // Visits the pixels of the result that the tiles cover, in runs that are as long as can be.
+  template <class Visit>
+  void for_each_run(Range tiles, const Visit& visit) const {
+    Range run{0, 0};
+    for (Index tile = tiles.first, count = 0; tile < tiles.end(); tile += count) {
+      count = std::min(across - tile % across, tiles.end() - tile);
+      const Index top = tile / across % down * Tile, left = tile % across * Tile;
+      for (Index y = top; y < std::min(top + Tile, result.height); ++y) {
+        const Index first = (tile / across / down * result.height + y) * result.width + left;
+        if (first != run.end()) visit(std::exchange(run, {first, 0}));
+        run.count += std::min(count * Tile, result.width - left);
+      }
+    }
+    visit(run);
   }
 
   [[gnu::noinline, gnu::flatten]] void expand(Range tiles, float* zeros, Spectrum to,
@@ -212,6 +229,8 @@ void winograd_maps(const Convolution& problem, const Arrays& arrays, Team& team)
             }
             tiling.collect(tiles, columns, results[thread], tile_step, arrays.epilogue,
                            discarded[thread]);
+            tiling.for_each_run(
+                tiles, [&](Range pixels) { finish_block(arrays, thread, pixels, columns); });
           });
     });
   }
