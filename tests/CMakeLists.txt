@@ -28,7 +28,8 @@ compile_in_batches(test_support)
 target_include_directories(test_support PUBLIC .)
 target_compile_options(test_support PUBLIC -O0)
 # Optimised, since they loop over every number of whole nets.
-set_source_files_properties(support/device_arrays.cpp support/reference_device.cpp
+set_source_files_properties(support/device_arrays.cpp support/random_fusions.cpp
+  support/reference_device.cpp
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(test_support
   PUBLIC lockstep Boost::unit_test_framework nlohmann_json::nlohmann_json system::lmdb)
