@@ -19,6 +19,11 @@ class StreamRoutine final : public Routine {
 
 }  // namespace
 
+float* DeviceTensor::floats() const {
+  CHECK(!is_half(info.type));
+  return static_cast<float*>(address);
+}
+
 TypedPointer DeviceTensor::numbers() const {
   CHECK(info.type == DataType::Float32 || is_half(info.type));
   return {address, info.type};

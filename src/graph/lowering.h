@@ -30,7 +30,7 @@ struct DeviceTensor {
   void* address;
 
   const Shape& shape() const { return info.shape; }
-  float* floats() const { return static_cast<float*>(address); }
+  float* floats() const;
   // For an array of FP32, BF16 or FP16 numbers, and no other.
   TypedPointer numbers() const;
   double* doubles() const { return static_cast<double*>(address); }

@@ -64,11 +64,12 @@ class Op : public AbstractBase {
   // For an op that accepts any layout: whether its output must have its first input's layout.
   virtual bool keeps_layout() const { return false; }
 
-  // choose_precision gives half precision to each input that is a matmul operand, and to the first
-  // product_count() outputs of an op that has such inputs.
+  // choose_precision gives half precision to each input that is a matmul operand, and to the
+  // outputs of an op that has such inputs.
   virtual bool is_matmul_operand(int /*input*/) const { return false; }
-  virtual int product_count() const { return 1; }
-  // Whether the first output may be in half precision if this input is.
+  // Whether this output is FP32 in any precision, as statistics and indices are.
+  virtual bool keeps_fp32(int /*output*/) const { return false; }
+  // Whether the outputs may be in half precision if this input is.
   virtual bool passes_type(int /*input*/) const { return false; }
   // Whether this input may be in half precision. If not, it is converted to FP32 for the op.
   virtual bool takes_half(int input) const { return passes_type(input); }

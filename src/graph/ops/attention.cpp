@@ -24,7 +24,6 @@ class AttentionGradientOp final : public Op {
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
   bool is_matmul_operand(int input) const override { return input != kLogSums; }
-  int product_count() const override { return 3; }
 
   void lower(Lowering& node) const override {
     const auto in = [&](int input) { return node.input(input).address; };

@@ -22,6 +22,7 @@ class AttentionOp final : public Op {
   double multiply_adds(const Graph& graph, const Node& node) const override;
   std::optional<Layout> layout() const override { return Layout::Plain; }
   bool is_matmul_operand(int /*input*/) const override { return true; }
+  bool keeps_fp32(int output) const override { return output == 1; }
 
  private:
   AttentionSettings settings_;

@@ -40,6 +40,7 @@ class LayerNormOp final : public CompositeOp {
   }
 
   bool passes_type(int input) const override { return input == 0; }
+  bool keeps_fp32(int output) const override { return output > 0; }
 
   AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override {
     const int features = graph[node.inputs[1]].shape.rank();

@@ -73,6 +73,8 @@ class PoolOp final : public PoolingOp {
  public:
   explicit PoolOp(Window window) : window_(std::move(window)) {}
 
+  bool keeps_fp32(int output) const override { return output == 1; }
+
   Values gradient(const Backward& node) const override {
     if (!node.gradients[0]) return {};
     Values inputs = node.outputs;

@@ -20,8 +20,11 @@ class PrecisionChooser {
     }
     if (node.op->is_view()) {
       graph_[node.outputs[0]].type = graph_[node.inputs[0]].type;
-    } else if (gives_half(node)) {
-      graph_[node.outputs[0]].type = half_;
+      views_.emplace(node.outputs[0], node);
+    } else {
+      for (int i = 0; i < std::ssize(node.outputs); ++i) {
+        if (gives_half(node, i)) graph_[node.outputs[i]].type = half_;
+      }
     }
     graph_.nodes.push_back(std::move(node));
   }
@@ -32,7 +35,8 @@ class PrecisionChooser {
   // A result is in half precision if an input is, and all FP32 inputs are weights or constants.
   // Other FP32 inputs may be indices, so they keep the result in FP32. The gradient of a
   // half-precision value is in half precision either way.
-  bool gives_half(const Node& node) const {
+  bool gives_half(const Node& node, int output) const {
+    if (node.op->keeps_fp32(output)) return false;
     bool passes = false;
     bool has_half = false;
     bool has_wide_data = false;
@@ -46,7 +50,7 @@ class PrecisionChooser {
     const auto* op = node.as<ElementwiseOp>();
     if (op != nullptr && op->function() == Function::Multiply && node.inputs[0] == node.inputs[1])
       return false;  // The square of 256 is past the range of FP16.
-    const ValueId value = graph_[node.outputs[0]].gradient_of;
+    const ValueId value = graph_[node.outputs[output]].gradient_of;
     // A weight's gradient sums many terms.
     if (value >= 0 && graph_[value].is_replicated()) return false;
     return (has_half && !has_wide_data) || (value >= 0 && is_half(value));
@@ -62,7 +66,8 @@ class PrecisionChooser {
     }
     const std::size_t place = graph_.nodes.size();
     graph_.nodes.push_back(node);
-    for (int i = 0; i < node.op->product_count(); ++i) {
+    for (int i = 0; i < std::ssize(node.outputs); ++i) {
+      if (node.op->keeps_fp32(i)) continue;
       const ValueId result = node.outputs[i];
       if (!is_native_) {
         const ValueId wide = graph_.nodes[place].outputs[i] = graph_.declare(graph_[result]).id();
@@ -72,15 +77,32 @@ class PrecisionChooser {
     }
   }
 
+  // A value has one copy in half precision, which its views share.
   ValueId narrowed(ValueId id) {
     if (is_half(id)) return id;
-    const auto [known, is_new] = half_copies_.try_emplace(id);
-    if (!is_new) return known->second;
-    if (graph_[id].half_address == nullptr) return known->second = converted(id, half_);
-    ValueInfo twin = graph_[id];
+    if (const auto known = half_copies_.find(id); known != half_copies_.end()) return known->second;
+    ValueId copy = 0;
+    if (const auto view = views_.find(id); view != views_.end()) {
+      copy = narrowed_view(view->second);
+    } else {
+      copy = graph_[id].half_address != nullptr ? stored_copy(id) : converted(id, half_);
+    }
+    return half_copies_[id] = copy;
+  }
+
+  ValueId narrowed_view(const Node& view) {
+    Values inputs = graph_.values(view.inputs);
+    inputs[0] = graph_.value(narrowed(view.inputs[0]));
+    const ValueId result = graph_.add(view.op, inputs, graph_[view.outputs[0]].shape).id();
+    graph_[result].type = half_;
+    return result;
+  }
+
+  ValueId stored_copy(ValueId weights) {
+    ValueInfo twin = graph_[weights];
     twin.type = half_;
     twin.address = std::exchange(twin.half_address, nullptr);
-    return known->second = graph_.declare(std::move(twin)).id();
+    return graph_.declare(std::move(twin)).id();
   }
 
   // These copies are not shared, or they would live on into the backward pass.
@@ -97,6 +119,7 @@ class PrecisionChooser {
   bool is_native_;
   std::shared_ptr<const Op> copy_ = std::make_shared<ElementwiseOp>(Function::Copy);
   std::unordered_map<ValueId, ValueId> half_copies_;
+  std::unordered_map<ValueId, Node> views_;  // By their outputs.
 };
 
 }  // namespace
@@ -105,6 +128,7 @@ void choose_precision(Graph& graph, DataType half, bool is_native) {
   PrecisionChooser chooser(graph, half, is_native);
   for (Node& node : std::exchange(graph.nodes, {})) chooser.add(std::move(node));
   graph.origin = {};
+  prune(graph);  // Of FP32 views whose readers now have views of a narrowed copy.
 }
 
 }  // namespace lockstep::inline graph

@@ -59,6 +59,11 @@ Index count_ops(const CompiledNet& program) {
                                [](const Node& node) { return node.as<Kind>() != nullptr; });
 }
 
+Value samples(Graph& graph, const Shape& shape) {
+  return graph.declare(
+      {.shape = shape, .storage = Storage::Persistent, .placement = Placement::Sharded});
+}
+
 std::shared_ptr<CompiledNet> backward_program(TestNet& test) {
   return test.net.compile({.mode = Mode::Backward});
 }
@@ -137,6 +142,31 @@ BOOST_DATA_TEST_CASE(a_relu_keeps_a_bit_for_each_element, available_devices(), d
     }
   }
   BOOST_TEST(masks == 1);
+}
+
+BOOST_AUTO_TEST_CASE(every_output_but_positions_keeps_16_bits) {
+  Graph graph;
+  const Value y = convolution(samples(graph, {2, 3, 4, 4}), samples(graph, {6, 3, 1, 1}),
+                              {{1, 1}, {1, 1}, {0, 0}});
+  const Values parts = split(y, 1, {1, 2, 3});
+  const Maxima maxima = max_pool(y, {{2, 2}, {2, 2}, {0, 0}}, Rounding::Down);
+  choose_precision(graph, DataType::BFloat16, true);
+  for (const Value part : parts) BOOST_TEST(is_half(info(part).type));
+  BOOST_TEST(is_half(info(maxima.values).type));
+  BOOST_TEST(!is_half(info(maxima.positions).type));
+}
+
+BOOST_AUTO_TEST_CASE(a_value_and_its_reshapes_share_one_narrowed_copy) {
+  Graph graph;
+  const Value x = tanh(samples(graph, {4, 6}));
+  for (const Shape& shape : {Shape{8, 3}, Shape{4, 6}, Shape{2, 12}})
+    keep(matmul(reshape(x, shape), reshape(x, shape), {.right = true}));
+  choose_precision(graph, DataType::BFloat16, true);
+  const auto is_narrowed_copy = [&](const Node& node) {
+    return !node.op->is_view() && node.outputs.size() == 1 &&
+           graph[node.outputs[0]].bytes() == 2 * x.shape().count();
+  };
+  BOOST_TEST(std::ranges::count_if(graph.nodes, is_narrowed_copy) == 1);
 }
 
 BOOST_AUTO_TEST_CASE(a_chain_of_any_length_is_recomputed) {
