@@ -288,6 +288,7 @@ struct Cases {
             BatchStatistics{{},
                             bench.doubles(2 * kChannels + 1),
                             channels(),
+                            bench.floats(2),
                             channels(),
                             channels(),
                             channels(),
