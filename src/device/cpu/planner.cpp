@@ -22,7 +22,7 @@ namespace {
 
 constexpr std::array kAlgorithmNames{"library", "direct", "winograd", "depthwise"};
 // Part of the cache's keys. A change to the speed of a method calls for the next number.
-constexpr int kMethodsVersion = 3;
+constexpr int kMethodsVersion = 4;
 
 constexpr Index kMostWorkspacePerThread = 64 << 20;
 
@@ -47,17 +47,20 @@ Convolution as_numbers(const ConvolutionProblem& problem) {
     return {problem.input[2 + i], problem.output[2 + i], problem.weights[2 + i],
             problem.stride[i],    problem.pad[i],        problem.dilation[i]};
   };
-  return {problem.pass, problem.input[0], problem.input[1], problem.output[1], axis(0), axis(1)};
+  return {problem.pass, problem.input[0], problem.input[1], problem.output[1],
+          axis(0),      axis(1),          problem.groups()};
 }
 
 // The fewest floats that an algorithm would put into vectors, or 0 if it cannot take the problem.
 Index vector_span(const ConvolutionProblem& problem, Algorithm algorithm) {
   if (problem.input.rank() != 4 || storage_of(problem.precision) != DataType::Float32) return 0;
-  const auto [pass, batch, inputs, outputs, y, x] = as_numbers(problem);
+  const auto [pass, batch, inputs, outputs, y, x, groups] = as_numbers(problem);
   const bool square = y.window == x.window && y.stride == x.stride && y.dilation * x.dilation == 1;
   if (algorithm == Algorithm::Depthwise) {
-    const bool alone = problem.groups() == inputs && outputs == inputs;
-    return alone && square && x.window == 3 && x.stride <= 2 ? inputs : 0;
+    if (outputs != inputs || groups == 1) return 0;
+    // A vector holds whole groups, or a part of one.
+    const Index group = inputs / groups;
+    return std::has_single_bit(std::size_t(group)) ? inputs : group;
   }
   if (problem.groups() > 1) return 0;
   if (algorithm == Algorithm::Winograd) {
@@ -98,15 +101,21 @@ std::unique_ptr<Routine> make_routine(ConvolutionMethod* method, const Convoluti
   return std::make_unique<PassRoutine>(method, problem, arrays, threads);
 }
 
+Packing packing_for(Algorithm algorithm) {
+  if (algorithm == Algorithm::Direct) return Packing::OutputsFirst;
+  return algorithm == Algorithm::Winograd ? Packing::Winograd : Packing::Depthwise;
+}
+
 // Points the arrays to a packed copy of their weights. The span chooses the width.
 void use_packed(Arrays& arrays, PackedWeights& cache, const Convolution& problem, Packing packing,
                 Index span) {
   PackingMethod* pack = with_width(span, [&]<int Width>() -> PackingMethod* {
+    if (packing == Packing::Depthwise) return pack_for_depthwise<Width>;
     return packing == Packing::Winograd ? pack_for_winograd<Width> : pack_for_direct<Width>;
   });
-  const std::string form =
-      fmt::format("{} of {}x{}x{} for {}", static_cast<int>(packing), problem.outputs,
-                  problem.inputs, problem.x.window, std::bit_floor(std::size_t(span)));
+  const std::string form = fmt::format("{} of {}x{}/{}x{} for {}", static_cast<int>(packing),
+                                       problem.outputs, problem.inputs, problem.groups,
+                                       problem.x.window, std::bit_floor(std::size_t(span)));
   const Index bytes = pack(problem, packing, nullptr, nullptr) * Index{sizeof(float)};
   arrays.weights = static_cast<float*>(cache.find(arrays.weights, form, bytes, [&](void* copy) {
     pack(problem, packing, arrays.weights, static_cast<float*>(copy));
@@ -123,7 +132,7 @@ void free_pages(void* start, std::size_t bytes) {
 
 // Whether Winograd's tiles, with their transforms, cost clearly less than the plain products.
 bool winograd_pays(const Convolution& problem) {
-  const auto [pass, batch, inputs, outputs, y, x] = problem;
+  const auto [pass, batch, inputs, outputs, y, x, groups] = problem;
   if (std::min(inputs, outputs) < 16) return false;
   const Index side = 7 - x.window;
   const Index tiles = pass == ConvolutionPass::DataGradient
@@ -255,9 +264,8 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
   if (algorithm == Algorithm::Library) return library_.plan(problem, given);
   Arrays arrays{static_cast<float*>(given.input), static_cast<float*>(given.weights),
                 static_cast<float*>(given.output), given.epilogue};
-  if (given.packed != nullptr && algorithm != Algorithm::Depthwise) {
-    use_packed(arrays, *given.packed, as_numbers(problem),
-               algorithm == Algorithm::Winograd ? Packing::Winograd : Packing::OutputsFirst,
+  if (given.packed != nullptr) {
+    use_packed(arrays, *given.packed, as_numbers(problem), packing_for(algorithm),
                std::min<Index>(vector_span(problem, algorithm), width_));
   }
   return make_routine(find_method(problem, algorithm, width_), as_numbers(problem), arrays,
@@ -268,9 +276,7 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
                                        const ConvolutionArrays& arrays, Device& device) {
   const Algorithm algorithm = choose(problem);
   const int threads = multiply_adds(problem) >= kLeastWorkForThreads ? threads_ : 1;
-  const bool has_epilogue = algorithm == Algorithm::Depthwise ? !arrays.epilogue.addend.is_given()
-                                                              : algorithm != Algorithm::Library;
-  if (has_epilogue) return plan(problem, arrays, algorithm, threads);
+  if (algorithm != Algorithm::Library) return plan(problem, arrays, algorithm, threads);
   return with_epilogue(
       device, plan(problem, {arrays.input, arrays.weights, arrays.output}, algorithm, threads),
       problem, arrays);

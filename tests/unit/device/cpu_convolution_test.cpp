@@ -171,13 +171,11 @@ double scaled_error(const std::vector<float>& actual, const std::vector<double>&
 double error_in_inference(cpu::Planner& planner, const ConvolutionProblem& problem,
                           Algorithm algorithm, const ConvolutionData& data,
                           std::vector<double> expected) {
-  const bool adds = algorithm != Algorithm::Depthwise;
-  const Epilogue epilogue{data[1].data(), adds ? TypedPointer(data[2].data()) : TypedPointer(),
-                          true, 6};
-  for (std::size_t i = 0; i < expected.size(); ++i)
-    expected[i] =
-        1 + 2 * std::clamp(expected[i] + data[1][i % problem.output[1]] + (adds ? data[2][i] : 0),
-                           0.0, 6.0);
+  const Epilogue epilogue{data[1].data(), data[2].data(), true, 6};
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const double sum = expected[i] + data[1][i % problem.output[1]] + data[2][i];
+    expected[i] = 2 * std::clamp(sum, 0.0, 6.0) + 1;
+  }
   return scaled_error(run_pass(planner, problem, algorithm, data, 2, epilogue, true), expected);
 }
 
@@ -260,6 +258,31 @@ BOOST_AUTO_TEST_CASE(every_algorithm_matches_plain_loops) {
   for (const auto algorithm : {Algorithm::Direct, Algorithm::Winograd, Algorithm::Depthwise}) {
     BOOST_TEST(runs[algorithm] > 50);
   }
+}
+
+BOOST_AUTO_TEST_CASE(depthwise_and_grouped_windows_of_any_shape_match_plain_loops) {
+  std::mt19937 random(8);
+  const auto between = [&](Index low, Index high) -> Index {
+    return low + static_cast<Index>(random() % (high - low + 1));
+  };
+  const auto axis = [&](Index most_window, Index most_extra) {
+    Sliding sliding{0, between(1, most_window), between(2, 6) / 2, between(0, 5),
+                    between(3, 9) / 3};
+    const Index reach = (sliding.window - 1) * sliding.dilation + 1;
+    sliding.input = std::max<Index>(reach - 2 * sliding.pad, 1) + between(0, most_extra);
+    return sliding;
+  };
+  std::vector<ConvolutionProblem> problems;
+  for (const Index group : {1, 1, 1, 1, 2, 4, 6, 8, 16, 24}) {
+    for (int i = 0; i < 5; ++i) {
+      const Index groups = between(3, 2 + 72 / group), channels = groups * group;
+      const Sliding y = axis(group == 1 ? 7 : 3, 4), x = axis(group == 1 ? 16 : 7, 30);
+      problems.push_back(make_convolution(between(1, 2), channels, channels, y, x, groups));
+    }
+  }
+  auto runs = check_all_ways(problems);
+  BOOST_TEST(runs[Algorithm::Depthwise] ==
+             9 * std::ssize(problems) * std::ssize(supported_instruction_sets()));
 }
 
 BOOST_AUTO_TEST_CASE(large_problems_are_split_into_blocks) {

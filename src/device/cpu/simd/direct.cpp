@@ -11,7 +11,7 @@ namespace {
 // Returns the rows of the output in a block. Weights that stay in the cache leave room for two
 // small blocks, and others need a large one to be worth fetching.
 Index rows_per_block(const Convolution& problem) {
-  const auto& [pass, batch, inputs, outputs, y, x] = problem;
+  const auto& [pass, batch, inputs, outputs, y, x, groups] = problem;
   const bool cached = inputs * outputs * y.window * x.window <= (32 << 10);
   const Index pixels = cached ? std::clamp<Index>((8 << 10) / (inputs + outputs), 64, 256) : 128;
   return std::max<Index>(pixels / x.output, 1);
@@ -21,6 +21,7 @@ Index rows_per_block(const Convolution& problem) {
 Lookahead next_block(const Convolution& problem, const Arrays& arrays, Range rows,
                      Index rows_per_image, Index steps, bool all_outputs) {
   Lookahead lookahead(rows_per_image, steps);
+  if (maps_stay_in_cache(problem)) return lookahead;
   const Index overlap = problem.y.window - problem.y.stride;
   if (overlap >= 0) lookahead.add(input_of(problem, arrays), rows.next(), overlap);
   if (all_outputs) lookahead.add(output_of(problem, arrays), rows.next(), 0);
@@ -50,7 +51,7 @@ class Windows {
 
   // The offsets within a window, in the order of the weights.
   const Index* elements(int thread) const {
-    const auto& [pass, batch, inputs, outputs, y, x] = problem_;
+    const auto& [pass, batch, inputs, outputs, y, x, groups] = problem_;
     Index* offset = elements_[thread];
     for (Index i = 0; i < y.window; ++i) {
       for (Index j = 0; j < x.window; ++j) {
@@ -63,12 +64,12 @@ class Windows {
 
   // The offset of each pixel's window from the address that gather() returns.
   const Index* origins(int thread, Range rows) const {
-    Index* offset = origins_[thread];
-    for (Index row = rows.first; row < rows.end(); ++row) {
-      const Index start = (top(row) - top(rows.first)) * row_step_;
-      for (Index j = 0; j < problem_.x.output; ++j) {
-        *offset++ = start + j * (problem_.x.stride / skip_) * pixel_step_;
-      }
+    const Index width = problem_.x.output, step = problem_.x.stride / skip_ * pixel_step_;
+    const Index first = top(rows.first);
+    for (Index row = 0; row < rows.count; ++row) {
+      const Index start = (top(rows.first + row) - first) * row_step_;
+      Index* const offsets = origins_[thread] + row * width;
+      for (Index j = 0; j < width; ++j) offsets[j] = start + j * step;
     }
     return origins_[thread];
   }
@@ -92,7 +93,7 @@ class Windows {
   }
 
   void copy_row(const float* input, Index padded_row, float* to) const {
-    const auto& [pass, batch, inputs, outputs, y, x] = problem_;
+    const auto& [pass, batch, inputs, outputs, y, x, groups] = problem_;
     const Index row = padded_row % height_ - y.pad;
     if (row < 0 || row >= y.input) return clear(to, row_step_);
     const float* from = input + (padded_row / height_ * y.input + row) * x.input * inputs;

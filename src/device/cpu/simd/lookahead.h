@@ -7,6 +7,12 @@
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 
+// Maps this small are likely to be in the last cache, from where fetching ahead only takes time.
+inline bool maps_stay_in_cache(const Convolution& problem) {
+  const auto& [pass, batch, inputs, outputs, y, x, groups] = problem;
+  return batch * (y.input * x.input * inputs + y.output * x.output * outputs) <= (2 << 20);
+}
+
 class Lookahead {
  public:
   // The work has `parts` parts for each image, and a block takes `steps` calls of step().
@@ -25,6 +31,7 @@ class Lookahead {
   }
 
   [[gnu::always_inline]] void step() {
+    if (count_ == 0) return;
     LOCKSTEP_UNROLLED for (auto& [data, next, end, pace] : streams_) {
       const Index stop = std::min(next + pace, end);
       for (Index i = next; i < stop; i += kLine) __builtin_prefetch(data + i, 0, 2);

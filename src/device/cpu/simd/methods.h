@@ -17,19 +17,23 @@ struct ConvolutionAxis {
 
 // A problem with two spatial axes, as plain numbers.
 struct Convolution {
+  Index group_inputs() const { return inputs / groups; }
+  Index group_outputs() const { return outputs / groups; }
+
   ConvolutionPass pass;
   Index batch;
   Index inputs;  // Channels, as are the outputs.
   Index outputs;
   ConvolutionAxis y;
   ConvolutionAxis x;
+  Index groups = 1;
 };
 
 struct Arrays {
   float* input;
   float* weights;
   float* output;
-  Epilogue epilogue;        // Its addend is floats. The depthwise method takes no addend.
+  Epilogue epilogue;        // Its addend is floats.
   bool are_packed = false;  // Whether the method's packing function made the weights.
   const BlockEpilogue* block_epilogue = nullptr;  // Of a forward pass.
 };
@@ -46,12 +50,12 @@ Index convolve_directly(const Convolution&, const Arrays&, int threads, void* wo
 template <int Width>
 Index convolve_winograd(const Convolution&, const Arrays&, int threads, void* workspace);
 
-// A group for each channel, and a dense window of 3x3 with stride 1 or 2.
+// As many outputs as inputs, in groups whose size divides the width or is at least that.
 template <int Width>
 Index convolve_depthwise(const Convolution&, const Arrays&, int threads, void* workspace);
 
 // The first two are for the direct method, and say how the weights are stored.
-enum class Packing { OutputsFirst, InputsFirst, Winograd };
+enum class Packing { OutputsFirst, InputsFirst, Winograd, Depthwise };
 
 // Prepares the weights of a forward pass, for any batch, map size and number of threads. Returns
 // the floats of the copy. Without one, it only counts.
@@ -61,6 +65,8 @@ template <int Width>
 Index pack_for_direct(const Convolution&, Packing, const float* weights, float* copy);
 template <int Width>
 Index pack_for_winograd(const Convolution&, Packing, const float* weights, float* copy);
+template <int Width>
+Index pack_for_depthwise(const Convolution&, Packing, const float* weights, float* copy);
 
 // Works as a ConvolutionMethod does. A head, and the keys, must each fill a vector.
 template <int Width>

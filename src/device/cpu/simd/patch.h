@@ -26,7 +26,8 @@ inline Images output_of(const Convolution& problem, const Arrays& arrays) {
 [[gnu::always_inline]] inline Vector activated(const Epilogue& epilogue, Vector value) {
   if (!epilogue.relu) return value;
   const Vector ceiling = epilogue.ceiling - Vector{};
-  value = value < 0 ? Vector{} : value;
+  const Vector zero = in_register(Vector{});  // GCC would compare and mask with a constant.
+  value = value < zero ? zero : value;
   return value > ceiling ? ceiling : value;
 }
 

@@ -67,7 +67,9 @@ template <int Rows, int Vectors>
 template <int Vectors>
 [[gnu::noinline]] void multiply_panel(const Product& product, Range rows, Lookahead& lookahead) {
   Index row = rows.first;
-  if constexpr (6 * Vectors <= kTileVectors) {
+  if constexpr (Vectors == 1) {
+    for (; row + 8 <= rows.end(); row += 8) multiply_tile<8, Vectors>(product, row, lookahead);
+  } else if constexpr (6 * Vectors <= kTileVectors) {
     for (; row + 6 <= rows.end(); row += 6) multiply_tile<6, Vectors>(product, row, lookahead);
   }
   for (; row + 4 <= rows.end(); row += 4) multiply_tile<4, Vectors>(product, row, lookahead);

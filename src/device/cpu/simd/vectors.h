@@ -23,6 +23,33 @@ using Unaligned [[gnu::vector_size(kWidth * sizeof(float)), gnu::aligned(sizeof(
 inline Vector load(const float* address) { return *reinterpret_cast<const Unaligned*>(address); }
 inline void store(float* address, Vector value) { *reinterpret_cast<Unaligned*>(address) = value; }
 
+using LaneNumbers [[gnu::vector_size(sizeof(Vector))]] = int;
+
+inline LaneNumbers lane_numbers() {
+  LaneNumbers numbers{};
+  for (int lane = 0; lane < kWidth; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Gives each lane the value of the lane that it names.
+inline Vector permute(Vector value, LaneNumbers from) {
+#ifdef __clang__
+  Vector result;
+  for (int lane = 0; lane < kWidth; ++lane) result[lane] = value[from[lane]];
+  return result;
+#else
+  return __builtin_shuffle(value, from);
+#endif
+}
+
+// Keeps the compiler from loading a value anew for each of its uses.
+[[gnu::always_inline]] inline Vector in_register(Vector value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // Covers [0, count) with vectors. The last one overlaps its neighbour instead of passing the end.
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_vector(Index count, const Visit& visit) {
@@ -45,6 +72,6 @@ inline void clear(float* floats, Index count) {
 inline Index spread(Index count) { return (divide_up(count, kLine) | 1) * kLine; }
 
 // A loop that the compiler writes out, so that arrays indexed by its counter stay in registers.
-#define LOCKSTEP_UNROLLED _Pragma("GCC unroll 16")
+#define LOCKSTEP_UNROLLED _Pragma("GCC unroll 32")
 
 }  // namespace lockstep::cpu::LOCKSTEP_SIMD
