@@ -10,9 +10,18 @@ from functools import partial
 import flags
 import machine
 import report
-from description import Net
+import zoo
+from description import Net, Text, forward_flops
 from lockstep_side import LockstepSide
-from measurement import Configuration, Side, calibrate, configurations, interleaved, run_benchmark
+from measurement import (
+    Configuration,
+    Side,
+    calibrate,
+    configurations,
+    fresh_process,
+    interleaved,
+    run_benchmark,
+)
 from nets import IMAGE_NETS, NETS
 from torch_side import TorchSide, can_import_torch
 
@@ -20,7 +29,25 @@ SIDES = ("lockstep", "pytorch", "compiled")
 DEFAULT_SIDES = ["lockstep", "pytorch"]
 
 
-def measure(net: Net, sides: list[Side], options: argparse.Namespace) -> list[report.Series]:
+def chosen_net(name: str, options: argparse.Namespace) -> tuple[Net, float]:
+    """Also gives the operations of a sample's forward pass."""
+    if zoo.library_of(name):
+        from model_files import ModelFiles  # It needs NumPy.
+
+        files = ModelFiles(name, options.work)
+        with fresh_process() as exporter:
+            net, flops = exporter.submit(files.training_net).result(), files.sizes().flops
+    else:
+        net = NETS[name].cut_to(options.tokens)
+        flops = forward_flops(net)
+    return replace(net, batch_size=options.batch_size or net.batch_size), flops
+
+
+def measure(name: str, sides: list[Side], options: argparse.Namespace) -> list[report.Series]:
+    net, forward = chosen_net(name, options)
+    # The backward pass has two products for each one of the forward pass.
+    flops = 3 * forward / (net.sample.tokens if isinstance(net.sample, Text) else 1)
+
     def rate(side: Side, configuration: Configuration, steps: int) -> float:
         return net.rate(side.steps_per_second(net, configuration, steps))
 
@@ -32,13 +59,15 @@ def measure(net: Net, sides: list[Side], options: argparse.Namespace) -> list[re
     cores = len(machine.usable_cores())
     plan = {
         f"{net.name}, {side.name}, {own}": (side, own, steps_for(side, own))
-        for own in configurations(net, cores, options.gpu, options.bf16)
+        for own in configurations(net, cores, options.gpu, options.bf16, options.ranks or ())
         for side in sides
     }
     measurements = {label: partial(rate, *job) for label, job in plan.items()}
     rates = interleaved(measurements, options.rounds, net.rate_unit)
     return [
-        report.Series(net.name, net.batch_size, side.name, own, steps, rates[label], net.rate_unit)
+        report.Series(
+            net.name, net.batch_size, side.name, own, steps, rates[label], net.rate_unit, flops
+        )
         for label, (side, own, steps) in plan.items()
     ]
 
@@ -73,18 +102,18 @@ def setup_of(sides: list[Side], options: argparse.Namespace) -> dict[str, str]:
 
 def compare(options: argparse.Namespace) -> None:
     sides = chosen_sides(options)
+    peak = None if options.gpu or options.bf16 else machine.peak_flops()
     results = []
     for name in options.nets:
-        net = replace(NETS[name], batch_size=options.batch_size or NETS[name].batch_size)
-        results += measure(net, sides, options)
-        setup = setup_of(sides, options)
+        results += measure(name, sides, options)
+        setup = setup_of(sides, options) | report.peak_setup(peak)
         report.write_json(options.json, results, setup)  # A later net may meet a time limit.
-    print(report.as_markdown(results, setup))
+    print(report.as_markdown(results, setup, peak))
 
 
 def main() -> None:
     parser = flags.make_parser(__doc__)
-    flags.add_nets(parser, IMAGE_NETS, others=NETS)
+    flags.add_nets(parser, IMAGE_NETS, others=NETS, takes_zoo=True)
     flags.add_rounds(parser, 3, seconds=8)
     parser.add_argument(
         "--steps",
@@ -103,12 +132,18 @@ def main() -> None:
         "--bf16", action="store_true", help="time BF16, which needs hardware for it"
     )
     parser.add_argument("--batch_size", type=flags.count, help="in place of each net's own")
+    parser.add_argument("--tokens", type=flags.count, help="cuts a GPT's samples to this length")
+    parser.add_argument(
+        "--ranks", type=flags.counts, help="numbers of ranks, in place of 1 and one for each core"
+    )
+    flags.add_work(parser)
     flags.add_program(parser, "trainer")
     parser.add_argument("--mpirun", default="mpirun", help="Open MPI's launcher")
     flags.add_json(parser)
     options = parser.parse_args()
     if options.sides is not DEFAULT_SIDES and set(options.sides) != {"lockstep"}:
         flags.require_packages(parser, "torch")
+    flags.require_zoo(parser, options.nets)
     run_benchmark(lambda _: compare(options))
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, Union
 
 
@@ -12,6 +14,7 @@ class Gaussian:
     std: float
 
 
+Shape = tuple[int, ...]
 Filler = Union[Literal["msra", "xavier"], Gaussian]
 
 
@@ -129,11 +132,11 @@ class Image:
     width: int
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return (self.channels, self.height, self.width)
 
     @property
-    def label_shape(self) -> tuple[int, ...]:
+    def label_shape(self) -> Shape:
         return ()
 
 
@@ -144,11 +147,11 @@ class Text:
     tokens: int
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return (self.tokens,)
 
     @property
-    def label_shape(self) -> tuple[int, ...]:
+    def label_shape(self) -> Shape:
         return (self.tokens,)
 
 
@@ -179,10 +182,17 @@ class Net:
     batch_size: int  # Over all ranks.
     layers: Sequence[Layer]
     optimizer: SGD | AdamW = SGD()
+    imported: Path | None = None  # A prototxt beside its weights, which takes the layers' place.
 
     @property
     def rate_unit(self) -> str:
         return "tokens/s" if isinstance(self.sample, Text) else "images/s"
+
+    def cut_to(self, tokens: int | None) -> Net:
+        """Shortens a text's samples, and keeps the parameters."""
+        if tokens and isinstance(self.sample, Text):
+            return replace(self, sample=Text(min(tokens, self.sample.tokens)))
+        return self
 
     def rate(self, steps_per_second: float) -> float:
         """Converts to `rate_unit`."""
@@ -210,3 +220,42 @@ def parameter_count(layers: Sequence[Layer]) -> int:
         elif isinstance(layer, Residual):
             count += parameter_count([*layer.body, *layer.shortcut])
     return count
+
+
+def forward_flops(net: Net) -> float:
+    """Counts one sample's multiplications and additions in convolutions and products."""
+    shape = (net.sample.tokens, 1) if isinstance(net.sample, Text) else net.sample.shape
+    return 2 * _multiply_adds(net.layers, shape)[0]
+
+
+def _multiply_adds(layers: Sequence[Layer], shape: Shape) -> tuple[float, Shape]:
+    """Also gives the resulting shape: channels, height and width, or tokens and features."""
+    count = 0.0
+    for layer in layers:
+        if isinstance(layer, Convolution):
+            window = layer.dilation * (layer.kernel - 1) + 1
+            shape = (layer.outputs, *_positions(shape, window, layer.stride, layer.pad))
+            count += math.prod(shape) * layer.inputs / layer.groups * layer.kernel**2
+        elif isinstance(layer, MaxPooling):
+            shape = (shape[0], *_positions(shape, layer.kernel, layer.stride, layer.pad))
+        elif isinstance(layer, GlobalAveragePooling):
+            shape = (shape[0], 1, 1)
+        elif isinstance(layer, InnerProduct):
+            shape = (shape[0] if layer.per_token else 1, layer.outputs)
+            count += math.prod(shape) * layer.inputs
+        elif isinstance(layer, CausalAttention):  # Two products, with half of the keys hidden.
+            shape = (shape[0], shape[1] // 3)
+            count += shape[0] * math.prod(shape)
+        elif isinstance(layer, TiedEmbed):
+            count += _multiply_adds(layer.body, (shape[0], layer.features))[0]
+            shape = (shape[0], layer.vocabulary)
+            count += math.prod(shape) * layer.features
+        elif isinstance(layer, Residual):
+            shortcut, _ = _multiply_adds(layer.shortcut, shape)
+            body, shape = _multiply_adds(layer.body, shape)
+            count += shortcut + body
+    return count, shape
+
+
+def _positions(shape: Shape, window: int, stride: int, pad: int) -> list[int]:
+    return [(side + 2 * pad - window) // stride + 1 for side in shape[1:]]

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
+import zoo
+
 TOP = Path(__file__).resolve().parents[1]
 
 
@@ -23,6 +25,10 @@ def count(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
+
+
+def counts(text: str) -> list[int]:
+    return list(dict.fromkeys(map(count, text.split(","))))
 
 
 def duration(text: str) -> float:
@@ -42,17 +48,24 @@ def add_rounds(parser: argparse.ArgumentParser, rounds: int, seconds: float = 0)
 
 
 def add_nets(
-    parser: argparse.ArgumentParser, default: Collection[str], others: Collection[str] = ()
+    parser: argparse.ArgumentParser,
+    default: Collection[str],
+    others: Collection[str] = (),
+    takes_zoo: bool = False,
 ) -> None:
     known = list(dict.fromkeys([*default, *others]))
+    choices = ", ".join(known + [f"{library}/MODEL" for library in zoo.LIBRARIES if takes_zoo])
+
+    def is_known(name: str) -> bool:
+        return name in known or (takes_zoo and bool(zoo.library_of(name)))
 
     def names(text: str) -> list[str]:
         chosen = list(dict.fromkeys(text.split(",")))
-        if unknown := ", ".join(name for name in chosen if name not in known):
-            raise argparse.ArgumentTypeError(f"no net {unknown}; choose from {', '.join(known)}")
+        if unknown := ", ".join(name for name in chosen if not is_known(name)):
+            raise argparse.ArgumentTypeError(f"no net {unknown}; choose from {choices}")
         return chosen
 
-    description = f"nets to time, with commas between them: any of {', '.join(known)}"
+    description = f"nets to time, with commas between them: any of {choices}"
     parser.add_argument("--nets", type=names, default=",".join(default), help=description)
 
 
@@ -82,3 +95,9 @@ def add_work(parser: argparse.ArgumentParser) -> None:
 def require_packages(parser: argparse.ArgumentParser, *names: str) -> None:
     if missing := [name for name in names if not importlib.util.find_spec(name)]:
         parser.error(f"{sys.executable} lacks {', '.join(missing)}; install what is missing")
+
+
+def require_zoo(parser: argparse.ArgumentParser, nets: Collection[str]) -> None:
+    """Requires what makes, exports and imports the models of timm and torchvision among these."""
+    if libraries := sorted(set(filter(None, map(zoo.library_of, nets)))):
+        require_packages(parser, *libraries, "torch", "onnxscript", "lockstep")

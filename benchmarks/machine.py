@@ -6,7 +6,12 @@ import os
 import platform
 import re
 import subprocess
+import sys
+import tempfile
+from functools import partial
 from pathlib import Path
+
+PEAK_ROUNDS = 5
 
 
 def usable_cores() -> list[int]:
@@ -26,3 +31,27 @@ def gpu_model() -> str:
     except (OSError, subprocess.CalledProcessError):
         return "unknown"
     return " or ".join(sorted(set(names.splitlines())))
+
+
+def peak_flops() -> float | None:
+    """Gives the FP32 operations a second of all cores at once. None without a C++ compiler."""
+    compiler = os.environ.get("CXX", "c++")
+    with tempfile.TemporaryDirectory() as scratch:
+        source, program = Path(__file__).with_name("peak.cpp"), Path(scratch, "peak")
+        options = ["-std=c++17", "-O3", "-march=native", "-ffp-contract=fast"]
+        try:
+            subprocess.run([compiler, *options, source, "-o", program], check=True)
+        except (OSError, subprocess.CalledProcessError):
+            print(f"{compiler} cannot compile {source}, so the peak is unknown.", file=sys.stderr)
+            return None
+        return max(_sum_over_cores(program) for _ in range(PEAK_ROUNDS))
+
+
+def _sum_over_cores(program: Path) -> float:
+    copies = [
+        subprocess.Popen(
+            program, stdout=subprocess.PIPE, preexec_fn=partial(os.sched_setaffinity, 0, [core])
+        )
+        for core in usable_cores()
+    ]
+    return sum(float(copy.communicate()[0]) for copy in copies)

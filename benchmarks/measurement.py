@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import multiprocessing
 import os
 import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -49,9 +51,13 @@ class Side(Protocol):
         """Warms up in a fresh process, then times about this many training steps."""
 
 
-def configurations(net: Net, cores: int, gpu: bool, bf16: bool) -> list[Configuration]:
-    ranks = 1 if gpu else min(cores, net.batch_size)  # A rank needs a sample.
-    return [Configuration(count, cores // count, gpu, bf16) for count in sorted({1, ranks})]
+def configurations(
+    net: Net, cores: int, gpu: bool, bf16: bool, ranks: Collection[int] = ()
+) -> list[Configuration]:
+    """Without `ranks`, these are one rank with all cores, and a rank on each core."""
+    most = 1 if gpu else min(cores, net.batch_size)  # A rank needs a core and a sample.
+    counts = {min(count, most) for count in ranks or (1, most)}
+    return [Configuration(count, cores // count, gpu, bf16) for count in sorted(counts)]
 
 
 def interval_steps(steps: int) -> int:
@@ -119,6 +125,11 @@ def run(command: list[str], threads: int, **variables: str) -> subprocess.Comple
             f"{shlex.join(command)}\nended with status {process.returncode}:\n{process.stderr}"
         )
     return process
+
+
+def fresh_process() -> ProcessPoolExecutor:
+    """Keeps a library's thread pools and its copy of oneDNN apart from the other libraries'."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def run_benchmark(benchmark: Callable[[Path], object], *errors: type[Exception]) -> None:

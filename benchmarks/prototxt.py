@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -179,7 +180,11 @@ def data_layer(net: Net) -> list[str]:
 
 def net_lines(net: Net) -> list[str]:
     writer = LayerWriter()
-    scores = writer.write(net.layers, "data")
+    if net.imported:  # Its first layer is the Input, and model_files.py names its output.
+        layers = re.split(r"^(?=layer \{)", net.imported.read_text(), flags=re.MULTILINE)[2:]
+        writer.lines, scores = "".join(layers).splitlines(), "scores"
+    else:
+        scores = writer.write(net.layers, "data")
     settings = message("softmax_param", fields(axis=2)) if isinstance(net.sample, Text) else []
     loss = layer_message("loss", "SoftmaxWithLoss", [scores, "label"], ["loss"], settings)
     return fields(name=quoted(net.name)) + data_layer(net) + writer.lines + loss
@@ -208,6 +213,7 @@ def optimizer_fields(optimizer: SGD | AdamW) -> dict[str, object]:
 def solver_lines(net: Net, net_path: str) -> list[str]:
     return fields(
         net=quoted(net_path),
+        weights=quoted(str(net.imported.with_suffix(".caffemodel"))) if net.imported else [],
         **optimizer_fields(net.optimizer),
         lr_policy=quoted("fixed"),
         global_batch_size=net.batch_size,
@@ -220,8 +226,9 @@ def solver_lines(net: Net, net_path: str) -> list[str]:
 
 def write_files(net: Net, directory: str) -> str:
     """Writes the net and its solver, and returns the solver's path."""
-    net_path = os.path.join(directory, f"{net.name}.prototxt")
-    solver_path = os.path.join(directory, f"{net.name}_solver.prototxt")
+    stem = os.path.basename(net.name)
+    net_path = os.path.join(directory, f"{stem}.prototxt")
+    solver_path = os.path.join(directory, f"{stem}_solver.prototxt")
     Path(directory).mkdir(parents=True, exist_ok=True)
     Path(net_path).write_text("\n".join(net_lines(net)) + "\n")
     Path(solver_path).write_text("\n".join(solver_lines(net, net_path)) + "\n")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from description import Net
+from description import Net, Text
 from measurement import Configuration, MeasurementError, run, warm_up_steps
 
 WORKER = Path(__file__).with_name("torch_worker.py")
@@ -30,6 +30,7 @@ class TorchSide:
         command = [sys.executable, str(WORKER), net.name, f"--batch_size={net.batch_size}"]
         command += [f"--ranks={configuration.ranks}", f"--threads={configuration.threads}"]
         command += [f"--warm_up={warm_up_steps(steps, configuration.gpu)}", f"--steps={steps}"]
+        command += [f"--tokens={net.sample.tokens}"] if isinstance(net.sample, Text) else []
         command += ["--gpu"] if configuration.gpu else []
         command += (["--bf16"] if configuration.bf16 else []) + self._flags
         # Gloo may print to stdout before the result does.

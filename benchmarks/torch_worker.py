@@ -17,6 +17,7 @@ except (ImportError, OSError) as error:
     sys.exit(f"{sys.executable} cannot import torch: {error}. Install benchmarks/requirements.txt.")
 
 import flags
+import zoo
 from description import SGD, AdamW, Net, Text
 from machine import usable_cores
 from nets import NETS
@@ -42,11 +43,19 @@ def make_optimizer(settings: SGD | AdamW, parameters: list[nn.Parameter]) -> tor
     return torch.optim.AdamW(parameters, betas=settings.betas, **shared)
 
 
-def make_step(net: Net, batch_size: int, options: argparse.Namespace) -> Step:
+def make_step(rank: int, options: argparse.Namespace) -> Step:
     device = "cuda" if options.gpu else "cpu"
+    if zoo.library_of(options.net):
+        module, net = zoo.create(options.net)
+    else:
+        net = NETS[options.net].cut_to(options.tokens)
+        torch.manual_seed(1)
+        with torch.device(device):  # Filling GPT-2's weights on the CPU would take seconds.
+            module = make_module(net.layers)
+    module = module.to(device, memory_format=torch.channels_last)
+    torch.manual_seed(1 + rank)
+    batch_size = len(range(rank, options.batch_size or net.batch_size, options.ranks))
     inputs, labels = random_batch(net, batch_size, device)
-    with torch.device(device):  # Filling GPT-2's weights on the CPU would take seconds.
-        module = make_module(net.layers).to(memory_format=torch.channels_last)
     if distributed.is_initialized():
         module = nn.parallel.DistributedDataParallel(
             module, gradient_as_bucket_view=True, broadcast_buffers=False
@@ -88,8 +97,6 @@ def seconds_for(step: Step, count: int, gpu: bool) -> float:
 
 
 def run_rank(rank: int, options: argparse.Namespace, rendezvous: str) -> None:
-    net = NETS[options.net]
-    torch.manual_seed(1 + rank)
     # The one resident batch is soon memorised, and tiny gradients must not slow the CPU.
     torch.set_flush_denormal(True)
     torch.set_num_threads(options.threads)
@@ -103,8 +110,7 @@ def run_rank(rank: int, options: argparse.Namespace, rendezvous: str) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=options.ranks)
 
-    batch_size = len(range(rank, options.batch_size or net.batch_size, options.ranks))
-    step = make_step(net, batch_size, options)
+    step = make_step(rank, options)
     seconds_for(step, options.warm_up, options.gpu)
     seconds = seconds_for(step, options.steps, options.gpu)
     if rank == 0:
@@ -115,12 +121,13 @@ def run_rank(rank: int, options: argparse.Namespace, rendezvous: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("net", choices=NETS)
+    parser.add_argument("net")
     for count in ("--ranks", "--threads", "--warm_up", "--steps"):
         parser.add_argument(count, type=flags.count, required=True)
     for switch in ("--gpu", "--bf16", "--compile"):
         parser.add_argument(switch, action="store_true")
     parser.add_argument("--batch_size", type=int, help="of all ranks")
+    parser.add_argument("--tokens", type=flags.count)
     options = parser.parse_args()
     if options.gpu and not torch.cuda.is_available():
         sys.exit(f"PyTorch {torch.__version__} finds no GPU. Check its build and the driver.")

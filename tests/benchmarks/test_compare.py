@@ -62,6 +62,15 @@ class CompareTest(unittest.TestCase):
         self.assertEqual(result.stderr, "Round 1, gpt2, Lockstep, GPU 0: 163,840.00 tokens/s\n")
         self.assertIn("| gpt2 | 16 | tokens/s | GPU 0 | 163,840.0 |", result.stdout)
 
+    def test_a_gpts_samples_can_be_shorter(self):
+        result = self.compare("--nets gpt2 --batch_size 4 --tokens 256 --sides lockstep --steps 40")
+        self.assertIn("| gpt2 | 4 | tokens/s | GPU 0 | 10,240.0 |", result.stdout)
+
+    def test_a_model_of_timm_is_refused_without_timm(self):
+        result = self.compare("--nets timm/resnet18", python_flag="-S")
+        self.assertEqual(result.returncode, 2)
+        self.assertIn("lacks timm", result.stderr)
+
     def test_the_first_five_steps_on_a_gpu_are_never_timed(self):
         for steps in (1, 7, 8, 13, 16):
             with self.subTest(steps):

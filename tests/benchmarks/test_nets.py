@@ -2,13 +2,15 @@
 
 import re
 import sys
+import tempfile
 import unittest
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "benchmarks"))
 
-from description import parameter_count
+from description import forward_flops, parameter_count
 from flags import TOP
 from lockstep_side import logged_rate
 from measurement import Configuration, MeasurementError
@@ -44,6 +46,22 @@ class NetTest(unittest.TestCase):
             "mini_gpt": (1003 + 128) * 128 + 2 * (12 * 128**2 + 13 * 128) + 2 * 128,
         }
         self.assertEqual(counts, published)
+
+    def test_operations_are_the_published_ones(self):
+        multiply_adds = {name: forward_flops(net) / 2 for name, net in NETS.items()}
+        self.assertAlmostEqual(multiply_adds["resnet50"] / 1e9, 4.089, 3)
+        self.assertAlmostEqual(multiply_adds["mobilenet_v2"] / 1e9, 0.301, 3)
+        per_token = 12 * (12 * 768**2 + 256 * 768) + 768 * 50257
+        self.assertEqual(forward_flops(NETS["gpt2"].cut_to(256)), 2 * 256 * per_token)
+
+    def test_an_imported_net_gets_generated_data_a_loss_and_its_weights(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "net.prototxt")
+            path.write_text('name: "m"\nlayer {\n  type: "Input"\n}\nlayer {\n  type: "ReLU"\n}\n')
+            net = replace(NETS["lenet"], layers=(), imported=path)
+            kinds = re.findall(r'^  type: "(\w+)"', "\n".join(net_lines(net)), re.MULTILINE)
+        self.assertEqual(kinds, ["DummyData", "ReLU", "SoftmaxWithLoss"])
+        self.assertIn(f'weights: "{folder}/net.caffemodel"', solver_lines(net, "net.prototxt"))
 
     def test_rates_count_images_or_tokens(self):
         resnet50, gpt2 = NETS["resnet50"], NETS["gpt2"]
@@ -113,8 +131,13 @@ class ReportTest(unittest.TestCase):
             Series("lenet", 128, "PyTorch", ranks, 2, [30, 30, 30]),
         ]
         self.assertIn(
-            "| lenet | 128 | images/s | **best** | 60.0 | 40.0 | 1.50 |", as_markdown(results, {})
+            "| lenet | 128 | images/s | **best** | 60.0 | 40.0 | 1.50 |",
+            as_markdown(results, {}, None),
         )
+
+    def test_a_rate_is_also_a_share_of_the_peak(self):
+        results = [Series("lenet", 128, "Lockstep", Configuration(1, 2), 2, [50], flops=3e9)]
+        self.assertIn("| 50.0 (75%) |", as_markdown(results, {}, 200e9))
 
 
 if __name__ == "__main__":
