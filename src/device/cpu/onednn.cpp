@@ -143,8 +143,14 @@ typename Primitive::primitive_desc describe(const dnnl::engine& engine, const au
   return std::apply(make, arguments);
 }
 
-// Returns the name of a BF16 kernel with which oneDNN 2.6 may miscompute this gradient, or "".
+// Returns the name of a kernel with which oneDNN 2.6 may miscompute this gradient, or "". The one
+// for FP32 writes past the end of its scratchpad.
 std::string_view faulty_kernel(const ConvolutionProblem& problem) {
+  if (problem.precision != Precision::Bf16) {
+    const bool overflows = problem.pass == ConvolutionPass::WeightGradient &&
+                           problem.weights[1] % 8 != 0 && std::ranges::max(problem.stride) > 1;
+    return overflows ? "jit_1x1:" : "";
+  }
   if (problem.pass == ConvolutionPass::DataGradient)
     return problem.output[1] / problem.groups() % 2 == 1 ? "jit_bf16_1x1:" : "";
   const bool is_narrow = problem.input[-1] < problem.stride.back();

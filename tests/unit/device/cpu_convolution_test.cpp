@@ -146,11 +146,14 @@ std::vector<float> run_pass(cpu::Planner& planner, ConvolutionProblem problem, A
       algorithm, planner.threads());
   const AffineBlocks blocks(data[2].data(), problem.output[1], planner.threads());
   if (infers) dynamic_cast<cpu::BlockProducer&>(*routine).set_epilogue(blocks);
-  const Buffer workspace = device->allocate(routine->workspace_bytes(), Memory::Device);
-  std::memset(workspace.get(), 0xff, routine->workspace_bytes());
+  const std::string guard(4096, '\xff');
+  const Index bytes = routine->workspace_bytes();
+  const Buffer workspace = device->allocate(bytes + std::ssize(guard), Memory::Device);
+  std::memset(workspace.get(), 0xff, bytes + guard.size());
   const auto stream = device->make_stream(Priority::Normal);
   routine->enqueue(*stream, workspace.get());
   stream->synchronize();
+  BOOST_TEST(std::memcmp(elements<char>(workspace) + bytes, guard.data(), guard.size()) == 0);
   return std::move(data[written]);
 }
 
@@ -344,16 +347,17 @@ BOOST_AUTO_TEST_CASE(the_blocks_of_a_convolution_cover_it) {
   }
 }
 
-// These have an odd number of outputs, a dilation on wide rows, and rows narrower than the stride.
-BOOST_AUTO_TEST_CASE(bf16_gradients_avoid_the_faulty_kernels_of_onednn) {
+// These have an odd number of outputs, a stride over few inputs, a dilation on wide rows, and rows
+// narrower than the stride.
+BOOST_AUTO_TEST_CASE(gradients_avoid_the_faulty_kernels_of_onednn) {
   std::mt19937 random(6);
   for (const auto& problem : {make_convolution(1, 11, 11, {10, 1}, {24, 1}),
                               make_convolution(1, 5, 7, {21, 1, 3}, {30, 1}),
                               make_convolution(2, 13, 16, {8, 3, 1, 0, 2}, {41, 3, 1, 0, 2}),
                               make_convolution(2, 8, 7, {9, 2, 1, 0, 2}, {41, 3, 1, 1}),
                               make_convolution(2, 16, 32, {16, 4, 2, 2}, {1, 4, 2, 2})}) {
-    const Precision precision = cpu::onednn_has_bf16() ? Precision::Bf16 : Precision::Fp32;
-    check_blocks(problem, precision, false, 1, random);
+    check_blocks(problem, Precision::Fp32, false, 1, random);
+    if (cpu::onednn_has_bf16()) check_blocks(problem, Precision::Bf16, false, 1, random);
   }
 }
 
