@@ -150,6 +150,7 @@ void LossDivisors::reduce_to_counting(ForwardGraph& source, float* sums) const {
     store(all_reduce(all), all);
     for (Node& node : std::span(graph.nodes).last(2)) node.run_on = RunOn::LastPass;
   }
+  decompose(graph);
   choose_layouts(graph, true);
   release_unread_values(graph);
 }

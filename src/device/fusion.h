@@ -48,8 +48,8 @@ struct Instruction {
 // - An array of a ReduceRows holds FP32 numbers, and its strides along the rows are 0.
 // - An array of a Store has a place for each element or, if its column stride is 0, for each row.
 //   In the latter case the operand is the same in all columns.
-// - The last instruction, if it is a Store, may write an array that a Load reads with the same
-//   strides and type. No other arrays that are written overlap any array.
+// - The last instruction, if it stores each element, may write an array that a Load reads with the
+//   same strides and type. No other arrays that are written overlap any array.
 // - The operand of a ReduceColumns may depend on other ones, as a variance does on a mean.
 struct Fusion {
   // A back end may hold a whole row in registers or the first cache, if it is to be reduced.

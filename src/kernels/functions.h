@@ -25,6 +25,7 @@ enum class Function {
   Divide,
   Power,
   AtMost,
+  AtLeast,
   Greater,
   Equal,
   // Functions of three operands.
@@ -90,6 +91,7 @@ LOCKSTEP_HOST_DEVICE Floats evaluate(Function function, Load load) {
     case Function::Divide: return a / b;
     case Function::Power: return Floats::each([](float x, float y) { return powf(x, y); }, a, b);
     case Function::AtMost: return if_greater(a, b, b, a);
+    case Function::AtLeast: return if_greater(b, a, b, a);
     case Function::Greater: return if_greater(a, b, 1, 0);
     case Function::Equal: return if_equal(a, b, 1, 0);
     case Function::Where: return if_greater(a, 0, b, load(2));

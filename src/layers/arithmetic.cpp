@@ -1,6 +1,7 @@
 // The layers that are a plain formula of each element.
 #include <cmath>
 
+#include "graph/ops/elementwise.h"
 #include "layers/compositions.h"
 #include "layers/layer.h"
 
@@ -46,9 +47,7 @@ Values clip_layer(Layer& layer) {
   if (!layer.config().has_clip_param() || config.min() > config.max()) {
     fail("clip_param needs a min, and a max that is not below it.");
   }
-  const Value x = layer.bottom(0);
-  return {where(greater(x, config.max()), config.max(),
-                where(greater(config.min(), x), config.min(), x))};
+  return {at_least(at_most(layer.bottom(0), config.max()), config.min())};
 }
 
 Values where_layer(Layer& layer) {

@@ -29,8 +29,8 @@ class FusionBuilder {
     is_dense_ = one_in(2);
     half_ = one_in(2) ? DataType::BFloat16 : DataType::Float16;
     const bool reduces_columns = one_in(2) && fusion_.columns() <= Fusion::kMostReducedColumns;
-    const bool overwrites_rows = one_in(4);
-    const int overwritten = load(overwrites_rows ? kColumns : 0U);
+    const int overwritten = load(0);
+    if (one_in(4)) load(kColumns);
     load(0);
     for (int more = below(4); more > 0; --more) load(one_in(2) ? rows() : random_());
     for (int more = 2 + below(7); more > 0; --more) {
@@ -49,11 +49,7 @@ class FusionBuilder {
     if (reduces_columns && one_in(2)) store(reduce_columns(any()), array(kColumns, any_type()));
     if (totals == 0 || one_in(2)) store(result, array(0, any_type()));
     if (one_in(3)) store(any(), array(0, any_type()));
-    if (one_in(2)) {
-      const int operand =
-          overwrites_rows ? apply(Function::Add, {overwritten, constant(1)}) : result;
-      store(operand, fusion_.instructions[overwritten].array);
-    }
+    if (one_in(2)) store(result, fusion_.instructions[overwritten].array);
     return {fusion_, storages_};
   }
 
@@ -178,6 +174,7 @@ double exactly(Function function, double a, double b, double c) {
     case Function::Divide: return a / b;
     case Function::Power: return std::pow(a, b);
     case Function::AtMost: return std::min(a, b);
+    case Function::AtLeast: return std::max(a, b);
     case Function::Greater: return a > b ? 1 : 0;
     case Function::Equal: return a == b ? 1 : 0;
     case Function::Where: return a > 0 ? b : c;

@@ -59,6 +59,7 @@ Values operand_gradients(Function function, const Values& x, Value y, Value dy) 
     case Function::Divide: return {dy / x[1], -dy * y / x[1]};
     case Function::Power: return {dy * x[1] * apply(Function::Power, {x[0], x[1] - 1})};
     case Function::AtMost: return {where(greater(x[0], x[1]), 0, dy)};
+    case Function::AtLeast: return {where(greater(x[1], x[0]), 0, dy)};
     case Function::Where: return {Value(), where(x[0], dy, 0), where(x[0], 0, dy)};
     case Function::GeluSlope:
     case Function::TanhGeluSlope:
@@ -83,7 +84,7 @@ Values ElementwiseOp::gradient(const Backward& node) const {
 bool ElementwiseOp::passes_type(int input) const {
   using enum Function;
   constexpr std::array kPassing{Copy,          Relu, Gelu,     GeluSlope, TanhGelu,
-                                TanhGeluSlope, Add,  Multiply, AtMost};
+                                TanhGeluSlope, Add,  Multiply, AtMost,    AtLeast};
   return function() == Where ? input > 0 : std::ranges::count(kPassing, function()) > 0;
 }
 
@@ -101,6 +102,7 @@ void MapOp::lower(Lowering& node) const {
 }
 
 Value at_most(Value x, double ceiling) { return apply(Function::AtMost, {x, ceiling}); }
+Value at_least(Value x, double floor) { return apply(Function::AtLeast, {x, floor}); }
 
 Value operator+(Operand a, Operand b) { return apply(Function::Add, {a, b}); }
 Value operator-(Operand a, Operand b) { return apply(Function::Subtract, {a, b}); }

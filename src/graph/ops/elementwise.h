@@ -37,5 +37,6 @@ class ElementwiseOp final : public MapOp {
 };
 
 Value at_most(Value x, double ceiling);
+Value at_least(Value x, double floor);
 
 }  // namespace lockstep::inline graph
