@@ -33,11 +33,6 @@ ORDER = [
 ]
 FIRST_WITH_PROTOBUF = "src/formats"
 CUDA_FOLDER = "src/device/cuda"
-# Only nvcc reads these lines, which give the kernels the GPU's own 16-bit conversions.
-CUDA_EXCEPTIONS = {
-    ("src/kernels/typed_pointer.h", "cuda_bf16.h"),
-    ("src/kernels/typed_pointer.h", "cuda_fp16.h"),
-}
 
 SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
@@ -78,8 +73,7 @@ def objection_to_library(file: Path, folder: str, header: str) -> str | None:
         return "a public header may need only the standard library"
     if PROTOBUF.match(header) and ORDER.index(folder) < ORDER.index(FIRST_WITH_PROTOBUF):
         return f"Protobuf stays out of the folders before {FIRST_WITH_PROTOBUF}"
-    may_use_cuda = file.is_relative_to(CUDA_FOLDER) or (str(file), header) in CUDA_EXCEPTIONS
-    if CUDA.match(header) and not may_use_cuda:
+    if CUDA.match(header) and not file.is_relative_to(CUDA_FOLDER):
         return f"CUDA's headers stay in {CUDA_FOLDER}"
     return None
 

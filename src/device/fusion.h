@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/functions.h"
+#include "kernels/typed_pointer.h"
 
 namespace lockstep::inline device {
 

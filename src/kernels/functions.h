@@ -68,35 +68,49 @@ LOCKSTEP_HOST_DEVICE DistributionAt<Floats> nearly_normal_at(Floats x) {
   return {x, below, below * (1 - below) * (kLinear + 3 * kCubic * x * x)};
 }
 
+// NVRTC compiles this for each fused kernel, and `if constexpr` spares it the unused functions.
+template <Function F, class Floats>
+LOCKSTEP_HOST_DEVICE Floats evaluate(Floats a, [[maybe_unused]] Floats b,
+                                     [[maybe_unused]] Floats c) {
+  if constexpr (F == Function::Copy) return a;
+  if constexpr (F == Function::Relu) return rectified(a);
+  if constexpr (F == Function::Exp) return exponential(a);
+  if constexpr (F == Function::Log) return Floats::each([](float x) { return logf(x); }, a);
+  if constexpr (F == Function::Sqrt) return root(a);
+  if constexpr (F == Function::Tanh) return Floats::each([](float x) { return tanhf(x); }, a);
+  if constexpr (F == Function::Sigmoid) return 1 / (1 + exponential(0 - a));
+  if constexpr (F == Function::Gelu) return normal_at(a).gelu();
+  if constexpr (F == Function::GeluSlope) return normal_at(a).gelu_slope();
+  if constexpr (F == Function::TanhGelu) return nearly_normal_at(a).gelu();
+  if constexpr (F == Function::TanhGeluSlope) return nearly_normal_at(a).gelu_slope();
+  if constexpr (F == Function::Add) return a + b;
+  if constexpr (F == Function::Subtract) return a - b;
+  if constexpr (F == Function::Multiply) return a * b;
+  if constexpr (F == Function::Divide) return a / b;
+  if constexpr (F == Function::Power)
+    return Floats::each([](float x, float y) { return powf(x, y); }, a, b);
+  if constexpr (F == Function::AtMost) return if_greater(a, b, b, a);
+  if constexpr (F == Function::AtLeast) return if_greater(b, a, b, a);
+  if constexpr (F == Function::Greater) return if_greater(a, b, 1, 0);
+  if constexpr (F == Function::Equal) return if_equal(a, b, 1, 0);
+  if constexpr (F == Function::Where) return if_greater(a, 0, b, c);
+}
+
+// The same for a function that is chosen at run time, and is `First` or a later one.
+template <class Floats, int First = 0, class Load>
+LOCKSTEP_HOST_DEVICE Floats evaluate(Function function, Floats a, Floats b, Load load) {
+  constexpr auto kFirst = static_cast<Function>(First);
+  if constexpr (First + 1 < kFunctionCount) {
+    if (function != kFirst) return evaluate<Floats, First + 1>(function, a, b, load);
+  }
+  return evaluate<kFirst>(a, b, operand_count(kFirst) > 2 ? load(2) : a);
+}
+
 // `load(i)` gives the i-th operand.
 template <class Floats, class Load>
 LOCKSTEP_HOST_DEVICE Floats evaluate(Function function, Load load) {
   const Floats a = load(0);
-  const Floats b = operand_count(function) > 1 ? load(1) : a;
-  switch (function) {
-    case Function::Copy: return a;
-    case Function::Relu: return rectified(a);
-    case Function::Exp: return exponential(a);
-    case Function::Log: return Floats::each([](float x) { return logf(x); }, a);
-    case Function::Sqrt: return root(a);
-    case Function::Tanh: return Floats::each([](float x) { return tanhf(x); }, a);
-    case Function::Sigmoid: return 1 / (1 + exponential(0 - a));
-    case Function::Gelu: return normal_at(a).gelu();
-    case Function::GeluSlope: return normal_at(a).gelu_slope();
-    case Function::TanhGelu: return nearly_normal_at(a).gelu();
-    case Function::TanhGeluSlope: return nearly_normal_at(a).gelu_slope();
-    case Function::Add: return a + b;
-    case Function::Subtract: return a - b;
-    case Function::Multiply: return a * b;
-    case Function::Divide: return a / b;
-    case Function::Power: return Floats::each([](float x, float y) { return powf(x, y); }, a, b);
-    case Function::AtMost: return if_greater(a, b, b, a);
-    case Function::AtLeast: return if_greater(b, a, b, a);
-    case Function::Greater: return if_greater(a, b, 1, 0);
-    case Function::Equal: return if_equal(a, b, 1, 0);
-    case Function::Where: return if_greater(a, 0, b, load(2));
-  }
-  return a;
+  return evaluate<Floats>(function, a, operand_count(function) > 1 ? load(1) : a, load);
 }
 
 }  // namespace lockstep::inline kernels

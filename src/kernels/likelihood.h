@@ -46,12 +46,7 @@ struct LogLikelihoodGradient : MapKernel {
     const auto label = static_cast<Index>(rows.labels[row]);
     return [=, this, powers = rows.powers(row), total = rows.totals[row],
             weight = label < 0 ? 0 : gradient[row]](auto lanes) {
-      FloatsOf<decltype(lanes)> one_hot = 0;
-      if (label >= lanes.column && label < lanes.column + lanes.kCount) {
-        LOCKSTEP_ROLLED
-        for (int lane = 0; lane < lanes.kCount; ++lane)
-          one_hot[lane] = lanes.column + lane == label ? 1 : 0;
-      }
+      const auto one_hot = lanes.one_hot(label);
       lanes.store(result + row * rows.classes, weight * (one_hot - powers(lanes) / total));
     };
   }

@@ -2,92 +2,33 @@
 #pragma once
 
 #include <cmath>
-#include <type_traits>
+#include <cstdint>
+#include <cstring>
 
-#include "kernels/typed_pointer.h"
+#include "core/portable.h"
 
 namespace lockstep::inline kernels {
 
 #ifdef __CUDACC__
 
-// Unrolled, a loop over lanes keeps them in a GPU's registers.
-#define LOCKSTEP_ROLLED
-
-// N adjacent elements, moved in one access. The access must be aligned, which rows of an odd length
-// are not.
-template <class Element, int N>
-struct alignas(N * sizeof(Element)) Elements {
-  LOCKSTEP_HOST_DEVICE static bool aligned(const Element* address) {
-    return N == 1 || reinterpret_cast<std::uintptr_t>(address) % sizeof(Elements) == 0;
-  }
-
-  LOCKSTEP_HOST_DEVICE static Elements at(const Element* address) {
-    if (aligned(address)) return *reinterpret_cast<const Elements*>(address);
-    Elements result;
-    for (int lane = 0; lane < N; ++lane) result.lanes[lane] = address[lane];
-    return result;
-  }
-
-  LOCKSTEP_HOST_DEVICE void put(Element* address) const {
-    if (aligned(address)) {
-      *reinterpret_cast<Elements*>(address) = *this;
-    } else {
-      for (int lane = 0; lane < N; ++lane) address[lane] = lanes[lane];
-    }
-  }
-
-  Element lanes[N];
-};
-
 template <int N>
 struct PackStorage {
-  LOCKSTEP_HOST_DEVICE float& operator[](int lane) { return floats.lanes[lane]; }
-  LOCKSTEP_HOST_DEVICE float operator[](int lane) const { return floats.lanes[lane]; }
-
-  LOCKSTEP_HOST_DEVICE void load(const float* address) { floats = Elements<float, N>::at(address); }
-  LOCKSTEP_HOST_DEVICE void store(float* address) const { floats.put(address); }
-
-  LOCKSTEP_HOST_DEVICE void load(const std::uint8_t* address) {
-    const auto bytes = Elements<std::uint8_t, N>::at(address);
-    for (int lane = 0; lane < N; ++lane) floats.lanes[lane] = bytes.lanes[lane];
-  }
-
-  LOCKSTEP_HOST_DEVICE void store(std::uint8_t* address) const {
-    Elements<std::uint8_t, N> bytes;
-    for (int lane = 0; lane < N; ++lane)
-      bytes.lanes[lane] = static_cast<std::uint8_t>(floats.lanes[lane]);
-    bytes.put(address);
-  }
+  LOCKSTEP_HOST_DEVICE float& operator[](int lane) { return lanes[lane]; }
+  LOCKSTEP_HOST_DEVICE float operator[](int lane) const { return lanes[lane]; }
 
   template <class Function, class... Operands>
   LOCKSTEP_HOST_DEVICE void assign(Function function, const Operands&... operands) {
-    for (int lane = 0; lane < N; ++lane) floats.lanes[lane] = function(operands[lane]...);
+    for (int lane = 0; lane < N; ++lane) lanes[lane] = function(operands[lane]...);
   }
 
   LOCKSTEP_HOST_DEVICE void exponentiate() {
-    for (int lane = 0; lane < N; ++lane) floats.lanes[lane] = expf(floats.lanes[lane]);
+    for (int lane = 0; lane < N; ++lane) lanes[lane] = expf(lanes[lane]);
   }
 
-  Elements<float, N> floats;
+  float lanes[N];
 };
 
 #else
-
-// Unrolled, the rare loops over lanes would take most of a kernel's code.
-#define LOCKSTEP_ROLLED _Pragma("GCC unroll 1")
-
-template <class Element, int N>
-struct Elements {
-  static Elements at(const Element* address) {
-    Elements result;
-    std::memcpy(result.lanes, address, sizeof result);
-    return result;
-  }
-
-  void put(Element* address) const { std::memcpy(address, lanes, sizeof lanes); }
-
-  Element lanes[N];
-};
 
 // e^x = 2^n * e^r, with a whole n and a small r. It is within two ulps, and 0 below 3e-38.
 template <class Vector>
@@ -218,85 +159,5 @@ struct Pack : PackStorage<N> {
     return if_greater(x, ceiling, ceiling, rectified(x));
   }
 };
-
-// The columns [column, column + N) of a row: what one call of a kernel works on.
-template <int N>
-struct Lanes {
-  using Floats = Pack<N>;
-  static constexpr int kCount = N;
-
-  LOCKSTEP_HOST_DEVICE Floats load(const float* row) const {
-    Floats result;
-    result.load(row + column);
-    return result;
-  }
-
-  LOCKSTEP_HOST_DEVICE void store(float* row, const Floats& values) const {
-    values.store(row + column);
-  }
-
-  LOCKSTEP_HOST_DEVICE Floats load(const std::uint8_t* row) const {
-    Floats result;
-    result.load(row + column);
-    return result;
-  }
-
-  LOCKSTEP_HOST_DEVICE void store(std::uint8_t* row, const Floats& values) const {
-    values.store(row + column);
-  }
-
-  LOCKSTEP_HOST_DEVICE Floats load(TypedPointer row) const {
-    if (!row.is_half()) [[likely]]
-      return load(row.floats());
-    if (row.type == DataType::BFloat16)
-      return converted(row.halves(), [](std::uint16_t bits) { return BFloat16::widen(bits); });
-    return converted(row.halves(), [](std::uint16_t bits) { return Float16::widen(bits); });
-  }
-
-  LOCKSTEP_HOST_DEVICE void store(TypedPointer row, const Floats& values) const {
-    if (!row.is_half()) [[likely]]
-      return store(row.floats(), values);
-    if (row.type == DataType::BFloat16)
-      return store_converted(row.halves(), values,
-                             [](float value) { return BFloat16::narrow(value); });
-    store_converted(row.halves(), values, [](float value) { return Float16::narrow(value); });
-  }
-
-  // Loads from a row whose elements are `stride` apart. A stride of 0 repeats one element.
-  LOCKSTEP_HOST_DEVICE Floats load(TypedPointer row, Index stride) const {
-    if (stride == 1) return load(row);
-    if (stride == 0) return row[0];
-    Floats result;
-    LOCKSTEP_ROLLED
-    for (int lane = 0; lane < N; ++lane) result[lane] = row[(column + lane) * stride];
-    return result;
-  }
-
-  LOCKSTEP_HOST_DEVICE void store(TypedPointer row, Index stride, Floats values) const {
-    if (stride == 1) return store(row, values);
-    LOCKSTEP_ROLLED
-    for (int lane = 0; lane < N; ++lane) row.set((column + lane) * stride, values[lane]);
-  }
-
-  template <class Element, class Convert>
-  LOCKSTEP_HOST_DEVICE Floats converted(const Element* row, Convert convert) const {
-    const auto stored = Elements<Element, N>::at(row + column);
-    Floats result;
-    for (int lane = 0; lane < N; ++lane) result[lane] = convert(stored.lanes[lane]);
-    return result;
-  }
-
-  template <class Element, class Convert>
-  LOCKSTEP_HOST_DEVICE void store_converted(Element* row, Floats values, Convert convert) const {
-    Elements<Element, N> stored;
-    for (int lane = 0; lane < N; ++lane) stored.lanes[lane] = convert(values[lane]);
-    stored.put(row + column);
-  }
-
-  Index column;  // A multiple of N.
-};
-
-template <class LanesType>
-using FloatsOf = typename LanesType::Floats;
 
 }  // namespace lockstep::inline kernels

@@ -12,7 +12,8 @@
 #include <cmath>
 #include <type_traits>
 
-#include "kernels/pack.h"
+#include "kernels/combinations.h"
+#include "kernels/lanes.h"
 
 namespace lockstep::inline kernels {
 
@@ -34,23 +35,6 @@ struct Span {
   Index end;
 };
 
-struct Sum {
-  static constexpr float kIdentity = 0;
-  template <class T>
-  LOCKSTEP_HOST_DEVICE static T combine(const T& a, const T& b) {
-    return a + b;
-  }
-};
-
-struct Largest {
-  static constexpr float kIdentity = -INFINITY;
-  LOCKSTEP_HOST_DEVICE static double combine(double a, double b) { return b > a ? b : a; }
-  template <int N>
-  LOCKSTEP_HOST_DEVICE static Pack<N> combine(const Pack<N>& a, const Pack<N>& b) {
-    return if_greater(b, a, b, a);
-  }
-};
-
 struct MapKernel {
   static constexpr Skeleton kSkeleton = Skeleton::Map;
 };
@@ -61,9 +45,6 @@ struct ReductionKernel : Combination {
   static constexpr int kTerms = Terms;
   using Totals = std::array<double, Terms>;
 };
-
-// Skeletons combine at most this many terms in a float before they go on in a double.
-inline constexpr Index kFloatRun = 32;
 
 // A reduction's running result for N columns.
 template <class Kernel, int N>

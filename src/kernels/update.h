@@ -121,7 +121,7 @@ struct UpdateWeights : MapKernel {
   // Updates the histories, and returns the step.
   template <int N>
   LOCKSTEP_HOST_DEVICE Pack<N> advance(const Pack<N>& g, float rate, Index start,
-                                       Lanes<N> lanes) const {
+                                       auto lanes) const {
     const float momentum = settings.momentum;
     const float delta = settings.delta;
     const auto blend = [&](float* arena, float kept, const Pack<N>& added) {
