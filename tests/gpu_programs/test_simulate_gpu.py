@@ -29,7 +29,8 @@ class Counting(GpuTest):
         self.assertEqual(kernels["cuBLASLt"], {"launches": 2, "bytes": 2 * (x + weights + y)})
         self.assertAlmostEqual(kernels["map<RandomFill, 4>"]["bytes"] / (x + y), 1, delta=0.01)
         # It reads the gradient, and reads and writes the weights and the history.
-        self.assertAlmostEqual(kernels["map<UpdateWeights, 4>"]["bytes"] / weights, 5, delta=0.1)
+        update = kernels["typed_map<UpdateWeights, float>"]
+        self.assertAlmostEqual(update["bytes"] / weights, 5, delta=0.1)
         for figure in ("launches", "bytes"):
             self.assertEqual(count[figure], sum(kernel[figure] for kernel in kernels.values()))
 

@@ -18,21 +18,17 @@ Index tile_width(Index count, Index widest) {
   return std::min(round_up(even, kPacksPerCacheLine), widest);
 }
 
-// Shapes a launch that would like a thread for each element of `wanted`. A block is at most
-// `widest` threads wide, unless it lacks the rows to fill it.
-LaunchShape cover(Domain wanted, Index widest, Index most_blocks) {
-  const Index columns = std::max<Index>(wanted.columns, 1);
-  const Index rows = std::max<Index>(wanted.rows, 1);
-  const Index width = tile_width(columns, std::max(widest, kBlockThreads / rows));
-  const Index height = std::min(rows, kBlockThreads / width);
-  const Index depth = std::min({wanted.groups, kBlockThreads / (width * height), kDeepestBlock});
+Extents extents(auto... counts) { return {static_cast<unsigned>(counts)...}; }
 
-  // Groups get their blocks first and rows last, since splitting a total costs a second launch.
-  const Index z = std::min(divide_up(wanted.groups, depth), most_blocks);
-  const Index x = std::min(divide_up(columns, width), most_blocks / z);
-  const Index y = std::min(divide_up(rows, height), most_blocks / (z * x));
-  const auto extents = [](auto... counts) { return Extents{static_cast<unsigned>(counts)...}; };
-  return {extents(x, y, z), extents(width, height, depth)};
+// Groups get their blocks first and rows last, since splitting a total costs a second launch.
+LaunchShape cover(Domain wanted, Index widest, Index most_blocks) {
+  wanted.columns = std::max<Index>(wanted.columns, 1);
+  wanted.rows = std::max<Index>(wanted.rows, 1);
+  const Extents block = block_for(wanted, widest);
+  const Index z = std::min(divide_up(wanted.groups, block.z), most_blocks);
+  const Index x = std::min(divide_up(wanted.columns, block.x), most_blocks / z);
+  const Index y = std::min(divide_up(wanted.rows, block.y), most_blocks / (z * x));
+  return {extents(x, y, z), block};
 }
 
 Geometry plan_map(Domain domain, Index packs, Index most_blocks) {
@@ -50,18 +46,27 @@ Geometry plan_reduction(bool over_rows, Domain domain, Index packs, Index most_b
     wanted.columns = std::max(divide_up(packs, kTermsPerThread), kPacksPerCacheLine);
   }
   // Narrow blocks put more rows into each part, and so write fewer parts.
-  constexpr Index kWidest = 32;
-  constexpr Index kWidestForParts = 4;
-  const LaunchShape shape = cover(wanted, kWidest, most_blocks);
+  const LaunchShape shape = cover(wanted, over_rows ? 16 : 32, most_blocks);
   const Domain parts{shape.grid.y * (over_rows ? 1 : shape.grid.x), totals, domain.groups};
   if (parts.rows == 1) return {domain, shape};
-
-  LaunchShape parts_shape = cover(parts, kWidestForParts, most_blocks);
-  parts_shape.grid.y = 1;
-  return {domain, shape, parts, parts_shape};
+  return {domain, shape, parts, shape_for_parts(parts, {.reduction = most_blocks})};
 }
 
 }  // namespace
+
+Extents block_for(Domain wanted, Index widest) {
+  const Index width = tile_width(wanted.columns, std::max(widest, kBlockThreads / wanted.rows));
+  const Index height = std::min(wanted.rows, kBlockThreads / width);
+  const Index depth = std::min({wanted.groups, kBlockThreads / (width * height), kDeepestBlock});
+  return extents(width, height, depth);
+}
+
+LaunchShape shape_for_parts(Domain parts, GridBudget budget) {
+  constexpr Index kWidest = 4;
+  LaunchShape shape = cover(parts, kWidest, budget.reduction);
+  shape.grid.y = 1;
+  return shape;
+}
 
 Geometry plan_geometry(Skeleton skeleton, Domain domain, int lanes, GridBudget budget) {
   const Index packs = divide_up(domain.columns, lanes);

@@ -1,13 +1,16 @@
 // How a kernel's domain is dealt out to blocks and threads.
 #pragma once
 
+#include "device/cuda/block_size.h"
 #include "kernels/skeleton.h"
 
 namespace lockstep::cuda {
 
-inline constexpr int kBlockThreads = 256;  // The most in a block.
+inline constexpr int kAccessBytes = 16;  // The most that a thread moves at once.
 inline constexpr int kPackFloats = 4;
 inline constexpr int kWidePack = 8;  // For 16-bit arrays, and only where it divides the columns.
+// With fewer loads than this under way in each thread, a GPU waits for its memory's latency.
+inline constexpr int kLoadsInFlight = 4;
 
 // x runs along the columns, y along the rows and z along the groups.
 struct Extents {
@@ -38,6 +41,13 @@ struct Geometry {
   Domain parts{0, 0, 0};
   LaunchShape parts_shape;
 };
+
+// The block for a launch that would like a thread for each element of `wanted`. It is at most
+// `widest` threads wide, unless it lacks the rows to fill it.
+Extents block_for(Domain wanted, Index widest);
+
+// The shape of a reduction's second launch. Its grid is one block high.
+LaunchShape shape_for_parts(Domain parts, GridBudget budget = {});
 
 // `lanes` is the number of columns that a thread takes at a time.
 Geometry plan_geometry(Skeleton skeleton, Domain domain, int lanes, GridBudget budget);

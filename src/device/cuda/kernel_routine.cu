@@ -5,10 +5,8 @@
 namespace lockstep::cuda {
 
 std::unique_ptr<Routine> plan_kernel(const KernelCall& call) {
-  const auto plan = [&]<class Kernel>(const Kernel& kernel) -> std::unique_ptr<Routine> {
-    return std::make_unique<KernelRoutine<Kernel>>(kernel, call.domain);
-  };
-  return std::visit(plan, call.kernel);
+  return std::visit([&](const auto& kernel) { return plan_routine(kernel, call.domain); },
+                    call.kernel);
 }
 
 cudaError_t probe_kernels() {

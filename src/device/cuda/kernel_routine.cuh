@@ -1,29 +1,17 @@
 // The launches that run a kernel over its domain.
 #pragma once
 
-#include "device/cuda/cuda_streams.h"
+#include "device/cuda/launch.cuh"
 #include "device/cuda/skeletons.h"
-#include "device/cuda/wide_packs.h"
 
 namespace lockstep::cuda {
 
-template <class Function, class... Arguments>
-void launch(Function* function, LaunchShape shape, Stream& stream, const Arguments&... arguments) {
-  const auto [grid, block] = shape;
-  cudaLaunchConfig_t config{};
-  config.gridDim = {grid.x, grid.y, grid.z};
-  config.blockDim = {block.x, block.y, block.z};
-  config.stream = select(stream);
-  check(cudaLaunchKernelEx(&config, function, arguments...), "launch a kernel");
-}
-
-template <class Kernel>
+template <class Kernel, class Form = AnyType>
 class KernelRoutine final : public Routine {
  public:
   KernelRoutine(const Kernel& kernel, Domain domain, GridBudget budget = {})
       : kernel_(kernel),
-        lanes_(lanes_for(kernel, domain)),
-        geometry_(plan_geometry(Kernel::kSkeleton, domain, lanes_, budget)) {}
+        geometry_(plan_geometry(Kernel::kSkeleton, domain, kColumnsPerCall, budget)) {}
 
   Index workspace_bytes() const override {
     if constexpr (Kernel::kSkeleton == Skeleton::Map) {
@@ -34,35 +22,45 @@ class KernelRoutine final : public Routine {
     }
   }
 
-  void enqueue(Stream& stream, void* workspace) override {
-    if (geometry_.shape.empty()) return;
-    if constexpr (HasWidePacks<Kernel>) {
-      if (lanes_ == kWidePack) return enqueue_for<kWidePack>(stream, workspace);
+  void enqueue(Stream& stream, [[maybe_unused]] void* workspace) override {
+    const auto& [domain, shape, parts_domain, parts_shape] = geometry_;
+    if (shape.empty()) return;
+    if constexpr (Kernel::kSkeleton == Skeleton::Map && kIsTyped<Form>) {
+      launch(typed_map<Kernel, Form>, shape, stream, kernel_, domain);
+    } else if constexpr (Kernel::kSkeleton == Skeleton::Map) {
+      launch(map<Kernel, kLanesOf<Kernel, Form>>, shape, stream, kernel_, domain);
+    } else {
+      const Parts<Kernel> parts{static_cast<typename Kernel::Totals*>(workspace), parts_domain};
+      if constexpr (Kernel::kSkeleton == Skeleton::ReduceRows) {
+        launch(reduce_rows<Kernel, Form>, shape, stream, kernel_, domain, parts);
+      } else {
+        launch(reduce_columns<Kernel, Form>, shape, stream, kernel_, domain, parts);
+      }
+      if (!parts_shape.empty()) launch(finish_parts<Kernel>, parts_shape, stream, kernel_, parts);
     }
-    enqueue_for<kLanesOf<Kernel>>(stream, workspace);
   }
 
  private:
-  template <int N>
-  void enqueue_for(Stream& stream, [[maybe_unused]] void* workspace) const {
-    if constexpr (Kernel::kSkeleton == Skeleton::Map) {
-      launch(map<Kernel, N>, geometry_.shape, stream, kernel_, geometry_.domain);
-    } else {
-      const Parts<Kernel> parts{static_cast<typename Kernel::Totals*>(workspace), geometry_.parts};
-      if constexpr (Kernel::kSkeleton == Skeleton::ReduceRows) {
-        launch(reduce_rows<Kernel, N>, geometry_.shape, stream, kernel_, geometry_.domain, parts);
-      } else {
-        launch(reduce_columns<Kernel, N>, geometry_.shape, stream, kernel_, geometry_.domain,
-               parts);
-      }
-      if (geometry_.parts_shape.empty()) return;
-      launch(finish_parts<Kernel>, geometry_.parts_shape, stream, kernel_, parts);
-    }
-  }
+  static constexpr int kColumnsPerCall =
+      kLanesOf<Kernel, Form> * (kIsTyped<Form> ? kPacksPerCall<Kernel> : 1);
 
   Kernel kernel_;
-  int lanes_;
   Geometry geometry_;
 };
+
+// Takes the kernel's typed form, if it has one that fits the call.
+template <class Kernel>
+std::unique_ptr<Routine> plan_routine(const Kernel& kernel, Domain domain, GridBudget budget = {}) {
+  const auto plan = [&]<class Form>(Form /*tag*/) -> std::unique_ptr<Routine> {
+    return std::make_unique<KernelRoutine<Kernel, Form>>(kernel, domain, budget);
+  };
+  if constexpr (HasTypedForms<Kernel>) {
+    const std::optional<DataType> type = typed_form_for(kernel, domain);
+    if (type == DataType::Float32) return plan(float());
+    if (type == DataType::BFloat16) return plan(BFloat16());
+    if (type == DataType::Float16) return plan(Float16());
+  }
+  return plan(AnyType());
+}
 
 }  // namespace lockstep::cuda

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/cuda/block.h"
+#include "device/cuda/typed_forms.cuh"
 
 namespace lockstep::cuda {
 
@@ -19,18 +20,41 @@ __global__ void __launch_bounds__(kBlockThreads)
     for (; column + N <= domain.columns; column += packs.step * N) {
       function(Lanes<N>{column});
     }
-    if constexpr (N == kPackFloats) {
+    if constexpr (N > 1) {
 #pragma unroll 1
       for (; column < domain.columns; ++column) function(Lanes<1>{column});
     }
   }
 }
 
+template <class Kernel, class Form>
+__global__ void __launch_bounds__(kBlockThreads, 2)
+    typed_map(const __grid_constant__ Kernel given, Domain domain) {
+  const Kernel& kernel = in_form<Form>(given);
+  constexpr int N = kLanesOf<Kernel, Form>;
+  constexpr int kPacks = kPacksPerCall<Kernel>;
+  const Index spacing = divide_up(domain.columns, N * kPacks) * N;
+  const GridStrideLoop rows = row_axis().walk();
+  const GridStrideLoop packs = column_axis().walk();
+  for (Index row = rows.first; row < domain.rows; row += rows.step) {
+    const auto function = kernel(row);
+#pragma unroll 1
+    for (Index column = packs.first * N; column < spacing; column += packs.step * N) {
+      if constexpr (kPacks == 1) {
+        function(Lanes<N>{column, true});
+      } else {
+        function(SpreadLanes<N, kPacks>(column, spacing, domain.columns));
+      }
+    }
+  }
+}
+
 // The terms of the pack at `column`. Lanes past the end of the row hold the identity.
-template <class Kernel, int N, class Function>
+template <class Kernel, class Form, class Function>
 __device__ __forceinline__ auto terms_at(const Function& function, Index column,
                                          [[maybe_unused]] Index columns) {
-  if constexpr (N == kPackFloats) {
+  constexpr int N = kLanesOf<Kernel, Form>;
+  if constexpr (!kIsTyped<Form>) {
     if (column + N > columns) {
       Accumulator<Kernel, N> tail;
       for (int lane = 0; lane < N - 1; ++lane) {
@@ -41,19 +65,38 @@ __device__ __forceinline__ auto terms_at(const Function& function, Index column,
       return tail.packs;
     }
   }
-  return function(Lanes<N>{column});
+  return function(Lanes<N>{column, kIsTyped<Form>});
 }
 
 // A thread's totals: one for each lane of a pack or, if Count is 1, one for them all.
-template <class Kernel, int N, int Count>
+template <class Kernel, class Form, int Count>
 struct ThreadTotals {
+  static constexpr int N = kLanesOf<Kernel, Form>;
+
   __device__ ThreadTotals() {
     for (auto& total : totals) total = empty_totals<Kernel>();
   }
 
-  __device__ void add(const std::array<Pack<N>, Kernel::kTerms>& terms) {
-    run.add(terms);
-    if (++run_length == kFloatRun) end_run();
+  // Adds the terms of each index of the loop, up to `end`. `prepare(index)` does what may branch,
+  // and returns a function that gives the terms. A typed form calls several of those in a row, so
+  // their loads are in flight together.
+  __device__ __forceinline__ void add(GridStrideLoop loop, Index end, auto prepare) {
+    Index index = loop.first;
+    if constexpr (kIsTyped<Form>) {
+      for (; index + (kLoadsInFlight - 1) * loop.step < end; index += kLoadsInFlight * loop.step) {
+        [&]<int... I>(std::integer_sequence<int, I...>) {
+          add_all(prepare(index + I * loop.step)...);
+        }(std::make_integer_sequence<int, kLoadsInFlight>());
+      }
+    }
+#pragma unroll 1
+    for (; index < end; index += loop.step) add_all(prepare(index));
+  }
+
+  __device__ __forceinline__ void add_all(const auto&... terms) {
+    (run.add(terms()), ...);
+    run_length += sizeof...(terms);
+    if (run_length + kLoadsInFlight > kFloatRun) end_run();
   }
 
   __device__ void end_run() {
@@ -86,19 +129,23 @@ struct Parts {
   Domain domain;
 };
 
-template <class Kernel, int N>
-__global__ void __launch_bounds__(kBlockThreads)
-    reduce_rows(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
+template <class Kernel, class Form>
+__global__ void __launch_bounds__(kBlockThreads, 2)
+    reduce_rows(const __grid_constant__ Kernel given, Domain domain, Parts<Kernel> parts) {
+  const Kernel& kernel = in_form<Form>(given);
+  constexpr int N = kLanesOf<Kernel, Form>;
   const GridStrideLoop rows = row_axis().walk();
   const Team team = column_team();
   group_axis().in_step(domain.groups, [&](Index group) {
     column_axis().in_step(divide_up(domain.columns, N), [&](Index pack) {
       const Index column = pack * N;
       const bool inside = group < domain.groups && column < domain.columns;
-      ThreadTotals<Kernel, N, N> own;
-      for (Index row = rows.first; inside && row < domain.rows; row += rows.step) {
-        own.add(terms_at<Kernel, N>(kernel(group * domain.rows + row), column, domain.columns));
-      }
+      ThreadTotals<Kernel, Form, N> own;
+      own.add(rows, inside ? domain.rows : 0, [&](Index row) {
+        return [&, function = kernel(group * domain.rows + row)] {
+          return terms_at<Kernel, Form>(function, column, domain.columns);
+        };
+      });
       own.end_run();
       merge_team<Kernel>(team, own.totals);
       if (!inside || team.member != 0) return;
@@ -111,20 +158,22 @@ __global__ void __launch_bounds__(kBlockThreads)
   });
 }
 
-template <class Kernel, int N>
-__global__ void __launch_bounds__(kBlockThreads)
-    reduce_columns(const __grid_constant__ Kernel kernel, Domain domain, Parts<Kernel> parts) {
+template <class Kernel, class Form>
+__global__ void __launch_bounds__(kBlockThreads, 2)
+    reduce_columns(const __grid_constant__ Kernel given, Domain domain, Parts<Kernel> parts) {
+  const Kernel& kernel = in_form<Form>(given);
+  constexpr int N = kLanesOf<Kernel, Form>;
   const GridStrideLoop rows = row_axis().walk();
   const GridStrideLoop packs = column_axis().walk();
   const Team team = group_team();
   group_axis().in_step(domain.groups, [&](Index group) {
     const bool inside = group < domain.groups;
-    ThreadTotals<Kernel, N, 1> own;
+    ThreadTotals<Kernel, Form, 1> own;
     for (Index row = rows.first; inside && row < domain.rows; row += rows.step) {
       const auto function = kernel(group * domain.rows + row);
-      for (Index pack = packs.first; pack * N < domain.columns; pack += packs.step) {
-        own.add(terms_at<Kernel, N>(function, pack * N, domain.columns));
-      }
+      own.add(packs, divide_up(domain.columns, N), [&](Index pack) {
+        return [&, pack] { return terms_at<Kernel, Form>(function, pack * N, domain.columns); };
+      });
     }
     own.end_run();
     merge_team<Kernel>(team, own.totals);
@@ -133,10 +182,9 @@ __global__ void __launch_bounds__(kBlockThreads)
   });
 }
 
-// The second stage of both reductions. Its grid is one block high.
+// The second stage of all reductions. It leaves the grid's y to the caller.
 template <class Kernel>
-__global__ void __launch_bounds__(kBlockThreads)
-    finish_parts(const __grid_constant__ Kernel kernel, Parts<Kernel> parts) {
+__device__ __forceinline__ void merge_parts(const Kernel& kernel, Parts<Kernel> parts) {
   const Domain& domain = parts.domain;
   const Team team = column_team();
   group_axis().in_step(domain.groups, [&](Index group) {
@@ -150,6 +198,12 @@ __global__ void __launch_bounds__(kBlockThreads)
       if (inside && team.member == 0) kernel.finish(group, column, own[0]);
     });
   });
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads)
+    finish_parts(const __grid_constant__ Kernel kernel, Parts<Kernel> parts) {
+  merge_parts(kernel, parts);
 }
 
 }  // namespace lockstep::cuda

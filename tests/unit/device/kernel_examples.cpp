@@ -24,7 +24,7 @@ KernelCall elementwise(ExampleArrays& arrays, Index columns, Function function) 
   return {kernel, {kRows, columns}};
 }
 
-// The groups are interleaved in memory.
+// The groups are interleaved in memory, except at the widths that are to take a typed form.
 template <Skeleton Over, class Combination>
 KernelCall reduce(ExampleArrays& arrays, Index columns) {
   constexpr Index kGroups = 3;
@@ -35,6 +35,7 @@ KernelCall reduce(ExampleArrays& arrays, Index columns) {
                                    .results_per_group = results};
   kernel.rows.strides[0] = {kGroups * columns};
   kernel.rows.strides[1] = {columns};
+  if (columns % 8 == 0) kernel.rows = {.axes = 1, .strides = {{{columns}}}};
   return {kernel, {kRows, columns, kGroups}};
 }
 

@@ -1,7 +1,7 @@
 // Every kernel on the GPU against the CPU. Their arithmetic has its own tests.
 #include <set>
 
-#include "device/cuda/wide_packs.h"
+#include "device/cuda/typed_kernels.h"
 #include "support/devices.h"
 #include "support/expect.h"
 #include "unit/device/kernel_examples.h"
@@ -38,23 +38,25 @@ BOOST_AUTO_TEST_CASE(every_kernel_has_an_example) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(every_kernel_with_wide_packs_has_an_example_that_takes_them) {
+BOOST_AUTO_TEST_CASE(every_kernel_with_typed_forms_has_an_example_that_takes_one) {
   const Context context = make_context("cpu");
   ExampleArrays arrays(*context.device);
   std::set<std::size_t> able;
-  std::set<std::size_t> wide;
+  std::set<std::size_t> typed;
   for (const KernelCall& call : kernel_examples(arrays, cuda::kWidePack)) {
     const auto note = [&]<class Kernel>(const Kernel& kernel) {
-      if (cuda::HasWidePacks<Kernel>) able.insert(call.kernel.index());
-      if (cuda::lanes_for(kernel, call.domain) == cuda::kWidePack) wide.insert(call.kernel.index());
+      if constexpr (cuda::HasTypedForms<Kernel>) {
+        able.insert(call.kernel.index());
+        if (cuda::typed_form_for(kernel, call.domain)) typed.insert(call.kernel.index());
+      }
     };
     std::visit(note, call.kernel);
   }
-  BOOST_TEST(!wide.empty());
-  BOOST_TEST(wide == able, boost::test_tools::per_element());
+  BOOST_TEST(!typed.empty());
+  BOOST_TEST(typed == able, boost::test_tools::per_element());
 }
 
-// The last count of channels takes the wide packs.
+// The last counts of channels take the typed forms.
 BOOST_AUTO_TEST_CASE(every_kernel_gives_what_the_cpu_gives,
                      *boost::unit_test::precondition(has_gpu)) {
   for (const Index channels : {1, 7, 36, 40}) {
