@@ -40,8 +40,8 @@ pack_logs() {
   tar -czf "$archive.partial" -C "$logs/.." "${logs##*/}" && mv "$archive.partial" "$archive"
 }
 
-# The cache of timed engines grows while a program plans in silence.
-signs_of_life() { cat "$1" "$LOCKSTEP_CACHE_DIR"/* 2>/dev/null | wc -c; }
+# The caches of timed engines and of kernels change while a program plans in silence.
+signs_of_life() { stat -c '%s %y' "$1" "$LOCKSTEP_CACHE_DIR"/* 2>/dev/null; }
 
 # Ends the running stage, and fails, if it is silent for too long.
 watch() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/test/unit_test.hpp>
+#include <optional>
 
 #include "device/cuda/cuda_streams.h"
 #include "device/cuda/memory.h"
@@ -16,6 +17,24 @@ inline simulator::GpuUsage usage_of(int gpu) {
   lockstep_simulator_usage(gpu, &usage);
   return usage;
 }
+
+// Sets an environment variable, or for null removes it, for as long as this exists.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name) {
+    if (const char* before = std::getenv(name)) before_ = before;
+    set(value);
+  }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable() { set(before_ ? before_->c_str() : nullptr); }
+
+ private:
+  void set(const char* value) { value != nullptr ? setenv(name_, value, 1) : unsetenv(name_); }
+
+  const char* name_;
+  std::optional<std::string> before_;
+};
 
 // A test fails if it causes a fault that it does not expect, or leaves something on a GPU.
 class Simulator {

@@ -2,7 +2,7 @@
 #include <glog/logging.h>
 #include <sched.h>
 
-#include <optional>
+#include <list>
 
 #include "distributed/context.h"
 #include "distributed/cores.h"
@@ -17,20 +17,14 @@ namespace {
 class GpuHost final : public cuda::Simulator, public google::LogSink {
  public:
   GpuHost() {
-    for (const char* name : {kChosenGpus, "CUDA_VISIBLE_DEVICES", "LOCKSTEP_LOADER_THREADS"}) {
-      if (const char* value = std::getenv(name))
-        saved_[name] = value;
-      else
-        saved_[name] = std::nullopt;
-      unsetenv(name);
-    }
+    for (const char* name : {kChosenGpus, "CUDA_VISIBLE_DEVICES", "LOCKSTEP_LOADER_THREADS"})
+      unset_.emplace_back(name, nullptr);
     google::AddLogSink(this);
     lockstep_simulator_reset();
   }
   ~GpuHost() override {
     google::RemoveLogSink(this);
-    for (const auto& [name, value] : saved_)
-      value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+    unset_.clear();
     lockstep_simulator_reset();
   }
 
@@ -63,7 +57,7 @@ class GpuHost final : public cuda::Simulator, public google::LogSink {
   std::string warnings;
 
  private:
-  std::map<std::string, std::optional<std::string>> saved_;
+  std::list<cuda::ScopedVariable> unset_;
 };
 
 // Two tasks on one host say the same, but if each sees one GPU, then those differ.

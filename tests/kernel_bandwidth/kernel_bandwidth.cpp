@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/stopwatch.h"
+#include "device/fusion.h"
 #include "device/gpu_backend.h"
 #include "kernels/kernel.h"
 
@@ -75,6 +76,10 @@ class Bench {
     report(name, *device_->plan(KernelCall{kernel, domain}));
   }
 
+  void measure(const std::string& name, const Fusion& fusion) {
+    report(name, *device_->plan(fusion));
+  }
+
   void require_all_kernels() const {
     for (std::size_t index = 0; index < std::variant_size_v<Kernel>; ++index) {
       if (!measured_.contains(index))
@@ -116,9 +121,35 @@ struct Cases {
   TypedPointer map() const { return bench.numbers(count(), type); }
   float* channels() const { return bench.floats(kChannels); }
 
+  std::string typed(const char* name) const {
+    return fmt::format("{}{}", name, type == DataType::Float32 ? "" : ", BF16");
+  }
+
   void measure(const char* name, const Kernel& kernel, Domain domain) const {
-    bench.measure(fmt::format("{}{}", name, type == DataType::Float32 ? "" : ", BF16"), kernel,
-                  domain);
+    bench.measure(typed(name), kernel, domain);
+  }
+
+  // Each has the loads and stores of its kind of kernel, and little arithmetic.
+  void fusions() const {
+    using enum Instruction::Kind;
+    const auto measure_after_product = [&](const char* name, Index columns, Fusion::Array result,
+                                           std::initializer_list<Instruction> rest) {
+      Fusion fusion{.extents = {columns, count() / columns},
+                    .arrays = {{map(), {1, columns}}, {bench.floats(columns), {1, 0}}, result},
+                    .instructions = {{.kind = Load, .array = 0},
+                                     {.kind = Load, .array = 1},
+                                     {Apply, {0, 1}, Function::Multiply}}};
+      fusion.instructions.insert(fusion.instructions.end(), rest);
+      bench.measure(typed(name), fusion);
+    };
+    measure_after_product("Fused scale", kChannels, {map(), {1, kChannels}},
+                          {{.kind = Store, .operands = {2}, .array = 2}});
+    measure_after_product("Fused sum over rows", kChannels, {channels(), {1, 0}},
+                          {{.kind = ReduceRows, .operands = {2}, .array = 2}});
+    measure_after_product("Fused norm of each row", kFeatures, {map(), {1, kFeatures}},
+                          {{ReduceColumns, {2}},
+                           {Apply, {2, 3}, Function::Subtract},
+                           {.kind = Store, .operands = {4}, .array = 2}});
   }
 
   void element_by_element() const {
@@ -318,6 +349,7 @@ void measure_all(Bench& bench, Index batch) {
   bench.measure_copy(full.count() * Index{sizeof(float)});
   for (const Cases& cases : {full, Cases{bench, batch, DataType::BFloat16}}) {
     cases.element_by_element();
+    cases.fusions();
     cases.reduce<Skeleton::ReduceRows, Sum>("Sum over rows");
     cases.reduce<Skeleton::ReduceRows, Largest>("Maximum over rows");
     cases.reduce<Skeleton::ReduceColumns, Sum>("Sum over columns");

@@ -15,6 +15,8 @@ struct Control {
   std::string failing_call;       // The next call of this function returns an error.
   int ignored_barrier = -1;       // Each block's barrier of this number orders nothing.
   bool first_block_only = false;  // For grids that are too large to run.
+
+  int compilations = 0;  // The simulator counts the kernels that NVRTC makes here.
 };
 
 struct GpuUsage {

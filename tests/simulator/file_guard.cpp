@@ -23,7 +23,8 @@ void guard_files() { guards_files = true; }
 int rename(const char* from, const char* to) noexcept {
   constexpr int kEndedBeforeSaving = 77;  // scripts/simulate-gpu takes this for success.
   const bool moves_aside = std::string_view(to).find("earlier/") != std::string_view::npos;
-  if (!lockstep::simulator::guards_files || moves_aside)
+  const bool is_cached_kernel = std::string_view(to).ends_with(".kernel");
+  if (!lockstep::simulator::guards_files || moves_aside || is_cached_kernel)
     return renameat(AT_FDCWD, from, AT_FDCWD, to);
   if (std::string_view(from).ends_with(".partial")) unlink(from);
   const std::filesystem::path folder = std::filesystem::path(from).parent_path();

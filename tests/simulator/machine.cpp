@@ -1,5 +1,6 @@
 #include "simulator/machine.h"
 
+#include <cuda.h>
 #include <dlfcn.h>
 
 #include <csignal>
@@ -107,6 +108,15 @@ void* real_symbol(const std::string& library, const char* name) {
   return symbol;
 }
 
+bool is_in_nvidia_library(const void* code) {
+  Dl_info file{};
+  if (dladdr(code, &file) == 0) return false;
+  const std::string library = std::filesystem::path(file.dli_fname).filename();
+  return std::ranges::any_of(
+      std::array{"libcudnn", "libcublas", "libcudart", "libnccl", "libnvrtc"},
+      [&](const char* start) { return library.starts_with(start); });
+}
+
 }  // namespace lockstep::simulator
 
 using namespace lockstep::simulator;
@@ -127,14 +137,7 @@ void lockstep_simulator_usage(int gpu, GpuUsage* usage) {
 // The build makes each function of NVIDIA's that is not simulated call this. Their real libraries
 // try the driver as they start and plan, and get the status that the toolkit's stub gives.
 extern "C" int unknown_call(const char* name, const void* caller) {
-  constexpr int kStubLibrary = 34;
-  Dl_info file{};
   const bool is_of_the_driver = name[0] == 'c' && std::isupper(name[2]) != 0;
-  if (is_of_the_driver && dladdr(caller, &file) != 0) {
-    const std::string library = std::filesystem::path(file.dli_fname).filename();
-    for (const char* start : {"libcudnn", "libcublas", "libcudart", "libnccl", "libnvrtc"}) {
-      if (library.starts_with(start)) return kStubLibrary;
-    }
-  }
+  if (is_of_the_driver && is_in_nvidia_library(caller)) return CUDA_ERROR_STUB_LIBRARY;
   end_process(fmt::format("{} is not simulated. Add it to tests/simulator", name));
 }

@@ -144,5 +144,6 @@ Status api_call(std::string_view name, Status failure, const auto& body) {
 
 // A function of one of NVIDIA's own libraries, which the program must have loaded.
 void* real_symbol(const std::string& library, const char* name);
+bool is_in_nvidia_library(const void* code);
 
 }  // namespace lockstep::simulator

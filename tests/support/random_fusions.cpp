@@ -298,6 +298,10 @@ std::vector<std::vector<Bounded>> expected_results(const FusionExample& example)
         case Instruction::Apply: {
           std::array<Bounded, 3> operands;
           for (int k = 0; k < step.operand_count(); ++k) operands[k] = results[step.operands[k]][i];
+          // A value compares equal to itself, whatever its error.
+          if ((step.function == Function::Greater || step.function == Function::Equal) &&
+              step.operands[0] == step.operands[1])
+            operands = {};
           result[i] = bounded_result(step.function, operands);
           break;
         }

@@ -96,6 +96,8 @@ class ReferenceDevice final : public ForwardingDevice {
   explicit ReferenceDevice(Device& gpu) : gpu_(gpu) {}
   using ForwardingDevice::plan;
 
+  // It answers as the GPU does, so that a net gets the same program.
+  bool is_gpu() const override { return true; }
   bool supports_matmul(DataType type) const override { return gpu_.supports_matmul(type); }
   bool supports_attention(const AttentionProblem& problem) override {
     return gpu_.supports_attention(problem);

@@ -11,16 +11,29 @@ target_compile_definitions(lockstep_cudnn_graphs PRIVATE CUDNN_FRONTEND_SKIP_JSO
 target_include_directories(lockstep_cudnn_graphs SYSTEM PRIVATE "${CUDNN_FRONTEND_INCLUDE_DIR}")
 target_link_libraries(lockstep_cudnn_graphs PUBLIC lockstep nvidia::cudnn CUDA::cudart nvidia::nvrtc)
 
+# The headers of generated kernels go into the module as text, each after those that it includes.
+set(headers fusion/prelude.cuh block_size.h ../../kernels/half.h ../../kernels/pack.h
+  ../../kernels/combinations.h ../../kernels/functions.h fusion/thread.cuh)
+list(TRANSFORM headers PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+add_custom_command(OUTPUT fusion_headers.inc
+  COMMAND "${CMAKE_COMMAND}" "-DHEADERS=${headers}" -DOUTPUT=fusion_headers.inc
+          -P "${CMAKE_CURRENT_SOURCE_DIR}/fusion/embed_headers.cmake"
+  DEPENDS fusion/embed_headers.cmake ${headers} VERBATIM)
+
 # A library of its own, so that the tests can call the very same objects.
 add_library(lockstep_cuda_host STATIC
   attention_plans.cpp capture.cpp convolution_plan.cpp convolutions.cpp cuda_streams.cpp
   cudnn_library.cpp geometry.cpp gpu.cpp inventory.cpp libraries.cpp matrix_products.cpp memory.cpp
-  nccl_communicators.cpp nccl_transport.cpp)
+  nccl_communicators.cpp nccl_transport.cpp
+  fusion/compiler.cpp fusion/generator.cpp fusion/geometry.cpp fusion/kernel_cache.cpp
+  fusion/loaded_kernel.cpp fusion_headers.inc)
+target_include_directories(lockstep_cuda_host SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 compile_in_batches(lockstep_cuda_host)
 target_link_libraries(lockstep_cuda_host
   PUBLIC lockstep_cudnn_graphs CUDA::cublasLt nvidia::nccl ${CMAKE_DL_LIBS})
 
-add_library(lockstep_cuda MODULE cuda_backend.cpp cuda_device.cpp kernel_routine.cu)
+add_library(lockstep_cuda MODULE
+  cuda_backend.cpp cuda_device.cpp kernel_routine.cu fusion/fused_kernels.cpp fusion/totals.cu)
 set_target_properties(lockstep_cuda PROPERTIES OUTPUT_NAME lockstep_cuda${CUDAToolkit_VERSION_MAJOR})
 target_compile_definitions(lockstep_cuda PRIVATE "LOCKSTEP_CUDA_ARCH=\"${LOCKSTEP_CUDA_ARCH}\"")
 target_link_libraries(lockstep_cuda PRIVATE lockstep_cuda_host)

@@ -5,6 +5,7 @@
 #include "device/cuda/capture.h"
 #include "device/cuda/convolutions.h"
 #include "device/cuda/cuda_streams.h"
+#include "device/cuda/fusion/fused_kernels.h"
 #include "device/cuda/inventory.h"
 #include "device/cuda/kernel_routine.h"
 #include "device/cuda/matrix_products.h"
@@ -17,7 +18,11 @@ namespace {
 class CudaDevice final : public Device {
  public:
   CudaDevice(int id, const GpuInfo& info)
-      : gpu_(id), name_(info.name), capability_(info.capability), cudnn_(gpu_, info) {}
+      : gpu_(id),
+        name_(info.name),
+        capability_(info.capability),
+        cudnn_(gpu_, info),
+        fused_(gpu_, info) {}
 
   ~CudaDevice() override {
     gpu_.select();
@@ -52,7 +57,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Routine> plan(const KernelCall& call) override { return plan_kernel(call); }
 
-  std::unique_ptr<Routine> plan(const Fusion& /*fusion*/) override { return nullptr; }
+  std::unique_ptr<Routine> plan(const Fusion& fusion) override { return fused_.plan(fusion); }
 
   std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
                                 const ConvolutionArrays& arrays) override {
@@ -88,6 +93,7 @@ class CudaDevice final : public Device {
   std::string name_;
   int capability_;
   CudnnLibrary cudnn_;
+  FusedKernels fused_;
   Convolutions convolutions_{*this, cudnn_};
   AttentionPlans attention_;
   MatrixProducts products_{*this};

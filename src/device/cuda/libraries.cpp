@@ -36,13 +36,6 @@ Library runtime() {
   return {"CUDA runtime", cuda_version_text(code), library_path(cudaRuntimeGetVersion)};
 }
 
-std::string nvrtc_version() {
-  int major = 0;
-  int minor = 0;
-  nvrtcVersion(&major, &minor);
-  return fmt::format("{}.{}", major, minor);
-}
-
 std::string nvrtc_builtins_name() { return "libnvrtc-builtins.so." + nvrtc_version(); }
 
 Library nvrtc_builtins() {
@@ -74,6 +67,13 @@ std::vector<Library> loaded_libraries() {
           {"NCCL", nccl_version(), library_path(ncclGetVersion)},
           {"NVRTC", nvrtc_version(), library_path(nvrtcVersion)},
           nvrtc_builtins()};
+}
+
+std::string nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  nvrtcVersion(&major, &minor);
+  return fmt::format("{}.{}", major, minor);
 }
 
 std::string nccl_version() {

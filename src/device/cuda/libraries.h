@@ -15,6 +15,8 @@ void load_nvrtc_builtins();
 
 std::vector<Library> loaded_libraries();
 
+// "13.0".
+std::string nvrtc_version();
 // "2.28.9".
 std::string nccl_version();
 

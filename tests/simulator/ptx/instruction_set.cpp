@@ -6,7 +6,8 @@
 #include <functional>
 #include <limits>
 
-#include "kernels/typed_pointer.h"
+#include "kernels/half.h"
+#include "simulator/fault.h"
 #include "simulator/ptx/lanewise.h"
 
 namespace lockstep::simulator::ptx {
@@ -264,6 +265,11 @@ Execute conversion(Opcode& opcode, std::string_view from, int rounding, bool to_
     return lanewise<uint16_t, float>([](float x) { return Float16::narrow(x); });
   if (from == "f32" && to == "bf16")
     return lanewise<uint16_t, float>([](float x) { return BFloat16::narrow(x); });
+  if (from == "f32" && to == "bf16x2" && rounding == FE_TONEAREST) {
+    return lanewise<uint32_t, float, float>([](float high, float low) {
+      return uint32_t{BFloat16::narrow(high)} << 16 | BFloat16::narrow(low);
+    });
+  }
   if (from.starts_with('f')) {
     return for_float(
         from, [&]<class From>() { return conversion_of_float<From>(opcode, to, to_whole_number); });
@@ -302,6 +308,23 @@ Execute move(std::string_view type, const std::vector<Words>& operands) {
   if (operands[1].size() > 1)
     return for_integer(type, []<class T>() -> Execute { return pack<T>; });
   return lanewise<uint64_t, uint64_t>(std::identity());
+}
+
+// Each thread gets the value of the lane whose number differs from its own in the given bits. The
+// operands are the result, whether that lane exists, the value, the bits, the width and the mask.
+void shuffle_butterfly(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+  const auto operand = [&](int i) { return warp.lanes_of(instruction.operands[i]); };
+  const int value = instruction.operand_count - 4;
+  Register values;
+  std::copy_n(operand(value), kWarpSize, values.lanes.begin());
+  require(operand(value + 2)[0] == kWarpSize - 1,
+          "a shuffle within a part of a warp is not simulated");
+  require(lanes == kAllLanes && static_cast<LaneMask>(operand(value + 3)[0]) == kAllLanes,
+          "only some threads of a warp reach a shuffle");
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    operand(0)[lane] = values.lanes[(lane ^ operand(value + 1)[lane]) % kWarpSize];
+    if (value == 2) operand(1)[lane] = 1;
+  }
 }
 
 template <class T, bool Stores>
@@ -361,6 +384,8 @@ Execute computation(Opcode& opcode, const InstructionText& text, Instruction& in
   const bool to_whole_number = take_rounding(opcode, instruction);
   instruction.space = take_space(opcode);
   if (name == "ld" || name == "st") return load_or_store(opcode, type);
+  if (name == "shfl")
+    return opcode.take("sync") && opcode.take("bfly") ? shuffle_butterfly : nullptr;
   if (name == "cvta") opcode.take("to");
   if (name == "mov" || name == "cvta") return move(type, text.operands);
   if (name == "cvt") return conversion(opcode, type, instruction.rounding, to_whole_number);

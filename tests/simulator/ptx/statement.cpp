@@ -52,7 +52,7 @@ InstructionText::InstructionText(std::string_view statement) {
   opcode = split(take_word(statement), ".");
   for (skip(statement, " \t\n,"); !statement.empty(); skip(statement, " \t\n,")) {
     const std::size_t end = statement.find(statement.starts_with('{') ? '}' : ',');
-    operands.push_back(split(take(statement, end), " \t\n,{[]+"));
+    operands.push_back(split(take(statement, end), " \t\n,{[]+|"));
     skip(statement, "}");
   }
 }
