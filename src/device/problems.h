@@ -72,6 +72,9 @@ struct MatrixProduct {
 // For each head, softmax(scale * query * key') * value.
 struct AttentionProblem {
   float scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
+  Index features() const { return heads * head_size; }
+  // The elements from one token to the next, in the query, the key, the value and their gradients.
+  Index input_pitch() const { return packed ? 3 * features() : features(); }
   auto operator<=>(const AttentionProblem&) const = default;
 
   Index batch;
@@ -83,9 +86,12 @@ struct AttentionProblem {
   Precision precision;
   bool deterministic = false;
   bool backward = false;
+  // Each token's query, key and value lie side by side in one array, and so do their gradients.
+  bool packed = false;
 };
 
-// All but log_sums are batch x tokens x heads x head_size, and have the precision's type.
+// All but log_sums are batch x tokens x heads x head_size, and have the precision's type. In a
+// packed problem, `key` and `value` point into the array that starts at `query`.
 struct AttentionArrays {
   void* query;
   void* key;

@@ -2,6 +2,7 @@
 // x features.
 #include "core/error.h"
 #include "graph/ops/along.h"
+#include "graph/ops/attention.h"
 #include "layers/layer.h"
 
 namespace lockstep::inline layers {
@@ -39,14 +40,15 @@ Values matmul_layer(Layer& layer) {
 Values attention_layer(Layer& layer) {
   const proto::AttentionParameter& config = layer.config().attention_param();
   if (config.num_heads() == 0) fail("attention_param needs a num_heads above 0.");
-  Values parts = layer.bottoms();
-  if (const Index features = tokens_of(layer).shape()[2]; parts.size() == 1 && features % 3 == 0)
-    parts = split(parts[0], 2, std::vector(3, features / 3));
+  const AttentionSettings settings{config.num_heads(), config.causal()};
+  const Values parts = layer.bottoms();
+  if (tokens_of(layer).shape()[2] % 3 == 0 && parts.size() == 1)
+    return {packed_attention(parts[0], settings)};
   if (parts.size() != 3)
     fail(
         "give the query, key and value as three bottoms, or as the thirds of one bottom's "
         "features.");
-  return {attention(parts[0], parts[1], parts[2], {config.num_heads(), config.causal()})};
+  return {attention(parts[0], parts[1], parts[2], settings)};
 }
 
 // Its blobs are a row for each position and, optionally, the class token.

@@ -9,7 +9,14 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr AttentionProblem kVit{32, 12, 197, 197, 64, false, Precision::Bf16};
-constexpr AttentionProblem kGpt{8, 12, 1024, 1024, 64, true, Precision::Fp16};
+constexpr AttentionProblem kGpt{.batch = 8,
+                                .heads = 12,
+                                .queries = 1024,
+                                .keys = 1024,
+                                .head_size = 64,
+                                .causal = true,
+                                .precision = Precision::Fp16,
+                                .packed = true};
 constexpr AttentionProblem kCross{2, 3, 5, 77, 40, false, Precision::Bf16};
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "support/reference_device.h"
 
+#include <array>
 #include <bit>
+#include <tuple>
 
 #include "core/error.h"
 #include "support/forwarding_device.h"
@@ -135,20 +137,29 @@ class ReferenceDevice final : public ForwardingDevice {
   std::unique_ptr<Routine> plan_attention(const AttentionProblem& problem,
                                           const AttentionArrays& arrays) override {
     return widened(problem.precision, [=](Device& cpu, WideArrays& wide) {
-      const Index per_token = problem.batch * problem.heads * problem.head_size;
-      const Index queries = per_token * problem.queries;
-      const Index keys = per_token * problem.keys;
+      const Index features = problem.features();
+      const Index queries = problem.batch * problem.queries * features;
+      const Index keys = problem.batch * problem.keys * features;
+      const auto three = [&](bool are_results, void* query, void* key, void* value) {
+        if (problem.packed) {
+          float* const all = wide.either(are_results, query, 3 * queries);
+          return std::array{all, all + features, all + 2 * features};
+        }
+        return std::array{wide.either(are_results, query, queries),
+                          wide.either(are_results, key, keys),
+                          wide.either(are_results, value, keys)};
+      };
       AttentionProblem exact = problem;
       exact.precision = Precision::Fp32;
-      AttentionArrays copies{wide.factor(arrays.query, queries), wide.factor(arrays.key, keys),
-                             wide.factor(arrays.value, keys),
+      const auto [query, key, value] = three(false, arrays.query, arrays.key, arrays.value);
+      AttentionArrays copies{query, key, value,
                              wide.either(!problem.backward, arrays.output, queries),
                              arrays.log_sums};
       if (problem.backward) {
         copies.output_gradient = wide.factor(arrays.output_gradient, queries);
-        copies.query_gradient = wide.result(arrays.query_gradient, queries);
-        copies.key_gradient = wide.result(arrays.key_gradient, keys);
-        copies.value_gradient = wide.result(arrays.value_gradient, keys);
+        std::tie(copies.query_gradient, copies.key_gradient, copies.value_gradient) =
+            std::tuple_cat(
+                three(true, arrays.query_gradient, arrays.key_gradient, arrays.value_gradient));
       }
       if (!cpu.supports_attention(exact)) fail("the CPU has no routine for this attention.");
       return cpu.plan_attention(exact, copies);

@@ -10,11 +10,12 @@ namespace {
 void add_attention(CudnnGraph& graph, const AttentionProblem& problem) {
   using namespace frontend::graph;
   using namespace attention_array;
-  const Index features = problem.heads * problem.head_size;
   const auto form = [&](Id id, Index tokens) {
+    const Index pitch =
+        id == kOutput || id == kOutputGradient ? problem.features() : problem.input_pitch();
     return CudnnArrayForm{id,
                           {problem.batch, problem.heads, tokens, problem.head_size},
-                          {tokens * features, problem.head_size, features, 1},
+                          {tokens * pitch, problem.head_size, pitch, 1},
                           storage_of(problem.precision)};
   };
   const CudnnArrayForm log_sums{kLogSums,

@@ -1,5 +1,9 @@
 #include "graph/ops/attention.h"
 
+#include <glog/logging.h>
+
+#include <array>
+
 #include "core/error.h"
 #include "graph/lowering.h"
 #include "graph/ops/along.h"
@@ -7,11 +11,20 @@
 namespace lockstep::inline graph {
 namespace {
 
-// The backward op's inputs: the forward op's inputs and outputs, then the result's gradient.
-enum AttentionInput { kQuery, kKey, kValue, kResult, kLogSums, kResultGradient };
+// The backward op's inputs: the forward op's outputs, the result's gradient, then its inputs.
+enum GradientInput { kResult, kLogSums, kResultGradient, kFirstOperand };
+
+// Gives the addresses of the query, the key and the value, or of their gradients. `array(i)` is the
+// i-th of the three arrays, or of the one that packs them.
+std::array<void*, 3> addresses_of(const AttentionProblem& problem, const auto& array) {
+  if (!problem.packed) return {array(0).address, array(1).address, array(2).address};
+  auto* const first = static_cast<std::byte*>(array(0).address);
+  const Index third = problem.features() * size_of(array(0).info.type);
+  return {first, first + third, first + 2 * third};
+}
 
 void launch_attention(Lowering& node, AttentionProblem problem, const AttentionArrays& arrays) {
-  problem.precision = node.precision_of(node.input(kQuery));
+  problem.precision = node.precision_of(node.input(0));
   problem.deterministic = node.target().deterministic;
   node.call(node.target().device.plan_attention(problem, arrays));
 }
@@ -26,26 +39,48 @@ class AttentionGradientOp final : public Op {
   bool is_matmul_operand(int input) const override { return input != kLogSums; }
 
   void lower(Lowering& node) const override {
-    const auto in = [&](int input) { return node.input(input).address; };
+    const auto [query, key, value] =
+        addresses_of(problem_, [&](int i) { return node.input(kFirstOperand + i); });
+    const auto [of_query, of_key, of_value] =
+        addresses_of(problem_, [&](int i) { return node.output(i); });
     launch_attention(node, problem_,
-                     {in(kQuery), in(kKey), in(kValue), in(kResult), node.input(kLogSums).floats(),
-                      in(kResultGradient), node.output(kQuery).address, node.output(kKey).address,
-                      node.output(kValue).address});
+                     {query, key, value, node.input(kResult).address, node.input(kLogSums).floats(),
+                      node.input(kResultGradient).address, of_query, of_key, of_value});
   }
 
  private:
   AttentionProblem problem_;
 };
 
-}  // namespace
-
-AttentionProblem AttentionOp::problem(const Shape& query, const Shape& key) const {
-  return {query[0],         settings_.heads, query[1], key[1], query[2] / settings_.heads,
-          settings_.causal, Precision::Fp32};
+Value add_attention(const Values& inputs, const Shape& result, AttentionSettings settings) {
+  if (settings.heads < 1 || result[2] == 0 || result[2] % settings.heads != 0)
+    fail("{} do not divide into {}.", counted(result[2], "feature"),
+         counted(settings.heads, "head"));
+  const Index keys = inputs.back().shape()[1];
+  if (keys == 0) fail("there are no keys to attend to. Give it at least one token.");
+  if (settings.causal && result[1] != keys)
+    fail("causal attention needs as many queries as keys, but has {} and {}.", result[1], keys);
+  return inputs[0].graph().add(std::make_shared<AttentionOp>(settings, inputs.size() == 1), inputs,
+                               {{result}, {{result[0], settings.heads, result[1]}}})[0];
 }
 
-Value AttentionOp::composed(Value query, Value key, Value value) const {
-  const AttentionProblem sizes = problem(query.shape(), key.shape());
+}  // namespace
+
+AttentionProblem AttentionOp::problem(const Shape& first, const Shape& last) const {
+  return {.batch = first[0],
+          .heads = settings_.heads,
+          .queries = first[1],
+          .keys = last[1],
+          .head_size = first[2] / (packed_ ? 3 : 1) / settings_.heads,
+          .causal = settings_.causal,
+          .precision = Precision::Fp32,
+          .packed = packed_};
+}
+
+Value AttentionOp::composed(const Values& inputs) const {
+  const AttentionProblem sizes = problem(inputs.front().shape(), inputs.back().shape());
+  const Values parts = packed_ ? split(inputs[0], 2, std::vector(3, sizes.features())) : inputs;
+  const Value query = parts[0], key = parts[1], value = parts[2];
   const auto by_head = [&](Value x) {
     return transpose(reshape(x, x.shape().slice(0, 2).joined({sizes.heads, sizes.head_size})),
                      {0, 2, 1, 3});
@@ -60,29 +95,32 @@ Value AttentionOp::composed(Value query, Value key, Value value) const {
 }
 
 Values AttentionOp::gradient(const Backward& node) const {
-  Values inputs = node.inputs;
-  inputs.insert(inputs.end(), {node.outputs[0], node.outputs[1], node.gradients[0]});
-  const Shape& query = inputs[kQuery].shape();
-  const Shape& key = inputs[kKey].shape();
-  return inputs[0].graph().add(std::make_shared<AttentionGradientOp>(problem(query, key)), inputs,
-                               {{query}, {key}, {key}});
+  Values inputs{node.outputs[0], node.outputs[1], node.gradients[0]};
+  inputs.insert(inputs.end(), node.inputs.begin(), node.inputs.end());
+  const Shape first = node.inputs.front().shape(), last = node.inputs.back().shape();
+  std::vector<ValueInfo> gradients;
+  for (const Value input : node.inputs) gradients.push_back({input.shape()});
+  return inputs[0].graph().add(std::make_shared<AttentionGradientOp>(problem(first, last)), inputs,
+                               std::move(gradients));
 }
 
 AxisRole AttentionOp::axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
                                 int axis) const {
-  return AxisRole::parallel_if(axis == 0 || (axis == 1 && input == kQuery && !settings_.causal),
-                               axis);
+  const bool is_lone_query = input == 0 && !packed_ && !settings_.causal;
+  return AxisRole::parallel_if(axis == 0 || (axis == 1 && is_lone_query), axis);
 }
 
 void AttentionOp::lower(Lowering& node) const {
-  launch_attention(node, problem(node.input(kQuery).shape(), node.input(kKey).shape()),
-                   {node.input(kQuery).address, node.input(kKey).address,
-                    node.input(kValue).address, node.output(0).address, node.output(1).floats()});
+  const AttentionProblem sizes =
+      problem(node.input(0).shape(), node.input(packed_ ? 0 : 2).shape());
+  const auto [query, key, value] = addresses_of(sizes, [&](int i) { return node.input(i); });
+  launch_attention(node, sizes,
+                   {query, key, value, node.output(0).address, node.output(1).floats()});
 }
 
 double AttentionOp::multiply_adds(const Graph& graph, const Node& node) const {
-  return 2 * static_cast<double>(graph[node.inputs[kQuery]].shape.count()) *
-         static_cast<double>(graph[node.inputs[kKey]].shape[1]);
+  return 2 * static_cast<double>(graph[node.outputs[0]].shape.count()) *
+         static_cast<double>(graph[node.inputs.back()].shape[1]);
 }
 
 Value attention(Value query, Value key, Value value, AttentionSettings settings) {
@@ -95,14 +133,13 @@ Value attention(Value query, Value key, Value value, AttentionSettings settings)
         "differ only in the query's tokens.",
         asked, known, value.shape());
   }
-  if (settings.heads < 1 || asked[2] == 0 || asked[2] % settings.heads != 0)
-    fail("{} do not divide into {}.", counted(asked[2], "feature"),
-         counted(settings.heads, "head"));
-  if (known[1] == 0) fail("there are no keys to attend to. Give it at least one token.");
-  if (settings.causal && asked[1] != known[1])
-    fail("causal attention needs as many queries as keys, but has {} and {}.", asked[1], known[1]);
-  return query.graph().add(std::make_shared<AttentionOp>(settings), {query, key, value},
-                           {{asked}, {{asked[0], settings.heads, asked[1]}}})[0];
+  return add_attention({query, key, value}, asked, settings);
+}
+
+Value packed_attention(Value packed, AttentionSettings settings) {
+  const Shape& shape = packed.shape();
+  CHECK(shape.rank() == 3 && shape[2] % 3 == 0);
+  return add_attention({packed}, shape.with(2, shape[2] / 3), settings);
 }
 
 }  // namespace lockstep::inline graph

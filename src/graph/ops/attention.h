@@ -6,15 +6,16 @@
 
 namespace lockstep::inline graph {
 
-// The inputs are the query, the key and the value. The second output is kept for the gradient.
+// The inputs are the query, the key and the value, or one value that packs the three. The second
+// output is kept for the gradient.
 class AttentionOp final : public Op {
  public:
-  explicit AttentionOp(AttentionSettings settings) : settings_(settings) {}
+  AttentionOp(AttentionSettings settings, bool packed) : settings_(settings), packed_(packed) {}
 
-  // Describes the forward pass in FP32, for a query and a key of these shapes.
-  AttentionProblem problem(const Shape& query, const Shape& key) const;
+  // Describes the forward pass in FP32, for a first and a last input of these shapes.
+  AttentionProblem problem(const Shape& first, const Shape& last) const;
   // Builds the same result from simpler ops.
-  Value composed(Value query, Value key, Value value) const;
+  Value composed(const Values& inputs) const;
 
   Values gradient(const Backward& node) const override;
   void lower(Lowering& node) const override;
@@ -26,6 +27,10 @@ class AttentionOp final : public Op {
 
  private:
   AttentionSettings settings_;
+  bool packed_;
 };
+
+// The thirds of each token's features are its query, its key and its value.
+Value packed_attention(Value packed, AttentionSettings settings);
 
 }  // namespace lockstep::inline graph

@@ -9,12 +9,12 @@ void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>
     const auto* op = node.as<AttentionOp>();
     const Values inputs = op != nullptr ? graph.values(node.inputs) : Values();
     if (op == nullptr || (inputs[0].shape().count() > 0 &&
-                          has_routine(op->problem(inputs[0].shape(), inputs[1].shape())))) {
+                          has_routine(op->problem(inputs[0].shape(), inputs.back().shape())))) {
       graph.nodes.push_back(std::move(node));
       continue;
     }
     graph.origin = node.origin;
-    op->composed(inputs[0], inputs[1], inputs[2]);
+    op->composed(inputs);
     write_instead(graph, node.outputs[0]);
   }
   graph.origin = {};

@@ -1,5 +1,6 @@
 #include "simulator/libraries/tensor.h"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numeric>
@@ -15,6 +16,18 @@ Index spanned_bytes(const DeviceArray& array) {
   for (std::size_t axis = 0; axis < array.extents.size(); ++axis)
     last += (array.extents[axis] - 1) * array.strides[axis];
   return (last + 1) * size_of(array.type);
+}
+
+// Cuts memory into rows of `pitch` bytes. Returns whether `right` keeps to columns beside `left`'s.
+bool are_side_by_side(const DeviceArray& left, const DeviceArray& right, Index pitch) {
+  const auto width_of = [&](const DeviceArray& array) {
+    Index width = size_of(array.type);
+    for (std::size_t axis = 0; axis < array.extents.size(); ++axis)
+      width += (array.extents[axis] - 1) * (array.strides[axis] * size_of(array.type) % pitch);
+    return width;
+  };
+  const Index column = (static_cast<Index>(right.address - left.address) % pitch + pitch) % pitch;
+  return width_of(left) <= column && column + width_of(right) <= pitch;
 }
 
 // Calls `visit(index, numbers, offset)`. `reach(address, bytes)` gives the bytes of a range, which
@@ -82,7 +95,10 @@ void DeviceArray::store(const Values& values, MemoryAccess& memory) const {
 
 bool DeviceArray::overlaps(const DeviceArray& other) const {
   return address < other.address + spanned_bytes(other) &&
-         other.address < address + spanned_bytes(*this);
+         other.address < address + spanned_bytes(*this) &&
+         std::ranges::none_of(strides, [&](Index stride) {
+           return stride > 0 && are_side_by_side(*this, other, stride * size_of(type));
+         });
 }
 
 }  // namespace lockstep::simulator

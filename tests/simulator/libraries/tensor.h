@@ -41,7 +41,8 @@ struct DeviceArray {
   Index bytes() const { return product_of(extents) * size_of(type); }
   Values load(MemoryAccess& memory) const;
   void store(const Values& values, MemoryAccess& memory) const;
-  // Whether the ranges from their first to their last elements have an address in common.
+  // Whether the ranges from their first to their last elements have an address in common, unless
+  // the arrays are different columns of one matrix.
   bool overlaps(const DeviceArray& other) const;
 
   Address address;

@@ -41,8 +41,9 @@ struct AttentionCase {
 
 // They fill no vector, some, and several blocks of queries and of depth.
 const std::vector<AttentionCase> kAttentionCases{
-    {2, 3, 3, 2, 2, true},    {1, 1, 1, 1, 8, true},    {2, 5, 9, 3, 5, false},
-    {1, 17, 17, 1, 16, true}, {2, 53, 53, 2, 24, true}, {1, 3, 270, 2, 64, false}};
+    {2, 3, 3, 2, 2, true},      {1, 1, 1, 1, 8, true},     {2, 5, 9, 3, 5, false},
+    {1, 17, 17, 1, 16, true},   {2, 53, 53, 2, 24, true},  {1, 3, 270, 2, 64, false},
+    {1, 101, 101, 1, 44, true}, {1, 100, 29, 3, 12, false}};
 
 Tensor attention_by_loops(const AttentionCase& sizes, const Tensors& inputs) {
   const float *q = inputs.at("q").values.data(), *k = inputs.at("k").values.data(),
@@ -95,6 +96,28 @@ BOOST_DATA_TEST_CASE(attention_has_its_formula_fused_or_composed,
     expect_close(values, composed.at(name), 1e-2, name);
 }
 
+BOOST_DATA_TEST_CASE(a_packed_bottom_acts_as_its_three_slices, available_devices(), device) {
+  const Shape packed{2, 53, 3 * 48};
+  const std::string settings = "attention_param { num_heads: 2 causal: true }";
+  const std::string sliced =
+      input("x", packed) +
+      "layer { name: 's' type: 'Slice' bottom: 'x' top: ['q', 'k', 'v'] slice_param { axis: 2 } }"
+      "layer { name: 'a' type: 'Attention' bottom: ['q', 'k', 'v'] top: 'y' " +
+      settings + "}";
+  const Tensors inputs{{"x", spread_values(packed, 1)}};
+  const Tensors gradient{{"y", spread_values(packed.with(2, 48), 2)}};
+  const Tensors expected =
+      TestNet(sliced, device, {.compile = {.fuse = false}}).backward(inputs, gradient);
+  for (const Precision precision : {Precision::Fp32, Precision::Fp16}) {
+    TestNet test(parse_net(one_layer(packed, "type: 'Attention' " + settings)),
+                 make_context(device), {}, precision);
+    const Tensors results = test.backward(inputs, gradient);
+    BOOST_TEST(results.size() == 2);
+    for (const auto& [name, values] : results)
+      expect_close(values, expected.at(name), precision == Precision::Fp32 ? 1e-5 : 1e-2, name);
+  }
+}
+
 BOOST_DATA_TEST_CASE(attention_has_true_gradients, available_devices(), device) {
   expect_true_gradients(AttentionCase{1, 5, 5, 2, 4, true}.net(), device);
   expect_true_gradients(one_layer({2, 2, 6}, "type: 'Attention' attention_param { num_heads: 1 }"),
@@ -102,9 +125,14 @@ BOOST_DATA_TEST_CASE(attention_has_true_gradients, available_devices(), device) 
 }
 
 BOOST_AUTO_TEST_CASE(the_cpu_attends_in_one_step) {
-  TestNet test(kAttentionCases[4].net(), "cpu");
-  const auto program = test.net.compile({});
-  BOOST_TEST(std::ranges::count(program->program().steps(), "a", &Step::name) == 1);
+  const std::string packed = input("x", {2, 20, 48}) +
+                             "layer { name: 'a' type: 'Attention' bottom: 'x' top: 'y' "
+                             "attention_param { num_heads: 1 } }";
+  for (const std::string& net : {kAttentionCases[4].net(), packed}) {
+    TestNet test(net, "cpu");
+    const auto program = test.net.compile({});
+    BOOST_TEST(std::ranges::count(program->program().steps(), "a", &Step::name) == 1);
+  }
 }
 
 BOOST_DATA_TEST_CASE(gelu_has_both_of_its_formulas, available_devices(), device) {

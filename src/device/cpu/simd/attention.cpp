@@ -84,7 +84,7 @@ class Head {
   void forward(Range all_queries) const {
     const float* values = pack_rows(of_keys(arrays_.value), keys_, memory_.straight[thread_]);
     all_queries.for_each_block(kQueriesAtOnce, [&](Range queries) {
-      const Rows output = of_queries(arrays_.output).from(queries.first);
+      const Rows output = of_outputs(arrays_.output).from(queries.first);
       float shares[kQueriesAtOnce];
       score(queries);
       for (Index i = 0; i < queries.count; ++i) {
@@ -107,7 +107,8 @@ class Head {
     const Rows slopes = scores_.from(kQueriesAtOnce);
     Range{0, problem_.queries}.for_each_block(kQueriesAtOnce, [&](Range queries) {
       const auto block = [&](void* array) { return of_queries(array).from(queries.first); };
-      const Rows output = block(arrays_.output), gradient = block(arrays_.output_gradient);
+      const Rows output = of_outputs(arrays_.output).from(queries.first);
+      const Rows gradient = of_outputs(arrays_.output_gradient).from(queries.first);
       score(queries);
       product(slopes, queries.count, keys_, size_, gradient, values);
       for (Index i = 0; i < queries.count; ++i) {
@@ -124,13 +125,13 @@ class Head {
   }
 
  private:
-  Rows of(void* array, Index tokens) const {
-    const Index width = problem_.heads * size_;
+  Rows of(void* array, Index tokens, Index pitch) const {
     const Index sample = number_ / problem_.heads, head = number_ % problem_.heads;
-    return {static_cast<float*>(array) + sample * tokens * width + head * size_, width};
+    return {static_cast<float*>(array) + sample * tokens * pitch + head * size_, pitch};
   }
-  Rows of_queries(void* array) const { return of(array, problem_.queries); }
-  Rows of_keys(void* array) const { return of(array, keys_); }
+  Rows of_outputs(void* array) const { return of(array, problem_.queries, problem_.features()); }
+  Rows of_queries(void* array) const { return of(array, problem_.queries, problem_.input_pitch()); }
+  Rows of_keys(void* array) const { return of(array, keys_, problem_.input_pitch()); }
 
   void pack_turned(Rows rows, float* to) const { pack(rows.data, size_, 1, keys_, rows.step, to); }
   const float* pack_rows(Rows rows, Index count, float* to) const {
