@@ -18,6 +18,28 @@ struct Rows {
   Index step;
 };
 
+// A right factor as `pack` leaves it.
+struct Packed {
+  const float* data;
+  Index depth;
+  Index columns;
+};
+
+float sum_of(Vector terms) {
+  float total = 0;
+  for (int lane = 0; lane < kWidth; ++lane) total += terms[lane];
+  return total;
+}
+
+float dot(const float* a, const float* b, Index count) {
+  Vector sums = {};
+  Index i = 0;
+  for (; i + kWidth <= count; i += kWidth) sums += load(a + i) * load(b + i);
+  float total = sum_of(sums);
+  for (; i < count; ++i) total += a[i] * b[i];
+  return total;
+}
+
 // Replaces scores by exp(scale * score - offset), and returns the sum of those.
 [[gnu::noinline, gnu::flatten]] float exponentiate(float* row, Index count, float scale,
                                                    float offset) {
@@ -27,9 +49,7 @@ struct Rows {
     store(row + i, powers);
     sums += powers;
   }
-  float total = 0;
-  for (int lane = 0; lane < kWidth; ++lane) total += sums[lane];
-  return total;
+  return sum_of(sums);
 }
 
 float largest_of(const float* row, Index count) {
@@ -42,6 +62,10 @@ float largest_of(const float* row, Index count) {
   for (int lane = 1; lane < kWidth; ++lane)
     largest = maxima[lane] > largest ? maxima[lane] : largest;
   return largest;
+}
+
+Index block_count(const AttentionProblem& problem) {
+  return divide_up(problem.queries, kQueriesAtOnce);
 }
 
 // One thread's work on one head of one sample.
@@ -74,57 +98,69 @@ class Head {
         number_(number),
         size_(problem.head_size),
         keys_(problem.keys),
-        padded_keys_(round_up(keys_, kWidth)),
         scale_(problem.scale()),
         scores_{memory.scores[thread], spread(keys_)},
-        log_sums_(arrays.log_sums + number * problem.queries) {
-    pack_turned(of_keys(arrays.key), memory.turned[thread]);
+        log_sums_(arrays.log_sums + number * problem.queries) {}
+
+  // Must come before the blocks of a forward pass.
+  void pack_keys_and_values() const {
+    pack_turned(of_keys(arrays_.key), turned_keys());
+    pack_rows(of_keys(arrays_.value), keys_, memory_.straight[thread_]);
   }
 
-  void forward(Range all_queries) const {
-    const float* values = pack_rows(of_keys(arrays_.value), keys_, memory_.straight[thread_]);
-    all_queries.for_each_block(kQueriesAtOnce, [&](Range queries) {
-      const Rows output = of_outputs(arrays_.output).from(queries.first);
-      float shares[kQueriesAtOnce];
-      score(queries);
-      for (Index i = 0; i < queries.count; ++i) {
-        const float offset = scale_ * largest_of(scores_[i], padded_keys_);
-        const float total = exponentiate(scores_[i], padded_keys_, scale_, offset);
-        log_sums_[queries.first + i] = offset + logf(total);
-        shares[i] = 1 / total;
-      }
-      product(output, queries.count, size_, keys_, scores_, values);
-      for (Index i = 0; i < queries.count; ++i) {
-        for (Index j = 0; j < size_; ++j) output[i][j] *= shares[i];
-      }
-    });
+  void forward(Index block) const {
+    const Range queries = queries_of(block);
+    const Index padded_keys = round_up(visible_keys(queries), kWidth);
+    const Rows output = of_outputs(arrays_.output).from(queries.first);
+    float shares[kQueriesAtOnce];
+    score(queries);
+    for (Index i = 0; i < queries.count; ++i) {
+      const float offset = scale_ * largest_of(scores_[i], padded_keys);
+      const float total = exponentiate(scores_[i], padded_keys, scale_, offset);
+      log_sums_[queries.first + i] = offset + logf(total);
+      shares[i] = 1 / total;
+    }
+    add_over_keys(output, scores_, queries);
+    for (Index i = 0; i < queries.count; ++i) {
+      for (Index j = 0; j < size_; ++j) output[i][j] *= shares[i];
+    }
   }
 
   void backward() const {
-    float* const values = memory_.turned[thread_] + packed_size(size_, keys_);
-    pack_turned(of_keys(arrays_.value), values);
-    const float* keys = pack_rows(of_keys(arrays_.key), keys_, memory_.straight[thread_]);
+    float* const turned_values = turned_keys() + packed_size(size_, keys_);
+    pack_turned(of_keys(arrays_.key), turned_keys());
+    pack_turned(of_keys(arrays_.value), turned_values);
+    pack_rows(of_keys(arrays_.key), keys_, memory_.straight[thread_]);
     const Rows slopes = scores_.from(kQueriesAtOnce);
-    Range{0, problem_.queries}.for_each_block(kQueriesAtOnce, [&](Range queries) {
-      const auto block = [&](void* array) { return of_queries(array).from(queries.first); };
+    // The last block sees all keys, so it is the one that starts their gradients.
+    for (Index block = block_count(problem_); block-- > 0;) {
+      const Range queries = queries_of(block);
+      const Index keys = visible_keys(queries);
+      const auto rows = [&](void* array) { return of_queries(array).from(queries.first); };
       const Rows output = of_outputs(arrays_.output).from(queries.first);
       const Rows gradient = of_outputs(arrays_.output_gradient).from(queries.first);
       score(queries);
-      product(slopes, queries.count, keys_, size_, gradient, values);
+      dot_with_keys(slopes, gradient, turned_values, queries);
       for (Index i = 0; i < queries.count; ++i) {
-        exponentiate(scores_[i], padded_keys_, scale_, log_sums_[queries.first + i]);
-        float mean = 0;
-        for (Index j = 0; j < size_; ++j) mean += output[i][j] * gradient[i][j];
-        for (Index j = 0; j < keys_; ++j)
+        exponentiate(scores_[i], round_up(keys, kWidth), scale_, log_sums_[queries.first + i]);
+        const float mean = dot(output[i], gradient[i], size_);
+        for (Index j = 0; j < keys; ++j)
           slopes[i][j] = scale_ * scores_[i][j] * (slopes[i][j] - mean);
       }
-      product(block(arrays_.query_gradient), queries.count, size_, keys_, slopes, keys);
+      add_over_keys(rows(arrays_.query_gradient), slopes, queries);
       add_over_queries(of_keys(arrays_.value_gradient), scores_, gradient, queries);
-      add_over_queries(of_keys(arrays_.key_gradient), slopes, block(arrays_.query), queries);
-    });
+      add_over_queries(of_keys(arrays_.key_gradient), slopes, rows(arrays_.query), queries);
+    }
   }
 
  private:
+  Range queries_of(Index block) const {
+    const Index first = block * kQueriesAtOnce;
+    return {first, std::min(kQueriesAtOnce, problem_.queries - first)};
+  }
+  // A block's products leave out the keys that a causal mask hides from all its queries.
+  Index visible_keys(Range queries) const { return problem_.causal ? queries.end() : keys_; }
+
   Rows of(void* array, Index tokens, Index pitch) const {
     const Index sample = number_ / problem_.heads, head = number_ % problem_.heads;
     return {static_cast<float*>(array) + sample * tokens * pitch + head * size_, pitch};
@@ -133,45 +169,61 @@ class Head {
   Rows of_queries(void* array) const { return of(array, problem_.queries, problem_.input_pitch()); }
   Rows of_keys(void* array) const { return of(array, keys_, problem_.input_pitch()); }
 
+  float* turned_keys() const { return memory_.turned[thread_]; }
   void pack_turned(Rows rows, float* to) const { pack(rows.data, size_, 1, keys_, rows.step, to); }
-  const float* pack_rows(Rows rows, Index count, float* to) const {
+  Packed pack_rows(Rows rows, Index count, float* to) const {
     pack(rows.data, count, rows.step, size_, 1, to);
-    return to;
+    return {to, count, size_};
   }
 
+  // Uses the first `depth` rows of the right factor, and the panels of its first `columns` columns.
   // The left factor's element (i, k) is at i * left.step + k * depth_step.
-  void product(Rows result, Index rows, Index columns, Index depth, Rows left, const float* right,
+  void product(Rows result, Index rows, Index columns, Index depth, Rows left, Packed right,
                Index depth_step = 1, bool adds = false) const {
     Index* const tables = memory_.tables[thread_];
+    Product part{.rows = rows,
+                 .depth = depth,
+                 .left = left.data,
+                 .left_rows = multiples(left.step, rows, tables),
+                 .left_depths = multiples(depth_step, depth, tables + memory_.table_size),
+                 .result_rows = multiples(result.step, rows, tables + 2 * memory_.table_size),
+                 .adds = adds};
     Lookahead none(1, 1);
-    multiply({.rows = rows,
-              .columns = columns,
-              .depth = depth,
-              .left = left.data,
-              .left_rows = multiples(left.step, rows, tables),
-              .left_depths = multiples(depth_step, depth, tables + memory_.table_size),
-              .right = right,
-              .result = result.data,
-              .result_rows = multiples(result.step, rows, tables + 2 * memory_.table_size),
-              .adds = adds},
-             none);
+    for_each_panel(right.columns, [&](const Panel& panel) {
+      if (panel.first >= columns) return;
+      part.columns = panel.count;
+      part.right = right.data + panel.first * right.depth;
+      part.result = result.data + panel.first;
+      multiply(part, none);
+    });
+  }
+
+  // result = rows * turned, which has a column for each key.
+  void dot_with_keys(Rows result, Rows rows, const float* turned, Range queries) const {
+    product(result, queries.count, visible_keys(queries), size_, rows, {turned, size_, keys_});
   }
 
   // Keys that a query may not see, and the pad after the last, score minus infinity.
   void score(Range queries) const {
-    product(scores_, queries.count, keys_, size_, of_queries(arrays_.query).from(queries.first),
-            memory_.turned[thread_]);
+    dot_with_keys(scores_, of_queries(arrays_.query).from(queries.first), turned_keys(), queries);
+    const Index padded_keys = round_up(visible_keys(queries), kWidth);
     for (Index i = 0; i < queries.count; ++i) {
-      const Index visible = problem_.causal ? queries.first + i + 1 : keys_;
-      for (Index j = visible; j < padded_keys_; ++j) scores_[i][j] = -INFINITY;
+      for (Index j = visible_keys({queries.first + i, 1}); j < padded_keys; ++j)
+        scores_[i][j] = -INFINITY;
     }
+  }
+
+  // total = weights * the rows that are packed straight: the values, or going backward the keys.
+  void add_over_keys(Rows total, Rows weights, Range queries) const {
+    product(total, queries.count, size_, visible_keys(queries), weights,
+            {memory_.straight[thread_], keys_, size_});
   }
 
   // total += weights' * rows.
   void add_over_queries(Rows total, Rows weights, Rows rows, Range queries) const {
-    product(total, keys_, size_, queries.count, {weights.data, 1},
+    product(total, visible_keys(queries), size_, queries.count, {weights.data, 1},
             pack_rows(rows, queries.count, memory_.block[thread_]), weights.step,
-            queries.first > 0);
+            queries.end() < problem_.queries);
   }
 
   const AttentionProblem& problem_;
@@ -181,7 +233,6 @@ class Head {
   Index number_;
   Index size_;
   Index keys_;
-  Index padded_keys_;
   float scale_;
   Rows scores_;
   float* log_sums_;
@@ -196,14 +247,17 @@ Index attend<LOCKSTEP_SIMD_WIDTH>(const AttentionProblem& problem, const Attenti
   using namespace LOCKSTEP_SIMD;
   Team team(threads, workspace);
   const Head::Memory memory(problem, team);
-  // Going forward, threads that outnumber the heads share them.
-  const Index heads = problem.batch * problem.heads;
-  const Index parts = problem.backward ? 1 : divide_up(threads, heads);
+  // Going forward, threads can share a head, so that a few heads keep them all busy.
+  const Index parts = problem.backward ? 1 : block_count(problem);
   team.run([&](int thread) {
-    team.take_blocks(thread, {0, heads * parts}, 1, [&](Range job) {
-      const Head head(problem, arrays, memory, thread, job.first / parts);
-      problem.backward ? head.backward()
-                       : head.forward(Range{0, problem.queries}.part(job.first % parts, parts));
+    Index packed_head = -1;
+    team.take_blocks(thread, {0, problem.batch * problem.heads * parts}, 1, [&](Range job) {
+      const Index number = job.first / parts;
+      const Head head(problem, arrays, memory, thread, number);
+      if (problem.backward) return head.backward();
+      if (number != packed_head) head.pack_keys_and_values();
+      packed_head = number;
+      head.forward(job.first % parts);
     });
   });
   return team.reserved_bytes();
