@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import unittest
 import warnings
 from pathlib import Path
@@ -14,6 +15,7 @@ try:
     import timm
     import torch
     import torchvision
+    import transformers
     from torch import nn
 except ModuleNotFoundError as error:
     raise unittest.SkipTest(f"SKIPPED: {error}") from error
@@ -89,6 +91,21 @@ class StopsGradients(nn.Module):
         return x * x.detach().sigmoid()
 
 
+class HiddenStates(nn.Module):
+    """One layer of a Hugging Face model, without dropout."""
+
+    def __init__(self, kind, attention):
+        super().__init__()
+        sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+        config = transformers.AutoConfig.for_model(kind, vocab_size=7, use_cache=False, **sizes)
+        config.update({name: 0.0 for name in config.to_dict() if name.endswith(("drop", "_prob"))})
+        config.update({"intermediate_size": 16, "pad_token_id": None})
+        self.model = transformers.AutoModel.from_config(config, attn_implementation=attention)
+
+    def forward(self, ids):
+        return self.model(ids).last_hidden_state
+
+
 def resnet(norm=nn.BatchNorm2d):
     block, shortcut = torchvision.models.resnet.BasicBlock, nn.Conv2d(4, 6, 1, 2, bias=False)
     model = nn.Sequential(
@@ -152,9 +169,34 @@ class PyTorchTrainingTest(ConversionTest):
     def test_a_tied_head_that_the_exporters_have_folded(self):
         self.compare(TiedHead(), TOKENS, 1e-3, BY_DEFAULT)
 
-    def test_a_vision_transformer(self):
+    def compare_attention(self, model, x, rate, exporters=tuple(AS_THE_MANUAL_SAYS)):
+        """No layer that moves elements may lie between the attention and the products around it."""
+        for name in exporters:
+            self.compare(model, x, rate, {name: AS_THE_MANUAL_SAYS[name]})
+            kinds = re.findall(r'^  type: "(\w+)"', Path("imported.prototxt").read_text(), re.M)
+            computing = " ".join(kind for kind in kinds if kind != "Reshape")
+            self.assertIn("InnerProduct Attention InnerProduct", computing, name)
+
+    def test_a_vision_transformer_of_timm(self):
         sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 12, "num_heads": 2, "depth": 1}
-        self.compare(shaken(timm.models.VisionTransformer(num_classes=5, **sizes)), IMAGES, 0.02)
+        model = shaken(timm.models.VisionTransformer(num_classes=5, **sizes))
+        for model.blocks[0].attn.fused_attn in (True, False):
+            self.compare_attention(model, IMAGES, 0.02)
+
+    def test_a_vision_transformer_of_torchvision(self):
+        sizes = {"num_layers": 1, "num_heads": 2, "hidden_dim": 12, "mlp_dim": 16}
+        model = torchvision.models.VisionTransformer(32, 8, num_classes=5, **sizes)
+        self.compare_attention(shaken(model), IMAGES, 0.02)
+
+    def test_bert(self):
+        for attention in ("eager", "sdpa"):
+            self.compare_attention(shaken(HiddenStates("bert", attention)), TOKENS, 1e-3)
+
+    def test_gpt2(self):
+        """TorchScript's exporter lacks an operator of its mask."""
+        for attention in ("eager", "sdpa"):
+            model = shaken(HiddenStates("gpt2", attention))
+            self.compare_attention(model, TOKENS, 1e-3, ["dynamo"])
 
     def test_a_swin_transformer(self):
         sizes = {"img_size": 32, "embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 4}

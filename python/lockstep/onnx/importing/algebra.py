@@ -18,7 +18,7 @@ NORMAL_CDF = "NormalCDF"  # No layer, but a step towards GELU.
 GATED = {NORMAL_CDF: "GELU", "Sigmoid": "Swish"}  # x times the one is the other.
 
 
-def _as_affine(x: Blob) -> tuple[Blob, float, float]:
+def as_affine(x: Blob) -> tuple[Blob, float, float]:
     """Gives a, b and c with x = a * b + c."""
     config = x.layer.config
     if config.type != "Power" or config.power_param.power != 1:
@@ -28,7 +28,7 @@ def _as_affine(x: Blob) -> tuple[Blob, float, float]:
 
 def affine(x: Blob, scale: float = 1, shift: float = 0, power: float = 1) -> Blob:
     """(x * scale + shift) ^ power. A run of these becomes one layer."""
-    base, inner_scale, inner_shift = _as_affine(x)
+    base, inner_scale, inner_shift = as_affine(x)
     joined = (inner_scale * scale, inner_shift * scale + shift)
     if max(map(abs, joined)) <= -LOWEST:
         x, (scale, shift) = base, joined
@@ -124,11 +124,11 @@ def _combined(kind: str, a: Any, b: Any) -> Blob:
 
 def _gated(x: Blob, gate: Blob) -> Blob | None:
     """Finds GELU and Swish, wherever their constant factors are written."""
-    (base, scale, shift), (gate, gate_scale, gate_shift) = _as_affine(x), _as_affine(gate)
+    (base, scale, shift), (gate, gate_scale, gate_shift) = as_affine(x), as_affine(gate)
     if gate.layer.config.type not in GATED or gate_shift:
         return None
     [argument] = gate.layer.bottoms
-    own_base, own_scale, own_shift = _as_affine(argument)
+    own_base, own_scale, own_shift = as_affine(argument)
     if own_base is not base or not own_scale:
         return None
     if not math.isclose(shift * own_scale, own_shift * scale, rel_tol=1e-6):

@@ -14,7 +14,7 @@ from lockstep.onnx.importing.dense import largest, product
 from lockstep.onnx.importing.net import Blob
 from lockstep.onnx.importing.node import Importer, Node
 
-MAKE_SCORES = {"Convolution", "InnerProduct", "MatMul", "Softmax"}
+MAKE_SCORES = {"Convolution", "InnerProduct", "MatMul", "Softmax", "Attention"}
 
 
 def _may_hide_rows(scores: Blob) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from lockstep.onnx.common import UnsupportedError
 from lockstep.onnx.importing import algebra, moves
 from lockstep.onnx.importing.algebra import add, affine, multiply, subtract
+from lockstep.onnx.importing.fused_attention import fused_attention
 from lockstep.onnx.importing.net import Batch, Blob, fixed
 from lockstep.onnx.importing.node import Importer, Node
 from lockstep.onnx.importing.weights import Weight
@@ -69,7 +70,8 @@ def product(a: Blob, b: Blob) -> Blob:
     a, b = algebra.aligned(a, b)
     a.axis(-1), b.axis(-2)
     leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return moves.expand(a, (*leading, 1, 1)).then("MatMul", moves.expand(b, (*leading, 1, 1)))
+    a, b = (moves.expand(x, (*leading, 1, 1)) for x in (a, b))
+    return fused_attention(a, b) or a.then("MatMul", b)
 
 
 def gemm(node: Node) -> Any:

@@ -124,9 +124,9 @@ def softsign(node: Node) -> Any:
 
 
 def dropout(node: Node) -> Blob:
-    if node.is_frozen:
+    if node.is_frozen or (ratio := node.setting("ratio", 0.5, 1)) == 0:
         return node.x
-    return node.x.then("Dropout", dropout_param={"dropout_ratio": node.setting("ratio", 0.5, 1)})
+    return node.x.then("Dropout", dropout_param={"dropout_ratio": ratio})
 
 
 def detached(x: Blob) -> Blob:

@@ -9,6 +9,7 @@ import numpy as np
 from lockstep.onnx.importing import algebra, moves
 from lockstep.onnx.importing.net import Blob
 from lockstep.onnx.importing.node import Importer, Node
+from lockstep.onnx.importing.places import simplified
 
 
 def reshape(node: Node) -> Blob:
@@ -30,7 +31,7 @@ def squeeze(node: Node) -> Blob:
 
 
 def transpose(node: Node) -> Blob:
-    return moves.permute(node.x, node.setting("perm", range(node.x.rank)[::-1]))
+    return simplified(moves.permute(node.x, node.setting("perm", range(node.x.rank)[::-1])))
 
 
 def concat(node: Node) -> Blob:
