@@ -116,6 +116,15 @@ class Rematerialization {
  private:
   static bool is_small(Index count, Index beside) { return 4 * count <= beside; }
 
+  // Whether the group that stores our value has found it cheaper to compute this one than to read
+  // it.
+  bool source_recomputes(ValueId input) const {
+    const int source = groups_.group_of(groups_.producer(value_));
+    const int node = groups_.producer(input);
+    return groups_.group_of(node) != source &&
+           std::ranges::binary_search(groups_[source].nodes, node);
+  }
+
   void add_producer(ValueId value) {
     const int index = groups_.producer(value);
     const Node& node = graph_.nodes[index];
@@ -131,7 +140,7 @@ class Rematerialization {
       if (graph_[input].contents.size() == 1 || std::ranges::count(readers, group_) > 0 ||
           std::ranges::binary_search(groups_[group_].nodes, groups_.producer(input)))
         continue;
-      if (groups_.producer(input) >= 0 && readers.empty()) {
+      if (groups_.producer(input) >= 0 && (readers.empty() || source_recomputes(input))) {
         add_producer(input);
       } else {
         leaves_.insert(input);
