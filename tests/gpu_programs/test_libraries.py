@@ -95,7 +95,7 @@ class Attention(GpuTest):
         (line,) = re.findall(f"{UNFUSED}.*", self.gpt("TF32"))
         self.assertIn("BF16", line)
 
-    def test_without_a_compiler_it_is_composed_and_says_so(self):
+    def test_without_a_compiler_only_an_unfused_net_trains_and_the_error_says_so(self):
         files = files_in(self.run_with(DOCTOR))
         nvrtc, builtins = Path(files["NVRTC"]), Path(files["NVRTC's built-ins"])
         major, minor = re.search(r"\.so\.(\d+)\.(\d+)", builtins.name).groups()
@@ -103,6 +103,13 @@ class Attention(GpuTest):
         (self.folder / f"libnvrtc-builtins.so.{major}.{minor}").touch()
         shutil.copy(nvrtc, self.folder / f"libnvrtc.so.{major}")
         preload = f'LD_PRELOAD="$LD_PRELOAD:{self.folder}/libnvrtc.so.{major}" "$@"'
-        command = self.benchmark("mini_gpt", "max_iter: 1 global_batch_size: 1 precision: BF16")
-        log = self.run_with(["sh", "-c", preload, "-", *command], LD_LIBRARY_PATH=self.folder)
+
+        def train(changes, status):
+            command = self.benchmark("mini_gpt", f"max_iter: 1 global_batch_size: 1 {changes}")
+            folders = {"LD_LIBRARY_PATH": self.folder, "LOCKSTEP_CACHE_DIR": self.folder}
+            return self.run_with(["sh", "-c", preload, "-", *command], status=status, **folders)
+
+        log = train("precision: BF16", status=1)
         self.assertRegex(log, f"{UNFUSED}.*could not compile it.*NVRTC")
+        self.assertRegex(log, r"(?s)error: .*could not compile a fused kernel.*`fuse: false`")
+        train("precision: BF16 fuse: false", status=0)
