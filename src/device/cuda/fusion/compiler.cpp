@@ -42,7 +42,7 @@ std::vector<std::string> options_for(const GpuInfo& card) {
   // comparison with a stored maximum relies on.
   std::vector<std::string> options{fmt::format("--gpu-architecture=sm_{}", architecture_for(card)),
                                    "--std=c++20", "--device-as-default-execution-space",
-                                   "--fmad=false"};
+                                   "--fmad=false", "--disable-warnings"};
   int major = 0;
   int minor = 0;
   nvrtcVersion(&major, &minor);

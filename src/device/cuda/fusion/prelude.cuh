@@ -2,7 +2,7 @@
 #pragma once
 
 #define LOCKSTEP_HOST_DEVICE __device__ __forceinline__
-#define INFINITY __builtin_bit_cast(float, 0x7F800000)
+#define INFINITY (1.0F / 0.0F)  // NVRTC 12.1 has no built-in function that makes it a constant.
 
 namespace std {
 using uint16_t = unsigned short;
