@@ -9,9 +9,10 @@ namespace {
 constexpr double kCostOfElement = 16;
 
 double cost_of(const Graph& graph, const Node& node) {
-  if (!node.op->is_matmul_operand(1)) return 0;
-  return node.op->multiply_adds(graph, node) +
-         kCostOfElement * static_cast<double>(graph[node.inputs[1]].shape.count());
+  if (!node.op->is_matmul_operand(0)) return 0;
+  // Packed attention has a single input.
+  const Index weights = node.inputs.size() > 1 ? graph[node.inputs[1]].shape.count() : 0;
+  return node.op->multiply_adds(graph, node) + kCostOfElement * static_cast<double>(weights);
 }
 
 void refuse_files(const NetDescription& net) {
