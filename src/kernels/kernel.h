@@ -29,7 +29,7 @@ using Kernel = std::variant<
     LogLikelihood, LogLikelihoodGradient,
     PoolWindows<2>, PoolWindows<3>, PoolGradient<2>, PoolGradient<3>, TiledPoolGradient,
     RandomFill, UnpackImages,
-    Take, AddPicks,
+    Take, MergePicks, AddPicks,
     RoiPool, RoiPoolGradient,
     CheckIndices, Cast,
     UpdateWeights, AverageWeights, AdjustLossScale>;

@@ -304,13 +304,19 @@ struct Cases {
             {blocks, kParameterBlock});
     measure("AverageWeights", AverageWeights{{}, map().floats(), updated(), pass()}, {1, count()});
     const Index tokens = 32 * batch;
+    const auto sorted = [&] {
+      std::vector<Pick> all(tokens);
+      for (std::int32_t i = 0; i < tokens; ++i) all[i] = {i, i};
+      return bench.upload(all);
+    };
+    measure("MergePicks", MergePicks{{}, picks(tokens), sorted(), 256, sorted()}, {1, tokens});
     measure("AddPicks",
             AddPicks{{},
                      picks(tokens),
+                     sorted(),
                      bench.floats(tokens * kFeatures),
-                     bench.updated(tokens * kFeatures).floats(),
-                     64},
-            {64, kFeatures});
+                     bench.updated(tokens * kFeatures).floats()},
+            {tokens, kFeatures});
   }
 
   // Their time is that of a launch.

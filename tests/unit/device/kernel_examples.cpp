@@ -177,7 +177,14 @@ void add_indexing(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index c
   calls.push_back({Take{{}, picks, table(), picked()}, {3 * kRows, columns}});
   const TypedPointer half_table = arrays.numbers(3 * 2 * columns, DataType::BFloat16);
   calls.push_back({Take{{}, picks, half_table, picked()}, {3 * kRows, columns}});
-  calls.push_back({AddPicks{{}, picks, picked(), table(), 4}, {3 * 4, columns}});
+  const auto unsorted = [&] { return reinterpret_cast<Pick*>(arrays.integers(2 * kRows)); };
+  const Pick* sorted = nullptr;
+  for (Index length = 1; length < kRows; length *= MergePicks::kWays) {
+    const MergePicks round{{}, picks, sorted, length, unsorted()};
+    calls.push_back({round, {1, kRows}});
+    sorted = round.merged;
+  }
+  calls.push_back({AddPicks{{}, picks, sorted, picked(), table()}, {3 * kRows, columns}});
 
   constexpr Index kRegions = 9;
   const RoiGeometry rois{
