@@ -26,7 +26,7 @@ FAULTS = [
     ("fused_kernel_without_barrier", "fusion/thread.cuh",
      "runs[i / N][i % N];\n    __syncthreads();\n", "runs[i / N][i % N];\n", "gpu_unit"),
     ("cublas_addend_always_read", "matrix_products.cpp",
-     "addend.is_given() ? 1 : 0;", "addend.is_given() ? 1 : 1e-30F;", "gpu_unit"),
+     "product.accumulates ? 1 : 0;", "product.accumulates ? 1 : 1e-30F;", "gpu_unit"),
     ("cublas_promised_alignment", "product_parts.h",
      "product.batch > 1 ? elements", "product.batch > 1 << 30 ? elements", "gpu_unit"),
     ("cudnn_on_default_stream", "cudnn_library.cpp",

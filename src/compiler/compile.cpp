@@ -170,10 +170,13 @@ void Compiler::run_passes() {
     absorb_epilogues(graph_, is_half(type));
     fold_norms(graph_);
     absorb_epilogues(graph_, is_half(type));  // What followed the folded norms.
+    fuse_linear_cross_entropy(graph_, target_.device.pitch_multiple(target_.precision));
   }
   if (has_backward()) add_backward();
   const std::vector<Bucket> buckets = key_.range ? std::vector<Bucket>() : make_buckets();
   prune(graph_);
+  if (options_.fuse) merge_sweeps(graph_);
+  if (options_.fuse) add_picks_in_place(graph_);
   if (options_.fuse && graph_.ranks() > 1) merge_collectives(graph_);
   if (options_.fuse) mask_relus(graph_);
   if (is_half(type)) choose_precision(graph_, type, target_.device.supports_matmul(type));

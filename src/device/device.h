@@ -43,6 +43,9 @@ class Device : public AbstractBase {
 
   // Whether its convolutions and matrix products take arrays of this type.
   virtual bool supports_matmul(DataType type) const { return type == DataType::Float32; }
+  // Its matrix products are much slower unless each row of a matrix has a multiple of this many
+  // elements.
+  virtual Index pitch_multiple(Precision /*precision*/) const { return 1; }
   // How many bytes this process could still allocate.
   virtual Index free_bytes() const { return std::numeric_limits<Index>::max(); }
 

@@ -55,6 +55,8 @@ struct ConvolutionArrays {
 
 // result = left * right, of row-major matrices that may be stored transposed.
 struct MatrixProduct {
+  DataType result_type() const { return wide.result ? DataType::Float32 : storage_of(precision); }
+
   Index rows;
   Index columns;
   Index depth;
@@ -67,6 +69,12 @@ struct MatrixProduct {
   Index batch = 1;      // All three arrays hold this many matrices, one after another.
   Epilogue epilogue;
   PackedWeights* packed = nullptr;  // Given if the right factor is in place, and never changes.
+
+  // The arrays that are FP32 in any precision. Such a result takes no epilogue.
+  struct {
+    bool result = false;
+  } wide;
+  bool accumulates = false;  // Whether it adds to the result, which must be in FP32.
 };
 
 // For each head, softmax(scale * query * key') * value.

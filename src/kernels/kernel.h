@@ -8,6 +8,7 @@
 #include "kernels/check_indices.h"
 #include "kernels/elementwise.h"
 #include "kernels/likelihood.h"
+#include "kernels/pad.h"
 #include "kernels/pooling.h"
 #include "kernels/random_fill.h"
 #include "kernels/reduce.h"
@@ -29,6 +30,7 @@ using Kernel = std::variant<
     LogLikelihood, LogLikelihoodGradient,
     PoolWindows<2>, PoolWindows<3>, PoolGradient<2>, PoolGradient<3>, TiledPoolGradient,
     RandomFill, UnpackImages,
+    SoftmaxParts, LogLikelihoodOfParts, PadOrCrop,
     Take, MergePicks, AddPicks,
     RoiPool, RoiPoolGradient,
     CheckIndices, Cast,

@@ -2,6 +2,9 @@
 // position, a column a class.
 #pragma once
 
+#include <cfloat>
+
+#include "kernels/pad.h"
 #include "kernels/skeleton.h"
 
 namespace lockstep::inline kernels {
@@ -37,6 +40,61 @@ struct LogLikelihood : ReductionKernel<Skeleton::ReduceColumns> {
   }
 };
 
+// The online softmax, which finds a row's maximum and its sum of exponentials in one read. Column c
+// is a part of the row: the classes c, c + parts, c + 2 * parts and so on.
+struct SoftmaxParts : MapKernel {
+  static constexpr int kLoadsAtOnce = 4;
+
+  TypedPointer scores;
+  Index classes;
+  Index pitch;
+  float* maxima;  // Rows x parts.
+  float* totals;  // Rows x parts. The sums of exp(score - the part's maximum).
+  Index parts;    // A multiple of the widest pack.
+
+  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
+    // Given `this`, nvcc 13.0 takes the typed form's `start` for an address on the stack.
+    return [*this, row, start = scores + row * pitch](auto lanes) {
+      using Floats = FloatsOf<decltype(lanes)>;
+      Floats largest = -FLT_MAX;  // Finite, since all of a part's scores may be -infinity.
+      Floats total = 0;
+      const auto add = [&](const auto&... x) {
+        const Floats before = largest;
+        ((largest = Largest::combine(largest, x)), ...);
+        total = total * exponential(before - largest) + (exponential(x - largest) + ...);
+      };
+      Index first = 0;
+      for (; first + kLoadsAtOnce * parts <= classes; first += kLoadsAtOnce * parts) {
+        const auto load = [&](int i) { return lanes.load(start + (first + i * parts)); };
+        add(load(0), load(1), load(2), load(3));
+      }
+      for (; first < classes; first += parts)
+        add(load_before(classes - first, start + first, lanes, -INFINITY));
+      lanes.store(maxima + row * parts, largest);
+      lanes.store(totals + row * parts, total);
+    };
+  }
+};
+
+// What LogLikelihood gives, from the results of SoftmaxParts. Each row is a group, and a column is
+// a part. It also makes the padding's scores -infinity, so that their gradient will be 0.
+struct LogLikelihoodOfParts : ReductionKernel<Skeleton::ReduceColumns> {
+  LogLikelihood whole;  // Its classes include the padding.
+  SoftmaxParts of;
+
+  LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
+    return [this, first = row * of.parts, largest = whole.rows.maxima[row]](auto lanes) {
+      return std::array{lanes.load(of.totals + first) *
+                        exponential(lanes.load(of.maxima + first) - largest)};
+    };
+  }
+
+  LOCKSTEP_HOST_DEVICE void finish(Index row, Index column, const Totals& totals) const {
+    whole.finish(row, column, totals);
+    for (Index i = of.classes; i < of.pitch; ++i) of.scores.set(row * of.pitch + i, -INFINITY);
+  }
+};
+
 struct LogLikelihoodGradient : MapKernel {
   LabelledScores rows;
   const float* gradient;
@@ -44,10 +102,10 @@ struct LogLikelihoodGradient : MapKernel {
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     const auto label = static_cast<Index>(rows.labels[row]);
-    return [=, this, powers = rows.powers(row), total = rows.totals[row],
+    return [=, this, powers = rows.powers(row), reciprocal = 1 / rows.totals[row],
             weight = label < 0 ? 0 : gradient[row]](auto lanes) {
       const auto one_hot = lanes.one_hot(label);
-      lanes.store(result + row * rows.classes, weight * (one_hot - powers(lanes) / total));
+      lanes.store(result + row * rows.classes, weight * (one_hot - powers(lanes) * reciprocal));
     };
   }
 };

@@ -194,6 +194,26 @@ struct Cases {
     measure("LogLikelihood", LogLikelihood{{}, scores(), column()}, groups);
     measure("LogLikelihoodGradient", LogLikelihoodGradient{{}, scores(), column(), matrix()}, rows);
     measure("Take", Take{{}, picks(tokens), matrix(), bench.floats(tokens * kFeatures)}, rows);
+    const PadOrCrop pad{{}, {matrix(), tokens, kFeatures - 1}, {matrix(), tokens, kFeatures}};
+    measure("PadOrCrop", pad, pad.domain());
+    softmax_by_parts();
+  }
+
+  // Of GPT-2's vocabulary.
+  void softmax_by_parts() const {
+    constexpr Index kClasses = 50257, kPitch = 50304, kParts = 256;
+    const Index rows = divide_up(count(), kPitch);
+    const auto column = [&] { return bench.floats(rows); };
+    const auto parts = [&](Index classes, Index pitch) {
+      return SoftmaxParts{{},    bench.numbers(rows * pitch, type), classes,
+                          pitch, bench.floats(rows * kParts),       bench.floats(rows * kParts),
+                          kParts};
+    };
+    measure("SoftmaxParts", parts(kClasses, kPitch), {rows, kParts});
+    const SoftmaxParts of = parts(1, 1);  // It reads only one score of each row.
+    const LabelledScores scores{of.scores, column(), column(), column(), 1};
+    measure("LogLikelihoodOfParts", LogLikelihoodOfParts{{}, {{}, scores, column()}, of},
+            {1, kParts, rows});
   }
 
   // Of each slice once.

@@ -3,6 +3,7 @@
 #include "ranks/groups.h"
 #include "support/expect.h"
 #include "support/golden.h"
+#include "support/language_model.h"
 #include "support/nets.h"
 #include "support/training.h"
 
@@ -65,6 +66,16 @@ BOOST_DATA_TEST_CASE(sixteen_bits_keep_the_ranks_identical, available_devices(),
 
 BOOST_DATA_TEST_CASE(recomputing_changes_no_run, available_devices(), device) {
   expect_invariant(SmoothProject().config("global_batch_size: 13 recompute: true"), device, 1e-5);
+}
+
+// Four samples give three ranks unlike numbers of chunks. A loss that another layer reads needs a
+// collective, which follows the sweep.
+BOOST_DATA_TEST_CASE(a_linear_cross_entropy_changes_no_run, available_devices(), device) {
+  const Scratch scratch;
+  const LanguageModel model{.after_loss = "layer { type: 'Exp' bottom: 'loss' top: 'perplexity' }"};
+  write_file("solver.prototxt", model.solver("precision: FP32"));
+  for (const char* fields : {"global_batch_size: 5 iter_size: 2", "global_batch_size: 4"})
+    expect_invariant(SolverConfig("solver.prototxt", fields), device, 1e-5);
 }
 
 // The test's last batch is one sample, so it leaves ranks without any.

@@ -32,6 +32,12 @@ class WideArrays {
     return copy;
   }
 
+  // A result that is in FP32 anyway needs no copy.
+  float* result_of(const MatrixProduct& product, Index count) {
+    return product.result_type() == DataType::Float32 ? static_cast<float*>(product.result)
+                                                      : result(product.result, count);
+  }
+
   float* either(bool is_result, void* array, Index count) {
     return is_result ? result(array, count) : factor(array, count);
   }
@@ -101,6 +107,9 @@ class ReferenceDevice final : public ForwardingDevice {
   // It answers as the GPU does, so that a net gets the same program.
   bool is_gpu() const override { return true; }
   bool supports_matmul(DataType type) const override { return gpu_.supports_matmul(type); }
+  Index pitch_multiple(Precision precision) const override {
+    return gpu_.pitch_multiple(precision);
+  }
   bool supports_attention(const AttentionProblem& problem) override {
     return gpu_.supports_attention(problem);
   }
@@ -128,7 +137,7 @@ class ReferenceDevice final : public ForwardingDevice {
       exact.precision = Precision::Fp32;
       exact.left = wide.factor(product.left, product.batch * product.rows * product.depth);
       exact.right = wide.factor(product.right, product.batch * product.depth * product.columns);
-      exact.result = wide.result(product.result, results);
+      exact.result = wide.result_of(product, results);
       exact.epilogue = wide.epilogue(product.epilogue, results);
       return cpu.plan(exact);
     });

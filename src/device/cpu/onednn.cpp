@@ -125,8 +125,8 @@ struct WeightDescriptions {
 // operation descriptor into the primitive descriptor.
 template <class Primitive, class... Hint>
 typename Primitive::primitive_desc describe(const dnnl::engine& engine, const auto& arguments,
+                                            dnnl::primitive_attr attributes = {},
                                             std::string_view avoided = {}, const Hint&... hint) {
-  dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   const auto make = [&](const auto&... operation) {
 #if DNNL_VERSION_MAJOR >= 3
@@ -178,9 +178,9 @@ dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionBlock
   if (problem.pass == ConvolutionPass::Forward) return forward;
   const std::string_view avoided = faulty_kernel(problem);
   if (problem.pass == ConvolutionPass::DataGradient)
-    return describe<dnnl::convolution_backward_data>(engine, operation(of_weights), avoided,
+    return describe<dnnl::convolution_backward_data>(engine, operation(of_weights), {}, avoided,
                                                      forward);
-  return describe<dnnl::convolution_backward_weights>(engine, operation(of_weights), avoided,
+  return describe<dnnl::convolution_backward_weights>(engine, operation(of_weights), {}, avoided,
                                                       forward);
 }
 
@@ -393,20 +393,27 @@ class MatmulRoutine final : public HostRoutine {
     Matmul(const dnnl::engine& engine, const MatrixProduct& whole, const ProductBlock& block)
         : stream(engine) {
       using Dimension = Index MatrixProduct::*;
-      const auto matrices = [&](Dimension rows, Dimension columns, bool transposed) {
+      const auto matrices = [&](Dimension rows, Dimension columns, bool transposed,
+                                bool is_wide = false) {
         const Dimension outer = transposed ? columns : rows;
         const Index line = transposed ? whole.*rows : whole.*columns;
         // oneDNN takes a single matrix for dense only if the unused stride between matrices is.
         const Index matrix = line * (block.batch > 1 ? whole.*outer : block.*outer);
-        return Description({block.batch, block.*rows, block.*columns}, type_of(whole.precision),
+        return Description({block.batch, block.*rows, block.*columns},
+                           type_of(is_wide ? Precision::Fp32 : whole.precision),
                            {matrix, transposed ? 1 : line, transposed ? line : 1});
       };
       const Description left =
           matrices(&MatrixProduct::rows, &MatrixProduct::depth, whole.left_transposed);
       const Description right =
           matrices(&MatrixProduct::depth, &MatrixProduct::columns, whole.right_transposed);
-      const Description result = matrices(&MatrixProduct::rows, &MatrixProduct::columns, false);
-      const auto plan = describe<dnnl::matmul>(engine, std::tuple{left, right, result});
+      const Description result =
+          matrices(&MatrixProduct::rows, &MatrixProduct::columns, false, whole.wide.result);
+      dnnl::post_ops afterwards;
+      if (whole.accumulates) afterwards.append_sum();
+      dnnl::primitive_attr attributes;
+      attributes.set_post_ops(afterwards);
+      const auto plan = describe<dnnl::matmul>(engine, std::tuple{left, right, result}, attributes);
       primitive = dnnl::matmul(plan);
       scratchpad = {plan.scratchpad_desc(), engine, nullptr};
       arguments = {{DNNL_ARG_SRC, {left, engine, block.left}},
@@ -442,8 +449,8 @@ class ProductRoutine final : public HostRoutine {
     const dnnl_status_t status = dnnl_sgemm(
         p.left_transposed ? 'T' : 'N', p.right_transposed ? 'T' : 'N', block.rows, block.columns,
         p.depth, 1, static_cast<const float*>(block.left), p.left_transposed ? p.rows : p.depth,
-        static_cast<const float*>(block.right), p.right_transposed ? p.depth : p.columns, 0,
-        static_cast<float*>(block.result), p.columns);
+        static_cast<const float*>(block.right), p.right_transposed ? p.depth : p.columns,
+        p.accumulates ? 1.0F : 0.0F, static_cast<float*>(block.result), p.columns);
     dnnl::error::wrap_c_api(status, "oneDNN could not multiply two matrices");
   }
 

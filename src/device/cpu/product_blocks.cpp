@@ -62,7 +62,8 @@ std::vector<ProductBlock> blocks_of(const MatrixProduct& product, int most) {
                              matrix * rows * depth + row * (product.left_transposed ? 1 : depth));
         block.right = element(product.right, matrix * depth * columns +
                                                  column * (product.right_transposed ? depth : 1));
-        block.result = element(product.result, (matrix * rows + row) * columns + column);
+        block.result = static_cast<std::byte*>(product.result) +
+                       ((matrix * rows + row) * columns + column) * size_of(product.result_type());
       }
     }
   }

@@ -11,6 +11,7 @@
 #include "device/cuda/matrix_products.h"
 #include "device/cuda/memory.h"
 #include "device/cuda/nccl_transport.h"
+#include "device/cuda/product_padding.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -64,6 +65,8 @@ class CudaDevice final : public Device {
     gpu_.select();
     return convolutions_.plan(problem, arrays);
   }
+
+  Index pitch_multiple(Precision precision) const override { return pitch_multiple_of(precision); }
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
     gpu_.select();

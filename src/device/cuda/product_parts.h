@@ -29,7 +29,9 @@ inline std::vector<MatrixProduct> parts_of(const MatrixProduct& product) {
     part.batch = std::min(kLargestBatch, product.batch - first);
     part.left = skip(product.left, product.rows * product.depth);
     part.right = skip(product.right, product.depth * product.columns);
-    part.result = skip(product.result, product.rows * product.columns);
+    part.result = (TypedPointer(product.result, product.result_type()) +
+                   first * product.rows * product.columns)
+                      .address;
     if (TypedPointer& addend = part.epilogue.addend; addend.is_given())
       addend = addend + first * product.rows * product.columns;
   }

@@ -54,6 +54,12 @@ LOCKSTEP_HOST_DEVICE void visit_arrays(LogLikelihood& kernel, auto visit) {
   visit(kernel.rows.scores, kernel.rows.classes);
 }
 
+LOCKSTEP_HOST_DEVICE void visit_arrays(SoftmaxParts& kernel, auto visit) {
+  visit(kernel.scores, kernel.pitch);
+  visit(kernel.maxima, kernel.parts);
+  visit(kernel.totals, kernel.parts);
+}
+
 LOCKSTEP_HOST_DEVICE void visit_arrays(LogLikelihoodGradient& kernel, auto visit) {
   visit(kernel.rows.scores, kernel.rows.classes);
   visit(kernel.result, kernel.rows.classes);
@@ -87,6 +93,8 @@ template <class Kernel>
 inline constexpr int kPacksPerCall = Kernel::kSkeleton == Skeleton::Map ? kLoadsInFlight : 1;
 template <>
 inline constexpr int kPacksPerCall<MakeMask> = 1;
+template <>
+inline constexpr int kPacksPerCall<SoftmaxParts> = 1;
 
 // Returns the type of all of a call's TypedPointers, if the typed form for it can run the call.
 template <class Kernel>

@@ -42,6 +42,7 @@ class MatmulOp final : public ProductOp {
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
   std::optional<int> bias_axis() const override { return -1; }
+  std::optional<Transposes> transposes() const override { return transposes_; }
 
   void lower_with(Lowering& node, const Epilogue& epilogue) const override {
     const DeviceTensor left = node.input(0), right = node.input(1), result = node.output();

@@ -17,6 +17,8 @@ class ProductOp : public Op {
   // The axis of the result that a bias runs along. An op that returns nothing takes no epilogue.
   virtual std::optional<int> bias_axis() const = 0;
   virtual void lower_with(Lowering& node, const Epilogue& epilogue) const = 0;
+  // Nothing, unless the op is a matrix product.
+  virtual std::optional<Transposes> transposes() const { return std::nullopt; }
 };
 
 // A product with an epilogue. Its inputs are the factors, then the bias and the addend, if any.

@@ -11,6 +11,9 @@ class LikelihoodOp final : public Op {
  public:
   LikelihoodOp(int axis, bool backward) : axis_(axis), backward_(backward) {}
 
+  int axis() const { return axis_; }
+  bool is_backward() const { return backward_; }
+
   Values gradient(const Backward& node) const override {
     Values inputs = node.inputs;
     inputs.insert(inputs.end(), {node.outputs[1], node.gradients[0]});
@@ -64,6 +67,11 @@ Value log_likelihood(Value scores, Value labels, int axis) {
   return scores.graph().add(std::make_shared<LikelihoodOp>(axis, false),
                             {scores, largest(scores, {axis}), labels},
                             std::vector(2, ValueInfo{.shape = labels.shape()}))[0];
+}
+
+std::optional<int> class_axis_of_likelihood(const Node& node) {
+  const auto* op = node.as<LikelihoodOp>();
+  return op != nullptr && !op->is_backward() ? std::optional(op->axis()) : std::nullopt;
 }
 
 }  // namespace lockstep::inline graph

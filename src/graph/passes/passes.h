@@ -26,6 +26,10 @@ void absorb_epilogues(Graph& graph, bool is_half);
 // Moves a batch norm with fixed statistics into the convolution before it. Optional.
 void fold_norms(Graph& graph);
 
+// Makes one op of a matrix product of many classes and the log-likelihood that alone reads it. That
+// op never holds all the logits. Optional.
+void fuse_linear_cross_entropy(Graph& graph, Index pitch_multiple);
+
 struct Seed {
   Value value;
   Value gradient;
@@ -40,6 +44,13 @@ struct GradientStore {
 // Appends the backward pass. Each wanted gradient is stored as soon as it is complete.
 void differentiate(Graph& graph, const std::vector<Seed>& seeds,
                    const std::vector<GradientStore>& wanted);
+
+// Lets the backward sweep of each linear cross-entropy give the log-likelihoods too, where it does
+// not depend on them, and drops the gradients that nothing reads. Optional.
+void merge_sweeps(Graph& graph);
+
+// Adds the gradient of a lookup straight to the other gradients of a table that is tied. Optional.
+void add_picks_in_place(Graph& graph);
 
 // Merges all-reduces that do not depend on one another into one. Optional.
 void merge_collectives(Graph& graph);

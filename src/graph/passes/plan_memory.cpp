@@ -94,11 +94,12 @@ class Planner {
     }
   }
 
-  // Lets a result reuse the memory of an operand that no later node reads.
+  // Lets a result reuse the memory of an operand that no later node reads. If the result is
+  // computed in a store's destination, so is that operand.
   void work_in_place() {
     for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
       const Node& node = graph_.nodes[i];
-      if (node.outputs.empty() || home(node.outputs[0]) != node.outputs[0]) continue;
+      if (node.outputs.empty()) continue;
       const ValueId output = node.outputs[0];
       for (int k = 0; k < std::ssize(node.inputs); ++k) {
         const ValueId input = node.inputs[k];
@@ -107,8 +108,12 @@ class Planner {
         };
         if (node.op->may_overwrite(k) && dies_at(input, i) && alike(input, output) &&
             std::ranges::none_of(node.inputs, is_alias)) {
-          last_use_[home(input)] = last_use_[output];
-          homes_[output] = home(input);
+          if (home(output) != output) {
+            homes_[home(input)] = home(output);
+          } else {
+            last_use_[home(input)] = last_use_[output];
+            homes_[output] = home(input);
+          }
           break;
         }
       }

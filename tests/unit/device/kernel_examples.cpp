@@ -132,6 +132,36 @@ void add_row_kernels(std::vector<KernelCall>& calls, ExampleArrays& arrays, Inde
   calls.push_back({LogLikelihoodGradient{{}, fixed, column(), matrix()}, {kRows, columns}});
 }
 
+// Each row has two rounds of several loads, a round of one, and a part of a round.
+void add_softmax_by_parts(std::vector<KernelCall>& calls, ExampleArrays& arrays, DataType type) {
+  constexpr Index kParts = 16, kClasses = 9 * kParts + 3, kPitch = kClasses + 5;
+  const auto parts = [&] {
+    return SoftmaxParts{.scores = arrays.numbers(kRows * kPitch, type),
+                        .classes = kClasses,
+                        .pitch = kPitch,
+                        .maxima = arrays.floats(kRows * kParts),
+                        .totals = arrays.floats(kRows * kParts),
+                        .parts = kParts};
+  };
+  calls.push_back({parts(), {kRows, kParts}});
+  const SoftmaxParts fixed = parts();
+  const LabelledScores rows{fixed.scores, arrays.floats(kRows), arrays.floats(kRows),
+                            arrays.floats(kRows), kPitch};
+  calls.push_back(
+      {LogLikelihoodOfParts{{}, {{}, rows, arrays.floats(kRows)}, fixed}, {1, kParts, kRows}});
+}
+
+void add_padding(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns,
+                 DataType type) {
+  const auto two_of = [&](Index rows, Index width) {
+    return Matrices{arrays.numbers(2 * rows * width, type), rows, width};
+  };
+  for (const PadOrCrop kernel :
+       {PadOrCrop{{}, two_of(3, columns), two_of(5, round_up(columns, 16))},
+        PadOrCrop{{}, two_of(5, columns + 3), two_of(3, columns)}})
+    calls.push_back({kernel, kernel.domain(2)});
+}
+
 KernelCall random_fill(ExampleArrays& arrays, Index columns) {
   return {RandomFill{.result = arrays.floats(kRows * columns),
                      .pass = example_pass(arrays),
@@ -322,6 +352,8 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
     add_batch_norm(calls, arrays, channels, type);
     add_activations(calls, arrays, channels, type);
     add_row_kernels(calls, arrays, channels, type);
+    add_softmax_by_parts(calls, arrays, type);
+    add_padding(calls, arrays, channels, type);
     add_pooling<2>(calls, arrays, channels, type);
     calls.push_back(tiled_pool_gradient(arrays, channels, type));
   }

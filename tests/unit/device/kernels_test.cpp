@@ -21,7 +21,7 @@ std::vector<ExampleArrays::DeviceTensor> results_of_examples(const std::string& 
 bool is_same_result(double actual, double expected, DataType type) {
   const double error = std::abs(actual - expected);
   const double one_rounding = type == DataType::BFloat16 ? 0x1p-7 * std::abs(expected) : 0;
-  return error <= one_rounding + 1e-5 * (1 + std::abs(expected));
+  return actual == expected || error <= one_rounding + 1e-5 * (1 + std::abs(expected));
 }
 
 }  // namespace
