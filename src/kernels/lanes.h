@@ -42,21 +42,6 @@ struct alignas(N * sizeof(Element)) Elements {
 // Unrolled, the rare loops over lanes would take most of a kernel's code.
 #define LOCKSTEP_ROLLED _Pragma("GCC unroll 1")
 
-template <class Element, int N>
-struct Elements {
-  static Elements at(const Element* address, bool /*is_aligned*/) {
-    Elements result;
-    std::memcpy(result.lanes, address, sizeof result);
-    return result;
-  }
-
-  void put(Element* address, bool /*is_aligned*/) const {
-    std::memcpy(address, lanes, sizeof lanes);
-  }
-
-  Element lanes[N];
-};
-
 #endif
 
 // The columns [column, column + N) of a row.
@@ -86,21 +71,38 @@ struct Lanes {
 #endif
   }
 
+  template <class Half>
+  LOCKSTEP_HOST_DEVICE Floats load(const std::uint16_t* row, Half /*format*/) const {
+#ifdef __CUDACC__
+    return converted(row, [](std::uint16_t bits) { return Half::widen(bits); });
+#else
+    Floats result;
+    result.load(row + column, Half());
+    return result;
+#endif
+  }
+
+  template <class Half>
+  LOCKSTEP_HOST_DEVICE void store(std::uint16_t* row, const Floats& values, Half /*format*/) const {
+#ifdef __CUDACC__
+    store_converted(row, values, [](float value) { return Half::narrow(value); });
+#else
+    values.store(row + column, Half());
+#endif
+  }
+
   LOCKSTEP_HOST_DEVICE Floats load(TypedPointer row) const {
     if (!row.is_half()) [[likely]]
       return load(row.floats());
-    if (row.type == DataType::BFloat16)
-      return converted(row.halves(), [](std::uint16_t bits) { return BFloat16::widen(bits); });
-    return converted(row.halves(), [](std::uint16_t bits) { return Float16::widen(bits); });
+    if (row.type == DataType::BFloat16) return load(row.halves(), BFloat16());
+    return load(row.halves(), Float16());
   }
 
   LOCKSTEP_HOST_DEVICE void store(TypedPointer row, const Floats& values) const {
     if (!row.is_half()) [[likely]]
       return store(row.floats(), values);
-    if (row.type == DataType::BFloat16)
-      return store_converted(row.halves(), values,
-                             [](float value) { return BFloat16::narrow(value); });
-    store_converted(row.halves(), values, [](float value) { return Float16::narrow(value); });
+    if (row.type == DataType::BFloat16) return store(row.halves(), values, BFloat16());
+    store(row.halves(), values, Float16());
   }
 
   // Loads from a row whose elements are `stride` apart. A stride of 0 repeats one element.
@@ -129,6 +131,7 @@ struct Lanes {
     return result;
   }
 
+#ifdef __CUDACC__
   template <class Element, class Convert>
   LOCKSTEP_HOST_DEVICE Floats converted(const Element* row, Convert convert) const {
     const auto stored = Elements<Element, N>::at(row + column, is_aligned);
@@ -143,6 +146,7 @@ struct Lanes {
     for (int lane = 0; lane < N; ++lane) stored.lanes[lane] = convert(values[lane]);
     stored.put(row + column, is_aligned);
   }
+#endif
 
   Index column;             // A multiple of N.
   bool is_aligned = false;  // Whether each row is known to start at a multiple of N elements.

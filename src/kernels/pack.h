@@ -52,6 +52,7 @@ template <int N>
 struct PackStorage {
   using Vector [[gnu::vector_size(N * sizeof(float))]] = float;
   using Integers [[gnu::vector_size(N * sizeof(int))]] = int;
+  using Words [[gnu::vector_size(N * sizeof(std::uint32_t))]] = std::uint32_t;
   using Shorts [[gnu::vector_size(N * sizeof(std::uint16_t))]] = std::uint16_t;
   using Bytes [[gnu::vector_size(N)]] = std::uint8_t;
   using Unaligned [[gnu::vector_size(N * sizeof(float)), gnu::aligned(sizeof(float))]] = float;
@@ -81,6 +82,32 @@ struct PackStorage {
     convert(integers, shorts);
     convert(shorts, bytes);
     std::memcpy(address, &bytes, N);
+  }
+
+  // `Half` is BFloat16 or Float16.
+  template <class Half>
+  void load(const std::uint16_t* address, Half /*format*/) {
+    Words bits;
+    widen_lanes(address, bits);
+    lanes = Half::template from_words<Vector>(bits);
+  }
+
+  template <class Half>
+  void store(std::uint16_t* address, Half /*format*/) const {
+    Shorts shorts;
+    convert(Half::template to_words<Words>(lanes), shorts);
+    std::memcpy(address, &shorts, sizeof shorts);
+  }
+
+  template <class Half>
+  void round_to(Half /*format*/) {
+    lanes = Half::template from_words<Vector>(Half::template to_words<Words>(lanes));
+  }
+
+  // GCC makes one instruction of this loop, but several of convert().
+  template <class To>
+  static void widen_lanes(const std::uint16_t* address, To& to) {
+    for (int lane = 0; lane < N; ++lane) to[lane] = address[lane];
   }
 
   template <class From, class To>

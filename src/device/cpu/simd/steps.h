@@ -11,11 +11,6 @@
 
 namespace lockstep::cpu::LOCKSTEP_SIMD {
 
-template <class Half>
-Pack<kWidth> rounded_to(Pack<kWidth> x) {
-  return Pack<kWidth>::each([](float lane) { return Half::widen(Half::narrow(lane)); }, x);
-}
-
 // Returns one vector of the new accumulator.
 template <int Opcode>
 Vector step_vector(Vector held, float* first, const float* second) {
@@ -32,9 +27,9 @@ Vector step_vector(Vector held, float* first, const float* second) {
   } else if constexpr (Opcode == TileStep::MaximizeIn) {
     kLanes.store(first, Largest::combine(kLanes.load(first), result));
   } else if constexpr (Opcode == TileStep::RoundToBFloat16) {
-    result = rounded_to<BFloat16>(result);
+    result.round_to(BFloat16());
   } else if constexpr (Opcode == TileStep::RoundToFloat16) {
-    result = rounded_to<Float16>(result);
+    result.round_to(Float16());
   } else {
     constexpr int kPlace = (Opcode - TileStep::FirstApply) % 3;
     constexpr auto kFunction = static_cast<Function>((Opcode - TileStep::FirstApply) / 3);
