@@ -28,6 +28,11 @@ void redirect_writes_to_parameters(Graph& graph) {
   }
 }
 
+ProductArrays product_arrays(const Device& device, DataType half) {
+  if (!device.supports_matmul(half)) return ProductArrays::Wide;
+  return device.supports_mixed_types(half) ? ProductArrays::Mixed : ProductArrays::Half;
+}
+
 class Compiler {
  public:
   Compiler(const NetInfo& net, const ProgramKey& key, const CompileOptions& options,
@@ -179,7 +184,7 @@ void Compiler::run_passes() {
   if (options_.fuse) add_picks_in_place(graph_);
   if (options_.fuse && graph_.ranks() > 1) merge_collectives(graph_);
   if (options_.fuse) mask_relus(graph_);
-  if (is_half(type)) choose_precision(graph_, type, target_.device.supports_matmul(type));
+  if (is_half(type)) choose_precision(graph_, type, product_arrays(target_.device, type));
   decompose(graph_);
   if (options_.recompute) recompute(graph_);
   if (!buckets.empty()) schedule_buckets(graph_, buckets);

@@ -43,6 +43,9 @@ class Device : public AbstractBase {
 
   // Whether its convolutions and matrix products take arrays of this type.
   virtual bool supports_matmul(DataType type) const { return type == DataType::Float32; }
+  // Whether any array of such a 16-bit product may be FP32 instead, as its `wide` says. The routine
+  // rounds a wide factor as it reads it, so weights need no 16-bit copy.
+  virtual bool supports_mixed_types(DataType /*half*/) const { return false; }
   // Its matrix products are much slower unless each row of a matrix has a multiple of this many
   // elements.
   virtual Index pitch_multiple(Precision /*precision*/) const { return 1; }

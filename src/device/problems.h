@@ -16,6 +16,10 @@ constexpr DataType storage_of(Precision precision) {
   return precision == Precision::Fp16 ? DataType::Float16 : DataType::Float32;
 }
 
+constexpr DataType storage_of(Precision precision, bool is_wide) {
+  return is_wide ? DataType::Float32 : storage_of(precision);
+}
+
 enum class ConvolutionPass { Forward, DataGradient, WeightGradient };
 
 // How a back end chooses among its algorithms.
@@ -51,11 +55,17 @@ struct ConvolutionArrays {
   // Only the forward pass takes an epilogue and packed weights.
   Epilogue epilogue;
   PackedWeights* packed = nullptr;  // Given if the weights are in place, and never change.
+
+  // The arrays that are FP32 in any precision, on a device that supports mixed types. Such a
+  // result has only the bits of a 16-bit one.
+  struct {
+    bool input = false, weights = false, output = false;
+  } wide;
 };
 
 // result = left * right, of row-major matrices that may be stored transposed.
 struct MatrixProduct {
-  DataType result_type() const { return wide.result ? DataType::Float32 : storage_of(precision); }
+  DataType result_type() const { return storage_of(precision, wide.result); }
 
   Index rows;
   Index columns;
@@ -70,11 +80,13 @@ struct MatrixProduct {
   Epilogue epilogue;
   PackedWeights* packed = nullptr;  // Given if the right factor is in place, and never changes.
 
-  // The arrays that are FP32 in any precision. Such a result takes no epilogue.
+  // The arrays that are FP32 in any precision. Only a device that supports mixed types takes such a
+  // factor, or an epilogue of such a result.
   struct {
-    bool result = false;
+    bool left = false, right = false, result = false;
   } wide;
-  bool accumulates = false;  // Whether it adds to the result, which must be in FP32.
+  bool accumulates = false;    // Whether it adds to the result, which must be in FP32.
+  bool rounds_result = false;  // Whether a wide result has only the bits of a 16-bit one.
 };
 
 // For each head, softmax(scale * query * key') * value.

@@ -50,10 +50,17 @@ class Lowering {
         name_(std::move(name)) {}
 
   const Target& target() const { return target_; }
-  // The precision of a convolution or matrix product whose arrays have this array's type.
+  // The precision of a convolution or matrix product that has this array.
   Precision precision_of(const DeviceTensor& array) const {
-    const bool is_as_wanted = array.info.type == storage_of(target_.precision);
+    const bool may_be_wide = node_.op->takes_mixed_types() && !node_.origin.is_precise &&
+                             target_.device.supports_mixed_types(storage_of(target_.precision));
+    const bool is_as_wanted = may_be_wide || array.info.type == storage_of(target_.precision);
     return is_as_wanted ? target_.precision : Precision::Fp32;
+  }
+  // Whether such a product has 16 bits, and this array has 32.
+  bool is_wide(const DeviceTensor& array) const {
+    return array.info.type != storage_of(target_.precision) &&
+           precision_of(array) == target_.precision;
   }
   // The cache of packed weights, or null unless the array holds weights that never change.
   PackedWeights* packed_copies_of(const DeviceTensor& array) const {

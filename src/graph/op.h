@@ -67,6 +67,8 @@ class Op : public AbstractBase {
   // choose_precision gives half precision to each input that is a matmul operand, and to the
   // outputs of an op that has such inputs.
   virtual bool is_matmul_operand(int /*input*/) const { return false; }
+  // Whether such an op can leave operands and results in FP32, on a device with mixed types.
+  virtual bool takes_mixed_types() const { return false; }
   // Whether this output is FP32 in any precision, as statistics and indices are.
   virtual bool keeps_fp32(int /*output*/) const { return false; }
   // Whether the outputs may be in half precision if this input is.

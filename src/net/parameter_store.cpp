@@ -112,7 +112,7 @@ void ParameterStore::plan() {
   append(full_count_, [](const Parameter& own, bool is_written) {
     return !own.trainable && !is_written && !is_half(own.type);
   });
-  half_count_ = is_half(half_type()) ? trainable_floats_ : 0;
+  half_count_ = has_half_copies() ? trainable_floats_ : 0;
   append(half_count_, [](const Parameter& own, bool) { return is_half(own.type); });
   place(placeholder);
 }
@@ -126,7 +126,7 @@ void ParameterStore::place(const std::function<Buffer(Index bytes)>& provide) {
   half_ = half_count_ > 0 ? provide(half_count_ * size_of(half_type())) : nullptr;
   for (Parameter& parameter : parameters_) {
     if (parameter.is_shared) continue;
-    const bool has_half = is_half(parameter.type) || (parameter.trainable && is_half(half_type()));
+    const bool has_half = is_half(parameter.type) || (parameter.trainable && has_half_copies());
     if (!is_half(parameter.type))
       parameter.full = slice_of(full_, parameter.offset, DataType::Float32);
     if (has_half) parameter.half = slice_of(half_, parameter.offset, half_type());
@@ -194,7 +194,7 @@ Bindings ParameterStore::bindings() const {
 
 Values ParameterStore::slices(Graph& graph, Index first, Index end) const {
   Values result{graph.external(weights() + first, {end - first})};
-  if (!is_half(half_type())) return result;
+  if (!has_half_copies()) return result;
   result.push_back(graph.declare({.shape = {end - first},
                                   .type = half_type(),
                                   .storage = Storage::External,
@@ -202,8 +202,12 @@ Values ParameterStore::slices(Graph& graph, Index first, Index end) const {
   return result;
 }
 
+bool ParameterStore::has_half_copies() const {
+  return is_half(half_type()) && !executor_.device().supports_mixed_types(half_type());
+}
+
 void ParameterStore::refresh_half_copies() {
-  if (is_half(half_type()) && trainable_floats_ > 0)
+  if (has_half_copies() && trainable_floats_ > 0)
     executor_.convert({half_.get(), half_type()}, weights(), trainable_floats_);
 }
 
@@ -236,8 +240,9 @@ void ParameterStore::while_swapped(float* other, const std::function<void()>& bo
 void ParameterStore::broadcast() {
   executor_.broadcast(full_.get(), full_count_ * kFloatBytes);
   if (!half_) return;
-  executor_.broadcast(slice_of(half_, trainable_floats_, half_type()).get(),
-                      (half_count_ - trainable_floats_) * size_of(half_type()));
+  const Index copies = has_half_copies() ? trainable_floats_ : 0;
+  executor_.broadcast(slice_of(half_, copies, half_type()).get(),
+                      (half_count_ - copies) * size_of(half_type()));
   refresh_half_copies();
 }
 

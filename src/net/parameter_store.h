@@ -33,11 +33,11 @@ enum class WeightAccess {
 // are placeholders. share_weights may then hand some parameters to another store, allocate() takes
 // memory for the others, and write() or load() gives them values.
 //
-// Weights lie in one FP32 arena and one 16-bit arena. Trainable parameters come first in both, in
-// the order in which backward finishes them, and the gradients and the optimizer's histories have
-// the same layout. So a gradient bucket and its update are slices. Only a trainable parameter is
-// ever kept in both widths. Convolution weights are channels-last here, but all reads and writes
-// take Caffe's order.
+// Weights lie in one FP32 arena and one 16-bit arena. Trainable parameters come first, in the order
+// in which backward finishes them, and the gradients and the optimizer's histories have the same
+// layout. So a gradient bucket and its update are slices. Only a trainable parameter is ever kept
+// in both widths, and only on a device whose products cannot round it as they read it. Convolution
+// weights are channels-last here, but all reads and writes take Caffe's order.
 class ParameterStore {
  public:
   ParameterStore(const NetInfo& net, Executor& executor, WeightAccess access);
@@ -100,6 +100,7 @@ class ParameterStore {
   void plan();
   void place(const std::function<Buffer(Index bytes)>& provide);
   void swap(float* other);
+  bool has_half_copies() const;  // Of the trainable weights.
   void refresh_half_copies();
   DataType half_type() const { return storage_of(executor_.precision()); }
 

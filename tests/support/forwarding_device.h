@@ -11,6 +11,9 @@ class ForwardingDevice : public Device {
   bool is_gpu() const override { return false; }
   std::unique_ptr<Device> reopen() const override { return cpu_->reopen(); }
   bool supports_matmul(DataType type) const override { return cpu_->supports_matmul(type); }
+  bool supports_mixed_types(DataType half) const override {
+    return cpu_->supports_mixed_types(half);
+  }
   Buffer allocate(Index bytes, Memory memory) override { return cpu_->allocate(bytes, memory); }
   std::unique_ptr<Stream> make_stream(Priority priority) override {
     return cpu_->make_stream(priority);

@@ -107,6 +107,9 @@ class ReferenceDevice final : public ForwardingDevice {
   // It answers as the GPU does, so that a net gets the same program.
   bool is_gpu() const override { return true; }
   bool supports_matmul(DataType type) const override { return gpu_.supports_matmul(type); }
+  bool supports_mixed_types(DataType half) const override {
+    return gpu_.supports_mixed_types(half);
+  }
   Index pitch_multiple(Precision precision) const override {
     return gpu_.pitch_multiple(precision);
   }

@@ -59,6 +59,33 @@ class ConvolutionCutter {
     return best;
   }
 
+  BlockIndex grid_within(BlockLimits limits) const {
+    const Index weight_parts = divide_up(whole_.weights.count(), limits.weights);
+    const Index groups = std::min(weight_parts, groups_.most_parts());
+    const Index channels = groups == groups_.extent
+                               ? std::min(divide_up(weight_parts, groups), channels_.most_parts())
+                               : 1;
+    const ConvolutionProblem part = block({}, {1, 1, groups, channels}).problem;
+    const Index sample = part.input.count(1) + part.output.count(1);
+    const Index rows = std::min(divide_up(sample, limits.sample), rows_.most_parts());
+    const Index samples_of_block = rows > 1 ? 1 : std::max<Index>(limits.maps / sample, 1);
+    return {divide_up(whole_.input[0], samples_of_block), rows, groups, channels};
+  }
+
+  std::vector<ConvolutionBlock> blocks(const BlockIndex& grid) const {
+    std::vector<ConvolutionBlock> all;
+    for (BlockIndex at; at.samples < grid.samples; ++at.samples) {
+      for (at.rows = 0; at.rows < grid.rows; ++at.rows) {
+        for (at.groups = 0; at.groups < grid.groups; ++at.groups) {
+          for (at.channels = 0; at.channels < grid.channels; ++at.channels)
+            all.push_back(block(at, grid));
+        }
+      }
+    }
+    return all;
+  }
+
+ private:
   ConvolutionBlock block(const BlockIndex& at, const BlockIndex& grid) const {
     const Part samples(whole_.input[0], at.samples, grid.samples);
     const Part groups = groups_.part(at.groups, grid.groups);
@@ -89,7 +116,6 @@ class ConvolutionCutter {
     return block;
   }
 
- private:
   Index window_start(Index output_row) const { return output_row * stride_ - whole_.pad[0]; }
   Index window_end(Index output_row) const { return window_start(output_row) + reach_; }
 
@@ -160,16 +186,13 @@ class ConvolutionCutter {
 
 std::vector<ConvolutionBlock> blocks_of(const ConvolutionProblem& problem, int most) {
   const ConvolutionCutter cutter(problem);
-  const BlockIndex grid = cutter.best_grid(most);
-  std::vector<ConvolutionBlock> blocks;
-  for (BlockIndex at; at.samples < grid.samples; ++at.samples) {
-    for (at.rows = 0; at.rows < grid.rows; ++at.rows) {
-      for (at.groups = 0; at.groups < grid.groups; ++at.groups) {
-        for (at.channels = 0; at.channels < grid.channels; ++at.channels)
-          blocks.push_back(cutter.block(at, grid));
-      }
-    }
-  }
+  return cutter.blocks(cutter.best_grid(most));
+}
+
+std::vector<ConvolutionBlock> blocks_within(const ConvolutionProblem& problem, BlockLimits limits) {
+  const ConvolutionCutter cutter(problem);
+  std::vector<ConvolutionBlock> blocks = cutter.blocks(cutter.grid_within(limits));
+  std::ranges::stable_sort(blocks, {}, &ConvolutionBlock::weights_start);
   return blocks;
 }
 

@@ -23,6 +23,18 @@ struct ConvolutionBlock {
 // Returns at most `most` blocks that cover the pass, in the order of their terms.
 std::vector<ConvolutionBlock> blocks_of(const ConvolutionProblem& problem, int most);
 
+// In elements.
+struct BlockLimits {
+  Index maps;    // The input and the output together, in a block of several samples.
+  Index sample;  // The same, in a block of one sample.
+  Index weights;
+};
+
+// Returns blocks that cover the pass, and keep to the limits as far as it can be cut. Blocks with
+// the same weights follow one another, in the order of their terms. A block has whole samples or
+// rows of one sample. How a sample is cut depends on neither the batch nor `maps`.
+std::vector<ConvolutionBlock> blocks_within(const ConvolutionProblem& problem, BlockLimits limits);
+
 // Whether a block's input or output lies in one piece within the whole channels-last array.
 bool is_contiguous(const Shape& block, const Shape& whole);
 

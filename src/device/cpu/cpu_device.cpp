@@ -11,7 +11,6 @@
 #include "device/cpu/cpu_streams.h"
 #include "device/cpu/fusion_routine.h"
 #include "device/cpu/method_routine.h"
-#include "device/cpu/onednn.h"
 #include "device/cpu/planner.h"
 #include "device/cpu/simd/methods.h"
 #include "device/cpu/skeletons.h"
@@ -49,10 +48,7 @@ class KernelRoutine final : public HostRoutine {
 class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, InstructionSet instructions)
-      : threads_(threads),
-        instructions_(instructions),
-        multiplies_bf16_(instructions == InstructionSet::Avx512 && cpu::onednn_has_bf16()),
-        planner_(threads, instructions) {}
+      : threads_(threads), instructions_(instructions), planner_(threads, instructions) {}
 
   std::string description() const override {
     return fmt::format("CPU, {}, {}", counted(threads_, "thread"),
@@ -63,9 +59,8 @@ class CpuDevice final : public Device {
   std::unique_ptr<Device> reopen() const override {
     return make_cpu_device(threads_, instructions_);
   }
-  bool supports_matmul(DataType type) const override {
-    return type == DataType::Float32 || (type == DataType::BFloat16 && multiplies_bf16_);
-  }
+  bool supports_matmul(DataType /*type*/) const override { return true; }
+  bool supports_mixed_types(DataType half) const override { return planner_.widens(half); }
 
   Index free_bytes() const override { return std::max<Index>(tightest_memory_limit().room(), 0); }
 
@@ -117,8 +112,7 @@ class CpuDevice final : public Device {
   }
 
   bool supports_attention(const AttentionProblem& problem) override {
-    return storage_of(problem.precision) == DataType::Float32 &&
-           attention_method(problem) != nullptr;
+    return attention_method(problem) != nullptr;
   }
   std::unique_ptr<Routine> plan_attention(const AttentionProblem& problem,
                                           const AttentionArrays& arrays) override {
@@ -131,12 +125,14 @@ class CpuDevice final : public Device {
   AttentionRoutine::Method* attention_method(const AttentionProblem& problem) const {
     return cpu::with_width(
         std::min({problem.head_size, problem.keys, Index{width_of(instructions_)}}),
-        []<int Width>() -> AttentionRoutine::Method* { return cpu::attend<Width>; });
+        [&]<int Width>() -> AttentionRoutine::Method* {
+          return is_half(storage_of(problem.precision)) ? cpu::attend_widened<Width>
+                                                        : cpu::attend<Width>;
+        });
   }
 
   int threads_;
   InstructionSet instructions_;
-  bool multiplies_bf16_;
   cpu::Streams streams_;
   cpu::Planner planner_;
 };

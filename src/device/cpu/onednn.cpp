@@ -446,12 +446,13 @@ class ProductRoutine final : public HostRoutine {
  private:
   void multiply(const ProductBlock& block) const {
     const MatrixProduct& p = product_;
-    const dnnl_status_t status = dnnl_sgemm(
-        p.left_transposed ? 'T' : 'N', p.right_transposed ? 'T' : 'N', block.rows, block.columns,
-        p.depth, 1, static_cast<const float*>(block.left), p.left_transposed ? p.rows : p.depth,
-        static_cast<const float*>(block.right), p.right_transposed ? p.depth : p.columns,
-        p.accumulates ? 1.0F : 0.0F, static_cast<float*>(block.result), p.columns);
-    dnnl::error::wrap_c_api(status, "oneDNN could not multiply two matrices");
+    const auto view = [](void* array, Index pitch) {
+      return MatrixView{static_cast<float*>(array), pitch};
+    };
+    multiply_tile({block.rows, block.columns, p.depth,
+                   view(block.left, p.left_transposed ? p.rows : p.depth), p.left_transposed,
+                   view(block.right, p.right_transposed ? p.depth : p.columns), p.right_transposed,
+                   view(block.result, p.columns), p.accumulates});
   }
 
   OneDnn::Context& context_;
@@ -490,6 +491,19 @@ std::unique_ptr<Routine> OneDnn::plan(const MatrixProduct& product, int threads)
   if (product.batch == 1 && product.precision != Precision::Bf16)
     return std::make_unique<ProductRoutine>(*context_, product, std::move(blocks));
   return std::make_unique<MatmulRoutine>(*context_, product, blocks);
+}
+
+void OneDnn::run_parts(Index parts, const std::function<void(int)>& work) const {
+  context_->run_parts(parts, work);
+}
+
+void multiply_tile(const ProductTile& tile) {
+  const dnnl_status_t status =
+      dnnl_sgemm(tile.left_transposed ? 'T' : 'N', tile.right_transposed ? 'T' : 'N', tile.rows,
+                 tile.columns, tile.depth, 1, tile.left.start.floats(), tile.left.pitch,
+                 tile.right.start.floats(), tile.right.pitch, tile.accumulates ? 1.0F : 0.0F,
+                 tile.result.start.floats(), tile.result.pitch);
+  dnnl::error::wrap_c_api(status, "oneDNN could not multiply two matrices");
 }
 
 }  // namespace lockstep::cpu

@@ -14,6 +14,8 @@
 #include "core/portable.h"
 #include "device/cpu/method_routine.h"
 #include "device/cpu/simd/methods.h"
+#include "device/cpu/widened_convolution.h"
+#include "device/cpu/widened_product.h"
 #include "device/epilogue.h"
 #include "device/packed_weights.h"
 
@@ -154,6 +156,10 @@ Algorithm by_rule(const ConvolutionProblem& problem, const std::vector<Algorithm
   return has(Algorithm::Direct) && !shallow ? Algorithm::Direct : Algorithm::Library;
 }
 
+CopyRows* row_copier(int width) {
+  return with_width(width, []<int Width>() -> CopyRows* { return copy_rows<Width>; });
+}
+
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");
   std::string name;
@@ -170,6 +176,7 @@ std::string processor_name() {
 Planner::Planner(int threads, InstructionSet instructions, TuningCache cache)
     : threads_(threads),
       width_(width_of(instructions)),
+      multiplies_bf16_(instructions == InstructionSet::Avx512 && onednn_has_bf16()),
       library_(threads),
       cache_(std::move(cache)) {}
 
@@ -274,8 +281,11 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
 
 std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
                                        const ConvolutionArrays& arrays, Device& device) {
-  const Algorithm algorithm = choose(problem);
   const int threads = multiply_adds(problem) >= kLeastWorkForThreads ? threads_ : 1;
+  if (widens(storage_of(problem.precision)))
+    return plan_widened(problem, arrays, widening_limits(problem, threads), *this, threads,
+                        row_copier(width_));
+  const Algorithm algorithm = choose(problem);
   if (algorithm != Algorithm::Library) return plan(problem, arrays, algorithm, threads);
   return with_epilogue(
       device, plan(problem, {arrays.input, arrays.weights, arrays.output}, algorithm, threads),
@@ -285,6 +295,8 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
 // With a packed right factor, it is a convolution of as many images of one pixel as it has rows.
 std::unique_ptr<Routine> Planner::plan(const MatrixProduct& product, Device& device) {
   const int threads = multiply_adds(product) >= kLeastWorkForThreads ? threads_ : 1;
+  if (widens(storage_of(product.precision)))
+    return plan_widened(product, library_, threads, row_copier(width_));
   const Index span = std::min<Index>(product.columns, width_);
   ConvolutionMethod* method =
       with_width(span, []<int Width>() -> ConvolutionMethod* { return convolve_directly<Width>; });

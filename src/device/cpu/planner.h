@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/layout.h"
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/onednn.h"
 #include "device/tuning_cache.h"
@@ -15,6 +16,11 @@ enum class Algorithm { Library, Direct, Winograd, Depthwise };
 class Planner {
  public:
   Planner(int threads, InstructionSet instructions, TuningCache cache = TuningCache());
+
+  // Whether products of this type are widened to FP32, a block at a time.
+  bool widens(DataType type) const {
+    return is_half(type) && !(type == DataType::BFloat16 && multiplies_bf16_);
+  }
 
   // Returns the algorithms that can compute the problem, within a limit on the workspace.
   std::vector<Algorithm> candidates(const ConvolutionProblem& problem) const;
@@ -37,6 +43,7 @@ class Planner {
 
   int threads_;
   int width_;  // The floats in a vector of the instruction set.
+  bool multiplies_bf16_;
   OneDnn library_;
   TuningCache cache_;
 };

@@ -72,7 +72,12 @@ class ConvolutionOp final : public ProductOp {
                                      .tuning = node.target().tuning};
     PackedWeights* const packed = computed_ == kOutput ? node.packed_copies_of(weights) : nullptr;
     node.call(node.target().device.plan(
-        problem, {input.address, weights.address, output.address, epilogue, packed}));
+        problem, {input.address,
+                  weights.address,
+                  output.address,
+                  epilogue,
+                  packed,
+                  {node.is_wide(input), node.is_wide(weights), node.is_wide(output)}}));
   }
 
  private:

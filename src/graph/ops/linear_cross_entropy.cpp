@@ -133,7 +133,8 @@ class Sweep {
               .right = weights_.address,
               .right_transposed = transposed_,
               .result = logits_.address,
-              .epilogue = {.bias = is_used(bias_) ? bias_.floats() : nullptr}});
+              .epilogue = {.bias = is_used(bias_) ? bias_.floats() : nullptr},
+              .wide = {.left = node_.is_wide(node_.input(kX)), .right = node_.is_wide(weights_)}});
   }
 
   void compute_likelihoods(Chunk chunk) {
@@ -168,10 +169,12 @@ class Sweep {
                 .left = logits_.address,
                 .right = weights_.address,
                 .right_transposed = !transposed_,
-                .result = rows_of(gradient, chunk)});
+                .result = rows_of(gradient, chunk),
+                .wide = {.right = node_.is_wide(weights_), .result = node_.is_wide(gradient)}});
     }
     if (is_used(weight_gradient_)) {
       void* const x = rows_of(node_.input(kX), chunk);
+      const bool is_x_wide = node_.is_wide(node_.input(kX));
       multiply({.rows = weight_gradient_.shape()[0],
                 .columns = weight_gradient_.shape()[1],
                 .depth = chunk.rows,
@@ -179,7 +182,7 @@ class Sweep {
                 .left_transposed = true,
                 .right = transposed_ ? x : logits_.address,
                 .result = weight_gradient_.address,
-                .wide = {.result = true},
+                .wide = {is_x_wide && !transposed_, is_x_wide && transposed_, true},
                 .accumulates = chunk.number > 0});
     }
     if (const DeviceTensor gradients = node_.output(kBiasGradients); is_used(gradients)) {

@@ -44,6 +44,7 @@ class LinearCrossEntropyOp final : public Op {
   double multiply_adds(const Graph& graph, const Node& node) const override;
   std::optional<Layout> layout() const override { return Layout::Plain; }
   bool is_matmul_operand(int input) const override { return input <= kWeights; }
+  bool takes_mixed_types() const override { return true; }
   bool keeps_fp32(int output) const override { return output >= kLikelihoods; }
 
  private:

@@ -49,19 +49,21 @@ class MatmulOp final : public ProductOp {
     if (result.shape().count() == 0 || depth(left.shape()) == 0) return launch_clear(node, result);
     const Index batch = right.shape().count(0, right.shape().rank() - 2);
     const Index columns = result.shape()[-1];
-    node.call(
-        node.target().device.plan(MatrixProduct{.rows = result.shape().count() / (batch * columns),
-                                                .columns = columns,
-                                                .depth = depth(left.shape()),
-                                                .left = left.address,
-                                                .left_transposed = transposes_.left,
-                                                .right = right.address,
-                                                .right_transposed = transposes_.right,
-                                                .result = result.address,
-                                                .precision = node.precision_of(result),
-                                                .batch = batch,
-                                                .epilogue = epilogue,
-                                                .packed = node.packed_copies_of(right)}));
+    node.call(node.target().device.plan(
+        MatrixProduct{.rows = result.shape().count() / (batch * columns),
+                      .columns = columns,
+                      .depth = depth(left.shape()),
+                      .left = left.address,
+                      .left_transposed = transposes_.left,
+                      .right = right.address,
+                      .right_transposed = transposes_.right,
+                      .result = result.address,
+                      .precision = node.precision_of(result),
+                      .batch = batch,
+                      .epilogue = epilogue,
+                      .packed = node.packed_copies_of(right),
+                      .wide = {node.is_wide(left), node.is_wide(right), node.is_wide(result)},
+                      .rounds_result = node.is_wide(result)}));
   }
 
  private:

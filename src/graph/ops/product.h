@@ -12,6 +12,7 @@ namespace lockstep::inline graph {
 class ProductOp : public Op {
  public:
   bool is_matmul_operand(int /*input*/) const final { return true; }
+  bool takes_mixed_types() const final { return true; }
   void lower(Lowering& node) const final { lower_with(node, {}); }
 
   // The axis of the result that a bias runs along. An op that returns nothing takes no epilogue.
@@ -46,6 +47,7 @@ class FusedProductOp final : public Op {
   }
   std::optional<Layout> layout() const override { return product_->layout(); }
   bool is_matmul_operand(int input) const override { return input < kBias; }
+  bool takes_mixed_types() const override { return true; }
   bool takes_half(int input) const override { return input >= kBias + (form_.bias ? 1 : 0); }
 
  private:

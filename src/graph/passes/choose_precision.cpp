@@ -1,15 +1,35 @@
 #include <unordered_map>
 
 #include "graph/ops/elementwise.h"
+#include "graph/ops/store.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep::inline graph {
 namespace {
 
+// For each value, whether stores read it, directly or through views, and nothing else does.
+std::vector<bool> only_stored_values(const Graph& graph) {
+  const std::vector<ValueId> viewed = viewed_values(graph);
+  std::vector<bool> is_only_stored(graph.value_count());
+  for (const Node& node : graph.nodes) {
+    if (node.as<StoreOp>() != nullptr) is_only_stored[viewed[node.inputs[StoreOp::kSource]]] = true;
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.op->is_view() || node.as<StoreOp>() != nullptr) continue;
+    for (const ValueId input : node.inputs) is_only_stored[viewed[input]] = false;
+  }
+  return is_only_stored;
+}
+
 class PrecisionChooser {
  public:
-  PrecisionChooser(Graph& graph, DataType half, bool is_native)
-      : graph_(graph), half_(half), is_native_(is_native) {}
+  PrecisionChooser(Graph& graph, DataType half, ProductArrays arrays)
+      : graph_(graph),
+        half_(half),
+        arrays_(arrays),
+        viewed_(viewed_values(graph)),
+        is_only_stored_(only_stored_values(graph)) {}
 
   void add(Node node) {
     graph_.origin = node.origin;
@@ -32,6 +52,11 @@ class PrecisionChooser {
  private:
   bool is_half(ValueId id) const { return graph_[id].type == half_; }
 
+  bool is_weight_gradient(ValueId id) const {
+    const ValueId value = graph_[id].gradient_of;
+    return value >= 0 && graph_[value].is_replicated();
+  }
+
   // A result is in half precision if an input is, and all FP32 inputs are weights or constants.
   // Other FP32 inputs may be indices, so they keep the result in FP32. The gradient of a
   // half-precision value is in half precision either way.
@@ -50,26 +75,30 @@ class PrecisionChooser {
     const auto* op = node.as<ElementwiseOp>();
     if (op != nullptr && op->function() == Function::Multiply && node.inputs[0] == node.inputs[1])
       return false;  // The square of 256 is past the range of FP16.
+    if (is_weight_gradient(node.outputs[output])) return false;  // It sums many terms.
     const ValueId value = graph_[node.outputs[output]].gradient_of;
-    // A weight's gradient sums many terms.
-    if (value >= 0 && graph_[value].is_replicated()) return false;
     return (has_half && !has_wide_data) || (value >= 0 && is_half(value));
   }
 
-  // A device without half-precision products gets the same rounded numbers, in FP32.
+  // With mixed types, a product reads weights and inputs where they lie, and writes a weight
+  // gradient or an output straight to its store. A copy of those would only take more memory.
   void add_product(Node node) {
+    const bool mixes = arrays_ == ProductArrays::Mixed && node.op->takes_mixed_types();
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
-      const bool is_matmul_operand = node.op->is_matmul_operand(i);
-      if (is_matmul_operand) input = narrowed(input);
-      if (!is_native_ || !(is_matmul_operand || node.op->takes_half(i))) input = widened(input);
+      const bool is_operand = node.op->is_matmul_operand(i);
+      if (is_operand && (!mixes || graph_[viewed_[input]].storage == Storage::Transient))
+        input = narrowed(input);
+      if (arrays_ == ProductArrays::Wide || !(is_operand || node.op->takes_half(i)))
+        input = widened(input);
     }
     const std::size_t place = graph_.nodes.size();
     graph_.nodes.push_back(node);
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
-      if (node.op->keeps_fp32(i)) continue;
       const ValueId result = node.outputs[i];
-      if (!is_native_) {
+      if (node.op->keeps_fp32(i)) continue;
+      if (mixes && (is_weight_gradient(result) || is_only_stored_[result])) continue;
+      if (arrays_ == ProductArrays::Wide) {
         const ValueId wide = graph_.nodes[place].outputs[i] = graph_.declare(graph_[result]).id();
         graph_.nodes.push_back({copy_, {wide}, {result}, node.origin});
       }
@@ -116,7 +145,9 @@ class PrecisionChooser {
 
   Graph& graph_;
   DataType half_;
-  bool is_native_;
+  ProductArrays arrays_;
+  std::vector<ValueId> viewed_;
+  std::vector<bool> is_only_stored_;
   std::shared_ptr<const Op> copy_ = std::make_shared<ElementwiseOp>(Function::Copy);
   std::unordered_map<ValueId, ValueId> half_copies_;
   std::unordered_map<ValueId, Node> views_;  // By their outputs.
@@ -124,8 +155,8 @@ class PrecisionChooser {
 
 }  // namespace
 
-void choose_precision(Graph& graph, DataType half, bool is_native) {
-  PrecisionChooser chooser(graph, half, is_native);
+void choose_precision(Graph& graph, DataType half, ProductArrays arrays) {
+  PrecisionChooser chooser(graph, half, arrays);
   for (Node& node : std::exchange(graph.nodes, {})) chooser.add(std::move(node));
   graph.origin = {};
   prune(graph);  // Of FP32 views whose readers now have views of a narrowed copy.

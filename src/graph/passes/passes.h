@@ -58,9 +58,15 @@ void merge_collectives(Graph& graph);
 // Replaces a ReLU's result by a bit mask, where the backward pass needs only its signs. Optional.
 void mask_relus(Graph& graph);
 
-// Gives products operands and results of the type `half`, and lets the ops between them keep that
-// type. `is_native` says whether the device can multiply arrays of that type.
-void choose_precision(Graph& graph, DataType half, bool is_native);
+// The arrays that a device's 16-bit products take.
+enum class ProductArrays {
+  Wide,   // Only FP32, so the graph rounds the operands and widens them again.
+  Half,   // Only 16 bits.
+  Mixed,  // Either type, for each array.
+};
+
+// Gives products operands and results of the type `half`, and lets the ops between them keep it.
+void choose_precision(Graph& graph, DataType half, ProductArrays arrays);
 
 // Writes each CompositeOp out in other ops.
 void decompose(Graph& graph);

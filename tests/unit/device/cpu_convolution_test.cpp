@@ -10,9 +10,11 @@
 #include "device/cpu/block_epilogue.h"
 #include "device/cpu/convolution_blocks.h"
 #include "device/cpu/planner.h"
+#include "device/cpu/widened_convolution.h"
 #include "device/packed_weights.h"
 #include "kernels/typed_pointer.h"
 #include "support/files.h"
+#include "support/rounded_array.h"
 
 namespace lockstep::test {
 namespace {
@@ -248,6 +250,49 @@ void check_blocks(const ConvolutionProblem& plane, Precision precision, bool as_
   }
 }
 
+// Runs each pass in 16 bits, in blocks within the limits. Bit i of `wide` makes array i FP32.
+void check_widened(ConvolutionProblem problem, unsigned wide, cpu::BlockLimits limits, int threads,
+                   std::mt19937& random) {
+  const DataType half = storage_of(problem.precision);
+  const auto array = [&](int i, const Shape& shape) {
+    return RoundedArray(shape.count(), half, (wide >> i & 1) == 1, random);
+  };
+  const std::array given{array(0, problem.input), array(1, problem.weights),
+                         array(2, problem.output)};
+  auto expected = by_plain_loops(problem, {given[0].rounded, given[1].rounded, given[2].rounded});
+  const Index channels = problem.output[1];
+  const RoundedArray bias(channels, half, true, random);
+  const bool has_blocks = !given[2].pointer().is_half();
+  for (Index i = 0; double& value : expected[2]) {
+    value = std::clamp(value + bias.pointer()[i % channels] + given[2].pointer()[i], 0.0, 2.0);
+    if (has_blocks) value = 2 * value + 1;
+    ++i;
+  }
+
+  cpu::Planner planner(threads, supported_instruction_sets().back());
+  const auto device = make_cpu_device(1);
+  for (const int written : {0, 1, 2}) {
+    std::array own = given;
+    own[written].fill_with_nans();
+    problem.pass = kConvolutionPasses[written];
+    ConvolutionArrays arrays{own[0].pointer().address, own[1].pointer().address,
+                             own[2].pointer().address};
+    arrays.wide = {(wide & 1) != 0, (wide & 2) != 0, (wide & 4) != 0};
+    if (written == 2) arrays.epilogue = {bias.pointer().floats(), given[2].pointer(), true, 2};
+    const auto routine =
+        cpu::plan_widened(problem, arrays, limits, planner, threads, cpu::copy_rows<4>);
+    const AffineBlocks blocks(own[2].pointer().floats(), channels, threads);
+    if (has_blocks) dynamic_cast<cpu::BlockProducer&>(*routine).set_epilogue(blocks);
+    const Buffer first_workspace = run_in_new_workspace(*routine, *device);
+    own[written].fill_with_nans();
+    run_in_new_workspace(*routine, *device);  // An executor's workspace moves as it grows.
+    BOOST_TEST((own[written].fits_16_bits() || (written == 2 && has_blocks)));
+    BOOST_TEST(
+        own[written].count_far_from(expected[written]) == 0,
+        fmt::format("array {} of {} * {}, wide {}", written, problem.input, problem.weights, wide));
+  }
+}
+
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(cpu_convolution)
@@ -344,6 +389,31 @@ BOOST_AUTO_TEST_CASE(the_blocks_of_a_convolution_cover_it) {
       problem.pass = pass;
       BOOST_TEST(cpu::blocks_of(problem, 2).size() == 2U);
     }
+  }
+}
+
+// The limits cut the problems by samples, rows, groups and channels.
+BOOST_AUTO_TEST_CASE(widened_blocks_match_plain_loops_on_rounded_factors) {
+  std::mt19937 random(9);
+  for (int i = 0; i < 96; ++i) {
+    ConvolutionProblem problem = random_convolution(i, random);
+    problem.precision = random() % 2 == 0 ? Precision::Bf16 : Precision::Fp16;
+    const Index sample = problem.input.count(1) + problem.output.count(1);
+    const auto part_of = [&](Index whole) { return divide_up(whole, 1 + random() % 3); };
+    check_widened(problem, i / 4 % 8,
+                  {2 * sample, part_of(sample), part_of(problem.weights.count())}, 1 + i % 3,
+                  random);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(neither_the_batch_nor_the_threads_change_how_a_sample_is_widened) {
+  for (const Index side : {7, 56, 150}) {
+    const auto first_block = [&](Index batch, int threads) {
+      const auto problem = make_convolution(batch, 64, 64, {side, 3, 1, 1}, {side, 3, 1, 1});
+      return cpu::blocks_within(problem, cpu::widening_limits(problem, threads))[0].problem.output;
+    };
+    BOOST_TEST((first_block(1, 1) == first_block(64, 32).with(0, 1)));
+    BOOST_TEST((first_block(1, 1)[2] < side) == (side == 150));
   }
 }
 

@@ -106,7 +106,6 @@ BOOST_AUTO_TEST_CASE(the_blocks_of_a_product_cover_it) {
                                                     {1, 2, 17, 3000}}};
   const auto device = make_cpu_device(6);
   for (const Precision precision : {Precision::Fp32, Precision::Bf16}) {
-    if (!device->supports_matmul(storage_of(precision))) continue;
     for (const auto& [batch, rows, columns, depth] : shapes) {
       for (const int transposed : {0, 1, 2, 3}) {
         const MatrixProduct product{.rows = rows,

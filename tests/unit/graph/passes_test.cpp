@@ -150,7 +150,7 @@ BOOST_AUTO_TEST_CASE(every_output_but_positions_keeps_16_bits) {
                               {{1, 1}, {1, 1}, {0, 0}});
   const Values parts = split(y, 1, {1, 2, 3});
   const Maxima maxima = max_pool(y, {{2, 2}, {2, 2}, {0, 0}}, Rounding::Down);
-  choose_precision(graph, DataType::BFloat16, true);
+  choose_precision(graph, DataType::BFloat16, ProductArrays::Half);
   for (const Value part : parts) BOOST_TEST(is_half(info(part).type));
   BOOST_TEST(is_half(info(maxima.values).type));
   BOOST_TEST(!is_half(info(maxima.positions).type));
@@ -161,7 +161,7 @@ BOOST_AUTO_TEST_CASE(a_value_and_its_reshapes_share_one_narrowed_copy) {
   const Value x = tanh(samples(graph, {4, 6}));
   for (const Shape& shape : {Shape{8, 3}, Shape{4, 6}, Shape{2, 12}})
     keep(matmul(reshape(x, shape), reshape(x, shape), {.right = true}));
-  choose_precision(graph, DataType::BFloat16, true);
+  choose_precision(graph, DataType::BFloat16, ProductArrays::Half);
   const auto is_narrowed_copy = [&](const Node& node) {
     return !node.op->is_view() && node.outputs.size() == 1 &&
            graph[node.outputs[0]].bytes() == 2 * x.shape().count();

@@ -41,8 +41,10 @@ BOOST_DATA_TEST_CASE(a_frozen_matrix_has_one_copy_and_gives_the_same_results, av
   TestNet trained = make("");
   TestNet frozen = make("lr_mult: 0");
   const ParameterStore& store = frozen.net.parameters();
-  BOOST_TEST(trained.net.parameters().weight_bytes() == (4 + 2) * (128 * 64 + 2 * 128));
-  BOOST_TEST(store.weight_bytes() == 2 * 128 * 64 + (4 + 2) * 2 * 128);
+  const bool has_half_copies = !trained.context.device->supports_mixed_types(DataType::BFloat16);
+  const Index trained_bytes = has_half_copies ? 4 + 2 : 4;
+  BOOST_TEST(trained.net.parameters().weight_bytes() == trained_bytes * (128 * 64 + 2 * 128));
+  BOOST_TEST(store.weight_bytes() == 2 * 128 * 64 + trained_bytes * 2 * 128);
   BOOST_TEST(store.gradient_bytes() == 4 * 2 * 128);
 
   const Tensors inputs{{"x", spread_values({4, 64}, 1)}};

@@ -1,4 +1,5 @@
 // The memory that a run plans, against what it takes.
+#include <fstream>
 #include <regex>
 
 #include "support/devices.h"
@@ -49,6 +50,40 @@ double number_in(const std::string& text, const char* pattern) {
   return std::stod(match[1]);
 }
 
+double planned_mebibytes(const SolverConfig& config) {
+  return number_in(refusal(config, 0), "of a rank: ([\\d.]+) MiB");
+}
+
+// Its table and its head have 50,000 rows each, or share them.
+std::string large_vocabulary(bool is_tied, const char* loss) {
+  return fmt::format(R"(
+    layer {{ name: "data" type: "DummyData" top: ["ids", "labels"]
+             dummy_data_param {{ shape {{ dim: [1, 32] }} shape {{ dim: [1, 32] }} }} }}
+    layer {{ name: "embed" type: "Embed" bottom: "ids" top: "x" param {{ name: "table" }}
+             embed_param {{ input_dim: 50000 num_output: 256 bias_term: false }} }}
+    layer {{ name: "head" type: "InnerProduct" bottom: "x" top: "logits" param {{ name: "{}" }}
+             inner_product_param {{ axis: 2 num_output: 50000 }} }}
+    layer {{ name: "loss" top: "loss" loss_weight: 1 {} }})",
+                     is_tied ? "table" : "head", loss);
+}
+
+// The CPU widens FP16 always, and BF16 unless it has instructions for that type.
+void expect_16_bits_to_take_at_most(double share, const std::string& net, int batch) {
+  const Scratch scratch;
+  std::ofstream("net.prototxt") << net;
+  std::ofstream("solver.prototxt")
+      << "net: 'net.prototxt' base_lr: 0.1 lr_policy: 'fixed' max_iter: 1 "
+         "snapshot_after_train: false";
+  const auto planned = [&](const char* precision) {
+    return planned_mebibytes(SolverConfig(
+        "solver.prototxt", fmt::format("precision: {} global_batch_size: {}", precision, batch)));
+  };
+  const double limit = share * planned("FP32");
+  BOOST_TEST(planned("FP16") <= limit);
+  if (make_cpu_device(1)->supports_mixed_types(DataType::BFloat16))
+    BOOST_TEST(planned("BF16") <= limit);
+}
+
 SolverConfig with_batch(const SmoothProject& project, double batch, const std::string& more = "") {
   return project.config(fmt::format("{} global_batch_size: {} {}", kFields, batch, more));
 }
@@ -63,10 +98,30 @@ BOOST_AUTO_TEST_CASE(the_plan_matches_the_peak) {
   for (const char* more :
        {"", "recompute: true", "precision: BF16", "ema_decay: 0.9 iter_size: 2"}) {
     const SolverConfig config = with_batch(project, 200, more);
-    const double planned = number_in(refusal(config, 0), "of a rank: ([\\d.]+) MiB");
+    const double planned = planned_mebibytes(config);
     const double peak = peak_mebibytes(config);
     BOOST_TEST(std::abs(planned / peak - 1) < 0.05, more << ": " << planned << " and " << peak);
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_large_vocabulary_takes_no_more_in_16_bits) {
+  for (const bool is_tied : {false, true}) {
+    for (const char* loss :
+         {"type: 'SoftmaxWithLoss' bottom: ['logits', 'labels'] softmax_param { axis: -1 }",
+          "type: 'Reduction' bottom: 'logits'"}) {
+      BOOST_TEST_INFO_SCOPE((is_tied ? "tied, " : "") << loss);
+      expect_16_bits_to_take_at_most(1, large_vocabulary(is_tied, loss), 1);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_convolutional_net_takes_less_in_16_bits) {
+  const auto net = [](const std::string& name) {
+    return read_text(data_folder() / "benchmarks" / (name + ".prototxt"));
+  };
+  expect_16_bits_to_take_at_most(1, net("lenet"), 64);
+  expect_16_bits_to_take_at_most(1, net("resnet20"), 2);
+  expect_16_bits_to_take_at_most(0.6, net("resnet20"), 128);
 }
 
 BOOST_AUTO_TEST_CASE(a_plan_past_the_limit_gives_the_largest_batch_that_fits) {

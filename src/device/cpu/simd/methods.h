@@ -71,5 +71,8 @@ Index pack_for_depthwise(const Convolution&, Packing, const float* weights, floa
 // Works as a ConvolutionMethod does. A head, and the keys, must each fill a vector.
 template <int Width>
 Index attend(const AttentionProblem&, const AttentionArrays&, int threads, void* workspace);
+// The same for 16-bit arrays.
+template <int Width>
+Index attend_widened(const AttentionProblem&, const AttentionArrays&, int threads, void* workspace);
 
 }  // namespace lockstep::cpu
