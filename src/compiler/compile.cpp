@@ -177,6 +177,8 @@ void Compiler::run_passes() {
     absorb_epilogues(graph_, is_half(type));  // What followed the folded norms.
     fuse_linear_cross_entropy(graph_, target_.device.pitch_multiple(target_.precision));
   }
+  if (is_half(type) && target_.device.supports_matmul(type))
+    pad_channels(graph_, target_.device.pitch_multiple(target_.precision), type);
   if (has_backward()) add_backward();
   const std::vector<Bucket> buckets = key_.range ? std::vector<Bucket>() : make_buckets();
   prune(graph_);

@@ -30,6 +30,10 @@ void fold_norms(Graph& graph);
 // op never holds all the logits. Optional.
 void fuse_linear_cross_entropy(Graph& graph, Index pitch_multiple);
 
+// Adds channels of zeros to the input and the weights of each convolution that has fewer than
+// `least`. The padded copies have the type `half`. Optional.
+void pad_channels(Graph& graph, Index least, DataType half);
+
 struct Seed {
   Value value;
   Value gradient;

@@ -5,6 +5,7 @@
 #include "formats/caffe/snapshot_files.h"
 #include "kernels/update.h"
 #include "support/expect.h"
+#include "support/forwarding_device.h"
 #include "support/random_nets.h"
 #include "support/training.h"
 
@@ -35,6 +36,41 @@ void expect_to_round_to_nearest_even(int infinity) {
 std::vector<float> saved_scale(const std::string& path) {
   const proto::SolverState state = read_solverstate(path);
   return {state.loss_scale().begin(), state.loss_scale().end()};
+}
+
+// Records the input channels of the convolutions that it plans.
+class TensorCoreCpu final : public ForwardingDevice {
+ public:
+  using ForwardingDevice::plan;
+
+  Index pitch_multiple(Precision /*precision*/) const override { return 8; }
+  std::unique_ptr<Routine> plan(const ConvolutionProblem& problem,
+                                const ConvolutionArrays& arrays) override {
+    channels.insert(problem.input[1]);
+    return ForwardingDevice::plan(problem, arrays);
+  }
+
+  std::set<Index> channels;
+};
+
+// Two convolutions share the image's 3 channels, and a third has 6 channels in 2 groups.
+TestNet narrow_net(Context context, Precision precision, bool fuses = true) {
+  const auto convolution = [](const char* bottom, const char* top, const char* fields) {
+    return fmt::format(R"(layer {{ name: "{1}" type: "Convolution" bottom: "{0}" top: "{1}"
+        convolution_param {{ {2} weight_filler {{ type: "xavier" }} bias_filler {{ value: 1 }} }} }})",
+                       bottom, top, fields);
+  };
+  return TestNet(parse_net(input("x", {2, 3, 9, 7}) +
+                           convolution("x", "a", "num_output: 16 kernel_size: 3 stride: 2 pad: 1") +
+                           convolution("x", "b", "num_output: 6 kernel_size: 1") +
+                           convolution("b", "c", "num_output: 4 kernel_size: 1 group: 2")),
+                 std::move(context), {.compile = {.fuse = fuses}}, precision);
+}
+
+Tensors narrow_results(TestNet& test) {
+  return test.backward(
+      {{"x", spread_values({2, 3, 9, 7}, 1)}},
+      {{"a", spread_values({2, 16, 5, 4}, 2)}, {"c", spread_values({2, 4, 9, 7}, 3)}});
 }
 
 }  // namespace
@@ -118,6 +154,28 @@ BOOST_DATA_TEST_CASE(products_are_rounded_and_squares_are_not, available_devices
           reduction_param { operation: SUMSQ } })"),
                make_context(device), {}, Precision::Fp16);
   expect_close(test.forward({{"x", Tensor({1, 1, 1, 1}, 300.1F)}}).at("z").values, {90000}, 0);
+}
+
+BOOST_AUTO_TEST_CASE(an_image_gets_the_8_channels_that_tensor_cores_take) {
+  for (const Precision precision : {Precision::Fp32, Precision::Bf16}) {
+    TestNet test = narrow_net({solo(), std::make_unique<TensorCoreCpu>()}, precision);
+    narrow_results(test);
+    const std::set<Index> expected{precision == Precision::Fp32 ? 3 : 8, 6};
+    BOOST_TEST(dynamic_cast<TensorCoreCpu&>(*test.context.device).channels == expected);
+  }
+}
+
+BOOST_DATA_TEST_CASE(padded_channels_change_no_result, available_devices(), device) {
+  TestNet wide = narrow_net(make_context("cpu"), Precision::Fp32);
+  const Tensors expected = narrow_results(wide);
+  BOOST_TEST((expected.contains("d x") && expected.contains("d a 0")));
+  for (const bool fuses : {false, true}) {
+    TestNet padded = narrow_net(
+        device == "cpu" ? Context{solo(), std::make_unique<TensorCoreCpu>()} : make_context(device),
+        Precision::Fp16, fuses);
+    for (const auto& [name, values] : narrow_results(padded))
+      expect_close(values, expected.at(name), 2e-3, name);
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()
