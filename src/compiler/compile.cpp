@@ -193,7 +193,7 @@ void Compiler::run_passes() {
   if (key_.mode == Mode::Update) add_end_of_update();
   prune(graph_);
   choose_layouts(graph_, options_.propagate_layouts);
-  if (options_.fuse) fuse(graph_, !target_.device.is_gpu());
+  if (options_.fuse) fuse(graph_, target_.device.is_gpu());
 }
 
 bool Compiler::fuses_attention(AttentionProblem problem) const {

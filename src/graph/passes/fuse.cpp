@@ -87,7 +87,7 @@ class Rematerialization {
 
   // It must never take more memory. A small value's kernel costs a launch, and a large value costs
   // its trips to memory, each of which is worth some arithmetic.
-  bool pays() const {
+  bool pays(bool is_gpu) const {
     constexpr int kCostOfTrip = 16;
     // A value that the backward pass would read also takes memory until then.
     constexpr int kCostOfKeeping = 48;
@@ -102,12 +102,14 @@ class Rematerialization {
              });
     }
     double read = 0;
+    double write = can_vanish ? 1 : 0;
     for (const ValueId id : leaves_) {
-      if (!is_small(graph_[id].shape.count(), count))
-        read +=
-            static_cast<double>(graph_[id].bytes()) / static_cast<double>(graph_[value_].bytes());
+      if (is_small(graph_[id].shape.count(), count)) continue;
+      read += static_cast<double>(graph_[id].bytes()) / static_cast<double>(graph_[value_].bytes());
+      // A CPU must fetch what it writes, unless the value overwrites what it has just read.
+      if (!is_gpu && groups_.readers(id).size() == 1) write /= 2;
     }
-    const double trips = 1 - read + (can_vanish ? 1.0 / static_cast<double>(readers.size()) : 0);
+    const double trips = 1 - read + write / static_cast<double>(readers.size());
     const bool is_kept = graph_.nodes[group_].origin.backward &&
                          !graph_.nodes[groups_.producer(value_)].origin.backward;
     return read <= 1 && trips > 0 && cost_ <= trips * (is_kept ? kCostOfKeeping : kCostOfTrip);
@@ -159,11 +161,11 @@ class Rematerialization {
 };
 
 // Earlier values come first, since later ones are often computed from them.
-void rematerialize(FusionGroups& groups) {
+void rematerialize(FusionGroups& groups, bool is_gpu) {
   for (const int group : groups.in_order()) {
     const auto try_value = [&](ValueId value) {
       const Rematerialization copies(groups, group, value);
-      return copies.pays() && groups.add_copies(group, copies.nodes());
+      return copies.pays(is_gpu) && groups.add_copies(group, copies.nodes());
     };
     for (bool has_changed = groups[group].kernel.has_value(); has_changed;) {
       std::vector<ValueId> inputs = groups[group].kernel->inputs;
@@ -275,13 +277,13 @@ class NodeWriter {
 
 }  // namespace
 
-void fuse(Graph& graph, bool has_epilogues) {
+void fuse(Graph& graph, bool is_gpu) {
   FusionGroups groups(graph);
   // The second round joins groups that fit only once they are whole, as a value and its slices do.
   grow_groups(groups);
   grow_groups(groups);
-  rematerialize(groups);
-  const auto epilogues = has_epilogues ? find_epilogues(groups) : std::map<int, ProductEpilogue>();
+  rematerialize(groups, is_gpu);
+  const auto epilogues = is_gpu ? std::map<int, ProductEpilogue>() : find_epilogues(groups);
   graph.nodes = NodeWriter(groups, epilogues).take();
 }
 

@@ -97,7 +97,7 @@ void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets);
 void choose_layouts(Graph& graph, bool propagate);
 
 // Makes one kernel of each group of connected maps and reductions, and recomputes cheap values in
-// place of storing them. With `has_epilogues`, a group may join the product before it. Optional.
-void fuse(Graph& graph, bool has_epilogues);
+// place of storing them. On the CPU, a group may join the product before it. Optional.
+void fuse(Graph& graph, bool is_gpu);
 
 }  // namespace lockstep::inline graph
