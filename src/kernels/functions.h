@@ -75,9 +75,9 @@ LOCKSTEP_HOST_DEVICE Floats evaluate(Floats a, [[maybe_unused]] Floats b,
   if constexpr (F == Function::Copy) return a;
   if constexpr (F == Function::Relu) return rectified(a);
   if constexpr (F == Function::Exp) return exponential(a);
-  if constexpr (F == Function::Log) return Floats::each([](float x) { return logf(x); }, a);
+  if constexpr (F == Function::Log) return logarithm(a);
   if constexpr (F == Function::Sqrt) return root(a);
-  if constexpr (F == Function::Tanh) return Floats::each([](float x) { return tanhf(x); }, a);
+  if constexpr (F == Function::Tanh) return hyperbolic_tangent(a);
   if constexpr (F == Function::Sigmoid) return 1 / (1 + exponential(0 - a));
   if constexpr (F == Function::Gelu) return normal_at(a).gelu();
   if constexpr (F == Function::GeluSlope) return normal_at(a).gelu_slope();

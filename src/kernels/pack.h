@@ -6,10 +6,18 @@
 #include <cstring>
 
 #include "core/portable.h"
+#ifndef __CUDACC__
+#include "kernels/vector_math.h"
+#endif
 
 namespace lockstep::inline kernels {
 
 #ifdef __CUDACC__
+
+// A GPU's vector is one lane.
+LOCKSTEP_HOST_DEVICE inline float vector_exponential(float x) { return expf(x); }
+LOCKSTEP_HOST_DEVICE inline float vector_logarithm(float x) { return logf(x); }
+LOCKSTEP_HOST_DEVICE inline float vector_tanh(float x) { return tanhf(x); }
 
 template <int N>
 struct PackStorage {
@@ -21,32 +29,10 @@ struct PackStorage {
     for (int lane = 0; lane < N; ++lane) lanes[lane] = function(operands[lane]...);
   }
 
-  LOCKSTEP_HOST_DEVICE void exponentiate() {
-    for (int lane = 0; lane < N; ++lane) lanes[lane] = expf(lanes[lane]);
-  }
-
   float lanes[N];
 };
 
 #else
-
-// e^x = 2^n * e^r, with a whole n and a small r. It is within two ulps, and 0 below 3e-38.
-template <class Vector>
-Vector vector_exponential(Vector exponents) {
-  // Adding this leaves the rounded integer in the sum's low bits.
-  constexpr float kRounder = 0x1.8p23F;
-  auto vanishes = exponents < -86.5F;
-  const Vector x = vanishes ? Vector{} : exponents > 89 ? Vector{} + 89 : exponents;
-  const Vector rounded = x * 1.44269504F + kRounder;
-  const Vector n = rounded - kRounder;
-  const Vector r = x - n * 0.693359375F + n * 2.12194440e-4F;
-  // The series is doubled and the power of two is halved, since a float cannot hold 2^128.
-  Vector series = r * (2.0F / 5040) + 2.0F / 720;
-  for (const float factor : {2.0F / 120, 2.0F / 24, 2.0F / 6, 1.0F, 2.0F, 2.0F})
-    series = series * r + factor;
-  const auto half_power = ((reinterpret_cast<decltype(vanishes)>(rounded) + 126) & 255) << 23;
-  return vanishes ? Vector{} : series * reinterpret_cast<Vector>(half_power);
-}
 
 template <int N>
 struct PackStorage {
@@ -120,10 +106,6 @@ struct PackStorage {
     lanes = function(operands.lanes...) - Vector{};  // The subtraction broadcasts a scalar.
   }
 
-  void exponentiate() {
-    assign([](auto x) { return vector_exponential(x); }, *this);
-  }
-
   Vector lanes;
 };
 
@@ -174,8 +156,13 @@ struct Pack : PackStorage<N> {
     return each([](float lane) { return sqrtf(lane); }, x);
   }
   LOCKSTEP_HOST_DEVICE friend Pack exponential(Pack x) {
-    x.exponentiate();
-    return x;
+    return of([](auto lanes) { return vector_exponential(lanes); }, x);
+  }
+  LOCKSTEP_HOST_DEVICE friend Pack logarithm(Pack x) {
+    return of([](auto lanes) { return vector_logarithm(lanes); }, x);
+  }
+  LOCKSTEP_HOST_DEVICE friend Pack hyperbolic_tangent(Pack x) {
+    return of([](auto lanes) { return vector_tanh(lanes); }, x);
   }
   // larger() and rectified() let a NaN through, so that it reaches the loss and is reported.
   LOCKSTEP_HOST_DEVICE friend Pack larger(Pack a, Pack b) {

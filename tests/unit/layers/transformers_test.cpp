@@ -167,6 +167,28 @@ BOOST_DATA_TEST_CASE(the_exponential_is_exact_to_a_few_roundings, available_devi
   BOOST_TEST(wrong == 0);
 }
 
+BOOST_DATA_TEST_CASE(the_logarithm_and_tanh_are_exact_to_a_few_roundings, available_devices(),
+                     device) {
+  std::vector<float> values{0, 1, -1, INFINITY, -INFINITY, NAN, -1e-3F, -0.63F, -0.64F, -20};
+  for (double x = 1e-44; x < 3e38; x *= 1.02) values.push_back(static_cast<float>(x));
+  const Tensor x({std::ssize(values)}, values);
+  using Exact = double (*)(double);
+  for (const auto& [type, exact] :
+       std::map<std::string, Exact>{{"Log", std::log}, {"TanH", std::tanh}}) {
+    const Tensor y =
+        TestNet(one_layer(x.shape, "type: '" + type + "'"), device).forward({{"x", x}})["y"];
+    int wrong = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const double found = y.values[i], wanted = exact(values[i]);
+      const bool is_right = std::isnan(wanted)
+                                ? std::isnan(found)
+                                : found == wanted || std::abs(found / wanted - 1) < 4e-7;
+      wrong += is_right ? 0 : 1;
+    }
+    BOOST_TEST(wrong == 0, type << " misses " << wrong);
+  }
+}
+
 BOOST_DATA_TEST_CASE(layer_norm_bears_a_large_mean, available_devices(), device) {
   Tensor x({2, 300});
   Tensor expected = x;

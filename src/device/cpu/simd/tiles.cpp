@@ -1,3 +1,9 @@
+// Interleaves the vectors of a step, whose long chains of instructions would otherwise fill the
+// processor's queue one after another.
+#ifndef __clang__
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "device/cpu/simd/tiles.h"
 
 #include "device/cpu/simd/product.h"
