@@ -15,9 +15,9 @@ namespace lockstep::inline kernels {
 #ifdef __CUDACC__
 
 // A GPU's vector is one lane.
-LOCKSTEP_HOST_DEVICE inline float vector_exponential(float x) { return expf(x); }
-LOCKSTEP_HOST_DEVICE inline float vector_logarithm(float x) { return logf(x); }
-LOCKSTEP_HOST_DEVICE inline float vector_tanh(float x) { return tanhf(x); }
+LOCKSTEP_HOST_DEVICE float vector_exponential(float x) { return expf(x); }
+LOCKSTEP_HOST_DEVICE float vector_logarithm(float x) { return logf(x); }
+LOCKSTEP_HOST_DEVICE float vector_tanh(float x) { return tanhf(x); }
 
 template <int N>
 struct PackStorage {
