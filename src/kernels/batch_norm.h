@@ -52,7 +52,11 @@ struct BatchStatistics : ScalarMapKernel {
     return [this](Lanes<1> lane) {
       const Index channel = lane.column;
       const double count = moments[2 * channels];
-      if (count == 0) return;  // Nothing reads the results, and the running ones stay.
+      if (count == 0) {  // The running statistics stay. Per-channel factors still read the others.
+        mean[channel] = inverse_deviation[channel] = 0;
+        if (channel == 0) divisors[0] = divisors[1] = 1;
+        return;
+      }
       const double average = moments[channel] / count;
       const double spread = moments[channels + channel] / count - average * average;
       const double biased = spread < 0 ? 0 : spread;
