@@ -157,9 +157,13 @@ class FusionBuilder::Attempt {
       });
       access = rows == totals_.end() ? give_up() : rows->access;
     }
-    return {.kind = Instruction::Store,
-            .operands = {trace(output, access)},
-            .array = add_array(output, access)};
+    int result = trace(output, access);
+    if (has_failed_) return {};
+    // The store itself rounds.
+    const Instruction& last = fusion_.instructions[result];
+    if (last.kind == Instruction::Round && last.type == graph_[output].type)
+      result = last.operands[0];
+    return {.kind = Instruction::Store, .operands = {result}, .array = add_array(output, access)};
   }
 
   int trace_terms(int node) {
@@ -211,11 +215,24 @@ class FusionBuilder::Attempt {
     for (std::size_t i = 0; i < node.inputs.size(); ++i)
       instruction.operands[i] = trace(node.inputs[i], follow(access, builder_.operands_[index][i]));
     if (has_failed_) return 0;
-    if (instruction.function != Function::Copy) return add(instruction);
-    // Other values of 16 bits keep all 32 while they are in registers.
+    const int result =
+        instruction.function == Function::Copy ? instruction.operands[0] : add(instruction);
+    // A value of 16 bits is rounded in registers too, so that all its readers see one number. A
+    // maximum would otherwise equal none of the stored elements.
     const DataType type = graph_[node.outputs[0]].type;
-    if (!is_half(type) || type == graph_[node.inputs[0]].type) return instruction.operands[0];
-    return add({.kind = Instruction::Round, .operands = instruction.operands, .type = type});
+    if (!is_half(type) || only_selects(node, type)) return result;
+    return add({.kind = Instruction::Round, .operands = {result}, .type = type});
+  }
+
+  // Whether each result is zero, or an element of an operand of this type.
+  bool only_selects(const Node& node, DataType type) const {
+    const Function function = node.as<MapOp>()->function();
+    if (function != Function::Copy && function != Function::Relu && function != Function::Where)
+      return false;
+    const auto choices = std::span(node.inputs).subspan(function == Function::Where ? 1 : 0);
+    return std::ranges::all_of(choices, [&](ValueId id) {
+      return graph_[id].type == type || graph_[id].contents == std::vector{0.0F};
+    });
   }
 
   // Leaves out what an earlier instruction gives already, as the gradients of two ops may.

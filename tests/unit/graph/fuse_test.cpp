@@ -170,6 +170,15 @@ BOOST_AUTO_TEST_CASE(a_composed_activation_is_the_epilogue_of_a_product) {
   BOOST_TEST(LargeNodes(dense, {256, 96}).results() == kOneKernel);
 }
 
+BOOST_DATA_TEST_CASE(a_maximum_equals_one_of_its_elements_in_16_bits, available_devices(), device) {
+  const auto matches = [](Value x) {
+    const Value y = pointwise(x) * pointwise(-x);
+    return largest(equal(y, largest(y, {0, 2, 3})), {0, 2, 3});
+  };
+  TestNet test(parse_net(net_of(matches, kMaps)), make_context(device), {}, Precision::Bf16);
+  expect_close(test.forward({{"x", spread_values(kMaps, 1)}}).at("y"), Tensor({1, 16, 1, 1}, 1), 0);
+}
+
 BOOST_DATA_TEST_CASE(random_compositions_keep_their_results_and_gradients, available_devices(),
                      device) {
   const std::vector<Shape> shapes{{2, 8, 3, 4}, {3, 5, 1, 7}, {1, 16, 6, 33}, {2, 24, 20, 18}};
