@@ -237,4 +237,5 @@ class JobsTest(PredictorTest):
             return peak
 
         # The further rows take 60 MB. Both counts fill the queue of a GPU's large batches.
+        peak_kilobytes(100)  # On a GPU, the first run also holds the compiler of its kernels.
         self.assertLess(peak_kilobytes(8000) - peak_kilobytes(3000), 8000)
