@@ -24,7 +24,7 @@ namespace {
 
 constexpr std::array kAlgorithmNames{"library", "direct", "winograd", "depthwise"};
 // Part of the cache's keys. A change to the speed of a method calls for the next number.
-constexpr int kMethodsVersion = 4;
+constexpr int kMethodsVersion = 5;
 
 constexpr Index kMostWorkspacePerThread = 64 << 20;
 

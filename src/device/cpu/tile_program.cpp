@@ -240,19 +240,28 @@ void TileProgram::choose_tiles() {
   Index widest = kWidestStrip;
   for (const auto& [start, strides] : fusion.arrays) {
     if (fusion.extents[1] == 1 || strides[0] == 0 || strides[1] == 0) continue;
-    if (strides[0] > strides[1]) widest = kTransposedStrip;
+    is_transposed_ |= strides[0] > strides[1];
     has_pitch_ |= strides[0] == 1 && strides[1] != columns;
   }
+  if (is_transposed_) widest = fusion.extents[1] <= 8 ? kBlockFloats : kTransposedStrip;
   if (fusion.has(Instruction::ReduceColumns)) widest = columns;
   const Index strips = divide_up(columns, widest);
   strip = std::min(columns, round_up(divide_up(columns, strips), strips > 8 ? widest : 16));
   tile_floats = std::max(strip, 2 * wanted_floats_);
 }
 
+bool TileProgram::only_maps() const {
+  return totals.empty() && stages.back().kind == TileStage::Elements &&
+         std::ranges::count(stages, TileStage::Invariant, &TileStage::kind) + 1 ==
+             std::ssize(stages);
+}
+
 // A tile should be whole blocks, or at least whole vectors. Rows that lie apart are taken singly,
 // without a copy, if they are long enough.
 Index TileProgram::rows_of_tile(Index columns) const {
-  if ((has_pitch_ || columns < fusion.columns()) && columns >= 2 * kBlockFloats) return 1;
+  const bool has_long_rows = columns >= 2 * kBlockFloats ||
+                             (only_maps() && !is_transposed_ && columns >= 64 && columns % 8 == 0);
+  if ((has_pitch_ || columns < fusion.columns()) && has_long_rows) return 1;
   for (const Index unit : {kBlockFloats, kBlockFloats / 2, kBlockFloats / 8}) {
     const Index rows = unit / std::gcd(columns, unit);
     if (rows * columns <= tile_floats)

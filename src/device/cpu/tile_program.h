@@ -85,6 +85,9 @@ struct TileProgram {
 
   explicit TileProgram(Fusion fusion);
 
+  // Whether all work is in one stage of elements, besides the invariant one, and nothing is
+  // reduced.
+  bool only_maps() const;
   // The rows of a tile that is this wide.
   Index rows_of_tile(Index columns) const;
 
@@ -102,7 +105,8 @@ struct TileProgram {
   void choose_tiles();
 
   Index wanted_floats_ = 0;
-  bool has_pitch_ = false;  // Whether some array's rows do not follow one another.
+  bool is_transposed_ = false;  // Whether some array is read or written across its rows.
+  bool has_pitch_ = false;      // Whether some array's rows do not follow one another.
 };
 
 }  // namespace lockstep::cpu

@@ -274,7 +274,7 @@ class DepthwisePass {
                     ? strips_for<true>(channels_.lanes(), lines_.longest())
                     : strips_for<false>(channels_.lanes(), lines_.longest())),
         grid_(team.threads(), problem.batch * lines_.target().height, lines_.target().width,
-              problem.inputs, 0, channels_.unit()),
+              problem.inputs, 0, channels_.unit(), arrays.are_packed),
         packed_size_(channels_.covering({0, problem.inputs}).count * channels_.weights_each()) {}
 
   void compute_map() const {

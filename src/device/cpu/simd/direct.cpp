@@ -124,7 +124,7 @@ void direct_forward(const Convolution& problem, const Arrays& arrays, Team& team
   const Windows windows(problem, problem.y.pad > 0 || problem.x.pad > 0, team);
   const Index depth = windows.size();
   const Grid grid(team.threads(), problem.batch * problem.y.output, width, problem.outputs, depth,
-                  arrays.are_packed ? kPanelColumns : Grid::kUsualUnit);
+                  arrays.are_packed ? kPanelColumns : Grid::kUsualUnit, arrays.are_packed);
   const auto own_weights =
       team.reserve_each(arrays.are_packed ? 0 : packed_size(depth, grid.most_columns()));
   const auto pixels = team.reserve_each<Index>(block_rows * width);

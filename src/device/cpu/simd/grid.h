@@ -17,17 +17,20 @@ class Grid {
 
   static constexpr Index kUsualUnit = 32;
 
-  // Columns are cut at multiples of `unit`.
+  // Columns are cut at multiples of `unit`. Weights that are packed already cost a thread little,
+  // so it rather keeps to its own pixels, which it has also computed for the layer before.
   Grid(int threads, Index rows, Index pixels_per_row, Index columns, Index weights_per_column,
-       Index unit = kUsualUnit)
+       Index unit = kUsualUnit, bool are_packed = false)
       : rows_(rows), columns_(columns), unit_(unit) {
     constexpr Index kWeightsPerThread = 1 << 20;
+    const Index weights_cost = are_packed ? 8 : 32;  // In pixels.
     const Index units = std::max<Index>(columns / unit_, 1);
     double least_cost = 0;
     for (Index parts = 1; parts <= std::min<Index>(threads, units); ++parts) {
       const Index row_parts = std::min(threads / parts, rows);
-      const double cost = static_cast<double>(divide_up(rows, row_parts) * pixels_per_row + 32) *
-                          static_cast<double>(divide_up(units, parts) * unit_ + 16);
+      const double cost =
+          static_cast<double>(divide_up(rows, row_parts) * pixels_per_row + weights_cost) *
+          static_cast<double>(divide_up(units, parts) * unit_ + 16);
       if (parts > 1 && cost >= least_cost) continue;
       least_cost = cost;
       row_parts_ = row_parts;

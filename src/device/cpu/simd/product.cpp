@@ -5,11 +5,13 @@ namespace {
 
 // A band of the left factor is about the first cache, and a block of the right one stays in the
 // second.
-constexpr Index kBandRows = 12;
+constexpr Index kBandFloats = 3 << 10;
+constexpr Index kBandUnit = 12;  // Whole tiles of any height.
 constexpr Index kBlockFloats = 48 << 10;
 
-// Computes `Rows` rows of a product that is one panel wide.
-template <int Rows, int Vectors>
+// Computes `Rows` rows of a product that is one panel wide. `Adds` says whether it may add to an
+// earlier result or an addend, which a shallow product cannot afford to ask for each row.
+template <int Rows, int Vectors, bool Adds>
 [[gnu::always_inline]] inline void multiply_tile(const Product& product, Index first_row,
                                                  Lookahead& lookahead) {
   lookahead.step();
@@ -30,7 +32,7 @@ template <int Rows, int Vectors>
     LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
       const float* result = product.result + product.result_rows[first_row + i];
       for (int j = 0; j < Vectors * kWidth; j += kLine) __builtin_prefetch(result + j);
-      if (!product.epilogue.addend.is_given()) continue;
+      if (!Adds || !product.epilogue.addend.is_given()) continue;
       const float* addend = product.epilogue.addend.floats() + product.result_rows[first_row + i];
       for (int j = 0; j < Vectors * kWidth; j += kLine) __builtin_prefetch(addend + j);
     }
@@ -49,10 +51,10 @@ template <int Rows, int Vectors>
   }
   LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
     float* result = product.result + product.result_rows[first_row + i];
-    if (product.adds) {
+    if (Adds && product.adds) {
       LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] += load(result + column(j));
     }
-    if (product.epilogue.addend.is_given()) {
+    if (Adds && product.epilogue.addend.is_given()) {
       const float* addend = product.epilogue.addend.floats() + (result - product.result);
       LOCKSTEP_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] += load(addend + column(j));
     }
@@ -64,17 +66,24 @@ template <int Rows, int Vectors>
   }
 }
 
-template <int Vectors>
-[[gnu::noinline]] void multiply_panel(const Product& product, Range rows, Lookahead& lookahead) {
+template <int Vectors, bool Adds>
+[[gnu::noinline]] void multiply_rows(const Product& product, Range rows, Lookahead& lookahead) {
   Index row = rows.first;
-  if constexpr (Vectors == 1) {
-    for (; row + 8 <= rows.end(); row += 8) multiply_tile<8, Vectors>(product, row, lookahead);
-  } else if constexpr (6 * Vectors <= kTileVectors) {
-    for (; row + 6 <= rows.end(); row += 6) multiply_tile<6, Vectors>(product, row, lookahead);
-  }
-  for (; row + 4 <= rows.end(); row += 4) multiply_tile<4, Vectors>(product, row, lookahead);
-  for (; row + 2 <= rows.end(); row += 2) multiply_tile<2, Vectors>(product, row, lookahead);
-  if (row < rows.end()) multiply_tile<1, Vectors>(product, row, lookahead);
+  const auto take_tiles = [&]<int Rows>() __attribute__((always_inline)) {
+    for (; row + Rows <= rows.end(); row += Rows)
+      multiply_tile<Rows, Vectors, Adds>(product, row, lookahead);
+  };
+  if constexpr (6 * Vectors <= kTileVectors) take_tiles.template operator()<Vectors == 1 ? 8 : 6>();
+  take_tiles.template operator()<4>();
+  take_tiles.template operator()<2>();
+  take_tiles.template operator()<1>();
+}
+
+template <int Vectors>
+void multiply_panel(const Product& product, Range rows, Lookahead& lookahead) {
+  product.adds || product.epilogue.addend.is_given()
+      ? multiply_rows<Vectors, true>(product, rows, lookahead)
+      : multiply_rows<Vectors, false>(product, rows, lookahead);
 }
 
 void transpose_4x4(const float* from, Index from_step, float* to, Index to_step) {
@@ -91,10 +100,18 @@ void transpose_4x4(const float* from, Index from_step, float* to, Index to_step)
   for (int i = 0; i < 4; ++i) *reinterpret_cast<Four*>(to + i * to_step) = rows[i];
 }
 
+// With these constant steps, the compiler moves whole vectors.
+void interleave_colours(const float* planes, Index plane_step, Index pixels, float* __restrict to) {
+  for (Index j = 0; j < pixels; ++j) {
+    for (int i = 0; i < 3; ++i) to[3 * j + i] = planes[i * plane_step + j];
+  }
+}
+
 }  // namespace
 
 void transpose(const float* from, Index rows, Index from_step, Index columns, float* to,
                Index to_step) {
+  if (rows == 3 && to_step == 3) return interleave_colours(from, from_step, columns, to);
   if (rows < 4 || columns < 4) {
     for (Index i = 0; i < rows; ++i) {
       for (Index j = 0; j < columns; ++j) to[j * to_step + i] = from[i * from_step + j];
@@ -132,7 +149,11 @@ void pack(const float* matrix, Index depth, Index depth_step, Index columns, Ind
 }
 
 void multiply(const Product& product, Lookahead& lookahead) {
-  const Index band_rows = product.columns <= kPanelVectors * kWidth ? product.rows : kBandRows;
+  const Index band_rows =
+      product.columns <= kPanelColumns
+          ? product.rows
+          : kBandUnit * std::clamp<Index>(
+                            kBandFloats / kBandUnit / std::max<Index>(product.depth, 1), 1, 4);
   const Index block_depth = product.depth <= kBlockDepth
                                 ? product.depth
                                 : divide_up(product.depth, divide_up(product.depth, kBlockDepth));

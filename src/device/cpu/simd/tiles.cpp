@@ -147,6 +147,7 @@ class TileInterpreter {
           run_stage(stage, row, rows);
       }
       if (++gathered == 1) gathered_rows_ = rows;
+      if (row == range_.rows.first && program_.only_maps()) row = repeat_in_place(row);
     }
     flush_totals(gathered_rows_, totals);
   }
@@ -216,6 +217,27 @@ class TileInterpreter {
            ? reduce_each_row<Sum>
            : reduce_each_row<Largest>)(slots[element_slot], rows, columns_, slots[row_slot]);
     }
+  }
+
+  // If the tile at `row` has needed no copies, the following whole ones only move its slots on.
+  // Returns the row of the last tile that has run.
+  Index repeat_in_place(Index row) {
+    const TileStage& stage = program_.stages.back();
+    float** const slots = state_.slots;
+    const auto is_copy = [&](TileStage::Transfer transfer) {
+      return slots[transfer.slot] == buffer(transfer.slot);
+    };
+    for (const auto* transfers : {&stage.loads, &stage.stores}) {
+      if (std::any_of(transfers->begin(), transfers->end(), is_copy)) return row;
+    }
+    for (; row + 2 * tile_rows_ <= range_.rows.end; row += tile_rows_) {
+      for (const auto* transfers : {&stage.loads, &stage.stores}) {
+        for (const auto& [slot, array] : *transfers)
+          slots[slot] += tile_rows_ * arrays_[array].row_stride;
+      }
+      run_steps(stage.steps.data(), slots, tile_rows_ * columns_);
+    }
+    return row;
   }
 
   void flush_totals(Index rows, double* totals, Index floats = 0) const {
