@@ -350,8 +350,8 @@ class DepthwisePass {
                           lines * divide_up(lines_.longest(), strips_.pixels) * vectors.count);
       if (!maps_stay_in_cache(problem_) && columns.count == problem_.inputs) {
         const Range next{rows.end(), block_rows_};
-        lookahead.add(lines_.source(), next, problem_.y.window / 2 * problem_.y.dilation);
-        lookahead.add(lines_.target(), next, 0);
+        lookahead.add(lines_.source(), next, problem_.y.window / 2 * problem_.y.dilation, false);
+        lookahead.add(lines_.target(), next, 0, problem_.pass != ConvolutionPass::WeightGradient);
       }
       strips_.compute({lines_, channels_, lines_.of_rows(thread, rows), lines, vectors, weights,
                        arrays_.epilogue},

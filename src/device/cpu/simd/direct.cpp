@@ -23,8 +23,12 @@ Lookahead next_block(const Convolution& problem, const Arrays& arrays, Range row
   Lookahead lookahead(rows_per_image, steps);
   if (maps_stay_in_cache(problem)) return lookahead;
   const Index overlap = problem.y.window - problem.y.stride;
-  if (overlap >= 0) lookahead.add(input_of(problem, arrays), rows.next(), overlap);
-  if (all_outputs) lookahead.add(output_of(problem, arrays), rows.next(), 0);
+  if (overlap >= 0)
+    lookahead.add(input_of(problem, arrays), rows.next(), overlap,
+                  problem.pass == ConvolutionPass::DataGradient);
+  if (all_outputs)
+    lookahead.add(output_of(problem, arrays), rows.next(), 0,
+                  problem.pass == ConvolutionPass::Forward);
   return lookahead;
 }
 

@@ -13,13 +13,19 @@ inline bool maps_stay_in_cache(const Convolution& problem) {
   return batch * (y.input * x.input * inputs + y.output * x.output * outputs) <= (2 << 20);
 }
 
+// A line that another core has used before would otherwise arrive shared, and its first store would
+// wait for that core again. Between the chiplets of an EPYC that takes longer than memory does.
+[[gnu::always_inline]] inline void prefetch_for_writing(const float* address) {
+  __builtin_prefetch(address, 1);
+}
+
 class Lookahead {
  public:
   // The work has `parts` parts for each image, and a block takes `steps` calls of step().
   Lookahead(Index parts, Index steps) : parts_(parts), steps_(steps) {}
 
   // Asks for the share of the images that belongs to a block, moved down by some rows.
-  void add(const Images& images, Range block, Index rows_down) {
+  void add(const Images& images, Range block, Index rows_down, bool is_written) {
     const Index row_size = images.width * images.channels;
     const Index image_size = images.height * row_size;
     const auto offset = [&](Index part) {
@@ -27,14 +33,16 @@ class Lookahead {
                       images.batch * image_size);
     };
     const Index first = offset(block.first), end = offset(block.end());
-    streams_[count_++] = {images.data, first, end, round_up(divide_up(end - first, steps_), kLine)};
+    streams_[count_++] = {images.data, first, end, round_up(divide_up(end - first, steps_), kLine),
+                          is_written};
   }
 
   [[gnu::always_inline]] void step() {
     if (count_ == 0) return;
-    LOCKSTEP_UNROLLED for (auto& [data, next, end, pace] : streams_) {
+    LOCKSTEP_UNROLLED for (auto& [data, next, end, pace, is_written] : streams_) {
       const Index stop = std::min(next + pace, end);
-      for (Index i = next; i < stop; i += kLine) __builtin_prefetch(data + i, 0, 2);
+      for (Index i = next; i < stop; i += kLine)
+        is_written ? prefetch_for_writing(data + i) : __builtin_prefetch(data + i, 0, 2);
       next = stop;
     }
   }
@@ -45,6 +53,7 @@ class Lookahead {
     Index next;
     Index end;
     Index pace;
+    bool is_written;
   };
 
   Index parts_;

@@ -31,7 +31,7 @@ template <int Rows, int Vectors, bool Adds>
   if (product.depth >= 32) {
     LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
       const float* result = product.result + product.result_rows[first_row + i];
-      for (int j = 0; j < Vectors * kWidth; j += kLine) __builtin_prefetch(result + j);
+      for (int j = 0; j < Vectors * kWidth; j += kLine) prefetch_for_writing(result + j);
       if (!Adds || !product.epilogue.addend.is_given()) continue;
       const float* addend = product.epilogue.addend.floats() + product.result_rows[first_row + i];
       for (int j = 0; j < Vectors * kWidth; j += kLine) __builtin_prefetch(addend + j);

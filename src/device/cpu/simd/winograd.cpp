@@ -218,9 +218,9 @@ void winograd_maps(const Convolution& problem, const Arrays& arrays, Team& team)
             product.rows = tiles.count;
             Lookahead lookahead(tiling.down * tiling.across,
                                 kPoints * product_steps(product.rows, product.columns, depth));
-            lookahead.add(tiling.source, tiles.next(), kSide - 1);
+            lookahead.add(tiling.source, tiles.next(), kSide - 1, false);
             if (columns.count == tiling.result.channels)
-              lookahead.add(tiling.result, tiles, kSide - 2);
+              lookahead.add(tiling.result, tiles, kSide - 2, true);
             for (int point = 0; point < kPoints; ++point) {
               product.left = patches[thread][point];
               product.right = weights[point];
@@ -289,9 +289,9 @@ void winograd_weight_gradient(const Convolution& problem, const Arrays& arrays, 
         product.depth = tiles.count;
         Lookahead lookahead(tiling.down * tiling.across,
                             kPoints * product_steps(inputs, product.columns, product.depth));
-        lookahead.add(tiling.source, tiles.next(), kSide - 1);
+        lookahead.add(tiling.source, tiles.next(), kSide - 1, false);
         if (cell.columns.count == problem.outputs)
-          lookahead.add(tiling.result, tiles.next(), kSide - 2);
+          lookahead.add(tiling.result, tiles.next(), kSide - 2, false);
         for (int point = 0; point < kPoints; ++point) {
           product.left = patches[thread][point];
           product.right = gradients[thread][point];
