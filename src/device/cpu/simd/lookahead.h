@@ -13,12 +13,6 @@ inline bool maps_stay_in_cache(const Convolution& problem) {
   return batch * (y.input * x.input * inputs + y.output * x.output * outputs) <= (2 << 20);
 }
 
-// A line that another core has used before would otherwise arrive shared, and its first store would
-// wait for that core again. Between the chiplets of an EPYC that takes longer than memory does.
-[[gnu::always_inline]] inline void prefetch_for_writing(const float* address) {
-  __builtin_prefetch(address, 1);
-}
-
 class Lookahead {
  public:
   // The work has `parts` parts for each image, and a block takes `steps` calls of step().

@@ -50,6 +50,12 @@ inline Vector permute(Vector value, LaneNumbers from) {
   return value;
 }
 
+// A line that another core has used before would otherwise arrive shared, and its first store would
+// wait for that core again. Between the chiplets of an EPYC that takes longer than memory does.
+[[gnu::always_inline]] inline void prefetch_for_writing(const float* address) {
+  __builtin_prefetch(address, 1);
+}
+
 // Covers [0, count) with vectors. The last one overlaps its neighbour instead of passing the end.
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_vector(Index count, const Visit& visit) {
