@@ -94,6 +94,17 @@ class Planner {
     }
   }
 
+  // Whether the node also reads this operand's memory through a view, or in a role that needs it
+  // intact.
+  bool reads_otherwise(const Node& node, ValueId operand) {
+    for (int k = 0; k < std::ssize(node.inputs); ++k) {
+      const ValueId other = node.inputs[k];
+      if (home(other) == home(operand) && (other != operand || !node.op->may_overwrite(k)))
+        return true;
+    }
+    return false;
+  }
+
   // Lets a result reuse the memory of an operand that no later node reads. If the result is
   // computed in a store's destination, so is that operand.
   void work_in_place() {
@@ -103,11 +114,8 @@ class Planner {
       const ValueId output = node.outputs[0];
       for (int k = 0; k < std::ssize(node.inputs); ++k) {
         const ValueId input = node.inputs[k];
-        const auto is_alias = [&](ValueId other) {
-          return other != input && home(other) == home(input);
-        };
         if (node.op->may_overwrite(k) && dies_at(input, i) && alike(input, output) &&
-            std::ranges::none_of(node.inputs, is_alias)) {
+            !reads_otherwise(node, input)) {
           if (home(output) != output) {
             homes_[home(input)] = home(output);
           } else {

@@ -29,5 +29,19 @@ BOOST_DATA_TEST_CASE(a_gradient_adds_the_picks_of_each_slice_in_their_order, ava
   }
 }
 
+// The sum's gradient is both the table that the picks are added to, and the picks.
+BOOST_DATA_TEST_CASE(a_gradient_is_not_overwritten_while_it_is_picked, available_devices(),
+                     device) {
+  TestNet test(input("ids", {3}) + R"(
+    layer { name: "p" type: "Parameter" top: "p" parameter_param { shape { dim: [3, 1] } } }
+    layer { type: "BatchReindex" bottom: ["p", "ids"] top: "turned" }
+    layer { type: "Eltwise" bottom: ["p", "turned"] top: "sum" }
+    layer { type: "Power" bottom: "sum" top: "y" power_param { scale: 2 } })",
+               device);
+  const Tensors results =
+      test.backward({{"ids", Tensor({3}, {1, 2, 0})}}, {{"y", Tensor({3, 1}, {1, 10, 100})}});
+  expect_close(results.at("d p 0"), Tensor({3, 1}, {202, 22, 220}), 0);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace lockstep::test
