@@ -31,7 +31,7 @@ inline constexpr float kRestOfLn2 = -2.12194440e-4F;
 // e^x = 2^n * e^r, with a whole n and a small r. It is 0 below 2e-38.
 template <class Vector>
 Vector vector_exponential(Vector x) {
-  using Integers = decltype(x < x);
+  using Integers = decltype(x < 0);
   // Adding this rounds to n, and leaves the exponent bits of 2^(n - 1) in the sum's low bits.
   constexpr float kRounder = 0x1.8p23F + 126;
   x = vector_clamp(x, -87.3F, 89);
@@ -48,7 +48,7 @@ Vector vector_exponential(Vector x) {
 // x = 2^n * m, with m near 1, and ln m = 2 * atanh((m - 1) / (m + 1)).
 template <class Vector>
 Vector vector_logarithm(Vector x) {
-  using Integers = decltype(x < x);
+  using Integers = decltype(x < 0);
   constexpr int kBitsOfRootOfHalf = 0x3f3504f3;
   const Integers is_subnormal = x < std::numeric_limits<float>::min();
   const auto bits = reinterpret_cast<Integers>(is_subnormal ? x * 0x1p23F : x) & 0x7fffffff;

@@ -41,7 +41,7 @@ Values attention_layer(Layer& layer) {
   const proto::AttentionParameter& config = layer.config().attention_param();
   if (config.num_heads() == 0) fail("attention_param needs a num_heads above 0.");
   const AttentionSettings settings{config.num_heads(), config.causal()};
-  const Values parts = layer.bottoms();
+  const Values& parts = layer.bottoms();
   if (tokens_of(layer).shape()[2] % 3 == 0 && parts.size() == 1)
     return {packed_attention(parts[0], settings)};
   if (parts.size() != 3)
