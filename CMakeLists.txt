@@ -12,6 +12,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 
+add_custom_target(generated_sources)  # All that a linter needs of a build.
 add_subdirectory(proto)
 add_subdirectory(src)
 add_subdirectory(tools)

@@ -11,6 +11,7 @@ add_custom_target(lockstep_schema DEPENDS ${generated})
 
 add_library(lockstep_proto OBJECT ${generated})
 add_dependencies(lockstep_proto lockstep_schema)
+add_dependencies(generated_sources lockstep_schema)
 target_include_directories(lockstep_proto SYSTEM PUBLIC "${PROJECT_BINARY_DIR}")
 target_link_libraries(lockstep_proto PUBLIC protobuf::libprotobuf)
 target_compile_options(lockstep_proto PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -19,6 +19,8 @@ add_custom_command(OUTPUT fusion_headers.inc
   COMMAND "${CMAKE_COMMAND}" "-DHEADERS=${headers}" -DOUTPUT=fusion_headers.inc
           -P "${CMAKE_CURRENT_SOURCE_DIR}/fusion/embed_headers.cmake"
   DEPENDS fusion/embed_headers.cmake ${headers} VERBATIM)
+add_custom_target(lockstep_fusion_headers DEPENDS fusion_headers.inc)
+add_dependencies(generated_sources lockstep_fusion_headers)
 
 # A library of its own, so that the tests can call the very same objects.
 add_library(lockstep_cuda_host STATIC
@@ -26,7 +28,8 @@ add_library(lockstep_cuda_host STATIC
   cudnn_library.cpp geometry.cpp gpu.cpp inventory.cpp libraries.cpp matrix_products.cpp memory.cpp
   nccl_communicators.cpp nccl_transport.cpp
   fusion/compiler.cpp fusion/generator.cpp fusion/geometry.cpp fusion/kernel_cache.cpp
-  fusion/loaded_kernel.cpp fusion_headers.inc)
+  fusion/loaded_kernel.cpp)
+add_dependencies(lockstep_cuda_host lockstep_fusion_headers)
 target_include_directories(lockstep_cuda_host SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 compile_in_batches(lockstep_cuda_host)
 target_link_libraries(lockstep_cuda_host

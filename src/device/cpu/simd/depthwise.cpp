@@ -23,7 +23,7 @@ template <int Most, class Visit>
 }
 
 // How many lanes of a vector belong to one group.
-enum class Lanes { One, Some, All };
+enum class GroupLanes { One, Some, All };
 
 // The channels of the target in vectors, none of which holds a part of a group beside another.
 struct ChannelVectors {
@@ -33,9 +33,9 @@ struct ChannelVectors {
         per_span(divide_up(span, kWidth)),
         window(problem.y.window * problem.x.window) {}
 
-  Lanes lanes() const {
-    if (group == 1) return Lanes::One;
-    return group < kWidth ? Lanes::Some : Lanes::All;
+  GroupLanes lanes() const {
+    if (group == 1) return GroupLanes::One;
+    return group < kWidth ? GroupLanes::Some : GroupLanes::All;
   }
 
   // Ranges of channels are cut at multiples of this.
@@ -64,19 +64,19 @@ struct ChannelVectors {
 };
 
 // Reads, for each lane of a vector of the target, the k-th channel of its group in the source.
-template <Lanes Kind>
+template <GroupLanes Kind>
 class GroupReader {
  public:
   GroupReader(Index group, Index channel)
       : group_(group),
-        first_(Kind == Lanes::All ? channel / group * group : channel),
+        first_(Kind == GroupLanes::All ? channel / group * group : channel),
         leaders_(lane_numbers() & -static_cast<int>(group)) {}
 
-  Index group() const { return Kind == Lanes::One ? 1 : group_; }
+  Index group() const { return Kind == GroupLanes::One ? 1 : group_; }
 
   [[gnu::always_inline]] Vector operator()(const float* pixel, Index k) const {
-    if constexpr (Kind == Lanes::One) return load(pixel + first_);
-    if constexpr (Kind == Lanes::All) return pixel[first_ + k] - Vector{};
+    if constexpr (Kind == GroupLanes::One) return load(pixel + first_);
+    if constexpr (Kind == GroupLanes::All) return pixel[first_ + k] - Vector{};
     return permute(load(pixel + first_), leaders_ + static_cast<int>(k));
   }
 
@@ -98,7 +98,7 @@ struct Block {
 };
 
 // A strip of a line, for one vector of channels.
-template <int Pixels, Lanes Kind>
+template <int Pixels, GroupLanes Kind>
 struct Strip {
   static constexpr int kPixels = Pixels;
 
@@ -157,7 +157,8 @@ struct Strip {
                                           weights + (run->first_tap * reader.group() + k) * kWidth);
         }
       };
-      with_constant<Kind == Lanes::One ? kLongestRun : kLongestRunOfGroups>(run->taps, with_taps);
+      with_constant<Kind == GroupLanes::One ? kLongestRun : kLongestRunOfGroups>(run->taps,
+                                                                                 with_taps);
     }
   }
 
@@ -182,7 +183,7 @@ struct Strip {
   Index tap_step;
 };
 
-template <int Pixels, Lanes Kind, bool Correlates>
+template <int Pixels, GroupLanes Kind, bool Correlates>
 [[gnu::noinline, gnu::flatten]] void compute_block(const Block& block, Lookahead& lookahead) {
   const ChannelVectors channels = block.channels;
   const Epilogue epilogue = block.epilogue;
@@ -190,7 +191,7 @@ template <int Pixels, Lanes Kind, bool Correlates>
   const Index pixel_step = block.layout.pixel_step();
   const Index tap_step = block.layout.tap_step() * channels.group * kWidth;
   block.vectors.for_each_block(
-      Kind == Lanes::One ? 32 / kWidth : divide_up(kLine, kWidth), [&](Range slab) {
+      Kind == GroupLanes::One ? 32 / kWidth : divide_up(kLine, kWidth), [&](Range slab) {
         for (const Line* line = block.lines; line != block.lines + block.line_count; ++line) {
           for (Index first = 0; first < line->pixels; first += Pixels) {
             for (Index vector = slab.first; vector < slab.end(); ++vector) {
@@ -217,7 +218,7 @@ struct StripMethod {
 };
 
 // Chooses the length of a strip that covers a line at least cost.
-template <Lanes Kind, bool Correlates>
+template <GroupLanes Kind, bool Correlates>
 StripMethod strips_for(Index line) {
   const auto cost = [&](Index pixels) { return divide_up(line, pixels) * (pixels + 2); };
   if constexpr (kWidth == 16) {
@@ -230,10 +231,10 @@ StripMethod strips_for(Index line) {
 }
 
 template <bool Correlates>
-StripMethod strips_for(Lanes lanes, Index line) {
-  if (lanes == Lanes::One) return strips_for<Lanes::One, Correlates>(line);
-  return lanes == Lanes::Some ? strips_for<Lanes::Some, Correlates>(line)
-                              : strips_for<Lanes::All, Correlates>(line);
+StripMethod strips_for(GroupLanes lanes, Index line) {
+  if (lanes == GroupLanes::One) return strips_for<GroupLanes::One, Correlates>(line);
+  return lanes == GroupLanes::Some ? strips_for<GroupLanes::Some, Correlates>(line)
+                                   : strips_for<GroupLanes::All, Correlates>(line);
 }
 
 void pack_vectors(const Convolution& problem, Range vectors, const float* weights, float* packed) {
