@@ -205,6 +205,24 @@ class Signals(Case):
                 self.assertEqual(status, 75, self.log)
                 self.assertIn("the same command goes on", self.log)
 
+    def test_compiling_kernels_leaves_the_handlers_of_signals_alone(self):
+        script = """import ctypes, os, signal, sys, threading, lockstep
+os.environ["LOCKSTEP_CACHE_DIR"] = sys.argv[2]
+def action():
+    words = (ctypes.c_ulong * 19)()
+    ctypes.CDLL(None).sigaction(signal.SIGTERM, None, words)
+    return words[0], words[17] & 0xFFFFFFFF  # The handler and its flags.
+signal.signal(signal.SIGTERM, print)
+before = action()
+solver = lockstep.get_solver(sys.argv[1])
+thread = threading.Thread(target=solver.step, args=(1,))
+thread.start()
+thread.join()
+print(solver.iter, action() == before)
+"""
+        done = self.script(script, self.solver_file(NOISE + BODY + LOSS), self.folder / "cache")
+        self.assertEqual(done.stdout.split(), ["1", "True"])
+
     def test_sigusr1_snapshots_and_a_scripts_own_handler_stays(self):
         calls = []
         self.addCleanup(signal.signal, signal.SIGTERM, signal.SIG_DFL)

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 #include <nvrtc.h>
 
+#include <csignal>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 
@@ -79,6 +81,24 @@ std::string compile(const KernelSource& source, const std::vector<std::string>& 
 }
 
 }  // namespace
+
+void warm_up_nvrtc() {
+  sigset_t held;
+  sigset_t held_before;
+  sigemptyset(&held);
+  std::map<int, struct sigaction> actions;
+  for (const int number : {SIGINT, SIGTERM, SIGXFSZ}) {
+    sigaddset(&held, number);
+    sigaction(number, nullptr, &actions[number]);
+  }
+  pthread_sigmask(SIG_BLOCK, &held, &held_before);
+  // A failure is reported when a kernel is needed.
+  Handle<nvrtcProgram, destroy_program> program;
+  if (nvrtcCreateProgram(OutPointer(program), "", "empty", 0, nullptr, nullptr) == NVRTC_SUCCESS)
+    nvrtcCompileProgram(program.get(), 0, nullptr);
+  for (const auto& [number, action] : actions) sigaction(number, &action, nullptr);
+  pthread_sigmask(SIG_SETMASK, &held_before, nullptr);
+}
 
 const std::string& cubin_for(const KernelSource& source, const GpuInfo& card) {
   static const std::string kHeadersChecksum = checksum_text(extend_checksum(0, kHeaders));
