@@ -43,6 +43,8 @@ finally:
     os.write(1, b"reached %d\\n" % solver.iter)
 """
 STEPS = "while True: solver.step(1)"
+# Python handles a signal that comes just before a sleep only after that sleep.
+SLEEPS = "while True: time.sleep(1)"
 
 
 def stream(text=""):
@@ -187,8 +189,8 @@ class Signals(Case):
             (signal.SIGINT, "solver.solve()", -signal.SIGINT),
             (signal.SIGTERM, "solver.solve()", 143),
             (signal.SIGTERM, STEPS, 143),
-            (signal.SIGINT, "time.sleep(60)", -signal.SIGINT),
-            (signal.SIGHUP, "time.sleep(60)", 129),
+            (signal.SIGINT, SLEEPS, -signal.SIGINT),
+            (signal.SIGHUP, SLEEPS, 129),
         ):
             with self.subTest(f"{number.name} {work}"):
                 self.assertEqual(self.signalled(number, work), status, self.log)
@@ -198,7 +200,7 @@ class Signals(Case):
         for work, to_a_rank in (
             (STEPS, True),
             ("while True: solver.net.forward()", True),
-            ("time.sleep(60)", False),
+            (SLEEPS, False),
         ):
             with self.subTest(work=work, to_a_rank=to_a_rank):
                 status = self.signalled(signal.SIGTERM, work, launcher, to_a_rank)
