@@ -106,8 +106,8 @@ class Rematerialization {
     for (const ValueId id : leaves_) {
       if (is_small(graph_[id].shape.count(), count)) continue;
       read += static_cast<double>(graph_[id].bytes()) / static_cast<double>(graph_[value_].bytes());
-      // A CPU must fetch what it writes, unless the value overwrites what it has just read.
-      if (!is_gpu && groups_.readers(id).size() == 1) write /= 2;
+      // On a CPU, overwriting what has just been read costs little beside interpreted steps.
+      if (!is_gpu && groups_.readers(id).size() == 1) write /= 4;
     }
     const double trips = 1 - read + write / static_cast<double>(readers.size());
     const bool is_kept = graph_.nodes[group_].origin.backward &&
