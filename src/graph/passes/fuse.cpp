@@ -9,6 +9,7 @@
 #include "graph/ops/view.h"
 #include "graph/passes/fusion_groups.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep::inline graph {
 namespace {
@@ -178,8 +179,8 @@ void rematerialize(FusionGroups& groups, bool is_gpu) {
 
 // The axis along which a node's blocks have their columns, if it can have an epilogue.
 std::optional<int> epilogue_axis(const Node& node) {
-  if (const auto* fused = node.as<FusedProductOp>()) return fused->product()->bias_axis();
-  return node.as<ProductOp>() != nullptr ? node.as<ProductOp>()->bias_axis() : std::nullopt;
+  const ProductOp* product = product_of(node);
+  return product != nullptr ? product->bias_axis() : std::nullopt;
 }
 
 struct ProductEpilogue {

@@ -35,7 +35,7 @@ struct Head {
 std::optional<Head> as_head(Graph& graph, const Node& node) {
   const auto* fused = node.as<FusedProductOp>();
   if (fused != nullptr && (fused->form().addend || fused->form().relu)) return std::nullopt;
-  const ProductOp* product = fused != nullptr ? fused->product().get() : node.as<ProductOp>();
+  const ProductOp* product = product_of(node);
   const std::optional<Transposes> transposes =
       product != nullptr ? product->transposes() : std::nullopt;
   if (!transposes || transposes->left) return std::nullopt;

@@ -6,6 +6,7 @@
 #include "graph/lowering.h"
 #include "graph/ops/product.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep::inline graph {
 namespace {
@@ -37,8 +38,7 @@ Value with_channels(Value x, Index channels, DataType type) {
 }
 
 bool is_narrow_convolution(const Graph& graph, const Node& node, Index least) {
-  const auto* fused = node.as<FusedProductOp>();
-  const ProductOp* product = fused != nullptr ? fused->product().get() : node.as<ProductOp>();
+  const ProductOp* product = product_of(node);
   const bool is_forward_convolution =
       product != nullptr && product->layout() == Layout::ChannelsLast && product->bias_axis();
   if (!is_forward_convolution || node.origin.is_precise) return false;

@@ -36,6 +36,11 @@ std::vector<bool> modified_values(const Graph& graph) {
   return is_modified;
 }
 
+const ProductOp* product_of(const Node& node) {
+  const auto* fused = node.as<FusedProductOp>();
+  return fused != nullptr ? fused->product().get() : node.as<ProductOp>();
+}
+
 void write_instead(Graph& graph, ValueId result) { graph.nodes.back().outputs[0] = result; }
 
 }  // namespace lockstep::inline graph

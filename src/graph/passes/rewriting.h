@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/ops/product.h"
 
 namespace lockstep::inline graph {
 
@@ -13,6 +14,9 @@ std::vector<ValueId> viewed_values(const Graph& graph);
 
 // For each value, whether any node modifies its memory, directly or through a view.
 std::vector<bool> modified_values(const Graph& graph);
+
+// The convolution or matrix product that a node computes, with or without an epilogue, or null.
+const ProductOp* product_of(const Node& node);
 
 // Makes the graph's last node write `result` instead of its own output. No other node may still
 // write `result`.
