@@ -178,7 +178,7 @@ void Compiler::run_passes() {
     fuse_linear_cross_entropy(graph_, target_.device.pitch_multiple(target_.precision));
   }
   if (is_half(type) && target_.device.supports_matmul(type))
-    pad_channels(graph_, target_.device.pitch_multiple(target_.precision), type);
+    deepen_convolutions(graph_, target_.device.pitch_multiple(target_.precision), type);
   if (has_backward()) add_backward();
   const std::vector<Bucket> buckets = key_.range ? std::vector<Bucket>() : make_buckets();
   prune(graph_);

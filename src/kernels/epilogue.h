@@ -11,6 +11,14 @@ namespace lockstep::inline kernels {
 struct Epilogue {
   bool is_empty() const { return bias == nullptr && !addend.is_given() && !relu; }
 
+  // That of the block which starts at this column, in the row that starts at this element.
+  Epilogue from(Index row_offset, Index column) const {
+    Epilogue part = *this;
+    if (bias != nullptr) part.bias += column;
+    if (addend.is_given()) part.addend = addend + (row_offset + column);
+    return part;
+  }
+
   const float* bias = nullptr;  // One for each channel or column.
   TypedPointer addend;          // Has the result's shape and layout, but must not be its memory.
   bool relu = false;

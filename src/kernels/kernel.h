@@ -14,6 +14,7 @@
 #include "kernels/reduce.h"
 #include "kernels/relu_bitmask.h"
 #include "kernels/roi_pooling.h"
+#include "kernels/space_to_depth.h"
 #include "kernels/take.h"
 #include "kernels/unpack.h"
 #include "kernels/update.h"
@@ -30,7 +31,7 @@ using Kernel = std::variant<
     LogLikelihood, LogLikelihoodGradient,
     PoolWindows<2>, PoolWindows<3>, PoolGradient<2>, PoolGradient<3>, TiledPoolGradient,
     RandomFill, UnpackImages,
-    SoftmaxParts, LogLikelihoodOfParts, PadOrCrop,
+    SoftmaxParts, LogLikelihoodOfParts, PadOrCrop, SpaceToDepth,
     Take, MergePicks, AddPicks,
     RoiPool, RoiPoolGradient,
     CheckIndices, Cast,

@@ -123,12 +123,9 @@ struct Lanes {
 
   // 1 in the lane of this column, if there is one, and 0 in the others.
   LOCKSTEP_HOST_DEVICE Floats one_hot(Index hot_column) const {
-    Floats result = 0;
-    if (hot_column >= column && hot_column < column + N) {
-      LOCKSTEP_ROLLED
-      for (int lane = 0; lane < N; ++lane) result[lane] = column + lane == hot_column ? 1 : 0;
-    }
-    return result;
+    Floats numbers;
+    for (int lane = 0; lane < N; ++lane) numbers[lane] = static_cast<float>(lane);
+    return if_equal(numbers, static_cast<float>(hot_column - column), 1, 0);
   }
 
 #ifdef __CUDACC__

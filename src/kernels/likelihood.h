@@ -102,10 +102,9 @@ struct LogLikelihoodGradient : MapKernel {
 
   LOCKSTEP_HOST_DEVICE auto operator()(Index row) const {
     const auto label = static_cast<Index>(rows.labels[row]);
-    return [=, this, powers = rows.powers(row), reciprocal = 1 / rows.totals[row],
-            weight = label < 0 ? 0 : gradient[row]](auto lanes) {
-      const auto one_hot = lanes.one_hot(label);
-      lanes.store(result + row * rows.classes, weight * (one_hot - powers(lanes) * reciprocal));
+    return [label, start = result + row * rows.classes, powers = rows.powers(row),
+            reciprocal = 1 / rows.totals[row], weight = label < 0 ? 0 : gradient[row]](auto lanes) {
+      lanes.store(start, weight * (lanes.one_hot(label) - powers(lanes) * reciprocal));
     };
   }
 };

@@ -7,10 +7,10 @@
 
 namespace lockstep::inline kernels {
 
-// Hides a constant from GCC, which would compare and blend with it where a minimum would do.
+// Hides where a vector came from. GCC would otherwise load it anew for each of its uses, or compare
+// and blend with a constant where a minimum would do.
 template <class Vector>
-Vector in_all_lanes(float number) {
-  Vector lanes = number - Vector{};
+[[gnu::always_inline]] inline Vector in_register(Vector lanes) {
 #ifdef __x86_64__
   if constexpr (sizeof lanes >= 16) asm("" : "+v"(lanes));
 #endif
@@ -19,7 +19,7 @@ Vector in_all_lanes(float number) {
 
 template <class Vector>
 Vector vector_clamp(Vector x, float least, float most) {
-  const auto floor = in_all_lanes<Vector>(least), ceiling = in_all_lanes<Vector>(most);
+  const auto floor = in_register(least - Vector{}), ceiling = in_register(most - Vector{});
   x = floor > x ? floor : x;
   return ceiling < x ? ceiling : x;
 }

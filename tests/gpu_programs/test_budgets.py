@@ -9,8 +9,8 @@ from gpu_case import BUILD, SIMULATE, GpuTest
 LIBRARY_CALLS = ("cuDNN", "cuBLASLt")
 
 # Lower a budget when a change does better. The kernels are those that a cold cache compiles.
-RESNET50 = {"launches": 601, "gigabytes": 92, "generated kernels": 24}
-GPT2 = {"launches": 451, "gigabytes": 53, "generated kernels": 20}
+RESNET50 = {"launches": 601, "gigabytes": 91, "generated kernels": 24}
+GPT2 = {"launches": 403, "gigabytes": 53, "generated kernels": 20}
 
 
 class Budgets(GpuTest):

@@ -280,6 +280,15 @@ struct Cases {
     constexpr int kPixels = 224;
     constexpr Index kLine = Index{3} * kPixels;
     const Index lines = batch * kPixels;
+    constexpr Index kBlocks = kPixels / 2;
+    measure("SpaceToDepth",
+            SpaceToDepth{.axes = {{{},
+                                   {Divisor(kBlocks), Divisor(2), kPixels},
+                                   {Divisor(kBlocks), Divisor(6), kLine}}},
+                         .space = bench.floats(lines * kLine),
+                         .depth = bench.numbers(batch * kBlocks * kBlocks * 16, DataType::BFloat16),
+                         .columns = 16},
+            {batch * kBlocks * kBlocks, 16});
     measure("UnpackImages",
             UnpackImages{
                 .bytes = bench.bytes(lines * kLine),

@@ -218,6 +218,12 @@ class TrainingTest(ConversionTest):
             body = f'p = MatMul(x, w) s = {operator}(p, "{name}") y = Softmax(s)'
             self.check(body, TOKENS, "w", w=(4, 4), **{name: mask})
 
+    def test_a_scale_of_the_input_is_fixed_unless_it_belongs_to_a_norm(self):
+        self.check("s = Mul(x, g) y = MatMul(s, w)", ROWS, "w", w=(4, 4), g=POSITIVE)
+        body = """q = Mul(x, x) e = Constant<value=int64[1] {1}>() t = ReduceSum(q, e) r = Sqrt(t)
+                  n = Div(x, r) s = Mul(n, g) y = MatMul(s, w)"""
+        self.check(body, ROWS, "w g", w=(4, 4), g=POSITIVE)
+
     def test_a_norm_that_is_written_out_stays_fixed(self):
         body = """p = MatMul(x, w) d = Sqrt("n.running_var") f = Div("n.weight", d) s = Mul(p, f)
                   m = Mul("n.running_mean", f) b = Sub("n.bias", m) y = Add(s, b)"""

@@ -30,11 +30,4 @@ void copy_rows(const RowCopy& copy);
 
 using CopyRows = void(const RowCopy&);
 
-// The epilogue of the block that starts at this row and column of a result.
-inline Epilogue epilogue_from(Epilogue epilogue, Index row, Index column, Index pitch) {
-  if (epilogue.bias != nullptr) epilogue.bias += column;
-  if (epilogue.addend.is_given()) epilogue.addend = epilogue.addend + (row * pitch + column);
-  return epilogue;
-}
-
 }  // namespace lockstep::cpu

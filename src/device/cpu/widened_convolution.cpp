@@ -128,7 +128,7 @@ class WidenedConvolution final : public Routine, public BlockProducer {
     const Part rows(copy.rows, share, threads_);
     copy_({rows.end - rows.first, copy.columns, copy.source.from(rows.first, 0),
            copy.result.from(rows.first, 0), copy.rounding,
-           epilogue_from(copy.epilogue, rows.first, 0, copy.result.pitch)});
+           copy.epilogue.from(rows.first * copy.result.pitch, 0)});
     return {rows.first, rows.end};
   }
 
@@ -160,7 +160,7 @@ class WidenedConvolution final : public Routine, public BlockProducer {
     const Index channels = whole_.output[1];
     const Index pixel = block.output_start / channels, channel = block.output_start % channels;
     RowCopy copy = reversed(output_copy(block));
-    copy.epilogue = epilogue_from(arrays_.epilogue, pixel, channel, channels);
+    copy.epilogue = arrays_.epilogue.from(pixel * channels, channel);
     parallel_shares(threads_, [&](int share) {
       const Span rows = copy_share(copy, share);
       if (block_epilogue_ == nullptr || rows.first == rows.end) return;

@@ -82,7 +82,7 @@ class WidenedProduct final : public HostRoutine, public BlockProducer {
     const bool is_exact = product_.wide.result && !product_.rounds_result;
     if (!is_exact || !product_.epilogue.is_empty()) {
       copy_({height, width, sums, result, storage_of(product_.precision, is_exact),
-             epilogue_from(product_.epilogue, first_row, columns.first, result.pitch)});
+             product_.epilogue.from(first_row * result.pitch, columns.first)});
     }
     if (block_epilogue_ != nullptr)
       block_epilogue_->finish(share, {first_row, first_row + height}, columns);

@@ -11,6 +11,9 @@ constexpr Index kPacksPerCacheLine = 8;
 // A thread takes about this many terms, if there are so many, to pay for merging its total.
 constexpr Index kTermsPerThread = 8;
 
+// So many blocks run at once on a large card, and so pass over the rows together and only once.
+constexpr Index kBlocksOverRows = 256;
+
 // The width of the fewest tiles that cover `count`. Several tiles are made about equal.
 Index tile_width(Index count, Index widest) {
   if (count <= widest) return count;
@@ -71,7 +74,10 @@ LaunchShape shape_for_parts(Domain parts, GridBudget budget) {
 Geometry plan_geometry(Skeleton skeleton, Domain domain, int lanes, GridBudget budget) {
   const Index packs = divide_up(domain.columns, lanes);
   if (skeleton == Skeleton::Map) return plan_map(domain, packs, budget.map);
-  return plan_reduction(skeleton == Skeleton::ReduceRows, domain, packs, budget.reduction);
+  const bool over_rows = skeleton == Skeleton::ReduceRows;
+  const Index most_blocks =
+      std::min(budget.reduction, over_rows ? kBlocksOverRows : budget.reduction);
+  return plan_reduction(over_rows, domain, packs, most_blocks);
 }
 
 }  // namespace lockstep::cuda

@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 }
 
 template <class Kernel, class Form>
-__global__ void __launch_bounds__(kBlockThreads, 2)
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Kernel>)
     typed_map(const __grid_constant__ Kernel given, Domain domain) {
   const Kernel& kernel = in_form<Form>(given);
   constexpr int N = kLanesOf<Kernel, Form>;
@@ -141,8 +141,9 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
       const Index column = pack * N;
       const bool inside = group < domain.groups && column < domain.columns;
       ThreadTotals<Kernel, Form, N> own;
+      // The last rows come first, since the kernel before has left those in the cache.
       own.add(rows, inside ? domain.rows : 0, [&](Index row) {
-        return [&, function = kernel(group * domain.rows + row)] {
+        return [&, function = kernel((group + 1) * domain.rows - 1 - row)] {
           return terms_at<Kernel, Form>(function, column, domain.columns);
         };
       });

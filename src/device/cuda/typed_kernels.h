@@ -96,6 +96,12 @@ inline constexpr int kPacksPerCall<MakeMask> = 1;
 template <>
 inline constexpr int kPacksPerCall<SoftmaxParts> = 1;
 
+// The blocks of a typed map that a multiprocessor has registers for. More of them hide a kernel's
+// arithmetic behind each other's loads, but would make the others spill.
+template <class Kernel>
+inline constexpr int kResidentBlocks =
+    std::is_same_v<Kernel, SoftmaxParts> || std::is_same_v<Kernel, LogLikelihoodGradient> ? 4 : 2;
+
 // Returns the type of all of a call's TypedPointers, if the typed form for it can run the call.
 template <class Kernel>
 std::optional<DataType> typed_form_for(Kernel kernel, Domain domain) {

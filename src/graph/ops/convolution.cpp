@@ -40,6 +40,10 @@ class ConvolutionOp final : public ProductOp {
     return computed_ == kOutput ? std::optional(1) : std::nullopt;
   }
 
+  std::optional<Window> forward_window() const override {
+    return computed_ == kOutput ? std::optional(window_) : std::nullopt;
+  }
+
   double multiply_adds(const Graph& graph, const Node& node) const override {
     const Triple<ValueId> ids = triple(node.inputs[0], node.inputs[1], node.outputs[0]);
     return static_cast<double>(graph[ids[kOutput]].shape.count()) *
@@ -162,6 +166,10 @@ Value folded_transposed_convolution(Value x, Value weights, const Window& window
 }
 
 }  // namespace
+
+std::shared_ptr<const ProductOp> convolution_op(Window window) {
+  return std::make_shared<ConvolutionOp>(kOutput, std::move(window));
+}
 
 Value convolution(Value x, Value weights, const Window& given) {
   const Shape& input = x.shape();

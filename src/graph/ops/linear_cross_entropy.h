@@ -1,4 +1,4 @@
-// A matrix product and the log-likelihoods of its logits, in one op that never holds them all.
+// A matrix product and the log-likelihoods of its logits, in one op that holds a chunk at a time.
 #pragma once
 
 #include "graph/graph.h"

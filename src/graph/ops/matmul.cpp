@@ -49,6 +49,8 @@ class MatmulOp final : public ProductOp {
     if (result.shape().count() == 0 || depth(left.shape()) == 0) return launch_clear(node, result);
     const Index batch = right.shape().count(0, right.shape().rank() - 2);
     const Index columns = result.shape()[-1];
+    const Precision precision = node.precision_of(left);
+    const bool is_wide = result.info.type != storage_of(precision);
     node.call(node.target().device.plan(
         MatrixProduct{.rows = result.shape().count() / (batch * columns),
                       .columns = columns,
@@ -58,12 +60,12 @@ class MatmulOp final : public ProductOp {
                       .right = right.address,
                       .right_transposed = transposes_.right,
                       .result = result.address,
-                      .precision = node.precision_of(result),
+                      .precision = precision,
                       .batch = batch,
                       .epilogue = epilogue,
                       .packed = node.packed_copies_of(right),
-                      .wide = {node.is_wide(left), node.is_wide(right), node.is_wide(result)},
-                      .rounds_result = node.is_wide(result)}));
+                      .wide = {node.is_wide(left), node.is_wide(right), is_wide},
+                      .rounds_result = is_wide && result.info.gradient_of < 0}));
   }
 
  private:

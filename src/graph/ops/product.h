@@ -20,7 +20,11 @@ class ProductOp : public Op {
   virtual void lower_with(Lowering& node, const Epilogue& epilogue) const = 0;
   // Nothing, unless the op is a matrix product.
   virtual std::optional<Transposes> transposes() const { return std::nullopt; }
+  // Nothing, unless the op is a convolution's forward pass.
+  virtual std::optional<Window> forward_window() const { return std::nullopt; }
 };
+
+std::shared_ptr<const ProductOp> convolution_op(Window window);
 
 // A product with an epilogue. Its inputs are the factors, then the bias and the addend, if any.
 class FusedProductOp final : public Op {

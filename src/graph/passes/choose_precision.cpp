@@ -22,6 +22,12 @@ std::vector<bool> only_stored_values(const Graph& graph) {
   return is_only_stored;
 }
 
+// Libraries give an FP32 result of 16-bit factors only for a matrix product without an epilogue.
+bool sums_into_fp32(const Node& node) {
+  const auto* product = node.as<ProductOp>();
+  return product != nullptr && product->transposes();
+}
+
 class PrecisionChooser {
  public:
   PrecisionChooser(Graph& graph, DataType half, ProductArrays arrays)
@@ -97,6 +103,7 @@ class PrecisionChooser {
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       const ValueId result = node.outputs[i];
       if (node.op->keeps_fp32(i)) continue;
+      if (is_weight_gradient(result) && sums_into_fp32(node)) continue;
       if (mixes && (is_weight_gradient(result) || is_only_stored_[result])) continue;
       if (arrays_ == ProductArrays::Wide) {
         const ValueId wide = graph_.nodes[place].outputs[i] = graph_.declare(graph_[result]).id();

@@ -2,16 +2,14 @@
 #include <map>
 
 #include "graph/passes/passes.h"
+#include "graph/passes/rewriting.h"
 
 namespace lockstep::inline graph {
 
 void differentiate(Graph& graph, const std::vector<Seed>& seeds,
                    const std::vector<GradientStore>& wanted) {
   const std::vector<Node> forward = graph.nodes;
-  std::vector<int> readers_left(graph.value_count());
-  for (const Node& node : forward) {
-    for (const ValueId input : node.inputs) ++readers_left[input];
-  }
+  std::vector<int> readers_left = read_counts(graph);
 
   Values gradients(graph.value_count());
   const auto contribute = [&](ValueId id, Value part) {

@@ -15,14 +15,6 @@ namespace {
 // With fewer classes, the logits are no larger than a net's other values.
 constexpr Index kLeastClasses = 2048;
 
-std::vector<int> read_counts(const Graph& graph) {
-  std::vector<int> counts(graph.value_count());
-  for (const Node& node : graph.nodes) {
-    for (const ValueId input : node.inputs) ++counts[input];
-  }
-  return counts;
-}
-
 // A matrix product that gives logits.
 struct Head {
   Value x;
@@ -40,7 +32,9 @@ std::optional<Head> as_head(Graph& graph, const Node& node) {
       product != nullptr ? product->transposes() : std::nullopt;
   if (!transposes || transposes->left) return std::nullopt;
   const Values inputs = graph.values(node.inputs);
-  if (inputs[1].shape().rank() != 2 || inputs[1].shape().count() == 0) return std::nullopt;
+  const ValueInfo& weights = info(inputs[1]);
+  if (!weights.is_replicated() || weights.shape.rank() != 2 || weights.shape.count() == 0)
+    return std::nullopt;
   return Head{inputs[0], inputs[1], fused != nullptr ? inputs[FusedProductOp::kBias] : Value(),
               transposes->right, node.origin};
 }

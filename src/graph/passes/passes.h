@@ -27,12 +27,12 @@ void absorb_epilogues(Graph& graph, bool is_half);
 void fold_norms(Graph& graph);
 
 // Makes one op of a matrix product of many classes and the log-likelihood that alone reads it. That
-// op never holds all the logits. Optional.
+// op holds the logits of one chunk of rows at a time. Optional.
 void fuse_linear_cross_entropy(Graph& graph, Index pitch_multiple);
 
-// Adds channels of zeros to the input and the weights of each convolution that has fewer than
-// `least`. The padded copies have the type `half`. Optional.
-void pad_channels(Graph& graph, Index least, DataType half);
+// Gives each convolution with fewer than `multiple` input channels a multiple of that many. The
+// copies of its input and its weights have this type. Optional.
+void deepen_convolutions(Graph& graph, Index multiple, DataType type);
 
 struct Seed {
   Value value;

@@ -4,6 +4,14 @@
 
 namespace lockstep::inline graph {
 
+std::vector<int> read_counts(const Graph& graph) {
+  std::vector<int> counts(graph.value_count());
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) ++counts[input];
+  }
+  return counts;
+}
+
 std::vector<int> sole_readers(const Graph& graph) {
   constexpr int kNone = -1;
   constexpr int kSeveral = -2;

@@ -6,6 +6,9 @@
 
 namespace lockstep::inline graph {
 
+// For each value, how many inputs of nodes it is.
+std::vector<int> read_counts(const Graph& graph);
+
 // For each value, the node that reads it, or a negative number unless exactly one read exists.
 std::vector<int> sole_readers(const Graph& graph);
 

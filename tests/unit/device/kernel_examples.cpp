@@ -162,6 +162,21 @@ void add_padding(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index co
     calls.push_back({kernel, kernel.domain(2)});
 }
 
+// Two samples of 5 x 7 positions with 3 channels, in 3 x 4 blocks of 2 x 2.
+void add_space_to_depth(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns,
+                        DataType type) {
+  constexpr Index kBlocks = Index{2} * 3 * 4;
+  for (const bool is_inverse : {false, true}) {
+    const SpaceToDepth kernel{
+        .axes = {{{}, {Divisor(3), Divisor(2), 5, 1}, {Divisor(4), Divisor(6), 21, 3}}},
+        .space = arrays.numbers(Index{2} * 5 * 21, type),
+        .depth = arrays.numbers(kBlocks * columns, type),
+        .columns = columns,
+        .is_inverse = is_inverse};
+    calls.push_back({kernel, {kBlocks, columns}});
+  }
+}
+
 KernelCall random_fill(ExampleArrays& arrays, Index columns) {
   return {RandomFill{.result = arrays.floats(kRows * columns),
                      .pass = example_pass(arrays),
@@ -354,6 +369,7 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
     add_row_kernels(calls, arrays, channels, type);
     add_softmax_by_parts(calls, arrays, type);
     add_padding(calls, arrays, channels, type);
+    add_space_to_depth(calls, arrays, channels, type);
     add_pooling<2>(calls, arrays, channels, type);
     calls.push_back(tiled_pool_gradient(arrays, channels, type));
   }

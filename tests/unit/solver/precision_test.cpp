@@ -1,6 +1,7 @@
 // Training in 16 bits.
 #include <cfloat>
 #include <cmath>
+#include <random>
 
 #include "formats/caffe/snapshot_files.h"
 #include "kernels/update.h"
@@ -54,7 +55,7 @@ class TensorCoreCpu final : public ForwardingDevice {
 };
 
 // Two convolutions share the image's 3 channels, and a third has 6 channels in 2 groups.
-TestNet narrow_net(Context context, Precision precision, bool fuses = true) {
+TestNet narrow_net(Context context, Precision precision) {
   const auto convolution = [](const char* bottom, const char* top, const char* fields) {
     return fmt::format(R"(layer {{ name: "{1}" type: "Convolution" bottom: "{0}" top: "{1}"
         convolution_param {{ {2} weight_filler {{ type: "xavier" }} bias_filler {{ value: 1 }} }} }})",
@@ -64,13 +65,38 @@ TestNet narrow_net(Context context, Precision precision, bool fuses = true) {
                            convolution("x", "a", "num_output: 16 kernel_size: 3 stride: 2 pad: 1") +
                            convolution("x", "b", "num_output: 6 kernel_size: 1") +
                            convolution("b", "c", "num_output: 4 kernel_size: 1 group: 2")),
-                 std::move(context), {.compile = {.fuse = fuses}}, precision);
+                 std::move(context), {}, precision);
 }
 
 Tensors narrow_results(TestNet& test) {
   return test.backward(
       {{"x", spread_values({2, 3, 9, 7}, 1)}},
       {{"a", spread_values({2, 16, 5, 4}, 2)}, {"c", spread_values({2, 4, 9, 7}, 3)}});
+}
+
+// The results and gradients of a convolution of few channels, with one or two spatial axes.
+Tensors random_convolution(int seed, Context context, Precision precision) {
+  std::mt19937 random(seed);
+  const auto between = [&](Index least, Index most) {
+    return std::uniform_int_distribution(least, most)(random);
+  };
+  Shape x{2, between(1, 4)}, y{2, 8};
+  std::string fields;
+  for (Index axis = between(1, 2); axis > 0; --axis) {
+    const Index size = between(1, 5), stride = between(1, 4), pad = between(0, 3);
+    const Index dilation = between(0, 4) == 0 ? 2 : 1, extent = between(9, 12);
+    fields += fmt::format(" kernel_size: {} stride: {} pad: {} dilation: {}", size, stride, pad,
+                          dilation);
+    x = x.joined({extent});
+    y = y.joined({(extent + 2 * pad - dilation * (size - 1) - 1) / stride + 1});
+  }
+  const std::string layer = fmt::format(R"(layer {{ name: "y" type: "Convolution" bottom: "x"
+      top: "y" convolution_param {{ num_output: 8 {} weight_filler {{ type: "xavier" }}
+      bias_filler {{ value: 1 }} }} }})",
+                                        fields);
+  TestNet test(parse_net(input("x", x) + layer), std::move(context),
+               {.compile = {.fuse = seed % 2 == 0}}, precision);
+  return test.backward({{"x", spread_values(x, 1)}}, {{"y", spread_values(y, 2)}});
 }
 
 }  // namespace
@@ -156,26 +182,39 @@ BOOST_DATA_TEST_CASE(products_are_rounded_and_squares_are_not, available_devices
   expect_close(test.forward({{"x", Tensor({1, 1, 1, 1}, 300.1F)}}).at("z").values, {90000}, 0);
 }
 
-BOOST_AUTO_TEST_CASE(an_image_gets_the_8_channels_that_tensor_cores_take) {
+BOOST_AUTO_TEST_CASE(an_image_gets_channels_in_the_eights_that_tensor_cores_take) {
   for (const Precision precision : {Precision::Fp32, Precision::Bf16}) {
     TestNet test = narrow_net({solo(), std::make_unique<TensorCoreCpu>()}, precision);
     narrow_results(test);
-    const std::set<Index> expected{precision == Precision::Fp32 ? 3 : 8, 6};
+    const auto expected =
+        precision == Precision::Fp32 ? std::set<Index>{3, 6} : std::set<Index>{6, 8, 16};
     BOOST_TEST(dynamic_cast<TensorCoreCpu&>(*test.context.device).channels == expected);
   }
 }
 
-BOOST_DATA_TEST_CASE(padded_channels_change_no_result, available_devices(), device) {
-  TestNet wide = narrow_net(make_context("cpu"), Precision::Fp32);
-  const Tensors expected = narrow_results(wide);
-  BOOST_TEST((expected.contains("d x") && expected.contains("d a 0")));
-  for (const bool fuses : {false, true}) {
-    TestNet padded = narrow_net(
-        device == "cpu" ? Context{solo(), std::make_unique<TensorCoreCpu>()} : make_context(device),
-        Precision::Fp16, fuses);
-    for (const auto& [name, values] : narrow_results(padded))
+BOOST_DATA_TEST_CASE(deepening_a_convolution_changes_no_result, available_devices(), device) {
+  for (int seed = 0; seed < 30; ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    const Tensors expected = random_convolution(seed, make_context("cpu"), Precision::Fp32);
+    BOOST_TEST((expected.contains("d x") && expected.contains("d y 0")));
+    Context context =
+        device == "cpu" ? Context{solo(), std::make_unique<TensorCoreCpu>()} : make_context(device);
+    for (const auto& [name, values] : random_convolution(seed, std::move(context), Precision::Fp16))
       expect_close(values, expected.at(name), 2e-3, name);
   }
+}
+
+// 1 + 2^-8 lies between two numbers of BF16.
+BOOST_DATA_TEST_CASE(the_weight_gradient_of_a_matrix_product_keeps_32_bits, available_devices(),
+                     device) {
+  TestNet test(parse_net(input("x", {2, 1}) + R"(
+      layer { name: "y" type: "InnerProduct" bottom: "x" top: "y"
+          inner_product_param { num_output: 1 bias_term: false } })"),
+               make_context(device), {}, Precision::Bf16);
+  Tensor x({2, 1}, 1);
+  x.values[1] = 0x1p-8F;
+  expect_close(test.backward({{"x", x}}, {{"y", Tensor({2, 1}, 1)}}).at("d y 0").values,
+               {1 + 0x1p-8F}, 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

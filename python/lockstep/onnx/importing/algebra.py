@@ -49,7 +49,11 @@ def clipped(x: Blob, least: float, most: float) -> Blob:
 def for_any_batch(array: Array, axis: int, extent: int) -> Array:
     """One sample of a constant that may have been made for the whole batch."""
     first = array.take([0], axis)
-    if array.shape[axis] not in (1, extent) or np.any(array != first):
+    # A product of constants may round equal rows differently.
+    rounding = 1e-6 if array.dtype.kind == "f" else 0
+    size = min(np.abs(first.astype(float)).max(initial=0), 1)
+    is_repeated = np.allclose(array, first, rtol=rounding, atol=rounding * size)
+    if array.shape[axis] not in (1, extent) or not is_repeated:
         raise UnsupportedError("with a constant that differs from sample to sample")
     return first
 

@@ -66,9 +66,9 @@ class Readers:
         self.as_weights: set[str] = set()  # As those of a convolution, a product or a norm.
         self.as_statistics: set[str] = set()  # Of a BatchNormalization.
         self.as_settings: set[str] = set()
-        self.after_weights: set[str] = set()  # Together with what other weights have made.
+        self.past_input: set[str] = set()  # Together with what weights or a reduction have made.
         self._sources = {name: {name} for name in file.weights}
-        self._computed = dict.fromkeys(file.inputs, False)  # Whether weights had a part in it.
+        self._computed = dict.fromkeys(file.inputs, False)  # Whether it is past the input.
         for node in _with_branches(file.nodes):
             if node.op_type not in ("Shape", "Size"):
                 self._visit(node, node.op_type in followed)
@@ -78,21 +78,21 @@ class Readers:
         names = node.input[:1] if kind == "CastLike" else list(names_read_by(node))
         sources = {weight for name in names for weight in self._sources.get(name, ())}
         computed = [self._computed[name] for name in names if name in self._computed]
-        has_weights = any(computed)
-        if has_weights:
-            self.after_weights |= sources
+        is_past_input = any(computed)
+        if is_past_input:
+            self.past_input |= sources
         for index, name in enumerate(node.input):
             own = self._sources.get(name, set())
             if kind == "BatchNormalization" and index > 2:
                 self.as_statistics |= own & {name}
             elif computed and index in WEIGHT_INPUTS.get(kind, ()) and own:
-                has_weights = True
-                (self.as_weights if len(own) == 1 else self.after_weights).update(own)
+                is_past_input = True
+                (self.as_weights if len(own) == 1 else self.past_input).update(own)
             elif not is_followed or kind in COMPARE or (kind in TAKE_SETTINGS and index > 0):
                 self.as_settings |= own
         for name in node.output:
             if computed:
-                self._computed[name] = has_weights
+                self._computed[name] = is_past_input or kind.startswith("Reduce")
             else:
                 self._sources[name] = sources
 
@@ -214,4 +214,4 @@ class Learning:
         is_named = self._file.provenance.is_from_pytorch and re.fullmatch(r"[A-Za-z][\w.]*", name)
         if name in readers.as_settings or (array.size == 1 and not is_named):
             return False
-        return name in readers.after_weights  # What comes before all weights normalises the input.
+        return name in readers.past_input  # Any other normalises the input.

@@ -153,7 +153,7 @@ void direct_forward(const Convolution& problem, const Arrays& arrays, Team& team
                   .right = arrays.are_packed ? weights_of(columns) : own_weights[thread],
                   .result = arrays.output + offset + columns.first,
                   .result_rows = pixels[thread],
-                  .epilogue = part_of(arrays.epilogue, offset, columns.first)},
+                  .epilogue = arrays.epilogue.from(offset, columns.first)},
                  lookahead);
         finish_block(arrays, thread, {rows.first * width, rows.count * width}, columns);
       };

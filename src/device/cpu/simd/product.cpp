@@ -171,7 +171,7 @@ void multiply(const Product& product, Lookahead& lookahead) {
           part.columns = panel.count;
           part.right = product.right + panel.first * product.depth + k * panel.step();
           part.result = product.result + panel.first;
-          if (is_last) part.epilogue = part_of(product.epilogue, 0, panel.first);
+          if (is_last) part.epilogue = product.epilogue.from(0, panel.first);
           switch (panel.vectors) {
             case 1: multiply_panel<1>(part, band, lookahead); break;
             case 2: multiply_panel<2>(part, band, lookahead); break;

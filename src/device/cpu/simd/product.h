@@ -58,13 +58,6 @@ struct Product {
   Epilogue epilogue;
 };
 
-// For a part of the result that starts at this column of the row at this offset.
-inline Epilogue part_of(Epilogue epilogue, Index row_offset, Index column) {
-  if (epilogue.bias != nullptr) epilogue.bias += column;
-  if (epilogue.addend.is_given()) epilogue.addend = epilogue.addend.floats() + row_offset + column;
-  return epilogue;
-}
-
 void multiply(const Product& product, Lookahead& lookahead);
 
 // About how many steps of its lookahead a product takes.

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "core/portable.h"
+#include "kernels/vector_math.h"
 
 #define LOCKSTEP_JOIN_TOKENS(a, b) a##b
 #define LOCKSTEP_JOIN(a, b) LOCKSTEP_JOIN_TOKENS(a, b)
@@ -40,14 +41,6 @@ inline Vector permute(Vector value, LaneNumbers from) {
 #else
   return __builtin_shuffle(value, from);
 #endif
-}
-
-// Keeps the compiler from loading a value anew for each of its uses.
-[[gnu::always_inline]] inline Vector in_register(Vector value) {
-#ifdef __x86_64__
-  asm("" : "+v"(value));
-#endif
-  return value;
 }
 
 // A line that another core has used before would otherwise arrive shared, and its first store would

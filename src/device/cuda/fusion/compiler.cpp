@@ -22,7 +22,7 @@ constexpr std::string_view kHeaders =
 #include "fusion_headers.inc"
     ;
 
-constexpr const char* kWithoutFusion = "or set `fuse: false`, which is slower.";
+constexpr const char* kWithoutFusion = "or train with `fuse: false`, which is slower.";
 
 void destroy_program(nvrtcProgram program) { nvrtcDestroyProgram(&program); }
 

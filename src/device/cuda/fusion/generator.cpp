@@ -158,7 +158,10 @@ class Generator {
     for (int axis = 1; axis + 1 < axes(); ++axis)
       argument("Count", fmt::format("extent{}", axis), fusion_.extents[axis]);
     line("constexpr int u = 0, k = 0, i = 0;");
-    line("const Thread<Count, {}, {}> thread({});", geometry_.lanes, geometry_.packs,
+    // Totals start at the last rows, which the kernel before has left in the cache. The map after
+    // them then finds the first rows there.
+    line("const Thread<Count, {}, {}> thread({}, {});", geometry_.lanes, geometry_.packs,
+         fusion_.has(Instruction::ReduceRows) ? "gridDim.x - 1 - blockIdx.x" : "blockIdx.x",
          fmt::join(place, ", "));
     split("thread.group", first_group_axis_, axes());
   }

@@ -93,11 +93,10 @@ FusionGeometry::FusionGeometry(const Fusion& fusion) : domain(domain_of(fusion))
   if (domain.rows > 1) rows_at_once = repeats_for(loads * packs);
 
   // A narrow block has more rows. So it leaves fewer parts, and reads a transposed array in runs.
-  constexpr Index kNarrow = 8;
   const bool is_transposing = std::ranges::any_of(fusion.arrays, [&](const Fusion::Array& array) {
     return array.strides[0] > 1 && is_streamed(fusion, array);
   });
-  const Index narrow = std::max<Index>(kNarrow, 2 * kNarrow / lanes);
+  const Index narrow = is_transposing && lanes > 1 ? 8 : 16;
   const Domain wanted{divide_up(domain.rows, rows_at_once), divide_up(packs_in_a_row, packs),
                       domain.groups};
   block = has_whole_rows ? block_for_whole_rows(wanted)
@@ -108,7 +107,7 @@ FusionGeometry::FusionGeometry(const Fusion& fusion) : domain(domain_of(fusion))
   // More rounds spread the cost of what a thread does once, as long as enough blocks are left.
   const Index all_rounds = divide_up(wanted.rows, block.y);
   const Index most_rounds = kFloatRun / rows_at_once;
-  const Index enough_blocks = has_totals ? 256 : 4096;
+  const Index enough_blocks = has_totals ? 256 : 16384;
   Index rounds = all_rounds * tiles.columns * tiles.groups / enough_blocks;
   if (has_totals)
     rounds = all_rounds <= most_rounds ? all_rounds : std::max(rounds, most_rounds / 4);

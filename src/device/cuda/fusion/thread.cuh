@@ -120,14 +120,14 @@ __device__ __forceinline__ void reduce_columns(float (&values)[Rows]) {
 // A thread's place in the tiles that FusionGeometry describes. It has `Packs` packs of N columns.
 template <class Count, int N, int Packs>
 struct Thread {
-  __device__ __forceinline__ Thread(Count all_columns, Count rows, Count groups, Count tile_rows,
-                                    unsigned column_tiles, unsigned all_row_tiles)
+  __device__ __forceinline__ Thread(unsigned tile, Count all_columns, Count rows, Count groups,
+                                    Count tile_rows, unsigned column_tiles, unsigned all_row_tiles)
       : columns(all_columns), row_tiles(all_row_tiles) {
-    first_column = Count{blockIdx.x % column_tiles} * tile_columns();
-    row_tile = blockIdx.x / column_tiles % row_tiles;
+    first_column = Count{tile % column_tiles} * tile_columns();
+    row_tile = tile / column_tiles % row_tiles;
     first_row = row_tile * tile_rows;
     end_row = min(first_row + tile_rows, rows);
-    group = Count{blockIdx.x / column_tiles / row_tiles} * blockDim.z + threadIdx.z;
+    group = Count{tile / column_tiles / row_tiles} * blockDim.z + threadIdx.z;
     if (group >= groups) columns = 0;
   }
 
