@@ -88,7 +88,7 @@ CompiledGraph Compiler::run() && {
     }
     run_passes();
   }
-  result_.memory = plan_memory(graph_, options_.reuse_memory);
+  result_.memory = plan_memory(graph_, options_.reuse_memory, options_.cached_bytes);
   return std::move(result_);
 }
 

@@ -51,6 +51,7 @@ struct CompileOptions {
   bool fuse = true;
   bool propagate_layouts = true;
   bool reuse_memory = true;
+  Index cached_bytes = 0;              // See plan_memory.
   std::optional<Index> bucket_floats;  // Unset: chosen from the net's size.
 };
 

@@ -175,6 +175,13 @@ class TrainingTest(ConversionTest):
         ):
             self.check(f"{start} {body}", TOKENS, "token w", rest=[1, 1], token=(1, 2, 4), w=(4, 4))
 
+    def test_a_constant_whose_samples_differ_only_by_rounding_is_one(self):
+        rows = np.float32([POSITIVE, POSITIVE]) + np.float32([[0], [2e-7]])
+        body = "p = MatMul(x, w) y = Add(p, grid)"
+        import_model(write_model(body, "float[2,4] x", w=(4, 4), grid=rows))
+        with self.assertRaisesRegex(lockstep.Error, "differs from sample to sample"):
+            import_model(write_model(body, "float[2,4] x", w=(4, 4), grid=rows * [[1], [1.0001]]))
+
     def test_weights_that_are_computed_train_what_they_are_computed_from(self):
         body = "d = MatMul(u, v) s = Add(w, d) y = Gemm<transB=1>(x, s)"
         self.check(body, ROWS, "u v w", u=(3, 1), v=(1, 4), w=(3, 4))

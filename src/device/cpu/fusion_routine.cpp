@@ -34,7 +34,7 @@ class SharedProgram {
  private:
   Index share_bytes() const {
     return round_up(Index{sizeof(TileState)} + program_.buffer_floats * Index{sizeof(float)},
-                    kAlignment);
+                    shares_ > 1 ? kOwnWorkspaceBytes : kAlignment);
   }
 
   TileState& state(int share) const {

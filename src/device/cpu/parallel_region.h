@@ -8,6 +8,10 @@ namespace lockstep::cpu {
 // Waking a thread costs about as much as a kernel's work on this many elements.
 inline constexpr int kLeastElementsForThreads = 8192;
 
+// Routines start their workspace with this much for each share. So a thread meets lines that it
+// wrote itself in the routine before, and need not fetch them from another core.
+inline constexpr int kOwnWorkspaceBytes = 128 << 10;
+
 // One thread of a parallel region. The shares are fixed when the work is planned, and decide the
 // order of its sums. The threads follow the machine's load, so no result may depend on their count.
 struct RegionThread {

@@ -30,6 +30,8 @@ class RandomOp final : public ChannelsLastOp {
 
 }  // namespace
 
+bool is_random(const Node& node) { return node.as<RandomOp>() != nullptr; }
+
 Value random(Graph& graph, const Shape& shape, const Distribution& distribution, RandomKey key,
              const BatchPart& batch) {
   return graph.add(std::make_shared<RandomOp>(distribution, key, batch), {}, shape);

@@ -13,7 +13,7 @@ namespace lockstep::inline graph {
 namespace {
 
 // Allocates from the best-fitting gap, or else from the end of the arena.
-class Allocator {
+class BestFitAllocator {
  public:
   Index peak() const { return peak_; }
 
@@ -63,6 +63,26 @@ class Allocator {
   std::set<std::pair<Index, Index>> by_size_;
   Index top_ = 0;
   Index peak_ = 0;
+};
+
+// Allocates the memory of the same size that was released last, or else from the end of the arena.
+class SameSizeAllocator {
+ public:
+  Index peak() const { return top_; }
+
+  Index allocate(Index bytes) {
+    std::vector<Index>& released = released_[bytes];
+    if (released.empty()) return std::exchange(top_, top_ + bytes);
+    const Index offset = released.back();
+    released.pop_back();
+    return offset;
+  }
+
+  void release(Index offset, Index bytes) { released_[bytes].push_back(offset); }
+
+ private:
+  std::map<Index, std::vector<Index>> released_;  // By size.
+  Index top_ = 0;
 };
 
 class Planner {
@@ -128,7 +148,7 @@ class Planner {
     }
   }
 
-  MemoryPlan place(bool reuse) {
+  MemoryPlan place(auto arena, bool reuse) {
     MemoryPlan plan{.offsets = std::vector<Index>(homes_.size())};
     std::vector<std::vector<ValueId>> dying(graph_.nodes.size());
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
@@ -143,7 +163,6 @@ class Planner {
         dying[last_use_[id]].push_back(id);
       }
     }
-    Allocator arena;
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
       for (const ValueId id : graph_.nodes[i].outputs) {
         if (owns_transient(id)) plan.offsets[id] = arena.allocate(footprint(id));
@@ -185,13 +204,17 @@ class Planner {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Graph& graph, bool reuse) {
+MemoryPlan plan_memory(const Graph& graph, bool reuse, Index cached_bytes) {
   Planner planner(graph);
   if (reuse) {
     planner.elide_stores();
     planner.work_in_place();
   }
-  return planner.place(reuse);
+  if (cached_bytes > 0) {
+    MemoryPlan plan = planner.place(SameSizeAllocator(), reuse);
+    if (plan.scratch_bytes <= cached_bytes) return plan;
+  }
+  return planner.place(BestFitAllocator(), reuse);
 }
 
 }  // namespace lockstep::inline graph

@@ -17,6 +17,9 @@ struct MemoryPlan {
 };
 
 // Without `reuse`, only views share memory.
-MemoryPlan plan_memory(const Graph& graph, bool reuse);
+//
+// If the transient values then fit in `cached_bytes`, each reuses only the memory of one of its own
+// size. A CPU's threads divide such values alike, so each writes lines that are in its own cache.
+MemoryPlan plan_memory(const Graph& graph, bool reuse, Index cached_bytes = 0);
 
 }  // namespace lockstep::inline graph

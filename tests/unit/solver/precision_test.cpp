@@ -74,8 +74,8 @@ Tensors narrow_results(TestNet& test) {
       {{"a", spread_values({2, 16, 5, 4}, 2)}, {"c", spread_values({2, 4, 9, 7}, 3)}});
 }
 
-// The results and gradients of a convolution of few channels, with one or two spatial axes.
-Tensors random_convolution(int seed, Context context, Precision precision) {
+// The FP16 results and gradients of a convolution of few channels, with one or two spatial axes.
+Tensors random_convolution(int seed, Context context) {
   std::mt19937 random(seed);
   const auto between = [&](Index least, Index most) {
     return std::uniform_int_distribution(least, most)(random);
@@ -95,7 +95,7 @@ Tensors random_convolution(int seed, Context context, Precision precision) {
       bias_filler {{ value: 1 }} }} }})",
                                         fields);
   TestNet test(parse_net(input("x", x) + layer), std::move(context),
-               {.compile = {.fuse = seed % 2 == 0}}, precision);
+               {.compile = {.fuse = seed % 2 == 0}}, Precision::Fp16);
   return test.backward({{"x", spread_values(x, 1)}}, {{"y", spread_values(y, 2)}});
 }
 
@@ -195,11 +195,11 @@ BOOST_AUTO_TEST_CASE(an_image_gets_channels_in_the_eights_that_tensor_cores_take
 BOOST_DATA_TEST_CASE(deepening_a_convolution_changes_no_result, available_devices(), device) {
   for (int seed = 0; seed < 30; ++seed) {
     BOOST_TEST_INFO_SCOPE("seed " << seed);
-    const Tensors expected = random_convolution(seed, make_context("cpu"), Precision::Fp32);
+    const Tensors expected = random_convolution(seed, make_context("cpu"));
     BOOST_TEST((expected.contains("d x") && expected.contains("d y 0")));
     Context context =
         device == "cpu" ? Context{solo(), std::make_unique<TensorCoreCpu>()} : make_context(device);
-    for (const auto& [name, values] : random_convolution(seed, std::move(context), Precision::Fp16))
+    for (const auto& [name, values] : random_convolution(seed, std::move(context)))
       expect_close(values, expected.at(name), 2e-3, name);
   }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 #include "device/cpu/parallel_region.h"
 #include "device/cpu/simd/vectors.h"
@@ -46,6 +47,7 @@ class Team {
   Team(int threads, void* workspace)
       : threads_(threads),
         workspace_(static_cast<std::byte*>(workspace)),
+        reserved_bytes_(threads > 1 ? Index{threads} * kOwnWorkspaceBytes : 0),
         taken_(reserve_each<Index>(1)) {}
 
   int threads() const { return threads_; }
@@ -53,14 +55,17 @@ class Team {
 
   template <class T = float>
   Scratch<T> reserve(Index arrays, Index count) {
-    const Index step = round_up(count * Index{sizeof(T)}, kLine * sizeof(float));
+    const Index step = in_lines<T>(count);
     reserved_bytes_ += arrays * step;
     return {workspace_, reserved_bytes_ - arrays * step, step};
   }
 
   template <class T = float>
   Scratch<T> reserve_each(Index count) {
-    return reserve<T>(threads_, count);
+    const Index bytes = in_lines<T>(count);
+    if (threads_ == 1 || own_bytes_ + bytes > kOwnWorkspaceBytes)
+      return reserve<T>(threads_, count);
+    return {workspace_, std::exchange(own_bytes_, own_bytes_ + bytes), kOwnWorkspaceBytes};
   }
 
   // Calls `body` with the number of each thread, unless there is no workspace. On a busy machine
@@ -101,9 +106,15 @@ class Team {
   }
 
  private:
+  template <class T>
+  static Index in_lines(Index count) {
+    return round_up(count * Index{sizeof(T)}, kLine * sizeof(float));
+  }
+
   int threads_;
   std::byte* workspace_;
-  Index reserved_bytes_ = 0;
+  Index reserved_bytes_;
+  Index own_bytes_ = 0;   // That are taken of each thread's own part.
   Scratch<Index> taken_;  // How many of each thread's blocks.
 };
 
