@@ -195,8 +195,10 @@ std::vector<Algorithm> Planner::candidates(const ConvolutionProblem& problem) co
 Algorithm Planner::choose(const ConvolutionProblem& problem) {
   std::vector<Algorithm> algorithms = candidates(problem);
   const Algorithm usual = by_rule(problem, algorithms);
+  // A depthwise pass waits for memory, which a trial on a few samples does not show.
+  const bool is_depthwise = usual == Algorithm::Depthwise && problem.weights[1] == 1;
   if (problem.tuning == Tuning::Heuristic || problem.deterministic || algorithms.size() == 1 ||
-      multiply_adds(problem) < kLeastWorkToTime * threads_) {
+      is_depthwise || multiply_adds(problem) < kLeastWorkToTime * threads_) {
     return usual;
   }
   static const std::string machine = fmt::format("{}, oneDNN {}, methods {}", processor_name(),

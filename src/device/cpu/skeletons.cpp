@@ -58,12 +58,24 @@ void map(const Kernel& kernel, Tile tile) {
   }
 }
 
+// A run of rows is read a column at a time, which a processor's prefetcher does not follow. So each
+// pack asks for its share of the next run, in the order of memory.
+template <int N>
+void prefetch_next_run(const ChannelMoments& kernel, Index first_row, Lanes<N> lanes) {
+  constexpr Index kLeastAhead = 4096, kLineFloats = 16;
+  const Index ahead = std::max(kFloatRun * kernel.channels, kLeastAhead);
+  const TypedPointer next = kernel.x + (first_row * kernel.channels + ahead);
+  for (Index i = 0; i < N * kFloatRun && kernel.channels <= kStrip; i += kLineFloats)
+    __builtin_prefetch((next + (lanes.column * kFloatRun + i)).address, 0, 2);
+}
+
 // Adds a tile to the totals of its columns.
 template <class Kernel>
 void reduce_rows(const Kernel& kernel, Tile tile, typename Kernel::Totals* totals) {
   for (Index first = tile.rows.first; first < tile.rows.end; first += kFloatRun) {
     const Index end = std::min(first + kFloatRun, tile.rows.end);
     for_each_pack<kWidest>(tile.columns, [&]<int N>(Lanes<N> lanes) {
+      if constexpr (std::is_same_v<Kernel, ChannelMoments>) prefetch_next_run(kernel, first, lanes);
       Accumulator<Kernel, N> run;
       for (Index row = first; row < end; ++row) run.add(kernel(row)(lanes));
       run.flush(totals + (lanes.column - tile.columns.first), 1);

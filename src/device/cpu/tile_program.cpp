@@ -150,6 +150,7 @@ class TileCompiler {
       step.slots[k] = static_cast<std::uint16_t>(slots[k]);
       step.masks[k] = has_tile_[slots[k]] ? -1 : 0;
     }
+    step.streams = !slots.empty() && std::erase(unread_, slots[0]) > 0;
   }
 
   int add_step_to_new_slot(int stage, TileStep::Opcode opcode, bool has_tile = true) {
@@ -177,6 +178,7 @@ class TileCompiler {
     switch (instruction.kind) {
       case Instruction::Load:
         stage.loads.push_back({value.slot = add_slot(true), instruction.array});
+        if (stage.kind == TileStage::Elements) unread_.push_back(value.slot);
         return;
       case Instruction::Constant:
         program_.constants.push_back({value.slot = add_slot(false), instruction.number});
@@ -214,6 +216,7 @@ class TileCompiler {
   std::vector<ValueState> values_;
   std::vector<int> accumulators_;  // By stage, the value that it holds.
   std::vector<bool> has_tile_;     // By slot.
+  std::vector<int> unread_;        // The slots of loaded elements that no step has read yet.
 };
 
 }  // namespace

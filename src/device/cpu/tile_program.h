@@ -36,6 +36,7 @@ struct TileStep {
   std::uint16_t opcode = Stop;
   std::uint16_t slots[2] = {};
   std::int8_t masks[2] = {};  // -1 if the slot has the whole tile, and 0 if it has only one block.
+  bool streams = false;       // Whether slot 0 may be an array that no earlier step has read.
 };
 
 // One sweep over a tile.

@@ -70,10 +70,10 @@ struct BlockSteps {
                                       Register<K>... held) {
     float* const first = slots[step->slots[0]] + (offset & step->masks[0]);
     const float* const second = slots[step->slots[1]] + (offset & step->masks[1]);
-    if (Opcode == TileStep::Save && step->masks[0] != 0) {
+    if (Opcode == TileStep::Save ? step->masks[0] != 0 : step->streams) {
       constexpr Index kFloatsAhead = 1024;  // About the next tile, if the slot is an array.
       for (Index line = 0; line < Index{sizeof...(K)} * kWidth; line += kLine)
-        prefetch_for_writing(first + kFloatsAhead + line);
+        __builtin_prefetch(first + kFloatsAhead + line, Opcode == TileStep::Save);
     }
     ((held = step_vector<Opcode>(held, first + K * kWidth, second + K * kWidth)), ...);
     kHandlers[step[1].opcode](step + 1, slots, offset, held...);
