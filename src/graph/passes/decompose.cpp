@@ -1,5 +1,5 @@
-#include <algorithm>
 #include <span>
+#include <unordered_map>
 
 #include "graph/passes/passes.h"
 
@@ -15,10 +15,12 @@ void decompose(Graph& graph) {
     graph.origin = node.origin;
     const std::size_t first = graph.nodes.size();
     const Values results = op->decompose(graph.values(node.inputs));
+    std::unordered_map<ValueId, ValueId> outputs;  // By result.
+    for (std::size_t i = 0; i < results.size(); ++i)
+      outputs.emplace(results[i].id(), node.outputs[i]);
     for (Node& part : std::span(graph.nodes).subspan(first)) {
-      for (std::size_t i = 0; i < results.size(); ++i) {
-        std::ranges::replace(part.inputs, results[i].id(), node.outputs[i]);
-        std::ranges::replace(part.outputs, results[i].id(), node.outputs[i]);
+      for (auto* values : {&part.inputs, &part.outputs}) {
+        for (ValueId& id : *values) id = outputs.contains(id) ? outputs[id] : id;
       }
     }
   }
