@@ -3,13 +3,15 @@
 #include <algorithm>
 
 #include "compiler/sample_trace.h"
+#include "device/cpu/parallel_region.h"
 #include "graph/ops/random.h"
 
 namespace lockstep {
 namespace {
 
-// A part reads all weights from memory, and starts a pass of its own.
-constexpr double kLeastUsesOfWeight = 256;
+// A part reads all weights again, and starts a pass of its own.
+constexpr double kLeastUsesOfCachedWeight = 256;
+constexpr double kLeastUsesOfWeight = 1024;
 constexpr double kLeastMultiplyAdds = 2e7;
 constexpr double kLeastBalance = 0.85;
 
@@ -38,7 +40,9 @@ Index least_samples(const NetInfo& net, Index samples) {
   for (const Node& node : graph.nodes) work += node.op->multiply_adds(graph, node);
   for (const ParameterInfo& parameter : net.parameters.all())
     weights += static_cast<double>(parameter.padded_count());
-  const double share = std::max(kLeastUsesOfWeight * weights, kLeastMultiplyAdds) / work;
+  const bool are_cached = weights * sizeof(float) <= cpu::kLastCacheBytes;
+  const double uses = are_cached ? kLeastUsesOfCachedWeight : kLeastUsesOfWeight;
+  const double share = std::max(uses * weights, kLeastMultiplyAdds) / work;
   return static_cast<Index>(std::ceil(std::min(share, 2.0) * static_cast<double>(samples)));
 }
 

@@ -1,18 +1,15 @@
 #include "inference/replica.h"
 
+#include "device/cpu/parallel_region.h"
+
 namespace lockstep {
-namespace {
-
-constexpr Index kLastCacheBytes = 32 << 20;
-
-}  // namespace
 
 Replica::Replica(LoadedModel& model, Context context)
     : model_(model),
       context_(std::move(context)),
       net_(model.net.description, context_,
            {.compile = {.precision = model.executor.precision(),
-                        .cached_bytes = context_.cpu_threads > 1 ? kLastCacheBytes : 0},
+                        .cached_bytes = context_.cpu_threads > 1 ? cpu::kLastCacheBytes : 0},
             .access = WeightAccess::ReadOnly,
             .packed = &model.packed}) {
   net_.share_weights(model.parameters);

@@ -12,6 +12,9 @@ inline constexpr int kLeastElementsForThreads = 8192;
 // wrote itself in the routine before, and need not fetch them from another core.
 inline constexpr int kOwnWorkspaceBytes = 128 << 10;
 
+// About the last cache that the cores of a server's chiplet share.
+inline constexpr int kLastCacheBytes = 32 << 20;
+
 // One thread of a parallel region. The shares are fixed when the work is planned, and decide the
 // order of its sums. The threads follow the machine's load, so no result may depend on their count.
 struct RegionThread {
