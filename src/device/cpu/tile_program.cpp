@@ -11,6 +11,27 @@ std::span<const int> operands_of(const Instruction& instruction) {
   return std::span(instruction.operands).first(instruction.operand_count());
 }
 
+std::vector<TileStep> in_pairs(const std::vector<TileStep>& steps) {
+  constexpr auto kNone = std::ssize(kPairing);
+  const auto number_of = [](const TileStep& step) {
+    return std::ranges::find(kPairing, step.opcode) - kPairing.begin();
+  };
+  std::vector<TileStep> paired;
+  for (const TileStep& step : steps) {
+    if (paired.empty() || number_of(paired.back()) == kNone || number_of(step) == kNone) {
+      paired.push_back(step);
+      continue;
+    }
+    TileStep& pair = paired.back();
+    pair.opcode = static_cast<std::uint16_t>(TileStep::kFirstPair + number_of(pair) * kNone +
+                                             number_of(step));
+    pair.slots[1] = step.slots[0];
+    pair.masks[1] = step.masks[0];
+    pair.streams[1] = step.streams[0];
+  }
+  return paired;
+}
+
 // Stage 0 is the invariant one. Stages of rows and of elements then take turns, a pair for each
 // ReduceColumns in the longest chain of them, and one more.
 class TileCompiler {
@@ -25,7 +46,10 @@ class TileCompiler {
     for (int i = 0; i < std::ssize(code_); ++i) {
       if (values_[i].stage != kUnused) emit(i);
     }
-    for (TileStage& stage : program_.stages) stage.steps.emplace_back();
+    for (TileStage& stage : program_.stages) {
+      stage.steps = in_pairs(stage.steps);
+      stage.steps.emplace_back();
+    }
     std::erase_if(program_.stages, [](const TileStage& stage) {
       return stage.steps.size() == 1 && stage.loads.empty() && stage.reductions.empty() &&
              stage.broadcasts.empty();
@@ -149,8 +173,9 @@ class TileCompiler {
     for (std::size_t k = 0; k < slots.size(); ++k) {
       step.slots[k] = static_cast<std::uint16_t>(slots[k]);
       step.masks[k] = has_tile_[slots[k]] ? -1 : 0;
+      step.streams[k] =
+          opcode == TileStep::Save ? has_tile_[slots[k]] : std::erase(unread_, slots[k]) > 0;
     }
-    step.streams = !slots.empty() && std::erase(unread_, slots[0]) > 0;
   }
 
   int add_step_to_new_slot(int stage, TileStep::Opcode opcode, bool has_tile = true) {
@@ -184,6 +209,8 @@ class TileCompiler {
         program_.constants.push_back({value.slot = add_slot(false), instruction.number});
         return;
       case Instruction::Apply:
+        if (instruction.function == Function::Add || instruction.function == Function::Multiply)
+          place = 0;
         add_step(value.stage, TileStep::apply(instruction.function, place), others);
         break;
       case Instruction::Round:

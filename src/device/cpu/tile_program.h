@@ -31,12 +31,26 @@ struct TileStep {
     return FirstApply + 3 * static_cast<int>(function) + place;
   }
 
-  static constexpr int kOpcodes = FirstApply + 3 * kFunctionCount;
+  static constexpr int kFirstPair = FirstApply + 3 * kFunctionCount;
 
   std::uint16_t opcode = Stop;
   std::uint16_t slots[2] = {};
   std::int8_t masks[2] = {};  // -1 if the slot has the whole tile, and 0 if it has only one block.
-  bool streams = false;       // Whether slot 0 may be an array that no earlier step has read.
+  bool streams[2] = {};       // Whether the slot may be an array that no earlier step has touched.
+};
+
+// Going on to the next step takes as long as one of these does. So any two of them in a row are one
+// step, with a slot each and the opcode kFirstPair + first * kPairing.size() + second.
+inline constexpr std::array<int, 9> kPairing{
+    TileStep::Load,
+    TileStep::Save,
+    TileStep::AddTo,
+    TileStep::apply(Function::Relu, 0),
+    TileStep::apply(Function::Add, 0),
+    TileStep::apply(Function::Subtract, 0),
+    TileStep::apply(Function::Subtract, 1),
+    TileStep::apply(Function::Multiply, 0),
+    TileStep::apply(Function::AtMost, 0),
 };
 
 // One sweep over a tile.

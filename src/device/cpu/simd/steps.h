@@ -40,7 +40,11 @@ Vector step_vector(Vector held, float* first, const float* second) {
   return result.lanes;
 }
 
+inline constexpr int kPairable = kPairing.size();
+inline constexpr int kOpcodes = TileStep::kFirstPair + kPairable * kPairable;
+
 constexpr bool is_step(int opcode) {
+  if (opcode >= TileStep::kFirstPair) return true;
   const int apply = opcode - TileStep::FirstApply;
   return apply < 0 ? opcode != TileStep::Stop
                    : apply % 3 < operand_count(static_cast<Function>(apply / 3));
@@ -66,16 +70,37 @@ struct BlockSteps {
                    Register<K>... /*held*/) {}
 
   template <int Opcode>
+  static float* block_of(const TileStep& step, int slot, float* const* slots, Index offset) {
+    constexpr Index kFloatsAhead = 1024;  // About the next tile.
+    float* const block = slots[step.slots[slot]] + (offset & step.masks[slot]);
+    if (step.streams[slot]) {
+      for (Index line = 0; line < Index{sizeof...(K)} * kWidth; line += kLine)
+        __builtin_prefetch(block + kFloatsAhead + line, Opcode == TileStep::Save);
+    }
+    return block;
+  }
+
+  // The step's slots for this opcode start at `slot`.
+  template <int Opcode>
+  static void compute(const TileStep& step, int slot, float* const* slots, Index offset,
+                      Register<K>&... held) {
+    float* const first = block_of<Opcode>(step, slot, slots, offset);
+    const bool has_two = Opcode >= TileStep::apply(Function::Where, 0);
+    const float* const second = has_two ? block_of<Opcode>(step, 1, slots, offset) : first;
+    ((held = step_vector<Opcode>(held, first + K * kWidth, second + K * kWidth)), ...);
+  }
+
+  template <int Opcode>
   [[gnu::flatten]] static void handle(const TileStep* step, float* const* slots, Index offset,
                                       Register<K>... held) {
-    float* const first = slots[step->slots[0]] + (offset & step->masks[0]);
-    const float* const second = slots[step->slots[1]] + (offset & step->masks[1]);
-    if (Opcode == TileStep::Save ? step->masks[0] != 0 : step->streams) {
-      constexpr Index kFloatsAhead = 1024;  // About the next tile, if the slot is an array.
-      for (Index line = 0; line < Index{sizeof...(K)} * kWidth; line += kLine)
-        __builtin_prefetch(first + kFloatsAhead + line, Opcode == TileStep::Save);
+    if constexpr (Opcode < TileStep::kFirstPair) {
+      compute<Opcode>(*step, 0, slots, offset, held...);
+    } else {
+      constexpr int kPair = Opcode - TileStep::kFirstPair;
+      compute<kPairing[kPair / kPairable]>(*step, 0, slots, offset, held...);
+      ((held = in_register(held)), ...);  // A fused multiply-add would round otherwise.
+      compute<kPairing[kPair % kPairable]>(*step, 1, slots, offset, held...);
     }
-    ((held = step_vector<Opcode>(held, first + K * kWidth, second + K * kWidth)), ...);
     kHandlers[step[1].opcode](step + 1, slots, offset, held...);
   }
 
@@ -85,14 +110,14 @@ struct BlockSteps {
     return stop;
   }
 
-  static const std::array<Handler*, TileStep::kOpcodes> kHandlers;
+  static const std::array<Handler*, kOpcodes> kHandlers;
 };
 
 template <int... K>
-constinit const std::array<typename BlockSteps<K...>::Handler*, TileStep::kOpcodes>
+constinit const std::array<typename BlockSteps<K...>::Handler*, kOpcodes>
     BlockSteps<K...>::kHandlers = []<int... Opcodes>(std::integer_sequence<int, Opcodes...>) {
       return std::array{handler_of<Opcodes>()...};
-    }(std::make_integer_sequence<int, TileStep::kOpcodes>());
+    }(std::make_integer_sequence<int, kOpcodes>());
 
 // Runs the steps over the first `count` floats of the slots, and on to the end of a vector.
 inline void run_steps(const TileStep* steps, float* const* slots, Index count) {
