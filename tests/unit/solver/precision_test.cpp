@@ -74,15 +74,15 @@ Tensors narrow_results(TestNet& test) {
       {{"a", spread_values({2, 16, 5, 4}, 2)}, {"c", spread_values({2, 4, 9, 7}, 3)}});
 }
 
-// The FP16 results and gradients of a convolution of few channels, with one or two spatial axes.
-Tensors random_convolution(int seed, Context context) {
+// The FP16 results and gradients of a convolution of few channels.
+Tensors random_convolution(int seed, int most_axes, Context context) {
   std::mt19937 random(seed);
   const auto between = [&](Index least, Index most) {
     return std::uniform_int_distribution(least, most)(random);
   };
   Shape x{2, between(1, 4)}, y{2, 8};
   std::string fields;
-  for (Index axis = between(1, 2); axis > 0; --axis) {
+  for (Index axis = between(1, most_axes); axis > 0; --axis) {
     const Index size = between(1, 5), stride = between(1, 4), pad = between(0, 3);
     const Index dilation = between(0, 4) == 0 ? 2 : 1, extent = between(9, 12);
     fields += fmt::format(" kernel_size: {} stride: {} pad: {} dilation: {}", size, stride, pad,
@@ -193,13 +193,14 @@ BOOST_AUTO_TEST_CASE(an_image_gets_channels_in_the_eights_that_tensor_cores_take
 }
 
 BOOST_DATA_TEST_CASE(deepening_a_convolution_changes_no_result, available_devices(), device) {
+  const int most_axes = device == "cpu" ? 3 : 2;  // Some versions of cuDNN are refused for 3.
   for (int seed = 0; seed < 30; ++seed) {
     BOOST_TEST_INFO_SCOPE("seed " << seed);
-    const Tensors expected = random_convolution(seed, make_context("cpu"));
+    const Tensors expected = random_convolution(seed, most_axes, make_context("cpu"));
     BOOST_TEST((expected.contains("d x") && expected.contains("d y 0")));
     Context context =
         device == "cpu" ? Context{solo(), std::make_unique<TensorCoreCpu>()} : make_context(device);
-    for (const auto& [name, values] : random_convolution(seed, std::move(context)))
+    for (const auto& [name, values] : random_convolution(seed, most_axes, std::move(context)))
       expect_close(values, expected.at(name), 2e-3, name);
   }
 }
