@@ -96,6 +96,7 @@ void SampleTrace::trace_layer(int layer) {
     const Blob& blob = graph_.tops[top];
     SampleLayout layout = of(blob.value);
     if (layout.kind == Summed && !blob.is_partial()) layout.kind = Mixed;
+    if (counts_samples(top)) layout = SampleLayout::mixed(Mixing::Combination, layer);
     if (!follows_batch(top)) layout = SampleLayout::mixed(Mixing::FixedSize, layer);
     layouts_[blob.value.id()] = layout;
   }
@@ -187,6 +188,19 @@ bool SampleTrace::follows_batch(int top) const {
   const Index samples = !info(value).is_replicated() ? resized_samples_ : samples_;
   return resized_->tops[top].value.shape() ==
          shape.with(layout.axis, shape[layout.axis] / samples_ * samples);
+}
+
+// A constant may be repeated for each sample. A sum of those copies gives the size of the batch.
+bool SampleTrace::counts_samples(int top) const {
+  const int layer = net_.tops[top].layer;
+  const std::vector<int>& bottoms = net_.bottoms_of[layer];
+  const auto is_shared = [&](int blob) { return of(graph_.tops[blob].value).kind == Shared; };
+  const auto is_resized = [&](int blob) {
+    return resized_->tops[blob].value.shape() != graph_.tops[blob].value.shape();
+  };
+  return resized_ != nullptr && traits(layer).copies == Copying::Nothing &&
+         traits(layer).exchange == Exchange::None && std::ranges::all_of(bottoms, is_shared) &&
+         std::ranges::any_of(bottoms, is_resized) && !is_resized(top);
 }
 
 // A loss that divides by its first axis needs the samples there.

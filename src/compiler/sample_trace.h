@@ -32,6 +32,7 @@ class SampleTrace {
   SampleLayout of_random(int layer, Value numbers) const;
   void trace_node(const Node& node);
   bool follows_batch(int top) const;
+  bool counts_samples(int top) const;
   bool divisors_follow_batch(int layer) const;
 
   const NetInfo& net_;

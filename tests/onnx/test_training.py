@@ -176,11 +176,14 @@ class TrainingTest(ConversionTest):
             self.check(f"{start} {body}", TOKENS, "token w", rest=[1, 1], token=(1, 2, 4), w=(4, 4))
 
     def test_a_constant_whose_samples_differ_only_by_rounding_is_one(self):
-        rows = np.float32([POSITIVE, POSITIVE]) + np.float32([[0], [2e-7]])
-        body = "p = MatMul(x, w) y = Add(p, grid)"
-        import_model(write_model(body, "float[2,4] x", w=(4, 4), grid=rows))
-        with self.assertRaisesRegex(lockstep.Error, "differs from sample to sample"):
-            import_model(write_model(body, "float[2,4] x", w=(4, 4), grid=rows * [[1], [1.0001]]))
+        def import_with_rows_apart_by(distance):
+            rows = np.float32([POSITIVE, POSITIVE + distance])
+            write_model("p = MatMul(x, w) y = Add(p, grid)", "float[2,4] x", w=(4, 4), grid=rows)
+            import_model("net.onnx", "imported")
+
+        import_with_rows_apart_by(2e-7)
+        self.assertEqual(len(layers_of("InnerProduct")), 1)
+        self.assert_refused(lambda: import_with_rows_apart_by(1e-4), "from sample to sample")
 
     def test_weights_that_are_computed_train_what_they_are_computed_from(self):
         body = "d = MatMul(u, v) s = Add(w, d) y = Gemm<transB=1>(x, s)"
@@ -230,6 +233,9 @@ class TrainingTest(ConversionTest):
         body = """q = Mul(x, x) e = Constant<value=int64[1] {1}>() t = ReduceSum(q, e) r = Sqrt(t)
                   n = Div(x, r) s = Mul(n, g) y = MatMul(s, w)"""
         self.check(body, ROWS, "w g", w=(4, 4), g=POSITIVE)
+        body = """e = Constant<value=int64[1] {1}>() m = ReduceMean(x, e) c = Sub(x, m)
+                  s = Mul(c, g) y = MatMul(s, w)"""
+        self.check(body, ROWS, "w", w=(4, 4), g=POSITIVE)
 
     def test_a_norm_that_is_written_out_stays_fixed(self):
         body = """p = MatMul(x, w) d = Sqrt("n.running_var") f = Div("n.weight", d) s = Mul(p, f)

@@ -44,6 +44,22 @@ BOOST_AUTO_TEST_CASE(a_net_whose_samples_are_not_independent_stays_whole) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_net_that_counts_its_samples_stays_whole) {
+  const auto parts_with_sum_of = [](const char* blob) {
+    const TestModel net(served_convolutions() + fmt::format(R"(
+      layer {{ name: "fixed" type: "DummyData" top: "fixed"
+          dummy_data_param {{ shape {{ dim: [8, 10] }} data_filler {{ value: 1 }} }} }}
+      layer {{ name: "each" type: "Crop" bottom: ["fixed", "prob"] top: "each" crop_param {{ axis: 0 }} }}
+      layer {{ name: "unread" type: "Silence" bottom: "each" }}
+      layer {{ name: "total" type: "Reduction" bottom: "{}" top: "total" }}
+      layer {{ name: "y" type: "Scale" bottom: ["prob", "total"] top: "y" }})",
+                                                            blob));
+    return parts_of_batch(4);
+  };
+  BOOST_TEST(parts_with_sum_of("fixed") == 4);
+  BOOST_TEST(parts_with_sum_of("each") == 0);
+}
+
 BOOST_AUTO_TEST_CASE(parts_give_the_bits_that_single_samples_give) {
   const TestModel net(served_convolutions());
   Session session(served_on_two_threads());

@@ -66,9 +66,10 @@ class Readers:
         self.as_weights: set[str] = set()  # As those of a convolution, a product or a norm.
         self.as_statistics: set[str] = set()  # Of a BatchNormalization.
         self.as_settings: set[str] = set()
-        self.past_input: set[str] = set()  # Together with what weights or a reduction have made.
+        self.past_input: set[str] = set()  # Together with what weights or a norm have made.
         self._sources = {name: {name} for name in file.weights}
         self._computed = dict.fromkeys(file.inputs, False)  # Whether it is past the input.
+        self._powers: set[str] = set()
         for node in _with_branches(file.nodes):
             if node.op_type not in ("Shape", "Size"):
                 self._visit(node, node.op_type in followed)
@@ -90,9 +91,14 @@ class Readers:
                 (self.as_weights if len(own) == 1 else self.past_input).update(own)
             elif not is_followed or kind in COMPARE or (kind in TAKE_SETTINGS and index > 0):
                 self.as_settings |= own
+        if kind == "Pow" or (kind == "Mul" and len(set(names)) == 1):
+            self._powers.update(node.output)
+        sums_squares = kind in ("ReduceL2", "ReduceSumSquare") or (
+            kind.startswith("Reduce") and node.input[0] in self._powers
+        )
         for name in node.output:
             if computed:
-                self._computed[name] = is_past_input or kind.startswith("Reduce")
+                self._computed[name] = is_past_input or sums_squares
             else:
                 self._sources[name] = sources
 
