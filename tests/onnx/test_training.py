@@ -176,14 +176,15 @@ class TrainingTest(ConversionTest):
             self.check(f"{start} {body}", TOKENS, "token w", rest=[1, 1], token=(1, 2, 4), w=(4, 4))
 
     def test_a_constant_whose_samples_differ_only_by_rounding_is_one(self):
-        def import_with_rows_apart_by(distance):
+        def write_rows_apart_by(distance):
             rows = np.float32([POSITIVE, POSITIVE + distance])
             write_model("p = MatMul(x, w) y = Add(p, grid)", "float[2,4] x", w=(4, 4), grid=rows)
-            import_model("net.onnx", "imported")
 
-        import_with_rows_apart_by(2e-7)
+        write_rows_apart_by(2e-7)
+        import_model("net.onnx", "imported")
         self.assertEqual(len(layers_of("InnerProduct")), 1)
-        self.assert_refused(lambda: import_with_rows_apart_by(1e-4), "from sample to sample")
+        write_rows_apart_by(1e-4)
+        self.assert_refused(lambda: import_model("net.onnx", "a"), "from sample to sample")
 
     def test_weights_that_are_computed_train_what_they_are_computed_from(self):
         body = "d = MatMul(u, v) s = Add(w, d) y = Gemm<transB=1>(x, s)"

@@ -9,12 +9,12 @@ from lockstep.proto import caffe_pb2
 from support import Case, inputs, layer, training_log
 
 START = np.array([3.0, -4.0])
-# A product, so that in FP16 its gradient can overflow. That of w is x, for the loss w . x.
+# A convolution, so that in FP16 its gradient can overflow. That of w is x, for the loss w . x.
 LINEAR = inputs(x=(1, 2)) + layer(
     "w",
-    "InnerProduct",
+    "Convolution",
     "x",
-    rest="loss_weight: 1 inner_product_param { num_output: 1 bias_term: false } "
+    rest="loss_weight: 1 convolution_param { num_output: 1 bias_term: false } "
     "blobs { shape { dim: [1, 2] } data: [3, -4] }",
 )
 GRADIENTS = np.array([[0.5, -0.25], [0.125, 1.0], [-0.75, 0.5], [0.25, 0.25]])
