@@ -18,7 +18,7 @@ constexpr double kLeastBalance = 0.85;
 // Whether the outputs follow from the inputs and the weights alone.
 bool is_pure(const NetInfo& net) {
   return net.hosts.empty() && net.forward().states.empty() &&
-         std::ranges::none_of(net.forward().graph.nodes, is_random);
+         std::ranges::none_of(net.forward().graph.nodes, draws_numbers);
 }
 
 // Gives nothing if the layers do not take so many samples.

@@ -86,7 +86,9 @@ BOOST_AUTO_TEST_CASE(large_domains_of_any_form_fill_a_gpu) {
           Domain{49, 2048, 256}, Domain{1, 1000, 65536}}) {
       const auto [grid, block] = plan_geometry(skeleton, domain, 4, {}).shape;
       BOOST_TEST_INFO_SCOPE(domain.groups << " groups of " << domain.rows << "x" << domain.columns);
-      BOOST_TEST(count_of(grid) >= 512);
+      // A sum over rows is fastest as one wave of blocks, which is 264 on an H100.
+      const bool is_one_wave = count_of(grid) >= 240 && count_of(grid) <= 264;
+      BOOST_TEST((skeleton == Skeleton::ReduceRows ? is_one_wave : count_of(grid) >= 512));
       BOOST_TEST(count_of(block) >= 128);
     }
   }

@@ -97,10 +97,12 @@ template <>
 inline constexpr int kPacksPerCall<SoftmaxParts> = 1;
 
 // The blocks of a typed map that a multiprocessor has registers for. More of them hide a kernel's
-// arithmetic behind each other's loads, but would make the others spill.
+// arithmetic behind each other's loads. But most would then spill, or have fewer loads in
+// flight.
 template <class Kernel>
-inline constexpr int kResidentBlocks =
-    std::is_same_v<Kernel, SoftmaxParts> || std::is_same_v<Kernel, LogLikelihoodGradient> ? 4 : 2;
+inline constexpr int kResidentBlocks = 2;
+template <>
+inline constexpr int kResidentBlocks<SoftmaxParts> = 4;
 
 // Returns the type of all of a call's TypedPointers, if the typed form for it can run the call.
 template <class Kernel>

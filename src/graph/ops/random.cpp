@@ -30,7 +30,7 @@ class RandomOp final : public ChannelsLastOp {
 
 }  // namespace
 
-bool is_random(const Node& node) { return node.as<RandomOp>() != nullptr; }
+bool draws_numbers(const Node& node) { return node.as<RandomOp>() != nullptr; }
 
 Value random(Graph& graph, const Shape& shape, const Distribution& distribution, RandomKey key,
              const BatchPart& batch) {

@@ -18,6 +18,6 @@ struct BatchPart {
 Value random(Graph& graph, const Shape& shape, const Distribution& distribution, RandomKey key,
              const BatchPart& batch);
 
-bool is_random(const Node& node);
+bool draws_numbers(const Node& node);
 
 }  // namespace lockstep::inline graph
