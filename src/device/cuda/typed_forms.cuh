@@ -55,8 +55,11 @@ struct SpreadLanes {
     return joined([&](Lanes<N> pack) { return pack.load(row); });
   }
 
+  // Nearly all packs skip the comparisons.
   __device__ Floats one_hot(Index column) const {
-    return joined([&](Lanes<N> pack) { return pack.one_hot(column); });
+    return joined([&](Lanes<N> pack) {
+      return column >= pack.column && column < pack.column + N ? pack.one_hot(column) : Pack<N>(0);
+    });
   }
 
   __device__ void store(auto row, const Floats& values) const {

@@ -97,8 +97,7 @@ template <>
 inline constexpr int kPacksPerCall<SoftmaxParts> = 1;
 
 // The blocks of a typed map that a multiprocessor has registers for. More of them hide a kernel's
-// arithmetic behind each other's loads. But most would then spill, or have fewer loads in
-// flight.
+// arithmetic behind each other's loads. But most would then spill, or wait for each load.
 template <class Kernel>
 inline constexpr int kResidentBlocks = 2;
 template <>
