@@ -22,12 +22,13 @@ bool is_pure(const NetInfo& net) {
 }
 
 // Gives nothing if the layers do not take so many samples.
-std::optional<NetInfo> net_for(const LoadedModel& model, Shapes inputs, Index samples) {
-  for (auto& [name, shape] : inputs) shape = shape.with(0, samples);
+std::optional<NetInfo> net_for(const LoadedModel& model, const Shapes& inputs, Index samples) {
+  Shapes resized;
+  for (const auto& [name, shape] : inputs) resized[name] = shape.with(0, samples);
   NetDescription description = model.net.description;
   description.layers.erase(description.layers.begin());
   try {
-    return infer_shapes(with_inputs(std::move(description), inputs));
+    return infer_shapes(with_inputs(std::move(description), resized));
   } catch (const Error&) {
     return std::nullopt;
   }
