@@ -18,7 +18,7 @@ function(install_python_package destination)
 endfunction()
 
 get_directory_property(programs DIRECTORY tools BUILDSYSTEM_TARGETS)
-list(REMOVE_ITEM programs lockstep_program lockstep_launcher)
+list(REMOVE_ITEM programs lockstep_program lockstep_launcher lockstep_predictor)
 set(libraries lockstep)
 foreach(module IN ITEMS lockstep_cuda lockstep_embedding)
   if(TARGET ${module})

@@ -24,7 +24,7 @@ add_custom_target(lockstep_python ALL DEPENDS "${package}/schema.pb")
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${bindings})
-target_link_libraries(_core PRIVATE lockstep system::gflags MPI::MPI_CXX OpenMP::OpenMP_CXX
+target_link_libraries(_core PRIVATE lockstep_predictor system::gflags MPI::MPI_CXX OpenMP::OpenMP_CXX
   ${CMAKE_DL_LIBS})
 target_compile_definitions(_core PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)

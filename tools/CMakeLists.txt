@@ -18,10 +18,17 @@ add_program(extract_features extract_features.cpp)
 add_program(convert_imageset convert_imageset.cpp)
 add_program(compute_image_mean compute_image_mean.cpp)
 
+# A library, so that the Python module can run the predictor's jobs.
 file(GLOB predictor_sources CONFIGURE_DEPENDS predictor/*.cpp)
-add_program(predictor ${predictor_sources})
-compile_in_batches(predictor)
-target_link_libraries(predictor PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json)
+list(FILTER predictor_sources EXCLUDE REGEX "/main.cpp$")
+add_library(lockstep_predictor STATIC ${predictor_sources})
+compile_in_batches(lockstep_predictor)
+set_target_properties(lockstep_predictor PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(lockstep_predictor PUBLIC .)
+target_link_libraries(lockstep_predictor
+  PUBLIC lockstep PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json)
+add_program(predictor predictor/main.cpp)
+target_link_libraries(predictor PRIVATE lockstep_predictor)
 
 # A library, so that the tests can call the launcher's parts.
 file(GLOB launcher_sources CONFIGURE_DEPENDS launcher/*.cpp)

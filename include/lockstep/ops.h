@@ -111,7 +111,10 @@ struct AttentionSettings {
   Index heads = 1;
   bool causal = false;  // A token sees only itself and earlier ones.
 };
-Value attention(Value query, Value key, Value value, AttentionSettings settings);
+// `key_ranges` is samples x queries x 2, or samples x 1 x 2: the first and the last key that each
+// query sees. A query that sees no key gives zeros.
+Value attention(Value query, Value key, Value value, AttentionSettings settings,
+                Value key_ranges = {});
 
 // One entry for each spatial axis, which follow batch and channels. Pooling takes one to three.
 struct Window {

@@ -2,9 +2,11 @@
 #include <glog/logging.h>
 #include <omp.h>
 
+#include <utility>
+
 #include "bindings.h"
 #include "core/log.h"
-#include "lockstep/error.h"
+#include "solver/solver.h"
 
 namespace {
 
@@ -23,11 +25,15 @@ NB_MODULE(_core, module) {
   end_threads_before_forks();
   nb::set_leak_warnings(false);  // A script's nets may well live until it ends.
   module.attr("version") = LOCKSTEP_VERSION;
-  nb::exception<lockstep::Error>(module, "Error", PyExc_RuntimeError).attr("__module__") =
+  const nb::exception<lockstep::Error> error(module, "Error", PyExc_RuntimeError);
+  error.attr("__module__") = "lockstep";
+  nb::exception<lockstep::OutOfMemory>(module, "OutOfMemoryError", error).attr("__module__") =
       "lockstep";
-  module.def("set_log_level", [](int level) { FLAGS_minloglevel = level; });
+  module.def("set_log_level", [](int level) { return std::exchange(FLAGS_minloglevel, level); });
   module.def("log", [](const std::string& message) { LOG(INFO) << message; });
+  module.def("warn", [](const std::string& message) { LOG(WARNING) << message; });
   bind_arrays(module);
+  bind_commands(module);
   bind_formats(module);
   bind_inference(module);
   bind_job(module);

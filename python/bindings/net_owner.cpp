@@ -33,15 +33,28 @@ void NetOwner::together(const std::function<void()>& work) const {
   embedded ? embedded->run(work) : work();
 }
 
+void with_world(const std::function<void(ProcessGroup&)>& work) {
+  NetOwner owner;
+  owner.join_job();
+  owner.together(
+      [&] { work(owner.embedded ? owner.embedded->job().world() : *make_single_rank_group()); });
+}
+
 void bind_job(nb::module_& module) {
   module.def("is_launched", [] { return launched_rank().has_value(); });
   module.def("rank_and_size", [] {
-    NetOwner owner;
-    owner.join_job();
-    if (!owner.embedded) return std::pair(0, 1);
-    const ProcessGroup& world = owner.embedded->job().world();
-    owner.together([] {});  // What the script does from here on is no stall.
-    return std::pair(world.rank(), world.size());
+    std::pair<int, int> place;
+    with_world([&](const ProcessGroup& world) { place = {world.rank(), world.size()}; });
+    return place;
+  });
+  module.def("all_gather", [](const nb::bytes& own) {
+    std::vector<std::string> all{{own.c_str(), own.size()}};
+    with_world([&](ProcessGroup& world) { all = world.all_gather(all[0]); });
+    return to_bytes(all);
+  });
+  // On one rank it only raises Error.
+  module.def("fail_job", [](const std::string& message) {
+    with_world([&](const ProcessGroup& /*world*/) { throw Error(message); });
   });
 }
 

@@ -41,6 +41,9 @@ struct NetOwner {
   std::list<EagerNet> nets;  // The net on its own, or else the solver's training and test nets.
 };
 
+// Runs, without the GIL, what all ranks of this process's job do together. A fault ends them all.
+void with_world(const std::function<void(ProcessGroup&)>& work);
+
 struct NetHandle {
   std::shared_ptr<NetOwner> owner;
   EagerNet* eager;

@@ -100,11 +100,17 @@ void bind_solver(nb::module_& module) {
          std::optional<Index> seed) {
         const auto owner = std::make_shared<NetOwner>();
         owner->join_job();
+        std::exception_ptr shortage;  // All ranks have it, so the job can go on.
         owner->together([&] {
-          make_solver(
-              *owner, path,
-              {changes, layer_changes, weights, snapshot, resume, log_dir, uses_gpu, gpu, seed});
+          try {
+            make_solver(
+                *owner, path,
+                {changes, layer_changes, weights, snapshot, resume, log_dir, uses_gpu, gpu, seed});
+          } catch (const OutOfMemory&) {
+            shortage = std::current_exception();
+          }
         });
+        if (shortage) std::rethrow_exception(shortage);
         return SolverHandle{owner};
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
@@ -127,6 +133,7 @@ void bind_solver(nb::module_& module) {
            })
       .def("iteration", [](Self self) { return self.solver().iteration(); })
       .def("smoothed_loss", [](Self self) { return self.solver().smoothed_loss(); })
+      .def("final_weights", [](Self self) { return self.solver().final_weights(); })
       .def("release_prefix", [](Self self) { self.solver().release_prefix(); })
       .def("rank_count",
            [](Self self) { return self.owner->context ? self.owner->context->world.size() : 1; })

@@ -5,7 +5,7 @@ import sys as _sys
 from typing import TYPE_CHECKING
 
 from . import _alias, _core, _unsupported, io, job, proto
-from ._core import Error, layer_type_list, log
+from ._core import Error, OutOfMemoryError, layer_type_list, log
 from .blob import Blob
 from .classifier import Classifier
 from .inference import Model, Pipeline, Session
@@ -56,6 +56,7 @@ __all__ = [
     "NesterovSolver",
     "Net",
     "NetSpec",
+    "OutOfMemoryError",
     "Pipeline",
     "RMSPropSolver",
     "SGDSolver",

@@ -78,6 +78,7 @@ class GraphBuilder {
     const int top_count = std::max(config.top_size(), is_loss ? 1 : 0);
     check_arity(config.bottom_size(), type.bottoms, "bottom");
     check_arity(top_count, type.tops, "top");
+    refuse_foreign_weighting(config);
     if (config.loss_weight_size() > 0 && config.loss_weight_size() != top_count) {
       fail("give one loss_weight for each top, or none.");
     }

@@ -175,7 +175,7 @@ Value LayerBuilder::mean_over_ranks(Value total, Operand count) {
   const bool is_counted = key_.role == PassRole::Accumulating && net_.divisors.has(site);
   const Value all = is_counted ? net_.divisors.count_like(own, site, build_.bindings.loss_counts)
                                : all_reduce(own);
-  const Value divisor = where(greater(all, 1), all, 1);
+  const Value divisor = where(all, all, 1);
   // The solver averages its passes, so each of them divides by the average count.
   return as_partial(total / (is_counted ? divisor / net_.options.iter_size : divisor), all);
 }
@@ -349,6 +349,11 @@ OpenDataset LayerBuilder::open(const SourceRequest& request) {
                    .mixes = mixes,
                    .shapes_vary = transform != nullptr && transform->config().crop_size() == 0 &&
                                   !mixes && batch <= net_.options.ranks};
+  if (config().balance_classes() && training()) {
+    if (top_count_ < 2 || source->quota()) fail("this layer cannot take balance_classes.");
+    plan.order.balance = std::make_shared<ClassBalance>(
+        ClassBalance{samples_by_class(*source), order.with("balance")});
+  }
   if (mixes && paired.size() > 1) plan.fields.push_back(mix_field());
   return {std::move(source), std::move(plan), std::move(paired)};
 }

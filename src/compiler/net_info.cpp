@@ -62,8 +62,23 @@ bool NetInfo::is_host_data_layer(int layer) const {
   return hosts.contains(layer) && bottoms_of[layer].empty() && parameters.of_layer(layer).empty();
 }
 
+void apply_group(const ParameterGroup& group, NetInfo& net) {
+  std::vector<std::string> patterns(group.settings.pattern().begin(),
+                                    group.settings.pattern().end());
+  if (patterns.empty()) patterns = {"*"};
+  for (const std::string& pattern : patterns) {
+    if (net.parameters.apply(group.settings, pattern, net.description) > 0 || group.may_be_empty)
+      continue;
+    fail(
+        "{}: this param_group has no learned parameter of {} for \"{}\". A pattern must match the "
+        "whole name of a layer, or of a tensor such as conv1.weight, and * stands for any text.",
+        group.place, net.description.file, pattern);
+  }
+}
+
 void connect_layers(NetInfo& net, const ProgramKey& key, const Datasets& opened) {
   net.graph = declare_layers(net, key, opened);
+  for (const ParameterGroup& group : net.options.parameter_groups) apply_group(group, net);
   net.parameters.choose_trainable(net.description.options.force_backward());
   find_readers(net);
   for (const auto& [layer, host] : net.hosts) host->wanted = net.propagates[layer];

@@ -2,13 +2,22 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "core/layout.h"
 #include "core/portable.h"
 #include "core/random.h"
 #include "lockstep/precision.h"
+#include "proto/solver.pb.h"
 
 namespace lockstep::inline compiler {
+
+struct ParameterGroup {
+  proto::ParamGroup settings;
+  std::string place;
+  bool may_be_empty = false;  // As in a test net, which may lack the group's layers.
+};
 
 // What a net's shapes and its data depend on, besides its description.
 struct NetOptions {
@@ -31,6 +40,7 @@ struct NetOptions {
   int iter_size = 1;
   // Whether a list may have malformed lines, since all of its lines are about to be checked.
   bool audits_data = false;
+  std::vector<ParameterGroup> parameter_groups;
 
   // A Net takes the rank, the number of ranks and the threads from its Context.
   int rank = 0;

@@ -1,7 +1,10 @@
 #include "compiler/parameter_table.h"
 
+#include <fnmatch.h>
+
 #include <climits>
 
+#include "formats/safetensors.h"
 #include "kernels/update.h"
 #include "layers/filler.h"
 
@@ -16,7 +19,35 @@ LayerKey next_key(const std::map<LayerKey, int>& layers, const std::string& name
   return {name, last.first == name ? last.second + 1 : 0};
 }
 
+bool is_in_group(const proto::ParamGroup& group, const std::string& pattern, const LayerKey& key,
+                 const proto::LayerParameter& layer, int blob, const ParameterRequest& request) {
+  if (request.role != ParameterRole::Learned) return false;
+  const bool is_bias_or_norm =
+      request.is_bias || request.shape.rank() < 2 || traits_of(layer).is_norm;
+  if (group.has_biases_and_norms() && group.biases_and_norms() != is_bias_or_norm) return false;
+  std::vector<std::string> names = tensor_names(key, layer, blob);
+  names.push_back(layer.name());
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  });
+}
+
 }  // namespace
+
+std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
+                                      int blob) {
+  constexpr std::array kPyTorchNames{"weight", "bias", "running_mean", "running_var"};
+  std::vector<std::string> names;
+  if (blob < config.param_size() && !config.param(blob).name().empty())
+    names.push_back(safetensors_name(config.param(blob).name()));
+  // The second layer of one name is "NAME#2".
+  const std::string layer =
+      safetensors_name(key.first) + (key.second > 0 ? fmt::format("#{}", key.second + 1) : "");
+  if (blob < std::ssize(kPyTorchNames) && !traits_of(config).has_statistics_first)
+    names.push_back(layer + '.' + kPyTorchNames[blob]);
+  names.push_back(fmt::format("{}.{}", layer, blob));
+  return names;
+}
 
 Index ParameterInfo::padded_count() const {
   return round_up(request.shape.count(), kParameterBlock);
@@ -62,6 +93,25 @@ void ParameterTable::tie(int owner, const proto::ParamSpec& spec, const Shape& s
         spec.name());
   }
   parameter.spec.MergeFrom(spec);
+}
+
+int ParameterTable::apply(const proto::ParamGroup& group, const std::string& pattern,
+                          const NetDescription& net) {
+  int members = 0;
+  for (const auto& [layer, uses] : uses_) {
+    for (int blob = 0; const ParameterUse& use : uses) {
+      ParameterInfo& own = parameters_[use.parameter];
+      if (!is_in_group(group, pattern, key_of(layer), net.layers[layer].config, blob++,
+                       own.request))
+        continue;
+      ++members;
+      if (own.spec.lr_mult() == 0 && !own.is_frozen_by_group) continue;
+      if (group.has_lr_mult()) own.spec.set_lr_mult(group.lr_mult());
+      if (group.has_decay_mult()) own.spec.set_decay_mult(group.decay_mult());
+      own.is_frozen_by_group = own.spec.lr_mult() == 0;
+    }
+  }
+  return members;
 }
 
 void ParameterTable::choose_trainable(bool force_backward) {

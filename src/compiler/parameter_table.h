@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "formats/caffe/blob.h"
+#include "formats/caffe/net_file.h"
 #include "layers/layer.h"
+#include "proto/solver.pb.h"
 
 namespace lockstep::inline compiler {
 
@@ -19,6 +21,7 @@ struct ParameterInfo {
   ParameterRequest request;
   proto::ParamSpec spec;
   RandomKey key;
+  bool is_frozen_by_group = false;
   bool trainable = false;  // If not, it has no gradient and no history.
 };
 
@@ -32,11 +35,18 @@ struct ParameterUse {
 // Identifies a layer across nets and files: its name, and how many earlier layers have that name.
 using LayerKey = std::pair<std::string, int>;
 
+// The names that a layer's blob may have in a safetensors file, the first choice first.
+std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
+                                      int blob);
+
 class ParameterTable {
  public:
   // Adds the next blob of a layer.
   void declare(int layer, const proto::LayerParameter& config, const ParameterRequest& request,
                RandomKey key);
+  // Gives the group's multipliers to its parameters that match one of its patterns, and returns how
+  // many they are. One that the net freezes stays frozen.
+  int apply(const proto::ParamGroup& group, const std::string& pattern, const NetDescription& net);
   // Ends the declaring. With `force_backward`, even a blob whose lr_mult is 0 is trainable.
   void choose_trainable(bool force_backward);
 

@@ -6,6 +6,23 @@
 
 namespace lockstep::inline data {
 
+NumberedClasses::NumberedClasses(const ClassNames& names) {
+  constexpr std::size_t kMostDigits = 9;
+  for (int label = 0; const std::string& name : names) {
+    if (!name.empty() && name.size() <= kMostDigits &&
+        name.find_first_not_of("0123456789") == std::string::npos)
+      labels_.emplace(std::stoi(name), label++);
+  }
+  if (labels_.size() < names.size()) labels_.clear();
+}
+
+int NumberedClasses::label(int number) const {
+  if (labels_.empty() || number < 0) return number;
+  const auto found = labels_.find(number);
+  return found != labels_.end() ? found->second
+                                : std::max(number, static_cast<int>(labels_.size()));
+}
+
 void ClassLabels::add(const std::string& name, bool has_samples) {
   labels_.push_back(static_cast<int>(own_.size()));
   own_.push_back(name);

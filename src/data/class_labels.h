@@ -1,12 +1,27 @@
 // The labels of a data set whose classes have names, such as those of its folders.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 namespace lockstep::inline data {
 
 using ClassNames = std::vector<std::string>;  // By label.
+
+// Where all classes are named by different numbers, such as "1", "10" and "2", a number in a list
+// means the class of that name. Otherwise it is the label itself.
+class NumberedClasses {
+ public:
+  NumberedClasses() = default;
+  explicit NumberedClasses(const ClassNames& names);
+
+  // A number that names no class gives a label beyond the last class. A negative one stays.
+  int label(int number) const;
+
+ private:
+  std::map<int, int> labels_;  // By number.
+};
 
 // A data set numbers its own classes from 0. Those numbers are its labels until assign() gives it
 // the labels that a model was trained with.

@@ -69,12 +69,16 @@ Size with_shorter_side(Size image, Index side) {
   return result;
 }
 
+Size resized_size(const CropSettings& config, Size image) {
+  if (config.resize_height() > 0) return {config.resize_height(), config.resize_width()};
+  if (config.resize_shorter() > 0) return with_shorter_side(image, config.resize_shorter());
+  return config.has_random_resized_crop() ? with_shorter_side(image, config.crop_size()) : image;
+}
+
 // Resizes the whole image if need be, pads it, and cuts the result out of that.
 Crop plain_crop(const CropSettings& config, bool training, Size image, Rng& rng) {
   const Index side = config.crop_size();
-  Index shorter = config.resize_shorter();
-  if (shorter == 0 && config.has_random_resized_crop()) shorter = side;
-  const Size whole = shorter > 0 ? with_shorter_side(image, shorter) : image;
+  const Size whole = resized_size(config, image);
   const Size output = side > 0 ? Size{side, side} : whole;
   const Index pad = training ? config.pad() : 0;
   const Size padded{whole.height + 2 * pad, whole.width + 2 * pad};
@@ -85,8 +89,9 @@ Crop plain_crop(const CropSettings& config, bool training, Size image, Rng& rng)
   if (pad >= std::min(output.height, output.width))
     fail("pad is {}, but the crop is {}x{}. Use less.", pad, output.height, output.width);
 
-  const ImageRegion cut =
-      training ? training_place(config, output, padded, rng) : centered(output, padded);
+  const ImageRegion cut = training && !config.center_crop()
+                              ? training_place(config, output, padded, rng)
+                              : centered(output, padded, config.round_crop());
   const Index top = std::max<Index>(cut.top - pad, 0);
   const Index left = std::max<Index>(cut.left - pad, 0);
   const ImageRegion window{top,
@@ -140,10 +145,16 @@ void check_crop_settings(const CropSettings& config) {
   constexpr int kMostRatios = 100;
   if (std::max({config.crop_size(), config.resize_shorter(), config.pad()}) > kLongestSide)
     fail("crop_size, resize_shorter and pad can be {} at most.", kLongestSide);
+  const auto [least, most] = std::minmax({config.resize_height(), config.resize_width()});
+  if (most > 0 && (least == 0 || most > kLongestSide || config.resize_shorter() > 0)) {
+    fail("give both resize_height and resize_width, from 1 to {}, or else resize_shorter.",
+         kLongestSide);
+  }
   const int scalings =
       config.multi_scale() + config.original_image() + config.has_random_resized_crop();
-  if (scalings + (config.pad() > 0) > 1)
-    fail("use only one of multi_scale, original_image, random_resized_crop and pad.");
+  if (scalings + (config.pad() > 0) + config.center_crop() > 1)
+    fail("use only one of multi_scale, original_image, random_resized_crop, pad and center_crop.");
+  if (config.center_crop() && config.fix_crop()) fail("use only one of center_crop and fix_crop.");
   if (scalings > 0 && config.crop_size() == 0)
     fail("multi_scale, original_image and random_resized_crop need a crop_size.");
   if (config.has_random_resized_crop())
@@ -158,14 +169,18 @@ void check_crop_settings(const CropSettings& config) {
 
 bool resizes(const CropSettings& config) {
   return config.multi_scale() || config.original_image() || config.has_random_resized_crop() ||
-         config.resize_shorter() > 0;
+         resizes_whole_image(config);
+}
+
+bool resizes_whole_image(const CropSettings& config) {
+  return config.resize_shorter() > 0 || config.resize_height() > 0;
 }
 
 void refuse_crop_settings(const CropSettings& config) {
-  if (resizes(config) || config.fix_crop() || config.pad() > 0) {
+  if (resizes(config) || config.fix_crop() || config.center_crop() || config.pad() > 0) {
     fail(
         "this layer chooses its own crops. Remove multi_scale, fix_crop, original_image, pad, "
-        "random_resized_crop and resize_shorter.");
+        "center_crop, random_resized_crop, resize_shorter and resize_height.");
   }
 }
 
@@ -192,14 +207,18 @@ ImageRegion anywhere(Size part, Size image, Rng& rng) {
   return {rng.below(image.height - part.height + 1), rng.below(image.width - part.width + 1), part};
 }
 
-ImageRegion centered(Size part, Size image) {
-  return {(image.height - part.height) / 2, (image.width - part.width) / 2, part};
+ImageRegion centered(Size part, Size image, bool rounds_to_even) {
+  const auto half = [&](Index margin) {
+    return rounds_to_even ? std::lrint(static_cast<double>(margin) / 2) : margin / 2;
+  };
+  return {half(image.height - part.height), half(image.width - part.width), part};
 }
 
 Filter filter_of(const CropSettings& config) {
-  if (config.interpolation() == CropSettings::BICUBIC)
-    return config.antialias() ? Filter::AntialiasedBicubic : Filter::Bicubic;
-  return config.antialias() ? Filter::AntialiasedBilinear : Filter::Bilinear;
+  const bool is_cubic = config.interpolation() == CropSettings::BICUBIC;
+  if (!config.antialias()) return is_cubic ? Filter::Bicubic : Filter::Bilinear;
+  if (config.resize_like_torch()) return is_cubic ? Filter::TorchBicubic : Filter::TorchBilinear;
+  return is_cubic ? Filter::AntialiasedBicubic : Filter::AntialiasedBilinear;
 }
 
 }  // namespace lockstep::inline data

@@ -31,6 +31,8 @@ void check_crop_settings(const proto::TransformationParameter& config);
 
 // Whether the settings can change an image's scale.
 bool resizes(const proto::TransformationParameter& config);
+// Whether they say what size the whole image gets before it is cropped.
+bool resizes_whole_image(const proto::TransformationParameter& config);
 // Throws Error if the settings choose crops. Layers that choose their own crops call this.
 void refuse_crop_settings(const proto::TransformationParameter& config);
 
@@ -55,7 +57,8 @@ void check_box_range(const BoxRange& range, std::string_view field);
 std::optional<ImageRegion> random_box(Size image, const BoxRange& range, Rng& rng);
 
 ImageRegion anywhere(Size part, Size image, Rng& rng);
-ImageRegion centered(Size part, Size image);
+// Half a pixel of the offset is rounded down, or else to even.
+ImageRegion centered(Size part, Size image, bool rounds_to_even = false);
 
 // The filter that `interpolation` and `antialias` name.
 Filter filter_of(const proto::TransformationParameter& config);

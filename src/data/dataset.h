@@ -24,6 +24,7 @@ struct Metadata {
   std::string image_path;  // As it is listed, or within its folder or shard.
   std::string video_path;
   std::string shard;
+  std::string mask_path;  // Where the predictor writes the image's mask.
   std::optional<std::string> caption;
   std::optional<Label> label;
   std::string json;  // The text of the .json that is stored with it.
@@ -81,6 +82,10 @@ class Dataset : public AbstractBase {
 
 // The sample's place() and path(), for error messages.
 std::string location_of(const Dataset& dataset, Index index);
+
+// The samples of each class that the second top has. Bad samples are left out. Throws Error unless
+// each sample has one class.
+std::vector<std::vector<Index>> samples_by_class(const Dataset& dataset);
 
 // Reads a sample, with its place in front of an error.
 Sample read_sample(const Dataset& dataset, const ReadRequest& request);

@@ -12,6 +12,13 @@ struct EncodedSample {
   std::vector<std::string> pieces;  // An image file, a record, a row of an array, or frames.
 };
 
+// How the samples of a data set may differ in shape.
+enum class ShapeVariation {
+  None,
+  ImageSize,
+  Length,  // They are texts, as token ids.
+};
+
 // Training calls read(). Batch inference calls load() and decode(), so that it can recognise a
 // sample by its bytes, and decode only those that it has no result for.
 class EncodedDataset : public Dataset {
@@ -27,6 +34,10 @@ class EncodedDataset : public Dataset {
   virtual std::vector<Sample> decode(Index index, EncodedSample encoded) const = 0;
   // How many views decode() makes of each sample, such as its crops. Their results are averaged.
   virtual Index views() const { return preprocessor_ ? preprocessor_->crops() : 1; }
+  virtual ShapeVariation variation() const {
+    const bool varies = preprocessor_ && preprocessor_->keeps_whole_images() && views() == 1;
+    return varies ? ShapeVariation::ImageSize : ShapeVariation::None;
+  }
   // The settings that decode() depends on.
   virtual DecodeSettings settings() const {
     return preprocessor_ ? preprocessor_->settings() : DecodeSettings();

@@ -74,6 +74,7 @@ void align_plans(std::span<ReadingPlan* const> plans) {
   for (const ReadingPlan* plan : plans) {
     if (!order.shuffle) order.shuffle = plan->order.shuffle;
     if (!order.quota) order.quota = plan->order.quota;
+    if (!order.balance) order.balance = plan->order.balance;
     start = std::max(start, plan->cursor.position);
     if (!has_quota(*plan)) continue;
     if (grouped != nullptr) require_same_groups(*grouped, *plan->source);

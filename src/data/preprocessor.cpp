@@ -52,13 +52,10 @@ Crop inference_crop(const Transform& transform, const InferenceOptions& options,
     fail("the crop is {}, but the image is {}. Use a larger --resize, or a smaller --crop_size.",
          size_text(size), size_text(whole));
   }
-  const auto half = [&](Index length) {
-    return options.rounds_centre ? std::lrint(static_cast<double>(length) / 2) : length / 2;
-  };
   const int place = number % 5;
   const ImageRegion window =
       options.crops == 1 || place == 4
-          ? ImageRegion{half(margin.height), half(margin.width), size}
+          ? centered(size, whole, transform.config().round_crop())
           : ImageRegion{place / 2 * margin.height, place % 2 * margin.width, size};
   Resampling resampling = scaling;
   resampling.window = window;
@@ -80,14 +77,17 @@ DecodeSettings Preprocessor::settings() const {
   DecodeSettings all{{"colors", colors_ == Colors::Gray ? "gray" : (config.rgb() ? "rgb" : "bgr")}};
   if (new_size_.area() > 0) all["new_size"] = size_text(new_size_);
   if (options.resize) all["resize"] = size_text(*options.resize);
+  if (config.resize_height() > 0)
+    all["resize"] = size_text({config.resize_height(), config.resize_width()});
   if (config.resize_shorter() > 0) all["resize"] = std::to_string(config.resize_shorter());
   if (all.contains("resize")) {
     all["interpolation"] = config.interpolation() == config.BICUBIC ? "bicubic" : "bilinear";
     all["antialias"] = config.antialias() ? "true" : "false";
+    if (config.resize_like_torch()) all["resize_like_torch"] = "true";
   }
   if (config.original_image()) all["resize"] = "original_image";
   if (options.crop.area() > 0) all["crop_size"] = size_text(options.crop);
-  if (options.rounds_centre) all["round_crop"] = "true";
+  if (config.round_crop()) all["round_crop"] = "true";
   if (options.crops > 1) all["crops"] = std::to_string(options.crops);
   if (config.is_flow()) all["is_flow"] = "true";
   if (config.has_mean_file())
@@ -109,6 +109,7 @@ void Preprocessor::require_known_normalization() const {
 }
 
 std::vector<Sample> Preprocessor::apply(LazyImage image, const Tensor& label, RandomKey key) const {
+  const Size stored = image.size;
   image = resized(std::move(image), new_size_);
   std::vector<Sample> samples;
   if (!inference_) {
@@ -132,6 +133,7 @@ std::vector<Sample> Preprocessor::apply(LazyImage image, const Tensor& label, Ra
   for (int number = 0; number < options.crops; ++number) {
     const Crop crop = inference_crop(transform_, options, scaling, number);
     samples.push_back(transform_.apply(image, crop, label, rng));
+    samples.back().stored_size = stored;
   }
   if (options.refuses_large_images) require_near_crop(original, samples[0].fields[0].shape);
   return samples;
@@ -146,11 +148,7 @@ Sample Preprocessor::apply(const float* planes, const Shape& shape, const Tensor
   if (options.crops > 1 || options.resize.value_or(size) != size || resizes(transform_.config()))
     fail("an array of {} can only be cropped once, and not resized. Use image files.", shape);
   require_channels(options, shape[0]);
-  if (!options.rounds_centre) return transform_.apply(planes, shape, label, key);
-  transform_.normalization().require_size(size, shape[0]);
-  Rng rng(key);
-  const Crop crop = inference_crop(transform_, options, Resampling::crop({0, 0, size}), 0);
-  return transform_.apply(planes, shape, crop, label, rng);
+  return transform_.apply(planes, shape, label, key);
 }
 
 }  // namespace lockstep::inline data

@@ -18,7 +18,6 @@ struct InferenceOptions {
   std::optional<Size> resize;  // Resizes to this size first, whatever the aspect ratio.
   Size crop;                   // 0 x 0 keeps the whole image.
   int crops = 1;               // 1: the centre. 5: the corners too. 10: their mirror images too.
-  bool rounds_centre = false;  // Rounds half a pixel to even, as torchvision does, and not down.
 
   bool lacks_normalization = false;   // Nothing says how to normalise, so images are refused.
   bool needs_one_channel = false;     // Refuses an image that was not decoded as grey.
@@ -39,6 +38,8 @@ class Preprocessor {
   const Transform& transform() const { return transform_; }
   Colors colors() const { return colors_; }
   int crops() const { return inference_ ? inference_->crops : 1; }
+  // Whether inference takes each image whole, whatever its size.
+  bool keeps_whole_images() const { return inference_ && inference_->crop.area() == 0; }
   DecodeSettings settings() const;
   // Throws Error for an imported net, if neither its file nor the flags say what pixels it takes.
   void require_known_normalization() const;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/layout.h"
+#include "data/images/image.h"
 
 namespace lockstep::inline data {
 
@@ -37,7 +38,8 @@ struct Sample {
 
   Fields fields;
   std::vector<std::vector<std::byte>> arrays;
-  Index index = 0;  // Its index in the data set.
+  Index index = 0;   // Its index in the data set.
+  Size stored_size;  // In inference, of an image before it was resized or cropped.
 };
 
 }  // namespace lockstep::inline data

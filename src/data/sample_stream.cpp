@@ -23,7 +23,14 @@ Index permuted(Index index, Index size, RandomKey key) {
 
 }  // namespace
 
+Index ClassBalance::draw(RandomKey draw_key) const {
+  const auto words = draw_key.words(0, 0);
+  const std::vector<Index>& own = samples[below(std::ssize(samples), words[0])];
+  return own[below(std::ssize(own), words[1])];
+}
+
 Index SampleOrder::sample_at(Index position) const {
+  if (balance) return balance->draw(balance->key.with(position));
   const auto within = [&](Index count, Index place) {
     return shuffle ? permuted(place % count, count, shuffle->with(place / count)) : place % count;
   };
@@ -39,6 +46,7 @@ Index SampleOrder::sample_at(Index position) const {
 }
 
 Index SampleOrder::any_like(Index index, RandomKey key) const {
+  if (balance) return balance->draw(key);
   const Index split = quota ? quota->count : 0;
   const std::uint32_t word = key.words(0, 0)[0];
   return index < split ? below(split, word) : split + below(size - split, word);

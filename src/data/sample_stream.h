@@ -1,7 +1,9 @@
 // The one stream of samples that all ranks take their batches from.
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "core/random.h"
 
@@ -14,6 +16,15 @@ struct Quota {
   float share;
 };
 
+// Each position draws a class, and then one of its samples. PyTorch's WeightedRandomSampler does
+// the same if a sample's weight is one over the size of its class.
+struct ClassBalance {
+  Index draw(RandomKey draw_key) const;
+
+  std::vector<std::vector<Index>> samples;  // Of each class that has any.
+  RandomKey key;
+};
+
 // Which sample stands at each position of the stream.
 struct SampleOrder {
   Index sample_at(Index position) const;
@@ -23,6 +34,7 @@ struct SampleOrder {
   Index size;
   std::optional<RandomKey> shuffle;  // Gives each epoch a permutation of its own.
   std::optional<Quota> quota;
+  std::shared_ptr<const ClassBalance> balance;  // Replaces the two above.
 };
 
 // Cuts the stream into global batches.

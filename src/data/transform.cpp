@@ -85,7 +85,7 @@ Tensor Transform::label(const Label& stored) const {
 Crop Transform::choose(Size image, Index channels, Rng& rng) const {
   Crop crop = choose_crop(config_, training_, image, rng);
   const Size mean = normalization_.mean_size();
-  if (config_.resize_shorter() > 0 && crop.resampling.to != mean) {
+  if (resizes_whole_image(config_) && crop.resampling.to != mean) {
     const ImageRegion middle = centered(crop.output, mean);
     const Index pad = training_ ? config_.pad() : 0;
     crop.mean_top = middle.top + pad;

@@ -108,10 +108,11 @@ struct AttentionProblem {
   bool backward = false;
   // Each token's query, key and value lie side by side in one array, and so do their gradients.
   bool packed = false;
+  bool has_key_ranges = false;
 };
 
-// All but log_sums are batch x tokens x heads x head_size, and have the precision's type. In a
-// packed problem, `key` and `value` point into the array that starts at `query`.
+// All but log_sums and key_ranges are batch x tokens x heads x head_size, and have the precision's
+// type. In a packed problem, `key` and `value` point into the array that starts at `query`.
 struct AttentionArrays {
   void* query;
   void* key;
@@ -124,6 +125,8 @@ struct AttentionArrays {
   void* query_gradient = nullptr;
   void* key_gradient = nullptr;
   void* value_gradient = nullptr;
+
+  const float* key_ranges = nullptr;  // batch x queries x 2: the first and the last visible key.
 };
 
 }  // namespace lockstep::inline device

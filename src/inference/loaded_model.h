@@ -5,11 +5,11 @@
 #include "device/packed_weights.h"
 #include "distributed/context.h"
 #include "inference/weight_reader.h"
-#include "net/parameter_store.h"
+#include "net/net.h"
 
 namespace lockstep {
 
-// Nothing in it changes once it is made, but for `packed`.
+// Nothing in it changes once it has a session, but for `packed`.
 struct LoadedModel {
   LoadedModel(const InferencePlan& plan, const Stage& stage, WeightReader& weights,
               Context own_context, std::optional<Precision> precision);
@@ -21,6 +21,7 @@ struct LoadedModel {
   Executor executor;  // It only brings the weights to the device.
   ParameterStore parameters{net, executor, WeightAccess::ReadOnly};
   PackedWeights packed{*context.device};
+  std::size_t cached_programs = NetSetup().cached_programs;  // Of each session.
 };
 
 Model load_model(const InferencePlan& plan, const Stage& stage, WeightReader& weights,

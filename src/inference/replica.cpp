@@ -11,7 +11,8 @@ Replica::Replica(LoadedModel& model, Context context)
            {.compile = {.precision = model.executor.precision(),
                         .cached_bytes = context_.cpu_threads > 1 ? cpu::kLastCacheBytes : 0},
             .access = WeightAccess::ReadOnly,
-            .packed = &model.packed}) {
+            .packed = &model.packed,
+            .cached_programs = model.cached_programs}) {
   net_.share_weights(model.parameters);
   net_.allocate();
   for (const auto& [name, shape] : model.outputs) key_.kept.insert(top_of(name));

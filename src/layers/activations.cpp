@@ -53,8 +53,10 @@ Values dropout_layer(Layer& layer) {
     fail("dropout_ratio is {}, but must be from 0 to below 1.", config.dropout_ratio());
   }
   if (!layer.training() || kept == 1) return {config.scale_train() ? x : x * kept};
-  return {x *
-          layer.random_like(x, Distribution::bernoulli(kept, config.scale_train() ? 1 / kept : 1))};
+  const Value masked =
+      config.per_sample() ? largest(x, axes_from(1, x)) : x;  // Only for its shape.
+  return {x * layer.random_like(
+                  masked, Distribution::bernoulli(kept, config.scale_train() ? 1 / kept : 1))};
 }
 
 LayerTraits dropout_traits(const proto::LayerParameter& layer) {

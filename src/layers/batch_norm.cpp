@@ -87,7 +87,7 @@ Values fork_batch_norm(Layer& layer, bool is_sync_bn) {
       .unbiased = is_sync_bn || config.engine() == proto::BNParameter::CUDNN};
   const BatchNormSettings settings{config.eps(), is_sync_bn,
                                    is_sync_bn || layer.synchronizes_batch_norm()};
-  const Value standard = layer.training() && !frozen
+  const Value standard = layer.training() && !frozen && !config.use_global_stats()
                              ? norm_by_batch(layer, x, settings, running)
                              : fixed_norm(x, running.mean, running.variance, config.eps());
   return {standard * slope + bias};
@@ -99,7 +99,7 @@ LayerTraits batch_norm_traits(const proto::LayerParameter& layer) {
           .is_channel_affine = !config.has_use_global_stats() || config.use_global_stats()};
 }
 
-const LayerTraits kForkTraits{.is_channel_affine = true};
+const LayerTraits kForkTraits{.is_norm = true, .is_channel_affine = true};
 
 const Registration kBatchNormLayers{
     {"BatchNorm", batch_norm_layer, 1, 1, batch_norm_traits},

@@ -35,20 +35,29 @@ Values softmax_with_loss_layer(Layer& layer) {
   const Value logs = log_softmax(scores, labels.axis);
   const float smoothing = config.label_smoothing();
   if (!(smoothing >= 0 && smoothing <= 1)) fail("label_smoothing must be from 0 to 1.");
+  const Value class_weights =
+      config.class_weight().empty()
+          ? Value()
+          : weights_along(labels.axis, scores, "class_weight", config.class_weight());
+  const auto weight_of = [&](const Labels& targets) {
+    if (!class_weights) return targets.valid;
+    return take(reshape(class_weights, {config.class_weight_size()}), 0, targets.indices);
+  };
   const auto likelihood_of = [&](const Labels& targets) {
-    const Value picked =
+    Value picked =
         at_least(std::log(FLT_MIN), log_likelihood(scores, targets.indices, labels.axis));
+    if (class_weights) picked = weight_of(targets) * picked;
     if (smoothing == 0) return picked;
-    return (1 - smoothing) * picked +
-           smoothing * where(targets.valid, mean(logs, {labels.axis}), 0);
+    const Value spread = mean(class_weights ? class_weights * logs : logs, {labels.axis});
+    return (1 - smoothing) * picked + smoothing * where(targets.valid, spread, 0);
   };
   Value likelihood = likelihood_of(labels);
-  Value valid = labels.valid;
+  Value valid = weight_of(labels);
   if (const std::optional<LabelMix> mix = layer.mix_of(1)) {
     const Labels others(layer, scores, labels.axis, ignored_label(config), mix->partner_labels);
     const Value share = reshape(mix->own_share, valid.shape());
     likelihood = share * likelihood + (1 - share) * likelihood_of(others);
-    valid = share * valid + (1 - share) * others.valid;
+    valid = share * valid + (1 - share) * weight_of(others);
   }
   return {normalized_loss(layer, -sum(likelihood), valid, labels.axis, kByValidLabels),
           softmax(scores, labels.axis)};

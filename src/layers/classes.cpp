@@ -1,5 +1,7 @@
 #include "layers/classes.h"
 
+#include <cmath>
+
 #include "graph/ops/along.h"
 
 namespace lockstep::inline layers {
@@ -25,6 +27,32 @@ Labels::Labels(Layer& layer, Value scores, int class_axis, std::optional<int> ig
   valid = greater(indices, -1);
 }
 
+Value matching_bottom(Layer& layer, int index) {
+  const Shape& first = layer.bottom(0).shape();
+  const Shape& other = layer.bottom(index).shape();
+  if (first[0] != other[0] || first.count() != other.count()) {
+    fail("bottom \"{}\" is {}, but \"{}\" is {}. They need the same samples and size.",
+         layer.config().bottom(0), first, layer.config().bottom(index), other);
+  }
+  return reshape(layer.bottom(index), first);
+}
+
+Value is_not_ignored(Value targets, std::optional<int> ignored) {
+  return 1 - equal(targets, ignored ? static_cast<double>(*ignored) : NAN);
+}
+
+Value weights_along(int axis, Value scores, std::string_view field,
+                    const google::protobuf::RepeatedField<float>& weights) {
+  const Index count = scores.shape()[axis];
+  if (weights.size() != count) {
+    fail("{} has {}, but the scores have {}. Give one for each.", field,
+         counted(weights.size(), "number"), counted(count, "channel"));
+  }
+  if (!std::ranges::all_of(weights, [](float x) { return std::isfinite(x) && x >= 0; }))
+    fail("{} must be finite, and not negative.", field);
+  return along(axis, scores, constant(scores, {{count}, {weights.begin(), weights.end()}}));
+}
+
 Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
                       proto::LossParameter::NormalizationMode by_default) {
   using Loss = proto::LossParameter;
@@ -33,7 +61,8 @@ Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
   if (config.has_normalize()) mode = config.normalize() ? Loss::VALID : Loss::BATCH_SIZE;
   if (config.has_normalization()) mode = config.normalization();
   // Then the count is known without a look at the labels.
-  if (mode == Loss::VALID && !config.has_ignore_label()) mode = Loss::FULL;
+  if (mode == Loss::VALID && !config.has_ignore_label() && config.class_weight().empty())
+    mode = Loss::FULL;
   switch (mode) {
     case Loss::VALID: return layer.mean_over_ranks(total, sum(valid));
     case Loss::FULL: return layer.mean_over_ranks(total, valid.shape().count());

@@ -29,8 +29,18 @@ std::optional<int> ignored_label(const Config& config) {
   return config.has_ignore_label() ? std::optional(config.ignore_label()) : std::nullopt;
 }
 
-// Divides a loss's total as loss_param says. `valid` has an element for each label, and the axes
-// before `class_axis` are the batch.
+// A bottom that has a number for each element of the first, in the shape of the first.
+Value matching_bottom(Layer& layer, int index);
+// 1 or 0 for each target.
+Value is_not_ignored(Value targets, std::optional<int> ignored);
+
+// A loss's weights from this field, lined up with an axis of the scores. Throws Error unless there
+// is one for each place along it, and none is negative.
+Value weights_along(int axis, Value scores, std::string_view field,
+                    const google::protobuf::RepeatedField<float>& weights);
+
+// Divides a loss's total as loss_param says. `valid` has each label's weight, and the axes before
+// `class_axis` are the batch.
 Value normalized_loss(Layer& layer, Value total, Value valid, int class_axis,
                       proto::LossParameter::NormalizationMode by_default);
 

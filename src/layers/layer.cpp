@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/error.h"
 #include "formats/caffe/unknown_names.h"
 
 namespace lockstep::inline layers {
@@ -55,6 +56,20 @@ LayerTraits traits_of(const proto::LayerParameter& layer) {
 bool has_loss_weight(const proto::LayerParameter& layer) {
   if (layer.loss_weight().empty()) return traits_of(layer).role == LayerRole::Loss;
   return std::ranges::any_of(layer.loss_weight(), [](float weight) { return weight != 0; });
+}
+
+void refuse_foreign_weighting(const proto::LayerParameter& layer) {
+  const LayerTraits traits = traits_of(layer);
+  if (traits.is_users_code) return;
+  const proto::LossParameter& loss = layer.loss_param();
+  if (!loss.class_weight().empty() && layer.type() != "SoftmaxWithLoss")
+    fail("only SoftmaxWithLoss takes class_weight. SigmoidCrossEntropyLoss takes pos_weight.");
+  if (!loss.pos_weight().empty() && layer.type() != "SigmoidCrossEntropyLoss")
+    fail("only SigmoidCrossEntropyLoss takes pos_weight. SoftmaxWithLoss takes class_weight.");
+  if (loss.label_smoothing() != 0 && layer.type() != "SoftmaxWithLoss")
+    fail("only SoftmaxWithLoss takes label_smoothing. Remove it.");
+  if (layer.balance_classes() && traits.role != LayerRole::Data)
+    fail("only a data layer takes balance_classes. Move it there.");
 }
 
 std::vector<std::string> layer_type_names() {

@@ -155,4 +155,7 @@ struct Registration {
 const LayerType* find_layer_type(const std::string& name);
 std::vector<std::string> layer_type_names();
 
+// Throws Error for a setting that weighs samples or classes, if this type would ignore it.
+void refuse_foreign_weighting(const proto::LayerParameter& layer);
+
 }  // namespace lockstep::inline layers

@@ -31,27 +31,37 @@ Values accuracy_layer(Layer& layer) {
                                 per_class(labels.one_hot, labels.axis))};
 }
 
-// From the intersections and then the unions. NaN for a class that is neither present nor
-// predicted.
-Tensor class_ious(const Tensor& counts) {
-  Tensor ious(Shape{counts.shape[0] / 2});
-  for (std::size_t i = 0; i < ious.values.size(); ++i) {
-    const float either = counts.values[ious.values.size() + i];
-    ious.values[i] = either > 0 ? counts.values[i] / either : NAN;
+// From the classes' numerators and then their denominators. NaN for a class that is neither present
+// nor predicted.
+Tensor class_ratios(const Tensor& counts) {
+  Tensor ratios(Shape{counts.shape[0] / 2});
+  for (std::size_t i = 0; i < ratios.values.size(); ++i) {
+    const float denominator = counts.values[ratios.values.size() + i];
+    ratios.values[i] = denominator > 0 ? counts.values[i] / denominator : NAN;
   }
-  return ious;
+  return ratios;
 }
 
-Tensor mean_iou(const Tensor& counts) {
-  std::vector<float> ious = class_ious(counts).values;
-  std::erase_if(ious, [](float iou) { return std::isnan(iou); });
+Tensor mean_ratio(const Tensor& counts) {
+  std::vector<float> ratios = class_ratios(counts).values;
+  std::erase_if(ratios, [](float ratio) { return std::isnan(ratio); });
   Tensor result(Shape{});
-  for (const float iou : ious) result.values[0] += iou / static_cast<float>(ious.size());
+  for (const float ratio : ratios) result.values[0] += ratio / static_cast<float>(ratios.size());
   return result;
 }
 
-// The counts are a confusion matrix's diagonal and margins. The tops come from those of this
+// The mean of the classes' ratios, and then those ratios. The tops come from the counts of this
 // batch on all ranks, and a test's results from their sum over its batches.
+Values ratios_of_counts(Layer& layer, Value numerators, Value denominators) {
+  const Value counts = all_reduce(concat({numerators, denominators}, 0));
+  const Values totals = split(counts, 0, std::vector(2, numerators.shape()[0]));
+  const Value is_seen = greater(totals[1], 0);
+  const Value ratios = where(is_seen, totals[0] / totals[1], 0);
+  const Value mean = sum(ratios) / where(sum(is_seen), sum(is_seen), 1);
+  return {layer.counted_metric(mean, {counts, mean_ratio}),
+          layer.counted_metric(where(is_seen, ratios, NAN), {counts, class_ratios})};
+}
+
 Values mean_iou_layer(Layer& layer) {
   const proto::AccuracyParameter& config = layer.config().accuracy_param();
   const Value scores = stop_gradient(layer.bottom(0));
@@ -59,14 +69,20 @@ Values mean_iou_layer(Layer& layer) {
   const Value best = top_k(scores, labels.axis, 1).positions;
   const Value predicted = labels.valid * equal(positions_along(labels.axis, scores), best);
   const Value both = per_class(predicted * labels.one_hot, labels.axis);
-  const Value either = per_class(predicted + labels.one_hot, labels.axis) - both;
-  const Value counts = all_reduce(concat({both, either}, 0));
-  const Values totals = split(counts, 0, std::vector(2, both.shape()[0]));
-  const Value is_seen = greater(totals[1], 0);
-  const Value ious = where(is_seen, totals[0] / totals[1], 0);
-  const Value mean = sum(ious) / where(sum(is_seen), sum(is_seen), 1);
-  return {layer.counted_metric(mean, {counts, mean_iou}),
-          layer.counted_metric(where(is_seen, ious, NAN), {counts, class_ious})};
+  return ratios_of_counts(layer, both, per_class(predicted + labels.one_hot, labels.axis) - both);
+}
+
+// The scores are logits, so a label is predicted where its score is above 0.
+Values f1_score_layer(Layer& layer) {
+  const proto::AccuracyParameter& config = layer.config().accuracy_param();
+  const Value scores = stop_gradient(layer.bottom(0));
+  const Value targets = stop_gradient(matching_bottom(layer, 1));
+  const int axis = scores.shape().axis(config.axis());
+  const Value valid = is_not_ignored(targets, ignored_label(config));
+  const Value predicted = valid * greater(scores, 0);
+  const Value present = valid * greater(targets, 0.5);
+  return ratios_of_counts(layer, 2 * per_class(predicted * present, axis),
+                          per_class(predicted + present, axis));
 }
 
 LayerTraits metric_traits(const proto::LayerParameter& layer) {
@@ -81,9 +97,16 @@ LayerTraits accuracy_traits(const proto::LayerParameter& layer) {
   return traits;
 }
 
+LayerTraits f1_score_traits(const proto::LayerParameter& layer) {
+  LayerTraits traits = metric_traits(layer);
+  traits.comparison->use = traits.comparison->ignore_label ? TopUse::Ids : TopUse::Numbers;
+  return traits;
+}
+
 const Registration kMetricLayers{
     {"Accuracy", accuracy_layer, 2, {1, 2}, accuracy_traits},
     {"MeanIoU", mean_iou_layer, 2, {1, 2}, metric_traits},
+    {"F1Score", f1_score_layer, 2, {1, 2}, f1_score_traits},
 };
 
 }  // namespace

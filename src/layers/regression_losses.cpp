@@ -5,17 +5,6 @@
 namespace lockstep::inline layers {
 namespace {
 
-// In the shape of the first.
-Value matching_bottom(Layer& layer, int index) {
-  const Shape& first = layer.bottom(0).shape();
-  const Shape& other = layer.bottom(index).shape();
-  if (first[0] != other[0] || first.count() != other.count()) {
-    fail("bottom \"{}\" is {}, but \"{}\" is {}. They need the same samples and size.",
-         layer.config().bottom(0), first, layer.config().bottom(index), other);
-  }
-  return reshape(layer.bottom(index), first);
-}
-
 Value difference_of_bottoms(Layer& layer) { return layer.bottom(0) - matching_bottom(layer, 1); }
 
 Values euclidean_loss_layer(Layer& layer) {
@@ -61,9 +50,17 @@ Values contrastive_loss_layer(Layer& layer) {
 Values sigmoid_cross_entropy_loss_layer(Layer& layer) {
   const Value x = layer.bottom(0);
   const Value target = stop_gradient(matching_bottom(layer, 1));
-  const auto ignored = ignored_label(layer.config().loss_param());
-  const Value valid = 1 - equal(target, ignored ? static_cast<double>(*ignored) : NAN);
-  return {normalized_loss(layer, sum(where(valid, softplus(x) - x * target, 0)), valid, 1,
+  const Value valid = is_not_ignored(target, ignored_label(layer.config().loss_param()));
+  Value losses = softplus(x) - x * target;
+  if (const auto& weights = layer.config().loss_param().pos_weight(); !weights.empty()) {
+    // The loss of a positive target is softplus(-x), which the line above has counted once.
+    const Value flat = reshape(x, {1, x.shape().count()});
+    const bool is_shared = weights.size() == 1 || x.shape().rank() < 2;
+    const Value weight = is_shared ? reshape(weights_along(0, flat, "pos_weight", weights), {})
+                                   : weights_along(1, x, "pos_weight", weights);
+    losses = losses + (weight - 1) * target * softplus(-x);
+  }
+  return {normalized_loss(layer, sum(where(valid, losses, 0)), valid, 1,
                           proto::LossParameter::BATCH_SIZE)};
 }
 

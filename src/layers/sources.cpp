@@ -179,6 +179,8 @@ LayerTraits database_traits(const LayerParameter& layer) {
 LayerTraits image_data_traits(const LayerParameter& layer) {
   const auto classes = [](const LayerParameter& own) {
     const proto::ImageDataParameter& config = own.image_data_param();
+    if (!config.class_names().empty())
+      return ClassNames(config.class_names().begin(), config.class_names().end());
     if (kind_of_image_set(config.source()) != ImageSet::List)
       return find_class_folders(config.source());
     return find_listed_classes(config.source(), ListKind::Images,

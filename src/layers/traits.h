@@ -99,6 +99,7 @@ struct LayerTraits {
   // What its weights are.
   bool has_statistics_first = false;  // Its blobs are not in PyTorch's order of weight and bias.
   bool has_matrix_first = false;      // Its first blob is only ever a factor of a matrix product.
+  bool is_norm = false;               // Its learned blobs are a norm's scale and bias.
   bool is_channel_affine = false;     // Outside training, it scales and shifts each channel.
   // Set if it has weights only with this setting, such as "norm_param {}".
   const char* setting_for_weights = nullptr;

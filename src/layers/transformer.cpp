@@ -1,5 +1,7 @@
 // The layers that transformers need beyond InnerProduct and Embed. Their blobs are samples x tokens
 // x features.
+#include <cmath>
+
 #include "core/error.h"
 #include "graph/ops/along.h"
 #include "graph/ops/attention.h"
@@ -36,19 +38,56 @@ Values matmul_layer(Layer& layer) {
                  {config.transpose_left(), config.transpose_right()})};
 }
 
-// One bottom holds the query, the key and the value side by side.
+// One bottom holds the query, the key and the value side by side. A bottom after those three has
+// the first and the last key that each query sees.
 Values attention_layer(Layer& layer) {
   const proto::AttentionParameter& config = layer.config().attention_param();
   if (config.num_heads() == 0) fail("attention_param needs a num_heads above 0.");
   const AttentionSettings settings{config.num_heads(), config.causal()};
   const Values& parts = layer.bottoms();
-  if (tokens_of(layer).shape()[2] % 3 == 0 && parts.size() == 1)
-    return {packed_attention(parts[0], settings)};
-  if (parts.size() != 3)
+  const Value key_ranges = parts.size() % 2 == 0 ? parts.back() : Value();
+  const bool has_thirds = tokens_of(layer).shape()[2] % 3 == 0;
+  if (parts.size() > 2) return {attention(parts[0], parts[1], parts[2], settings, key_ranges)};
+  if (!has_thirds)
     fail(
         "give the query, key and value as three bottoms, or as the thirds of one bottom's "
         "features.");
-  return {attention(parts[0], parts[1], parts[2], settings)};
+  return {packed_attention(parts[0], settings, key_ranges)};
+}
+
+// The matrix that resizes a line as PyTorch's bicubic interpolation does, without aligned corners.
+Tensor bicubic_matrix(Index from, Index to) {
+  constexpr double kA = -0.75;
+  Tensor matrix(Shape{to, from});
+  for (Index row = 0; row < to; ++row) {
+    const double centre =
+        (static_cast<double>(row) + 0.5) * static_cast<double>(from) / static_cast<double>(to) -
+        0.5;
+    for (int tap = -1; tap <= 2; ++tap) {
+      const double place = std::floor(centre) + tap;
+      const double d = std::abs(centre - place);
+      matrix.values[row * from + std::clamp<Index>(std::llround(place), 0, from - 1)] +=
+          static_cast<float>(d <= 1 ? ((kA + 2) * d - (kA + 3)) * d * d + 1
+                                    : (((d - 5) * d + 8) * d - 4) * kA);
+    }
+  }
+  return matrix;
+}
+
+// Resizes the table's square of patches to the grid that the settings ask for.
+Value resized_positions(Value table, const proto::PositionEmbedParameter& config) {
+  const Index height = config.grid_height(), width = config.grid_width();
+  const Index others = config.class_token() ? 1 : 0;
+  const Index patches = table.shape()[0] - others, features = table.shape()[1];
+  const Index side = std::llround(std::sqrt(patches));
+  if (side * side != patches || patches == 0)
+    fail("num_positions leaves {} for the patches, which is no square.", counted(patches, "row"));
+  const Values parts = split(table, 0, {others, patches});
+  const Value rows = matmul(constant(table, bicubic_matrix(side, height)),
+                            reshape(parts[1], {side, side * features}));
+  const Value grid = matmul(transpose(reshape(rows, {height, side, features}), {0, 2, 1}),
+                            constant(table, bicubic_matrix(side, width)), {.right = true});
+  return concat({parts[0], reshape(transpose(grid, {0, 2, 1}), {height * width, features})}, 0);
 }
 
 // Its blobs are a row for each position and, optionally, the class token.
@@ -57,16 +96,63 @@ Values position_embed_layer(Layer& layer) {
   Value x = tokens_of(layer);
   const Shape shape = x.shape();
   const Index tokens = shape[1] + (config.class_token() ? 1 : 0);
-  if (tokens > config.num_positions()) {
-    fail("it is given {}, but num_positions is {}. Give it a shorter text or a smaller image.",
-         counted(tokens, "token"), config.num_positions());
+  const Index first = config.first_position();
+  const bool has_grid = config.has_grid_height() || config.has_grid_width();
+  if (has_grid &&
+      (first > 0 || Shape{config.grid_height(), config.grid_width()}.count() != shape[1])) {
+    fail("its grid is {}x{}, so it needs that many patches and no first_position, but is given {}.",
+         config.grid_height(), config.grid_width(), counted(shape[1], "token"));
   }
-  const Value table = layer.parameter({{config.num_positions(), shape[2]}, config.filler()});
+  if (!has_grid && first + tokens > config.num_positions()) {
+    fail("it is given {}, but num_positions is {}{}. Give it a shorter text or a smaller image.",
+         counted(tokens, "token"), config.num_positions(),
+         first > 0 ? fmt::format(", of which first_position skips {}", first) : "");
+  }
+  Value table = layer.parameter({{config.num_positions(), shape[2]}, config.filler()});
   if (config.class_token())
     x = concat({broadcast(layer.parameter({{shape[2]}, config.filler()}), shape.with(1, 1)), x}, 1);
-  return {x + (tokens == config.num_positions()
-                   ? table
-                   : take(table, 0, reshape(positions_along(1, x), {tokens})))};
+  if (has_grid) table = resized_positions(table, config);
+  if (tokens == table.shape()[0]) return {x + table};
+  const Value positions = reshape(positions_along(1, x), {tokens});
+  return {x + take(table, 0, first > 0 ? positions + first : positions)};
+}
+
+// The second bottom, which must have a number for each token, lined up with the first.
+Value number_of_each_token(const Layer& layer) {
+  const Shape shape = tokens_of(layer).shape();
+  if (layer.bottom(1).shape() != shape.slice(0, 2))
+    fail("the second bottom is {}, but must have a number for each token of {}.",
+         layer.bottom(1).shape(), shape);
+  return reshape(layer.bottom(1), shape.with(2, 1));
+}
+
+// Each sample's first token with the largest of these scores.
+Value best_token(Value x, Value scores) {
+  const Value earliness = -positions_along(1, x);
+  const Value chosen =
+      largest(where(equal(scores, largest(scores, {1})), earliness, -INFINITY), {1});
+  return sum(where(equal(earliness, chosen), x, 0), {1});
+}
+
+// Only the tokens whose number in the second bottom is above 0 count.
+Values pool_tokens_layer(Layer& layer) {
+  using Pool = proto::PoolTokensParameter;
+  const Value x = tokens_of(layer);
+  const Value counts = greater(number_of_each_token(layer), 0);
+  const Value places = counts * (positions_along(1, x) + 1);
+  const auto weighted_sum = [&](Value weights) { return sum(where(counts, weights * x, 0), {1}); };
+  const auto total = [](Value weights) { return where(sum(weights, {1}), sum(weights, {1}), 1); };
+  const Value pooled = [&] {
+    switch (layer.config().pool_tokens_param().pool()) {
+      case Pool::MAX: return best_token(x, where(counts, x, -INFINITY));
+      case Pool::LAST: return best_token(x, places);
+      case Pool::WEIGHTED_MEAN: return weighted_sum(places) / total(places);
+      case Pool::MEAN_SQRT_LEN: return weighted_sum(counts) / sqrt(total(counts));
+      case Pool::MEAN: break;
+    }
+    return weighted_sum(counts) / total(counts);
+  }();
+  return {reshape(pooled, {x.shape()[0], x.shape()[2]})};
 }
 
 // A second bottom chooses each sample's token: the first with the largest number there.
@@ -83,28 +169,22 @@ Values select_token_layer(Layer& layer) {
              constant(x, Tensor({1}, static_cast<float>(index < 0 ? index + shape[1] : index)))),
         result)};
   }
-  if (layer.bottom(1).shape() != shape.slice(0, 2))
-    fail("the second bottom is {}, but must have a number for each token of {}.",
-         layer.bottom(1).shape(), shape);
-  const Value scores = reshape(layer.bottom(1), shape.with(2, 1));
-  const Value earliness = -positions_along(1, x);
-  const Value chosen =
-      largest(where(equal(scores, largest(scores, {1})), earliness, -INFINITY), {1});
-  return {reshape(sum(where(equal(earliness, chosen), x, 0), {1}), result)};
+  return {reshape(best_token(x, number_of_each_token(layer)), result)};
 }
 
 // A single bottom holds both the query and the key, which multiply each other.
 LayerTraits attention_traits(const proto::LayerParameter& layer) {
-  return {.flat_bottom = layer.bottom_size() == 1 ? FlatBottom::Blocks : FlatBottom::IsMultiplied};
+  return {.flat_bottom = layer.bottom_size() <= 2 ? FlatBottom::Blocks : FlatBottom::IsMultiplied};
 }
 
 const Registration kTransformerLayers{
-    {"LayerNorm", layer_norm_layer},
+    {"LayerNorm", layer_norm_layer, 1, 1, LayerTraits{.is_norm = true}},
     {"GELU", gelu_layer},
     {"MatMul", matmul_layer, 2, 1, LayerTraits{.flat_bottom = FlatBottom::IsMultiplied}},
-    {"Attention", attention_layer, {1, 3}, 1, attention_traits},
+    {"Attention", attention_layer, {1, 4}, 1, attention_traits},
     {"PositionEmbed", position_embed_layer, 1, 1, LayerTraits{.flat_bottom = FlatBottom::IsAdded}},
     {"SelectToken", select_token_layer, {1, 2}},
+    {"PoolTokens", pool_tokens_layer, 2},
 };
 
 }  // namespace

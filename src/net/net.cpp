@@ -172,8 +172,8 @@ std::shared_ptr<CompiledNet> Net::compile(const ProgramKey& key) {
 // latest one that updates always stays: all ranks must capture it in the same pass, and a rank that
 // compiled it again, after a script has looked at many blobs there, would not.
 void Net::evict(Cache& cache) {
-  constexpr std::size_t kMostPrograms = 8;
-  const std::size_t room = kMostPrograms + 2 * info_.hosts.size();  // Each host layer cuts the net.
+  const std::size_t room =
+      setup_.cached_programs + 2 * info_.hosts.size();  // Each host layer cuts the net.
   bool has_update = false;
   std::size_t kept = 0;
   cache.remove_if([&](const std::shared_ptr<CompiledNet>& own) {

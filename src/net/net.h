@@ -45,6 +45,7 @@ struct NetSetup {
   CompileOptions compile;
   WeightAccess access = WeightAccess::Training;
   PackedWeights* packed = nullptr;  // Where read-only weights keep their packed copies.
+  std::size_t cached_programs = 8;
 };
 
 // A new net is only planned: it can tell its sizes and plan programs, but has no memory. Once it is

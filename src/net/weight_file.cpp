@@ -36,21 +36,6 @@ void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
 
 }  // namespace
 
-std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
-                                      int blob) {
-  constexpr std::array kPyTorchNames{"weight", "bias", "running_mean", "running_var"};
-  std::vector<std::string> names;
-  if (blob < config.param_size() && !config.param(blob).name().empty())
-    names.push_back(safetensors_name(config.param(blob).name()));
-  // The second layer of one name is "NAME#2".
-  const std::string layer =
-      safetensors_name(key.first) + (key.second > 0 ? fmt::format("#{}", key.second + 1) : "");
-  if (blob < std::ssize(kPyTorchNames) && !traits_of(config).has_statistics_first)
-    names.push_back(layer + '.' + kPyTorchNames[blob]);
-  names.push_back(fmt::format("{}.{}", layer, blob));
-  return names;
-}
-
 WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
   if (Safetensors::is_named_by(path_)) {
     if (is_solver_state(tensors_.emplace(path_)))
@@ -158,7 +143,10 @@ void WeightFile::require_settings_for_weights(const NetDescription& net,
 
 std::vector<std::string> WeightFile::unread() const {
   std::vector<std::string> names = tensors_ ? tensors_->names() : std::vector<std::string>();
-  std::erase_if(names, [&](const std::string& name) { return read_tensors_.contains(name); });
+  // PyTorch's batch norms count their batches, which no layer needs.
+  std::erase_if(names, [&](const std::string& name) {
+    return read_tensors_.contains(name) || name.ends_with(".num_batches_tracked");
+  });
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     if (!is_read_[i]) names.push_back(layers_[i].name);
   }

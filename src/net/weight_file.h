@@ -48,10 +48,6 @@ class WeightFile {
   std::set<std::string> read_tensors_;
 };
 
-// The names that a layer's blob may have in a safetensors file, the first choice first.
-std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
-                                      int blob);
-
 // The checksum of a weights file, or of all the shards that an index or a folder stands for.
 std::uint32_t weights_checksum(const std::string& path);
 

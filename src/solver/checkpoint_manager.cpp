@@ -36,6 +36,18 @@ bool is_written_by(RunId run, std::int64_t job_time, const SnapshotPaths& paths)
   }
 }
 
+// The second attempt is for a folder that is being removed during the first.
+void with_second_attempt(const std::function<void()>& attempt,
+                         const std::function<bool()>& may_help) {
+  try {
+    return attempt();
+  } catch (const Error&) {
+    if (!may_help()) throw;
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  attempt();
+}
+
 void log_saving(const SnapshotPaths& paths, bool has_average) {
   const char* const form = paths.format == proto::SolverParameter::SAFETENSORS ? "safetensors"
                            : paths.format == proto::SolverParameter::HDF5      ? "HDF5"
@@ -84,6 +96,8 @@ void CheckpointManager::continue_run(const proto::SolverState& state) {
     const bool is_periodic = std::ranges::count(state.periodic_iter(), snapshot.iteration) > 0;
     kept_.emplace(snapshot.iteration, Kept{snapshot.paths, snapshot.stamp.time, is_periodic});
   }
+  // A test after this snapshot may have found a better one, and pruned the best that it names.
+  if (best_ && !kept_.contains(best_->first)) best_.reset();
 }
 
 OptimizerState<StoredTensors> CheckpointManager::load(const StoredState& stored, Net& net,
@@ -106,7 +120,11 @@ void CheckpointManager::save(Snapshot snapshot, bool is_periodic) {
   const int iteration = snapshot.header.iter();
   const SnapshotPaths own = paths(iteration);
   SnapshotWriter writer(std::move(snapshot), own.format);
-  lock();
+  const auto has_lost_folder = [&] {
+    std::error_code unknown;
+    return !fs::exists(fs::absolute(prefix_).parent_path(), unknown);
+  };
+  with_second_attempt([&] { lock(); }, has_lost_folder);
   kept_.insert_or_assign(iteration, Kept{own, started_at_, is_periodic});
   stamp(writer.state);
   log_saving(own, writer.write_averaged_weights != nullptr);
@@ -130,10 +148,23 @@ void CheckpointManager::stamp(proto::SolverState& state) const {
 }
 
 void CheckpointManager::note_test(int iteration, float score) {
-  if (!kept_.contains(iteration) || std::isnan(score) || (best_ && score <= best_->second)) return;
+  if (!kept_.contains(iteration) || std::isnan(score) || (best_ && score < best_->second)) return;
   if (!std::exchange(best_, {{iteration, score}}) || config_->snapshot_keep() == 0) return;
   finish();
   start_background(std::nullopt);
+}
+
+std::string CheckpointManager::tested_weights(const Kept& kept) const {
+  return config_->ema_decay() > 0 ? kept.paths.averaged_weights : kept.paths.weights;
+}
+
+std::optional<std::string> CheckpointManager::best_weights() const {
+  if (!best_ || !kept_.contains(best_->first)) return std::nullopt;
+  return tested_weights(kept_.at(best_->first));
+}
+
+std::optional<std::string> CheckpointManager::newest_weights() const {
+  return kept_.empty() ? std::nullopt : std::optional(tested_weights(kept_.rbegin()->second));
 }
 
 std::vector<CheckpointManager::Kept> CheckpointManager::take_surplus() {
@@ -191,24 +222,22 @@ fs::path CheckpointManager::staged(const fs::path& path) const {
   return staging_ / path.filename();
 }
 
-// The second attempt is for a folder that is being removed during the first.
 void CheckpointManager::write(SnapshotWriter& writer) const {
-  for (int attempt = 1;; ++attempt) {
+  const auto attempt = [&] {
     try {
       stage(writer);
       commit();
       if (!fs::exists(writer.state.learned_net()))
         fail("{} was removed as it was written.", writer.state.learned_net());
-      return;
     } catch (const Error&) {
       // A snapshot that is staged whole stays, for the next job to commit.
       std::error_code ignored;
       if (!fs::exists(staged(latest_snapshot_file(prefix_)), ignored))
         fs::remove_all(staging_, ignored);
-      if (attempt == 2) throw;
-      std::this_thread::sleep_for(std::chrono::milliseconds(500));
+      throw;
     }
-  }
+  };
+  with_second_attempt(attempt, [] { return true; });
 }
 
 void CheckpointManager::stage(SnapshotWriter& writer) const {

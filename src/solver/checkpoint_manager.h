@@ -51,8 +51,12 @@ class CheckpointManager {
   // Waits for the background thread, and throws what it has thrown.
   void finish();
 
-  // Remembers which snapshot has tested best, so that it is never pruned. A higher score is better.
+  // Remembers which snapshot has tested best, so that it is never pruned. A higher score is better,
+  // and of equal ones the later.
   void note_test(int iteration, float score);
+  // The files of weights of this run's snapshots. With ema_decay, those are the averaged ones.
+  std::optional<std::string> best_weights() const;
+  std::optional<std::string> newest_weights() const;
 
  private:
   struct Kept {
@@ -61,6 +65,7 @@ class CheckpointManager {
     bool is_periodic;
   };
 
+  std::string tested_weights(const Kept& kept) const;
   void start_run();
   void continue_run(const proto::SolverState& state);
   void stamp(proto::SolverState& state) const;

@@ -1,5 +1,6 @@
 #include "solver/config.h"
 
+#include <cmath>
 #include <filesystem>
 
 #include "compiler/rewrites.h"
@@ -87,6 +88,15 @@ void SolverConfig::check() const {
   require(f.test_interval() >= 0, "test_interval", "must not be negative.");
   require(f.test_iter().empty() || std::ranges::min(f.test_iter()) >= 1, "test_iter",
           "must be at least 1. Leave it out to test on each sample once.");
+  for (int i = 0; i < f.param_group_size(); ++i) {
+    const proto::ParamGroup& group = f.param_group(i);
+    const auto is_sound = [](float factor) { return std::isfinite(factor) && factor >= 0; };
+    if ((group.has_lr_mult() || group.has_decay_mult()) && is_sound(group.lr_mult()) &&
+        is_sound(group.decay_mult()))
+      continue;
+    fail("{}: a param_group needs an lr_mult or a decay_mult of 0 or more.",
+         place("param_group", i));
+  }
 }
 
 NetDescription SolverConfig::net_in_file(const std::string& field, const std::string& path,
@@ -136,7 +146,7 @@ NetDescription SolverConfig::training_net(const proto::NetState& extra) const {
 
 std::vector<TestPlan> SolverConfig::test_plans() const {
   const proto::SolverParameter& f = fields_;
-  if (f.test_interval() == 0) return {};
+  if (f.test_interval() == 0 && !f.test_after_train()) return {};
   std::vector<NetDescription> nets = listed_test_nets();
   const bool is_implied = nets.empty() && f.test_iter().empty();
   if (f.has_net() || f.has_net_param()) {
@@ -174,6 +184,8 @@ NetSetup SolverConfig::net_setup(int ranks, proto::Phase phase, NetSetup setup) 
 
   setup.net.sync_batch_norm = fields_.sync_batch_norm();
   setup.net.iter_size = phase == proto::TRAIN ? fields_.iter_size() : 1;
+  for (int i = 0; const proto::ParamGroup& group : fields_.param_group())
+    setup.net.parameter_groups.push_back({group, place("param_group", i++), phase != proto::TRAIN});
   if (!fields_.has_global_batch_size()) return setup;
   require(
       fields_.global_batch_size() >= ranks, "global_batch_size",

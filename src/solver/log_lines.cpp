@@ -38,28 +38,51 @@ double mean_magnitude(const Tensor& tensor) {
   return total / static_cast<double>(tensor.values.size());
 }
 
+// A metric's second top has a number for each class, if its labels are those of a data layer.
+bool is_per_class(const Net& net, const Output& output) {
+  const auto with_second_top = [&](const std::string& name, LayerRole role) {
+    return std::ranges::find_if(net.description().layers, [&](const LayerDescription& layer) {
+      return layer.config.top_size() > 1 && layer.config.top(1) == name &&
+             traits_of(layer.config).role == role;
+    });
+  };
+  const auto none = net.description().layers.end();
+  const auto metric = with_second_top(output.name, LayerRole::Metric);
+  return metric != none && with_second_top(metric->config.bottom(1), LayerRole::Data) != none;
+}
+
+std::string parameter_summary(const ParameterTable& table) {
+  Index all = 0;
+  Index trained = 0;
+  for (const ParameterInfo& parameter : table.all()) {
+    if (parameter.request.role == ParameterRole::Statistic) continue;
+    all += parameter.request.shape.count();
+    trained +=
+        parameter.trainable && parameter.spec.lr_mult() != 0 ? parameter.request.shape.count() : 0;
+  }
+  return fmt::format("{} of {}", trained, all);
+}
+
 }  // namespace
 
-void for_each_number(const std::vector<Output>& outputs,
-                     const std::function<void(const Output&, float)>& visit) {
+std::vector<std::string> output_texts(const Net& net, const std::vector<Output>& outputs) {
+  std::vector<std::string> texts;
   for (const Output& output : outputs) {
-    for (const float value : output.value.values) visit(output, value);
+    const ClassNames classes = is_per_class(net, output) ? class_names(net) : ClassNames();
+    const float weight = output.loss_weight;
+    for (std::size_t i = 0; i < output.value.values.size(); ++i) {
+      const float value = output.value.values[i];
+      std::string& text = texts.emplace_back(fmt::format("{} = {:g}", output.name, value));
+      if (weight != 0) text += fmt::format(" (* {:g} = {:g} loss)", weight, weight * value);
+      if (i < classes.size()) text += fmt::format(" ({})", classes[i]);
+    }
   }
+  return texts;
 }
 
-std::string output_text(const Output& output, float value) {
-  const float weight = output.loss_weight;
-  return fmt::format(
-      "{} = {:g}{}", output.name, value,
-      weight != 0 ? fmt::format(" (* {:g} = {:g} loss)", weight, weight * value) : "");
-}
-
-void log_outputs(std::string_view phase, const std::vector<Output>& outputs) {
-  int number = 0;
-  for_each_number(outputs, [&](const Output& output, float value) {
-    LOG(INFO) << fmt::format("    {} net output #{}: {}", phase, number++,
-                             output_text(output, value));
-  });
+void log_outputs(std::string_view phase, const Net& net, const std::vector<Output>& outputs) {
+  for (int number = 0; const std::string& text : output_texts(net, outputs))
+    LOG(INFO) << fmt::format("    {} net output #{}: {}", phase, number++, text);
 }
 
 void log_debug_info(const Net& net, const CompiledNet& program) {
@@ -114,6 +137,7 @@ void log_training_setup(const Net& net, int ranks, int iter_size, int max_iter) 
                              counted(*samples, "sample"));
   }
   log_local_outputs(net);
+  LOG(INFO) << "Trained parameters: " << parameter_summary(net.info().parameters);
   LOG(INFO) << "Batch norms: " << batch_norm_summary(net.info().forward().graph);
 }
 
@@ -134,7 +158,8 @@ void log_likely_mistakes(const SolverConfig& config, const Net& net) {
   };
   warn_if(!config->has_base_lr(), "base_lr", "there is no base_lr, so nothing is learned.");
   for (const std::string& line : Schedule(config).likely_mistakes()) LOG(WARNING) << line;
-  warn_if(config->test_interval() == 0 && config->test_iter_size() + config->test_net_size() > 0,
+  warn_if(config->test_interval() == 0 && !config->test_after_train() &&
+              config->test_iter_size() + config->test_net_size() > 0,
           "test_iter", "there is no test_interval, so nothing is tested.");
   warn_if(config->snapshot_keep() > 0 && config->test_interval() > 0 &&
               (config->snapshot() == 0 || (config->snapshot() % config->test_interval() != 0 &&

@@ -11,21 +11,19 @@
 
 namespace lockstep::inline solver {
 
-void for_each_number(const std::vector<Output>& outputs,
-                     const std::function<void(const Output&, float)>& visit);
+// A text for each number of the outputs: "loss = 0.7 (* 0.3 = 0.21 loss)", without the parenthesis
+// if the output has no weight, or "recall = 0.9 (cat)" for a metric's result for a named class.
+std::vector<std::string> output_texts(const Net& net, const std::vector<Output>& outputs);
 
-// "loss = 0.7 (* 0.3 = 0.21 loss)", or without the parenthesis if the output has no weight.
-std::string output_text(const Output& output, float value);
-
-// "    Train net output #0: loss = 0.7 (* 1 = 0.7 loss)", for each element.
-void log_outputs(std::string_view phase, const std::vector<Output>& outputs);
+// "    Train net output #0: loss = 0.7 (* 1 = 0.7 loss)", for each number.
+void log_outputs(std::string_view phase, const Net& net, const std::vector<Output>& outputs);
 
 // Caffe's debug_info, from a program that has kept all tops and their gradients.
 void log_debug_info(const Net& net, const CompiledNet& program);
 
 void log_loaded_layers(const std::string& path, const LoadedLayers& layers);
 
-// The effective batch, the epochs and the batch norms.
+// The effective batch, the epochs, the trained parameters and the batch norms.
 void log_training_setup(const Net& net, int ranks, int iter_size, int max_iter);
 
 // The classes by label, if they have names.

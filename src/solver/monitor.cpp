@@ -103,6 +103,10 @@ void Monitor::pause(const std::function<void()>& body) {
   interval_.start += Clock::now() - before;
 }
 
+void Monitor::record(int iteration, const Metrics& metrics) {
+  if (files_ && !metrics.empty()) files_->write(iteration, metrics);
+}
+
 void Monitor::report(int iteration, Metrics metrics) {
   take_sample();
   runner_.loader().report_skipped();
@@ -125,7 +129,7 @@ void Monitor::report(int iteration, Metrics metrics) {
                     {"waiting/data", most(&Waits::for_data)},
                     {"waiting/collectives", most(&Waits::for_collectives)}});
   }
-  if (files_) files_->write(iteration, metrics);
+  record(iteration, metrics);
   start_interval();
 }
 

@@ -45,6 +45,7 @@ class Monitor {
   // Runs `body` without counting its time as training.
   void pause(const std::function<void()>& body);
 
+  void record(int iteration, const Metrics& metrics);
   // Ends a log interval, and writes its metrics to the curves.
   void report(int iteration, Metrics metrics);
   void report_test(int iteration, int number, const Evaluation& result);

@@ -29,8 +29,15 @@ bool Solver::solve() {
   LOG_IF(INFO, votes_.stop) << fmt::format(
       "Stopped on request after {} of {} iterations{}", iteration_, config_->max_iter(),
       iteration_ >= config_->max_iter() ? ", with only the last test left" : "");
+  if (const std::optional<std::string> best = checkpoints_.best_weights())
+    LOG(INFO) << "The snapshot that tested best is " << *best;
   LOG(INFO) << (votes_.stop ? "Optimization stopped early." : "Optimization Done.");
   return !votes_.stop;
+}
+
+std::optional<std::string> Solver::final_weights() const {
+  const std::optional<std::string> best = checkpoints_.best_weights();
+  return best ? best : checkpoints_.newest_weights();
 }
 
 void Solver::conclude() {
@@ -41,9 +48,10 @@ void Solver::conclude() {
   if (is_due(config_->display())) {
     record_loss(iteration_, runner_.enqueue_iteration({})());
     LOG(INFO) << fmt::format("Iteration {}, loss = {:g}", iteration_, smoothed_loss_);
-    monitor_.report(iteration_, {{"train/loss", smoothed_loss_}});
+    if (!config_->record_each_iteration())
+      monitor_.report(iteration_, {{"train/loss", smoothed_loss_}});
   }
-  if (is_due(config_->test_interval())) test_all();
+  if (is_due(config_->test_interval()) || config_->test_after_train()) test_all();
   // These passes are no part of the run that a snapshot continues.
   return_to_bookmarks();
   recent_losses_ = losses;
@@ -133,7 +141,12 @@ StepMetrics Solver::take_metrics() {
         "Skipped the update of iteration {}, since a gradient overflowed. The loss scale is now {}",
         reported_, scale);
   }
-  record_loss(reported_++, metrics);
+  const int iteration = reported_++;
+  record_loss(iteration, metrics);
+  if (config_->record_each_iteration()) {
+    monitor_.record(iteration, {{"train/loss", recent_losses_.back()},
+                                {"train/rate", schedule_.rate(iteration)}});
+  }
   votes_.snapshot |= metrics.wants_snapshot();
   votes_.stop |= metrics.wants_stop();
   return metrics;
@@ -170,10 +183,11 @@ void Solver::display(const StepMetrics& metrics, float rate) {
     const int iterations = iteration_ - std::exchange(displayed_iteration_, iteration_);
     LOG(INFO) << fmt::format("Iteration {} ({:g} iter/s, {:g}s/{} iters), loss = {:g}", iteration_,
                              iterations / seconds, seconds, config_->display(), smoothed_loss_);
-    log_outputs("Train", runner_.last_program().outputs(metrics));
+    log_outputs("Train", net_, runner_.last_program().outputs(metrics));
     LOG(INFO) << fmt::format("Iteration {}, lr = {:g}", iteration_, rate);
   }
-  monitor_.report(iteration_, {{"train/loss", smoothed_loss_}, {"train/rate", rate}});
+  const Metrics curves{{"train/loss", smoothed_loss_}, {"train/rate", rate}};
+  monitor_.report(iteration_, config_->record_each_iteration() ? Metrics() : curves);
 }
 
 void Solver::test_all() {
@@ -191,7 +205,7 @@ void Solver::test_all() {
     LOG_IF(INFO, votes_.stop) << "Test interrupted.";
     if (votes_.stop) break;
     LOG_IF(INFO, config_->test_compute_loss()) << fmt::format("Test loss: {:g}", result.loss);
-    log_outputs("Test", result.outputs);
+    log_outputs("Test", test.net, result.outputs);
     monitor_.report_test(iteration_, number, result);
     if (number == 0) checkpoints_.note_test(iteration_, score_of(result, test.net));
     if (options_.on_test) options_.on_test(iteration_, number, result);

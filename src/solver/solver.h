@@ -23,6 +23,12 @@
 
 namespace lockstep::inline solver {
 
+// All ranks throw it together from a solver's constructor, if the plan passes any rank's memory.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 struct SolverOptions {
   std::vector<std::string> weights;  // Replace the solver's own list. Later files win.
   std::string snapshot;              // A .solverstate to resume from.
@@ -67,6 +73,9 @@ class Solver {
   void restore(const std::string& path);
   // Lets another solver write under the snapshot prefix, until this one's next snapshot.
   void release_prefix() { checkpoints_.unlock(); }
+
+  // On rank 0, the file of weights that has tested best, or without tests the newest.
+  std::optional<std::string> final_weights() const;
 
   int iteration() const { return iteration_; }
   Net& net() { return net_; }

@@ -64,8 +64,8 @@ void Solver::plan_memory() {
   MemoryBudget budget(net_, update_key(), nets_of(test_nets_), memory);
   const std::string excess = budget.excess(context_);
   // Ranks that share a limit pass it together, and only rank 0's plan shows the snapshot.
-  for (const std::string& message : {world_.all_gather(excess)[0], excess}) {
-    if (!message.empty()) throw Error(message);
+  for (const std::string& message : world_.all_gather(excess)) {
+    if (!message.empty()) throw OutOfMemory(message);
   }
   LOG(INFO) << budget.summary();
   if (!plans_snapshots()) {

@@ -83,7 +83,8 @@ void Solver::prepare_weights() {
   const int interval = config_->test_interval();
   const bool tests_at_start =
       iteration_ == 0 && (config_->test_initialization() || end_of_step_ == 0);
-  if (!tests_at_start && end_of_step_ < interval) return;
+  const bool tests_at_end = config_->test_after_train() && end_of_step_ >= config_->max_iter();
+  if (!tests_at_start && !tests_at_end && end_of_step_ < interval) return;
   for (TestNet& test : test_nets_) prepare_test_net(test.net, net_);
 }
 

@@ -395,20 +395,19 @@ class Resizing(ImageTest):
     def test_bicubic(self):
         self.expect_as_opencv(BICUBIC, 1, cv2.INTER_CUBIC)
 
-    def test_antialiased_bilinear(self):
-        def resize(plane, size):
-            return Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR)
-
-        self.expect_resized(ANTIALIASED_BILINEAR, 1, resize)
-
-    def test_antialiased_bicubic(self):
-        # Pillow clips overshoots between its passes, so their order matters. Ours is width first,
+    def expect_as_pillow(self, kind, levels, flag):
+        # Pillow rounds and clips between its passes, so their order matters. Ours is width first,
         # and Pillow 13 starts with the height if that shrinks much more.
         def resize(plane, size):
-            across = Image.fromarray(plane).resize((size[0], len(plane)), Image.Resampling.BICUBIC)
-            return across.resize(size, Image.Resampling.BICUBIC)
+            return Image.fromarray(plane).resize((size[0], len(plane)), flag).resize(size, flag)
 
-        self.expect_resized(ANTIALIASED_BICUBIC, 2, resize)
+        self.expect_resized(kind, levels, resize)
+
+    def test_antialiased_bilinear(self):
+        self.expect_as_pillow(ANTIALIASED_BILINEAR, 0, Image.Resampling.BILINEAR)
+
+    def test_antialiased_bicubic(self):
+        self.expect_as_pillow(ANTIALIASED_BICUBIC, 0, Image.Resampling.BICUBIC)
 
 
 if __name__ == "__main__":

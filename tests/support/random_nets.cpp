@@ -47,6 +47,7 @@ const std::vector<std::string> kPieces{
     "Parameter >T parameter_param { shape {} } | Bias X,T>Y",
     "Gather X>T | BN T>U bn_param { eps: 0.01 slope_filler { value: 1 } } | Scatter U>Y",
     "Gather X>T | Dropout T>U | Scatter U>Y",
+    "Dropout X>T dropout_param { per_sample: true } | Eltwise X,T>Y",
     "Split X>Y,T | Silence T>",
     "GELU X>Y", "LayerNorm X>Y layer_norm_param { axis: 2 eps: 0.1 }",
     "Softmax X>T softmax_param { axis: 3 } | MatMul T,X>Y matmul_param { transpose_right: true }",
@@ -63,6 +64,9 @@ const std::vector<std::string> kPieces{
 const std::vector<std::string> kEndings{
     SCORES "SoftmaxWithLoss T,L>Y loss_param { ignore_label: 1 } | Accuracy T,L>U",
     SCORES "SoftmaxWithLoss T,L>Y loss_param { normalization: NONE } | MeanIoU T,L>U",
+    SCORES "SoftmaxWithLoss T,L>Y loss_param { class_weight: [0.1, 0.3] label_smoothing: 0.1 }",
+    SCORES "Threshold T>U | SigmoidCrossEntropyLoss T,U>Y loss_param { pos_weight: [2, 0.5] } | F1Score T,U>V",
+    "Flatten X>T flatten_param { axis: 2 } | Reduction T>U reduction_param { axis: 2 operation: SUMSQ } | PoolTokens T,U>V | SoftmaxWithLoss V,L>Y",
     SCORES "HingeLoss T,L>Y hinge_loss_param { norm: L2 }",
     SCORES "Softmax T>U | MultinomialLogisticLoss U,L>Y",
     SCORES "Parameter >U parameter_param { shape { dim: [2, 2] } } blobs { shape { dim: [2, 2] } data: [1, 0.5, 0, 2] } | InfogainLoss T,L,U>Y",

@@ -4,29 +4,29 @@
 
 namespace lockstep::predictor {
 
-BatchBuffer::BatchBuffer(Device& device, BatchSpec spec) : spec_(std::move(spec)) {
-  const auto allocate = [&](std::size_t field) {
-    return device.allocate(spec_.samples * spec_.fields[field].bytes(), Memory::Pinned);
-  };
-  values_ = allocate(0);
-  if (spec_.normalization != nullptr) edits_ = allocate(kEditsField);
-}
-
-ModelInput BatchBuffer::fill(std::span<const Sample> samples) {
-  ModelInput input{gather(samples, 0, values_)};
-  if (spec_.normalization != nullptr)
-    input.packing = {gather(samples, kEditsField, edits_), spec_.normalization};
+ModelInput BatchBuffer::fill(const Batch& batch, std::span<const Sample> samples) {
+  ModelInput input{gather(batch, samples, 0, values_)};
+  if (normalization_ != nullptr)
+    input.packing = {gather(batch, samples, kEditsField, edits_), normalization_};
   return input;
 }
 
-TensorRef BatchBuffer::gather(std::span<const Sample> samples, std::size_t field,
-                              const Buffer& buffer) const {
-  const Field& one = spec_.fields[field];
-  for (Index i = 0; i < spec_.samples; ++i) {
-    const Sample& sample = samples[std::min<Index>(i, std::ssize(samples) - 1)];
-    std::ranges::copy(sample.arrays[field], buffer.get() + i * one.bytes());
+TensorRef BatchBuffer::gather(const Batch& batch, std::span<const Sample> samples,
+                              std::size_t field, Storage& storage) {
+  const Index count = batch.shape[0];
+  Field all = samples[batch.samples[0]].fields[field];
+  all.shape = field == 0 ? batch.shape : Shape{count}.joined(all.shape);
+  if (all.bytes() > storage.bytes)
+    storage = {device_.allocate(all.bytes(), Memory::Pinned), all.bytes()};
+  for (Index i = 0, each = all.bytes() / count; i < count; ++i) {
+    const Sample& sample = samples[batch.samples[std::min(i, std::ssize(batch.samples) - 1)]];
+    std::byte* const row = storage.buffer.get() + i * each;
+    std::byte* const end = std::ranges::copy(sample.arrays[field], row).out;
+    // Only a text is shorter than its row.
+    std::fill_n(reinterpret_cast<float*>(end), (row + each - end) / Index{sizeof(float)},
+                kPaddingId);
   }
-  return {Shape{spec_.samples}.joined(one.shape), buffer, one.type, one.layout};
+  return {all.shape, storage.buffer, all.type, all.layout};
 }
 
 }  // namespace lockstep::predictor

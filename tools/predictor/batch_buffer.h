@@ -1,32 +1,34 @@
 // Gathers samples into one batch in pinned memory, in the type and layout that they have.
 #pragma once
 
-#include <span>
-
 #include "inference/model_runner.h"
+#include "predictor/batcher.h"
 
 namespace lockstep::predictor {
-
-struct BatchSpec {
-  Index samples;
-  Fields fields;
-  const PixelNormalization* normalization;  // Null unless a Transform has packed the samples.
-};
 
 // For one thread at a time.
 class BatchBuffer {
  public:
-  BatchBuffer(Device& device, BatchSpec spec);
+  // `normalization` is null unless a Transform has packed the samples.
+  BatchBuffer(Device& device, const PixelNormalization* normalization)
+      : device_(device), normalization_(normalization) {}
 
-  // The last sample fills a batch that is short. The result is valid until the next call.
-  ModelInput fill(std::span<const Sample> samples);
+  // The result is valid until the next call.
+  ModelInput fill(const Batch& batch, std::span<const Sample> samples);
 
  private:
-  TensorRef gather(std::span<const Sample> samples, std::size_t field, const Buffer& buffer) const;
+  struct Storage {
+    Buffer buffer;
+    Index bytes = 0;
+  };
 
-  BatchSpec spec_;
-  Buffer values_;
-  Buffer edits_;  // Null unless the samples are packed images.
+  TensorRef gather(const Batch& batch, std::span<const Sample> samples, std::size_t field,
+                   Storage& storage);
+
+  Device& device_;
+  const PixelNormalization* normalization_;
+  Storage values_;
+  Storage edits_;
 };
 
 }  // namespace lockstep::predictor

@@ -13,8 +13,9 @@ struct DoneMarker {
   std::string text() const;
 
   Stats stats;
-  std::vector<Index> file_sizes;             // For each array, and then for the metadata.
-  std::vector<std::uint32_t> row_checksums;  // CRC-32 of each array's rows. Format 1 has none.
+  std::vector<Index> file_sizes;  // For each array, and then for the metadata.
+  // CRC-32 of each array's rows, and then the sum of those of any masks. Format 1 has none.
+  std::vector<std::uint32_t> row_checksums;
   std::string failures;
   std::string summaries;
   // Format 1 has no summaries, but the CRC-32 of a few inputs, by their index.

@@ -5,10 +5,8 @@
 #include "data/datasets/open_dataset.h"
 #include "data/image_names.h"
 #include "formats/caffe/prototxt.h"
-#include "formats/class_list.h"
 #include "formats/database.h"
 #include "io/file.h"
-#include "net/weight_file.h"
 #include "predictor/array_axes.h"
 
 namespace lockstep::predictor {
@@ -48,7 +46,7 @@ std::unique_ptr<ImageFiles> find_image_files(const InputOptions& options, const 
       fail("{} has no {} files. If it has shards, give --input '{}'.", options.path,
            kImageFormatNames, (path / "*.tar").string());
     }
-    return open_captioned_images(path, std::move(names));
+    return open_captioned_images(path, std::move(names), options.classes);
   }
   if (has_image_extension(options.path)) {
     NameList one;
@@ -86,11 +84,21 @@ std::unique_ptr<EncodedDataset> open_array(const InputOptions& options, const In
   }
   ImageFlags flags = options.image;
   Preprocessor preprocessor = make_preprocessor(input, flags, Pixels::Other);
-  if (preprocessor.transform().config().resize_shorter() == std::min(row[1], row[2])) {
+  if (const auto& config = preprocessor.transform().config();
+      config.resize_shorter() == std::min(row[1], row[2]) ||
+      (config.resize_height() == row[1] && config.resize_width() == row[2])) {
     flags.transform.set_resize_shorter(0);  // The rows have that size already.
     preprocessor = make_preprocessor(input, flags, Pixels::Other);
   }
   return open_array_dataset(std::move(array), row, std::move(preprocessor));
+}
+
+std::unique_ptr<EncodedDataset> open_texts(const InputOptions& options, const InputLayer& input) {
+  if (!input.shape || input.shape->rank() != 2)
+    fail("{} is taken to hold texts, which need an Input of samples x tokens.", options.path);
+  if (options.image.are_given())
+    fail("{} holds texts. Leave out the flags for images.", options.path);
+  return open_token_dataset(options.path);
 }
 
 using ClipSettings = proto::VideoDataParameter;
@@ -142,6 +150,7 @@ std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
   if (extension == ".npz") fail("{} is an archive. Write one array with numpy.save.", options.path);
   if (!asks_for_video) {
     if (extension == ".npy") return open_array(options, input);
+    if (extension == ".jsonl") return open_texts(options, input);
     if (stored_backend(path))
       return open_record_dataset(path, "", make_preprocessor(input, options.image, Pixels::Other));
     if (!input.reads(SampleStorage::VideoFrames)) return open_images(options, input, threads);
@@ -151,10 +160,8 @@ std::unique_ptr<EncodedDataset> open_input_dataset(const InputOptions& options,
   return open_clips(options, input);
 }
 
-ClassMatch assign_trained_labels(ClassLabels& classes, const std::string& weights,
-                                 const std::string& class_names) {
-  const ClassNames recorded = weights.empty() ? ClassNames() : WeightFile(weights).class_names();
-  const ClassNames listed = class_names.empty() ? ClassNames() : read_class_names(class_names);
+ClassMatch assign_trained_labels(ClassLabels& classes, const ClassNames& recorded,
+                                 const ClassNames& listed) {
   if (classes.overlaps(recorded)) {
     classes.assign(classes.appended_to(recorded));
   } else if (classes.missing_from(listed).empty()) {

@@ -13,6 +13,7 @@ struct InputOptions {
   ColumnChoice columns;                    // Each one that is given replaces the data layer's.
   std::optional<std::string> image_member;
   ImageFlags image;
+  ClassNames classes;               // A subfolder with one of these names labels its images.
   int segments = 0;                 // Snippets for each clip. 0 takes those of the net's own test.
   proto::VideoDataParameter video;  // Its fields replace the layer's.
 };
@@ -27,9 +28,9 @@ enum class ClassMatch {
   None,     // Training had other classes.
 };
 
-// Gives named classes the labels that they had in training, which the weights record, or else the
-// file of class names. Either path may be empty.
-ClassMatch assign_trained_labels(ClassLabels& classes, const std::string& weights,
-                                 const std::string& class_names);
+// Gives named classes the labels that they had in training: those that are recorded, or else those
+// that the user lists. Either may be empty.
+ClassMatch assign_trained_labels(ClassLabels& classes, const ClassNames& recorded,
+                                 const ClassNames& listed);
 
 }  // namespace lockstep::predictor

@@ -16,21 +16,28 @@ std::string label_text(const std::optional<Label>& label) {
 
 }  // namespace
 
-InputReader::InputReader(std::unique_ptr<EncodedDataset> dataset) : dataset_(std::move(dataset)) {
+InputReader::InputReader(std::unique_ptr<EncodedDataset> dataset,
+                         const std::function<bool(const Shape&)>& net_takes)
+    : dataset_(std::move(dataset)) {
+  constexpr int kMostShapes = 16;
   const Index tries = std::min<Index>(dataset_->size(), 1000);
   std::string first_problem;
-  for (Index i = 0; i < tries; ++i) {
+  for (Index i = 0, shapes = 0; i < tries && shapes < kMostShapes; ++i) {
     const Index index = i * dataset_->size() / tries;
     try {
       Metadata unused;
-      fields_ = dataset_->decode(index, dataset_->load(index, unused)).front().fields;
+      const Fields own = dataset_->decode(index, dataset_->load(index, unused)).front().fields;
+      const bool suits =
+          dataset_->variation() != ShapeVariation::ImageSize || net_takes(own[0].shape);
+      if (suits || shapes++ == 0) fields_ = own;
       last_readable_ = index;
-      return;
+      if (suits) return;
     } catch (const Error& error) {
       if (i == 0) first_problem = fmt::format("{}: {}", place(index), error.what());
     }
   }
-  fail("no input can be read, of {} tried. The first: {}", tries, first_problem);
+  if (fields_.empty())
+    fail("no input can be read, of {} tried. The first: {}", tries, first_problem);
 }
 
 // A shard holds many inputs, so its name alone does not identify one.
@@ -55,15 +62,12 @@ LoadedInput InputReader::load(Index index, bool decodes) {
   const std::string location = place(index);
   const BlockingScope wait(WaitReason::Sample, location);
   LoadedInput input{index, dataset_->metadata(index)};
+  if (mask_paths_.size() > 0) input.metadata.mask_path = mask_paths_[index];
   try {
     EncodedSample encoded = dataset_->load(index, input.metadata);
     input.fingerprint = fingerprint_of(encoded);
     if (decodes) input.samples = dataset_->decode(index, std::move(encoded));
-    for (const Sample& view : input.samples) {
-      if (view.fields == fields_) continue;
-      fail("it is {}, unlike the first input, which is {}. Give --resize and --crop_size.",
-           view.fields[0].shape, fields_[0].shape);
-    }
+    for (const Sample& view : input.samples) check_fields(view);
     last_readable_ = index;
   } catch (const Error& error) {
     require_disk();
@@ -71,6 +75,14 @@ LoadedInput InputReader::load(Index index, bool decodes) {
     input.error = error.what();
   }
   return input;
+}
+
+void InputReader::check_fields(const Sample& view) const {
+  const Field& own = view.fields[0];
+  if (check_shape_ && own.type == fields_[0].type) return check_shape_(own.shape);
+  if (view.fields == fields_) return;
+  fail("it is {}, unlike the first input, which is {}. Give --resize and --crop_size.", own.shape,
+       fields_[0].shape);
 }
 
 // Reads the last good input again. Without this check, a job whose disk is lost would list all

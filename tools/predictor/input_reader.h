@@ -5,6 +5,7 @@
 
 #include "data/encoded_dataset.h"
 #include "predictor/fingerprint.h"
+#include "predictor/mask_paths.h"
 
 namespace lockstep::predictor {
 
@@ -20,12 +21,19 @@ struct LoadedInput {
 // the inputs' disk seems to be lost. Any thread may call it.
 class InputReader {
  public:
-  // Throws Error if none of up to 1,000 inputs, spread over the data set, can be read.
-  explicit InputReader(std::unique_ptr<EncodedDataset> dataset);
+  // Throws Error if none of up to 1,000 inputs, spread over the data set, can be read. Of the
+  // first few images that can, it prefers one whose shape the net takes.
+  InputReader(std::unique_ptr<EncodedDataset> dataset,
+              const std::function<bool(const Shape&)>& net_takes);
 
   const EncodedDataset& dataset() const { return *dataset_; }
-  // The fields of the first readable input's samples. An input with other fields is a bad one.
+  // The fields of that input's samples.
   const Fields& fields() const { return fields_; }
+  // An input with other fields is a bad one. After this call its shape may differ, unless `check`
+  // throws Error for it.
+  void allow_shapes(std::function<void(const Shape&)> check) { check_shape_ = std::move(check); }
+  // Gives each input's metadata the path of its mask.
+  void name_masks() { mask_paths_ = mask_paths(*dataset_); }
   // Where an input is listed or stored, for error messages.
   std::string place(Index index) const;
   // A checksum of all names and listed labels. A shard's folder does not count.
@@ -37,10 +45,13 @@ class InputReader {
 
  private:
   LoadedInput load(Index index, bool decodes);
+  void check_fields(const Sample& view) const;
   void require_disk() const;
 
   std::unique_ptr<EncodedDataset> dataset_;
   Fields fields_;
+  std::function<void(const Shape&)> check_shape_;
+  NameList mask_paths_;
   std::atomic<Index> last_readable_ = 0;
 };
 

@@ -5,13 +5,15 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "formats/class_list.h"
 #include "predictor/predict.h"
 #include "program.h"
 
 DEFINE_string(model, "", "the prototxt of a deploy net or a training net");
 DEFINE_string(weights, "", "a .caffemodel, .safetensors, .index.json or Hugging Face folder");
 DEFINE_string(input, "",
-              "a folder, an image, a list or CSV, 'shards-{00..99}.tar', a database or a .npy");
+              "a folder, an image, a list or CSV, 'shards-{00..99}.tar', a database, a .npy or a "
+              ".jsonl of tokens");
 DEFINE_string(root_folder, "", "what goes in front of a list's paths; by default the net's");
 DEFINE_string(path_column, "", "a table's column of paths; by default the one that names files");
 DEFINE_string(label_columns, "", "a table's columns of labels, such as x,y; by default the rest");
@@ -25,6 +27,8 @@ DEFINE_bool(half, false, "write float16");
 DEFINE_int32(top_k, 0, "list so many best classes in the metadata; 5 by default with --labels");
 DEFINE_string(labels, "", "a file with a class's name on each line");
 DEFINE_int32(part_size, 0, "inputs in a part; by default 256 to 16384, by their number");
+DEFINE_bool(masks, false, "write a segmentation net's masks as PNG files, at each image's size");
+DEFINE_int32(window, 0, "with --masks, the side of the sliding windows; by default the net's size");
 DEFINE_bool(retry_failures, false, "not needed: every rerun tries the failed inputs again");
 
 DEFINE_int32(batch_size, 0, "samples in a batch; by default up to 8 on the CPU and 256 on a GPU");
@@ -65,6 +69,8 @@ Writes DIR/BLOB/BLOB_K.npy and DIR/metadata/metadata_K.jsonl for each part K of 
 DIR/failures.jsonl. The same command again computes only the inputs that are new or have changed.
 Images are prepared as the net's transform_param says. Flags replace its fields, and the defaults
 below hold where it has none.)";
+
+constexpr int kLongestSide = 1 << 14;
 
 std::optional<int> count_flag(const char* name, int value, int least, int most) {
   if (!flag_is_given(name)) return std::nullopt;
@@ -118,8 +124,7 @@ void read_normalization(ImageFlags& flags) {
 }
 
 ImageFlags image_flags() {
-  constexpr int kLongestSide = 1 << 14;
-  ImageFlags options{.crops = FLAGS_crops, .round_crop = FLAGS_round_crop};
+  ImageFlags options{.crops = FLAGS_crops};
   choice_flag("crops", std::to_string(FLAGS_crops), "1, 5, 10");
   proto::TransformationParameter& config = options.transform;
   if (!FLAGS_resize.empty()) {
@@ -141,6 +146,7 @@ ImageFlags image_flags() {
   if (flag_is_given("antialias")) config.set_antialias(FLAGS_antialias);
   if (count_flag("crop_size", FLAGS_crop_size, 0, kLongestSide))
     config.set_crop_size(FLAGS_crop_size);
+  if (flag_is_given("round_crop")) config.set_round_crop(FLAGS_round_crop);
   read_normalization(options);
   return options;
 }
@@ -164,13 +170,21 @@ JobOptions job_options() {
   if (FLAGS_model.empty() || FLAGS_input.empty() || FLAGS_output.empty())
     fail("give --model, --weights, --input and --output. --help shows the usage.");
   if (!FLAGS_cuts.empty() && !FLAGS_pipeline) fail("--cuts needs --pipeline.");
+  if (flag_is_given("window") && !FLAGS_masks) fail("--window needs --masks.");
+  for (const char* flag : {"crop_size", "crops", "segments", "batch_size", "pipeline"}) {
+    if (FLAGS_masks && flag_is_given(flag))
+      fail("--masks takes each image whole and by itself. Leave out --{}.", flag);
+  }
+  const ClassNames classes = FLAGS_labels.empty() ? ClassNames() : read_class_names(FLAGS_labels);
   JobOptions options{.model = FLAGS_model,
                      .weights = FLAGS_weights,
                      .input = input_options(),
                      .output = FLAGS_output,
                      .blobs = comma_list(FLAGS_blobs),
                      .rows = {FLAGS_normalize, FLAGS_half,
-                              count_flag("top_k", FLAGS_top_k, 0, kMost), FLAGS_labels},
+                              count_flag("top_k", FLAGS_top_k, 0, kMost), classes, FLAGS_labels},
+                     .masks = FLAGS_masks,
+                     .window = count_flag("window", FLAGS_window, 1, kLongestSide),
                      .batch_size = count_flag("batch_size", FLAGS_batch_size, 1, 1 << 20),
                      .part_size = count_flag("part_size", FLAGS_part_size, 1, kMost),
                      .device = device_from_flags(FLAGS_cpu, FLAGS_gpu),

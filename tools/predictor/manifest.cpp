@@ -41,6 +41,8 @@ std::string Manifest::text() const {
     json["blobs"].push_back(
         {{"name", column.blob}, {"folder", column.folder}, {"shape", column.shape.extents()}});
   }
+  if (const std::optional<Size>& window = format.options().mask_window)
+    json["mask_window"] = {window->height, window->width};
   json["normalize"] = format.options().normalize;
   json["half"] = format.options().half;
   json["top_k"] = format.top_k();
@@ -63,6 +65,7 @@ int Manifest::require_in(const std::string& file) const {
   const auto own = nlohmann::ordered_json::parse(text());
   for (auto entry = own.begin(); entry != own.end(); ++entry) {
     if (entry.key() == "format" || entry.key() == "inputs") continue;
+    if (entry.key() == "sample" && shapes_vary) continue;
     if (entry.key() == "part_size" && part_size == usual_part_size(inputs) &&
         has_usual_part_size(stored))
       continue;

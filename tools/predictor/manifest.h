@@ -25,6 +25,7 @@ struct Manifest {
   DecodeSettings preprocessing;
   const RowFormat& format;
   Index part_size;
+  bool shapes_vary;  // If so, `sample` is only an example.
 };
 
 // How many parts the job that wrote this manifest has.

@@ -95,6 +95,7 @@ std::vector<Path> OutputFolder::folders() const {
   std::vector<Path> paths{backups_.path()};
   for (const std::string& name : PartFiles::folders(manifest_.format))
     paths.push_back(path_ / name);
+  if (manifest_.format.has_masks()) paths.push_back(path_ / kMaskFolder);
   return paths;
 }
 

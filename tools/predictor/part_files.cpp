@@ -22,6 +22,10 @@ bool has_size(const Path& path, Index bytes) {
   return static_cast<Index>(file_size(path, missing)) == bytes;
 }
 
+std::uint32_t mask_checksum(const Path& name, std::string_view png) {
+  return extend_checksum(extend_checksum(0, name.native()), png);
+}
+
 }  // namespace
 
 AtomicFile::Options drafted_in(const Path& drafts, const Path& file) {
@@ -44,7 +48,8 @@ std::vector<PartFiles> PartFiles::list(const Path& root, const RowFormat& format
       const BlockingScope wait(WaitReason::File, file.native());
       const std::string stem = file.stem();
       const std::string number = stem.substr(stem.find_last_not_of("0123456789") + 1);
-      if (!number.empty() && std::ranges::count(PartFiles(root, number, format).all(), file) > 0)
+      if (!number.empty() &&
+          std::ranges::count(PartFiles(root, number, format).numbered_files(), file) > 0)
         numbers.insert(number);
     }
   }
@@ -57,7 +62,24 @@ Path PartFiles::file(const std::string& folder, const char* extension) const {
   return root_ / folder / fmt::format("{}_{}.{}", folder, number_, extension);
 }
 
+std::vector<Path> PartFiles::masks() const {
+  std::vector<Path> paths;
+  if (!format_->has_masks() || !exists(metadata())) return paths;
+  const std::string text = read_file(metadata(), "metadata", kAnySize);
+  for (const std::string_view line : whole_lines(text)) {
+    if (const std::string path = mask_path_in(line); !path.empty()) paths.push_back(mask(path));
+  }
+  return paths;
+}
+
 std::vector<Path> PartFiles::all() const {
+  std::vector<Path> paths = numbered_files();
+  const std::vector<Path> named = masks();
+  paths.insert(paths.begin() + 1, named.begin(), named.end());
+  return paths;
+}
+
+std::vector<Path> PartFiles::numbered_files() const {
   std::vector<Path> paths{marker(), metadata()};
   for (const Column& column : format_->columns()) paths.push_back(array(column));
   return paths;
@@ -88,7 +110,13 @@ bool PartFiles::has_arrays(const DoneMarker& marker) const {
        ++i) {
     if (row_checksum(format_->columns()[i]) != marker.row_checksums[i]) return false;
   }
-  return true;
+  if (!format_->has_masks()) return true;
+  std::uint32_t sum = 0;
+  for (const Path& mask : masks()) {
+    if (!exists(mask)) return false;
+    sum += mask_checksum(mask.filename(), read_file(mask, "mask", kAnySize));
+  }
+  return !marker.row_checksums.empty() && marker.row_checksums.back() == sum;
 }
 
 std::optional<std::string> PartFiles::read_metadata(const DoneMarker& marker) const {
@@ -114,7 +142,7 @@ PartWriter::PartWriter(PartFiles part, Path drafts)
   for (const Column& column : format.columns())
     open(part_.array(column)).append(npy_header(format.type(), 0, column.shape));
   open(part_.metadata());
-  marker_.row_checksums.resize(format.columns().size());
+  marker_.row_checksums.resize(format.columns().size() + (format.has_masks() ? 1 : 0));
 }
 
 AtomicFile& PartWriter::open(const Path& file) {
@@ -126,6 +154,14 @@ void PartWriter::append(const Rows& rows) {
   for (std::size_t i = 0; i < rows.arrays.size(); ++i)
     marker_.row_checksums[i] = extend_checksum(marker_.row_checksums[i], rows.arrays[i]);
   files_.back().append(rows.metadata);
+  for (const auto& [path, png] : rows.masks) {
+    const std::string draft = fmt::format("mask_{}_{}", part_.number(), masks_.size());
+    AtomicFile& file =
+        masks_.try_emplace(path, part_.mask(path), drafted_in(drafts_, draft)).first->second;
+    file.append(png);
+    file.close();
+    marker_.row_checksums.back() += mask_checksum(Path(path).filename(), png);
+  }
   marker_.stats += rows.stats;
   marker_.failures += rows.failures;
   for (const RowSummary& summary : rows.summaries) marker_.summaries += summary_line(summary);
@@ -138,7 +174,12 @@ void PartWriter::commit() {
   for (const AtomicFile& file : files_) marker_.file_sizes.push_back(file.size());
   open(part_.marker()).append(marker_.text());
   for (AtomicFile& file : files_) file.close();
-  for (AtomicFile& file : files_) file.commit();
+  for (auto file = files_.begin(); file != std::prev(files_.end()); ++file) file->commit();
+  for (auto& [path, file] : masks_) {
+    prepare_to_write(part_.mask(path));
+    file.commit();
+  }
+  files_.back().commit();
 }
 
 }  // namespace lockstep::predictor

@@ -1,5 +1,5 @@
-// The files of one part in an output folder: an array for each blob, the metadata and the done
-// marker.
+// The files of one part in an output folder: an array for each blob, the metadata, any masks and
+// the done marker.
 #pragma once
 
 #include <filesystem>
@@ -35,12 +35,15 @@ class PartFiles {
   std::filesystem::path array(const Column& column) const { return file(column.folder, "npy"); }
   std::filesystem::path metadata() const { return file("metadata", "jsonl"); }
   std::filesystem::path marker() const { return file("receipts", "jsonl"); }
-  // All of the part's files, with the done marker first.
+  std::filesystem::path mask(const std::string& path) const { return root_ / path; }
+  // The masks of its rows, as far as its metadata names them.
+  std::vector<std::filesystem::path> masks() const;
+  // All of the part's files. The done marker comes first, and the metadata after what it names.
   std::vector<std::filesystem::path> all() const;
 
   // Returns nothing if the done marker is missing or damaged.
   std::optional<DoneMarker> read_marker() const;
-  // Whether the arrays have the sizes and checksums that the done marker says.
+  // Whether the arrays and any masks have the sizes and checksums that the done marker says.
   bool has_arrays(const DoneMarker& marker) const;
   // Returns the metadata file's text, or nothing unless all files match the done marker.
   std::optional<std::string> read_metadata(const DoneMarker& marker) const;
@@ -48,6 +51,7 @@ class PartFiles {
   std::vector<std::string> read_row(Index row) const;
 
  private:
+  std::vector<std::filesystem::path> numbered_files() const;
   std::uint32_t row_checksum(const Column& column) const;
   std::filesystem::path file(const std::string& folder, const char* extension) const;
 
@@ -70,6 +74,7 @@ class PartWriter {
   PartFiles part_;
   std::filesystem::path drafts_;
   std::list<AtomicFile> files_;  // The arrays, the metadata, and at the end the done marker.
+  std::map<std::string, AtomicFile> masks_;  // They follow the metadata, which names them.
   DoneMarker marker_;
 };
 

@@ -6,10 +6,12 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "data/datasets/image_files.h"
 #include "distributed/agreement.h"
 #include "distributed/memory_share.h"
 #include "io/file.h"
 #include "layers/traits.h"
+#include "net/weight_file.h"
 #include "predictor/migration.h"
 #include "predictor/sizing.h"
 #include "predictor/verification.h"
@@ -34,6 +36,7 @@ struct DatasetSizes {
   Index views = 0;
   int rank = 0;
   std::array<Index, Shape::kMaxRank> sample{};
+  ShapeVariation variation = ShapeVariation::None;
 };
 
 std::string listed(const DecodeSettings& settings) {
@@ -52,6 +55,11 @@ Context make_context(ProcessGroup& world, const JobOptions& options) {
       spare_host_memory(world, {.threads = context.cpu_threads + context.loader_threads});
   context.memory_bytes = std::clamp<Index>(share.bytes, 0, context.memory_bytes);
   return context;
+}
+
+bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder) {
+  const auto way = weakly_canonical(absolute(path)).lexically_relative(canonical(folder));
+  return !way.empty() && *way.begin() != "..";
 }
 
 // The place of the first layer that `phase: TRAIN` makes random, if there is one.
@@ -90,19 +98,20 @@ class Prediction {
     const EncodedDataset& dataset = reader.dataset();
     RowOptions rows = options_.rows;
     rows.ignored_label = net_.ignored_label();
+    if (named_classes_ == 0 && !reads_folder())
+      rows.numbered = NumberedClasses(options_.trained_classes);
+    if (segmenter_) rows.mask_window = segmenter_->window();
     const RowFormat format(columns_, net_.last_output(), rows);
-    const Manifest manifest{dataset.size(),
-                            reader.names_checksum(),
-                            net_.checksum(),
-                            weights_,
-                            runner_->precision(),
-                            reader.fields()[0].shape,
-                            dataset.settings(),
-                            format,
-                            part_size_};
+    const Manifest manifest{
+        dataset.size(),       reader.names_checksum(),           net_.checksum(),    weights_,
+        runner_->precision(), batch_.slice(1, batch_.rank()),    dataset.settings(), format,
+        part_size_,           variation_ != ShapeVariation::None};
     require_agreement(readers_, {{"the job", manifest.text()}});
-    LOG(INFO) << fmt::format("{} of {}, in batches of {}: {}", counted(dataset.size(), "input"),
-                             manifest.sample, batch_spec_->samples, listed(manifest.preprocessing));
+    LOG(INFO) << (variation_ == ShapeVariation::Length
+                      ? fmt::format("{}, in batches by length", counted(dataset.size(), "text"))
+                      : fmt::format("{} of {}, in batches of {}: {}",
+                                    counted(dataset.size(), "input"), manifest.sample, batch_[0],
+                                    listed(manifest.preprocessing)));
     OutputFolder folder(options_.output, manifest);
     const Index computed = fill(folder, open(folder, reader), reader, format);
     runner_->dismiss_others();
@@ -110,6 +119,8 @@ class Prediction {
   }
 
  private:
+  bool reads_folder() const { return kind_of_image_set(options_.input.path) == ImageSet::Folder; }
+
   std::vector<std::string> blob_names() const {
     std::vector<std::string> names;
     for (const Column& column : columns_) names.push_back(column.blob);
@@ -117,13 +128,65 @@ class Prediction {
   }
 
   void open_inputs() {
-    auto dataset = open_input_dataset(options_.input, net_.input(), context_.loader_threads);
+    InputOptions input = options_.input;
+    input.classes = options_.rows.class_names;
+    if (options_.masks) input.image.transform.set_crop_size(0);
+    auto dataset = open_input_dataset(input, net_.input(), context_.loader_threads);
     ClassLabels* const classes = dataset->class_labels();
     if (classes != nullptr && !classes->names().empty()) {
-      class_match_ = assign_trained_labels(*classes, options_.weights, options_.rows.labels);
+      const bool asks_weights = options_.trained_classes.empty() && !options_.weights.empty();
+      class_match_ = assign_trained_labels(
+          *classes,
+          asks_weights ? WeightFile(options_.weights).class_names() : options_.trained_classes,
+          options_.rows.class_names);
       named_classes_ = std::ssize(classes->names());
     }
-    reader_.emplace(std::move(dataset));
+    reader_.emplace(std::move(dataset), [this](const Shape& sample) {
+      return options_.masks || row_shapes_.accepts(sample);
+    });
+    if (options_.masks) prepare_masks();
+  }
+
+  void prepare_masks() {
+    constexpr Index kUsualWindow = 1024;
+    const EncodedDataset& dataset = reader_->dataset();
+    if (dataset.variation() != ShapeVariation::ImageSize ||
+        dataset.transform()->config().has_mean_file())
+      fail("--masks needs images, and a mean_value in place of any mean_file.");
+    if (reads_folder() && lies_within(options_.output, options_.input.path))
+      fail("the masks in {} would count as inputs. Choose an --output outside --input.",
+           options_.output);
+    Size window = usual_image_size(net_.input());
+    if (options_.window || window.area() == 0)
+      window = {options_.window.value_or(kUsualWindow), options_.window.value_or(kUsualWindow)};
+    const Index channels = reader_->fields()[0].shape[0];
+    row_shapes_.keep_weights_of({channels, window.height, window.width});
+    segmenter_.emplace(row_shapes_, channels, window);
+    columns_[0].folder = "class_shares";
+    reader_->name_masks();
+  }
+
+  // The sample that the net is planned for.
+  Shape usual_sample() const {
+    const Shape& first = reader_->fields()[0].shape;
+    if (segmenter_) return {first[0], segmenter_->window().height, segmenter_->window().width};
+    const bool has_texts = reader_->dataset().variation() == ShapeVariation::Length;
+    return has_texts ? net_.input().shape->slice(1, 2) : first;
+  }
+
+  void check_shape(const Shape& sample) const {
+    const Shape& first = reader_->fields()[0].shape;
+    if (variation_ == ShapeVariation::ImageSize && sample[0] != first[0])
+      fail("it is {}, unlike the first input, which is {}. Store them alike.", sample, first);
+    if (segmenter_) return;
+    const Shapes rows = row_shapes_.of(batcher_->padded(sample));
+    for (const Column& column : columns_) {
+      if (rows.at(column.blob) == column.shape) continue;
+      fail("it is {}, unlike the first input, so its \"{}\" would be {} and not {}. {}", sample,
+           column.blob, rows.at(column.blob), column.shape,
+           variation_ == ShapeVariation::Length ? "Write a blob that pools the tokens."
+                                                : "Give --resize and --crop_size, or --masks.");
+    }
   }
 
   std::vector<ConfigEntry> shared_settings() const {
@@ -141,38 +204,56 @@ class Prediction {
   DatasetSizes dataset_sizes() const {
     DatasetSizes own;
     if (reader_) {
-      const Shape& sample = reader_->fields()[0].shape;
+      const Shape sample = usual_sample();
       own = {reader_->dataset().size(), reader_->dataset().views(), sample.rank()};
+      own.variation = reader_->dataset().variation();
       std::ranges::copy(sample.extents(), own.sample.begin());
     }
     return all_gather(pipeline_, own).front();
   }
 
+  void choose_batches(const Shape& sample, Index inputs, Index views) {
+    const bool on_gpu = context_.gpu.has_value();
+    const Index in_part = std::min(inputs, part_size_);
+    const Index usual =
+        segmenter_ ? 1 : std::min(usual_batch(net_, sample, on_gpu), in_part * views);
+    const Batching batching(options_.batch_size.value_or(usual), views);
+    batch_ = Shape{options_.batch_size.value_or(batching.samples)}.joined(sample);
+    inputs_per_task_ = batching.inputs;
+    if (variation_ == ShapeVariation::Length) {
+      inputs_per_task_ = std::max(std::min(in_part, texts_per_task(on_gpu)), batch_[0]);
+      if (!options_.batch_size)
+        batch_ = batch_.with(0, texts_per_batch(sample[0], in_part, on_gpu));
+    }
+    batcher_.emplace(variation_, batch_, on_gpu, options_.batch_size.has_value());
+    if (variation_ != ShapeVariation::None)
+      reader_->allow_shapes([this](const Shape& own) { check_shape(own); });
+  }
+
   void load_net() {
-    const auto [inputs, views, rank, sample_extents] = dataset_sizes();
+    const auto [inputs, views, rank, sample_extents, variation] = dataset_sizes();
     const Shape sample(std::vector(sample_extents.begin(), sample_extents.begin() + rank));
     part_size_ = options_.part_size.value_or(usual_part_size(inputs));
-    Index samples = 0;
+    // The stages of a pipeline exchange blobs of one shape.
+    if (options_.pipeline && variation == ShapeVariation::Length)
+      fail("--pipeline needs inputs of one shape. Pad the texts, and save them as a .npy.");
+    variation_ = options_.pipeline ? ShapeVariation::None : variation;
     std::optional<std::string> random_layer;
     try {
-      const Shapes rows = row_shapes(net_, sample);
-      for (Column& column : columns_) column.shape = rows.at(column.blob);
-      const Index usual = std::min(usual_batch(net_, sample, context_.gpu.has_value()),
-                                   std::min(inputs, part_size_) * views);
-      const Batching batching(options_.batch_size.value_or(usual), views);
-      samples = options_.batch_size.value_or(batching.samples);
-      inputs_per_task_ = batching.inputs;
-      if (reader_) {
-        const Transform* const transform = reader_->dataset().transform();
-        batch_spec_ = {samples, reader_->fields(),
-                       transform ? &transform->normalization() : nullptr};
-      }
-      const InferencePlan plan = plan_batch(net_, sample, samples);
+      if (!segmenter_ && variation_ != ShapeVariation::None) row_shapes_.keep_weights_of(sample);
+      const Shapes rows = row_shapes_.of(sample);
+      for (Column& column : columns_)
+        column.shape = segmenter_ ? Shape{segmenter_->classes()} : rows.at(column.blob);
+      choose_batches(sample, inputs, views);
+      const Transform* const transform = reader_ ? reader_->dataset().transform() : nullptr;
+      const InferencePlan plan = plan_batch(net_, sample, batch_[0]);
       WeightReader weights(plan.original, options_.weights);
       random_layer = find_random_layer(whole_of(plan));
-      runner_.emplace(pipeline_, plan, weights, batch_spec_,
+      runner_.emplace(pipeline_, plan, weights,
                       RunnerOptions{context_, options_.precision, options_.cuts,
-                                    divide_up(inputs, inputs_per_task_)});
+                                    divide_up(inputs, inputs_per_task_),
+                                    transform != nullptr ? &transform->normalization() : nullptr,
+                                    variation_ == ShapeVariation::Length});
     } catch (const Error& error) {
       const std::optional<Shape>& declared = net_.input().shape;
       if (declared && declared->slice(1, declared->rank()) == sample) throw;
@@ -187,7 +268,9 @@ class Prediction {
           "place in the job. Remove that phase, or name an earlier blob in --blobs.",
           *random_layer);
     }
-    if (options_.batch_size != 1) check_rows_are_independent(net_, sample, samples);
+    if (options_.batch_size != 1 && !segmenter_)
+      check_rows_are_independent(net_, sample, batch_[0]);
+    if (variation_ == ShapeVariation::Length) check_padding_is_masked(*runner_, batch_);
   }
 
   // Leaves only the parts that match the inputs. On rank 0, returns those that are left to do.
@@ -212,7 +295,9 @@ class Prediction {
              const RowFormat& format) {
     const RowCache cache(folder.backups().parts(), thread_count());
     WorkQueue queue(readers_, parts, folder.input_count(parts), "inputs");
-    const WorkerResources worker{reader, cache, *batch_spec_, inputs_per_task_, *runner_, format};
+    const WorkerResources worker{
+        reader,           cache,    *batcher_, segmenter_ ? &*segmenter_ : nullptr,
+        inputs_per_task_, *runner_, format};
     const Index own = worker_loop(worker, folder, queue, thread_count());
     queue.finish();
     const std::vector<Index> computed = all_gather(readers_, own);
@@ -236,7 +321,11 @@ class Prediction {
     LOG_IF(WARNING, total.not_finite > 0)
         << fmt::format("NaN or infinity is in {}. Check the inputs, the weights and --precision.",
                        counted(total.not_finite, "row"));
-    if (total.labelled == 0) return;
+    if (total.labelled > 0 && options_.scores_classes && !segmenter_)
+      report_accuracy(total, format);
+  }
+
+  void report_accuracy(const Stats& total, const RowFormat& format) const {
     if (total.labels_out_of_range > 0) {
       LOG(WARNING) << fmt::format(
           "There is no accuracy: \"{}\" has {}, too few for {}. Labels count from 0. If "
@@ -255,6 +344,9 @@ class Prediction {
           format.scores().blob);
       return;
     }
+    LOG_IF(WARNING, total.labelled < total.rows && reads_folder())
+        << fmt::format("The accuracy leaves out {}, whose subfolders name no single class.",
+                       counted(total.rows - total.labelled, "image"));
     const auto log_accuracy = [&](Index k, Index correct) {
       LOG(INFO) << fmt::format("Top-{} accuracy of \"{}\" = {:.6g} ({} of {})", k,
                                format.scores().blob,
@@ -272,6 +364,7 @@ class Prediction {
   ProcessGroup& readers_;   // The ranks that share the inputs.
   std::vector<Column> columns_;
   ModelFile net_;
+  RowShapes row_shapes_{net_};
   std::uint32_t weights_;
   Context context_;
 
@@ -280,7 +373,10 @@ class Prediction {
   Index named_classes_ = 0;
   Index part_size_ = 0;
   Index inputs_per_task_ = 0;
-  std::optional<BatchSpec> batch_spec_;
+  ShapeVariation variation_ = ShapeVariation::None;
+  Shape batch_;  // The usual one.
+  std::optional<Batcher> batcher_;
+  std::optional<Segmenter> segmenter_;
   std::optional<Runner> runner_;
 };
 

@@ -14,6 +14,10 @@ struct JobOptions {
   std::string output;
   std::vector<std::string> blobs;  // Each is a name, or "name=folder".
   RowOptions rows;
+  ClassNames trained_classes;  // In place of those that the weights record.
+  bool scores_classes = true;  // If not, labels give no accuracy.
+  bool masks = false;
+  std::optional<Index> window;  // The side of a mask's windows.
   std::optional<Index> batch_size;
   std::optional<Index> part_size;
 

@@ -33,7 +33,7 @@ void complete_mean_and_std(TransformSettings& flags, const TransformSettings& ne
 TransformSettings transform_settings(const InputLayer& input, const ImageFlags& options) {
   TransformSettings config;
   if (!input.traits.data.fixed_sample) config = input.config.transform_param();
-  if (config.has_random_resized_crop() && config.resize_shorter() == 0)
+  if (config.has_random_resized_crop() && !resizes_whole_image(config))
     config.set_resize_shorter(config.crop_size());
   config.clear_random_resized_crop();
   config.clear_multi_scale();
@@ -47,6 +47,8 @@ TransformSettings transform_settings(const InputLayer& input, const ImageFlags& 
   }
   if (options.size || flags.has_resize_shorter()) {
     config.clear_resize_shorter();
+    config.clear_resize_height();
+    config.clear_resize_width();
     config.clear_original_image();
   }
   if (flags.has_force_gray()) config.clear_force_color();
@@ -90,6 +92,11 @@ bool tells_normalization(const TransformSettings& config) {
 
 }  // namespace
 
+Size usual_image_size(const InputLayer& input) {
+  const Index crop = input.config.transform_param().crop_size();
+  return crop > 0 ? Size{crop, crop} : declared_size(input);
+}
+
 Preprocessor make_preprocessor(const InputLayer& input, const ImageFlags& flags, Pixels pixels) {
   const proto::LayerParameter& layer = input.config;
   const TransformSettings config = transform_settings(input, flags);
@@ -99,7 +106,6 @@ Preprocessor make_preprocessor(const InputLayer& input, const ImageFlags& flags,
                                        ? Size{config.crop_size(), config.crop_size()}
                                        : declared_size(input),
                            .crops = flags.crops,
-                           .rounds_centre = flags.round_crop,
                            .lacks_normalization = layer.input_param().unknown_preprocessing() &&
                                                   !tells_normalization(config),
                            .needs_one_channel = flags.transform.force_gray()};

@@ -14,10 +14,12 @@ std::pair<InputFingerprint, bool> cache_key(const RowCache::Entry& entry) {
 
 }  // namespace
 
-RowCache::RowCache(std::vector<PartFiles> parts, int threads) : parts_(std::move(parts)) {
+RowCache::RowCache(std::vector<PartFiles> parts, int threads)
+    : parts_(std::move(parts)), masks_(parts_.size()) {
   std::mutex mutex;
   parallel_for(std::ssize(parts_), threads, [&](Index part) {
     const std::vector<Entry> own = entries_of(static_cast<std::int32_t>(part));
+    masks_[part] = parts_[part].masks();
     const std::lock_guard lock(mutex);
     entries_.insert(entries_.end(), own.begin(), own.end());
   });
@@ -48,9 +50,12 @@ const RowCache::Entry* RowCache::find(const InputFingerprint& input, bool needs_
 
 Row RowCache::read(const Entry& entry) const {
   const PartFiles& files = parts_[entry.part];
-  return {
+  Row row{
       files.read_row(entry.row),
       parse_summary(read_file_part(files.marker(), {entry.summary_offset, entry.summary_bytes}))};
+  if (files.format().has_masks())
+    row.mask = read_file(masks_[entry.part].at(entry.row), "mask", 2 * kMostPixels);
+  return row;
 }
 
 }  // namespace lockstep::predictor

@@ -29,6 +29,7 @@ class RowCache {
   std::vector<Entry> entries_of(std::int32_t part) const;
 
   std::vector<PartFiles> parts_;
+  std::vector<std::vector<std::filesystem::path>> masks_;  // By part and row.
   std::vector<Entry> entries_;  // Sorted by input, and then by is_ranked.
 };
 

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "formats/class_list.h"
 #include "kernels/typed_pointer.h"
 
 namespace lockstep::predictor {
@@ -76,6 +75,7 @@ Line line_of(Index index, const Metadata& metadata) {
   add_name(line, "image_path", metadata.image_path);
   add_name(line, "video_path", metadata.video_path);
   add_name(line, "shard", metadata.shard);
+  add_name(line, "mask_path", metadata.mask_path);
   if (metadata.caption) line["caption"] = *metadata.caption;
   if (metadata.label) line["label"] = json_of(*metadata.label);
   if (!metadata.json.empty()) add_stored_fields(line, metadata.json);
@@ -117,14 +117,12 @@ RowFormat::RowFormat(std::vector<Column> columns, const std::string& scores,
       scores_(std::ranges::find(columns_, scores, &Column::blob) - columns_.begin()),
       options_(options) {
   const Index classes = columns_[scores_].shape.count();
-  top_k_ = options.top_k.value_or(options.labels.empty() ? 0 : std::min(kUsualTopK, classes));
+  top_k_ = options.top_k.value_or(class_names().empty() ? 0 : std::min(kUsualTopK, classes));
   if (top_k_ > classes)
     fail("--top_k is {}, but \"{}\" has {}.", top_k_, scores, counted(classes, "score"));
-  if (options.labels.empty()) return;
-  class_names_ = read_class_names(options.labels);
-  if (std::ssize(class_names_) != classes) {
+  if (!class_names().empty() && std::ssize(class_names()) != classes) {
     fail("{} has {}, but \"{}\" has {}. Give each class a line, in their order.", options.labels,
-         counted(std::ssize(class_names_), "name"), scores, counted(classes, "score"));
+         counted(std::ssize(class_names()), "name"), scores, counted(classes, "score"));
   }
 }
 
@@ -168,6 +166,7 @@ Row RowFormat::make_row(const LoadedInput& input,
 void RowFormat::add_row(Rows& rows, Index index, const Metadata& metadata, Row row) const {
   rows.arrays.resize(columns_.size());
   for (std::size_t i = 0; i < columns_.size(); ++i) rows.arrays[i] += row.arrays[i];
+  if (has_masks()) rows.masks[metadata.mask_path] = std::move(row.mask);
   ++rows.stats.rows;
   if (!row.summary.is_finite) ++rows.stats.not_finite;
   // The row may come from a run in which its input had a label.
@@ -178,13 +177,13 @@ void RowFormat::add_row(Rows& rows, Index index, const Metadata& metadata, Row r
   Line line = line_of(index, metadata);
   for (const auto& [number, score] : best.first(top_k_)) {
     Line entry{{"class", number}};
-    if (!class_names_.empty()) entry["name"] = class_names_.at(number);
+    if (!class_names().empty()) entry["name"] = class_names().at(number);
     entry["score"] = shortest(score);
     line["top_k"].push_back(std::move(entry));
   }
   rows.metadata += text_of(line) + '\n';
 
-  const int label = class_of(metadata.label).value_or(-1);
+  const int label = options_.numbered.label(class_of(metadata.label).value_or(-1));
   if (label < 0 || label == options_.ignored_label) return;
   ++rows.stats.labelled;
   if (label >= scores().shape.count()) ++rows.stats.labels_out_of_range;
@@ -201,6 +200,7 @@ void RowFormat::add_failure(Rows& rows, Index index, const Metadata& metadata,
 
 std::string failure_line(Index index, const Metadata& metadata, const std::string& problem) {
   Line line = line_of(index, metadata);
+  if (!metadata.mask_path.empty()) line.erase("mask_path");
   line["error"] = problem;
   return text_of(line) + '\n';
 }
@@ -209,6 +209,12 @@ bool has_metadata(std::string_view line, Index index, const Metadata& metadata) 
   std::string start = text_of(line_of(index, metadata));
   start.pop_back();  // The closing brace.
   return line == start + "}\n" || line.starts_with(start + R"(,"top_k":)");
+}
+
+std::string mask_path_in(std::string_view line) {
+  const Line fields = Line::parse(line, nullptr, false);
+  const Line path = fields.is_object() ? fields.value("mask_path", Line()) : Line();
+  return path.is_string() && is_mask_path(path.get<std::string>()) ? path.get<std::string>() : "";
 }
 
 Index index_in(std::string_view line) {

@@ -11,9 +11,12 @@ namespace lockstep::predictor {
 struct RowOptions {
   bool normalize = false;
   bool half = false;
-  std::optional<int> top_k;          // Unset: 5 with labels, and else none.
-  std::string labels;                // A file with a class's name on each line.
+  std::optional<int> top_k;  // Unset: 5 with class names, and else none.
+  ClassNames class_names;
+  std::string labels;                // Where those names come from, for messages.
+  std::optional<Size> mask_window;   // Set if each row has a mask.
   std::optional<int> ignored_label;  // Inputs with this label do not count for the accuracy.
+  NumberedClasses numbered;          // What the inputs' labels mean.
 };
 
 // A blob that the job writes, with one row for each input.
@@ -53,6 +56,7 @@ struct RowSummary {
 struct Row {
   std::vector<std::string> arrays;  // By column.
   RowSummary summary;
+  std::string mask;  // A PNG file.
 };
 
 // The results of consecutive inputs, as bytes to append to a part's files.
@@ -61,6 +65,7 @@ struct Rows {
   std::string metadata;
   std::string failures;
   std::vector<RowSummary> summaries;
+  std::map<std::string, std::string> masks;  // By their paths in the output folder.
   Stats stats;
 };
 
@@ -73,7 +78,8 @@ class RowFormat {
   const std::vector<Column>& columns() const { return columns_; }
   const RowOptions& options() const { return options_; }
   const Column& scores() const { return columns_[scores_]; }
-  const std::vector<std::string>& class_names() const { return class_names_; }
+  const std::vector<std::string>& class_names() const { return options_.class_names; }
+  bool has_masks() const { return options_.mask_window.has_value(); }
   Index top_k() const { return top_k_; }
   // The k of the top-k accuracy.
   Index accuracy_k() const { return top_k_ > 1 ? top_k_ : kUsualTopK; }
@@ -100,12 +106,13 @@ class RowFormat {
   std::size_t scores_;
   RowOptions options_;
   Index top_k_ = 0;
-  std::vector<std::string> class_names_;
 };
 
 std::string failure_line(Index index, const Metadata& metadata, const std::string& problem);
 // Whether a line of the metadata file has exactly this index and this metadata.
 bool has_metadata(std::string_view line, Index index, const Metadata& metadata);
+// The path of the mask that a line of the metadata names. Empty if it names no valid one.
+std::string mask_path_in(std::string_view line);
 // The input that a line of the metadata or of the failures is about, or -1 if it is damaged.
 Index index_in(std::string_view line);
 

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <cmath>
 #include <numeric>
 
 #include "core/error.h"
@@ -27,7 +28,7 @@ std::string joined_values(const Tensors& blobs) {
 }  // namespace
 
 Runner::Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& weights,
-               const std::optional<BatchSpec>& batch_spec, const RunnerOptions& options)
+               const RunnerOptions& options)
     : pipeline_(pipeline) {
   const Context& context = options.context;
   const Index least_memory = std::ranges::min(all_gather(pipeline, context.memory_bytes));
@@ -42,11 +43,9 @@ Runner::Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& w
   const auto loaded =
       std::make_shared<LoadedModel>(net, stage, weights, Context(choice), options.precision);
   precision_ = loaded->executor.precision();
+  if (options.takes_texts) loaded->cached_programs = Batcher::kMostLengths;
   const Model model(loaded);
-  for (int i = 0; i < sessions; ++i) {
-    Worker& worker = workers_.add(model);
-    if (batch_spec) worker.batch.emplace(*loaded->context.device, *batch_spec);
-  }
+  for (int i = 0; i < sessions; ++i) workers_.add(model, options.normalization);
 
   const std::vector<int> counts = all_gather(pipeline, sessions);
   capacity_ = std::reduce(counts.begin(), counts.end()) + kBatchesInTransit * (pipeline.size() - 1);
@@ -64,11 +63,11 @@ ObjectPool<Runner::Worker>::Lease Runner::acquire_worker() {
   return worker;
 }
 
-Tensors Runner::run(std::span<const Sample> samples, Index request_id,
+Tensors Runner::run(const Batch& batch, std::span<const Sample> samples, Index request_id,
                     const std::stop_token& stop) {
   const auto gather = [&](Worker& worker) -> ModelInputs {
     if (stop.stop_requested()) fail("the job has stopped.");
-    return {{inputs_.begin()->first, worker.batch->fill(samples)}};
+    return {{inputs_.begin()->first, worker.batch.fill(batch, samples)}};
   };
   if (!link_) {
     const auto worker = acquire_worker();
@@ -76,12 +75,12 @@ Tensors Runner::run(std::span<const Sample> samples, Index request_id,
   }
 
   const int tag = 1 + static_cast<int>(request_id % ProcessGroup::kLargestTag);
-  auto batch = link_->acquire();
+  auto in_transit = link_->acquire();
   auto worker = acquire_worker();
-  link_->store_outputs(*batch, worker->session.run_on_device(gather(*worker)));
+  link_->store_outputs(*in_transit, worker->session.run_on_device(gather(*worker)));
   worker.reset();
-  link_->send(*batch, tag, stop);
-  batch.reset();
+  link_->send(*in_transit, tag, stop);
+  in_transit.reset();
 
   const std::string bytes = pipeline_.receive(pipeline_.size() - 1, tag, stop).bytes;
   CHECK_EQ(total_count(results_) * sizeof(float), bytes.size());
@@ -127,6 +126,36 @@ bool Runner::serve_batch(const std::stop_token& stop) {
     pipeline_.send(0, *tag, results, stop);
   }
   return true;
+}
+
+void check_padding_is_masked(Runner& runner, const Shape& batch) {
+  constexpr Index kTokens = 2;
+  constexpr const char* kRemedy =
+      "Texts are padded with -1, which the net must mask: see docs/predictor.md.";
+  if (batch[1] <= kTokens) return;
+  Sample text;
+  text.add({{kTokens}})[1] = 1;
+  const auto results = [&](Index length) {
+    try {
+      return runner.run({batch.with(1, length), {0}}, {&text, 1}, 0, {});
+    } catch (const Error& error) {
+      fail("{} {}", error.what(), kRemedy);
+    }
+  };
+  const bool has_16_bits =
+      runner.precision() == Precision::Bf16 || runner.precision() == Precision::Fp16;
+  const float rounding = has_16_bits ? 0.1F : 0.01F;  // As a share of the largest value.
+  const Tensors alone = results(kTokens);
+  for (const auto& [blob, padded] : results(std::min(2 * kTokens, batch[1]))) {
+    const std::vector<float>& values = alone.at(blob).values;
+    if (values.size() != padded.values.size()) continue;  // Only texts of one length get rows.
+    const float largest =
+        std::abs(std::ranges::max(values, {}, [](float x) { return std::abs(x); }));
+    const auto differs = [&](float a, float b) { return std::abs(a - b) > rounding * largest; };
+    if (!std::ranges::equal(values, padded.values, std::not_fn(differs)))
+      fail("\"{}\" changes with a text's padding, so its rows would depend on their batch. {}",
+           blob, kRemedy);
+  }
 }
 
 }  // namespace lockstep::predictor

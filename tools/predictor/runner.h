@@ -13,15 +13,16 @@ struct RunnerOptions {
   const Context& context;  // In a pipeline, its world has the same ranks, and is bound.
   std::optional<Precision> precision;
   std::vector<std::string> cuts;
-  Index tasks;  // Roughly how many batches there will be.
+  Index tasks;                              // Roughly how many there will be.
+  const PixelNormalization* normalization;  // Null unless a Transform has packed the samples.
+  bool takes_texts;
 };
 
 class Runner {
  public:
-  // All ranks of `pipeline` call this together, and each loads one stage. Only the first rank has a
-  // `batch_spec`.
+  // All ranks of `pipeline` call this together, and each loads one stage.
   Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& weights,
-         const std::optional<BatchSpec>& batch_spec, const RunnerOptions& options);
+         const RunnerOptions& options);
 
   // How many calls of run() keep all stages busy.
   int capacity() const { return capacity_; }
@@ -29,7 +30,8 @@ class Runner {
 
   // Any thread of the first rank may call this. `request_id` becomes the message tag, so concurrent
   // calls need distinct ids that are less than ProcessGroup::kLargestTag apart.
-  Tensors run(std::span<const Sample> samples, Index request_id, const std::stop_token& stop);
+  Tensors run(const Batch& batch, std::span<const Sample> samples, Index request_id,
+              const std::stop_token& stop);
   // For the first rank: ends serve() on the others.
   void dismiss_others();
 
@@ -38,10 +40,11 @@ class Runner {
 
  private:
   struct Worker {
-    explicit Worker(const Model& model) : session(model) {}
+    Worker(const Model& model, const PixelNormalization* normalization)
+        : session(model), batch(*model.loaded()->context.device, normalization) {}
 
     ModelRunner session;
-    std::optional<BatchBuffer> batch;  // On the first rank.
+    BatchBuffer batch;  // Only the first rank fills it.
   };
 
   // Waits for a free worker, and clears its recurrent state.
@@ -58,5 +61,9 @@ class Runner {
   ObjectPool<Worker> workers_;
   std::optional<StageLink> link_;  // In a pipeline.
 };
+
+// Throws Error if a text's results change with its padding, and so with the other texts of its
+// batch. `batch` is the shape of a batch of the longest texts.
+void check_padding_is_masked(Runner& runner, const Shape& batch);
 
 }  // namespace lockstep::predictor

@@ -34,6 +34,13 @@ Shapes rows_of(const InferencePlan& plan, Index samples) {
   return rows;
 }
 
+std::vector<Shape> weight_shapes(const InferencePlan& plan) {
+  std::vector<Shape> shapes;
+  for (const ParameterInfo& parameter : plan.original.parameters.all())
+    shapes.push_back(parameter.request.shape);
+  return shapes;
+}
+
 // How many sessions of the stage fit the context's memory.
 Index sessions_that_fit(const Context& context, const InferencePlan& plan, const Stage& stage,
                         std::optional<Precision> precision) {
@@ -56,6 +63,51 @@ Index sessions_that_fit(const Context& context, const InferencePlan& plan, const
 
 Shapes row_shapes(const ModelFile& net, const Shape& sample) {
   return rows_of(plan_for(net, sample, net.own_batch()), net.own_batch());
+}
+
+// An image of 4x16 needs as many weights as one of 8x8, so a larger image is tried too.
+void RowShapes::keep_weights_of(const Shape& usual) {
+  weights_ = weight_shapes(plan_for(net_, usual, net_.own_batch()));
+  known_.clear();
+  if (usual.rank() == 3 && !accepts({usual[0], 2 * usual[1], 2 * usual[2]})) only_sample_ = usual;
+  known_.clear();
+}
+
+Shapes RowShapes::plan(const Shape& sample) const {
+  if (only_sample_ && sample != only_sample_) {
+    fail(
+        "it is {}, unlike the first input, and the net takes only {}. Give --resize and "
+        "--crop_size.",
+        sample, *only_sample_);
+  }
+  const InferencePlan own = plan_for(net_, sample, net_.own_batch());
+  if (weights_ && weight_shapes(own) != weights_)
+    fail("it is {}, for which the net would need weights of other shapes.", sample);
+  return rows_of(own, net_.own_batch());
+}
+
+Shapes RowShapes::of(const Shape& sample) const {
+  constexpr std::size_t kMostRemembered = 1 << 16;
+  const std::lock_guard lock(mutex_);
+  if (!known_.contains(sample)) {
+    if (known_.size() == kMostRemembered) known_.clear();
+    try {
+      known_.emplace(sample, plan(sample));
+    } catch (const Error& error) {
+      known_.emplace(sample, error);
+    }
+  }
+  if (const Error* const error = std::get_if<Error>(&known_.at(sample))) throw Error(*error);
+  return std::get<Shapes>(known_.at(sample));
+}
+
+bool RowShapes::accepts(const Shape& sample) const {
+  try {
+    of(sample);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 Index usual_batch(const ModelFile& net, const Shape& sample, bool on_gpu) {
@@ -86,6 +138,13 @@ void check_rows_are_independent(const ModelFile& net, const Shape& sample, Index
 Batching::Batching(Index most_samples, Index views)
     : inputs(std::max<Index>(most_samples / views, 1)),
       samples(divide_up(inputs * views, divide_up(inputs * views, most_samples))) {}
+
+// On the CPU, a few hundred tokens fill the kernels. A GPU takes more, but not so many that a small
+// job would be mostly padding.
+Index texts_per_batch(Index length, Index in_part, bool on_gpu) {
+  const Index tokens = on_gpu ? std::min<Index>(8 * in_part, 1 << 14) : 1 << 8;
+  return std::max<Index>(tokens / length, 1);
+}
 
 Index usual_part_size(Index inputs) {
   const auto share = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(inputs / 32)));

@@ -31,16 +31,16 @@ class Means {
   Means(Index inputs, Index views, Index width)
       : views_(views), width_(width), means_(inputs * width), sums_(views > 1 ? width : 0) {}
 
-  // Adds the first `samples` rows of a batch. Views arrive in order, input by input.
-  void add(const Tensor& batch, Index samples) {
-    for (Index i = 0; i < samples; ++i, ++seen_) {
-      const float* const row = &batch.values[i * width_];
-      float* const mean = &means_[seen_ / views_ * width_];
+  // Where inputs have several views, those arrive in order, input by input.
+  void add(const Tensor& rows, const Batch& batch) {
+    for (const float* row = rows.values.data(); const Index sample : batch.samples) {
+      float* const mean = &means_[sample / views_ * width_];
       if (views_ == 1) std::copy_n(row, width_, mean);
       for (Index k = 0; k < std::ssize(sums_); ++k) {
-        sums_[k] = (seen_ % views_ == 0 ? 0 : sums_[k]) + row[k];
+        sums_[k] = (sample % views_ == 0 ? 0 : sums_[k]) + row[k];
         mean[k] = static_cast<float>(sums_[k] / static_cast<double>(views_));
       }
+      row += width_;
     }
   }
 
@@ -53,7 +53,6 @@ class Means {
   Index width_;
   std::vector<float> means_;
   std::vector<double> sums_;
-  Index seen_ = 0;
 };
 
 CachedInputs find_cached(const WorkerResources& worker, Index first, Index end, int threads) {
@@ -84,51 +83,76 @@ void extend_task(const WorkerResources& worker, Task& task, Index part_end, Cach
   }
 }
 
-// Runs the samples through the net, and returns the means of each column.
-std::vector<Means> run_batches(const WorkerResources& worker, std::span<const Sample> samples,
-                               Index request_id, const std::stop_token& stop) {
-  const Index views = worker.reader.dataset().views();
+// Runs samples through the net.
+using Forward = std::function<Tensors(const Batch&, std::span<const Sample>)>;
+
+std::vector<Row> rows_of_blobs(const WorkerResources& worker, std::span<LoadedInput* const> inputs,
+                               const Forward& forward) {
+  InputReader& reader = worker.reader;
   const std::vector<Column>& columns = worker.format.columns();
+  std::vector<Sample> samples;
+  for (LoadedInput* input : inputs) std::ranges::move(input->samples, std::back_inserter(samples));
   std::vector<Means> means;
   for (const Column& column : columns)
-    means.emplace_back(std::ssize(samples) / views, views, column.shape.count());
-  for (Index start = 0; start < std::ssize(samples); start += worker.batch_spec.samples) {
-    const Index count = std::min(worker.batch_spec.samples, std::ssize(samples) - start);
-    const Tensors blobs = worker.runner.run(samples.subspan(start, count), request_id, stop);
-    for (std::size_t i = 0; i < means.size(); ++i) means[i].add(blobs.at(columns[i].blob), count);
+    means.emplace_back(std::ssize(inputs), reader.dataset().views(), column.shape.count());
+  const std::string place = reader.place(inputs.front()->index) +
+                            (inputs.size() > 1 ? " to " + reader.place(inputs.back()->index) : "");
+  for (const Batch& batch : worker.batcher.batches(samples)) {
+    const Tensors blobs = at(place, [&] { return forward(batch, samples); });
+    for (std::size_t i = 0; i < means.size(); ++i) means[i].add(blobs.at(columns[i].blob), batch);
   }
-  return means;
+
+  std::vector<Row> rows;
+  for (const LoadedInput* input : inputs) {
+    std::vector<std::span<const float>> values;
+    for (const Means& column : means) values.push_back(column.of(std::ssize(rows)));
+    rows.push_back(
+        at(reader.place(input->index), [&] { return worker.format.make_row(*input, values); }));
+  }
+  return rows;
+}
+
+std::vector<Row> rows_of_masks(const WorkerResources& worker, std::span<LoadedInput* const> inputs,
+                               const Forward& forward) {
+  const auto scores_of = [&](const Sample& window) {
+    const Batch batch{Shape{1}.joined(window.fields[0].shape), {0}};
+    return std::move(forward(batch, {&window, 1}).begin()->second);
+  };
+  std::vector<Row> rows;
+  for (const LoadedInput* input : inputs) {
+    Mask mask = at(worker.reader.place(input->index),
+                   [&] { return worker.segmenter->segment(input->samples[0], scores_of); });
+    const std::array values{std::span<const float>(mask.class_shares)};
+    rows.emplace_back(worker.format.make_row(*input, values)).mask = std::move(mask.png);
+  }
+  return rows;
 }
 
 Rows rows_of_task(const WorkerResources& worker, const Task& task, Index request_id,
                   const std::stop_token& stop) {
-  InputReader& reader = worker.reader;
-  const RowFormat& format = worker.format;
   std::map<Index, LoadedInput> read;
-  std::vector<Sample> samples;
+  std::vector<LoadedInput*> good;
   for (Index index = task.first; index < task.end; ++index) {
     if (task.cached.contains(index)) continue;
-    LoadedInput& input = read[index] = reader.read(index);
-    std::ranges::move(input.samples, std::back_inserter(samples));
+    LoadedInput& input = read[index] = worker.reader.read(index);
+    if (!input.error) good.push_back(&input);
   }
-  const std::string place = reader.place(task.first) +
-                            (task.end - task.first > 1 ? " to " + reader.place(task.end - 1) : "");
-  const std::vector<Means> means =
-      at(place, [&] { return run_batches(worker, samples, request_id, stop); });
+  const Forward forward = [&](const Batch& batch, std::span<const Sample> samples) {
+    return worker.runner.run(batch, samples, request_id, stop);
+  };
+  std::vector<Row> computed;
+  if (!good.empty())
+    computed = (worker.segmenter != nullptr ? rows_of_masks : rows_of_blobs)(worker, good, forward);
 
   Rows rows;
-  for (Index index = task.first, computed = 0; index < task.end; ++index) {
+  for (Index index = task.first, next = 0; index < task.end; ++index) {
     if (task.cached.contains(index)) {
       const CachedInput& cached = task.cached.at(index);
-      format.add_row(rows, index, cached.metadata, worker.cache.read(*cached.entry));
+      worker.format.add_row(rows, index, cached.metadata, worker.cache.read(*cached.entry));
     } else if (const LoadedInput& input = read.at(index); input.error) {
       RowFormat::add_failure(rows, index, input.metadata, *input.error);
     } else {
-      std::vector<std::span<const float>> values;
-      for (const Means& column : means) values.push_back(column.of(computed));
-      ++computed;
-      format.add_row(rows, index, input.metadata,
-                     at(reader.place(index), [&] { return format.make_row(input, values); }));
+      worker.format.add_row(rows, index, input.metadata, std::move(computed[next++]));
     }
   }
   return rows;

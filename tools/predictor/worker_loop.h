@@ -1,10 +1,11 @@
-// A rank's work on its parts: each task of a thread pool reads and runs one batch, and the main
+// A rank's work on its parts: each task of a thread pool reads and runs some inputs, and the main
 // thread writes the results in order.
 #pragma once
 
 #include "predictor/output_folder.h"
 #include "predictor/row_cache.h"
 #include "predictor/runner.h"
+#include "predictor/segmenter.h"
 #include "predictor/work_queue.h"
 
 namespace lockstep::predictor {
@@ -13,7 +14,8 @@ namespace lockstep::predictor {
 struct WorkerResources {
   InputReader& reader;
   const RowCache& cache;
-  const BatchSpec& batch_spec;
+  const Batcher& batcher;
+  const Segmenter* segmenter;  // Null unless the job writes masks.
   Index inputs_per_task;
   Runner& runner;
   const RowFormat& format;

@@ -87,16 +87,15 @@ void test_command(const ProgramCall& call) {
             << " iterations.";
   const Evaluation result =
       evaluate(runner, iterations, [](int batch, const std::vector<Output>& outputs) {
-        for_each_number(outputs, [&](const Output& output, float value) {
-          LOG(INFO) << fmt::format("Batch {}, {} = {:g}", batch, output.name, value);
-        });
+        for (const Output& output : outputs) {
+          for (const float value : output.value.values)
+            LOG(INFO) << fmt::format("Batch {}, {} = {:g}", batch, output.name, value);
+        }
         return true;
       });
   log_test_coverage("The test", net, iterations, "Pass --iterations 0 to read each once.");
   LOG(INFO) << fmt::format("Loss: {:g}", result.loss);
-  for_each_number(result.outputs, [](const Output& output, float value) {
-    LOG(INFO) << output_text(output, value);
-  });
+  for (const std::string& text : output_texts(net, result.outputs)) LOG(INFO) << text;
 }
 
 }  // namespace lockstep::inline trainer

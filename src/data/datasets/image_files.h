@@ -65,8 +65,10 @@ std::unique_ptr<ImageFiles> open_image_files(const std::string& source, const Li
 std::unique_ptr<ImageFiles> open_image_list(const std::string& list, const ListOptions& options);
 // A folder that has a folder of images for each class.
 std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder);
-// These files of a folder, without labels. A caption lies beside its image: cat.txt for cat.jpg.
-std::unique_ptr<ImageFiles> open_captioned_images(const std::string& folder, NameList names);
+// These files of a folder. A caption lies beside its image: cat.txt for cat.jpg. Only an image in a
+// subfolder that is named after one of `classes` has a label.
+std::unique_ptr<ImageFiles> open_captioned_images(const std::string& folder, NameList names,
+                                                  const ClassNames& classes = {});
 std::unique_ptr<ImageFiles> open_image_shards(const std::string& pattern,
                                               const ShardOptions& options);
 

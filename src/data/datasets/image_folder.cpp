@@ -2,6 +2,7 @@
 #include <glog/logging.h>
 
 #include <filesystem>
+#include <map>
 
 #include "core/error.h"
 #include "core/progress_tracker.h"
@@ -134,13 +135,25 @@ class ImageFolder final : public ImageFiles {
 
 class CaptionedImages final : public ImageFiles {
  public:
-  CaptionedImages(std::filesystem::path folder, NameList names)
-      : folder_(std::move(folder)), names_(std::move(names)) {}
+  CaptionedImages(std::filesystem::path folder, NameList names, const ClassNames& classes)
+      : folder_(std::move(folder)), names_(std::move(names)) {
+    for (int label = 0; const std::string& name : classes) labels_.emplace(name + '/', label++);
+    // ImageNet has two classes that are called "crane".
+    for (int label = 0; const std::string& name : classes) {
+      if (std::optional<int>& own = labels_.at(name + '/'); own != label++) own.reset();
+    }
+  }
 
   Index size() const override { return names_.size(); }
-  Metadata metadata(Index index) const override { return {.image_path = names_[index]}; }
   std::string place(Index index) const override { return folder_ / names_[index]; }
   std::string path(Index /*index*/) const override { return ""; }
+
+  Metadata metadata(Index index) const override {
+    Metadata known{.image_path = names_[index]};
+    const auto label = labels_.find(known.image_path.substr(0, known.image_path.find('/') + 1));
+    if (label != labels_.end() && label->second) known.label = *label->second;
+    return known;
+  }
 
   ImageFile read(Index index) const override {
     return {names_[index], read_image_file(place(index), kLostImageRemedy)};
@@ -159,6 +172,7 @@ class CaptionedImages final : public ImageFiles {
  private:
   std::filesystem::path folder_;
   NameList names_;
+  std::map<std::string, std::optional<int>> labels_;  // By subfolder.
 };
 
 }  // namespace
@@ -187,8 +201,9 @@ std::unique_ptr<ImageFiles> open_image_folder(const std::string& folder) {
   return std::make_unique<ImageFolder>(folder);
 }
 
-std::unique_ptr<ImageFiles> open_captioned_images(const std::string& folder, NameList names) {
-  return std::make_unique<CaptionedImages>(folder, std::move(names));
+std::unique_ptr<ImageFiles> open_captioned_images(const std::string& folder, NameList names,
+                                                  const ClassNames& classes) {
+  return std::make_unique<CaptionedImages>(folder, std::move(names), classes);
 }
 
 }  // namespace lockstep::inline data

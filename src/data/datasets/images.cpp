@@ -1,4 +1,6 @@
 // Image files as a data set: that of ImageData, and the predictor's folders, lists and shards.
+#include <set>
+
 #include "core/error.h"
 #include "data/datasets/open_dataset.h"
 
@@ -72,8 +74,13 @@ std::unique_ptr<Dataset> open_dataset(const proto::ImageDataParameter& config, T
       optional_size(config.new_height(), config.new_width(), "new_height and new_width");
   Colors colors = config.is_color() ? Colors::Bgr : Colors::Gray;
   if (transform.tops().pixels_are_labels) colors = Colors::Labels;
-  const LabelUse labels = label_use_of(transform.tops());
-  auto files = open_image_files(config.source(), list_options_of(config, labels),
+  ListOptions list = list_options_of(config, label_use_of(transform.tops()));
+  list.class_names = {config.class_names().begin(), config.class_names().end()};
+  if (!list.class_names.empty() && kind_of_image_set(config.source()) != ImageSet::List)
+    fail("class_names is for the labels of a list or a table. Remove it.");
+  if (std::set(list.class_names.begin(), list.class_names.end()).size() < list.class_names.size())
+    fail("class_names has a name twice. Give each class its own.");
+  auto files = open_image_files(config.source(), list,
                                 {.image_member = config.image_member(), .threads = threads});
   if (!config.root_folder().empty() && kind_of_image_set(config.source()) != ImageSet::List)
     fail("root_folder is for the paths of a list. Remove it, and give the source its whole path.");

@@ -48,13 +48,12 @@ struct PassRounding {
 constexpr PassRounding to_nearest_level(int shift) { return {0, 1 << (shift - 1), shift}; }
 
 // Between the passes OpenCV keeps fractions and overshoots, and Pillow keeps bytes.
-std::array<PassRounding, 2> roundings_of(Filter filter) {
+std::array<PassRounding, 2> roundings_of(Filter filter, const Taps& columns, const Taps& rows) {
   switch (filter) {
     case Filter::Bilinear: return {{{0, 0, 4, INT16_MIN, INT16_MAX}, {16, 2, 2}}};
     case Filter::Bicubic:
       return {{{0, 16, 5, INT16_MIN, INT16_MAX}, to_nearest_level(2 * kOpenCvWeightBits - 5)}};
-    default:
-      return {to_nearest_level(kAntialiasedWeightBits), to_nearest_level(kAntialiasedWeightBits)};
+    default: return {to_nearest_level(columns.weight_bits), to_nearest_level(rows.weight_bits)};
   }
 }
 
@@ -115,7 +114,7 @@ std::vector<Index> compact_sources(Taps& taps) {
 
 LOCKSTEP_ALSO_FOR_AVX2
 void filter_pixels(PixelView source, Taps rows, const Taps& columns, Filter filter, Image& result) {
-  const auto [across, down] = roundings_of(filter);
+  const auto [across, down] = roundings_of(filter, columns, rows);
   const std::vector<Index> source_rows = compact_sources(rows);
   const Index source_levels = columns.length() * source.channels;
   const Index result_levels = result.size.width * source.channels;

@@ -13,6 +13,9 @@ enum class Filter {
   // As Pillow's: these widen with the reduction.
   AntialiasedBilinear,
   AntialiasedBicubic,
+  // The same with weights of 16 bits, as PyTorch has them for images of bytes.
+  TorchBilinear,
+  TorchBicubic,
 };
 
 // Cuts `from` out of an image, resizes that to `to`, and keeps `window` of the result.

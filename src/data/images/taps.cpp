@@ -64,32 +64,62 @@ Taps interpolating_taps(const ResampledAxis& axis, const AxisMap& map, bool is_c
   return taps;
 }
 
-// The filter is cut off at the edges, and what is left of it is normalised.
-Taps antialiasing_taps(const ResampledAxis& axis, const AxisMap& map, bool is_cubic) {
-  const double width = std::max(map.step, 1.0);
-  const double reach = is_cubic ? 2 * width : width;
-  Taps taps{.each = std::min(static_cast<Index>(std::ceil(2 * reach)), map.length)};
-  taps.all.reserve(taps.each * axis.window_length);
-  std::vector<double> running_sums(taps.each);
-  for (Index i = 0; i < axis.window_length; ++i) {
-    const double centre = map.centre(axis.window_start + i);
+// A filter that widens with the reduction.
+struct AntialiasingFilter {
+  AntialiasingFilter(const AxisMap& axis_map, bool cubic)
+      : map(axis_map),
+        is_cubic(cubic),
+        width(std::max(map.step, 1.0)),
+        reach(is_cubic ? 2 * width : width),
+        weights(std::min(static_cast<Index>(std::ceil(2 * reach)), map.length)) {}
+
+  // Fills `weights` for a place of the result, and returns their first source. The filter is cut
+  // off at the edges, and what is left of it is normalised.
+  Index weigh(Index place) {
+    const double centre = map.centre(place);
     const auto first = static_cast<Index>(std::max(centre - reach + 0.5, 0.0));
     double total = 0;
-    for (Index k = 0; k < taps.each; ++k) {
-      const double distance = (static_cast<double>(first + k) + 0.5 - centre) / width;
-      if (first + k < map.length) {
-        total += is_cubic ? cubic_kernel(distance, -0.5) : triangle_kernel(distance);
-      }
-      running_sums[k] = total;
+    for (Index source = first; double& weight : weights) {
+      const double distance = (static_cast<double>(source) + 0.5 - centre) / width;
+      weight = is_cubic ? cubic_kernel(distance, -0.5) : triangle_kernel(distance);
+      if (source++ >= map.length) weight = 0;
+      total += weight;
     }
-    // Rounding the running sums makes the weights add up to exactly 1, however many they are.
-    const double scale = (1 << kAntialiasedWeightBits) / total;
-    Index given = 0;
-    for (Index k = 0; k < taps.each; ++k) {
-      const Index due = std::lrint(running_sums[k] * scale);
-      taps.all.push_back(map.tap(first + k, due - given));
-      given = due;
+    for (double& weight : weights) weight /= total;
+    return first;
+  }
+
+  // As many bits as leave the largest weight of the whole axis within 16, with its sign.
+  int torch_weight_bits(Index places) {
+    double largest = 0;
+    for (Index place = 0; place < places; ++place) {
+      weigh(place);
+      largest = std::max(largest, std::ranges::max(weights));
     }
+    int bits = 0;
+    while (bits < kPillowWeightBits && std::lround(std::ldexp(largest, bits + 1)) <= INT16_MAX)
+      ++bits;
+    return bits;
+  }
+
+  const AxisMap& map;
+  bool is_cubic;
+  double width;
+  double reach;
+  std::vector<double> weights;
+};
+
+Taps antialiasing_taps(const ResampledAxis& axis, const AxisMap& map, Filter kind) {
+  AntialiasingFilter filter(map,
+                            kind == Filter::AntialiasedBicubic || kind == Filter::TorchBicubic);
+  const bool is_torch = kind == Filter::TorchBilinear || kind == Filter::TorchBicubic;
+  Taps taps{.each = std::ssize(filter.weights),
+            .weight_bits = is_torch ? filter.torch_weight_bits(axis.to_length) : kPillowWeightBits};
+  taps.all.reserve(taps.each * axis.window_length);
+  const double scale = 1 << taps.weight_bits;
+  for (Index i = 0; i < axis.window_length; ++i) {
+    for (Index source = filter.weigh(axis.window_start + i); const double weight : filter.weights)
+      taps.all.push_back(map.tap(source++, std::lround(weight * scale)));
   }
   return taps;
 }
@@ -103,7 +133,7 @@ Taps filter_taps(Filter filter, const ResampledAxis& axis) {
     case Filter::Nearest: taps = nearest_taps(axis, map); break;
     case Filter::Bilinear:
     case Filter::Bicubic: taps = interpolating_taps(axis, map, filter == Filter::Bicubic); break;
-    default: taps = antialiasing_taps(axis, map, filter == Filter::AntialiasedBicubic);
+    default: taps = antialiasing_taps(axis, map, filter);
   }
   const std::int32_t unused = taps.all.front().source;
   for (Tap& tap : taps.all) tap.source -= unused;

@@ -11,7 +11,7 @@ namespace lockstep::inline data {
 
 // The bits after the point.
 inline constexpr int kOpenCvWeightBits = 11;
-inline constexpr int kAntialiasedWeightBits = 14;
+inline constexpr int kPillowWeightBits = 22;
 
 // One axis of a Resampling, for a source that is `reduction` times smaller than `from` assumes.
 struct ResampledAxis {
@@ -36,6 +36,7 @@ struct Taps {
 
   Index start = 0;
   Index each = 0;
+  int weight_bits = kOpenCvWeightBits;
   std::vector<Tap> all;
 };
 

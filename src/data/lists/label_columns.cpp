@@ -92,7 +92,7 @@ struct LabelCensus {
 }  // namespace
 
 LabelColumns::LabelColumns(const RowVisitor& visit_rows, Source source)
-    : names_(std::move(source.names)) {
+    : names_(std::move(source.names)), numbered_(source.class_names) {
   LabelCensus census;
   visit_rows([&](const Cells& row) { census.add(row); });
   std::vector<std::size_t> of_text;
@@ -107,13 +107,17 @@ LabelColumns::LabelColumns(const RowVisitor& visit_rows, Source source)
         "label_columns, or save yes and no as 1 and 0.",
         used_.size(), names_[of_text.front()], census.columns[of_text.front()].first_word);
   }
+  const bool has_numbers = used_.size() == 1 && census.columns[used_[0]].has_only_integers;
+  if (!source.class_names.empty() && !(has_numbers && of_text.empty()))
+    fail("class_names is for one column of whole numbers. Remove it.");
+  for (const std::string& name : source.class_names) classes_.add(name);
   if (!of_text.empty()) {
     kind_ = Kind::ClassNames;
     collect_class_names(visit_rows);
     if (source.may_be_targets) refuse_measurements();
     return;
   }
-  if (used_.size() == 1 && census.columns[used_[0]].has_only_integers) kind_ = Kind::ClassNumbers;
+  if (has_numbers) kind_ = Kind::ClassNumbers;
   has_decimal_commas_ = !census.commas.example.empty();
   // Spreadsheets separate cells with semicolons where the comma is the decimal mark.
   if (source.separator != ';') census.commas.require_decimal();
@@ -186,7 +190,8 @@ Label LabelColumns::read(const Cells& row) const {
       return classes_.label(static_cast<int>(number));
     }
     const double number = number_in(cell);
-    if (kind_ == Kind::ClassNumbers) return static_cast<int>(number);
+    if (kind_ == Kind::ClassNumbers)
+      return classes_.label(numbered_.label(static_cast<int>(number)));
     const bool is_integer = cell.find_first_of(".,eE") == cell.npos && std::abs(number) < 1e18;
     targets.push_back(is_integer ? exact_float(static_cast<Index>(number))
                                  : static_cast<float>(number));

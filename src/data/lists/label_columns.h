@@ -23,6 +23,7 @@ class LabelColumns {
     Cells names;  // Of a table's columns, for messages. Empty for a plain list.
     char separator = ' ';
     bool may_be_targets = true;  // False if the labels are known to be read as classes.
+    ClassNames class_names;      // By number, for labels that are numbers.
   };
 
   // Throws Error if the columns as a whole are no labels, or are ambiguous.
@@ -48,6 +49,7 @@ class LabelColumns {
   bool has_decimal_commas_ = false;
   ClassNames sorted_names_;
   ClassLabels classes_;
+  NumberedClasses numbered_;
 };
 
 }  // namespace lockstep::inline data

@@ -47,7 +47,7 @@ SampleList::SampleList(const std::string& path, ListKind kind, const ListOptions
   } else if (!options.root.empty()) {
     at(place(0), [&] { table_->root.require_one_place((*this)[0].path); });
   }
-  if (label_use_ != LabelUse::Unparsed) survey_labels();
+  if (label_use_ != LabelUse::Unparsed) survey_labels(options.class_names);
   if (table_) log_columns();
 }
 
@@ -60,7 +60,7 @@ void SampleList::index_rows() {
     fail("{} must have one column of label images. Name it in label_columns.", lines_.path());
 }
 
-void SampleList::survey_labels() {
+void SampleList::survey_labels(const ClassNames& class_names) {
   needs_checking_ = kind_ == ListKind::Clips;
   const auto visit_rows = [&](const std::function<void(const Cells&)>& visit) {
     for (Index i = 0; i < size(); ++i) {
@@ -79,7 +79,7 @@ void SampleList::survey_labels() {
   try {
     labels_.emplace(visit_rows,
                     LabelColumns::Source{std::move(names), table_ ? table_->layout.separator : ' ',
-                                         label_use_ == LabelUse::Required});
+                                         label_use_ == LabelUse::Required, class_names});
   } catch (const Error& error) {
     if (requires_labels()) fail("{}: {}", lines_.path(), error.what());
     LOG(WARNING) << fmt::format("No labels are read from {}: {}", lines_.path(), error.what());

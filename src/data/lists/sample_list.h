@@ -22,6 +22,7 @@ struct ListOptions {
   ColumnChoice columns;
   LabelUse labels = LabelUse::Required;
   bool is_root_inherited = false;  // True if `root` was given for another list.
+  ClassNames class_names;          // By number, for labels that are numbers.
 };
 
 // The options in the settings of a data layer.
@@ -75,7 +76,7 @@ class SampleList {
     return label_use_ == LabelUse::Required || label_use_ == LabelUse::Classes;
   }
   void index_rows();
-  void survey_labels();
+  void survey_labels(const ClassNames& class_names);
   void warn_of_invalid_labels() const;
   void log_columns() const;
 

@@ -48,6 +48,7 @@ void refuse_unsafe_attention(const AttentionProblem& problem) {
   constexpr Index kLargestGridAxis = 65535;
   if (storage_of(problem.precision) == DataType::Float32)
     fail("cuDNN fuses it only in the precisions BF16 and FP16");
+  if (problem.has_key_ranges) fail("cuDNN's kernels take no range of keys for each query");
   if (problem.keys == 1) fail("cuDNN's kernels do not support a single key");
   if (std::max(problem.batch, problem.heads) > kLargestGridAxis)
     fail("cuDNN's kernels take at most {} samples and heads", kLargestGridAxis);

@@ -14,6 +14,9 @@ namespace {
 // The backward op's inputs: the forward op's outputs, the result's gradient, then its inputs.
 enum GradientInput { kResult, kLogSums, kResultGradient, kFirstOperand };
 
+// How many inputs hold the query, the key and the value.
+int operand_count(const AttentionProblem& problem) { return problem.packed ? 1 : 3; }
+
 // Gives the addresses of the query, the key and the value, or of their gradients. `array(i)` is the
 // i-th of the three arrays, or of the one that packs them.
 std::array<void*, 3> addresses_of(const AttentionProblem& problem, const auto& array) {
@@ -23,7 +26,11 @@ std::array<void*, 3> addresses_of(const AttentionProblem& problem, const auto& a
   return {first, first + third, first + 2 * third};
 }
 
-void launch_attention(Lowering& node, AttentionProblem problem, const AttentionArrays& arrays) {
+void launch_attention(Lowering& node, AttentionProblem problem, AttentionArrays arrays) {
+  if (problem.has_key_ranges) {
+    const int first = problem.backward ? kFirstOperand : 0;
+    arrays.key_ranges = node.input(first + operand_count(problem)).floats();
+  }
   problem.precision = node.precision_of(node.input(0));
   problem.deterministic = node.target().deterministic;
   node.call(node.target().device.plan_attention(problem, arrays));
@@ -36,7 +43,9 @@ class AttentionGradientOp final : public Op {
   }
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
-  bool is_matmul_operand(int input) const override { return input != kLogSums; }
+  bool is_matmul_operand(int input) const override {
+    return input != kLogSums && input < kFirstOperand + operand_count(problem_);
+  }
 
   void lower(Lowering& node) const override {
     const auto [query, key, value] =
@@ -52,7 +61,18 @@ class AttentionGradientOp final : public Op {
   AttentionProblem problem_;
 };
 
-Value add_attention(const Values& inputs, const Shape& result, AttentionSettings settings) {
+// Gives each query a range of its own.
+Value ranges_for(const Shape& queries, Value key_ranges) {
+  const Shape each = queries.with(2, 2);
+  if (key_ranges.shape() != each && key_ranges.shape() != each.with(1, 1)) {
+    fail("the key ranges are {}, but must be {} or {}: the first and the last key of each query.",
+         key_ranges.shape(), each, each.with(1, 1));
+  }
+  return broadcast(stop_gradient(key_ranges), each);
+}
+
+Value add_attention(Values inputs, const Shape& result, AttentionSettings settings,
+                    Value key_ranges) {
   if (settings.heads < 1 || result[2] == 0 || result[2] % settings.heads != 0)
     fail("{} do not divide into {}.", counted(result[2], "feature"),
          counted(settings.heads, "head"));
@@ -60,70 +80,87 @@ Value add_attention(const Values& inputs, const Shape& result, AttentionSettings
   if (keys == 0) fail("there are no keys to attend to. Give it at least one token.");
   if (settings.causal && result[1] != keys)
     fail("causal attention needs as many queries as keys, but has {} and {}.", result[1], keys);
-  return inputs[0].graph().add(std::make_shared<AttentionOp>(settings, inputs.size() == 1), inputs,
+  const AttentionProblem problem{.batch = result[0],
+                                 .heads = settings.heads,
+                                 .queries = result[1],
+                                 .keys = keys,
+                                 .head_size = result[2] / settings.heads,
+                                 .causal = settings.causal,
+                                 .precision = Precision::Fp32,
+                                 .packed = inputs.size() == 1,
+                                 .has_key_ranges = static_cast<bool>(key_ranges)};
+  if (key_ranges) inputs.push_back(ranges_for(result, key_ranges));
+  return inputs[0].graph().add(std::make_shared<AttentionOp>(problem), inputs,
                                {{result}, {{result[0], settings.heads, result[1]}}})[0];
+}
+
+// Gives 1 for each key that a query sees, in a shape that broadcasts to that of the scores.
+Value visible_keys(const AttentionProblem& problem, Value key_ranges, Value scores) {
+  const Values ends = split(reshape(key_ranges, {problem.batch, 1, problem.queries, 2}), 3, {1, 1});
+  const Value keys = positions_along(3, scores);
+  Value is_hidden = greater(ends[0], keys) + greater(keys, ends[1]);
+  if (problem.causal) is_hidden = is_hidden + greater(keys, positions_along(2, scores));
+  return equal(is_hidden, 0);
 }
 
 }  // namespace
 
-AttentionProblem AttentionOp::problem(const Shape& first, const Shape& last) const {
-  return {.batch = first[0],
-          .heads = settings_.heads,
-          .queries = first[1],
-          .keys = last[1],
-          .head_size = first[2] / (packed_ ? 3 : 1) / settings_.heads,
-          .causal = settings_.causal,
-          .precision = Precision::Fp32,
-          .packed = packed_};
-}
-
 Value AttentionOp::composed(const Values& inputs) const {
-  const AttentionProblem sizes = problem(inputs.front().shape(), inputs.back().shape());
-  const Values parts = packed_ ? split(inputs[0], 2, std::vector(3, sizes.features())) : inputs;
+  const AttentionProblem& sizes = problem_;
+  const Values parts =
+      sizes.packed ? split(inputs[0], 2, std::vector(3, sizes.features())) : inputs;
   const Value query = parts[0], key = parts[1], value = parts[2];
   const auto by_head = [&](Value x) {
     return transpose(reshape(x, x.shape().slice(0, 2).joined({sizes.heads, sizes.head_size})),
                      {0, 2, 1, 3});
   };
   Value scores = matmul(by_head(query), by_head(key), {.right = true}) * sizes.scale();
-  if (sizes.causal) {
+  Value sees_any;
+  if (sizes.has_key_ranges) {
+    const Value is_visible = visible_keys(sizes, inputs.back(), scores);
+    sees_any = largest(is_visible, {3});
+    scores = where(is_visible, scores, where(sees_any, -INFINITY, 0));
+  } else if (sizes.causal) {
     const Value is_later = greater(positions_along(3, scores), positions_along(2, scores));
     scores = where(is_later, -INFINITY, scores);
   }
-  return reshape(transpose(matmul(softmax(scores, -1), by_head(value)), {0, 2, 1, 3}),
+  const Value mixed = matmul(softmax(scores, -1), by_head(value));
+  return reshape(transpose(sees_any ? where(sees_any, mixed, 0) : mixed, {0, 2, 1, 3}),
                  query.shape());
 }
 
 Values AttentionOp::gradient(const Backward& node) const {
   Values inputs{node.outputs[0], node.outputs[1], node.gradients[0]};
   inputs.insert(inputs.end(), node.inputs.begin(), node.inputs.end());
-  const Shape first = node.inputs.front().shape(), last = node.inputs.back().shape();
-  std::vector<ValueInfo> gradients;
-  for (const Value input : node.inputs) gradients.push_back({input.shape()});
-  return inputs[0].graph().add(std::make_shared<AttentionGradientOp>(problem(first, last)), inputs,
-                               std::move(gradients));
+  std::vector<ValueInfo> shapes;
+  for (int i = 0; i < operand_count(problem_); ++i) shapes.push_back({node.inputs[i].shape()});
+  Values gradients = inputs[0].graph().add(std::make_shared<AttentionGradientOp>(problem_), inputs,
+                                           std::move(shapes));
+  gradients.resize(node.inputs.size());
+  return gradients;
 }
+
+bool AttentionOp::is_matmul_operand(int input) const { return input < operand_count(problem_); }
 
 AxisRole AttentionOp::axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
                                 int axis) const {
-  const bool is_lone_query = input == 0 && !packed_ && !settings_.causal;
+  const bool is_lone_query =
+      input == 0 && !problem_.packed && !problem_.causal && !problem_.has_key_ranges;
   return AxisRole::parallel_if(axis == 0 || (axis == 1 && is_lone_query), axis);
 }
 
 void AttentionOp::lower(Lowering& node) const {
-  const AttentionProblem sizes =
-      problem(node.input(0).shape(), node.input(packed_ ? 0 : 2).shape());
-  const auto [query, key, value] = addresses_of(sizes, [&](int i) { return node.input(i); });
-  launch_attention(node, sizes,
+  const auto [query, key, value] = addresses_of(problem_, [&](int i) { return node.input(i); });
+  launch_attention(node, problem_,
                    {query, key, value, node.output(0).address, node.output(1).floats()});
 }
 
 double AttentionOp::multiply_adds(const Graph& graph, const Node& node) const {
   return 2 * static_cast<double>(graph[node.outputs[0]].shape.count()) *
-         static_cast<double>(graph[node.inputs.back()].shape[1]);
+         static_cast<double>(problem_.keys);
 }
 
-Value attention(Value query, Value key, Value value, AttentionSettings settings) {
+Value attention(Value query, Value key, Value value, AttentionSettings settings, Value key_ranges) {
   const Shape& asked = query.shape();
   const Shape& known = key.shape();
   if (asked.rank() != 3 || known.rank() != 3 || known != value.shape() ||
@@ -133,13 +170,13 @@ Value attention(Value query, Value key, Value value, AttentionSettings settings)
         "differ only in the query's tokens.",
         asked, known, value.shape());
   }
-  return add_attention({query, key, value}, asked, settings);
+  return add_attention({query, key, value}, asked, settings, key_ranges);
 }
 
-Value packed_attention(Value packed, AttentionSettings settings) {
+Value packed_attention(Value packed, AttentionSettings settings, Value key_ranges) {
   const Shape& shape = packed.shape();
   CHECK(shape.rank() == 3 && shape[2] % 3 == 0);
-  return add_attention({packed}, shape.with(2, shape[2] / 3), settings);
+  return add_attention({packed}, shape.with(2, shape[2] / 3), settings, key_ranges);
 }
 
 }  // namespace lockstep::inline graph

@@ -6,14 +6,14 @@
 
 namespace lockstep::inline graph {
 
-// The inputs are the query, the key and the value, or one value that packs the three. The second
-// output is kept for the gradient.
+// The inputs are the query, the key and the value, or one value that packs the three. Any key
+// ranges follow them. The second output is kept for the gradient.
 class AttentionOp final : public Op {
  public:
-  AttentionOp(AttentionSettings settings, bool packed) : settings_(settings), packed_(packed) {}
+  explicit AttentionOp(const AttentionProblem& problem) : problem_(problem) {}
 
-  // Describes the forward pass in FP32, for a first and a last input of these shapes.
-  AttentionProblem problem(const Shape& first, const Shape& last) const;
+  // Describes the forward pass in FP32.
+  const AttentionProblem& problem() const { return problem_; }
   // Builds the same result from simpler ops.
   Value composed(const Values& inputs) const;
 
@@ -22,15 +22,14 @@ class AttentionOp final : public Op {
   AxisRole axis_role(const Graph& graph, const Node& node, int input, int axis) const override;
   double multiply_adds(const Graph& graph, const Node& node) const override;
   std::optional<Layout> layout() const override { return Layout::Plain; }
-  bool is_matmul_operand(int /*input*/) const override { return true; }
+  bool is_matmul_operand(int input) const override;
   bool keeps_fp32(int output) const override { return output == 1; }
 
  private:
-  AttentionSettings settings_;
-  bool packed_;
+  AttentionProblem problem_;
 };
 
 // The thirds of each token's features are its query, its key and its value.
-Value packed_attention(Value packed, AttentionSettings settings);
+Value packed_attention(Value packed, AttentionSettings settings, Value key_ranges = {});
 
 }  // namespace lockstep::inline graph

@@ -8,8 +8,7 @@ void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>
   for (Node& node : std::exchange(graph.nodes, {})) {
     const auto* op = node.as<AttentionOp>();
     const Values inputs = op != nullptr ? graph.values(node.inputs) : Values();
-    if (op == nullptr || (inputs[0].shape().count() > 0 &&
-                          has_routine(op->problem(inputs[0].shape(), inputs.back().shape())))) {
+    if (op == nullptr || (inputs[0].shape().count() > 0 && has_routine(op->problem()))) {
       graph.nodes.push_back(std::move(node));
       continue;
     }

@@ -120,6 +120,11 @@ BOOST_AUTO_TEST_CASE(mirrored_flow_points_the_other_way) {
               Outcomes{{1, 4, 2, 5, 3, 6}, {251, 254, 5, 2, 249, 252}}));
 }
 
+BOOST_AUTO_TEST_CASE(center_crop_holds_in_training) {
+  BOOST_TEST((regions_of("crop_size: 224 center_crop: true", {256, 340}) ==
+              std::set<std::array<Index, 4>>{{16, 58, 224, 224}}));
+}
+
 BOOST_AUTO_TEST_CASE(fixed_and_multi_scale_crops_are_those_of_the_fork) {
   using Regions = std::set<std::array<Index, 4>>;
   BOOST_TEST(

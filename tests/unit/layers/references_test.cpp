@@ -112,6 +112,32 @@ const std::vector<Example> kExamples{
     {"type: 'SoftmaxWithLoss' loss_param { label_smoothing: 0.2 ignore_label: 9 }",
      {{{2, 2}, {std::log(3.0F), 0, 5, 5}}, {{2}, {0, 9}}},
      Tensor({}, -0.9F * std::log(0.75F) - 0.1F * std::log(0.25F)), {1}},
+    // The weights add up to less than 1, and still divide the loss.
+    {"type: 'SoftmaxWithLoss' loss_param { class_weight: [0.1, 0.3] ignore_label: 9 }",
+     {{{3, 2}, {std::log(3.0F), 0, 0, 0, 7, 1}}, {{3}, {0, 1, 9}}},
+     Tensor({}, -(0.1F * std::log(0.75F) + 0.3F * std::log(0.5F)) / 0.4F), {1}},
+    {"type: 'SoftmaxWithLoss' loss_param { class_weight: [2, 3] label_smoothing: 0.2 }",
+     {{{1, 2}, {std::log(3.0F), 0}}, Tensor(Shape{1})},
+     Tensor({}, -(0.9F * 2 * std::log(0.75F) + 0.1F * 3 * std::log(0.25F)) / 2), {1}},
+    {"type: 'SigmoidCrossEntropyLoss' loss_param { pos_weight: [3, 5] }",
+     {{{1, 2}, {std::log(3.0F), std::log(3.0F)}}, {{1, 2}, {1, 0}}},
+     Tensor({}, -3 * std::log(0.75F) - std::log(0.25F)), {1}},
+    {"type: 'SigmoidCrossEntropyLoss' loss_param { pos_weight: 3 }", {{{1, 2}, {0, 0}}, {{1, 2}, {1, 0.5}}},
+     Tensor({}, -5 * std::log(0.5F)), {1}},
+    {"type: 'PoolTokens'", {counting({2, 3, 1}), {{2, 3}, {1, 1, 0, 0, 0, 0}}}, {{2, 1}, {1.5, 0}}, {1}},
+    {"type: 'PoolTokens' pool_tokens_param { pool: MAX }", {{{1, 3, 2}, {-1, -4, -3, -2, 5, 5}}, {{1, 3}, {1, 1, 0}}},
+     {{1, 2}, {-1, -2}}, {1}},
+    {"type: 'PoolTokens' pool_tokens_param { pool: LAST }", {counting({1, 3, 1}), {{1, 3}, {1, 1, 0}}}, Tensor({1, 1}, 2), {1}},
+    {"type: 'PoolTokens' pool_tokens_param { pool: WEIGHTED_MEAN }", {counting({1, 3, 1}), {{1, 3}, {1, 1, 0}}},
+     Tensor({1, 1}, 5 / 3.0F), {1}},
+    {"type: 'PoolTokens' pool_tokens_param { pool: MEAN_SQRT_LEN }", {counting({1, 4, 1}), Tensor({1, 4}, 1)},
+     Tensor({1, 1}, 5), {1}},
+    {"type: 'PositionEmbed' position_embed_param { num_positions: 4 first_position: 2 }"
+     " blobs { shape { dim: [4, 1] } data: [10, 20, 30, 40] }", {counting({1, 2, 1})}, {{1, 2, 1}, {31, 42}}},
+    {"type: 'PositionEmbed' position_embed_param { num_positions: 4 grid_height: 1 grid_width: 2 }"
+     " blobs { shape { dim: [4, 1] } data: [1, 2, 3, 4] }", {counting({1, 2, 1})}, {{1, 2, 1}, {3, 5}}},
+    {"type: 'BN' bn_param { use_global_stats: true eps: 0 } blobs { shape { dim: [1, 1] } data: 3 } blobs { shape { dim: [1, 1] } data: 1 }"
+     " blobs { shape { dim: [1, 1] } data: 1 } blobs { shape { dim: [1, 1] } data: 4 }", {counting({2, 1})}, {{2, 1}, {1, 2.5}}},
 };
 // clang-format on
 

@@ -15,15 +15,17 @@ struct AttentionCase {
   Index heads;
   Index head_size;
   bool causal;
+  Index ranges = 0;  // The key ranges of a sample: none, one for all queries, or one for each.
 
   Shape shape(Index tokens) const { return {samples, tokens, heads * head_size}; }
 
   std::string net() const {
     return input("q", shape(queries)) + input("k", shape(keys)) + input("v", shape(keys)) +
+           (ranges > 0 ? input("r", {samples, ranges, 2}) : "") +
            fmt::format(
-               "layer {{ name: 'a' type: 'Attention' bottom: ['q', 'k', 'v'] top: 'y' "
+               "layer {{ name: 'a' type: 'Attention' bottom: ['q', 'k', 'v'{}] top: 'y' "
                "attention_param {{ num_heads: {} causal: {} }} }}",
-               heads, causal);
+               ranges > 0 ? ", 'r'" : "", heads, causal);
   }
 
   Tensors inputs() const {
@@ -31,6 +33,13 @@ struct AttentionCase {
                 {"k", spread_values(shape(keys), 2)},
                 {"v", spread_values(shape(keys), 3)}};
     for (float& value : all["q"].values) value *= 6;
+    if (ranges == 0) return all;
+    // Some ranges are empty, and some reach past the keys.
+    Tensor& ends = all["r"] = Tensor({samples, ranges, 2});
+    for (Index i = 0; i < samples * ranges; ++i) {
+      ends.values[2 * i] = static_cast<float>(i * 7 % keys - 2);
+      ends.values[2 * i + 1] = static_cast<float>((i * 11 + 3) % (keys + 4));
+    }
     return all;
   }
 
@@ -41,9 +50,10 @@ struct AttentionCase {
 
 // They fill no vector, some, and several blocks of queries and of depth.
 const std::vector<AttentionCase> kAttentionCases{
-    {2, 3, 3, 2, 2, true},      {1, 1, 1, 1, 8, true},     {2, 5, 9, 3, 5, false},
-    {1, 17, 17, 1, 16, true},   {2, 53, 53, 2, 24, true},  {1, 3, 270, 2, 64, false},
-    {1, 101, 101, 1, 44, true}, {1, 100, 29, 3, 12, false}};
+    {2, 3, 3, 2, 2, true},        {1, 1, 1, 1, 8, true},        {2, 5, 9, 3, 5, false},
+    {1, 17, 17, 1, 16, true},     {2, 53, 53, 2, 24, true},     {1, 3, 270, 2, 64, false},
+    {1, 101, 101, 1, 44, true},   {1, 100, 29, 3, 12, false},   {3, 20, 20, 2, 8, false, 1},
+    {2, 53, 53, 2, 16, true, 53}, {2, 50, 301, 1, 8, false, 50}};
 
 Tensor attention_by_loops(const AttentionCase& sizes, const Tensors& inputs) {
   const float *q = inputs.at("q").values.data(), *k = inputs.at("k").values.data(),
@@ -56,13 +66,19 @@ Tensor attention_by_loops(const AttentionCase& sizes, const Tensors& inputs) {
     double total = 0;
     for (Index key = 0; key < (sizes.causal ? row % sizes.queries + 1 : sizes.keys); ++key) {
       const Index other = (row / sizes.queries * sizes.keys + key) * width + start % width;
+      if (sizes.ranges > 0) {
+        const Index own = sizes.ranges == 1 ? row / sizes.queries : row;
+        const float* const range = &inputs.at("r").values[2 * own];
+        if (static_cast<float>(key) < range[0] || static_cast<float>(key) > range[1]) continue;
+      }
       double score = 0;
       for (Index i = 0; i < size; ++i) score += double{q[start + i]} * k[other + i];
       const double weight = std::exp(score / std::sqrt(size));
       total += weight;
       for (Index i = 0; i < size; ++i) sums[i] += weight * v[other + i];
     }
-    for (Index i = 0; i < size; ++i) result.values[start + i] = static_cast<float>(sums[i] / total);
+    for (Index i = 0; i < size && total > 0; ++i)
+      result.values[start + i] = static_cast<float>(sums[i] / total);
   }
   return result;
 }
@@ -213,6 +229,7 @@ BOOST_AUTO_TEST_CASE(shapes_that_do_not_fit_are_explained) {
               {2, 3, 8},
               "type: 'PositionEmbed' position_embed_param { num_positions: 3 class_token: true }"),
           "4 tokens, but num_positions is 3");
+  refuses(AttentionCase{1, 3, 3, 1, 4, false, 2}.net(), "the key ranges are 1x2x2");
   refuses(one_layer({2, 3, 8}, "type: 'SelectToken' select_token_param { index: 3 }"), "3 tokens");
   refuses(one_layer({2, 3, 8}, "type: 'MatMul' bottom: 'x'"), "cannot be multiplied");
 }

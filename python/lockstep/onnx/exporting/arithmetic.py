@@ -166,7 +166,7 @@ def uses_batch_statistics(config: Message) -> bool:
     """Whether it is a batch norm that does so even in a test."""
     if config.type == "BatchNorm" and config.batch_norm_param.HasField("use_global_stats"):
         return not config.batch_norm_param.use_global_stats
-    is_frozen = config.type == "BN" and config.bn_param.frozen
+    is_frozen = config.bn_param.use_global_stats or (config.type == "BN" and config.bn_param.frozen)
     return config.type in ("BatchNorm", "BN", "SyncBN") and _trains(config) and not is_frozen
 
 

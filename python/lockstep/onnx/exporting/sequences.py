@@ -71,8 +71,17 @@ def rnn(layer: Layer) -> list[Value]:
     return [(history @ weights.T + bias).op("Tanh"), *last]
 
 
+def _visible_keys(ranges: Value, queries: int, keys: int, causal: bool) -> Value:
+    """Gives 1 or 0, in a shape that broadcasts to that of the scores."""
+    first, last = ranges.graph.ops("Split", 2, ranges.unsqueeze([1]), axis=3)
+    places = np.arange(keys, dtype=np.float32)
+    is_visible = first.op("LessOrEqual", places).op("And", last.op("GreaterOrEqual", places))
+    return is_visible.op("Where", np.tri(queries, keys, dtype=np.float32) if causal else 1.0, 0.0)
+
+
 def attention(layer: Layer) -> Value:
-    config, parts = layer.config.attention_param, layer.bottoms
+    config, parts = layer.config.attention_param, list(layer.bottoms)
+    ranges = None if len(parts) % 2 else parts.pop()
     queries, keys = parts[0].extents[1], parts[-1].extents[1]
     features = parts[0].extents[2] // (3 if len(parts) == 1 else 1)
     if len(parts) == 1:
@@ -82,17 +91,49 @@ def attention(layer: Layer) -> Value:
         for part, order in zip(parts, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]))
     )
     scores = query @ key / math.sqrt(features // config.num_heads)
-    if config.causal:
-        scores += np.triu(np.full((queries, keys), LOWEST), 1)
-    return layer.as_top((scores.op("Softmax") @ value).op("Transpose", perm=[0, 2, 1, 3]))
+    if ranges is not None:
+        visible = _visible_keys(ranges, queries, keys, config.causal)
+        weights = visible.op("Greater", 0.0).op("Where", scores, LOWEST).op("Softmax") * visible
+    elif config.causal:
+        weights = (scores + np.triu(np.full((queries, keys), LOWEST), 1)).op("Softmax")
+    else:
+        weights = scores.op("Softmax")
+    return layer.as_top((weights @ value).op("Transpose", perm=[0, 2, 1, 3]))
+
+
+def _resized_positions(layer: Layer) -> Value:
+    config, table, graph = layer.config.position_embed_param, layer.blobs[0], layer.graph
+    others, features = int(config.class_token), table.shape[1]
+    side = math.isqrt(len(table) - others)
+    sizes = graph.dims([1, features, config.grid_height, config.grid_width])
+    square = table[others:].T.reshape(1, features, side, side)
+    grid = graph.op("Resize", square, None, None, sizes, mode="cubic")
+    return graph.op("Concat", table[:others], grid.reshape([features, -1]).op("Transpose"), axis=0)
 
 
 def position_embed(layer: Layer) -> Value:
-    x, graph = layer.x, layer.graph
-    if layer.config.position_embed_param.class_token:
+    config, x, graph = layer.config.position_embed_param, layer.x, layer.graph
+    if config.class_token:
         token = graph.op("Expand", layer.blobs[1], graph.dims([x.dims[0], 1, x.extents[2]]))
         x = graph.op("Concat", token, x, axis=1)
-    return x.op("Add", layer.blobs[0][: layer.tops[0].extents[1]])
+    if config.grid_height:
+        return x + _resized_positions(layer)
+    return x.op("Add", layer.blobs[0][config.first_position :][: layer.tops[0].extents[1]])
+
+
+def pool_tokens(layer: Layer) -> Value:
+    config, (x, mask) = layer.config.pool_tokens_param, layer.bottoms
+    counts = mask.op("Greater", 0.0)
+    if config.pool == config.MAX:
+        return counts.unsqueeze([2]).op("Where", x, LOWEST).op("ReduceMax", axes=[1], keepdims=0)
+    is_by_place = config.pool in (config.LAST, config.WEIGHTED_MEAN)
+    places = np.arange(1, x.extents[1] + 1, dtype=np.float32)
+    weights = counts.op("Where", places if is_by_place else 1.0, 0.0)
+    if config.pool == config.LAST:
+        return x.op("GatherND", weights.op("ArgMax", axis=1), batch_dims=1)
+    total = weights.op("ReduceL1", axes=[1]).op("Max", 1.0)
+    weights = weights / (total.op("Sqrt") if config.pool == config.MEAN_SQRT_LEN else total)
+    return layer.as_top(weights.unsqueeze([1]) @ x)
 
 
 def select_token(layer: Layer) -> Value:
@@ -107,5 +148,6 @@ LAYERS: dict[str, Exporter] = {
     "LSTMUnit": lstm_unit,
     "Attention": attention,
     "PositionEmbed": position_embed,
+    "PoolTokens": pool_tokens,
     "SelectToken": select_token,
 }

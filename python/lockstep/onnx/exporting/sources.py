@@ -92,6 +92,8 @@ def _image_shape(
     height, width = getattr(settings, "new_height", 0), getattr(settings, "new_width", 0)
     if transform.crop_size:
         height = width = transform.crop_size
+    elif transform.resize_height:
+        height, width = transform.resize_height, transform.resize_width
     elif transform.resize_shorter:
         return None
     elif mean is not None:

@@ -115,10 +115,12 @@ class Head {
     float shares[kQueriesAtOnce];
     score(queries);
     for (Index i = 0; i < queries.count; ++i) {
-      const float offset = scale_ * largest_of(scores_[i], padded_keys);
+      // The weights of a query that sees no key are all exp(-infinity), in both passes.
+      const bool is_blind = keys_of(queries.first + i).count == 0;
+      const float offset = is_blind ? 0 : scale_ * largest_of(scores_[i], padded_keys);
       const float total = exponentiate(scores_[i], padded_keys, scale_, offset);
-      log_sums_[queries.first + i] = offset + logf(total);
-      shares[i] = 1 / total;
+      log_sums_[queries.first + i] = is_blind ? 0 : offset + logf(total);
+      shares[i] = is_blind ? 0 : 1 / total;
     }
     add_over_keys(output, scores_, queries);
     for (Index i = 0; i < queries.count; ++i) {
@@ -157,6 +159,16 @@ class Head {
   Range queries_of(Index block) const {
     const Index first = block * kQueriesAtOnce;
     return {first, std::min(kQueriesAtOnce, problem_.queries - first)};
+  }
+  Range keys_of(Index query) const {
+    const Index end = visible_keys({query, 1});
+    if (!problem_.has_key_ranges) return {0, end};
+    const float* const range =
+        arrays_.key_ranges + 2 * (number_ / problem_.heads * problem_.queries + query);
+    const auto bounded = [&](float key) { return std::clamp(key, 0.0F, static_cast<float>(end)); };
+    if (!(range[0] <= range[1])) return {0, 0};
+    const auto first = static_cast<Index>(bounded(ceilf(range[0])));
+    return {first, static_cast<Index>(bounded(floorf(range[1]) + 1)) - first};
   }
   // A block's products leave out the keys that a causal mask hides from all its queries.
   Index visible_keys(Range queries) const { return problem_.causal ? queries.end() : keys_; }
@@ -208,8 +220,9 @@ class Head {
     dot_with_keys(scores_, of_queries(arrays_.query).from(queries.first), turned_keys(), queries);
     const Index padded_keys = round_up(visible_keys(queries), kWidth);
     for (Index i = 0; i < queries.count; ++i) {
-      for (Index j = visible_keys({queries.first + i, 1}); j < padded_keys; ++j)
-        scores_[i][j] = -INFINITY;
+      const Range seen = keys_of(queries.first + i);
+      for (Index j = 0; j < seen.first; ++j) scores_[i][j] = -INFINITY;
+      for (Index j = seen.end(); j < padded_keys; ++j) scores_[i][j] = -INFINITY;
     }
   }
 

@@ -45,6 +45,7 @@ Index attend_widened<LOCKSTEP_SIMD_WIDTH>(const AttentionProblem& problem,
         return whole.from(sample * array.tokens, head * size);
       };
       AttentionArrays wide{.log_sums = arrays.log_sums + job.first * queries};
+      if (problem.has_key_ranges) wide.key_ranges = arrays.key_ranges + sample * queries * 2;
       for (int i = 0; i < used; ++i) {
         wide.*all[i].member = copies[i][thread];
         if (!all[i].is_written)
