@@ -28,7 +28,6 @@ class Convolution:
     groups: int = 1
     bias: bool = False
     filler: Filler = "msra"
-    dilation: int = 1
 
 
 @dataclass(frozen=True)
@@ -233,8 +232,7 @@ def _multiply_adds(layers: Sequence[Layer], shape: Shape) -> tuple[float, Shape]
     count = 0.0
     for layer in layers:
         if isinstance(layer, Convolution):
-            window = layer.dilation * (layer.kernel - 1) + 1
-            shape = (layer.outputs, *_positions(shape, window, layer.stride, layer.pad))
+            shape = (layer.outputs, *_positions(shape, layer.kernel, layer.stride, layer.pad))
             count += math.prod(shape) * layer.inputs / layer.groups * layer.kernel**2
         elif isinstance(layer, MaxPooling):
             shape = (shape[0], *_positions(shape, layer.kernel, layer.stride, layer.pad))

@@ -18,8 +18,7 @@ import numpy as np
 
 import zoo
 from description import Image, Net, Shape
-from flags import TOP
-from measurement import MeasurementError, run
+from measurement import MeasurementError
 from nets import IMAGE_NETS
 from prototxt import deploy_text
 
@@ -56,8 +55,8 @@ class ModelFiles:
         write = write_convnet if self.name in IMAGE_NETS else write_transformer
         return self._cached("weights", functools.partial(write, self.name))
 
-    def prototxt(self, *flags: str) -> Path:
-        """`flags` are those of examples/transformers/write_net.py."""
+    def prototxt(self, tokens: int | None = None) -> Path:
+        """A language model's pipeline is balanced for `tokens`."""
         if zoo.library_of(self.name):
             return self._imported(self.onnx())
         weights = self.weights()
@@ -65,8 +64,10 @@ class ModelFiles:
         if self.name in IMAGE_NETS:
             path.write_text(deploy_text(IMAGE_NETS[self.name]))
         else:
-            script = TOP / "examples/transformers/write_net.py"
-            run([sys.executable, str(script), str(weights), str(path), *flags], threads=1)
+            from lockstep import models
+
+            model = models.load(weights)
+            (model.classifier() if model.heads else model.language_model(tokens)).write(path)
         return path
 
     def module(self, attention: str = "sdpa") -> Any:

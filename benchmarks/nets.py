@@ -1,4 +1,4 @@
-"""The benchmark nets, and the backbones that they share with the examples."""
+"""The benchmark nets."""
 
 from __future__ import annotations
 
@@ -31,11 +31,9 @@ GPT_FILLER = Gaussian(std=0.02)
 
 
 def normalized_convolution(
-    inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, dilation: int = 1
+    inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1
 ) -> list[Layer]:
-    pad = kernel // 2 * dilation
-    convolution = Convolution(inputs, outputs, kernel, stride, pad, groups, dilation=dilation)
-    return [convolution, BatchNorm(outputs)]
+    return [Convolution(inputs, outputs, kernel, stride, kernel // 2, groups), BatchNorm(outputs)]
 
 
 def resnet_block(body: list[Layer], inputs: int, outputs: int, stride: int) -> list[Layer]:
@@ -50,11 +48,11 @@ def basic_block(inputs: int, outputs: int, stride: int) -> list[Layer]:
     return resnet_block(body, inputs, outputs, stride)
 
 
-def bottleneck_block(inputs: int, outputs: int, stride: int, dilation: int) -> list[Layer]:
+def bottleneck_block(inputs: int, outputs: int, stride: int) -> list[Layer]:
     """Version 1.5, which strides in the 3x3 convolution."""
     width = outputs // 4
     body = [*normalized_convolution(inputs, width, 1), RELU]
-    body += [*normalized_convolution(width, width, 3, stride, dilation=dilation), RELU]
+    body += [*normalized_convolution(width, width, 3, stride), RELU]
     body += normalized_convolution(width, outputs, 1)
     return resnet_block(body, inputs, outputs, stride)
 
@@ -89,32 +87,19 @@ def lenet() -> Net:
     return Net("lenet", Image(1, 28, 28), classes=10, batch_size=128, layers=layers)
 
 
-def resnet20_backbone() -> list[Layer]:
+def resnet20() -> Net:
     layers = [*normalized_convolution(3, 16, 3), RELU]
     for block in blocks(16, [(16, 3, 1), (32, 3, 2), (64, 3, 2)]):
         layers += basic_block(*block)
-    return layers
-
-
-def resnet50_backbone(dilated: bool = False) -> list[Layer]:
-    """With `dilated`, the last two stages keep the map at an eighth of the image."""
-    layers = [*normalized_convolution(3, 64, 7, stride=2), RELU, MaxPooling(3, stride=2, pad=1)]
-    dilation = 1
-    stages = [(256, 3, 1), (512, 4, 2), (1024, 6, 2), (2048, 3, 2)]
-    for inputs, outputs, stride in blocks(64, stages):
-        dilates = dilated and outputs >= 1024
-        layers += bottleneck_block(inputs, outputs, 1 if dilates else stride, dilation)
-        dilation *= stride if dilates else 1
-    return layers
-
-
-def resnet20() -> Net:
-    layers = [*resnet20_backbone(), GlobalAveragePooling(), InnerProduct(64, 10)]
+    layers += [GlobalAveragePooling(), InnerProduct(64, 10)]
     return Net("resnet20", Image(3, 32, 32), classes=10, batch_size=128, layers=layers)
 
 
 def resnet50() -> Net:
-    layers = [*resnet50_backbone(), GlobalAveragePooling(), InnerProduct(2048, 1000)]
+    layers = [*normalized_convolution(3, 64, 7, stride=2), RELU, MaxPooling(3, stride=2, pad=1)]
+    for block in blocks(64, [(256, 3, 1), (512, 4, 2), (1024, 6, 2), (2048, 3, 2)]):
+        layers += bottleneck_block(*block)
+    layers += [GlobalAveragePooling(), InnerProduct(2048, 1000)]
     return Net("resnet50", Image(3, 224, 224), classes=1000, batch_size=32, layers=layers)
 
 

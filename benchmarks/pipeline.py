@@ -35,7 +35,7 @@ def measure(name: str, options: argparse.Namespace) -> tuple[list[str], list[rep
     """Gives a row of the table, and the measurements behind it."""
     files, batch = ModelFiles(name, options.work), options.micro_batch
     if name == "gpt2":
-        net = files.prototxt("--tokens", str(options.tokens))
+        net = files.prototxt(options.tokens)
         ids = np.random.default_rng(1).integers(50257, size=(batch, options.tokens))
         inputs = {"input_ids": ids.astype(np.float32)}
     else:

@@ -73,9 +73,8 @@ def filler_message(name: str, filler: Filler) -> list[str]:
 class LayerWriter:
     """Collects layers, named conv1, conv2 and so on. Each method returns the last top."""
 
-    def __init__(self, batch_norm_settings: Sequence[str] = ()) -> None:
+    def __init__(self) -> None:
         self.lines: list[str] = []
-        self._batch_norm_settings = batch_norm_settings
         self._counts: Counter[str] = Counter()
 
     def write(self, layers: Sequence[Layer], blob: str) -> str:
@@ -90,7 +89,6 @@ class LayerWriter:
                 kernel_size=layer.kernel,
                 stride=layer.stride,
                 pad=layer.pad,
-                dilation=[] if layer.dilation == 1 else layer.dilation,
                 group=layer.groups,
                 bias_term=layer.bias,
             ) + filler_message("weight_filler", layer.filler)
@@ -100,7 +98,7 @@ class LayerWriter:
             settings += filler_message("weight_filler", layer.filler)
             return self._add("ip", "InnerProduct", [blob], message("inner_product_param", settings))
         if isinstance(layer, BatchNorm):
-            self._add_in_place("bn", "BatchNorm", blob, self._batch_norm_settings)
+            self._add_in_place("bn", "BatchNorm", blob)
             settings = fields(bias_term=True)
             return self._add_in_place("scale", "Scale", blob, message("scale_param", settings))
         if isinstance(layer, MaxPooling):

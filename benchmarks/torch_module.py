@@ -93,7 +93,6 @@ def make_layer(layer: Layer) -> nn.Module:
             layer.kernel,
             stride=layer.stride,
             padding=layer.pad,
-            dilation=layer.dilation,
             groups=layer.groups,
             bias=layer.bias,
         )

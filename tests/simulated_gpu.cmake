@@ -25,9 +25,10 @@ add_gpu_entry(gpu_programs 4 ${unittest} "${here}/gpu_programs")
 add_gpu_entry(gpu_jobs 3 ${unittest} "${here}/jobs" -k test_resuming -k Carried -k a_bad_sample -k a_killed_rank -k a_fault_in_a_loader)
 # Which rows a rerun keeps does not depend on the device.
 add_gpu_entry(gpu_predictor 3 ${unittest} "${here}/predictor"
-  -k test_inputs -k test_jobs -k test_independent_rows)
+  -k test_inputs -k test_jobs -k test_independent_rows -k test_mixed_shapes -k test_masks)
 if(TARGET lockstep_python)
   add_gpu_entry(gpu_python 3 env GLOG_minloglevel=2 ${unittest} "${here}/python")
+  add_gpu_entry(gpu_models 2 ${unittest} "${here}/models" -k OnEachDevice)
 endif()
 add_gpu_entry(gpu_two_hosts 2 "${here}/two_hosts/run" two_gpus_on_each_host_train_as_the_cpu_does)
 add_gpu_entry(gpu_slurm 2 "${here}/slurm/run" a_gpu_for_each_task_trains_as_the_cpu_does)

@@ -13,11 +13,7 @@ from typing import Any
 
 import lockstep
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "transformers"))
-
-import architectures
-from checkpoint import Checkpoint, CheckpointError, tokenizer_in
+from lockstep import models
 
 Choice = Callable[[Any], int]  # From the logits to the next token.
 
@@ -72,8 +68,8 @@ def extend(
 
 
 def generate(options: argparse.Namespace) -> list[str]:
-    checkpoint = Checkpoint(options.checkpoint)
-    config, tokenizer = checkpoint.config, tokenizer_in(checkpoint.folder)
+    model = models.load(options.checkpoint)
+    config, tokenizer = model.config, model.checkpoint.tokenizer()
     if config.get("model_type", "") != "gpt2":
         raise config.unsupported("model_type", "Name a checkpoint of GPT-2.")
     start = [config.get("bos_token_id", 50256)]
@@ -85,11 +81,11 @@ def generate(options: argparse.Namespace) -> list[str]:
             f"{positions} positions. Shorten it, or lower --new_tokens."
         )
 
-    net = architectures.gpt2(checkpoint, longest + options.new_tokens // 2, last_token=True).net
-    with tempfile.NamedTemporaryFile("w", suffix=".prototxt") as file:
-        print(net, file=file, flush=True)
-        devices = options.gpu or [None] * options.stages
-        pipeline = lockstep.Pipeline(file.name, checkpoint.folder, devices=devices)
+    network = model.language_model(longest + options.new_tokens // 2, last_token=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        prototxt, devices = Path(scratch, "gpt2.prototxt"), options.gpu or [None] * options.stages
+        weights = network.write(prototxt)
+        pipeline = lockstep.Pipeline(prototxt, weights, devices=devices)
     for number, stage in enumerate(pipeline.stages, 1):
         print(f"Stage {number} holds {stage.weight_bytes / 1e6:.1f} MB of weights", file=sys.stderr)
 
@@ -101,7 +97,7 @@ def generate(options: argparse.Namespace) -> list[str]:
 def main() -> None:
     try:
         print(*generate(parse_options()), sep="\n---\n")
-    except (CheckpointError, OSError, ValueError, lockstep.Error) as error:
+    except (OSError, ValueError, lockstep.Error) as error:
         sys.exit(f"error: {error}")
 
 

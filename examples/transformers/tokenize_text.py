@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import h5py
+import lockstep
 import numpy as np
-from checkpoint import CheckpointError, folder_of, tokenizer_in
+from lockstep import models
 
 
 def read_text(file: Path) -> str:
@@ -28,7 +29,7 @@ def main() -> None:
     if options.tokens < 1:
         parser.error("--tokens must be at least 1")
     try:
-        tokenizer = tokenizer_in(folder_of(options.checkpoint))
+        tokenizer = models.load(options.checkpoint).checkpoint.tokenizer()
         ids = np.array(
             [token for file in options.texts for token in tokenizer.encode(read_text(file)).ids],
             np.int32,
@@ -41,7 +42,7 @@ def main() -> None:
             file["input_ids"] = ids[: samples * options.tokens].reshape(samples, -1)
             file["next_ids"] = ids[1 : samples * options.tokens + 1].reshape(samples, -1)
         (options.output / "list.txt").write_text(f"{options.output.resolve()}/text.h5\n", "utf-8")
-    except (CheckpointError, OSError, ValueError) as error:
+    except (lockstep.Error, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     print(f"Wrote {samples} samples, which {options.output / 'list.txt'} lists")
 

@@ -1,5 +1,7 @@
 """The commands that the manual shows run, in a small project that has the files which they name."""
 
+import itertools
+import os
 import re
 import shutil
 import struct
@@ -8,7 +10,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from shell import HAS_PACKAGE, PROGRAMS, TOP, run_shell
+from shell import HAS_PACKAGE, PROGRAMS, TOP, run_shell, stand_in_for_the_hub
 
 sys.path.insert(0, str(TOP / "tests/compatibility"))
 
@@ -16,14 +18,14 @@ from store import write_photos
 
 PAGES = [TOP / "README.md", TOP / "CONTRIBUTING.md", *sorted(TOP.glob("docs/*.md"))]
 OURS = "|".join(path.name for path in PROGRAMS.iterdir())
-COMMAND = re.compile(rf"(nohup )?(\S*[/-])?(mpirun|python3?|{OURS}) ")
+COMMAND = re.compile(rf"(nohup )?(\S*[/-])?(mpirun|python3?|lockstep|{OURS}) ")
 
 # These are not run here. Their flags are still checked against the program's help.
 NOT_RUN = {
     r"\b[A-Z]{1,8}\b|\.\.\.|\[--": "a synopsis",
     r"--include|--free|--hostfile|--host ": "needs GPUs or hosts; see tests/two_hosts",
     r"^lockstep/|^conda-env/|lockstep-trainer": "scripts/test-bundle and tests/packages run these",
-    r"benchmarks/|--segments": "takes minutes, or a data set",
+    r"benchmarks/|--segments|--masks": "takes minutes, or a data set",
 }
 
 LAYERS = """
@@ -40,6 +42,7 @@ FILES = {
     + LAYERS
     + 'layer { name: "loss" type: "SoftmaxWithLoss" bottom: "pool5" bottom: "label" top: "loss" }',
     "solver.prototxt": 'net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" max_iter: 2',
+    "texts.txt": "a red sky\nthe sea",
     "train.py": 'import lockstep\nlockstep.get_solver("solver.prototxt").step(1)',
 }
 
@@ -57,13 +60,19 @@ def without_quotes(command):
 
 
 def needs_package(command):
-    return re.search(r"python3? (?!benchmarks)", command)
+    return re.search(r"python3? (?!benchmarks)|lockstep ", command)
 
 
 class ManualTest(unittest.TestCase):
     def make_project(self, folder):
         (folder / "bin").symlink_to(PROGRAMS)
         write_photos(folder)
+        shutil.copytree(folder / "photos", folder / "new_photos")
+        listed = [line.split() for line in (folder / "list.txt").read_text().splitlines()]
+        for name, label in listed:
+            os.renames(folder / "photos" / name, folder / "photos" / label / name)
+        (folder / "list.txt").write_text("".join(f"{k}/{name} {k}\n" for name, k in listed))
+        stand_in_for_the_hub(folder)
         for name, text in FILES.items():
             (folder / name).write_text(text)
         run_shell(
@@ -108,10 +117,12 @@ class ManualTest(unittest.TestCase):
         known = {path.name: run_shell(f"{path.name} --help", TOP) for path in PROGRAMS.iterdir()}
         for page, command in shown_commands():
             program = None
-            for word in without_quotes(command).split():
+            for before, word in itertools.pairwise(["", *without_quotes(command).split()]):
                 name = Path(word).name.removeprefix("lockstep-")
                 if name in known:
                     program = known[name]
+                elif word == "lockstep" and before != "--sides":
+                    program = "".join(x.read_text() for x in TOP.glob("python/*/commands/*.py"))
                 elif word.startswith("benchmarks/"):
                     program = "".join(path.read_text() for path in TOP.glob("benchmarks/*.py"))
                     self.assertTrue((TOP / word).exists(), word)

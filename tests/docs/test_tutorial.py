@@ -11,7 +11,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from shell import HAS_PACKAGE, TOP, run_shell
+from shell import HAS_PACKAGE, TOP, run_shell, stand_in_for_the_hub
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$|(?<=\n\n)((?:    [^\n]*\n)+)", re.MULTILINE | re.DOTALL)
 NUMBER = r"\d+(?:\.\d+)?(?:e-\d+)?"
@@ -30,6 +30,7 @@ class TutorialTest(unittest.TestCase):
         scratch = tempfile.TemporaryDirectory()
         cls.addClassCleanup(scratch.cleanup)
         cls.folder = Path(scratch.name)
+        stand_in_for_the_hub(cls.folder)
         # Runs are compared over hundreds of steps, so they must all round as the CPU does.
         without_gpus = mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="")
         without_gpus.start()

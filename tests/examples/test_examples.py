@@ -14,7 +14,7 @@ try:
     import cv2
     import numpy as np
     from PIL import Image
-    from safetensors.numpy import save_file
+    from safetensors.numpy import load_file, save_file
 except ImportError:
     cv2 = None
 
@@ -48,9 +48,8 @@ class ExampleTest(WorkspaceTest):
             self.skipTest("SKIPPED: this Python lacks cv2, numpy, PIL or safetensors")
         super().setUp()
         made = shutil.ignore_patterns("data", "snapshots", "__pycache__")
-        for folder in ("benchmarks", f"examples/{self.example}", "examples/finetune"):
-            shutil.copytree(SOURCE / folder, self.folder / folder, ignore=made, dirs_exist_ok=True)
         self.home = self.folder / "examples" / self.example
+        shutil.copytree(SOURCE / "examples" / self.example, self.home, ignore=made)
         self.data = self.home / "data"
 
     def script(self, name, *arguments, status=0):
@@ -59,9 +58,8 @@ class ExampleTest(WorkspaceTest):
     def refused(self, message, name, *arguments):
         self.assertRegex(self.script(name, *arguments, status=1), message)
 
-    def expand(self, net, classes):
-        template = self.home / f"{net}.prototxt.in"
-        self.command(sys.executable, "benchmarks/expand_net.py", template, "--classes", classes)
+    def write_net(self, *arguments, name="net"):
+        (self.data / f"{name}.prototxt").write_text(self.script("net.py", *arguments))
 
     def check(self, solver="solver"):
         return self.command(TRAINER, "check", "--solver", self.home / f"{solver}.prototxt")
@@ -71,8 +69,8 @@ class ExampleTest(WorkspaceTest):
         flags += ("--set_layer", layers) if layers else ()
         return self.command(TRAINER, "--cpu", *flags, ranks=ranks)
 
-    def import_weights(self, *flags):
-        """Makes a file with the names and shapes of timm's ResNet-50, and imports it."""
+    def write_resnet50(self):
+        """Makes a folder with the names and shapes of timm's ResNet-50."""
         random = np.random.default_rng(1)
         tensors = {}
 
@@ -93,9 +91,9 @@ class ExampleTest(WorkspaceTest):
                 inputs = 4 * width
         tensors.update({"fc.weight": np.ones((1000, 2048), "f"), "fc.bias": np.ones(1000, "f")})
 
-        save_file(tensors, self.folder / "model.safetensors")
-        script = "examples/finetune/import_weights.py"
-        self.command(sys.executable, script, "model.safetensors", "resnet50.caffemodel", *flags)
+        (self.folder / "resnet50").mkdir()
+        (self.folder / "resnet50/config.json").write_text('{"architecture": "resnet50"}')
+        save_file(tensors, self.folder / "resnet50/model.safetensors")
         return tensors
 
 
@@ -105,9 +103,8 @@ class ImageNetTest(ExampleTest):
     def test_resnet50_trains_from_class_folders(self):
         write_class_folders(self.data / "train", 4)
         write_class_folders(self.data / "val", 3)
-        self.expand("net", 1000)
-        # The published count, then the statistics and their weight in each batch norm.
-        counts = f"Parameters: 25557032\nRunning statistics: {2 * 26_560 + 53}\n"
+        self.write_net()
+        counts = f"Parameters: 25557032\nRunning statistics: {2 * 26_560}\n"  # As published.
         self.assertIn(counts, self.check())
         log = self.train(
             "global_batch_size: 12 max_iter: 3 test_interval: 3 display: 1 base_lr: 0.002 "
@@ -121,16 +118,6 @@ class ImageNetTest(ExampleTest):
         self.assertAlmostEqual(losses[0], math.log(1000), delta=1)
         self.assertLess(losses[-1], losses[0] - 1)
         self.assertGreater(outputs(log, "top5")[0], 0.5)
-
-    def test_an_edited_net_is_kept_and_a_bad_template_is_refused(self):
-        self.expand("net", 1000)
-        (self.data / "net.prototxt").write_text("edited")
-        self.expand("net", 1000)
-        self.assertEqual((self.data / "net.prototxt.old").read_text(), "edited")
-        (self.folder / "bad.in").write_text("@resnet51 data features\n")
-        self.refused(
-            "resnet51.* must be", "../../benchmarks/expand_net.py", "bad.in", "--classes=2"
-        )
 
 
 class Cifar10Test(ExampleTest):
@@ -155,8 +142,8 @@ class Cifar10Test(ExampleTest):
         with tarfile.open(self.data / "test.tar") as tar:
             self.assertEqual(tar.extractfile("00005.cls").read(), b"2")
             np.testing.assert_array_equal(Image.open(tar.extractfile("00005.png")), images[5])
-        self.expand("net", 10)
-        self.assertIn(f"Parameters: 272474\nRunning statistics: {2 * 784 + 21}\n", self.check())
+        self.write_net()
+        self.assertIn(f"Parameters: 272474\nRunning statistics: {2 * 784}\n", self.check())
         log = self.train(
             "global_batch_size: 12 max_iter: 30 test_interval: 30 base_lr: 0.02",
             "test_data: image_data_param { batch_size: 6 }",
@@ -172,63 +159,6 @@ class Cifar10Test(ExampleTest):
         archive.write_bytes(archive.read_bytes()[:-4])
         self.refused("not a whole", "make_shards.py", archive)
         self.assertFalse(self.data.exists())
-
-
-class FinetuneTest(ExampleTest):
-    example = "finetune"
-
-    def test_a_new_last_layer_learns_on_imported_weights(self):
-        write_class_folders(self.folder / "my photos", 5)
-        (self.folder / "my photos/class 0 é/again").symlink_to(".")
-        self.script("split_folder.py", "my photos", "--test_share", 0.4)
-        train, test = (
-            set((self.data / name).read_text("utf-8").splitlines())
-            for name in ("train.txt", "test.txt")
-        )
-        self.assertEqual((len(train), len(test), len(train | test)), (9, 6, 15))
-        self.import_weights()
-        self.expand("net", 3)
-        log = self.train(
-            "global_batch_size: 9 max_iter: 6 test_interval: 6 warmup_iter: 0 base_lr: 0.00005 "
-            + NO_SNAPSHOT,
-            "ImageData: transform_param { crop_size: 32 } image_data_param { batch_size: 3 };"
-            "test_data: transform_param { resize_shorter: 36 };"
-            "BatchNorm: batch_norm_param { use_global_stats: true }",
-            "--weights=resnet50.caffemodel",
-        )
-        self.assertRegex(log, r"Not in the file: new_fc\n.*In the file, but unused: fc\n")
-        self.assertEqual(outputs(log, "accuracy"), [1])
-
-    def test_imported_weights_compute_what_their_tensors_say(self):
-        tensors = self.import_weights("--channels=2")
-        (self.folder / "stem.prototxt").write_text(
-            """layer { name: "data" type: "DummyData" top: "data"
-              dummy_data_param { shape { dim: [1, 2, 7, 7] } data_filler { value: 3 } } }
-            layer { name: "conv1" type: "Convolution" bottom: "data" top: "y"
-              convolution_param { num_output: 64 kernel_size: 7 bias_term: false } }
-            layer { name: "bn1" type: "BatchNorm" bottom: "y" top: "y" }
-            layer { name: "scale1" type: "Scale" bottom: "y" top: "y"
-              scale_param { bias_term: true } }"""
-        )
-        files = ("--model=stem.prototxt", "--weights=resnet50.caffemodel")
-        log = self.command(TRAINER, "test", *files, "--iterations=1")
-        convolved = 3 * 2 * tensors["conv1.weight"].mean(1).sum((1, 2))
-        expected = (convolved - 0.2) / math.sqrt(1.5 + 1e-5) + 0.1
-        found = np.array(re.findall(r"Batch 0, y = (\S+)", log), float)
-        np.testing.assert_allclose(found, expected, atol=1e-4)
-
-    def test_bad_input_is_refused_and_nothing_is_overwritten(self):
-        write_class_folders(self.folder / "photos", 4)
-        self.script("split_folder.py", "photos")
-        self.refused("another split", "split_folder.py", "photos", "--test_share", 0.5)
-        self.refused("a folder for each class", "split_folder.py", "photos/class 0 é")
-        (self.folder / "photos/empty").mkdir()
-        self.refused("empty needs at least two images", "split_folder.py", "photos")
-        self.refused("not a .safetensors", "import_weights.py", self.data / "test.txt", "new")
-        save_file({"conv1.weight": np.ones((1, 3, 1, 1), "f")}, self.folder / "other")
-        self.refused("other has no 'bn1.running_mean'", "import_weights.py", "other", "new")
-        self.refused("no file photos", "import_weights.py", "photos", "new")
-        self.refused("exists", "import_weights.py", "any", self.data / "test.txt")
 
 
 class SegmentationTest(ExampleTest):
@@ -264,9 +194,9 @@ class SegmentationTest(ExampleTest):
     def test_two_ranks_of_one_image_equal_one_rank_and_count_each_pixel(self):
         labels = self.write_voc()
         self.script("list_voc.py", "VOC 2012")
-        self.expand("net", 21)
+        self.write_net()
         self.assertRegex(self.check(), r"grid6 +1x2048x6x6\n")
-        self.import_weights()
+        self.write_resnet50()
         settings = f"max_iter: 1 test_interval: 1 {NO_SNAPSHOT}"
         # This bias makes class 1 win everywhere, so that the labels alone give the IoU.
         bias = [0, 8] + [0] * 19
@@ -276,9 +206,9 @@ class SegmentationTest(ExampleTest):
             f"blobs {{ shape {{ dim: [21, 8, 1, 1] }} data: {weights} }}"
             f"blobs {{ shape {{ dim: 21 }} data: {bias} }}"
         )
-        two = self.train(settings, layers, "--weights=resnet50.caffemodel")
+        two = self.train(settings, layers, "--weights=resnet50")
         settings += " global_batch_size: 2"
-        one = self.train(settings, layers, "--weights=resnet50.caffemodel", ranks=1)
+        one = self.train(settings, layers, "--weights=resnet50", ranks=1)
         self.assertIn("1 a rank x 2 ranks", two)
         np.testing.assert_allclose(*(outputs(log, "loss", "Train") for log in (one, two)), 1e-5)
         share = np.mean(labels[labels != 255] == 1)
@@ -323,14 +253,13 @@ class VideoTest(ExampleTest):
         # Chance is 0.25, with a deviation of 0.043 for 100 clips.
         self.assertLess(outputs(log, "accuracy")[-1], 0.45)
 
-    def step_on_ucf101(self, net, *import_flags):
+    def step_on_ucf101(self, net, weights):
         self.prepare("ucf101", "--train=1", "--test=1")
-        self.import_weights(*import_flags)
-        self.expand(net, 101)
+        self.write_net(net, name=net)
         log = self.train(
             f"global_batch_size: 4 max_iter: 1 test_interval: 1 {NO_SNAPSHOT}",
             "VideoData: transform_param { crop_size: 40 } video_data_param { batch_size: 2 }",
-            "--weights=resnet50.caffemodel",
+            f"--weights={weights}",
             solver=f"{net}_solver",
         )
         self.assertIn("Not in the file: action_fc\n", log)
@@ -338,11 +267,17 @@ class VideoTest(ExampleTest):
         self.assertAlmostEqual(outputs(log, "loss", "Train")[0], math.log(101), delta=0.2)
         self.assertLess(outputs(log, "loss")[0], math.log(101))
 
-    def test_rgb_net_takes_a_step_from_imported_weights(self):
-        self.step_on_ucf101("rgb")
+    def test_rgb_net_takes_a_step_from_pretrained_weights(self):
+        self.write_resnet50()
+        self.step_on_ucf101("rgb", "resnet50")
 
     def test_flow_net_takes_a_step_from_widened_weights(self):
-        self.step_on_ucf101("flow", "--channels=10")
+        colors = self.write_resnet50()["conv1.weight"]
+        self.script("flow_weights.py", "resnet50", "flow.safetensors")
+        widened = load_file(self.folder / "flow.safetensors")["conv1.weight"]
+        np.testing.assert_allclose(widened.sum(1), colors.sum(1) * 10 / 3, atol=1e-5)
+        self.refused("exists", "flow_weights.py", "resnet50", "flow.safetensors")
+        self.step_on_ucf101("flow", "flow.safetensors")
 
     def test_flow_points_the_way_of_the_motion(self):
         self.prepare("frames", "--train=1", "--test=1")

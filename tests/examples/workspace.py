@@ -19,12 +19,13 @@ class WorkspaceTest(unittest.TestCase):
         self.addCleanup(directory.cleanup)
         self.folder = Path(directory.name)
 
-    def command(self, *words, ranks=1, status=0):
+    def command(self, *words, ranks=1, status=0, **variables):
         """Returns all that it printed."""
         starter = [MPIRUN, "-np", ranks] if ranks > 1 else []
         run = subprocess.run(
             list(map(str, [*starter, *words])),
             cwd=self.folder,
+            env={**os.environ, "GLOG_minloglevel": "0", **variables},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -7,6 +7,7 @@ pip makes the wheel from that finished build instead, which takes seconds.
 import contextlib
 import os
 import re
+import shutil
 import signal
 import struct
 import subprocess
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import numpy
 from commands import ON_TWO_RANKS, SOURCE, VERSION, PackageTest, run
+from PIL import Image
 
 LENET = Path("examples/fashion_mnist")
 TRAIN = ["lockstep-trainer", "--cpu", "--solver", LENET / "lenet_solver.prototxt", "--set"]
@@ -96,6 +98,20 @@ class Wheel(PackageTest):
         run("lockstep-predictor", "--cpu", *model, "--input", "unseen.npy", "--output", "out")
         (part,) = Path("out/scores").glob("*.npy")
         self.assertEqual(numpy.load(part).argmax(1).tolist(), labels)
+
+    def test_a_pretrained_model_is_tuned_and_run(self):
+        for label, images in enumerate(bars([1] * 4 + [8] * 4).reshape(2, 4, 28, 28)):
+            Path(f"photos/bar {label}").mkdir(parents=True)
+            for number, image in enumerate(images):
+                Image.fromarray(image).save(f"photos/bar {label}/{number}.png")
+        shutil.copytree(SOURCE / "tests/models/fixtures/timm_resnet", "resnet")
+        tune = ["--model=resnet", "--data=photos", "--output=run", "--steps=2", "--batch_size=4"]
+        run("lockstep-launcher", "--np", "2", "--", "lockstep", "finetune", "--cpu", *tune)
+        self.assertIn("<style>body {", Path("run/report.html").read_text())
+        given = ["--cpu", "--model=run/model", "--input=photos"]
+        self.assertIn("bar 0/0.png: bar ", run("lockstep", "predict", *given, "--output=scores"))
+        run("lockstep", "embed", *given, "--output=vectors")
+        self.assertEqual(numpy.load("vectors/embeddings/embeddings_0.npy").shape, (8, 8))
 
     def test_the_module_launches_a_job_with_a_python_layer(self):
         self.expect_python_layers_in(self.package, "python")

@@ -14,6 +14,7 @@ Message = Any  # Of Protobuf.
 Shape = tuple[int, ...]
 Shapes = Mapping[str, Sequence[int]]
 
+LARGEST_MESSAGE = 2**31 - 2**24  # Protobuf's limit, less some room for all but the weights.
 LOWEST = float(np.finfo(np.float32).min)
 
 

@@ -13,12 +13,12 @@ from onnx.external_data_helper import set_external_data
 import lockstep
 from lockstep._arrays import FilePath, name_list
 from lockstep._core import fork_of_type
-from lockstep.onnx.common import Refusals, Shapes, UnsupportedError, checked_shapes
+from lockstep._files import check_output, staged
+from lockstep.onnx.common import LARGEST_MESSAGE, Refusals, Shapes, UnsupportedError, checked_shapes
 from lockstep.onnx.exporting import arithmetic, routing, sequences, windows
 from lockstep.onnx.exporting.deploy import DeployNet, make_deploy_net
 from lockstep.onnx.exporting.free_axes import find_free_axes
 from lockstep.onnx.exporting.graph import Graph, Layer, Value
-from lockstep.onnx.files import LARGEST_MESSAGE, check_output, staged
 
 OPSET = 17
 IR_VERSION = 8  # That of the opset, so that runtimes of its age take the file.

@@ -12,9 +12,9 @@ from google.protobuf import text_format
 from lockstep import Error
 from lockstep._arrays import FilePath, name_list
 from lockstep._core import infer_shapes
+from lockstep._files import check_output, staged
 from lockstep.io import array_to_blobproto
-from lockstep.onnx.common import Array, Message, Shapes, checked_shapes
-from lockstep.onnx.files import LARGEST_MESSAGE, check_output, staged
+from lockstep.onnx.common import LARGEST_MESSAGE, Array, Message, Shapes, checked_shapes
 from lockstep.onnx.importing.learning import Learning
 from lockstep.onnx.importing.model_file import ModelFile
 from lockstep.onnx.importing.preprocessing import ByChannel, Preprocessing, Size
@@ -49,7 +49,7 @@ def import_model(
     preprocessing = Preprocessing(mean, std, resize)
     file = ModelFile(os.fspath(model), checked_shapes(input_shapes), name_list(outputs))
     learning = Learning(file, IMPORTERS, name_list(frozen), name_list(learned))
-    net, arrays, *_ = translate(file, learning)
+    net, _, arrays, *_ = translate(file, learning)
     preprocessing.record(net, file.path)
     if sum(array.nbytes for own in arrays for array in own) > LARGEST_MESSAGE:
         raise Error(f"{file.path}: the weights take more than the 2 GiB that a .caffemodel holds.")

@@ -35,6 +35,7 @@ from lockstep.onnx.importing.learning import Learning
 from lockstep.onnx.importing.model_file import MISFITS, STANDARD_DOMAINS, ModelFile, names_read_by
 from lockstep.onnx.importing.net import Blob, Net, fixed
 from lockstep.onnx.importing.node import Node
+from lockstep.onnx.importing.weights import Weight
 from lockstep.proto import caffe_pb2
 
 FAMILIES = attention, dense, elementwise, lookup, shaping, windows
@@ -44,7 +45,8 @@ NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "If")
 
 class Imported(NamedTuple):
     net: Message
-    arrays: list[list[Array]]  # Of each layer.
+    weights: list[list[Weight]]  # Of each layer.
+    arrays: list[list[Array]]  # Those weights as the layers hold them.
     # What the samples meet: the layers that they pass, and the values of those layers' constants.
     sample_layers: list[Message]
     sample_constants: list[Array]
@@ -118,7 +120,10 @@ class Translation:
         )
         passed = [layer for layer in layers if layer.tops and layer.tops[0].has_batch]
         held = [weight.array for x in passed for weight in x.weights if not weight.is_learned]
-        return Imported(net, arrays, [x.config for x in passed], held + self._sample_constants)
+        weights = [layer.weights for layer in layers]
+        return Imported(
+            net, weights, arrays, [x.config for x in passed], held + self._sample_constants
+        )
 
     def _add_weight(self, name: str, array: Array, is_learned: bool) -> None:
         self._origins[name] = name

@@ -1,0 +1,119 @@
+"""The flags of the commands that start from a pretrained model."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from lockstep.commands.flags import AddCommand, add_device_flags, at_least, names
+
+NET_TASKS = ("classifier", "image_embedder", "text_embedder", "language_model")
+
+
+def _path(text: str) -> Path:
+    """It must be UTF-8, since it is written into a prototxt."""
+    if not text or os.fsencode(text).decode(errors="replace") != text:
+        raise argparse.ArgumentTypeError("it must be a path, in UTF-8")
+    return Path(text)
+
+
+def _run(options: argparse.Namespace) -> None:
+    # Imported here, so that --help and the other commands need none of their packages.
+    importlib.import_module(f"lockstep.commands.{options.command}").run(options)
+
+
+def _add_column_flags(flag: Callable[..., object]) -> None:
+    flag("--path_column", default="", metavar="NAME", help="a table's column of paths")
+    flag("--label_columns", type=names, default=[], metavar="A,B", help="by default all others")
+
+
+def _add_finetune_flags(parser: argparse.ArgumentParser) -> None:
+    data = parser.add_argument_group("the data").add_argument
+    data("--data", type=_path, required=True, help="a folder of class folders, or a table")
+    data(
+        "--eval_data",
+        type=_path,
+        metavar="PATH",
+        help="validation images of the same form, or none; by default a fifth of --data",
+    )
+    data(
+        "--task",
+        choices=["classes", "multilabel", "regression"],
+        help="what a table's labels are; by default their values tell",
+    )
+    _add_column_flags(data)
+    data("--no_shuffle", action="store_true", help="train in the order of the data")
+    data("--no_augment", action="store_true", help="no random crops and no mirroring")
+    data(
+        "--balance",
+        choices=["weights", "sampling"],
+        help="make rare classes count as much as common ones, in the loss or by drawing them more",
+    )
+
+    recipe = parser.add_argument_group("the recipe")
+    length, flag = recipe.add_mutually_exclusive_group().add_argument, recipe.add_argument
+    length(
+        "--epochs", type=at_least(0.0), metavar="N", help="by default 10, or enough for 100 steps"
+    )
+    length("--steps", type=at_least(1), metavar="N")
+    flag("--batch_size", type=at_least(1), default=32, metavar="N", help="of all ranks (32)")
+    flag(
+        "--micro_batch_size",
+        type=at_least(1),
+        metavar="N",
+        help="the most examples that a rank takes at once; by default as many as fit",
+    )
+    flag("--learning_rate", type=at_least(0.0), metavar="X", help="by default the model's own")
+    flag("--schedule", choices=["constant", "linear", "cosine"], default="cosine", help="(cosine)")
+    flag("--warmup_steps", type=at_least(0), metavar="N", help="by default a tenth, up to 500")
+    flag("--weight_decay", type=at_least(0.0), default=0.01, metavar="X", help="of matrices (0.01)")
+    flag("--max_grad_norm", type=at_least(0.0), default=1.0, metavar="X", help="0 is off (1)")
+    flag("--seed", type=at_least(0), default=0, metavar="N", help="(0)")
+    flag(
+        "--freeze",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="tensors that stay as they are, such as 'layer1.*'; '*' trains only the new head",
+    )
+    flag("--set", default="", metavar="FIELDS", help="for the solver, such as 'ema_decay: 0.99'")
+    flag("--dry_run", action="store_true", help="write the net and the solver, and stop")
+
+
+def add_commands(command: AddCommand) -> None:
+    def model_command(name: str, purpose: str, output: str) -> argparse.ArgumentParser:
+        parser = command(name, purpose)
+        parser.add_argument("--model", required=True, help="a name on the hub, or a folder")
+        parser.add_argument("--output", type=_path, required=True, help=output)
+        parser.set_defaults(run=_run)
+        return parser
+
+    finetune = model_command(
+        "finetune",
+        "Trains a pretrained model on your images.",
+        "the run's folder; the same command resumes a stopped run",
+    )
+    _add_finetune_flags(finetune)
+
+    folder = "the folder to write, to finish, or to bring up to date"
+    images = "images as a folder, a list, a table or shards"
+    predict = model_command("predict", "Classifies images.", folder)
+    predict.add_argument("--input", type=Path, required=True, help=images)
+    predict.add_argument(
+        "--top_k", type=at_least(0), metavar="K", help="the best classes to list for each (5)"
+    )
+    _add_column_flags(predict.add_argument)
+
+    embed = model_command("embed", "Turns images or texts into vectors.", folder)
+    texts = "texts as lines, a table or JSON lines"
+    embed.add_argument("--input", type=Path, required=True, help=f"{images}, or {texts}")
+    embed.add_argument("--text_column", metavar="NAME", help="by default the one called text")
+    embed.add_argument("--layout", choices=["clip-retrieval"], help="write what that tool indexes")
+    for parser in (finetune, predict, embed):
+        add_device_flags(parser)
+
+    net = model_command("net", "Writes a model's net for trainer or predictor.", "the prototxt")
+    net.add_argument("--task", choices=NET_TASKS, help="by default what the model is made for")

@@ -1,0 +1,293 @@
+"""Writes fixtures/: tiny random checkpoints, each with what its library computes from it.
+
+It needs h5py and benchmarks/requirements.txt. The tests that read the fixtures do not.
+"""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import safetensors.torch
+import timm
+import torch
+import transformers
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+from support import CLASSES, FIXTURES, PROMPTS, QUERY, TEXTS, labelled_photos, photos
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+TEXT = "a the of on cat dog red green blue photo sits runs mat sky sea tree big small and is"
+WORDS = TEXT.split()
+START, END = len(WORDS), len(WORDS) + 1
+VOCABULARY = [*WORDS, "<start>", "<end>", "?"]  # The end does not have the largest id.
+TOWER = {
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
+GPT2 = {
+    "vocab_size": len(VOCABULARY),
+    "n_positions": 16,
+    "n_embd": 16,
+    "n_head": 2,
+    "bos_token_id": START,
+    "eos_token_id": END,
+}
+
+
+def randomized(model):
+    """Biases and norms too, and large enough that the forms of GELU differ."""
+    for name, parameter in model.named_parameters():
+        is_scale = parameter.dim() == 1 and name.endswith("weight")
+        parameter.data.normal_(1 if is_scale else 0, 0.3)
+    for name, buffer in model.named_buffers():
+        if "running" in name:
+            buffer.uniform_(0.5, 1.5)
+    return model.eval()
+
+
+def tokenizer():
+    words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(VOCABULARY)}, "?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.add_special_tokens(["<start>", "<end>"])
+    return words
+
+
+def save(name, model, arrays, **options):
+    model.save_pretrained(FIXTURES / name, **options)
+    (FIXTURES / name / "generation_config.json").unlink(missing_ok=True)
+    arrays = {key: torch.as_tensor(value).detach().numpy() for key, value in arrays.items()}
+    np.savez(FIXTURES / name / "expected.npz", **arrays)
+
+
+def vit_classifier():
+    config = transformers.ViTConfig(**TOWER, image_size=12, patch_size=4, num_labels=5)
+    model = randomized(transformers.ViTForImageClassification(config))
+    processor = transformers.ViTImageProcessor(size={"height": 12, "width": 12})
+    images = processor(photos(), return_tensors="pt").pixel_values
+    save("vit_classifier", model, {"pixel_values": images, "logits": model(images).logits})
+    processor.save_pretrained(FIXTURES / "vit_classifier")
+
+
+def vit_bare():
+    """Has few of the defaults, and weights of 16 bits."""
+    config = transformers.ViTConfig(
+        **TOWER,
+        image_size=[8, 18],
+        patch_size=[4, 6],
+        num_channels=1,
+        qkv_bias=False,
+        hidden_act="silu",
+        layer_norm_eps=0.01,
+        pooler_output_size=6,
+    )
+    model = randomized(transformers.ViTModel(config)).bfloat16().float()
+    images = torch.randn(2, 1, 8, 18)
+    with torch.no_grad():
+        arrays = {"pixel_values": images, **model(images)}
+    save("vit_bare", model.bfloat16(), arrays)
+
+
+def clip():
+    text = {"vocab_size": len(VOCABULARY), "max_position_embeddings": 10}
+    config = transformers.CLIPConfig(
+        text_config={**TOWER, **text, "bos_token_id": START, "eos_token_id": END},
+        vision_config={**TOWER, "image_size": 12, "patch_size": 4},
+        projection_dim=8,
+    )
+    model = randomized(transformers.CLIPModel(config))
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 12}, crop_size=12)
+    words = tokenizer()
+    words.post_processor = processors.TemplateProcessing(
+        "<start> $A <end>", special_tokens=[("<start>", START), ("<end>", END)]
+    )
+    words.enable_padding(pad_id=END, length=10)
+    texts = [QUERY, "the zebra sits", "a big dog runs on the green mat"]
+    ids = torch.tensor([encoding.ids for encoding in words.encode_batch(texts)])
+    images = processor(photos(), return_tensors="pt").pixel_values
+    arrays = {
+        "pixel_values": images,
+        "image_embeds": model.visual_projection(model.vision_model(images).pooler_output),
+        "input_ids": ids,
+        "text_embeds": model.text_projection(model.text_model(ids).pooler_output),
+    }
+    model.text_model.eos_token_id = 2
+    arrays["old_text_embeds"] = model.text_projection(model.text_model(ids).pooler_output)
+    save("clip", model, arrays, max_shard_size="16KB")
+    processor.save_pretrained(FIXTURES / "clip")
+    words.save(str(FIXTURES / "clip/tokenizer.json"), pretty=False)
+
+
+def training_losses(model, ids):
+    """Takes ten steps of examples/transformers/solver.prototxt, at a higher and fixed rate."""
+    optimizer = torch.optim.AdamW(model.parameters(), 0.01, (0.9, 0.95), weight_decay=0.01)
+    losses = []
+    for batch in ids.chunk(10):
+        logits = model.train()(batch[:, :-1]).logits
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def gpt2():
+    config = transformers.GPT2Config(**GPT2, n_layer=3, attn_pdrop=0, embd_pdrop=0, resid_pdrop=0)
+    model = randomized(transformers.GPT2LMHeadModel(config))
+    ids = torch.randint(len(VOCABULARY), (5, 11))
+    save("gpt2", model, {"input_ids": ids, "logits": model(ids).logits})
+    words = tokenizer()
+    words.save(str(FIXTURES / "gpt2/tokenizer.json"), pretty=False)
+    prompts = [torch.tensor([words.encode(prompt).ids or [START]]) for prompt in PROMPTS]
+    texts = [words.decode(model.generate(ids, max_new_tokens=8)[0].tolist()) for ids in prompts]
+
+    # Runs that count upwards are something to learn.
+    ids = (torch.randint(len(WORDS), (80, 1)) + torch.arange(9)) % len(WORDS)
+    with h5py.File(FIXTURES / "gpt2/text.h5", "w") as file:
+        file["input_ids"], file["next_ids"] = ids[:, :-1].int().numpy(), ids[:, 1:].int().numpy()
+    expected = {"texts": texts, "losses": training_losses(model, ids)}
+    (FIXTURES / "gpt2/expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
+def gpt2_untied():
+    config = transformers.GPT2Config(
+        **GPT2, n_layer=1, n_inner=20, activation_function="relu", tie_word_embeddings=False
+    )
+    model = randomized(transformers.GPT2LMHeadModel(config))
+    ids = torch.randint(len(VOCABULARY), (2, 16))
+    save("gpt2_untied", model, {"input_ids": ids, "logits": model(ids).logits})
+
+
+def resnet():
+    config = transformers.ResNetConfig(
+        embedding_size=4,
+        hidden_sizes=[8, 12],
+        depths=[2, 1],
+        downsample_in_bottleneck=True,
+        id2label=dict(enumerate(CLASSES)),
+    )
+    model = randomized(transformers.ResNetForImageClassification(config))
+    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 16}, crop_pct=0.8)
+    images = processor(photos(), return_tensors="pt").pixel_values
+    pooled = model.resnet(images).pooler_output.flatten(1)
+    save("resnet", model, {"logits": model(images).logits, "embeddings": pooled})
+    processor.save_pretrained(FIXTURES / "resnet")
+
+
+def dinov2():
+    """Its table has 5x5 positions, and its images 3x3 patches."""
+    sizes = {**TOWER, "mlp_ratio": 1, "image_size": 20, "patch_size": 4, "drop_path_rate": 0.1}
+    model = randomized(transformers.Dinov2Model(transformers.Dinov2Config(**sizes)))
+    processor = transformers.BitImageProcessor(size={"shortest_edge": 14}, crop_size=12)
+    images = processor(photos(), return_tensors="pt").pixel_values
+    save("dinov2", model, {"embeddings": model(images).pooler_output})
+    processor.save_pretrained(FIXTURES / "dinov2")
+    classifier = transformers.Dinov2ForImageClassification(model.config)
+    (FIXTURES / "dinov2/classifier_keys.txt").write_text("\n".join(saved_keys(classifier)))
+
+
+def saved_keys(model):
+    model.save_pretrained(FIXTURES / "scratch")
+    keys = sorted(safetensors.torch.load_file(FIXTURES / "scratch/model.safetensors"))
+    shutil.rmtree(FIXTURES / "scratch")
+    return keys
+
+
+def fine_tuned(model, transform):
+    """Takes six steps of 8 as `lockstep finetune` does, without shuffling and augmenting."""
+    images, labels = zip(*((transform(image), label) for image, label in labelled_photos()))
+    batches = zip(torch.stack(images * 2).split(8), torch.tensor(labels * 2).split(8))
+    groups = [
+        {"params": [p for p in model.parameters() if (p.ndim > 1) == decays], "weight_decay": decay}
+        for decays, decay in ((True, 0.5), (False, 0))
+    ]
+    optimizer, losses = torch.optim.AdamW(groups), []
+    for step, (x, y) in enumerate(batches):
+        for group in optimizer.param_groups:
+            group["lr"] = 0.002 * min((step + 1) / 2, 1) * (1 + math.cos(math.pi * step / 6)) / 2
+        optimizer.zero_grad()
+        losses.append(torch.nn.functional.cross_entropy(model.train()(x), y))
+        losses[-1].backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+    return torch.stack(losses)
+
+
+def timm_model(name, architecture, **arguments):
+    model = randomized(timm.create_model(architecture, num_classes=len(CLASSES), **arguments))
+    model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 0.9}
+    settings = {"model_config": {"label_names": CLASSES}, "model_args": arguments}
+    timm.models.save_for_hf(model, FIXTURES / name, safe_serialization=True, **settings)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    images = torch.stack(list(map(transform, photos())))
+    arrays = {
+        "logits": model(images),
+        "embeddings": model.forward_head(model.forward_features(images), pre_logits=True),
+        "losses": fine_tuned(model, transform),
+        "tuned_logits": model.eval()(images),
+    }
+    np.savez(FIXTURES / name / "expected.npz", **{k: x.detach().numpy() for k, x in arrays.items()})
+
+
+def timm_resnet():
+    timm_model("timm_resnet", "resnet18", layers=[1, 2, 1, 1], channels=[4, 4, 6, 8])
+
+
+def timm_efficientnet():
+    """With its export for training, since the tests have no PyTorch to make that."""
+    timm_model("timm_efficientnet", "test_efficientnet", channel_multiplier=0.1)
+    folder = FIXTURES / "timm_efficientnet"
+    program = [sys.executable, "-m", "lockstep.models.timm_export", "--side=32", "--training"]
+    subprocess.run([*program, folder, folder / "export.onnx"], check=True)
+
+
+def save_encoder(name, model):
+    words = tokenizer()
+    words.post_processor = processors.TemplateProcessing(
+        "<start> $A <end>", special_tokens=[("<start>", START), ("<end>", END)]
+    )
+    words.add_special_tokens(["<pad>"])
+    words.enable_truncation(4)  # The file's own limit does not count.
+    model.save_pretrained(FIXTURES / name)
+    options = {"tokenizer_object": words, "pad_token": "<pad>", "model_max_length": 12}
+    transformers.PreTrainedTokenizerFast(**options).save_pretrained(FIXTURES / name)
+    return SentenceTransformer(str(FIXTURES / name))
+
+
+def bert():
+    """With every kind of pooling, a prompt and the later modules."""
+    config = transformers.BertConfig(**TOWER, vocab_size=25, max_position_embeddings=20)
+    encoder = save_encoder("bert", randomized(transformers.BertModel(config)))[0]
+    pooling = modules.Pooling(16, modules.Pooling.POOLING_MODES[::-1])
+    chain = [encoder, pooling, modules.Dense(6 * 16, 7), modules.Normalize()]
+    model = SentenceTransformer(modules=chain, prompts={"q": "sky "}, default_prompt_name="q")
+    model.save(str(FIXTURES / "bert"), create_model_card=False)
+    np.savez(FIXTURES / "bert/expected.npz", embeddings=model.encode(TEXTS))
+
+
+def roberta():
+    config = transformers.RobertaConfig(
+        **TOWER, vocab_size=25, max_position_embeddings=36, pad_token_id=23, type_vocab_size=1
+    )
+    model = save_encoder("roberta", randomized(transformers.RobertaForMaskedLM(config)))
+    np.savez(FIXTURES / "roberta/expected.npz", embeddings=model.encode(TEXTS))
+
+
+MAKERS = [vit_classifier, vit_bare, clip, gpt2, gpt2_untied, resnet, dinov2, bert, roberta]
+MAKERS += [timm_resnet, timm_efficientnet]
+
+if __name__ == "__main__":
+    known = {make.__name__: make for make in MAKERS}
+    if not set(sys.argv[1:]) <= set(known):
+        sys.exit(f"{__doc__}\nName the fixtures to write, or none for all.")
+    for make in map(known.get, sys.argv[1:] or known):
+        shutil.rmtree(FIXTURES / make.__name__, ignore_errors=True)
+        torch.manual_seed(1)
+        make()
