@@ -121,7 +121,7 @@ class ManualTest(unittest.TestCase):
                 name = Path(word).name.removeprefix("lockstep-")
                 if name in known:
                     program = known[name]
-                elif word == "lockstep" and before != "--sides":
+                elif word == "lockstep" and "--sides" not in before:
                     program = "".join(x.read_text() for x in TOP.glob("python/*/commands/*.py"))
                 elif word.startswith("benchmarks/"):
                     program = "".join(path.read_text() for path in TOP.glob("benchmarks/*.py"))

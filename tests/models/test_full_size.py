@@ -166,6 +166,9 @@ class CommandTest(PeerTest):
             FIXTURES / "clip": "layers.0.",
         }
         for number, (name, part) in enumerate(frozen_parts.items()):
+            if name == FIXTURES / "clip":  # For its 12 pixels, a JPEG is decoded at a lower scale.
+                for image, path in zip(self.images, sorted(self.folder.glob("photos/*/*"))):
+                    image.save(path.rename(path.with_suffix(".png")))
             with self.subTest(name):
                 run, flags = self.folder / f"run{number}", ["--steps=3", "--batch_size=4"]
                 flags += ["--data=photos", f"--freeze=*{part}*"]
