@@ -146,7 +146,7 @@ def labelled_like(examples: Examples, training: Examples) -> Examples:
 def unreadable(examples: Examples) -> list[int]:
     """Decodes every image. All ranks call this together, and share the work."""
     log(f"Checking the {len(examples)} images of {examples.source}")
-    own, faults = range(lockstep.rank(), len(examples), lockstep.world_size()), {}
+    own, faults = range(lockstep.rank(), len(examples), lockstep.world_size()), dict[int, str]()
     for first in range(0, len(own), 256):  # Python sees Ctrl-C only between calls.
         some = own[first : first + 256]
         found = _core.image_faults([examples.paths[i] for i in some])

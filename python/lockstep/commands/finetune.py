@@ -199,7 +199,7 @@ class Run:
             write_file(self.folder / "net.prototxt", net_text(self.network.net))
             write_file(path, text_format.MessageToString(solver, as_utf8=True))
 
-        path = self.folder / "solver.prototxt"
+        path: Path = self.folder / "solver.prototxt"
         on_root(write)
         return path
 

@@ -96,7 +96,7 @@ def _quoting_of_tsv(path: Path, file: TextIO) -> Any:
 def _table_rows(path: Path, file: TextIO, wanted: str | None) -> Iterator[Record]:
     csv.field_size_limit(sys.maxsize)
     is_tsv = path.suffix.lower() == ".tsv"
-    quoting = _quoting_of_tsv(path, file) if is_tsv else csv.QUOTE_MINIMAL
+    quoting: Any = _quoting_of_tsv(path, file) if is_tsv else csv.QUOTE_MINIMAL
     first = next((line for line in file if line.strip()), "")
     separator = "\t" if is_tsv else max(",;\t", key=first.count)
     lines = itertools.chain([first], file)

@@ -94,7 +94,7 @@ class Checkpoint:
 
     @cached_property
     def shapes(self) -> dict[str, list[int]]:
-        shapes = {}
+        shapes: dict[str, list[int]] = {}
         for file in self.weight_files:
             with _opened(file) as stored:
                 shapes |= {x: stored.get_slice(x).get_shape() for x in stored.keys()}  # noqa: SIM118

@@ -28,7 +28,7 @@ def net_text(net: Message) -> str:
     """The prototxt, with a line for each layer."""
     style = {"as_one_line": True, "as_utf8": True, "use_short_repeated_primitives": True}
     layers = (f"layer {{ {text_format.MessageToString(layer, **style)} }}\n" for layer in net.layer)
-    return text_format.MessageToString(type(net)(name=net.name), as_utf8=True) + "".join(layers)
+    return "".join([text_format.MessageToString(type(net)(name=net.name), as_utf8=True), *layers])
 
 
 @dataclass
