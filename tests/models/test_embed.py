@@ -94,7 +94,7 @@ class TextTest(CommandTest):
             with (self.folder / name).open("w", newline="", encoding="utf-8-sig") as file:
                 table = csv.DictWriter(file, rows[0], delimiter=separator)
                 table.writeheader()
-                table.writerows(rows)
+                table.writerows([{}, *rows])
             vectors = self.embed(name, (self.folder / name).read_bytes(), "--text_column=body")
             self.assert_close(vectors, wanted, TOLERANCE)
             self.assertEqual(
@@ -220,7 +220,7 @@ class ImageTest(CommandTest):
 
     def test_models_that_do_not_suit_the_command(self):
         self.command_refused("cannot embed images", *self.words("gpt2", "images"))
-        self.command_refused("no file images", *self.words("bert", "images"))
+        self.command_refused("embeds texts, and no folder", *self.words("bert", "images"))
         self.command_refused("no preprocessor_config", *self.words("vit_bare", "images"))
         self.command_refused(
             "has no classifier", *self.words("dinov2", "images", command="predict")

@@ -201,7 +201,9 @@ class ResultTest(FinetuneTest):
 
     def test_a_dry_run_writes_what_trainer_takes_and_binds_no_later_run(self):
         self.tune("timm_resnet", *SHORT, "--dry_run", "--balance=sampling")
-        self.assertFalse((self.folder / "run/model").exists())
+        self.command_refused(
+            "run has no model yet", "predict", "--model=run/model", "--input=photos", "--output=out"
+        )
         solver = ["--solver=run/solver.prototxt", "--set=snapshot_prefix: 'own'"]
         log = self.command(BIN / "trainer", *solver, "--log_dir=own")
         self.assertIn("The snapshot that tested best is own", log)
@@ -323,6 +325,8 @@ class DataTest(FinetuneTest):
     def test_data_that_cannot_be_meant_is_refused(self):
         for part in ("one/green", "parts/train", "parts/val"):
             shutil.copytree(self.folder / "photos/green", self.folder / part)
+        table = self.folder / self.table("kind", ["café", "tea"] * 12, "latin.csv")
+        table.write_bytes(table.read_text().encode("cp1252"))
         for data, message in [
             ("one", 'only the class "green"'),
             ("one/green", "Give each class a folder"),
@@ -331,6 +335,7 @@ class DataTest(FinetuneTest):
                 self.table("id,kind", [f"{i},{i % 3}" for i in range(24)], "ids.csv"),
                 '"id" has whole',
             ),
+            ("latin.csv", r'"caf\\xe9" is not UTF-8'),
             ("absent", "no list or folder absent"),
             (self.table("a,b", ["1,0"] * 24), "have the same labels"),
         ]:

@@ -82,7 +82,8 @@ LaunchOptions options_from_flags(const Args& command) {
 JobResult launch_job(const Args& command) {
   const Launch launch = prepare_launch(options_from_flags(command));
   for (const std::string& warning : launch.rank_map.warnings) print_status("warning: " + warning);
-  if (FLAGS_max_restarts > 0 && !has_switch(command, "resume")) {
+  const bool resumes = has_switch(command, "resume") || std::ranges::count(command, "finetune") > 0;
+  if (FLAGS_max_restarts > 0 && !resumes) {
     print_status(
         "warning: the command lacks --resume, so a restart would begin again at iteration 0.");
   }

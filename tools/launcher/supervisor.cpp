@@ -128,8 +128,8 @@ JobResult supervise(const Launch& launch, int max_restarts, const StatusPrinter&
     if (status == 0) return {};
     if (status == kStoppedEarly) {
       print_status(
-          "The job stopped early, as it was asked to. With --resume, and without any --snapshot, "
-          "the same command goes on.");
+          "The job stopped early, as it was asked to. From there the same command goes on. "
+          "trainer needs --resume for that, and no --snapshot.");
       return {kStoppedEarly};
     }
     // The ranks end with the signal's status if they do not catch it, or have saved nothing.

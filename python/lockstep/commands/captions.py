@@ -21,7 +21,7 @@ def read(images: list[Part], source: Path, column: str | None) -> list[str] | No
         captions = [str(line.get("caption") or "") for line in lines]
         return captions if any("caption" in line for line in lines) else None
     try:
-        rows = [row for row in read_texts(source, column) if any(map(str.strip, row.values()))]
+        rows = list(read_texts(source, column))
     except NoTextColumnError:
         if column:
             raise

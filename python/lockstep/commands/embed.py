@@ -46,6 +46,8 @@ def prepare(options: argparse.Namespace, scratch: Path) -> tuple[NetFiles, Path,
         model.require_preprocessing()
         net = NetFiles.write(model.image_embedder(), prototxt, EMBEDDINGS)
         return net, options.input, model.embeds_texts
+    if options.input.is_dir():
+        raise Error(f"{options.model} embeds texts, and no folder of images. Give it a file.")
     if options.layout:
         raise Error(f"--layout {options.layout} is for images. Leave it out for texts.")
     net, tokens = (

@@ -100,7 +100,12 @@ def read_examples(
 ) -> Examples:
     listed, labels, classes, headers = _core.list_images(source, path_column, label_columns)
     paths, targets = list(map(os.fsdecode, listed)), np.array(labels).reshape(len(labels), -1)
-    if names := [printable(os.fsdecode(name)) for name in classes]:
+    if names := list(map(os.fsdecode, classes)):
+        if odd := [name for name in names if printable(name) != name]:
+            raise Error(
+                f'{source}: the name of the class "{printable(odd[0])}" is not UTF-8. Save the '
+                "table as UTF-8, or rename the folder."
+            )
         if task not in (None, Task.CLASSES):
             raise Error(f"{source} has named classes, and no numbers. Check --task.")
         if source.is_dir() and {name.lower() for name in names} <= SPLIT_NAMES:

@@ -105,6 +105,8 @@ def _table_rows(path: Path, file: TextIO, wanted: str | None) -> Iterator[Record
         header = next(reader, [])
         column = _text_column(str(path), header, wanted)
         for row in filter(None, reader):
+            if len(header) > 1 and not any(map(str.strip, row)):
+                continue  # A spreadsheet's empty row.
             place = f"{path}:{reader.line_num}"
             if any(row[len(header) :]):
                 raise Error(f"{place}: the row has more cells than the header. Quote its text.")

@@ -65,6 +65,8 @@ class Checkpoint:
         self.name = os.fspath(name)
         path = Path(name)
         self._is_local = path.is_dir()
+        if not self._is_local and path.name == "model" and path.with_name("run.json").exists():
+            raise Error(f"{path.parent} has no model yet. Repeat its command to finish the run.")
         if not self._is_local and (
             path.exists() or self.name.startswith(("/", ".")) or path.parent.parts[1:]
         ):
