@@ -42,9 +42,9 @@ def prepare(name: str, captions: list[str], tokens: Path, blob: str) -> NetFiles
 
 def by_part(images: list[Part], texts: Iterable[Part]) -> Iterator[Array]:
     """Yields the captions' vectors for each part of the images."""
-    rows = (row for part in texts for row in part.rows())
-    first = next(rows)
-    rows = (row for row in itertools.chain([first], rows))
+    others = (row for part in texts for row in part.rows())
+    first = next(others)  # It gives an empty part its width and its type.
+    rows = itertools.chain([first], others)
     for part in images:
         count = len(part.rows())
         own = list(itertools.islice(rows, count))

@@ -31,7 +31,9 @@ def holds_texts(path: Path, model: models.PretrainedModel) -> bool:
     with path.open(errors="replace") as file:
         rows = [re.findall(r"[^\s,;\"]+", line) for line in itertools.islice(file, 16)]
     are_images = [any(map(_core.has_image_extension, map(Path, row))) for row in rows if row]
-    return 2 * sum(are_images) < len(are_images) + (path.suffix.lower() == ".txt")
+    images, others = are_images.count(True), are_images.count(False)
+    # In a table, one of the other rows is the header.
+    return images < others if path.suffix.lower() in TABLES else images <= others
 
 
 def prepare(options: argparse.Namespace, scratch: Path) -> tuple[NetFiles, Path, bool]:

@@ -92,14 +92,11 @@ class Run:
     def _choose_examples(self, model_checksum: int) -> tuple[Examples, Examples | None]:
         """A resumed run leaves out the same images as at first, and so has the same split."""
         given, holds_out = self._read_examples(), not self.options.eval_data
+        without_file = None if holds_out else "none"
         settings = {
             "model": f"{model_checksum:08x}",
             "data": f"{given[0].checksum():08x}",
-            "eval_data": f"{given[1].checksum():08x}"
-            if given[1:]
-            else None
-            if holds_out
-            else "none",
+            "eval_data": f"{given[1].checksum():08x}" if given[1:] else without_file,
             "task": given[0].task.name.lower(),
             **asdict(self.recipe),
         }
@@ -126,12 +123,8 @@ class Run:
         record = read_json(self.folder / RECORD, dict)
         if record.get("format") != RECORD_FORMAT or "settings" not in record:
             raise Error(f"{self.folder / RECORD} is not of this Lockstep. Choose another --output.")
-        for name, checksum in self._checksums().items():
-            if record.get("dry_run", {}).get(name, checksum) != checksum:
-                raise Error(
-                    f"{self.options.output / name} was edited after the --dry_run, and would be "
-                    "written again. Give its solver to trainer, or choose another --output."
-                )
+        if "dry_run" in record:
+            self._refuse_edited_files(record["dry_run"])
         if not has_results:
             return None
         # A few images may have been repaired.
@@ -146,6 +139,14 @@ class Run:
                     "on with it, repeat its command. For a new run, choose another --output."
                 )
         return list(record["unreadable"])
+
+    def _refuse_edited_files(self, written: dict[str, int]) -> None:
+        for name, checksum in self._checksums().items():
+            if written.get(name, checksum) != checksum:
+                raise Error(
+                    f"{self.options.output / name} was edited after the --dry_run, and would be "
+                    "written again. Give its solver to trainer, or choose another --output."
+                )
 
     def _checksums(self) -> dict[str, int]:
         paths = (self.folder / name for name in EDITABLE)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lockstep.models.blocks import BlockNames, Blocks
 from lockstep.models.model import PretrainedModel, TextEncoder
-from lockstep.models.net_writer import NetWriter, activation_of
+from lockstep.models.net_writer import NetWriter
 from lockstep.models.network import Network
 from lockstep.models.sentence_pooling import SentenceModules
 
@@ -37,14 +39,7 @@ class Bert(PretrainedModel):
     def text_embedder(self) -> Network:
         config, base = self.config, self.checkpoint.prefix(self.base)
         config.require(position_embedding_type="absolute", is_decoder=False)
-        blocks = Blocks(
-            BLOCK,
-            count=config.get("num_hidden_layers", 12),
-            heads=config.get("num_attention_heads", 12),
-            eps=config.get("layer_norm_eps", 1e-12),
-            activation=activation_of(config, "hidden_act", "gelu"),
-            norms_follow_sums=True,
-        )
+        blocks = replace(Blocks.from_config(BLOCK, config, eps=1e-12), norms_follow_sums=True)
         writer, modules = NetWriter(type(self).__name__, self.checkpoint), self._modules()
         padded = writer.input("input_ids", [1, modules.longest_text])
         mask = writer.add(

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lockstep import Error
-from lockstep.models.net_writer import Activation, NetWriter
+from lockstep.models.config import Config
+from lockstep.models.net_writer import Activation, NetWriter, activation_of
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,25 @@ class Blocks:
     transposed: bool = False  # Whether matrices are stored as inputs x outputs.
     dropout: float = 0
     drop_path: float = 0
+
+    @classmethod
+    def from_config(
+        cls,
+        names: BlockNames,
+        config: Config,
+        *,
+        heads: int = 12,
+        eps: float,
+        activation: str = "gelu",
+    ) -> Blocks:
+        """Reads the settings that encoders name alike. The keywords are a family's defaults."""
+        return cls(
+            names,
+            count=config.get("num_hidden_layers", 12),
+            heads=config.get("num_attention_heads", heads),
+            eps=config.get("layer_norm_eps", eps),
+            activation=activation_of(config, "hidden_act", activation),
+        )
 
     def write(self, writer: NetWriter, prefix: str, x: str, key_ranges: str = "") -> str:
         if writer.checkpoint.prefix(f"{prefix}.{self.count}."):

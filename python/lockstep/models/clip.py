@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lockstep.models.blocks import BlockNames, Blocks
 from lockstep.models.checkpoint import Checkpoint
 from lockstep.models.config import Config
 from lockstep.models.image_model import TransformersImageModel
 from lockstep.models.model import TextEncoder
-from lockstep.models.net_writer import NetWriter, activation_of
+from lockstep.models.net_writer import NetWriter
 from lockstep.models.network import Network
 
 BLOCK = BlockNames(
@@ -22,14 +24,8 @@ TEXT_POSITIONS = "text_model.embeddings.position_embedding.weight"
 
 
 def _blocks(tower: Config, heads: int, causal: bool) -> Blocks:
-    return Blocks(
-        BLOCK,
-        count=tower.get("num_hidden_layers", 12),
-        heads=tower.get("num_attention_heads", heads),
-        eps=tower.get("layer_norm_eps", 1e-5),
-        activation=activation_of(tower, "hidden_act", "quick_gelu"),
-        causal=causal,
-    )
+    blocks = Blocks.from_config(BLOCK, tower, heads=heads, eps=1e-5, activation="quick_gelu")
+    return replace(blocks, causal=causal)
 
 
 class Clip(TransformersImageModel):

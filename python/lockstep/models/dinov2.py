@@ -7,7 +7,7 @@ from dataclasses import replace
 from lockstep.models import vit
 from lockstep.models.blocks import Blocks
 from lockstep.models.image_model import TransformersImageModel
-from lockstep.models.net_writer import NetWriter, activation_of
+from lockstep.models.net_writer import NetWriter
 
 BLOCK = replace(
     vit.BLOCK,
@@ -35,14 +35,8 @@ class Dinov2(TransformersImageModel):
     def embedding(self, writer: NetWriter, images: str) -> str:
         config, base = self.config, self.checkpoint.prefix(self.base)
         config.require(use_swiglu_ffn=False)
-        blocks = Blocks(
-            BLOCK,
-            count=config.get("num_hidden_layers", 12),
-            heads=config.get("num_attention_heads", 12),
-            eps=config.get("layer_norm_eps", 1e-6),
-            activation=activation_of(config, "hidden_act", "gelu"),
-            drop_path=config.get("drop_path_rate", 0.0),
-        )
+        blocks = Blocks.from_config(BLOCK, config, eps=1e-6)
+        blocks = replace(blocks, drop_path=config.get("drop_path_rate", 0.0))
         projection = f"{base}embeddings.patch_embeddings.projection"
         patch = self.checkpoint.shape(f"{projection}.weight")[2:]
         height, width = self.preprocessing().size

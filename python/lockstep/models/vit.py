@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lockstep.models.blocks import BlockNames, Blocks
 from lockstep.models.image_model import TransformersImageModel
 from lockstep.models.net_writer import NetWriter, activation_of
@@ -27,14 +29,8 @@ class Vit(TransformersImageModel):
     def features(self, writer: NetWriter, images: str) -> str:
         config, base = self.config, self.checkpoint.prefix(self.base)
         self.require_own_size()
-        blocks = Blocks(
-            BLOCK,
-            count=config.get("num_hidden_layers", 12),
-            heads=config.get("num_attention_heads", 12),
-            eps=config.get("layer_norm_eps", 1e-12),
-            activation=activation_of(config, "hidden_act", "gelu"),
-            dropout=config.get("hidden_dropout_prob", 0.0),
-        )
+        blocks = Blocks.from_config(BLOCK, config, eps=1e-12)
+        blocks = replace(blocks, dropout=config.get("hidden_dropout_prob", 0.0))
         x = writer.patches(f"{base}embeddings.patch_embeddings.projection", images)
         x = writer.positions(
             x, f"{base}embeddings.position_embeddings", f"{base}embeddings.cls_token"
