@@ -43,8 +43,8 @@ type_into_shell() {
 in_job() {
   prepare_commands
   # shellcheck disable=SC2086
-  timeout 100 salloc --quiet --partition=both $2 sh -ec "$3" </dev/null >"$1.log" 2>&1 ||
-    fail "this failed in a job of $2: $3"
+  timeout --kill-after=5 100 salloc --quiet --partition=both $2 sh -ec "$3" </dev/null \
+    >"$1.log" 2>&1 || fail "this failed in a job of $2: $3"
 }
 
 queue_is_empty() { [[ -z $(squeue --noheader) ]]; }
@@ -153,11 +153,17 @@ tasks_for_each_gpu_get_a_rank_each() {
   expect_ranks spread-mpirun {0,1}@node-a:0,1 {2,3}@node-b:0,1
 }
 
+# It waits for the ranks, and not for srun. In Slurm 22.05, the components of a step race for one
+# thread of srun's PMIx plugin, and srun then never ends.
 a_heterogeneous_job_is_refused_with_a_remedy_that_works() {
   # shellcheck disable=SC2016
   in_job components '-w node-a : --partition=both -w node-b' '
     ! launcher --error_file refusal -- train refused || exit
-    $(grep -o "srun [^\`]*" refusal) train components'
+    : >ended
+    $(grep -o "srun [^\`]*" refusal) sh -c "train components && echo >>ended" &
+    while kill -0 $! && [ "$(wc -l <ended)" != 2 ]; do sleep 0.1; done
+    kill -KILL $! || true
+    [ "$(wc -l <ended)" = 2 ]'
   grep -q heterogeneous refusal || fail "the error does not name the cause"
   expect_plain_weights components
 }
