@@ -49,6 +49,17 @@ std::vector<std::string> image_faults(const std::vector<FilePath>& paths) {
   return faults;
 }
 
+std::vector<int> gpu_capabilities() {
+  std::vector<int> capabilities;
+  try {
+    for (const GpuInfo& gpu : load_gpu_backend().inventory())
+      capabilities.push_back(gpu.capability);
+  } catch (const Error&) {
+    // A solver that needs a GPU says why there is none.
+  }
+  return capabilities;
+}
+
 void bind_predictor(nb::module_& module) {
   module.def(
       "predict",
@@ -84,6 +95,7 @@ void bind_predictor(nb::module_& module) {
 
 void bind_commands(nb::module_& module) {
   module.def("list_images", list_images);
+  module.def("gpu_capabilities", gpu_capabilities, WithoutGil());
   module.def("image_faults", [](const std::vector<FilePath>& paths) {
     std::vector<std::string> faults;
     {

@@ -2,8 +2,12 @@
 
 namespace lockstep::python {
 
-EagerNet::EagerNet(NetRunner& runner)
-    : net_(runner.net()), info_(net_.info()), loader_(runner.loader()), blobs_(runner.blobs()) {
+EagerNet::EagerNet(NetRunner& runner, bool keeps_weights_of_pass)
+    : net_(runner.net()),
+      info_(net_.info()),
+      loader_(runner.loader()),
+      blobs_(runner.blobs()),
+      keeps_weights_of_pass_(keeps_weights_of_pass && !net_.parameters().has_shares()) {
   blobs_.on_pass = std::bind_front(&EagerNet::note_pass, this);
 }
 
@@ -16,10 +20,10 @@ EagerNet::~EagerNet() {
 void EagerNet::note_pass(const ProgramKey& key, bool may_recompute) {
   gradients_.clear();
   gradients_are_stale_ = key.mode != Mode::Forward;
-  if (key.mode != Mode::Update || !may_recompute) return;
+  if (key.mode != Mode::Update || !may_recompute || !keeps_weights_of_pass_) return;
   const Index bytes = net_.parameters().mutable_floats() * size_of(DataType::Float32);
   if (!weights_of_pass_) weights_of_pass_ = net_.executor().allocate_zeros(bytes);
-  net_.executor().compute().copy(weights_of_pass_.get(), net_.parameters().weights(), bytes);
+  net_.parameters().copy_weights_to(elements<float>(weights_of_pass_));
   saved_generation_ = blobs_.generation();
 }
 
@@ -161,6 +165,8 @@ void EagerNet::recompute_gradients(RunMode mode) {
 }
 
 void EagerNet::with_weights_of_pass(const std::function<void()>& body) {
+  if (net_.parameters().has_shares())
+    fail("the weights are sharded, so only a pass's outputs can be read. Set shard: NONE.");
   if (saved_generation_ != blobs_.generation()) return body();
   net_.parameters().while_swapped(elements<float>(weights_of_pass_), body);
 }

@@ -11,7 +11,7 @@ namespace lockstep::python {
 // script that looks at nothing trains at full speed. The same holds for the gradients of blobs.
 class EagerNet {
  public:
-  explicit EagerNet(NetRunner& runner);
+  explicit EagerNet(NetRunner& runner, bool keeps_weights_of_pass = true);
   EagerNet(const EagerNet&) = delete;
   EagerNet& operator=(const EagerNet&) = delete;
   ~EagerNet();
@@ -55,6 +55,7 @@ class EagerNet {
   const NetInfo& info_;
   NetLoader& loader_;
   BlobCache& blobs_;
+  bool keeps_weights_of_pass_;
 
   std::map<std::string, Gradient> gradients_;
   bool gradients_are_stale_ = false;

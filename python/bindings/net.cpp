@@ -53,7 +53,7 @@ std::vector<LayerRow> layer_rows(const EagerNet& eager) {
     const proto::LayerParameter& config = layer.config;
     std::vector<std::pair<std::uintptr_t, Shape>> blobs;
     for (const ParameterUse& use : net.parameters().of_layer(static_cast<int>(rows.size()))) {
-      const std::byte* const address = net.parameters().all()[use.parameter].address();
+      const std::byte* const address = net.parameters().all()[use.parameter].master().memory.get();
       blobs.emplace_back(reinterpret_cast<std::uintptr_t>(address), use.shape);
     }
     rows.emplace_back(config.name(), config.type(),

@@ -26,6 +26,7 @@ struct SolverChoices {
   std::optional<bool> uses_gpu;
   std::optional<int> gpu;
   std::optional<Index> seed;
+  bool keeps_weights_of_pass;
 };
 
 // Runs Python's signal handlers. What one raises becomes a request to stop, so that all ranks end
@@ -62,17 +63,19 @@ void make_solver(NetOwner& owner, const std::string& path, const SolverChoices& 
   }
   request.own_gpu = choices.gpu;
   owner.open_context(request);
-  Solver& solver = owner.solver.emplace(std::move(config), *owner.context,
-                                        SolverOptions{.weights = choices.weights,
-                                                      .snapshot = choices.snapshot,
-                                                      .resume = choices.resume,
-                                                      .compile = {.tunes = true},
-                                                      .requests = &owner.requests,
-                                                      .log_dir = choices.log_dir,
-                                                      .plans_weights_copy = true,
-                                                      .on_test = test_result_sink(owner),
-                                                      .poll = signal_poll(owner)});
-  for (NetRunner* runner : solver.runners()) owner.nets.emplace_back(*runner);
+  Solver& solver =
+      owner.solver.emplace(std::move(config), *owner.context,
+                           SolverOptions{.weights = choices.weights,
+                                         .snapshot = choices.snapshot,
+                                         .resume = choices.resume,
+                                         .compile = {.tunes = true},
+                                         .requests = &owner.requests,
+                                         .log_dir = choices.log_dir,
+                                         .plans_weights_copy = choices.keeps_weights_of_pass,
+                                         .on_test = test_result_sink(owner),
+                                         .poll = signal_poll(owner)});
+  for (NetRunner* runner : solver.runners())
+    owner.nets.emplace_back(*runner, choices.keeps_weights_of_pass);
 }
 
 // Returns the signal that some rank has stopped the call for, or 0.
@@ -97,15 +100,15 @@ void bind_solver(nb::module_& module) {
       [](const std::string& path, const std::string& changes, const std::string& layer_changes,
          const std::vector<std::string>& weights, const std::string& snapshot, bool resume,
          const std::string& log_dir, std::optional<bool> uses_gpu, std::optional<int> gpu,
-         std::optional<Index> seed) {
+         std::optional<Index> seed, bool keeps_weights_of_pass) {
         const auto owner = std::make_shared<NetOwner>();
         owner->join_job();
         std::exception_ptr shortage;  // All ranks have it, so the job can go on.
         owner->together([&] {
           try {
-            make_solver(
-                *owner, path,
-                {changes, layer_changes, weights, snapshot, resume, log_dir, uses_gpu, gpu, seed});
+            make_solver(*owner, path,
+                        {changes, layer_changes, weights, snapshot, resume, log_dir, uses_gpu, gpu,
+                         seed, keeps_weights_of_pass});
           } catch (const OutOfMemory&) {
             shortage = std::current_exception();
           }
@@ -114,9 +117,15 @@ void bind_solver(nb::module_& module) {
         return SolverHandle{owner};
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-      nb::arg().none(), nb::arg().none());
+      nb::arg().none(), nb::arg().none(), nb::arg());
 
   module.def("stop_status", stop_status);
+  module.def(
+      "plan_run",
+      [](const std::string& path, int ranks, std::optional<Index> gpu_bytes) {
+        return plan_run(SolverConfig(path), ranks, gpu_bytes);
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
 
   using Self = const SolverHandle&;
   nb::class_<SolverHandle>(module, "Solver")

@@ -22,6 +22,8 @@ class Solver:
     """The arguments are `trainer`'s flags of the same names."""
 
     _rule: ClassVar[str] = ""
+    # Whether it copies the weights before a step's last update, to compute that pass's blobs again.
+    _keeps_weights_of_pass: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -46,6 +48,7 @@ class Solver:
             mode.current.uses_gpu,
             mode.current.gpu,
             mode.current.seed,
+            self._keeps_weights_of_pass,
         )
         self._nets = Net._of_solver(self._core.nets())
         self._param: Any = None

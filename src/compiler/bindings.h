@@ -19,6 +19,8 @@ using StateKey = std::pair<int, int>;
 struct ParameterBinding {
   ValueInfo weights;
   std::optional<Index> gradient_offset;  // Set if the parameter is trainable.
+  Index room = 0;                        // Of each rank's share, if the parameter is sharded.
+  std::vector<const void*> shares;       // Those addresses of `weights` that have only that share.
 };
 
 struct Bindings {
@@ -28,6 +30,7 @@ struct Bindings {
   bool has_read_only_weights = false;        // Other threads read them, as sessions do a model's.
   float* gradients = nullptr;
   Index gradient_floats = 0;
+  Index sharded_floats = 0;      // The first gradients are the shares of sharded parameters.
   float* loss_counts = nullptr;  // See loss_divisors.h.
   float* stop_flags = nullptr;
   // The memory of a recurrent state in this shape.

@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include "compiler/step_metrics.h"
+#include "compiler/weight_blocks.h"
 #include "graph/ops/collective.h"
 #include "graph/passes/passes.h"
 
@@ -48,7 +49,7 @@ class Compiler {
   }
   // Whether the gradients and the loss add up over the passes of an iteration.
   bool accumulates() const {
-    return net_.options.iter_size > 1 && (has_backward() || key_.role == PassRole::Accumulating);
+    return net_.accumulates() && (has_backward() || key_.role == PassRole::Accumulating);
   }
 
   void bind_stores();
@@ -59,6 +60,8 @@ class Compiler {
   void run_passes();
   bool fuses_attention(AttentionProblem problem) const;
   void add_backward();
+  GradientStore gradient_store(int parameter);
+  void give_update(Bucket& bucket, Index first, Index end) const;
   std::vector<Bucket> make_buckets();
   void add_end_of_update();
 
@@ -72,6 +75,7 @@ class Compiler {
   Graph& graph_ = forward_.graph;
   Values metrics_;                    // The parts of the StepMetrics that this program writes.
   std::map<Index, Value> gradients_;  // Those of the parameters, by their offsets.
+  std::vector<Bucket> sharded_buckets_;
 };
 
 CompiledGraph Compiler::run() && {
@@ -169,7 +173,9 @@ void Compiler::store_output(const Blob& output) {
 void Compiler::run_passes() {
   const DataType type = storage_of(target_.precision);
   prune(graph_);
-  compose_attention(graph_, [this](AttentionProblem problem) { return fuses_attention(problem); });
+  compose_attention(
+      graph_, [this](AttentionProblem problem) { return fuses_attention(problem); },
+      target_.device.needs_attention_masks());
   if (options_.fuse) {
     absorb_scales(graph_);
     absorb_epilogues(graph_, is_half(type));
@@ -188,10 +194,13 @@ void Compiler::run_passes() {
   if (options_.fuse) mask_relus(graph_);
   if (is_half(type)) choose_precision(graph_, type, product_arrays(target_.device, type));
   decompose(graph_);
-  if (options_.recompute) recompute(graph_);
+  const ShardedWeights sharded = find_sharded_weights(graph_, net_, bindings_);
+  if (options_.recompute) recompute(graph_, sharded.blocks);
+  if (!is_half(type)) widen_weights(graph_);
   if (!buckets.empty()) schedule_buckets(graph_, buckets);
   if (key_.mode == Mode::Update) add_end_of_update();
   prune(graph_);
+  if (!sharded.rooms.empty()) gather_weights(graph_, sharded, options_.recompute);
   choose_layouts(graph_, options_.propagate_layouts);
   if (options_.fuse) fuse(graph_, target_.device.is_gpu());
 }
@@ -218,15 +227,42 @@ void Compiler::add_backward() {
     const Value value = forward_.tops[top].value;
     wanted.push_back({value, result_.kept_gradients[top] = persistent_like(value)});
   }
-  const StoreMode mode = key_.range || accumulates() ? StoreMode::Accumulate : StoreMode::Assign;
-  for (Index i = std::ssize(forward_.parameters) - 1; i >= 0; --i) {
-    const auto& [weights, offset] = bindings_.parameters[i];
-    if (!key_.has_parameter_gradients || !forward_.parameters[i] || !offset) continue;
-    gradients_[*offset] =
-        graph_.external(bindings_.gradients + *offset, weights.shape, weights.layout);
-    wanted.push_back({forward_.parameters[i], gradients_[*offset], mode});
+  for (int i = static_cast<int>(forward_.parameters.size()) - 1; i >= 0; --i) {
+    if (key_.has_parameter_gradients && forward_.parameters[i] &&
+        bindings_.parameters[i].gradient_offset)
+      wanted.push_back(gradient_store(i));
   }
   differentiate(graph_, seeds, wanted);
+}
+
+// A sharded parameter is a bucket of its own. Its whole gradient lasts only until it is summed.
+GradientStore Compiler::gradient_store(int parameter) {
+  const ParameterBinding& own = bindings_.parameters[parameter];
+  const auto& [shape, layout] = std::tie(own.weights.shape, own.weights.layout);
+  const Index offset = *own.gradient_offset;
+  if (own.room == 0) {
+    gradients_[offset] = graph_.external(bindings_.gradients + offset, shape, layout);
+    return {forward_.parameters[parameter], gradients_[offset],
+            key_.range || accumulates() ? StoreMode::Accumulate : StoreMode::Assign};
+  }
+  if (key_.range) fail("only a solver's step gives sharded weights gradients. Set shard: NONE.");
+  const Value whole =
+      graph_.declare({.shape = shape, .layout = layout, .storage = Storage::Temporary});
+  sharded_buckets_.push_back(
+      {.gradients = whole,
+       .members = {whole},
+       .name = fmt::format("gradient bucket {}", sharded_buckets_.size() + 1),
+       .travels_as = options_.exchanged_type,
+       .share = graph_.external(bindings_.gradients + offset, {own.room}),
+       .accumulates = accumulates()});
+  give_update(sharded_buckets_.back(), offset, offset + own.room);
+  return {forward_.parameters[parameter], whole};
+}
+
+void Compiler::give_update(Bucket& bucket, Index first, Index end) const {
+  if (!updates_by_buckets()) return;
+  bucket.updated = bindings_.updater->updated_weights(graph_, first, end);
+  bucket.update = [this, first, end] { bindings_.updater->add_update(graph_, first, end); };
 }
 
 // Cuts the gradients into the slices that are summed over the ranks. The last has the metrics too.
@@ -236,26 +272,24 @@ std::vector<Bucket> Compiler::make_buckets() {
     return {{graph_.external(bindings_.metrics(), {metrics_floats}), metrics_, "the outputs"}};
 
   const Index all = bindings_.gradient_floats;
-  const Index bucket_floats = options_.bucket_floats.value_or(default_bucket_floats(all));
+  Index start = bindings_.sharded_floats;
+  const Index unsharded = all - start;
+  const Index bucket_floats = options_.bucket_floats.value_or(default_bucket_floats(unsharded));
   // Nothing hides the last bucket's exchange, so it is small.
   const Index last_floats = bucket_floats / 8;
-  std::vector<Bucket> buckets;
+  std::vector<Bucket> buckets = std::move(sharded_buckets_);
   Values members;
-  Index start = 0;
   const auto close_bucket = [&](Index end, Index extra_floats) {
     Bucket& bucket = buckets.emplace_back(
         Bucket{graph_.external(bindings_.gradients + start, {end + extra_floats - start}),
                std::exchange(members, {}), fmt::format("gradient bucket {}", buckets.size() + 1)});
     if (extra_floats == 0) bucket.travels_as = options_.exchanged_type;
-    if (updates_by_buckets()) {
-      bucket.updated = bindings_.updater->updated_weights(graph_, start, end);
-      bucket.update = [this, start, end] { bindings_.updater->add_update(graph_, start, end); };
-    }
+    give_update(bucket, start, end);
     start = end;
   };
   for (const auto& [offset, gradient] : gradients_) {
     const bool starts_last =
-        all > bucket_floats && all - offset <= last_floats && all - start > last_floats;
+        unsharded > bucket_floats && all - offset <= last_floats && all - start > last_floats;
     if (offset - start >= bucket_floats || starts_last) close_bucket(offset, 0);
     members.push_back(gradient);
   }

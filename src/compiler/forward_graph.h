@@ -85,6 +85,8 @@ struct ForwardGraph {
   std::vector<Sink> sinks;
   FaultRecord faults;
   std::vector<LabelSite> label_sites;
+  Values packed_row;              // The TokenFields, if the net packs texts.
+  std::set<int> follow_examples;  // The layers that have asked where the row's examples lie.
   std::optional<BatchPart> batch;
   Index batch_size = 0;  // As the first data layer gives it.
 };

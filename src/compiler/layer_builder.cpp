@@ -74,7 +74,21 @@ BatchPart LayerBuilder::batch() const {
   return result_.batch.value_or(BatchPart{net_.options.rank, 1, net_.options.ranks});
 }
 
+Value LayerBuilder::packed_positions() {
+  if (result_.packed_row.empty()) return {};
+  // Such a program gets the data layer's tops, but not the fields that say where examples lie.
+  if (key_.range) fail("a net that packs texts runs only as a whole, and without Python layers.");
+  result_.follow_examples.insert(index_);
+  return result_.packed_row[kTokenPositions];
+}
+
 Value LayerBuilder::random(const Shape& shape, const Distribution& distribution) {
+  if (const Value positions = packed_positions()) {
+    if (shape.rank() < 2 || shape.slice(0, 2) != positions.shape())
+      fail("it draws random numbers of {}, but in packed texts each token needs its own.", shape);
+    return random_by_token(shape, distribution, random_key(), result_.packed_row[kTokenExamples],
+                           positions);
+  }
   const Value result = lockstep::random(result_.graph, shape, distribution, random_key(), batch());
   info(result).placement = Placement::Sharded;
   return result;
@@ -303,6 +317,8 @@ Index LayerBuilder::global_batch(Index batch_size) const {
 }
 
 Index LayerBuilder::samples(Index batch_size) {
+  if (!result_.packed_row.empty())
+    fail("a net that packs texts can have no other source of samples.");
   const Index global = key_.samples.value_or(global_batch(batch_size));
   const Part part = net_.options.part_of(global);
   if (result_.batch_size == 0) {
@@ -354,12 +370,29 @@ OpenDataset LayerBuilder::open(const SourceRequest& request) {
     plan.order.balance = std::make_shared<ClassBalance>(
         ClassBalance{samples_by_class(*source), order.with("balance")});
   }
+  if (request.packs) {
+    plan.cursor.batch = net_.options.global_batch.value_or(request.batch_size);
+    const PassLimits limits{plan.fields[0].shape[0], request.pass_examples};
+    plan.cursor.packing =
+        std::make_shared<Packing>(Packing{source->lengths(), plan.order, limits, plan.ranks});
+  }
   if (mixes && paired.size() > 1) plan.fields.push_back(mix_field());
   return {std::move(source), std::move(plan), std::move(paired)};
 }
 
+// A rank has one row, however many examples the batch has.
+Index LayerBuilder::count_packed_batch(Index batch_size) {
+  if (result_.batch) fail("a net that packs texts can have no other source of samples.");
+  if (net_.options.iter_size > 1)
+    fail("it splits a batch into passes by itself. Remove iter_size, and raise batch_size.");
+  result_.batch_size = batch_size;
+  result_.batch = {net_.options.rank, 1, net_.options.global_batch.value_or(batch_size)};
+  return 1;
+}
+
 SourceBatch LayerBuilder::read(const SourceRequest& request) {
-  const Index count = samples(request.batch_size);
+  const Index count =
+      request.packs ? count_packed_batch(request.batch_size) : samples(request.batch_size);
   if (!net_.datasets.contains(index_)) {
     NetInfo& declared = *build_.declared;
     align_paired_sources(declared,
@@ -373,6 +406,7 @@ SourceBatch LayerBuilder::read(const SourceRequest& request) {
     values.push_back(persistent_data(
         {Shape{plan.rows_for(count)}.joined(field.shape), field.type, field.layout}));
   }
+  if (request.packs) result_.packed_row = values;
   return {*plan.source, values, count, plan.mixes && net_.datasets.at(index_).paired.size() > 1};
 }
 

@@ -48,6 +48,8 @@ class LayerBuilder final : public Layer {
   Value random_like(Value x, const Distribution& distribution) override;
   Value random_for_batch(const Distribution& distribution) override;
 
+  Value packed_positions() override;
+
   Value mean_over_ranks(Value total, Operand count) override;
   Value sum_over_ranks(Value total) override;
   Value indices(Value labels, Index limit, std::optional<int> ignored) override;
@@ -73,6 +75,7 @@ class LayerBuilder final : public Layer {
   HostStep& host_step(const HostLayerMaker& make);
   void count_samples(const Shape& shape);
   OpenDataset open(const SourceRequest& request);
+  Index count_packed_batch(Index batch_size);
   Index global_batch(Index batch_size) const;
   Placement placement_of_bottoms() const;
   Value persistent_data(const Field& field);

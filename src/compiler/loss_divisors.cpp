@@ -67,7 +67,7 @@ bool is_loss_layer(const proto::LayerParameter& layer) {
 
 bool batch_shapes_vary(const NetInfo& net) {
   const auto brings_data = [&](const auto& host) { return net.is_host_data_layer(host.first); };
-  return net.shapes_vary() || !net.forward().inputs.empty() ||
+  return net.shapes_vary() || net.packing() || !net.forward().inputs.empty() ||
          std::ranges::any_of(net.hosts, brings_data);
 }
 
@@ -99,7 +99,7 @@ void release_unread_values(Graph& graph) {
 }  // namespace
 
 LossDivisors::LossDivisors(const NetInfo& net) {
-  if (net.options.iter_size == 1) return;
+  if (!net.accumulates()) return;
   const LabelOrigins origins(net);
   const bool shapes_vary = batch_shapes_vary(net);
   for (const auto& [site, count] : net.forward().counts) {

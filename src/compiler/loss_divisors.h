@@ -1,4 +1,4 @@
-// The divisors of a net's losses, counted over all `iter_size` passes of an iteration.
+// The divisors of a net's losses, counted over all passes of an iteration.
 //
 // Passes may differ in their samples, or in how many labels they ignore, so the mean of their means
 // is not the loss of the large batch. Nor can the summed gradient be corrected afterwards, since

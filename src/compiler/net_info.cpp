@@ -58,6 +58,10 @@ bool NetInfo::shapes_vary() const {
                              [](const auto& open) { return open.second.plan.shapes_vary; });
 }
 
+std::shared_ptr<const Packing> NetInfo::packing() const {
+  return datasets.empty() ? nullptr : datasets.begin()->second.plan.cursor.packing;
+}
+
 bool NetInfo::is_host_data_layer(int layer) const {
   return hosts.contains(layer) && bottoms_of[layer].empty() && parameters.of_layer(layer).empty();
 }

@@ -50,6 +50,10 @@ struct NetInfo {
   std::optional<Index> epoch_size() const;
   // Whether a data layer's images may differ in size from pass to pass.
   bool shapes_vary() const;
+  // Null unless its data layer packs texts.
+  std::shared_ptr<const Packing> packing() const;
+  // Whether an iteration may have several passes.
+  bool accumulates() const { return options.iter_size > 1 || packing(); }
   // How many batches the data layers keep in the host's memory, for the losses' divisors.
   int batches_kept() const { return divisors.empty() ? 0 : options.iter_size; }
   // Whether a layer runs on the host and only brings samples, so that its forward can run ahead.

@@ -36,15 +36,14 @@ bool is_in_group(const proto::ParamGroup& group, const std::string& pattern, con
 
 std::vector<std::string> tensor_names(const LayerKey& key, const proto::LayerParameter& config,
                                       int blob) {
-  constexpr std::array kPyTorchNames{"weight", "bias", "running_mean", "running_var"};
   std::vector<std::string> names;
   if (blob < config.param_size() && !config.param(blob).name().empty())
     names.push_back(safetensors_name(config.param(blob).name()));
   // The second layer of one name is "NAME#2".
   const std::string layer =
       safetensors_name(key.first) + (key.second > 0 ? fmt::format("#{}", key.second + 1) : "");
-  if (blob < std::ssize(kPyTorchNames) && !traits_of(config).has_statistics_first)
-    names.push_back(layer + '.' + kPyTorchNames[blob]);
+  if (const auto known = traits_of(config).blob_names; blob < std::ssize(known))
+    names.push_back(layer + '.' + known[blob]);
   names.push_back(fmt::format("{}.{}", layer, blob));
   return names;
 }
@@ -119,6 +118,10 @@ void ParameterTable::choose_trainable(bool force_backward) {
     parameter.trainable = parameter.request.role == ParameterRole::Learned &&
                           (parameter.spec.lr_mult() != 0 || force_backward);
   }
+}
+
+bool ParameterTable::has_adapters() const {
+  return std::ranges::any_of(parameters_, [](const auto& own) { return own.request.is_adapter; });
 }
 
 const std::vector<ParameterUse>& ParameterTable::of_layer(int layer) const {

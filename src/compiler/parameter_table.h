@@ -54,6 +54,7 @@ class ParameterTable {
   const std::vector<ParameterInfo>& all() const { return parameters_; }
   const std::vector<ParameterUse>& of_layer(int layer) const;
   std::vector<ParameterUse> all_uses() const;
+  bool has_adapters() const;
   // The layers that have blobs.
   const std::map<LayerKey, int>& layers() const { return layers_; }
   const LayerKey& key_of(int layer) const { return keys_.at(layer); }

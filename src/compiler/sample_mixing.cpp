@@ -119,16 +119,50 @@ void refuse_mixed_rows(const NetDescription& net, const std::string& blob,
            : "Name an earlier blob in --blobs, or give --batch_size 1 to run each sample alone.");
 }
 
+// Which examples share a row depends on the ranks and the passes, so each token must stand alone,
+// but in the layers that know where its example lies.
+void refuse_mixed_tokens(const NetInfo& net) {
+  using enum SampleLayout::Kind;
+  const ForwardGraph& forward = net.forward();
+  const Shape& row = forward.packed_row[kTokenIds].shape();
+  const SampleLayout by_token{.kind = Separate, .axis = 1, .runs = {1}};
+  std::vector layouts(forward.graph.value_count(), SampleLayout::shared());
+  for (const Value field : forward.packed_row) layouts[field.id()] = by_token;
+  auto node = forward.graph.nodes.begin();
+  for (int layer = 0; layer < net.all_layers().end && row[1] > 1; ++layer) {
+    const bool follows_examples = forward.follow_examples.contains(layer);
+    for (; node != forward.graph.nodes.end() && node->origin.layer == layer; ++node) {
+      if (follows_examples) continue;
+      std::vector<SampleLayout> inputs;
+      for (const ValueId input : node->inputs) inputs.push_back(layouts[input]);
+      for (int i = 0;
+           const SampleLayout& own : propagate_samples(forward.graph, *node, inputs, row[1]))
+        layouts[node->outputs[i++]] = own;
+    }
+    for (const int index : net.tops_of[layer]) {
+      const Blob& top = forward.tops[index];
+      if (follows_examples) layouts[top.value.id()] = by_token;
+      const SampleLayout::Kind kind = layouts[top.value.id()].kind;
+      if (kind != Mixed && (kind != Summed || top.is_partial())) continue;
+      fail(
+          "{}: it combines the tokens of a row, or goes by their places there. TokenData packs "
+          "several examples into a row, so use a layer that treats each token alone.",
+          net.description.layers[layer].place());
+    }
+  }
+}
+
 }  // namespace
 
 void blame_sample_mixing(const NetInfo& net) {
-  if (!splits_batch_over_ranks(net)) return;
+  if (!splits_batch_over_ranks(net) || net.packing()) return;
   if (const auto whole = try_to_connect(twin_of(net, true))) refuse_mixed_results(*whole, nullptr);
 }
 
 // A rank's own part may be one sample, which hides all mixing. So the trace takes the whole batch,
 // unless the net's sizes only fit the part.
 void require_rank_invariance(const NetInfo& net) {
+  if (net.packing()) return refuse_mixed_tokens(net);
   if (!splits_batch_over_ranks(net) || !net.forward().batch) return;
   if (!net.options.sync_batch_norm) {
     NetInfo part = twin_of(net, false);

@@ -12,6 +12,16 @@ Tensor StoredTensor::read_whole() const {
   return tensor;
 }
 
+LazyTensor in_pieces(const StoredTensor& tensor) {
+  return {tensor.shape, [tensor](const ValueSink& sink) {
+            for_each_piece(tensor.shape.count(), 1, [&](Index first, Index count) {
+              std::vector<float> piece(count);
+              tensor.source(first, piece);
+              sink(first, piece);
+            });
+          }};
+}
+
 LazyTensor checked_for_finite(LazyTensor tensor, std::string message) {
   tensor.read = [read = std::move(tensor.read),
                  message = std::move(message)](const ValueSink& sink) {

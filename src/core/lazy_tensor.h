@@ -11,6 +11,14 @@
 
 namespace lockstep::inline core {
 
+inline constexpr Index kPieceFloats = 1 << 18;
+
+// Calls `body(first, count)` for runs of about 1 MiB of floats, each a multiple of `unit`.
+void for_each_piece(Index floats, Index unit, const auto& body) {
+  const Index most = std::max<Index>(kPieceFloats / unit, 1) * unit;
+  for (Index first = 0; first < floats; first += most) body(first, std::min(most, floats - first));
+}
+
 // Takes a tensor's values from the index `first` on. The pieces come in order.
 using ValueSink = std::function<void(Index first, std::span<const float> values)>;
 // Fills `values` with a tensor's values from the index `first` on.
@@ -44,6 +52,8 @@ struct StoredTensor {
 
 using LazyTensors = std::map<std::string, LazyTensor>;
 using StoredTensors = std::map<std::string, StoredTensor>;
+
+LazyTensor in_pieces(const StoredTensor& tensor);
 
 // The same tensor, but reading it throws Error with `message` at a value that is not finite.
 LazyTensor checked_for_finite(LazyTensor tensor, std::string message);

@@ -13,10 +13,8 @@ DataLoader::DataLoader(ReadingPlan plan, const std::vector<BatchBuffers>& buffer
     Batch& batch = slots_.emplace_back().batch = {.fields = plan_.batch_fields(), .arrays = memory};
     batch.arrays.resize(batch.fields.size());
     // A spare row that no partner takes is unpacked too, where the pixels are labels.
-    const Part largest = plan_.part_of(plan_.cursor.batch);
-    const Index rows = plan_.rows_for(largest.end - largest.first);
     for (std::size_t i = 0; plan_.mixes && i < memory.size(); ++i)
-      std::fill_n(memory[i], rows * batch.fields[i].bytes(), std::byte{0});
+      std::fill_n(memory[i], plan_.most_rows() * batch.fields[i].bytes(), std::byte{0});
   }
   const std::lock_guard lock(
       mutex_);  // Keeps the first worker from moving the cursor while the plan is copied.
@@ -73,14 +71,28 @@ bool DataLoader::has_unclaimed_job() {
 
 void DataLoader::open_next_batch() {
   Slot& next = slot(opened_++);
-  const Part part = plan_.part_of(plan_.cursor.next_size());
-  const Index start = plan_.cursor.position + part.first;
-  plan_.cursor.advance();
-  next.samples = part.end - part.first;
-  next.batch.rows = plan_.rows_for(next.samples);
   next.batch.skipped.clear();
   next.jobs.clear();
   next.claimed = next.done = 0;
+  plan_.packs() ? plan_packed_row(next) : plan_rows(next);
+  plan_.cursor.advance();
+}
+
+void DataLoader::plan_packed_row(Slot& next) {
+  const BatchCursor& cursor = plan_.cursor;
+  next.samples = next.batch.rows = 1;
+  next.batch.fields = token_fields(cursor.next_pass().size);
+  next.batch.indices.clear();
+  for (const Index place : cursor.next_pass().examples[plan_.rank])
+    next.batch.indices.push_back(plan_.order.sample_at(cursor.position + place));
+  next.jobs.push_back({0, cursor.position, cursor.next_pass()});
+}
+
+void DataLoader::plan_rows(Slot& next) {
+  const Part part = plan_.part_of(plan_.cursor.next_size());
+  const Index start = plan_.cursor.position + part.first;
+  next.samples = part.end - part.first;
+  next.batch.rows = plan_.rows_for(next.samples);
   for (Index row = 0; row < next.samples; ++row) next.jobs.push_back({row, start + row});
   for (Index row = 0; plan_.mixes && row < next.samples; ++row) {
     const Index position = partner_position(start + row);
@@ -109,7 +121,7 @@ void DataLoader::work(const std::stop_token& stop, const ReadingPlan& plan,
       continue;
     }
     Slot& own = slot(opened_ - 1);
-    const auto [row, position] = own.jobs[own.claimed++];
+    const auto [row, position, pass] = own.jobs[own.claimed++];
     positions_in_flight_.push_back(position);
     lock.unlock();
     alive.unlock();
@@ -118,7 +130,7 @@ void DataLoader::work(const std::stop_token& stop, const ReadingPlan& plan,
     std::vector<std::string> skipped;
     std::exception_ptr failure;
     try {
-      sample = plan.read_at(position, skipped);
+      sample = plan.packs() ? plan.read_packed(position, pass) : plan.read_at(position, skipped);
     } catch (...) {
       failure = std::current_exception();
     }
@@ -137,7 +149,7 @@ void DataLoader::work(const std::stop_token& stop, const ReadingPlan& plan,
 }
 
 void DataLoader::store(Sample sample, Slot& slot, Index row) const {
-  slot.batch.indices[row] = sample.index;
+  if (!plan_.packs()) slot.batch.indices[row] = sample.index;
   if (plan_.shapes_vary) {
     slot.kept = std::move(sample);
     slot.batch.fields = slot.kept.fields;

@@ -26,7 +26,8 @@ class DataLoader {
   struct Batch {
     Index rows = 0;
     Fields fields;  // The shapes and types of one row.
-    // The data set's index of each row's sample. It leaves out the spare rows that hold none.
+    // The data set's index of each row's sample, or of each example in a packed row. It leaves out
+    // the spare rows that hold none.
     std::vector<Index> indices;
     BatchBuffers arrays;
     std::map<Index, std::vector<std::string>> skipped;  // Errors of replaced samples, by row.
@@ -53,6 +54,7 @@ class DataLoader {
   struct Job {
     Index row;
     Index position;
+    PackedPass pass;  // If the row is packed, from the batch at `position`.
   };
 
   struct Slot {
@@ -70,6 +72,8 @@ class DataLoader {
   std::string oldest_read_location();
   bool has_unclaimed_job();
   void open_next_batch();
+  void plan_rows(Slot& next);
+  void plan_packed_row(Slot& next);
   void work(const std::stop_token& stop, const ReadingPlan& plan,
             std::shared_mutex& lifetime) noexcept;
   void store(Sample sample, Slot& slot, Index row) const;

@@ -66,6 +66,8 @@ class Dataset : public AbstractBase {
 
   // The transform that packs the samples. Null unless they are images.
   virtual const Transform* transform() const { return nullptr; }
+  // The tokens of each sample, if they are texts that passes pack.
+  virtual std::span<const Index> lengths() const { return {}; }
   // Set if the first samples form a group that takes a fixed share of each batch.
   virtual std::optional<Quota> quota() const { return std::nullopt; }
   // The sample's position in its file. It differs from `index` only where a quota has sorted the

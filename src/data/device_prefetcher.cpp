@@ -11,8 +11,7 @@ DevicePrefetcher::DevicePrefetcher(const ReadingPlan& plan, int threads, Device&
       stats_(stats),
       upload_(device.make_stream(Priority::Normal)),
       drained_(device.make_event()) {
-  const Part largest = plan.part_of(plan.cursor.batch);
-  const Index rows = plan.rows_for(largest.end - largest.first);
+  const Index rows = plan.most_rows();
   const Fields fields = plan.batch_fields();
   for (Slot& slot : on_device_) {
     slot.emptied = device.make_event();

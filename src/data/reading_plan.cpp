@@ -5,6 +5,11 @@
 
 namespace lockstep::inline data {
 
+Index ReadingPlan::most_rows() const {
+  const Part part = part_of(cursor.batch);
+  return packs() ? 1 : rows_for(part.end - part.first);
+}
+
 Fields ReadingPlan::batch_fields() const {
   Fields all = fields;
   if (mixes) all.emplace_back();
@@ -33,6 +38,20 @@ Sample ReadingPlan::read_at(Index position, std::vector<std::string>& skipped) c
   for (std::size_t i = 0; i < plans.size(); ++i) plans[i].check_fields(parts[i]);
   return paired.empty() ? std::move(parts[0])
                         : joined_sample(*this, request.index, std::move(parts));
+}
+
+Sample ReadingPlan::read_packed(Index position, const PackedPass& pass) const {
+  Sample row = padding_tokens(pass.size);
+  Index used = 0;
+  for (const Index place : pass.examples[rank]) {
+    Sample example = read_sample(*source, {order.sample_at(position + place)});
+    const Index length = source->lengths()[example.index];
+    for (const TokenField field : {kTokenIds, kTokenLabels, kTokenPositions})
+      std::copy_n(example.elements(field), length, row.elements(field) + used);
+    std::fill_n(row.elements(kTokenExamples) + used, length, static_cast<float>(place));
+    used += length;
+  }
+  return row;
 }
 
 void ReadingPlan::check_fields(const Sample& sample) const {

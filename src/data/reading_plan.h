@@ -9,8 +9,11 @@
 namespace lockstep::inline data {
 
 struct ReadingPlan {
-  // This rank's part of a global batch.
-  Part part_of(Index batch) const { return {batch, rank, ranks}; }
+  bool packs() const { return cursor.packing != nullptr; }
+  // This rank's part of a global batch. Of one that is packed, it may get any samples.
+  Part part_of(Index batch) const { return packs() ? Part(batch, 0, 1) : Part(batch, rank, ranks); }
+  // The most rows that it has in a pass.
+  Index most_rows() const;
 
   // A batch that is mixed has two spare rows for partners that belong to other ranks or batches,
   // and a last field that gives each sample's partner's row.
@@ -20,6 +23,8 @@ struct ReadingPlan {
   // Reads the sample at a position of the stream. If unreadable samples are skipped, each one is
   // replaced by a random other, and its error is added to `skipped`.
   Sample read_at(Index position, std::vector<std::string>& skipped) const;
+  // Reads this rank's row of a pass of the batch at `position`.
+  Sample read_packed(Index position, const PackedPass& pass) const;
   // Throws Error if the sample cannot join a batch.
   void check_fields(const Sample& sample) const;
 

@@ -52,4 +52,27 @@ Index SampleOrder::any_like(Index index, RandomKey key) const {
   return index < split ? below(split, word) : split + below(size - split, word);
 }
 
+std::vector<PackedPass> Packing::passes_of(Index position, Index examples) const {
+  std::vector<Index> own(examples);
+  for (Index i = 0; i < examples; ++i) own[i] = lengths[order.sample_at(position + i)];
+  return pack_examples(own, limits, ranks);
+}
+
+const std::vector<PackedPass>& BatchCursor::passes() const {
+  if (cached_passes.empty()) cached_passes = packing->passes_of(position, next_size());
+  return cached_passes;
+}
+
+void BatchCursor::advance() {
+  if (packing) tokens += next_pass().tokens;
+  if (ends_batch()) return seek(position + next_size());
+  ++pass;
+}
+
+void BatchCursor::seek(Index first_sample) {
+  position = first_sample;
+  pass = 0;
+  cached_passes.clear();
+}
+
 }  // namespace lockstep::inline data

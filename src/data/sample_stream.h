@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/random.h"
+#include "data/packing.h"
 
 namespace lockstep::inline data {
 
@@ -37,14 +38,35 @@ struct SampleOrder {
   std::shared_ptr<const ClassBalance> balance;  // Replaces the two above.
 };
 
-// Cuts the stream into global batches.
+// How the batches of a stream of texts become passes.
+struct Packing {
+  std::vector<PackedPass> passes_of(Index position, Index examples) const;
+
+  std::span<const Index> lengths;  // By sample. They are the data set's.
+  SampleOrder order;
+  PassLimits limits;
+  int ranks;
+};
+
+// Cuts the stream into global batches. A batch is one pass, unless it is packed.
 struct BatchCursor {
   Index next_size() const { return epoch > 0 ? std::min(batch, epoch - position % epoch) : batch; }
-  void advance() { position += next_size(); }
+  // Only if there is a packing.
+  const PackedPass& next_pass() const { return passes()[pass]; }
+  bool ends_batch() const { return !packing || pass + 1 == passes().size(); }
+  // Moves on by one pass.
+  void advance();
+  void seek(Index first_sample);
+  const std::vector<PackedPass>& passes() const;
 
-  Index position = 0;
+  Index position = 0;  // Of the batch's first sample.
   Index batch = 1;
   Index epoch = 0;  // If not 0, a batch stops at each multiple of this.
+
+  std::shared_ptr<const Packing> packing;
+  std::size_t pass = 0;  // Within the batch.
+  Index tokens = 0;      // Of all ranks, in the passes that it has advanced over.
+  mutable std::vector<PackedPass> cached_passes;
 };
 
 }  // namespace lockstep::inline data

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "device/collective.h"
@@ -49,6 +50,8 @@ class Device : public AbstractBase {
   // Its matrix products are much slower unless each row of a matrix has a multiple of this many
   // elements.
   virtual Index pitch_multiple(Precision /*precision*/) const { return 1; }
+  // The floating-point operations a second of its products at their best, if that is known.
+  virtual std::optional<double> peak_flops(Precision /*precision*/) const { return std::nullopt; }
   // How many bytes this process could still allocate.
   virtual Index free_bytes() const { return std::numeric_limits<Index>::max(); }
 
@@ -71,6 +74,8 @@ class Device : public AbstractBase {
 
   // Whether it has a fused routine for this problem. If not, attention is composed of other ops.
   virtual bool supports_attention(const AttentionProblem& /*problem*/) { return false; }
+  // Whether that routine takes key ranges only as a mask.
+  virtual bool needs_attention_masks() const { return false; }
   virtual std::unique_ptr<Routine> plan_attention(const AttentionProblem& /*problem*/,
                                                   const AttentionArrays& /*arrays*/) {
     return nullptr;

@@ -89,6 +89,12 @@ struct MatrixProduct {
   bool rounds_result = false;  // Whether a wide result has only the bits of a 16-bit one.
 };
 
+// cuBLASLt's fast kernels for tensor cores need rows of a multiple of 16 bytes. It is not enough
+// that the rows lie so far apart.
+constexpr Index tensor_core_pitch_multiple(Precision precision) {
+  return precision == Precision::Fp32 ? 1 : 16 / size_of(storage_of(precision));
+}
+
 // For each head, softmax(scale * query * key') * value.
 struct AttentionProblem {
   float scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
@@ -109,6 +115,7 @@ struct AttentionProblem {
   // Each token's query, key and value lie side by side in one array, and so do their gradients.
   bool packed = false;
   bool has_key_ranges = false;
+  bool has_mask = false;  // The key ranges come as a mask too.
 };
 
 // All but log_sums and key_ranges are batch x tokens x heads x head_size, and have the precision's
@@ -127,6 +134,7 @@ struct AttentionArrays {
   void* value_gradient = nullptr;
 
   const float* key_ranges = nullptr;  // batch x queries x 2: the first and the last visible key.
+  void* mask = nullptr;  // batch x queries x keys, added to the scores: 0, or far below any score.
 };
 
 }  // namespace lockstep::inline device

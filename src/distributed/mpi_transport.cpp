@@ -1,5 +1,7 @@
 #include "distributed/mpi_transport.h"
 
+#include <map>
+
 #include "distributed/mpi_handle.h"
 #include "kernels/typed_pointer.h"
 
@@ -166,14 +168,23 @@ class MpiCollective final : public Routine, public HostTask {
     }
   }
 
-  // Not MPI_Reduce_scatter, which in place leaves every rank's part at the start of the array.
+  // Not MPI_Reduce_scatter, which in place leaves every rank's part at the start of the array. All
+  // parts are under way at once, so their pieces are smaller than those of an all-reduce.
   void reduce_each_part() {
+    const Index size = size_of(collective_.type);
+    const int piece = static_cast<int>(kLargestMpiSumBytes / 16 / size);
     const auto* part = static_cast<const std::byte*>(collective_.source);
-    for (int root = 0; root < ranks_.size(); part += counts_[root++] * size_of(collective_.type)) {
-      if (counts_[root] == 0) continue;
-      void* const total = root == ranks_.rank() ? collective_.destination : nullptr;
-      const void* const terms = part == total ? MPI_IN_PLACE : part;
-      call(MPI_Reduce, MPI_Ireduce, terms, total, counts_[root], element_.type, element_.sum, root);
+    for (int root = 0; root < ranks_.size(); part += counts_[root++] * size) {
+      auto* const sum = static_cast<std::byte*>(collective_.destination);
+      for (Index first = 0; first < counts_[root]; first += piece) {
+        void* const total = root == ranks_.rank() ? sum + first * size : nullptr;
+        const void* const terms = part + first * size == total ? MPI_IN_PLACE : part + first * size;
+        if (const auto rest = static_cast<int>(counts_[root] - first); rest > piece) {
+          check_mpi(MPI_Reduce(terms, total, piece, element_.type, element_.sum, root, ranks_));
+        } else {
+          call(MPI_Reduce, MPI_Ireduce, terms, total, rest, element_.type, element_.sum, root);
+        }
+      }
     }
   }
 
@@ -192,12 +203,11 @@ class MpiCollective final : public Routine, public HostTask {
 // back.
 class StagedCollective final : public Routine {
  public:
-  StagedCollective(const Collective& collective, const MpiHandle& ranks, Device& device)
+  StagedCollective(const Collective& collective, const MpiHandle& ranks, Buffer staging)
       : source_(collective.source),
         destination_(collective.destination),
         extents_(collective, ranks),
-        staging_(device.allocate(std::max(extents_.source.bytes, extents_.destination.bytes),
-                                 Memory::Pinned)),
+        staging_(std::move(staging)),
         on_host_(staged(collective), ranks, false) {}
 
   void enqueue(Stream& stream, void* workspace) override {
@@ -238,15 +248,28 @@ class MpiTransport final : public Transport {
                                collective.kind == Collective::Kind::ReduceScatter) &&
                               mpi_element(collective.type).sum != MPI_SUM;
     if (route_ == MpiRoute::Staged || (route_ == MpiRoute::DevicePointers && sums_on_host))
-      return std::make_unique<StagedCollective>(collective, ranks, device_);
+      return std::make_unique<StagedCollective>(collective, ranks, staging_for(collective, ranks));
     return std::make_unique<MpiCollective>(collective, ranks, route_ == MpiRoute::DevicePointers);
   }
 
  private:
+  // The exchanges of sharded parameters run one after another, on one stream. With memory of its
+  // own for each, the host would hold the whole net.
+  Buffer staging_for(const Collective& collective, const MpiHandle& ranks) {
+    const Extents extents(collective, ranks);
+    const Index bytes = std::max(extents.source.bytes, extents.destination.bytes);
+    if (collective.channel == Channel::Inline || collective.counts.empty())
+      return device_.allocate(bytes, Memory::Pinned);
+    Buffer staging = shared_staging_[bytes].lock();
+    if (!staging) shared_staging_[bytes] = staging = device_.allocate(bytes, Memory::Pinned);
+    return staging;
+  }
+
   MpiHandle inline_;
   MpiHandle background_;
   Device& device_;
   MpiRoute route_;
+  std::map<Index, Buffer::weak_type> shared_staging_;  // By size.
 };
 
 }  // namespace

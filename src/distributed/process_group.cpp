@@ -10,16 +10,19 @@
 namespace lockstep::inline distributed {
 namespace {
 
-class SingleRankGroup final : public ProcessGroup {
+// Rank 0 of a group whose other ranks, if it has any, would say the same as it does.
+class LoneRank final : public ProcessGroup {
  public:
+  explicit LoneRank(int size) : size_(size) {}
+
   int rank() const override { return 0; }
-  int size() const override { return 1; }
-  std::unique_ptr<ProcessGroup> split(int /*color*/) override { return make_single_rank_group(); }
+  int size() const override { return size_; }
+  std::unique_ptr<ProcessGroup> split(int /*color*/) override { return make_stand_in_group(size_); }
 
   void barrier() override {}
   void broadcast(std::span<std::byte> /*bytes*/) override {}
   std::vector<std::string> all_gather(std::string_view bytes) override {
-    return {std::string(bytes)};
+    return std::vector(size_, std::string(bytes));
   }
   bool any(bool holds, const std::function<void()>& /*meanwhile*/) override { return holds; }
 
@@ -33,6 +36,8 @@ class SingleRankGroup final : public ProcessGroup {
 
  private:
   std::unique_ptr<Transport> connect_through_host(Device& /*device*/) override { return nullptr; }
+
+  int size_;
 };
 
 // What any collective comes to in a group of one rank.
@@ -72,8 +77,10 @@ std::unique_ptr<Routine> ProcessGroup::plan(const Collective& collective) {
   return std::make_unique<LocalCopy>(collective);
 }
 
-std::unique_ptr<ProcessGroup> make_single_rank_group() {
-  return std::make_unique<SingleRankGroup>();
+std::unique_ptr<ProcessGroup> make_single_rank_group() { return make_stand_in_group(1); }
+
+std::unique_ptr<ProcessGroup> make_stand_in_group(int size) {
+  return std::make_unique<LoneRank>(size);
 }
 
 std::string host_name() {

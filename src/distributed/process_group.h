@@ -82,6 +82,8 @@ class ProcessGroup : public AbstractBase {
 
 // One rank, without MPI.
 std::unique_ptr<ProcessGroup> make_single_rank_group();
+// Rank 0 of a job that has not started, to plan with. It has no device side.
+std::unique_ptr<ProcessGroup> make_stand_in_group(int size);
 
 // Returns every rank's value, by rank.
 template <class T>

@@ -124,16 +124,18 @@ NpyReader::NpyReader(std::string path) : path_(std::move(path)) {
   });
 }
 
-std::string NpyReader::row_bytes(Index row) const {
-  if (fortran_rows_) return fortran_rows_->read(row);
+std::string NpyReader::row_bytes(Index first, Index rows) const {
   const Index bytes = shape_.count(1) * element_bytes_;
-  return read_file_part(path_, {start_ + row * bytes, bytes});
+  if (!fortran_rows_) return read_file_part(path_, {start_ + first * bytes, rows * bytes});
+  std::string all;
+  for (Index row = first; row < first + rows; ++row) all += fortran_rows_->read(row);
+  return all;
 }
 
 std::vector<float> NpyReader::row_values(std::string bytes) const {
   for (auto first = bytes.begin(); type_[0] == '>' && first != bytes.end(); first += element_bytes_)
     std::reverse(first, first + element_bytes_);
-  std::vector<float> values(shape_.count(1));
+  std::vector<float> values(std::ssize(bytes) / element_bytes_);
   if (!values.empty()) npy_type(type_).convert(bytes, values);
   return values;
 }

@@ -24,8 +24,9 @@ class NpyReader {
   const std::string& type() const { return type_; }
 
   // The elements come in C order, whichever order the file has.
-  std::string row_bytes(Index row) const;
-  // Converts a row's bytes to floats. Throws Error for an integer that a float cannot represent.
+  std::string row_bytes(Index first, Index rows = 1) const;
+  // Converts the bytes of rows to floats. Throws Error for an integer that a float cannot
+  // represent.
   std::vector<float> row_values(std::string bytes) const;
 
  private:

@@ -18,6 +18,7 @@ using ValueId = int;
 
 enum class Storage {
   Transient,   // The result of a node. Its memory is reused after its last reader.
+  Temporary,   // Nodes write it in place. It has memory from its first use to its last.
   Persistent,  // Has memory of its own in the program: a constant, an input, a kept blob.
   External,    // Lives outside the program, at `address`: a parameter or its gradient.
 };

@@ -81,7 +81,7 @@ class Op : public AbstractBase {
   // Whether the op's output shares its first input's memory.
   virtual bool is_view() const { return false; }
 
-  // Whether the op writes to this input, which must then be persistent or external.
+  // Whether the op writes to this input, which must then not be transient.
   virtual bool modifies(int /*input*/) const { return false; }
 
   // Whether the first output may reuse this input's memory, if both have the same shape and layout.

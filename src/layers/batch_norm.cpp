@@ -95,7 +95,7 @@ Values fork_batch_norm(Layer& layer, bool is_sync_bn) {
 
 LayerTraits batch_norm_traits(const proto::LayerParameter& layer) {
   const proto::BatchNormParameter& config = layer.batch_norm_param();
-  return {.has_statistics_first = true,
+  return {.blob_names = {},
           .is_channel_affine = !config.has_use_global_stats() || config.use_global_stats()};
 }
 

@@ -25,6 +25,8 @@ enum class ParameterRole {
 
 struct ParameterRequest {
   bool names_filler() const { return filler.ByteSizeLong() > 0; }
+  // Whether zeros in it may come from nothing but a missing filler.
+  bool starts_at_zero() const { return !names_filler() && default_value == 0; }
 
   Shape shape;
   proto::FillerParameter filler;  // As the net's description has it, which may be empty.
@@ -32,6 +34,7 @@ struct ParameterRequest {
   ParameterRole role = ParameterRole::Learned;
   float default_value = 0;  // Every element starts at this if no filler is named.
   bool is_bias = false;     // If so, all zeros are a sound value for it, even when it is frozen.
+  bool is_adapter = false;  // Whether it is a matrix of LoRA, which files keep apart from the base.
 };
 
 struct SourceRequest {
@@ -39,6 +42,8 @@ struct SourceRequest {
   bool shuffle;
   Index most_skipped = 0;  // Caffe's rand_skip.
   bool skips_unreadable = false;
+  bool packs = false;       // Whether the samples are texts, and batch_size is that of all ranks.
+  Index pass_examples = 0;  // The most texts in a rank's pass, or 0 for any number.
   std::function<std::unique_ptr<Dataset>()> open;  // Called once for a net.
 };
 
@@ -81,6 +86,10 @@ class Layer : public LayerContext, public AbstractBase {
   virtual Value random_like(Value x, const Distribution& distribution) = 0;
   // One random number for the whole global batch.
   virtual Value random_for_batch(const Distribution& distribution) = 0;
+
+  // Empty unless the net packs texts. A rank then has one row of tokens, and this gives each
+  // token's position in its own example. A layer that asks for it must keep the examples apart.
+  virtual Value packed_positions() = 0;
 
   // Data that is the same on every pass.
   virtual Value fixed_data(const Tensor& contents) = 0;

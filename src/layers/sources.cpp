@@ -130,6 +130,19 @@ Values hdf5_data_layer(Layer& layer) {
   return mixed;
 }
 
+Values token_data_layer(Layer& layer) {
+  const proto::TokenDataParameter& config = layer.config().token_data_param();
+  if (config.source().empty()) fail("token_data_param needs a source.");
+  const Values fields = layer
+                            .read({.batch_size = config.batch_size(),
+                                   .shuffle = config.shuffle(),
+                                   .packs = true,
+                                   .pass_examples = config.pass_examples(),
+                                   .open = [&] { return open_dataset(config); }})
+                            .fields;
+  return {fields[kTokenIds], fields[kTokenLabels]};
+}
+
 Shape memory_sample(const proto::MemoryDataParameter& config) {
   return {config.channels(), config.height(), config.width()};
 }
@@ -206,6 +219,10 @@ LayerTraits hdf5_data_traits(const LayerParameter& layer) {
   return data_traits({.batch_size = layer.hdf5_data_param().batch_size(), .has_labels = false});
 }
 
+LayerTraits token_data_traits(const LayerParameter& layer) {
+  return data_traits({.batch_size = layer.token_data_param().batch_size(), .has_labels = false});
+}
+
 LayerTraits memory_data_traits(const LayerParameter& layer) {
   const proto::MemoryDataParameter& config = layer.memory_data_param();
   return data_traits({.batch_size = config.batch_size(),
@@ -220,6 +237,7 @@ const Registration kSourceLayers{
     {"SegData", seg_data_layer, 0, 2, image_traits<&LayerParameter::seg_data_param>},
     {"WindowData", window_data_layer, 0, 2, image_traits<&LayerParameter::window_data_param>},
     {"HDF5Data", hdf5_data_layer, 0, {1, Arity::kMany}, hdf5_data_traits},
+    {"TokenData", token_data_layer, 0, 2, token_data_traits},
     {"MemoryData", memory_data_layer, 0, 2, memory_data_traits},
     {"HDF5Output", hdf5_output_layer, 2, 0, LayerTraits{.role = LayerRole::Sink}},
 };

@@ -97,10 +97,11 @@ struct LayerTraits {
   bool reads_regions = false;            // Its second bottom names a sample for each region.
 
   // What its weights are.
-  bool has_statistics_first = false;  // Its blobs are not in PyTorch's order of weight and bias.
-  bool has_matrix_first = false;      // Its first blob is only ever a factor of a matrix product.
-  bool is_norm = false;               // Its learned blobs are a norm's scale and bias.
-  bool is_channel_affine = false;     // Outside training, it scales and shifts each channel.
+  // What PyTorch calls its blobs, in order. Empty if their order is not PyTorch's.
+  std::vector<const char*> blob_names{"weight", "bias", "running_mean", "running_var"};
+  bool has_matrix_first = false;   // Its first blob is only ever a factor of a matrix product.
+  bool is_norm = false;            // Its learned blobs are a norm's scale and bias.
+  bool is_channel_affine = false;  // Outside training, it scales and shifts each channel.
   // Set if it has weights only with this setting, such as "norm_param {}".
   const char* setting_for_weights = nullptr;
   // Set if it has one top, whose channels are the rows of its first blob. Such a layer can absorb

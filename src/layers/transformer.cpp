@@ -27,6 +27,20 @@ Values layer_norm_layer(Layer& layer) {
   return {layer_norm(layer.bottom(0), scale, shift, config.eps())};
 }
 
+Values rms_norm_layer(Layer& layer) {
+  const proto::RMSNormParameter& config = layer.config().rms_norm_param();
+  if (!(config.eps() >= 0)) fail("eps must not be negative.");
+  const Shape& shape = layer.bottom(0).shape();
+  const Shape rows = shape.slice(0, shape.axis(-1));
+  const Index size = config.has_head_size() ? config.head_size() : shape[-1];
+  if (size == 0 || shape[-1] % size != 0)
+    fail("{} do not divide into heads of {}.", counted(shape[-1], "feature"), size);
+  const Value x =
+      reshape(layer.bottom(0), size < shape[-1] ? rows.joined({shape[-1] / size, size}) : shape);
+  const Value scale = layer.parameter({.shape = {size}, .default_value = 1});
+  return {reshape(x * (1 / sqrt(mean(square(x), {-1}) + config.eps())) * scale, shape)};
+}
+
 Values gelu_layer(Layer& layer) {
   return {gelu(layer.bottom(0),
                layer.config().gelu_param().approximate() ? GeluForm::Tanh : GeluForm::Exact)};
@@ -38,6 +52,38 @@ Values matmul_layer(Layer& layer) {
                  {config.transpose_left(), config.transpose_right()})};
 }
 
+// Gives each query head a copy of its group's key or value.
+Value repeated_for_heads(Value x, const proto::AttentionParameter& config) {
+  const Index groups = config.num_key_value_heads();
+  if (groups == 0 || groups == config.num_heads()) return x;
+  const Shape& shape = x.shape();
+  if (config.num_heads() % groups != 0 || shape.rank() != 3 || shape[2] % groups != 0) {
+    fail("num_key_value_heads is {}, but must divide num_heads and the features of {}.", groups,
+         shape);
+  }
+  const Index copies = config.num_heads() / groups;
+  const Shape by_group = shape.slice(0, 2).joined({groups, 1, shape[2] / groups});
+  return reshape(broadcast(reshape(x, by_group), by_group.with(3, copies)),
+                 shape.with(2, shape[2] * copies));
+}
+
+// The keys from a query's own back to the start of its window, or of its packed example. Empty if
+// it sees all that come before it.
+Value earlier_keys(Layer& layer, const proto::AttentionParameter& config) {
+  const Value x = tokens_of(layer);
+  const Value positions = layer.packed_positions();
+  const Index window = config.window();
+  if (!positions && window == 0) return {};
+  if (!config.causal() || layer.bottoms().size() % 2 == 0)
+    fail("with a window or packed texts, it must be causal and have no bottom of key ranges.");
+  if (!positions && window >= x.shape()[1]) return {};
+  const Shape each = x.shape().with(2, 1);
+  const Value last = broadcast(positions_along(1, x), each);
+  Value reach = positions ? reshape(positions, each) : last;
+  if (window > 0) reach = where(greater(window, reach), reach, window - 1);
+  return concat({last - reach, last}, 2);
+}
+
 // One bottom holds the query, the key and the value side by side. A bottom after those three has
 // the first and the last key that each query sees.
 Values attention_layer(Layer& layer) {
@@ -45,10 +91,13 @@ Values attention_layer(Layer& layer) {
   if (config.num_heads() == 0) fail("attention_param needs a num_heads above 0.");
   const AttentionSettings settings{config.num_heads(), config.causal()};
   const Values& parts = layer.bottoms();
-  const Value key_ranges = parts.size() % 2 == 0 ? parts.back() : Value();
-  const bool has_thirds = tokens_of(layer).shape()[2] % 3 == 0;
-  if (parts.size() > 2) return {attention(parts[0], parts[1], parts[2], settings, key_ranges)};
-  if (!has_thirds)
+  const Value own_ranges = earlier_keys(layer, config);
+  const Value key_ranges = parts.size() % 2 == 0 ? parts.back() : own_ranges;
+  if (parts.size() > 2) {
+    return {attention(parts[0], repeated_for_heads(parts[1], config),
+                      repeated_for_heads(parts[2], config), settings, key_ranges)};
+  }
+  if (parts[0].shape()[2] % 3 != 0 || config.has_num_key_value_heads())
     fail(
         "give the query, key and value as three bottoms, or as the thirds of one bottom's "
         "features.");
@@ -103,6 +152,9 @@ Values position_embed_layer(Layer& layer) {
     fail("its grid is {}x{}, so it needs that many patches and no first_position, but is given {}.",
          config.grid_height(), config.grid_width(), counted(shape[1], "token"));
   }
+  const Value packed = layer.packed_positions();
+  if (packed && (has_grid || config.class_token()))
+    fail("packed texts have neither a grid nor a class token.");
   if (!has_grid && first + tokens > config.num_positions()) {
     fail("it is given {}, but num_positions is {}{}. Give it a shorter text or a smaller image.",
          counted(tokens, "token"), config.num_positions(),
@@ -112,8 +164,8 @@ Values position_embed_layer(Layer& layer) {
   if (config.class_token())
     x = concat({broadcast(layer.parameter({{shape[2]}, config.filler()}), shape.with(1, 1)), x}, 1);
   if (has_grid) table = resized_positions(table, config);
-  if (tokens == table.shape()[0]) return {x + table};
-  const Value positions = reshape(positions_along(1, x), {tokens});
+  if (tokens == table.shape()[0] && !packed) return {x + table};
+  const Value positions = packed ? packed : reshape(positions_along(1, x), {tokens});
   return {x + take(table, 0, first > 0 ? positions + first : positions)};
 }
 
@@ -179,6 +231,7 @@ LayerTraits attention_traits(const proto::LayerParameter& layer) {
 
 const Registration kTransformerLayers{
     {"LayerNorm", layer_norm_layer, 1, 1, LayerTraits{.is_norm = true}},
+    {"RMSNorm", rms_norm_layer, 1, 1, LayerTraits{.is_norm = true}},
     {"GELU", gelu_layer},
     {"MatMul", matmul_layer, 2, 1, LayerTraits{.flat_bottom = FlatBottom::IsMultiplied}},
     {"Attention", attention_layer, {1, 4}, 1, attention_traits},

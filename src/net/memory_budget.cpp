@@ -133,7 +133,7 @@ void require_room_for_weights(const Net& net) {
   const ParameterStore& parameters = net.parameters();
   Index largest = 0;  // A filler makes its values on the host.
   for (const Parameter& parameter : parameters.all()) {
-    if (!parameter.is_shared)
+    if (!parameter.is_shared && !parameter.request.starts_at_zero())
       largest = std::max(largest, parameter.padded_count() * Index{sizeof(float)});
   }
   const Index arenas = net.executor().device().is_gpu()

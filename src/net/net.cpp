@@ -99,7 +99,8 @@ void Net::initialize() {
   };
   for (int i = 0; const Parameter& parameter : parameters_.all()) {
     const ParameterUse whole{i++, parameter.request.shape};
-    if (is_own(whole)) parameters_.write(whole, parameter.initial_values());
+    if (is_own(whole) && !parameter.request.starts_at_zero())
+      parameters_.write(whole, parameter.initial_values());
   }
   for (const auto& [layer, host] : info_.hosts) {
     for (std::size_t i = 0; const ParameterUse& use : parameters_.of_layer(layer)) {
@@ -172,8 +173,9 @@ std::shared_ptr<CompiledNet> Net::compile(const ProgramKey& key) {
 // latest one that updates always stays: all ranks must capture it in the same pass, and a rank that
 // compiled it again, after a script has looked at many blobs there, would not.
 void Net::evict(Cache& cache) {
+  // Each host layer cuts the net.
   const std::size_t room =
-      setup_.cached_programs + 2 * info_.hosts.size();  // Each host layer cuts the net.
+      setup_.cached_programs + 2 * info_.hosts.size() + (info_.packing() ? kPassSizes : 0);
   bool has_update = false;
   std::size_t kept = 0;
   cache.remove_if([&](const std::shared_ptr<CompiledNet>& own) {

@@ -32,6 +32,7 @@ NetLoader::NetLoader(Net& net)
               .epoch = info_.options.whole_epochs ? info_.epoch_size().value_or(0) : 0},
       label_readers_(find_label_readers(info_)) {
   net.before_relabeling = [this] { stop(); };
+  seek(0);
 }
 
 template <class Body>
@@ -67,7 +68,8 @@ void NetLoader::start() {
 
 void NetLoader::seek(Index position) {
   stop();
-  cursor_.position = position;
+  cursor_.packing = info_.packing();
+  cursor_.seek(position);
 }
 
 void NetLoader::mark() {
@@ -86,6 +88,8 @@ std::map<int, Fields> NetLoader::unusual_fields() {
   start();
   std::map<int, Fields> unusual;
   for (const auto& [layer, open] : info_.datasets) {
+    if (open.plan.packs() && token_fields(cursor_.next_pass().size) != open.plan.fields)
+      unusual[layer] = token_fields(cursor_.next_pass().size);
     if (!open.plan.shapes_vary) continue;
     const Fields all =
         in_layer(layer, [&prefetcher = prefetcher_of(layer)] { return prefetcher.next().fields; });
@@ -97,7 +101,7 @@ std::map<int, Fields> NetLoader::unusual_fields() {
 }
 
 void NetLoader::describe_next(ProgramKey& key) {
-  if (cursor_.next_size() < cursor_.batch) key.samples = cursor_.next_size();
+  if (cursor_.next_size() < cursor_.batch && !cursor_.packing) key.samples = cursor_.next_size();
   if (info_.shapes_vary()) check_next_batch();
   key.data_fields = unusual_fields();
 }
@@ -119,9 +123,10 @@ void NetLoader::check_labels(TopId top, std::span<const float> values) const {
 void NetLoader::check_labels(TopId top, const LabelReader& reader,
                              const DataLoader::Batch& batch) const {
   const Index field = first_field(info_, top.layer) + top.top;
-  const std::size_t count = batch.fields[field].shape.count();
+  const std::span<const Index> lengths = info_.datasets.at(top.layer).dataset->lengths();
   const auto* row = reinterpret_cast<const float*>(batch.arrays[field]);
   for (const Index index : batch.indices) {
+    const std::size_t count = lengths.empty() ? batch.fields[field].shape.count() : lengths[index];
     try {
       data::check_labels(reader.columns.of({row, count}), reader.site.limit, reader.site.ignored,
                          reader.remedy);

@@ -24,15 +24,16 @@ PassResult NetRunner::run(const ProgramKey& key, const PassInputs& inputs, const
 }
 
 PendingMetrics NetRunner::enqueue_iteration(ProgramKey key, MicroStep step, bool may_recompute) {
-  if (net_.info().options.iter_size > 1) key.role = PassRole::Accumulating;
+  if (net_.info().accumulates()) key.role = PassRole::Accumulating;
   if (!net_.info().divisors.empty()) count_divisors();
   return enqueue_passes(key, step, may_recompute);
 }
 
 void NetRunner::reseed(RandomKey key) {
-  loader_.seek(cursor().position);
+  loader_.seek(cursor().position);  // Its threads stop before the plans change.
   last_.reset();
   net_.reseed(key);
+  loader_.seek(cursor().position);
 }
 
 void NetRunner::describe_inputs(const PassInputs& inputs, ProgramKey& key) const {
@@ -98,7 +99,7 @@ PendingMetrics NetRunner::enqueue_passes(const ProgramKey& key, MicroStep step,
   const int passes = net_.info().options.iter_size;
   for (int i = 0;; ++i) {
     step.first = i == 0;
-    step.last = i == passes - 1;
+    step.last = i >= passes - 1 && cursor().ends_batch();
     PendingMetrics metrics = enqueue(key, {}, step, may_recompute && step.last);
     if (step.last) return metrics;
   }

@@ -35,9 +35,9 @@ class NetRunner {
   // `inputs.tops` are those of Input layers, in any shapes. They may be integers or packed images.
   PassResult run(const ProgramKey& key = {}, const PassInputs& inputs = {},
                  const MicroStep& step = {});
-  // Enqueues the iter_size passes of an iteration. Where a loss's divisor needs it, it first reads
-  // all their batches and counts them. Unless `may_recompute`, nobody will ask blobs() for what the
-  // last pass does not keep.
+  // Enqueues the passes of an iteration: iter_size of them, or those of a packed batch. Where a
+  // loss's divisor needs it, it first reads all their batches and counts them. Unless
+  // `may_recompute`, nobody will ask blobs() for what the last pass does not keep.
   PendingMetrics enqueue_iteration(ProgramKey key, MicroStep step = {}, bool may_recompute = true);
   // The program of the latest pass.
   const CompiledNet& last_program() const { return *last_; }

@@ -15,9 +15,10 @@ std::vector<std::string> names_tried(const Net& net, int layer, int blob) {
 std::string preferred_name(const Net& net, int layer, int blob) {
   const ParameterStore& parameters = net.parameters();
   const std::vector<std::string> names = names_tried(net, layer, blob);
-  const ParameterRole role =
-      parameters.all()[parameters.of_layer(layer)[blob].parameter].request.role;
-  return blob < 2 || role == ParameterRole::Statistic ? names.front() : names.back();
+  const ParameterRequest& own =
+      parameters.all()[parameters.of_layer(layer)[blob].parameter].request;
+  return blob < 2 || own.role == ParameterRole::Statistic || own.is_adapter ? names.front()
+                                                                            : names.back();
 }
 
 }  // namespace

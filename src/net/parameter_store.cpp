@@ -3,13 +3,14 @@
 #include <set>
 
 #include "compiler/step_metrics.h"
+#include "kernels/update.h"
 #include "layers/traits.h"
-#include "net/pieces.h"
 
 namespace lockstep::inline net {
 namespace {
 
 constexpr Index kFloatBytes = size_of(DataType::Float32);
+constexpr Index kHalfBytes = size_of(DataType::BFloat16);
 
 // By parameter: whether anything but a 16-bit product reads it, directly or through views. Folding
 // a batch norm into the layer before it reads that layer's weights in 32 bits too.
@@ -61,6 +62,38 @@ bool is_matrix(const Shape& shape) {
   return shape.rank() > 1 && shape.count() > std::ranges::max(shape.extents());
 }
 
+// The size up to which parameters stay whole. Together they are at most a hundredth of the weights,
+// and their exchanges would each cost more in latency than they save in memory.
+Index largest_whole_size(const ParameterTable& table) {
+  std::map<Index, Index> by_size;
+  Index all = 0;
+  for (const ParameterInfo& parameter : table.all()) {
+    by_size[parameter.request.shape.count()] += parameter.request.shape.count();
+    all += parameter.request.shape.count();
+  }
+  Index largest = 0;
+  for (Index whole = 0; const auto& [size, elements] : by_size) {
+    if ((whole += elements) <= all / 100) largest = size;
+  }
+  return largest;
+}
+
+// The kinds of parameters, in the order in which they lie in an arena.
+enum class ArenaPart { TrainableShares, Trainable, Written, Frozen, FrozenShares };
+
+ArenaPart arena_part(const Parameter& own) {
+  if (own.is_sharded()) return own.trainable ? ArenaPart::TrainableShares : ArenaPart::FrozenShares;
+  return own.trainable    ? ArenaPart::Trainable
+         : own.is_written ? ArenaPart::Written
+                          : ArenaPart::Frozen;
+}
+
+DataType type_of(proto::ParamSpec::Storage storage) {
+  return storage == proto::ParamSpec::BF16   ? DataType::BFloat16
+         : storage == proto::ParamSpec::FP16 ? DataType::Float16
+                                             : DataType::Float32;
+}
+
 Buffer slice_of(const Buffer& arena, Index offset, DataType type) {
   return {arena, arena.get() + offset * size_of(type)};
 }
@@ -69,6 +102,7 @@ void take_memory(Parameter& own, const Parameter& owner) {
   own.request.shape = owner.request.shape;
   own.request.layout = owner.request.layout;
   own.type = owner.type;
+  own.room = owner.room;
   own.full = owner.full;
   own.half = owner.half;
   own.is_shared = true;
@@ -81,56 +115,84 @@ ParameterStore::ParameterStore(const NetInfo& net, Executor& executor, WeightAcc
   const std::vector<bool> is_precise = find_precise_readers(net);
   const std::set<int> written = find_written_parameters(net);
   for (int i = 0; const ParameterInfo& declared : table().all()) {
-    Parameter& parameter = parameters_.emplace_back(Parameter{declared});
-    parameter.trainable &= access == WeightAccess::Training;
+    Parameter& own = parameters_.emplace_back(Parameter{declared});
+    own.trainable &= access == WeightAccess::Training;
+    own.is_written = written.contains(i);
+    own.is_precise = is_precise[i++];
     // Biases and scales are few, and keep their 32 bits. In training, so does whatever a pass would
     // otherwise read in 32 bits, so that freezing a layer does not change its results.
-    const bool is_fixed_matrix =
-        !parameter.trainable && !written.contains(i) && is_matrix(declared.request.shape);
-    if (is_fixed_matrix && (access == WeightAccess::ReadOnly || !is_precise[i]))
-      parameter.type = half_type();
-    ++i;
+    if (own.is_mutable() || !is_matrix(own.request.shape)) continue;
+    const DataType asked = type_of(own.spec.storage());
+    if (access == WeightAccess::ReadOnly || !own.is_precise) own.type = half_type();
+    if (access == WeightAccess::Training && is_half(asked))
+      own.type = is_half(half_type()) ? half_type() : asked;
   }
   plan();
 }
 
+void ParameterStore::shard(Sharding sharding) {
+  const int ranks = executor_.group().size();
+  sharding_ = ranks > 1 ? sharding : Sharding::None;
+  const Index largest_whole = largest_whole_size(table());
+  for (Parameter& own : parameters_) {
+    const Index count = own.request.shape.count();
+    const bool is_sharded =
+        sharding_ >= (own.trainable ? Sharding::Optimizer : Sharding::Weights) &&
+        count > largest_whole && !own.is_written;
+    own.room = is_sharded ? round_up(divide_up(count, ranks), kParameterBlock) : 0;
+  }
+  plan();
+}
+
+std::vector<Parameter*> ParameterStore::arena_order() {
+  std::vector<Parameter*> order;
+  for (auto own = parameters_.rbegin(); own != parameters_.rend(); ++own) {
+    if (!own->is_shared) order.push_back(&*own);
+  }
+  std::ranges::stable_sort(order, {}, [](const Parameter* own) { return arena_part(*own); });
+  return order;
+}
+
 void ParameterStore::plan() {
-  const std::set<int> written = find_written_parameters(net_);
-  const auto append = [&](Index& end, const auto& is_chosen) {
-    for (int i = static_cast<int>(parameters_.size()) - 1; i >= 0; --i) {
-      Parameter& parameter = parameters_[i];
-      if (!parameter.is_shared && is_chosen(parameter, written.contains(i)))
-        parameter.offset = std::exchange(end, end + parameter.padded_count());
-    }
-    return end;
-  };
-  full_count_ = 0;
-  trainable_floats_ = append(full_count_, [](const Parameter& own, bool) { return own.trainable; });
-  mutable_floats_ = append(full_count_, [](const Parameter& own, bool is_written) {
-    return !own.trainable && is_written;
-  });
-  append(full_count_, [](const Parameter& own, bool is_written) {
-    return !own.trainable && !is_written && !is_half(own.type);
-  });
-  half_count_ = has_half_copies() ? trainable_floats_ : 0;
-  append(half_count_, [](const Parameter& own, bool) { return is_half(own.type); });
+  sharded_floats_ = trainable_floats_ = mutable_floats_ = 0;
+  for (Parameter* own : arena_order()) {
+    if (!own->is_mutable()) break;
+    own->offset = std::exchange(mutable_floats_, mutable_floats_ + own->held_count());
+    if (own->trainable) trainable_floats_ = mutable_floats_;
+    if (own->is_sharded()) sharded_floats_ = mutable_floats_;
+  }
+  lay_out_copies();  // For the sizes of the arenas.
   place(placeholder);
+}
+
+void ParameterStore::lay_out_copies() {
+  for (Arena* arena : {&full_, &half_}) *arena = {arena->memory ? arena->memory : placeholder(0)};
+  for (Parameter* own : arena_order()) {
+    const auto append = [&](Arena& arena, DataType type, bool is_share) -> WeightCopy {
+      const Index all =
+          own->is_sharded() ? own->room * executor_.group().size() : own->padded_count();
+      const Index first = std::exchange(arena.count, arena.count + (is_share ? own->room : all));
+      if (arena_part(*own) < ArenaPart::Trainable) arena.first_whole = arena.count;
+      if (arena_part(*own) <= ArenaPart::Frozen) arena.end_whole = arena.count;
+      return {slice_of(arena.memory, first, type), type, is_share};
+    };
+    const bool has_copy = own->trainable && has_half_copies();
+    const bool is_share = own->is_sharded() && sharding_ == Sharding::Weights;
+    const bool is_behind_half = own->is_sharded() && has_copy && !own->is_precise;
+    if (!is_half(own->type)) own->full = append(full_, own->type, is_share || is_behind_half);
+    if (is_half(own->type) || has_copy)
+      own->half = append(half_, has_copy ? half_type() : own->type, is_share);
+  }
 }
 
 void ParameterStore::place(const std::function<Buffer(Index bytes)>& provide) {
   const Index tail_floats = net_.forward().metrics_floats + StepMetrics::kFaultDetailFloats;
-  const Index full_bytes = round_up(full_count_ * kFloatBytes, kAlignment);
+  const Index full_bytes = round_up(full_.count * kFloatBytes, kAlignment);
   // In one piece, so that a net of which only half fits is refused before any memory is touched.
-  full_ = provide(full_bytes + gradient_bytes() + tail_floats * kFloatBytes);
-  gradients_ = slice_of(full_, full_bytes, DataType::Byte);
-  half_ = half_count_ > 0 ? provide(half_count_ * size_of(half_type())) : nullptr;
-  for (Parameter& parameter : parameters_) {
-    if (parameter.is_shared) continue;
-    const bool has_half = is_half(parameter.type) || (parameter.trainable && has_half_copies());
-    if (!is_half(parameter.type))
-      parameter.full = slice_of(full_, parameter.offset, DataType::Float32);
-    if (has_half) parameter.half = slice_of(half_, parameter.offset, half_type());
-  }
+  full_.memory = provide(full_bytes + gradient_bytes() + tail_floats * kFloatBytes);
+  gradients_ = slice_of(full_.memory, full_bytes, DataType::Byte);
+  if (half_.count > 0) half_.memory = provide(half_.count * kHalfBytes);
+  lay_out_copies();
 }
 
 void ParameterStore::allocate() {
@@ -141,6 +203,8 @@ void ParameterStore::allocate() {
 }
 
 void ParameterStore::share_weights(const ParameterStore& owner) {
+  if (is_allocated_ && owner.has_shares())
+    fail("sharded weights cannot be shared. Load a snapshot, or set shard: NONE.");
   std::map<int, const Parameter*> owners;
   for (const auto& [key, layer] : layers()) {
     if (!owner.layers().contains(key)) continue;
@@ -173,42 +237,70 @@ void ParameterStore::share_weights(const ParameterStore& owner) {
 }
 
 Index ParameterStore::weight_bytes() const {
-  return full_count_ * kFloatBytes + half_count_ * size_of(half_type());
+  return full_.count * kFloatBytes + half_.count * kHalfBytes;
 }
 
 Bindings ParameterStore::bindings() const {
   Bindings result{.has_read_only_weights = access_ == WeightAccess::ReadOnly,
                   .gradients = gradients(),
-                  .gradient_floats = trainable_floats_};
+                  .gradient_floats = trainable_floats_,
+                  .sharded_floats = sharded_floats_};
   for (const Parameter& own : parameters_) {
-    result.parameters.push_back({{.shape = own.request.shape,
-                                  .type = own.type,
-                                  .layout = own.request.layout,
-                                  .storage = Storage::External,
-                                  .address = own.address(),
-                                  .half_address = is_half(own.type) ? nullptr : own.half.get()},
-                                 own.trainable ? std::optional(own.offset) : std::nullopt});
+    ParameterBinding& binding = result.parameters.emplace_back(
+        ParameterBinding{{.shape = own.request.shape,
+                          .type = own.type,
+                          .layout = own.request.layout,
+                          .storage = Storage::External,
+                          .address = own.master().memory.get(),
+                          .half_address = is_half(own.type) ? nullptr : own.half.memory.get()},
+                         own.trainable ? std::optional(own.offset) : std::nullopt,
+                         own.room});
+    for (const WeightCopy* copy : {&own.full, &own.half}) {
+      if (copy->is_share) binding.shares.push_back(copy->memory.get());
+    }
   }
   return result;
 }
 
-Values ParameterStore::slices(Graph& graph, Index first, Index end) const {
-  Values result{graph.external(weights() + first, {end - first})};
-  if (!has_half_copies()) return result;
-  result.push_back(graph.declare({.shape = {end - first},
-                                  .type = half_type(),
-                                  .storage = Storage::External,
-                                  .address = slice_of(half_, first, half_type()).get()}));
+std::vector<WeightRun> ParameterStore::runs(Index first, Index end) const {
+  std::vector<WeightRun> result;
+  for (auto own = parameters_.rbegin(); own != parameters_.rend(); ++own) {
+    if (!own->is_sharded() || !own->trainable || own->offset < first || own->offset >= end)
+      continue;
+    const auto share_of = [&](const WeightCopy& copy) {
+      return copy ? copy.numbers() + (copy.is_share ? 0 : rank() * own->room) : TypedPointer();
+    };
+    result.push_back({own->offset, own->room, static_cast<float*>(share_of(own->full).address),
+                      share_of(own->half), &*own});
+  }
+  first = std::max(first, sharded_floats_);
+  if (first >= end) return result;
+  const Index skipped = first - sharded_floats_;
+  const TypedPointer halves(half_.memory.get(), half_type());
+  result.push_back({first, end - first, elements<float>(full_.memory) + full_.first_whole + skipped,
+                    has_half_copies() ? halves + half_.first_whole + skipped : TypedPointer()});
   return result;
+}
+
+Values ParameterStore::whole_copies(Graph& graph, const Parameter& parameter) const {
+  Values copies;
+  for (const WeightCopy* copy : {&parameter.full, &parameter.half}) {
+    if (!*copy || copy->is_share) continue;
+    copies.push_back(graph.declare({.shape = {parameter.room * graph.ranks()},
+                                    .type = copy->type,
+                                    .storage = Storage::External,
+                                    .address = copy->memory.get()}));
+  }
+  return copies;
 }
 
 bool ParameterStore::has_half_copies() const {
   return is_half(half_type()) && !executor_.device().supports_mixed_types(half_type());
 }
 
-void ParameterStore::refresh_half_copies() {
-  if (has_half_copies() && trainable_floats_ > 0)
-    executor_.convert({half_.get(), half_type()}, weights(), trainable_floats_);
+void ParameterStore::copy_weights_to(float* other) const {
+  for (const WeightRun& run : runs(0, mutable_floats_))
+    executor_.compute().copy(other + run.offset, run.weights, run.floats * kFloatBytes);
 }
 
 void ParameterStore::swap(float* other) {
@@ -216,114 +308,52 @@ void ParameterStore::swap(float* other) {
   // Few copies, through a buffer that is small beside the weights.
   const Index piece = std::min(divide_up(mutable_floats_, 64), Index{1} << 22);
   const Buffer staging = executor_.device().allocate(piece * kFloatBytes, Memory::Device);
-  for (Index first = 0; first < mutable_floats_; first += piece) {
-    const Index count = std::min(piece, mutable_floats_ - first);
-    stream.copy(staging.get(), weights() + first, count * kFloatBytes);
-    stream.copy(weights() + first, other + first, count * kFloatBytes);
-    stream.copy(other + first, staging.get(), count * kFloatBytes);
+  for (const WeightRun& run : runs(0, mutable_floats_)) {
+    for (Index first = 0; first < run.floats; first += piece) {
+      const Index bytes = std::min(piece, run.floats - first) * kFloatBytes;
+      stream.copy(staging.get(), run.weights + first, bytes);
+      stream.copy(run.weights + first, other + run.offset + first, bytes);
+      stream.copy(other + run.offset + first, staging.get(), bytes);
+    }
   }
   stream.synchronize();
-  refresh_half_copies();
+  for (const WeightRun& run : runs(0, trainable_floats_)) {
+    if (run.half.is_given()) executor_.convert(run.half, run.weights, run.floats);
+  }
+  is_gathered_ = false;
 }
 
+// An exception may be one rank's alone, so no collective follows it.
 void ParameterStore::while_swapped(float* other, const std::function<void()>& body) {
   swap(other);
   try {
+    gather();
     body();
   } catch (...) {
     swap(other);
     throw;
   }
   swap(other);
+  gather();
 }
 
 void ParameterStore::broadcast() {
-  executor_.broadcast(full_.get(), full_count_ * kFloatBytes);
-  if (!half_) return;
-  const Index copies = has_half_copies() ? trainable_floats_ : 0;
-  executor_.broadcast(slice_of(half_, copies, half_type()).get(),
-                      (half_count_ - copies) * size_of(half_type()));
-  refresh_half_copies();
+  for (const auto& [arena, size] : {std::pair{&full_, kFloatBytes}, {&half_, kHalfBytes}}) {
+    executor_.broadcast(arena->memory.get() + arena->first_whole * size,
+                        (arena->end_whole - arena->first_whole) * size);
+  }
+  is_gathered_ = false;
+  gather();
 }
 
-void ParameterStore::read_pieces(const ParameterUse& use, const float* arena,
-                                 const ValueSink& sink) const {
-  const Parameter& parameter = parameters_[use.parameter];
-  const Shape& shape = parameter.request.shape;
-  const Layout layout = parameter.request.layout;
-  const float* const full = arena != nullptr ? arena + parameter.offset : parameter.weights();
-  const Index row = layout == Layout::Plain ? 1 : shape.count(1);
-  Buffer staging;  // In which 16-bit weights are widened. The first piece is the largest.
-  for_each_piece(shape.count(), row, [&](Index first, Index count) {
-    if (full == nullptr) {
-      if (!staging) staging = executor_.device().allocate(count * kFloatBytes, Memory::Device);
-      executor_.convert(elements<float>(staging),
-                        TypedPointer(parameter.half.get(), parameter.type) + first, count);
+void ParameterStore::gather() {
+  if (std::exchange(is_gathered_, true)) return;
+  for (const Parameter& own : parameters_) {
+    for (const WeightCopy* copy : {&own.full, &own.half}) {
+      if (own.is_sharded() && *copy && !copy->is_share)
+        executor_.all_gather(copy->numbers(), own.room);
     }
-    std::vector<float> piece =
-        executor_.download(staging ? elements<float>(staging) : full + first, count);
-    if (layout != Layout::Plain)
-      piece = from_layout(piece, shape.with(0, count / row), layout).values;
-    sink(first, piece);
-  });
-}
-
-void ParameterStore::write_pieces(const ParameterUse& use, float* arena,
-                                  const ValueSource& source) {
-  const Parameter& parameter = parameters_[use.parameter];
-  const Shape& shape = parameter.request.shape;
-  const Layout layout = parameter.request.layout;
-  float* const full = arena != nullptr ? arena + parameter.offset : parameter.weights();
-  const Index row = layout == Layout::Plain ? 1 : shape.count(1);
-  Buffer staging;  // Through which weights that have no FP32 copy pass.
-  for_each_piece(shape.count(), row, [&](Index first, Index count) {
-    std::vector<float> piece(count);
-    source(first, piece);
-    if (layout != Layout::Plain)
-      piece = to_layout({shape.with(0, count / row), std::move(piece)}, layout);
-    if (full == nullptr && !staging)
-      staging = executor_.device().allocate(count * kFloatBytes, Memory::Device);
-    float* const place = staging ? elements<float>(staging) : full + first;
-    executor_.upload(place, piece);
-    if (arena == nullptr && parameter.half)
-      executor_.convert(TypedPointer(parameter.half.get(), half_type()) + first, place, count);
-  });
-}
-
-Tensor ParameterStore::read(const ParameterUse& use, const float* arena) const {
-  Tensor tensor(use.shape);
-  if (arena == nullptr || parameters_[use.parameter].trainable)
-    read_pieces(use, arena, copy_to(tensor.values.data()));
-  return tensor;
-}
-
-void ParameterStore::write(const ParameterUse& use, const Tensor& values, float* arena) {
-  if (arena == nullptr || parameters_[use.parameter].trainable)
-    write_pieces(use, arena, copy_from(values.values.data()));
-}
-
-void ParameterStore::load(const ParameterUse& use, const ValueSource& source) {
-  write_pieces(use, nullptr, source);
-  parameters_[use.parameter].is_given = true;
-}
-
-void ParameterStore::mark_given(int layer) {
-  for (const ParameterUse& use : of_layer(layer)) parameters_[use.parameter].is_given = true;
-}
-
-bool ParameterStore::is_all_zero(const ParameterUse& use) const {
-  const Parameter& parameter = parameters_[use.parameter];
-  const auto are_zeros = [](std::span<const float> values) {
-    return std::ranges::all_of(values, [](float value) { return value == 0; });
-  };
-  // The first few nearly always tell, which spares a download of the whole net.
-  const Index few = std::min<Index>(use.shape.count(), 64);
-  if (parameter.full && !are_zeros(executor_.download(parameter.weights(), few))) return false;
-  bool is_zero = true;
-  read_pieces(use, nullptr, [&](Index /*first*/, std::span<const float> piece) {
-    is_zero = is_zero && are_zeros(piece);
-  });
-  return is_zero;
+  }
 }
 
 }  // namespace lockstep::inline net

@@ -2,26 +2,63 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "compiler/net_info.h"
 #include "core/lazy_tensor.h"
+#include "graph/ops/sharding.h"
 #include "runtime/executor.h"
 
 namespace lockstep::inline net {
 
-struct Parameter : ParameterInfo {
-  // Null if its type has 16 bits.
-  float* weights() const { return elements<float>(full); }
-  // Where its weights lie in its type.
-  std::byte* address() const { return (is_half(type) ? half : full).get(); }
+// What each rank holds only its share of. The values are those of the solver's `shard`.
+enum class Sharding {
+  None,
+  Optimizer,  // The gradients, the history, and the FP32 weights behind 16-bit ones.
+  Weights,    // Those, and the weights.
+};
 
-  DataType type = DataType::Float32;  // That of its only copy, or else of its master copy.
-  Index offset = 0;                   // In the arena of that type, the gradients and the histories.
-  bool is_shared = false;             // Whether another net's store holds its weights.
-  bool is_given = false;              // Whether a file or a script has replaced its initial values.
-  Buffer full;                        // Its weights in FP32, unless its type has 16 bits.
-  Buffer half;                        // Its weights in 16 bits, if products read them so.
+// A parameter's weights in one type, on this rank.
+struct WeightCopy {
+  explicit operator bool() const { return memory != nullptr; }
+  TypedPointer numbers() const { return {memory.get(), type}; }
+
+  Buffer memory;
+  DataType type = DataType::Float32;
+  bool is_share = false;  // Whether it has only this rank's share of them.
+};
+
+struct Parameter : ParameterInfo {
+  bool is_sharded() const { return room > 0; }
+  Shares shares() const { return {request.shape.count(), room}; }
+  bool is_mutable() const { return trainable || is_written; }
+  // Its size in the gradients and the histories.
+  Index held_count() const { return is_sharded() ? room : padded_count(); }
+  // Its only copy, or else the one that updates start from.
+  const WeightCopy& master() const { return is_half(type) ? half : full; }
+  // Null if its type has 16 bits.
+  float* weights() const { return elements<float>(full.memory); }
+
+  DataType type = DataType::Float32;  // That of its master copy.
+  Index offset = 0;         // In the gradients, the histories and the average, if it is mutable.
+  Index room = 0;           // Of each rank's share, if it is sharded.
+  bool is_written = false;  // Whether passes change it, as they do running statistics.
+  bool is_precise = false;  // Whether anything but a 16-bit product reads it.
+  bool is_shared = false;   // Whether another net's store holds its weights.
+  bool is_given = false;    // Whether a file or a script has replaced its initial values.
+  bool is_base = false;     // Whether it is frozen beside adapters, and is as its file has it.
+  WeightCopy full;          // In FP32, unless its type has 16 bits.
+  WeightCopy half;          // In 16 bits, if that is its type or products read it so.
+};
+
+// Mutable weights that this rank updates, and that lie end to end.
+struct WeightRun {
+  Index offset;  // In the gradients, the histories and the average.
+  Index floats;
+  float* weights;
+  TypedPointer half;         // The same weights in 16 bits, if the trainable ones have such copies.
+  const Parameter* sharded;  // Set if the run is this rank's share of one parameter.
 };
 
 enum class WeightAccess {
@@ -30,20 +67,27 @@ enum class WeightAccess {
 };
 
 // A store is set up in steps. The constructor plans it, so its sizes are known but its addresses
-// are placeholders. share_weights may then hand some parameters to another store, allocate() takes
-// memory for the others, and write() or load() gives them values.
+// are placeholders. shard() and share_weights() may then change the plan, allocate() takes memory,
+// and write() or load() gives it values.
 //
-// Weights lie in one FP32 arena and one 16-bit arena. Trainable parameters come first, in the order
-// in which backward finishes them, and the gradients and the optimizer's histories have the same
-// layout. So a gradient bucket and its update are slices. Only a trainable parameter is ever kept
-// in both widths, and only on a device whose products cannot round it as they read it. Convolution
-// weights are channels-last here, but all reads and writes take Caffe's order.
+// Weights lie in one FP32 arena and one 16-bit arena. The gradients and the optimizer's histories
+// have the shares of the sharded parameters and then the other trainable ones, each kind in the
+// order in which backward finishes them. So a gradient bucket and its update are slices. Only a
+// trainable parameter is ever kept in both widths, and only on a device whose products cannot round
+// it as they read it. Convolution weights are channels-last here, but all reads and writes take
+// Caffe's order.
+//
+// The true values of a sharded parameter are in the ranks' shares. Where a rank also holds it
+// whole, its share is a part of that copy, and gather() brings the rest up to date.
 class ParameterStore {
  public:
   ParameterStore(const NetInfo& net, Executor& executor, WeightAccess access);
   ParameterStore(const ParameterStore&) = delete;
   ParameterStore& operator=(const ParameterStore&) = delete;
 
+  // The smallest parameters stay whole, and so do those that passes write.
+  void shard(Sharding sharding);
+  Sharding sharding() const { return sharding_; }
   // From now on, the layers that `owner` has too use its weights. Before allocate(), such
   // parameters take no memory here and are not trainable, and `owner` must be allocated first.
   // Afterwards they keep gradients of their own. Throws Error, and changes nothing, if a layer's
@@ -52,6 +96,8 @@ class ParameterStore {
   // All weights start as zeros.
   void allocate();
   bool is_allocated() const { return is_allocated_; }
+  // Whether any of its parameters is sharded, here or in the store that it shares it with.
+  bool has_shares() const { return std::ranges::any_of(parameters_, &Parameter::is_sharded); }
 
   const std::vector<Parameter>& all() const { return parameters_; }
   const ParameterTable& table() const { return net_.parameters; }
@@ -59,9 +105,7 @@ class ParameterStore {
   const std::map<LayerKey, int>& layers() const { return table().layers(); }
   const LayerKey& key_of(int layer) const { return table().key_of(layer); }
 
-  // The FP32 arena. After the trainable floats come the others that passes may change, such as
-  // running statistics, and then the frozen ones.
-  float* weights() const { return elements<float>(full_); }
+  // The mutable floats are the trainable ones, and then those that passes write.
   Index trainable_floats() const { return trainable_floats_; }
   Index mutable_floats() const { return mutable_floats_; }
   // The net's StepMetrics follow these directly.
@@ -71,11 +115,15 @@ class ParameterStore {
 
   // Tells the compiler where the weights and the gradients lie.
   Bindings bindings() const;
-  // A part of the trainable weights, and then the same part of their 16-bit copy if there is one.
-  Values slices(Graph& graph, Index first, Index end) const;
+  // The weights of the mutable floats [first, end), which are whole parameters.
+  std::vector<WeightRun> runs(Index first, Index end) const;
+  // The copies of a sharded parameter that this rank holds whole, with room for all shares.
+  Values whole_copies(Graph& graph, const Parameter& parameter) const;
 
-  // These take an `arena` that is laid out like the gradients, or null for the weights. A parameter
-  // that is not trainable has no part in such an arena, so it reads as zeros and ignores writes.
+  // These are in parameter_transfer.cpp. They take an `arena` that is laid out like the gradients,
+  // or null for the weights. A parameter that is not trainable has no part in such an arena, so it
+  // reads as zeros and ignores writes. Outside on_root(), a rank writes only what it holds of a
+  // sharded parameter, and reading one throws Error.
   Tensor read(const ParameterUse& use, const float* arena = nullptr) const;
   void write(const ParameterUse& use, const Tensor& values, float* arena = nullptr);
   // Like `read` and `write`, but the host holds only about 1 MiB of the values at a time. `arena`
@@ -86,37 +134,75 @@ class ParameterStore {
   void load(const ParameterUse& use, const ValueSource& source);
   // Counts all blobs of a layer as given.
   void mark_given(int layer);
+  // If the net has adapters, counts its given frozen weights as their base, until they are written.
+  void mark_base();
+  // For a sharded parameter, all ranks call this together.
   bool is_all_zero(const ParameterUse& use) const;
+  // All ranks call this together, and rank 0 runs `body`. Meanwhile its reads and writes reach the
+  // other ranks' shares: of the weights, the gradients, and each rank's own `arenas`.
+  void on_root(std::vector<float*> arenas, const std::function<void()>& body);
 
-  // Runs `body` while the mutable weights have changed places with an array of the device.
+  // These take an array of the device that is laid out like the mutable floats.
+  void copy_weights_to(float* other) const;
+  // Runs `body` while the weights have changed places with that array. If the store is sharded, all
+  // ranks call this together.
   void while_swapped(float* other, const std::function<void()>& body);
-  // Gives all ranks rank 0's weights and running statistics. All ranks call this together.
+  // Gives all ranks rank 0's weights and running statistics, but for their own shares. All ranks
+  // call this together, as they do the next.
   void broadcast();
+  // Updates the whole copies of sharded parameters, if an exception has left them behind.
+  void gather();
 
   // By label, the classes that the loaded weights were trained on, if those have names.
   std::vector<std::string> trained_classes;
 
  private:
+  // The elements of an arena, of which those in [first_whole, end_whole) are not sharded.
+  struct Arena {
+    Buffer memory;
+    Index count = 0;
+    Index first_whole = 0;
+    Index end_whole = 0;
+  };
+  // Some elements of a parameter, in the order in which they are stored.
+  struct Piece {
+    int parameter;
+    Index first;
+    Index count;
+  };
+
   void plan();
+  std::vector<Parameter*> arena_order();
+  void lay_out_copies();
   void place(const std::function<Buffer(Index bytes)>& provide);
   void swap(float* other);
   bool has_half_copies() const;  // Of the trainable weights.
-  void refresh_half_copies();
   DataType half_type() const { return storage_of(executor_.precision()); }
+  int rank() const { return executor_.group().rank(); }
+
+  Piece held_part(Piece piece, int holder) const;
+  std::vector<float> download(Piece piece, const float* arena) const;
+  void upload(Piece piece, float* arena, std::span<const float> values);
+  std::vector<float> collect(Piece piece, const float* arena) const;
+  void send_request(int holder, Piece piece, const float* arena,
+                    std::span<const float> values) const;
+  void serve_root(const std::vector<float*>& arenas);
 
   const NetInfo& net_;
   Executor& executor_;
   WeightAccess access_;
+  Sharding sharding_ = Sharding::None;
   std::vector<Parameter> parameters_;
   std::map<int, const Parameter*> owners_;  // Of the shared parameters, until allocate().
   bool is_allocated_ = false;
+  bool is_gathered_ = true;
+  std::vector<float*> served_;  // Within on_root(), the arenas that it reaches.
 
+  Index sharded_floats_ = 0;
   Index trainable_floats_ = 0;
   Index mutable_floats_ = 0;
-  Index full_count_ = 0;
-  Index half_count_ = 0;
-  Buffer full_;
-  Buffer half_;
+  Arena full_;
+  Arena half_;
   Buffer gradients_;
 };
 

@@ -16,11 +16,6 @@ struct ZeroWeight {
   ParameterUse use;
 };
 
-// Whether zeros in it may come from nothing but a missing filler.
-bool starts_at_zero_by_default(const Parameter& parameter) {
-  return !parameter.request.names_filler() && parameter.request.default_value == 0;
-}
-
 bool is_frozen_parameter(const Parameter& parameter) {
   return parameter.request.role == ParameterRole::Frozen || parameter.spec.lr_mult() == 0;
 }
@@ -49,7 +44,7 @@ void refuse_frozen_zeros(const Net& net, const std::vector<ZeroWeight>& zeros,
                          ProcessGroup& world) {
   const auto unfilled = std::ranges::find_if(zeros, [&](const ZeroWeight& zero) {
     const Parameter& parameter = net.parameters().all()[zero.use.parameter];
-    return is_frozen_parameter(parameter) && starts_at_zero_by_default(parameter) &&
+    return is_frozen_parameter(parameter) && parameter.request.starts_at_zero() &&
            !parameter.is_given;
   });
   // Only rank 0 reads a snapshot, so it alone knows what that gave.
@@ -73,7 +68,7 @@ void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
   for (const auto& [layer, use] : zeros) {
     const Parameter& parameter = parameters.all()[use.parameter];
     if (!dead.contains(layer) || is_frozen_parameter(parameter) ||
-        !starts_at_zero_by_default(parameter))
+        !parameter.request.starts_at_zero())
       continue;
     parameters.write(use, fill(xavier, parameter.request.shape, parameter.key));
     filled.push_back(parameters.key_of(layer).first);

@@ -2,23 +2,12 @@
 
 #include "core/error.h"
 #include "formats/safetensors_snapshots.h"
-#include "net/pieces.h"
 #include "net/weight_file.h"
 
 namespace lockstep::inline net {
 namespace {
 
 using LayersByName = std::map<std::string, std::vector<const proto::LayerParameter*>>;
-
-LazyTensor in_pieces(const StoredTensor& tensor) {
-  return {tensor.shape, [tensor](const ValueSink& sink) {
-            for_each_piece(tensor.shape.count(), 1, [&](Index first, Index count) {
-              std::vector<float> piece(count);
-              tensor.source(first, piece);
-              sink(first, piece);
-            });
-          }};
-}
 
 // Old files give a matrix the shape 1 x 1 x M x N, and a bias 1 x 1 x 1 x N.
 Shape modern_shape(const StoredBlob& blob) {
@@ -71,7 +60,7 @@ LazyTensors name_caffe_blobs(const LayersByName& layers, const std::vector<Store
         fail("the blobs named \"{}\" are {} and {}. Use the net that these weights belong to.",
              name, shape, blob.tensor.shape);
       }
-      tensors[name] = in_pieces({shape, copy_from(blob.tensor.values.data())});
+      tensors[name] = in_pieces({shape, blob.source()});
     }
   }
   return tensors;
@@ -119,7 +108,7 @@ std::vector<std::string> export_safetensors(const NetDescription& net, const std
     classes = class_names_in(file);
     result.values = select_tensors(layers, file, unused);
   } else {
-    stored = read_caffemodel(weights, &classes);
+    stored = open_caffemodel(weights, &classes);
     result.values = at(weights, [&] { return name_caffe_blobs(layers, stored, unused); });
   }
   if (result.values.empty()) {

@@ -14,9 +14,19 @@ namespace {
        path, stored, needed);
 }
 
-void check_fit(const StoredLayer& stored, const std::vector<ParameterUse>& uses,
+// A layer's blobs end with those of any adapter. A file may have the others, or those, or both.
+std::size_t base_blob_count(const std::vector<ParameterUse>& uses,
+                            const ParameterTable& parameters) {
+  return std::ranges::count_if(uses, [&](const ParameterUse& use) {
+    return !parameters.all()[use.parameter].request.is_adapter;
+  });
+}
+
+void check_fit(const StoredLayer& stored, std::vector<ParameterUse> uses,
                const ParameterTable& parameters, const std::string& path) {
   const std::vector<StoredBlob>& blobs = stored.blobs;
+  if (const std::size_t base = base_blob_count(uses, parameters); blobs.size() < uses.size())
+    uses.resize(base);
   bool is_whole = stored.may_end_early ? blobs.size() <= uses.size() : blobs.size() == uses.size();
   for (std::size_t i = 0; i < uses.size(); ++i) {
     const bool is_shared = !parameters.all()[uses[i].parameter].spec.name().empty();
@@ -43,7 +53,7 @@ WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
     class_names_ = class_names_in(*tensors_);
     return;
   }
-  layers_ = read_caffemodel(path_, &class_names_);
+  layers_ = open_caffemodel(path_, &class_names_);
   is_read_.resize(layers_.size());
   std::map<std::string, int> namesakes;
   for (std::size_t i = 0; i < layers_.size(); ++i)
@@ -51,9 +61,15 @@ WeightFile::WeightFile(std::string path) : path_(std::move(path)) {
 }
 
 WeightFile::Blobs WeightFile::open_tensors(const LayerKey& key, const proto::LayerParameter& config,
-                                           const std::vector<ParameterUse>& uses) {
-  Blobs blobs;
-  std::vector<std::string> missing;
+                                           const ParameterTable& parameters) {
+  const std::vector<ParameterUse>& uses = parameters.of_layer(parameters.layers().at(key));
+  const auto base = static_cast<int>(base_blob_count(uses, parameters));
+  Blobs blobs(uses.size());
+  struct Group {
+    bool is_found = false;
+    std::vector<std::string> missing;
+  };
+  std::array<Group, 2> groups;  // The base and the adapter.
   for (int i = 0; i <= std::ssize(uses); ++i) {
     const std::vector<std::string> names = tensor_names(key, config, i);
     const auto name =
@@ -63,21 +79,25 @@ WeightFile::Blobs WeightFile::open_tensors(const LayerKey& key, const proto::Lay
       fail("{} has \"{}\" too, but the layer has only {}. Check bias_term.", path_, *name,
            counted(i, "blob"));
     }
+    Group& group = groups[i < base ? 0 : 1];
     if (name == names.end()) {
-      missing.push_back(names.front());
+      group.missing.push_back(names.front());
       continue;
     }
-    blobs.emplace_back(tensors_->open(*name));
+    group.is_found = true;
+    blobs[i] = tensors_->open(*name);
     read_tensors_.insert(*name);
   }
-  if (blobs.empty()) return blobs;
-  if (!missing.empty()) {
+  if (std::ranges::none_of(groups, &Group::is_found)) return {};
+  for (const auto& [is_found, missing] : groups) {
+    if (!is_found || missing.empty()) continue;
     fail(
         "{} has some of its blobs, but not \"{}\". Check bias_term, or name each blob's tensor in "
         "a param block.",
         path_, fmt::join(missing, "\" and \""));
   }
   for (int i = 0; i < std::ssize(uses); ++i) {
+    if (!blobs[i]) continue;
     const Shape stored = std::exchange(blobs[i]->shape, uses[i].shape);
     const bool takes_any_shape =
         i < config.param_size() && config.param(i).share_mode() == proto::ParamSpec::PERMISSIVE;
@@ -97,8 +117,7 @@ WeightFile::Blobs WeightFile::open_caffe_layer(int index, const ParameterTable& 
   check_fit(stored, uses, parameters, path_);
   Blobs blobs(uses.size());
   for (std::size_t i = 0; i < stored.blobs.size(); ++i) {
-    if (!stored.blobs[i].absent)
-      blobs[i] = {uses[i].shape, copy_from(stored.blobs[i].tensor.values.data())};
+    if (!stored.blobs[i].absent) blobs[i] = {uses[i].shape, stored.blobs[i].source()};
   }
   return blobs;
 }
@@ -106,9 +125,8 @@ WeightFile::Blobs WeightFile::open_caffe_layer(int index, const ParameterTable& 
 WeightFile::Blobs WeightFile::open(int index, const LayerDescription& layer,
                                    const ParameterTable& parameters) {
   return at(layer.place(), [&] {
-    return tensors_
-               ? open_tensors(parameters.key_of(index), layer.config, parameters.of_layer(index))
-               : open_caffe_layer(index, parameters);
+    return tensors_ ? open_tensors(parameters.key_of(index), layer.config, parameters)
+                    : open_caffe_layer(index, parameters);
   });
 }
 

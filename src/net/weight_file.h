@@ -20,7 +20,8 @@ class WeightFile {
   const std::vector<std::string>& class_names() const { return class_names_; }
 
   // Finds the blobs of the net's layer at this index, or none if the file has no such layer. Throws
-  // Error unless they fit; a shared one may be absent. They can be read while this object lives.
+  // Error unless they fit; a shared one may be absent, and so may the base or the adapter. They can
+  // be read while this object lives.
   std::vector<std::optional<StoredTensor>> open(int index, const LayerDescription& layer,
                                                 const ParameterTable& parameters);
   // Like `open`, but reads the blobs into host memory.
@@ -36,7 +37,7 @@ class WeightFile {
   using Blobs = std::vector<std::optional<StoredTensor>>;
 
   Blobs open_tensors(const LayerKey& key, const proto::LayerParameter& config,
-                     const std::vector<ParameterUse>& uses);
+                     const ParameterTable& parameters);
   Blobs open_caffe_layer(int index, const ParameterTable& parameters);
 
   std::string path_;

@@ -10,7 +10,6 @@
 #include "formats/safetensors_snapshots.h"
 #include "net/class_names.h"
 #include "net/parameter_names.h"
-#include "net/pieces.h"
 #include "net/weight_checks.h"
 #include "net/weight_file.h"
 
@@ -97,7 +96,10 @@ LoadedLayers load_weights(const std::string& path, const std::vector<Net*>& nets
   }
   result.unused = file.unread();
   for (const auto& [key, layer] : nets.front()->parameters().layers()) {
-    const auto is_unset = [&](const ParameterUse& use) { return !set.contains(use.parameter); };
+    const auto is_unset = [&](const ParameterUse& use) {
+      const Parameter& own = nets.front()->parameters().all()[use.parameter];
+      return !set.contains(use.parameter) && !own.is_base && !own.request.is_adapter;
+    };
     if (std::ranges::any_of(nets.front()->parameters().of_layer(layer), is_unset))
       result.missing.push_back(key.first);
   }
@@ -161,6 +163,11 @@ NamedWeights named_weights(const Net& net, bool with_gradients) {
   return weights;
 }
 
+void leave_out(NamedWeights& weights, const Net& net,
+               const std::function<bool(const Parameter&)>& is_left_out) {
+  for (const auto& [name, use] : named_parameters(net, is_left_out)) weights.values.erase(name);
+}
+
 Index streaming_bytes(const Net& net) {
   // A piece as the file has it, which may be as doubles, in Caffe's order, and in the device's.
   constexpr Index kCopies = 4;
@@ -178,7 +185,7 @@ void save_weights(const std::string& path, const Net& net) {
   if (extension == ".safetensors") return save_safetensors(path, net);
   if (extension == ".h5" || extension == ".hdf5") return save_hdf5_weights(path, net);
   refuse_foreign_extension(path, extension);
-  write_snapshot_file(path, to_caffemodel(named_weights(net)));
+  stream_snapshot_file(path, named_weights(net));
 }
 
 void save_hdf5_weights(const std::string& path, const Net& net) {

@@ -29,7 +29,12 @@ void share_weights(Net& net, const Net& owner);
 // throws Error. `with_gradients` adds what the gradient arena holds.
 NamedWeights named_weights(const Net& net, bool with_gradients = false);
 
-// The host memory that the net's tensors need on their way to or from a safetensors file.
+// Takes out the values of the parameters for which `is_left_out` holds. Only safetensors can be
+// written of the rest.
+void leave_out(NamedWeights& weights, const Net& net,
+               const std::function<bool(const Parameter&)>& is_left_out);
+
+// The host memory that the net's tensors need on their way to or from a file, in pieces.
 Index streaming_bytes(const Net& net);
 
 // Writes safetensors or HDF5 if the extension names one of them, and otherwise a .caffemodel.

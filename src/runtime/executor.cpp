@@ -163,6 +163,17 @@ void Executor::broadcast(void* address, Index bytes) {
   }
 }
 
+void Executor::all_gather(TypedPointer array, Index count) {
+  const auto routine = group_.plan({.kind = Collective::Kind::AllGather,
+                                    .source = (array + group_.rank() * count).address,
+                                    .destination = array.address,
+                                    .count = count,
+                                    .type = array.type,
+                                    .name = "the all-gather of the weights"});
+  routine->enqueue(compute(), nullptr);
+  compute().synchronize();
+}
+
 Buffer Executor::allocate_zeros(Index bytes) {
   Buffer buffer = device_.allocate(bytes, Memory::Device);
   compute().clear(buffer.get(), bytes);

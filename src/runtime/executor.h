@@ -83,8 +83,10 @@ class Executor {
   void upload(void* destination, std::span<const float> values);
   std::vector<float> download(const void* source, Index count);
   void convert(TypedPointer destination, TypedPointer source, Index count);
-  // Gives every rank rank 0's array. All ranks call this together.
+  // Gives every rank rank 0's array. All ranks call this together, as they do the next.
   void broadcast(void* address, Index bytes);
+  // The array has `count` elements of each rank. Gives every rank those of the others.
+  void all_gather(TypedPointer array, Index count);
 
   // For destructors: waits for all work, so that its memory can be freed.
   void synchronize_noexcept() noexcept;

@@ -111,7 +111,7 @@ OptimizerState<StoredTensors> CheckpointManager::load(const StoredState& stored,
         layers.missing[0], stored.weights_path());
   }
   OptimizerState<StoredTensors> optimizer = stored.open(named_weights(net), form);
-  continues_run ? continue_run(stored.state) : start_run();
+  continues_run ? continue_run(stored.header) : start_run();
   return optimizer;
 }
 
@@ -119,6 +119,7 @@ void CheckpointManager::save(Snapshot snapshot, bool is_periodic) {
   finish();  // First, so that the host holds one copy of the tensors at a time.
   const int iteration = snapshot.header.iter();
   const SnapshotPaths own = paths(iteration);
+  const bool streams = snapshot.is_streamed(own.format);
   SnapshotWriter writer(std::move(snapshot), own.format);
   const auto has_lost_folder = [&] {
     std::error_code unknown;
@@ -128,7 +129,7 @@ void CheckpointManager::save(Snapshot snapshot, bool is_periodic) {
   kept_.insert_or_assign(iteration, Kept{own, started_at_, is_periodic});
   stamp(writer.state);
   log_saving(own, writer.write_averaged_weights != nullptr);
-  if (!is_streamed(own.format)) return start_background(std::move(writer));
+  if (!streams) return start_background(std::move(writer));
   write(writer);
   start_background(std::nullopt);
 }

@@ -42,7 +42,7 @@ class CheckpointManager {
   OptimizerState<StoredTensors> load(const StoredState& stored, Net& net, HistoryForm form,
                                      bool continues_run);
 
-  // Waits for the previous snapshot. A streamed format is on the disk when this returns, and the
+  // Waits for the previous snapshot. A streamed one is on the disk when this returns, and the
   // others are written in the background. A snapshot `is_periodic` if nobody asked for it, and only
   // the last few such are kept.
   void save(Snapshot snapshot, bool is_periodic);

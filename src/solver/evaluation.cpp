@@ -1,5 +1,6 @@
 #include "solver/evaluation.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace lockstep::inline solver {
@@ -108,13 +109,18 @@ Evaluation evaluate(NetRunner& runner, std::optional<int> batches, const BatchOb
 
   TestTotals totals(net.info().forward());
   for (int batch = 0; batch < count; ++batch) {
-    const PassResult result = runner.run();
-    const std::vector<Output> outputs = result.outputs();
-    totals.add(outputs, result.metrics.loss(), samples_of_pass(net, *result.program));
+    std::vector<Output> outputs;
+    do {
+      const PassResult result = runner.run();
+      outputs = result.outputs();
+      totals.add(outputs, result.metrics.loss(), samples_of_pass(net, *result.program));
+    } while (cursor.pass > 0);
     if (observer && !observer(batch, outputs)) break;
   }
   runner.loader().report_skipped();
-  return totals.result();
+  Evaluation result = totals.result();
+  if (cursor.packing) result.outputs.push_back({"perplexity", Tensor({}, std::exp(result.loss))});
+  return result;
 }
 
 float score_of(const Evaluation& result, const Net& net) {

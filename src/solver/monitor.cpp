@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include "solver/token_speed.h"
 #include "solver/trace.h"
 
 namespace lockstep::inline solver {
@@ -60,6 +61,7 @@ void Monitor::start(const CurveStart& start, int last_iteration) {
 
 void Monitor::start_interval() {
   interval_ = {.position = runner_.cursor().position,
+               .tokens = runner_.cursor().tokens,
                .starved_seconds = runner_.loader().starved_seconds()};
 }
 
@@ -123,14 +125,22 @@ void Monitor::report(int iteration, Metrics metrics) {
     const auto most = [&](double Waits::*share) {
       return std::ranges::max(by_rank, {}, share).*share;
     };
-    metrics.insert(metrics.end(),
-                   {{"speed/images_per_second",
-                     static_cast<double>(runner_.cursor().position - interval_.position) / seconds},
-                    {"waiting/data", most(&Waits::for_data)},
-                    {"waiting/collectives", most(&Waits::for_collectives)}});
+    add_speed(metrics, seconds);
+    metrics.insert(metrics.end(), {{"waiting/data", most(&Waits::for_data)},
+                                   {"waiting/collectives", most(&Waits::for_collectives)}});
   }
   record(iteration, metrics);
   start_interval();
+}
+
+void Monitor::add_speed(Metrics& metrics, double seconds) const {
+  const BatchCursor& cursor = runner_.cursor();
+  const Index done =
+      cursor.packing ? cursor.tokens - interval_.tokens : cursor.position - interval_.position;
+  const double speed = static_cast<double>(done) / seconds;
+  metrics.emplace_back(cursor.packing ? "speed/tokens_per_second" : "speed/images_per_second",
+                       speed);
+  LOG_IF(INFO, cursor.packing) << "    Speed: " << token_speed_text(runner_.net(), speed);
 }
 
 void Monitor::log_waits(const std::vector<Waits>& by_rank) {

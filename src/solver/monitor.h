@@ -57,6 +57,7 @@ class Monitor {
   struct LogInterval {
     Clock::time_point start = Clock::now();
     Index position = 0;
+    Index tokens = 0;
     double starved_seconds = 0;  // The loader's total at the interval's start.
     int iterations = 0;
     int timed_iterations = 0;
@@ -65,6 +66,7 @@ class Monitor {
 
   void start_interval();
   void take_sample();
+  void add_speed(Metrics& metrics, double seconds) const;
   void log_waits(const std::vector<Waits>& by_rank);
 
   ProcessGroup& world_;

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "compiler/step_metrics.h"
-#include "graph/ops/update.h"
 #include "net/parameter_names.h"
 
 namespace lockstep::inline solver {
@@ -36,43 +35,55 @@ LocalRate local_rate_of(const SolverConfig& config) {
   return policy == "scale" ? LocalRate::Scale : LocalRate::Clip;
 }
 
-// By a parameter's offset: how many blocks it has, and the row of numbers that each of them gets.
-using BlockRows = std::map<Index, std::pair<Index, std::vector<float>>>;
-
-// Such a table grows with the weights, so its contents are made only for a program that will run.
-Value constant_by_block(Graph& graph, Shape shape, BlockRows rows) {
-  const auto make_contents = [rows = std::move(rows)] {
-    std::vector<float> contents;
-    for (const auto& [offset, run] : rows) {
-      for (Index block = 0; block < run.first; ++block)
-        contents.insert(contents.end(), run.second.begin(), run.second.end());
-    }
-    return contents;
-  };
-  return graph.declare(
-      {.shape = std::move(shape), .storage = Storage::Persistent, .make_contents = make_contents});
+// The trainable parameters among the floats [first, end), by their offsets.
+std::vector<const Parameter*> parameters_in(const ParameterStore& store, Index first, Index end) {
+  std::vector<const Parameter*> chosen;
+  for (const Parameter& parameter : store.all()) {
+    if (parameter.trainable && parameter.offset >= first && parameter.offset < end)
+      chosen.push_back(&parameter);
+  }
+  std::ranges::sort(chosen, {}, &Parameter::offset);
+  return chosen;
 }
 
-BlockTable block_table(Graph& graph, const ParameterStore& parameters, Index first, Index end) {
-  BlockRows multipliers;
-  BlockRows blobs;
-  BlockTable table;
-  for (const Parameter& parameter : parameters.all()) {
-    if (!parameter.trainable || parameter.offset < first || parameter.offset >= end) continue;
-    const Index blocks = parameter.padded_count() / kParameterBlock;
-    multipliers[parameter.offset] = {blocks,
-                                     {parameter.spec.lr_mult(), parameter.spec.decay_mult()}};
-    blobs[parameter.offset] = {blocks, {static_cast<float>(table.blob_weights.size())}};
-    const Shape flat{parameter.padded_count()};
-    table.blob_weights.push_back(graph.external(parameter.weights(), flat));
-    table.blob_gradients.push_back(graph.external(parameters.gradients() + parameter.offset, flat));
-    if (parameter.spec.lr_mult() != 0)
-      table.trained_gradients.push_back(table.blob_gradients.back());
+// An array for each parameter, of which `start_of` gives the address.
+ShardedArrays arrays_of(Graph& graph, const std::vector<const Parameter*>& parameters,
+                        const std::function<float*(const Parameter&)>& start_of) {
+  ShardedArrays arrays;
+  for (const Parameter* own : parameters) {
+    (own->is_sharded() ? arrays.shares : arrays.whole)
+        .push_back(graph.external(start_of(*own), {own->held_count()}));
   }
-  const Index blocks = (end - first) / kParameterBlock;
-  table.multipliers = constant_by_block(graph, {blocks, 2}, std::move(multipliers));
-  table.blobs = constant_by_block(graph, {blocks}, std::move(blobs));
-  return table;
+  return arrays;
+}
+
+// For each block of a run, the index of its parameter. Such a table grows with the weights, so its
+// contents are made only for a program that will run.
+Value parameter_of_each_block(Graph& graph, const std::vector<const Parameter*>& parameters,
+                              const WeightRun& run) {
+  const auto make_contents = [parameters, run] {
+    std::vector<float> indices;
+    for (float index = 0; const Parameter* own : parameters) {
+      if (own->offset >= run.offset && own->offset < run.offset + run.floats)
+        indices.insert(indices.end(), own->held_count() / kParameterBlock, index);
+      ++index;
+    }
+    return indices;
+  };
+  return graph.declare({.shape = {run.floats / kParameterBlock},
+                        .storage = Storage::Persistent,
+                        .make_contents = make_contents});
+}
+
+// The FP32 weights of a run, and then any 16-bit copy of them.
+Values weights_of(Graph& graph, const WeightRun& run) {
+  Values copies{graph.external(run.weights, {run.floats})};
+  if (!run.half.is_given()) return copies;
+  copies.push_back(graph.declare({.shape = {run.floats},
+                                  .type = run.half.type,
+                                  .storage = Storage::External,
+                                  .address = run.half.address}));
+  return copies;
 }
 
 // With force_backward, a parameter whose lr_mult is 0 has a gradient, but still never moves.
@@ -86,9 +97,8 @@ NamedParameters parameters_with_history(const Net& net) {
 
 // Passes change running statistics and the blobs of host layers, so those have an average too.
 NamedParameters parameters_with_average(const Net& net) {
-  return named_parameters(net, [&](const Parameter& parameter) {
-    if (parameter.trainable) return is_trained(parameter);
-    return parameter.full && parameter.offset < net.parameters().mutable_floats();
+  return named_parameters(net, [](const Parameter& parameter) {
+    return parameter.trainable ? is_trained(parameter) : parameter.is_written;
   });
 }
 
@@ -160,6 +170,7 @@ Optimizer::Optimizer(const OptimizerSettings& settings, Net& net)
       parameters_(net.parameters()),
       executor_(net.executor()),
       histories_(placeholder(history_floats() * Index{sizeof(float)})),
+      multipliers_(placeholder(multiplier_floats() * Index{sizeof(float)})),
       average_(placeholder(parameters_.mutable_floats() * Index{sizeof(float)})) {
   settings_.update.scales_loss = executor_.precision() == Precision::Fp16;
   net.set_updater(*this);
@@ -170,6 +181,25 @@ void Optimizer::allocate() {
   if (averages())
     average_ = executor_.allocate_zeros(parameters_.mutable_floats() * Index{sizeof(float)});
   executor_.upload(loss_scale(), std::array{AdjustLossScale::kFirst});
+  multipliers_ = executor_.allocate_zeros(multiplier_floats() * Index{sizeof(float)});
+  for (const Parameter* own : parameters_in(parameters_, 0, parameters_.trainable_floats())) {
+    std::vector<float> pairs;
+    for (Index block = 0; block < own->held_count() / kParameterBlock; ++block)
+      pairs.insert(pairs.end(), {own->spec.lr_mult(), own->spec.decay_mult()});
+    executor_.upload(multipliers(own->offset), pairs);
+  }
+}
+
+Index Optimizer::multiplier_floats() const {
+  return 2 * parameters_.trainable_floats() / kParameterBlock;
+}
+
+float* Optimizer::multipliers(Index offset) const {
+  return elements<float>(multipliers_) + 2 * offset / kParameterBlock;
+}
+
+std::vector<float*> Optimizer::arenas() const {
+  return {history(0), history(1), elements<float>(average_)};
 }
 
 Index Optimizer::history_floats() const {
@@ -178,7 +208,8 @@ Index Optimizer::history_floats() const {
 }
 
 Index Optimizer::bytes() const {
-  return (history_floats() + (averages() ? parameters_.mutable_floats() : 0)) *
+  return (history_floats() + multiplier_floats() +
+          (averages() ? parameters_.mutable_floats() : 0)) *
          Index{sizeof(float)};
 }
 
@@ -191,33 +222,98 @@ int Optimizer::skipped_updates() const {
       executor_.download(loss_scale() + AdjustLossScale::kSkippedUpdates, 1)[0]);
 }
 
-bool Optimizer::works_by_parts() const { return !settings_.update.needs_norm(); }
+// The norms of sharded parameters take a collective, which is best done once for all of them.
+bool Optimizer::works_by_parts() const {
+  const bool has_local_rates = settings_.update.local_rate != LocalRate::None;
+  return !settings_.update.needs_norm() && !(has_local_rates && parameters_.has_shares());
+}
 
 Value Optimizer::seed(Graph& graph) const {
   return settings_.update.scales_loss ? graph.external(loss_scale(), {}) : graph.scalar(1);
 }
 
 Values Optimizer::updated_weights(Graph& graph, Index first, Index end) const {
-  return parameters_.slices(graph, first, end);
+  Values arrays;
+  for (const WeightRun& run : parameters_.runs(first, end)) {
+    std::ranges::copy(weights_of(graph, run), std::back_inserter(arrays));
+    if (run.sharded != nullptr)
+      std::ranges::copy(parameters_.whole_copies(graph, *run.sharded), std::back_inserter(arrays));
+  }
+  return arrays;
+}
+
+ShardedArrays Optimizer::gradients_of(Graph& graph, const Parameters& parameters) const {
+  return arrays_of(graph, parameters,
+                   [&](const Parameter& own) { return parameters_.gradients() + own.offset; });
+}
+
+// Adds the norms that clipping and the loss scale need, which are those of all gradients.
+UpdateFactorArrays Optimizer::add_norms(Graph& graph, Parameters parameters) const {
+  const UpdateSettings& settings = settings_.update;
+  if (!settings.needs_norm()) return {};
+  ShardedArrays all;
+  for (const WeightRun& run : parameters_.runs(0, parameters_.trainable_floats())) {
+    (run.sharded != nullptr ? all.shares : all.whole)
+        .push_back(graph.external(parameters_.gradients() + run.offset, {run.floats}));
+  }
+  const Value squared_norm = sum(squared_norms(all));
+  if (settings.scales_loss) {
+    adjust_loss_scale(
+        {graph.external(loss_scale(), {AdjustLossScale::kStateFloats}),
+         graph.external(&executor_.scalars()->factors.unscale, {UpdateFactors::kFloats}),
+         graph.external(net_.metrics() + StepMetrics::kScaleAfterSkip, {})},
+        squared_norm, settings);
+  }
+  const auto is_frozen = [](const Parameter* own) { return !is_trained(*own); };
+  const bool is_part = std::erase_if(parameters, is_frozen) > 0 && !parameters.empty();
+  return {.squared_norm = squared_norm,
+          .trained_squared_norm = is_part && settings.max_grad_norm > 0
+                                      ? sum(squared_norms(gradients_of(graph, parameters)))
+                                      : squared_norm};
+}
+
+// For each parameter, |weights| / |gradient|, or 0.
+Value Optimizer::norm_ratios(Graph& graph, const Parameters& parameters) const {
+  const auto own_weights = [&](const Parameter& own) {
+    return parameters_.runs(own.offset, own.offset + own.held_count()).front().weights;
+  };
+  const Value of_weights = squared_norms(arrays_of(graph, parameters, own_weights));
+  const Value of_gradients = squared_norms(gradients_of(graph, parameters));
+  return where(of_gradients, sqrt(of_weights / of_gradients), 0);
 }
 
 void Optimizer::add_update(Graph& graph, Index first, Index end) const {
-  const auto part = [&](float* arena) { return graph.external(arena + first, {end - first}); };
-  const Values weights = parameters_.slices(graph, first, end);
-  const LossScaling scaling{
-      graph.external(loss_scale(), {AdjustLossScale::kStateFloats}),
-      graph.external(&executor_.scalars()->factors.unscale, {UpdateFactors::kFloats}),
-      graph.external(net_.metrics() + StepMetrics::kScaleAfterSkip, {})};
-  update_weights({weights.front(), part(parameters_.gradients()), part(history(0)),
-                  part(history(settings_.update.histories() - 1)), weights.back()},
-                 block_table(graph, parameters_, first, end), scaling, settings_.update);
+  const Parameters parameters = parameters_in(parameters_, first, end);
+  if (parameters.empty()) return;
+  UpdateFactorArrays factors = add_norms(graph, parameters);
+  const Value ratios =
+      settings_.update.local_rate != LocalRate::None ? norm_ratios(graph, parameters) : Value();
+  for (const WeightRun& run : parameters_.runs(first, end)) {
+    const auto part = [&](float* arena) {
+      return graph.external(arena + run.offset, {run.floats});
+    };
+    const Values weights = weights_of(graph, run);
+    factors.multipliers =
+        graph.external(multipliers(run.offset), {run.floats / kParameterBlock, 2});
+    if (ratios)
+      factors.norm_ratios = take(ratios, 0, parameter_of_each_block(graph, parameters, run));
+    update_weights({weights.front(), part(parameters_.gradients()), part(history(0)),
+                    part(history(settings_.update.histories() - 1)), weights.back()},
+                   factors, settings_.update);
+    if (run.sharded == nullptr) continue;
+    for (const Value whole : parameters_.whole_copies(graph, *run.sharded)) {
+      gather_shares_in_place(whole, "the updated weights");
+      graph.nodes.back().stream_id = StreamId::Background;
+    }
+  }
 }
 
 void Optimizer::add_ending(Graph& graph) const {
   if (!averages()) return;
-  const Shape all{parameters_.mutable_floats()};
-  average_weights(graph.external(parameters_.weights(), all),
-                  graph.external(elements<float>(average_), all));
+  for (const WeightRun& run : parameters_.runs(0, parameters_.mutable_floats())) {
+    average_weights(graph.external(run.weights, {run.floats}),
+                    graph.external(elements<float>(average_) + run.offset, {run.floats}));
+  }
 }
 
 PassScalars Optimizer::scalars(int iteration, float rate) const {
@@ -236,9 +332,7 @@ void Optimizer::check_loss_scale() {
 }
 
 void Optimizer::restart_average() {
-  if (!averages()) return;
-  executor_.compute().copy(average_.get(), parameters_.weights(),
-                           parameters_.mutable_floats() * Index{sizeof(float)});
+  if (averages()) parameters_.copy_weights_to(elements<float>(average_));
 }
 
 void Optimizer::with_average(const std::function<void()>& body) {
@@ -254,12 +348,23 @@ void Optimizer::with_average(const std::function<void()>& body) {
   for (const auto& [address, values] : statistics) executor_.upload(address, values);
 }
 
+// Each rank has been given its own shares.
 void Optimizer::broadcast() {
-  executor_.broadcast(history(0), history_floats() * Index{sizeof(float)});
+  const auto send = [&](float* arena, Index end) {
+    const std::vector<WeightRun> runs = parameters_.runs(0, end);
+    if (!runs.empty() && runs.back().sharded == nullptr)
+      executor_.broadcast(arena + runs.back().offset, runs.back().floats * Index{sizeof(float)});
+  };
+  for (int i = 0; i < settings_.update.histories(); ++i)
+    send(history(i), parameters_.trainable_floats());
+  if (averages()) send(elements<float>(average_), parameters_.mutable_floats());
+  executor_.broadcast(loss_scale(), AdjustLossScale::kStateFloats * Index{sizeof(float)});
   skipped_before_resume_ = skipped_updates();
-  if (averages())
-    executor_.broadcast(elements<float>(average_),
-                        parameters_.mutable_floats() * Index{sizeof(float)});
+}
+
+void Optimizer::restart() {
+  executor_.compute().clear(history(0), (loss_scale() - history(0)) * Index{sizeof(float)});
+  restart_average();
 }
 
 OptimizerState<LazyTensors> Optimizer::save(proto::SolverState& header) const {
@@ -288,7 +393,6 @@ void Optimizer::restore_tensor(const ParameterUse& use, const std::string& name,
 
 void Optimizer::restore(const proto::SolverState& header,
                         const OptimizerState<StoredTensors>& stored) {
-  executor_.compute().clear(history(0), (loss_scale() - history(0)) * Index{sizeof(float)});
   std::set<std::string> newly_trained;
   for (const auto& [name, use] : parameters_with_history(net_)) {
     for (int i = 0; i < settings_.update.histories(); ++i) {
@@ -308,7 +412,6 @@ void Optimizer::restore(const proto::SolverState& header,
   executor_.upload(loss_scale() + AdjustLossScale::kSkippedUpdates,
                    std::array{static_cast<float>(header.skipped_updates())});
 
-  restart_average();
   if (!averages() || !stored.average) return;
   for (const auto& [name, use] : parameters_with_average(net_)) {
     if (stored.average->contains(name))

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "formats/caffe/positional_blobs.h"
-#include "kernels/update.h"
+#include "graph/ops/update.h"
 #include "net/net.h"
 #include "solver/config.h"
 
@@ -27,7 +27,7 @@ struct OptimizerSettings {
 
 // Owns the histories, which are laid out like the gradients, and the average of the weights. It
 // adds the update's ops to the training net's program. All ranks hold the same state after each
-// update.
+// update, but for their own shares of sharded parameters.
 class Optimizer final : public Updater {
  public:
   // Becomes the net's update. Like a new net, it is only planned.
@@ -56,17 +56,29 @@ class Optimizer final : public Updater {
   // Adds the loss scale to a snapshot's header, and returns the tensors that go with it. Reading a
   // value that is not finite throws Error.
   OptimizerState<LazyTensors> save(proto::SolverState& header) const;
-  // Follows the loading of the weights. A parameter that `stored` lacks starts with a history of
-  // zero, and with its weights as its average.
+  // What save() and restore() reach within ParameterStore::on_root.
+  std::vector<float*> arenas() const;
+  // Makes the history zero, and the average the weights. It comes before restore(), on all ranks.
+  void restart();
+  // Takes what `stored` has.
   void restore(const proto::SolverState& header, const OptimizerState<StoredTensors>& stored);
   // Gives all ranks rank 0's state.
   void broadcast();
 
  private:
+  using Parameters = std::vector<const Parameter*>;
+
   // SolverState::loss_scale holds this many of the first floats of AdjustLossScale's state.
   static constexpr int kLossScaleFloats = 2;
 
+  ShardedArrays gradients_of(Graph& graph, const Parameters& parameters) const;
+  UpdateFactorArrays add_norms(Graph& graph, Parameters parameters) const;
+  Value norm_ratios(Graph& graph, const Parameters& parameters) const;
+
   Index history_floats() const;
+  Index multiplier_floats() const;
+  // The lr_mult and the decay_mult of each block from this float on.
+  float* multipliers(Index offset) const;
   // AdjustLossScale's state, which follows the histories.
   float* loss_scale() const { return history(settings_.update.histories()); }
   // Waits for the device.
@@ -80,6 +92,7 @@ class Optimizer final : public Updater {
   ParameterStore& parameters_;
   Executor& executor_;
   Buffer histories_;
+  Buffer multipliers_;
   Buffer average_;  // Laid out like the mutable weights, with the running statistics.
   int skipped_before_resume_ = 0;  // A run that began in FP16 may go on without a loss scale.
 };

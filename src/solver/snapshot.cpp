@@ -10,9 +10,10 @@ namespace lockstep::inline solver {
 namespace {
 
 std::function<void(const std::string&)> weights_writer(const NamedWeights& weights,
-                                                       SnapshotFormat format) {
-  if (is_streamed(format))
+                                                       SnapshotFormat format, bool streams) {
+  if (is_safetensors(format))
     return [file = to_safetensors(weights)](const std::string& path) { file.write(path); };
+  if (streams) return [weights](const std::string& path) { stream_snapshot_file(path, weights); };
   return [model = to_caffemodel(weights)](const std::string& path) {
     write_snapshot_file(path, model);
   };
@@ -35,14 +36,14 @@ SnapshotPaths::SnapshotPaths(const std::string& prefix, int iteration, SnapshotF
 std::vector<SnapshotFile> files_of(const Snapshot& snapshot, const SnapshotPaths& paths) {
   const auto weights_file = [&](const std::string& path, const NamedWeights& weights) {
     return SnapshotFile{
-        path, is_streamed(paths.format)
+        path, is_safetensors(paths.format)
                   ? to_safetensors(weights).bytes()
                   : snapshot_file_bytes(path, weights.outline, weights.gradients.has_value())};
   };
   proto::SolverState header = snapshot.header;
   header.set_learned_net(paths.weights);
   const Index state_bytes =
-      is_streamed(paths.format)
+      is_safetensors(paths.format)
           ? to_safetensors(header, snapshot.optimizer).bytes()
           : snapshot_file_bytes(paths.state, to_solverstate(header, snapshot.weights,
                                                             snapshot.optimizer, BlobValues::Omit));
@@ -53,13 +54,22 @@ std::vector<SnapshotFile> files_of(const Snapshot& snapshot, const SnapshotPaths
 }
 
 SnapshotWriter::SnapshotWriter(Snapshot snapshot, SnapshotFormat format)
-    : state(std::move(snapshot.header)), write_weights(weights_writer(snapshot.weights, format)) {
+    : state(std::move(snapshot.header)) {
+  const bool streams = snapshot.is_streamed(format);
+  write_weights = weights_writer(snapshot.weights, format, streams);
   if (const auto& average = snapshot.optimizer.average)
-    write_averaged_weights = weights_writer(averaged(snapshot.weights, *average), format);
-  if (is_streamed(format)) {
+    write_averaged_weights = weights_writer(averaged(snapshot.weights, *average), format, streams);
+  if (is_safetensors(format)) {
     write_state = [optimizer = std::move(snapshot.optimizer)](const std::string& path,
                                                               const proto::SolverState& header) {
       to_safetensors(header, optimizer).write(path);
+    };
+    return;
+  }
+  if (streams) {
+    write_state = [own = std::move(snapshot)](const std::string& path,
+                                              const proto::SolverState& header) {
+      stream_snapshot_file(path, header, own.weights, own.optimizer);
     };
     return;
   }

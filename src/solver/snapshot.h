@@ -12,9 +12,7 @@ namespace lockstep::inline solver {
 
 using SnapshotFormat = proto::SolverParameter::SnapshotFormat;
 
-// Safetensors stream between the device and the disk. Caffe's formats need a whole copy on the
-// host.
-inline bool is_streamed(SnapshotFormat format) {
+inline bool is_safetensors(SnapshotFormat format) {
   return format == proto::SolverParameter::SAFETENSORS;
 }
 
@@ -29,9 +27,15 @@ struct SnapshotPaths {
 
 // Its tensors are still on the device, so it is good only until the next pass.
 struct Snapshot {
+  // Whether it goes to the disk a part at a time. If not, the host holds a whole copy of it.
+  bool is_streamed(SnapshotFormat format) const {
+    return is_safetensors(format) || (is_sharded && format == proto::SolverParameter::BINARYPROTO);
+  }
+
   proto::SolverState header;  // Everything that is no parameter's tensor. It has no blobs.
   NamedWeights weights;
   OptimizerState<LazyTensors> optimizer;
+  bool is_sharded = false;
 };
 
 struct SnapshotFile {
@@ -42,7 +46,7 @@ struct SnapshotFile {
 // The files that a snapshot would take. This reads no tensor.
 std::vector<SnapshotFile> files_of(const Snapshot& snapshot, const SnapshotPaths& paths);
 
-// Writes the files of one snapshot. Unless the format is streamed, making the writer copies all
+// Writes the files of one snapshot. Unless it is streamed, making the writer copies all
 // tensors to the host, and any thread may then write them while training goes on.
 struct SnapshotWriter {
   SnapshotWriter(Snapshot snapshot, SnapshotFormat format);

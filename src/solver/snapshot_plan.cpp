@@ -54,33 +54,37 @@ proto::SolverState with_counters(proto::SolverState state, const SolverConfig& c
 
 }  // namespace
 
-SnapshotPlan::SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header)
+SnapshotPlan::SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header,
+                           bool has_base)
     : config_(config),
       net_(net),
       snapshot_{with_counters(std::move(header), config, net),
                 named_weights(net, config->snapshot_diff()),
-                OptimizerSettings(config).outline_state(net)},
+                OptimizerSettings(config).outline_state(net), net.parameters().has_shares()},
       format_(config->snapshot_format()) {
-  if (!config->has_snapshot_format() && passes_protobuf_limit())
+  if (!config->has_snapshot_format() && (has_base || passes_protobuf_limit()))
     format_ = proto::SolverParameter::SAFETENSORS;
-}
-
-Index SnapshotPlan::caffemodel_bytes() const {
-  Index bytes = 0;
-  for (const proto::LayerParameter& layer : snapshot_.weights.outline.layer())
-    bytes += bytes_of_values(layer.blobs());
-  return bytes;
+  if (has_base && is_safetensors(format_))
+    leave_out(snapshot_.weights, net, [](const Parameter& own) { return !own.is_mutable(); });
 }
 
 Index SnapshotPlan::host_bytes() const {
   const auto header_bytes = static_cast<Index>(snapshot_.header.ByteSizeLong());
   // The header is held both as a message and serialized.
-  if (is_streamed(format_)) return streaming_bytes(net_) + 2 * header_bytes;
+  if (is_safetensors(format_)) return streaming_bytes(net_) + 2 * header_bytes;
+  Index model_bytes = 0;
+  Index largest_layer = 0;
+  for (const proto::LayerParameter& layer : snapshot_.weights.outline.layer()) {
+    model_bytes += bytes_of_values(layer.blobs());
+    largest_layer = std::max(largest_layer, bytes_of_values(layer.blobs()));
+  }
+  if (snapshot_.is_streamed(format_))
+    return (snapshot_.weights.gradients ? 2 : 1) * largest_layer + 2 * header_bytes;
   const proto::SolverState state =
       to_solverstate({}, snapshot_.weights, snapshot_.optimizer, BlobValues::Omit);
   const int copies_of_weights =
       1 + (snapshot_.weights.gradients ? 1 : 0) + (snapshot_.optimizer.average ? 1 : 0);
-  return header_bytes + copies_of_weights * caffemodel_bytes() + bytes_of_values(state.history()) +
+  return header_bytes + copies_of_weights * model_bytes + bytes_of_values(state.history()) +
          bytes_of_values(state.average());
 }
 

@@ -21,15 +21,16 @@ struct StorageLimits {
 class SnapshotPlan {
  public:
   // `header` has the fields of the state that follow from neither the settings nor this net.
-  SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header = {});
+  // A net `has_base` if it has adapters, and files give its other weights.
+  SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header = {},
+               bool has_base = false);
 
-  // The solver's snapshot_format. Without one: Protobuf, or safetensors past Protobuf's limit.
+  // The solver's snapshot_format. Without one: Protobuf, or safetensors past Protobuf's limit
+  // and for a net that has a base.
   SnapshotFormat format() const { return format_; }
 
   // The host memory that rank 0 needs to write a snapshot.
   Index host_bytes() const;
-  // The host memory that it needs to load the weights of a snapshot in one of Caffe's formats.
-  Index caffemodel_bytes() const;
 
   // The files of the last snapshot. The state's size takes each counter at its longest, and the
   // other sizes are exact.

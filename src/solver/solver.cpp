@@ -90,8 +90,8 @@ void Solver::iterate() {
   if (votes_.stop) return return_to_bookmarks();  // The resumed run then does the tests whole.
   const float rate = schedule_.rate(iteration_);
   // A single pass over a data set changes nothing until it has its batch.
-  if (config_->iter_size() > 1) statistics_.save();
-  if (config_->iter_size() > 1 || runner_.varies()) bookmarks_.try_emplace(&runner_, runner_);
+  if (net_.info().accumulates()) statistics_.save();
+  if (net_.info().accumulates() || runner_.varies()) bookmarks_.try_emplace(&runner_, runner_);
   enqueue_iteration(rate);
   drop_bookmarks();
   // Before the metrics are checked, since these lines are how one finds the source of a NaN.

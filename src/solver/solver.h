@@ -16,18 +16,13 @@
 #include "net/saved_statistics.h"
 #include "solver/checkpoint_manager.h"
 #include "solver/evaluation.h"
+#include "solver/memory_fit.h"
 #include "solver/monitor.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
 #include "solver/test_nets.h"
 
 namespace lockstep::inline solver {
-
-// All ranks throw it together from a solver's constructor, if the plan passes any rank's memory.
-class OutOfMemory : public Error {
- public:
-  using Error::Error;
-};
 
 struct SolverOptions {
   std::vector<std::string> weights;  // Replace the solver's own list. Later files win.
@@ -118,7 +113,9 @@ class Solver {
   NetSetup base_setup() const { return {.net = {.key = {seed_}}, .compile = options_.compile}; }
   std::vector<Net*> all_nets();
   std::vector<std::string> given_weights() const;
-  void load_given_weights();
+  void load_weight_files(const std::vector<std::string>& paths);
+  // Loads the frozen weights that a snapshot of adapters has left out.
+  void load_base(const StoredState& stored);
   // Runs at the start of each step, since a script may fill layers until then.
   void prepare_weights();
 
@@ -195,6 +192,7 @@ class Solver {
   Clock::time_point displayed_at_;
   StopVotes votes_;
   int stop_signal_ = 0;
+  std::vector<proto::SolverState::BaseFile> base_files_;  // If the net has adapters.
   std::optional<RunId> parent_run_;  // The run whose snapshot this solver goes on from.
   int first_iteration_ = 0;          // The iteration of that snapshot.
   int saved_iteration_ = -1;

@@ -2,10 +2,10 @@
 #include <glog/logging.h>
 
 #include "core/resource_limits.h"
-#include "formats/safetensors.h"
+#include "formats/hdf5.h"
 #include "io/file.h"
-#include "net/memory_budget.h"
 #include "net/weights.h"
+#include "solver/memory_fit.h"
 #include "solver/snapshot_plan.h"
 #include "solver/solver.h"
 
@@ -18,9 +18,7 @@ Index bytes_to_load(const std::vector<std::string>& paths, const Net& net) {
   for (const std::string& path : paths) {
     std::error_code unknown;  // Loading says what is wrong with the path.
     const auto size = static_cast<Index>(std::filesystem::file_size(path, unknown));
-    most = std::max(most, Safetensors::is_named_by(path) ? streaming_bytes(net)
-                          : unknown                      ? 0
-                                                         : size);
+    most = std::max(most, !unknown && is_hdf5_file(path) ? size : streaming_bytes(net));
   }
   return most;
 }
@@ -35,41 +33,44 @@ void refuse_or_warn(const std::string& obstacle, bool plans_snapshots) {
 }  // namespace
 
 void Solver::plan_memory() {
-  const SnapshotPlan snapshots(config_, net_, state_of_nets());
+  const proto::SolverState header = state_of_nets();
+  const bool has_base =
+      net_.info().parameters.has_adapters() &&
+      (!given_weights().empty() || (resumed_ && resumed_->header.base_size() > 0));
+  const SnapshotPlan snapshots(config_, net_, header, has_base);
   if (snapshots.format() != config_->snapshot_format()) {
-    LOG(INFO) << "Snapshots will be safetensors files, since they pass Protobuf's limit of 2 GiB";
+    LOG(INFO) << "Snapshots will be safetensors files, since they "
+              << (has_base ? "hold only what is trained" : "pass Protobuf's limit of 2 GiB");
     config_.set_snapshot_format(snapshots.format());
   }
   if (world_.is_root()) {
     const StorageLimits limits{file_size_limit(), free_disk_bytes(config_.snapshot_prefix())};
-    const int first = resumed_ ? resumed_->state.iter() : 0;
+    const int first = resumed_ ? resumed_->header.iter() : 0;
     refuse_or_warn(snapshots.obstacle(limits, first), plans_snapshots());
     const std::string risk = plans_snapshots() ? snapshots.risk(limits, first) : "";
     LOG_IF(WARNING, !risk.empty()) << "A long run will fill the disk. " << risk;
   }
 
-  SolverMemory memory{.optimizer = optimizer_.bytes()};
-  if (options_.plans_weights_copy)
-    memory.weights_copy = net_.parameters().mutable_floats() * Index{sizeof(float)};
-  if (!resumed_) {
-    memory.loading = bytes_to_load(given_weights(), net_);
-  } else if (world_.is_root()) {
-    memory.loaded = static_cast<Index>(resumed_->state.ByteSizeLong());
-    memory.loading = memory.loaded + (resumed_->is_streamed() ? streaming_bytes(net_)
-                                                              : snapshots.caffemodel_bytes());
-  }
-  const Index snapshot_bytes = world_.is_root() ? snapshots.host_bytes() : 0;
-  if (plans_snapshots()) memory.snapshot = snapshot_bytes;
-
-  MemoryBudget budget(net_, update_key(), nets_of(test_nets_), memory);
-  const std::string excess = budget.excess(context_);
-  // Ranks that share a limit pass it together, and only rank 0's plan shows the snapshot.
-  for (const std::string& message : world_.all_gather(excess)) {
-    if (!message.empty()) throw OutOfMemory(message);
-  }
-  LOG(INFO) << budget.summary();
+  const auto snapshot_bytes = [&] {
+    return world_.is_root() ? SnapshotPlan(config_, net_, header, has_base).host_bytes() : 0;
+  };
+  const auto beside_nets = [&] {
+    SolverMemory memory{.optimizer = optimizer_.bytes()};
+    if (options_.plans_weights_copy && !net_.parameters().has_shares())
+      memory.weights_copy = net_.parameters().mutable_floats() * Index{sizeof(float)};
+    if (!resumed_) {
+      memory.loading = bytes_to_load(given_weights(), net_);
+    } else if (world_.is_root()) {
+      memory.loaded = resumed_->held_bytes();
+      memory.loading = memory.loaded + bytes_to_load({resumed_->weights_path()}, net_);
+    }
+    if (plans_snapshots()) memory.snapshot = snapshot_bytes();
+    return memory;
+  };
+  MemoryBudget budget = fit_memory(config_, context_, all_nets(), update_key(), beside_nets);
+  for (const std::string& line : plan_lines(config_, budget, net_)) LOG(INFO) << line;
   if (!plans_snapshots()) {
-    budget.set_snapshot_bytes(snapshot_bytes);
+    budget.set_snapshot_bytes(snapshot_bytes());
     refuse_or_warn(budget.excess(context_), false);
   }
   budget.reserve(executor_);

@@ -6,8 +6,8 @@
 
 #include "core/text.h"
 #include "net/class_names.h"
-#include "net/memory_budget.h"
 #include "net/weight_checks.h"
+#include "net/weight_file.h"
 #include "solver/log_lines.h"
 #include "solver/solver.h"
 
@@ -52,7 +52,6 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
   test_nets_ = plan_test_nets(config_, context, base_setup(), net_);
   check_outputs_differ(all_nets());
 
-  require_room_for_weights(net_);  // This names the layer at fault, which the plan cannot.
   plan_memory();
   for (Net* net : all_nets()) net->initialize();
   optimizer_.allocate();
@@ -61,7 +60,8 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
   const auto has_own_weights = [](const TestNet& test) {
     return test.net.parameters().weight_bytes() > 0;
   };
-  if (!resumed_ || std::ranges::any_of(test_nets_, has_own_weights)) load_given_weights();
+  if (!resumed_ || std::ranges::any_of(test_nets_, has_own_weights))
+    load_weight_files(given_weights());
   if (const auto stored = std::exchange(resumed_, std::nullopt)) {
     restore(*stored, options_.resume);
   } else {
@@ -74,6 +74,7 @@ Solver::Solver(SolverConfig config, const Context& context, SolverOptions option
 }
 
 void Solver::prepare_weights() {
+  net_.parameters().gather();
   if (iteration_ == 0) {
     prepare_weights_for_training(net_, world_);
     optimizer_.restart_average();
@@ -111,7 +112,7 @@ std::optional<std::uint64_t> Solver::known_seed(const proto::SolverState& resume
 
 std::uint64_t Solver::choose_seed() {
   std::uint64_t seed =
-      known_seed(resumed_ ? resumed_->state : proto::SolverState::default_instance())
+      known_seed(resumed_ ? resumed_->header : proto::SolverState::default_instance())
           .value_or(std::random_device()());
   world_.broadcast(std::as_writable_bytes(std::span(&seed, 1)));
   LOG(INFO) << "Random seed: " << seed;
@@ -123,11 +124,29 @@ std::vector<std::string> Solver::given_weights() const {
   return comma_list(fmt::format("{}", fmt::join(config_->weights(), ",")));
 }
 
-void Solver::load_given_weights() {
-  for (const std::string& path : given_weights()) {
+void Solver::load_weight_files(const std::vector<std::string>& paths) {
+  base_files_.clear();
+  for (const std::string& path : paths) {
     log_loaded_layers(path, load_weights(path, all_nets()));
     require_same_weights(world_, path);
+    if (!net_.info().parameters.has_adapters()) continue;
+    net_.parameters().mark_base();
+    base_files_.emplace_back().set_path(std::filesystem::absolute(path));
+    base_files_.back().set_checksum(weights_checksum(path));
   }
+}
+
+// The solver's own files come first, so that a base can move.
+void Solver::load_base(const StoredState& stored) {
+  const auto& wanted = stored.header.base();
+  std::vector<std::string> paths;
+  for (const auto& file : wanted) paths.push_back(file.path());
+  const std::string remedy = fmt::format(
+      "{} has only the adapters of {}. Name those weights, unchanged, in the solver's `weights`",
+      stored.path, fmt::join(paths, " and "));
+  at(remedy, [&] { load_weight_files(given_weights().empty() ? paths : given_weights()); });
+  constexpr auto kChecksum = &proto::SolverState::BaseFile::checksum;
+  if (!std::ranges::equal(base_files_, wanted, {}, kChecksum, kChecksum)) fail("{}.", remedy);
 }
 
 }  // namespace lockstep::inline solver

@@ -69,11 +69,11 @@ std::optional<StoredState> Solver::find_state_to_resume() {
 std::optional<StoredState> Solver::share_state(std::optional<StoredState> found) {
   found = broadcast_header(world_, std::move(found));
   const std::string_view type = optimizer_settings_.type_name();
-  if (found && found->state.has_solver_type() && found->state.solver_type() != type) {
+  if (found && found->header.has_solver_type() && found->header.solver_type() != type) {
     fail(
         "{0} holds the history of {1}, which {2} cannot take over. Set type: \"{1}\" to go on, or "
         "start a new run with --weights {3}.",
-        found->path, found->state.solver_type(), type, found->weights_path());
+        found->path, found->header.solver_type(), type, found->weights_path());
   }
   return found;
 }
@@ -82,7 +82,7 @@ void Solver::restore(const std::string& path) {
   if (path.empty()) fail("give the path of a .solverstate to restore.");
   const StoredState stored =
       *share_state(world_.is_root() ? std::optional(StoredState::read(path)) : std::nullopt);
-  const std::uint64_t seed = known_seed(stored.state).value_or(seed_);
+  const std::uint64_t seed = known_seed(stored.header).value_or(seed_);
   if (std::exchange(seed_, seed) != seed) {
     LOG(INFO) << "Random seed: " << seed;
     for (NetRunner* runner : runners()) runner->reseed({seed});
@@ -91,12 +91,17 @@ void Solver::restore(const std::string& path) {
 }
 
 void Solver::restore(const StoredState& stored, bool continues_run) {
-  const proto::SolverState& state = stored.state;
-  at(stored.path, [&] {
-    if (!world_.is_root()) return;
-    optimizer_.restore(
-        state, checkpoints_.load(stored, net_, optimizer_settings_.history_form(), continues_run));
+  const proto::SolverState& state = stored.header;
+  if (state.base_size() > 0) load_base(stored);
+  OptimizerState<StoredTensors> tensors;
+  const auto on_root = [&](const std::function<void()>& body) {
+    at(stored.path, [&] { net_.parameters().on_root(optimizer_.arenas(), body); });
+  };
+  on_root([&] {
+    tensors = checkpoints_.load(stored, net_, optimizer_settings_.history_form(), continues_run);
   });
+  optimizer_.restart();
+  on_root([&] { optimizer_.restore(state, tensors); });
   resume_classes(net_, world_);
   net_.parameters().broadcast();
   optimizer_.broadcast();
@@ -151,7 +156,7 @@ void Solver::start_snapshot() {
   take_all_metrics();
   proto::SolverState header = state_of_nets();
   const bool is_periodic = take_snapshot_request();
-  if (world_.is_root()) {
+  net_.parameters().on_root(optimizer_.arenas(), [&] {
     header.set_iter(iteration_);
     header.set_current_step(schedule_.steps_taken(iteration_ - 1));
     header.set_solver_type(std::string(optimizer_settings_.type_name()));
@@ -160,10 +165,15 @@ void Solver::start_snapshot() {
     header.set_ranks(world_.size());
     header.set_batch(runner_.cursor().batch * config_->iter_size());
     OptimizerState<LazyTensors> optimizer = optimizer_.save(header);
-    checkpoints_.save(
-        {std::move(header), named_weights(net_, config_->snapshot_diff()), std::move(optimizer)},
-        is_periodic);
-  }
+    NamedWeights weights = named_weights(net_, config_->snapshot_diff());
+    if (is_safetensors(config_->snapshot_format())) {
+      leave_out(weights, net_, &Parameter::is_base);
+      header.mutable_base()->Add(base_files_.begin(), base_files_.end());
+    }
+    checkpoints_.save({std::move(header), std::move(weights), std::move(optimizer),
+                       net_.parameters().has_shares()},
+                      is_periodic);
+  });
   is_last_under_prefix_ = true;
   saved_iteration_ = iteration_;
   saved_at_ = Clock::now();

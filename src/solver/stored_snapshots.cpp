@@ -50,14 +50,15 @@ RunId run_that_wrote_last(const std::string& prefix, const std::vector<ListedSna
 }  // namespace
 
 StoredState StoredState::read(const std::string& path) {
-  StoredState stored{
-      path, is_safetensors_state(path) ? read_safetensors_header(path) : read_solverstate(path)};
-  if (!has_possible_counters(stored.state))
+  StoredState stored{is_safetensors_state(path) ? SolverStateFile{read_safetensors_header(path)}
+                                                : open_solverstate(path),
+                     path};
+  if (!has_possible_counters(stored.header))
     fail("{}: the file is damaged. Resume from an earlier snapshot.", path);
   const std::string weights = stored.weights_path();
-  if (!stored.state.has_weights_checksum()) {
-    read_caffemodel(weights);
-  } else if (file_checksum(weights, "weights file") != stored.state.weights_checksum()) {
+  if (!stored.header.has_weights_checksum()) {
+    open_caffemodel(weights);
+  } else if (file_checksum(weights, "weights file") != stored.header.weights_checksum()) {
     fail(
         "{} is damaged, or is not the file that was written with {}. Use an earlier snapshot, or "
         "start a new run from it with --weights.",
@@ -66,10 +67,16 @@ StoredState StoredState::read(const std::string& path) {
   return stored;
 }
 
-bool StoredState::is_streamed() const { return is_safetensors_state(path); }
+Index StoredState::held_bytes() const {
+  std::size_t bytes = header.ByteSizeLong();
+  for (const auto* blobs : {&history, &average}) {
+    for (const StoredBlob& blob : *blobs) bytes += blob.tensor.values.size() * sizeof(float);
+  }
+  return static_cast<Index>(bytes);
+}
 
 std::string StoredState::weights_path() const {
-  const fs::path recorded = state.learned_net();
+  const fs::path recorded = header.learned_net();
   const fs::path beside = fs::path(path).parent_path() / recorded.filename();
   std::error_code unknown;
   return fs::exists(beside, unknown) ? beside : recorded;
@@ -77,15 +84,15 @@ std::string StoredState::weights_path() const {
 
 OptimizerState<StoredTensors> StoredState::open(const NamedWeights& weights,
                                                 HistoryForm form) const {
-  return is_streamed() ? open_safetensors_state(path, form.count)
-                       : name_blobs(state, weights, form);
+  return is_safetensors_state(path) ? open_safetensors_state(path, form.count)
+                                    : name_blobs(*this, weights, form);
 }
 
 std::optional<StoredState> broadcast_header(ProcessGroup& world, std::optional<StoredState> found) {
   const std::string path = world.all_gather(found ? found->path : "")[0];
   if (path.empty()) return std::nullopt;
-  const std::string header = world.all_gather(found ? header_of(found->state) : "")[0];
-  if (!found) CHECK(found.emplace(StoredState{path}).state.ParseFromString(header));
+  const std::string header = world.all_gather(found ? found->header.SerializeAsString() : "")[0];
+  if (!found) CHECK(found.emplace(StoredState{{}, path}).header.ParseFromString(header));
   return found;
 }
 
@@ -168,7 +175,7 @@ std::optional<StoredState> find_snapshot_to_resume(const std::string& prefix,
     if (snapshot.stamp.run != run && snapshot.stamp.run != kUnknownRun) continue;
     try {
       StoredState stored = StoredState::read(snapshot.paths.state);
-      if (stored.state.run() == run) return stored;
+      if (stored.header.run() == run) return stored;
     } catch (const Error& error) {
       LOG(WARNING) << "Passing over the snapshot " << snapshot.paths.state << ": " << error.what();
       if (first_problem.empty()) first_problem = error.what();

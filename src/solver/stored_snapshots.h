@@ -13,11 +13,12 @@
 namespace lockstep::inline solver {
 
 // A snapshot on the disk whose files have been checked.
-struct StoredState {
+struct StoredState : SolverStateFile {
   // Throws Error unless the state and its weights are both as they were written.
   static StoredState read(const std::string& path);
 
-  bool is_streamed() const;
+  // What it takes of the host's memory.
+  Index held_bytes() const;
   // The file beside the state comes first, so that a snapshot can be moved.
   std::string weights_path() const;
   // Names the optimizer's tensors after the parameters of `weights`. They can be read while this
@@ -25,7 +26,6 @@ struct StoredState {
   OptimizerState<StoredTensors> open(const NamedWeights& weights, HistoryForm form) const;
 
   std::string path;
-  proto::SolverState state;  // In Caffe's formats, it holds the blobs too.
 };
 
 // Gives all ranks the path and the header, without blobs, of what rank 0 has found.

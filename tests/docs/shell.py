@@ -10,6 +10,7 @@ PROGRAMS = Path(os.environ["LOCKSTEP_BIN"]).resolve()
 HAS_PACKAGE = Path(os.environ["PYTHONPATH"], "lockstep").exists()
 STAND_INS = {
     "timm/resnet18.a1_in1k": "timm_resnet",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
     "facebook/dinov2-small": "dinov2",
     "google/vit-base-patch16-224": "vit_classifier",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",

@@ -8,16 +8,29 @@ import math
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import h5py
 import numpy as np
+import peft
 import safetensors.torch
 import timm
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from support import CLASSES, FIXTURES, PROMPTS, QUERY, TEXTS, labelled_photos, photos
+from support import (
+    CHATS,
+    CLASSES,
+    DECODER_SETTINGS,
+    FIXTURES,
+    PROMPTS,
+    QUERY,
+    TEXTS,
+    labelled_photos,
+    photos,
+)
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 TEXT = "a the of on cat dog red green blue photo sits runs mat sky sea tree big small and is"
@@ -280,8 +293,115 @@ def roberta():
     np.savez(FIXTURES / "roberta/expected.npz", embeddings=model.encode(TEXTS))
 
 
+CHAT_TEMPLATE = """{% for message in messages %}
+<start> {{ {"user": "a", "assistant": "the"}[message.role] }} {{ message.content }} {{ eos_token }}
+{% endfor %}
+{% if add_generation_prompt %}<start> the{% endif %}"""
+DECODER = TOWER | {
+    "vocab_size": len(VOCABULARY),
+    "max_position_embeddings": 64,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "bos_token_id": START,
+    "eos_token_id": END,
+}
+SOME_IDS = torch.arange(40).reshape(2, 20) ** 2 % len(VOCABULARY)
+
+
+def in_fp32(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def decoder(config, dtype=torch.float32, more_arrays=dict):
+    name = config.model_type
+    model = randomized(transformers.AutoModelForCausalLM.from_config(config)).to(dtype)
+    model.save_pretrained(FIXTURES / name)
+    arrays = {"input_ids": SOME_IDS}
+    for number, settings in enumerate(DECODER_SETTINGS[name]):
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(shutil.copytree(FIXTURES / name, folder, dirs_exist_ok=True), "config.json")
+            file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+            arrays[f"logits_{number}"] = in_fp32(folder)(SOME_IDS).logits
+    save(name, model, arrays | more_arrays())
+
+
+def chat_losses(model):
+    """Takes ten steps of 4 of the CHATS, in their order."""
+    words, examples = tokenizer(), []
+    for chat in CHATS:
+        ids, labels = [], []
+        for message in chat:
+            is_answer = message["role"] == "assistant"
+            own = words.encode(
+                f"<start> {'the' if is_answer else 'a'} {message['content']} <end>"
+            ).ids
+            ids += own
+            labels += [-100] * 2 + own[2:] if is_answer else [-100] * len(own)
+        examples.append((torch.tensor([ids]), torch.tensor([labels])))
+    trained = [x for x in model.parameters() if x.requires_grad]
+    groups = [
+        {"params": [x for x in trained if x.dim() == d], "weight_decay": 0.1 * (d - 1)}
+        for d in (1, 2)
+    ]
+    optimizer, losses = torch.optim.AdamW(groups, lr=0.003), []
+    for step in range(10):
+        batch = [examples[(4 * step + i) % len(examples)] for i in range(4)]
+        scored = sum((labels != -100).sum() for _, labels in batch)
+        loss = sum(
+            model(ids, labels=labels, num_items_in_batch=scored).loss for ids, labels in batch
+        )
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses
+
+
+def llama():
+    folder = FIXTURES / "llama"
+
+    def trained():
+        settings = {"rank_pattern": {"up_proj": 2}, "alpha_pattern": {"1.mlp.down_proj": 9}}
+        config = peft.LoraConfig(
+            r=4,
+            lora_alpha=3,
+            use_rslora=True,
+            target_modules="all-linear",
+            init_lora_weights=False,
+            **settings,
+        )
+        adapted, whole = peft.get_peft_model(in_fp32(folder), config), in_fp32(folder)
+        adapted.peft_config["default"].base_model_name_or_path = "llama"
+        adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
+        (folder / "adapter" / "README.md").unlink()
+        arrays = {"lora_losses": chat_losses(adapted), "whole_losses": chat_losses(whole)}
+        arrays |= {"lora_logits": adapted(SOME_IDS).logits, "whole_logits": whole(SOME_IDS).logits}
+        return arrays | peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+
+    settings = {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}
+    decoder(transformers.LlamaConfig(**DECODER, **settings), torch.bfloat16, trained)
+    tokenizer().save(str(folder / "tokenizer.json"), pretty=False)
+    settings = {"eos_token": "<end>", "chat_template": CHAT_TEMPLATE}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings) + "\n")
+
+
+def mistral():
+    decoder(transformers.MistralConfig(**DECODER, sliding_window=5))
+
+
+def qwen2():
+    settings = {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}
+    decoder(transformers.Qwen2Config(**DECODER, **settings))
+
+
+def qwen3():
+    decoder(transformers.Qwen3Config(**DECODER), torch.float16)
+
+
 MAKERS = [vit_classifier, vit_bare, clip, gpt2, gpt2_untied, resnet, dinov2, bert, roberta]
-MAKERS += [timm_resnet, timm_efficientnet]
+MAKERS += [timm_resnet, timm_efficientnet, llama, mistral, qwen2, qwen3]
 
 if __name__ == "__main__":
     known = {make.__name__: make for make in MAKERS}

@@ -25,6 +25,53 @@ QUERY = "a photo of a cat"
 CLASSES = ["<script>", "blue & <b>", "green"]
 TEXTS = ["the cat", QUERY, "", "a", "the big red dog runs on the small green mat and is a zebra"]
 TEXTS += ["red green blue sky sea tree"[: 4 * count] for count in range(1, 8)]
+SENTENCES = [
+    " ".join(TEXTS[4].split()[:-1][first:][:count])
+    for first, count in enumerate([9, 2, 11, 5, 1, 7, 3])
+]
+CHATS = [
+    [{"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(texts)]
+    for texts in (SENTENCES[first : first + count] for first, count in enumerate([2, 4, 2, 2, 3]))
+]
+# For each family of decoders, the changes to its config.json that its fixture has logits for.
+DECODER_SETTINGS = {
+    "llama": [
+        {},
+        {"rope_parameters": None, "rope_theta": 50, "rope_scaling": None},
+        {
+            "rope_parameters": None,
+            "rope_theta": 50,
+            "rope_scaling": {"type": "linear", "factor": 3},
+        },
+        {
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 100,
+                "factor": 8,
+                "low_freq_factor": 1,
+                "high_freq_factor": 4,
+                "original_max_position_embeddings": 32,
+            }
+        },
+    ],
+    "mistral": [{}, {"sliding_window": None}],
+    "qwen2": [
+        {},
+        {"layer_types": None, "max_window_layers": 0},
+        {"layer_types": None, "use_sliding_window": False},
+    ],
+    "qwen3": [
+        {},
+        {
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 100,
+                "factor": 4,
+                "original_max_position_embeddings": 16,
+            }
+        },
+    ],
+}
 ON_GPU = os.environ.get("LOCKSTEP_TEST_DEVICE") == "gpu"
 DEVICE = ("--gpu=all", "--precision=FP32") if ON_GPU else ("--cpu",)
 

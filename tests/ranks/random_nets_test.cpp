@@ -11,7 +11,7 @@ namespace {
 const std::set<std::string> kLeftOut{"BatchReindex", "Data",       "HDF5Data", "Input",
                                      "LSTM",         "LSTMUnit",   "RNN",      "ROIPooling",
                                      "ImageData",    "VideoData",  "SegData",  "WindowData",
-                                     "MemoryData",   "HDF5Output", "Python"};
+                                     "MemoryData",   "HDF5Output", "Python",   "TokenData"};
 
 }  // namespace
 

@@ -57,6 +57,27 @@ Tensor read_npy(const fs::path& path) {
   return tensor;
 }
 
+std::vector<StoredLayer> read_caffemodel(const std::string& path) {
+  std::vector<StoredLayer> layers = open_caffemodel(path);
+  for (StoredLayer& layer : layers) {
+    for (StoredBlob& blob : layer.blobs) {
+      if (blob.in_file) blob.tensor = StoredTensor{blob.tensor.shape, blob.in_file}.read_whole();
+    }
+  }
+  return layers;
+}
+
+proto::SolverState read_solverstate(const std::string& path) {
+  const SolverStateFile file = open_solverstate(path);
+  const auto whole = [](const StoredBlob& blob) {
+    return to_proto(StoredTensor{blob.tensor.shape, blob.source()}.read_whole());
+  };
+  proto::SolverState state = file.header;
+  for (const StoredBlob& blob : file.history) *state.add_history() = whole(blob);
+  for (const StoredBlob& blob : file.average) *state.add_average() = whole(blob);
+  return state;
+}
+
 Scratch::Scratch() : path_(new_folder()), inside_(path_) {}
 
 void write_images(const fs::path& folder, int count, const Shape& shape, int classes) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/tensor.h"
+#include "formats/caffe/snapshot_files.h"
 
 namespace lockstep::test {
 
@@ -22,6 +22,9 @@ std::vector<std::string> entries_of(const fs::path& folder);
 
 std::string read_text(const fs::path& path);
 Tensor read_npy(const fs::path& path);
+// These read all values into memory.
+std::vector<StoredLayer> read_caffemodel(const std::string& path);
+proto::SolverState read_solverstate(const std::string& path);
 
 class WorkingDirectory {
  public:

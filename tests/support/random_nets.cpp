@@ -49,6 +49,8 @@ const std::vector<std::string> kPieces{
     "Gather X>T | Dropout T>U | Scatter U>Y",
     "Dropout X>T dropout_param { per_sample: true } | Eltwise X,T>Y",
     "Split X>Y,T | Silence T>",
+    "RMSNorm X>Y rms_norm_param { eps: 0.1 }",
+    "InnerProduct X>T inner_product_param { axis: 2 num_output: 8 FILLER } | RotaryTable T>U rotary_param { frequency: [1, 0.3] } | Rotate T,U>V | Reshape V>Y reshape_param { shape { dim: [0, 0, 2, -1] } }",
     "GELU X>Y", "LayerNorm X>Y layer_norm_param { axis: 2 eps: 0.1 }",
     "Softmax X>T softmax_param { axis: 3 } | MatMul T,X>Y matmul_param { transpose_right: true }",
     "Flatten X>T flatten_param { axis: 2 } | Attention T,T,T>U attention_param { num_heads: 1 causal: true } | Reshape U>Y reshape_param { shape { dim: [0, 0, 1, -1] } }",

@@ -113,6 +113,7 @@ class ReferenceDevice final : public ForwardingDevice {
   Index pitch_multiple(Precision precision) const override {
     return gpu_.pitch_multiple(precision);
   }
+  bool needs_attention_masks() const override { return gpu_.needs_attention_masks(); }
   bool supports_attention(const AttentionProblem& problem) override {
     return gpu_.supports_attention(problem);
   }
@@ -167,6 +168,7 @@ class ReferenceDevice final : public ForwardingDevice {
       AttentionArrays copies{query, key, value,
                              wide.either(!problem.backward, arrays.output, queries),
                              arrays.log_sums};
+      copies.key_ranges = arrays.key_ranges;
       if (problem.backward) {
         copies.output_gradient = wide.factor(arrays.output_gradient, queries);
         std::tie(copies.query_gradient, copies.key_gradient, copies.value_gradient) =

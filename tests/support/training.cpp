@@ -55,10 +55,18 @@ Run train(const SolverConfig& config, const Context& context, SolverOptions opti
   };
   Solver solver(config, context, std::move(options));
   solver.solve();
-  const ParameterStore& parameters = solver.net().parameters();
-  for (int i = 0; const Parameter& parameter : parameters.all()) {
-    append(run.weights, parameters.read({i++, parameter.request.shape}));
+  ParameterStore& parameters = solver.net().parameters();
+  const auto read_weights = [&] {
+    for (int i = 0; const Parameter& parameter : parameters.all())
+      append(run.weights, parameters.read({i++, parameter.request.shape}));
+  };
+  if (!parameters.has_shares()) {
+    read_weights();
+    return run;
   }
+  parameters.on_root({}, read_weights);
+  run.weights.resize(all_gather(context.world, run.weights.size())[0]);
+  context.world.broadcast(std::as_writable_bytes(std::span(run.weights)));
   return run;
 }
 
@@ -67,14 +75,17 @@ double distance(const Run& actual, const Run& expected) {
                    distance(actual.weights, expected.weights)});
 }
 
-SmoothProject::SmoothProject() {
-  write_images("train", 50, {3, 10, 10}, 4);
-  write_images("test", 16, {3, 10, 10}, 4);
-  write_file("solver.prototxt", kSmoothSolver);
-  write_file("net.prototxt", kSmoothNet);
+Project::Project(const std::string& solver, const std::string& net) {
+  write_file("solver.prototxt", solver);
+  write_file("net.prototxt", net);
 }
 
-void SmoothProject::replace(const std::string& text, const std::string& with) const {
+SmoothProject::SmoothProject() : Project(kSmoothSolver, kSmoothNet) {
+  write_images("train", 50, {3, 10, 10}, 4);
+  write_images("test", 16, {3, 10, 10}, 4);
+}
+
+void Project::replace(const std::string& text, const std::string& with) const {
   const fs::path path = scratch_.path() / "net.prototxt";
   std::string net = read_text(path);
   write_file(path, net.replace(net.find(text), text.size(), with));

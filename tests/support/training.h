@@ -20,11 +20,10 @@ Run train(const SolverConfig& config, const Context& context, SolverOptions opti
 // The largest distance between any of their numbers.
 double distance(const Run& actual, const Run& expected);
 
-// Makes `solver.prototxt`, its net and its data in a scratch folder. Unchanged, it takes 20 steps
-// of 12 samples. It has no ReLU or maximum that rounding could flip.
-class SmoothProject {
+// A scratch folder with a `solver.prototxt` and a `net.prototxt`.
+class Project {
  public:
-  SmoothProject();
+  Project(const std::string& solver, const std::string& net);
 
   SolverConfig config(const std::string& changes = "") const {
     return SolverConfig("solver.prototxt", changes);
@@ -34,6 +33,11 @@ class SmoothProject {
 
  private:
   Scratch scratch_;
+};
+
+// Unchanged, it takes 20 steps of 12 samples. It has no ReLU or maximum that rounding could flip.
+struct SmoothProject : Project {
+  SmoothProject();
 };
 
 }  // namespace lockstep::test

@@ -43,6 +43,7 @@ void check_command(const ProgramCall& call) {
   const Context context(world, {.mode = DeviceRequest::Mode::Cpu});
   const NetSetup setup{.net = {.audits_data = FLAGS_data}};
   Net net(arguments.net, context, arguments.setup(context, setup));
+  if (arguments.solver) net.parameters().shard(static_cast<Sharding>((*arguments.solver)->shard()));
   NetRunner runner(net);
   // Only the check that weights fit needs memory for them.
   if (!weights_from_flags().empty()) {

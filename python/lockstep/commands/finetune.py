@@ -1,274 +1,35 @@
-"""`finetune`, which trains a pretrained model on labelled images."""
+"""`finetune`, which trains a pretrained model on labelled images or on texts."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import re
-import zlib
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any
+import importlib
 
-import numpy as np
-from google.protobuf import text_format
-
-import lockstep
 from lockstep import Error, models
-from lockstep._arrays import Array
-from lockstep._files import check_output, write_file
-from lockstep.commands import examples as data
-from lockstep.commands.examples import Examples
-from lockstep.commands.fitting import fitting_solver, requested_passes
-from lockstep.commands.flags import Device
-from lockstep.commands.output_folder import claimed
-from lockstep.commands.predictions import SCORES, NetFiles, parts_of, predict
-from lockstep.commands.ranks import log, on_root
-from lockstep.commands.recipe import HEAD_LEARNING_RATE, Recipe, Split
-from lockstep.commands.report import Validation, write_report
-from lockstep.models.checkpoint import read_tensors
-from lockstep.models.config import read_json
-from lockstep.models.model import Task
-from lockstep.models.network import NEW, Network, module_of, net_text
+from lockstep.commands.ranks import on_root
 
-RECORD = "run.json"
-RECORD_FORMAT = 1
-TABLES = ("train.csv", "validation.csv")
-EDITABLE = ("net.prototxt", "solver.prototxt", *TABLES)
-
-
-@dataclass(frozen=True)
-class TargetScale:
-    """A regression trains on standardised targets, so that one recipe suits any unit."""
-
-    mean: Array
-    deviation: Array
-
-    @classmethod
-    def of(cls, examples: Examples) -> TargetScale:
-        deviation = examples.targets.std(axis=0)
-        return cls(examples.targets.mean(axis=0), np.where(deviation > 0, deviation, 1))
-
-    def standardised(self, examples: Examples) -> Examples:
-        return replace(examples, targets=(examples.targets - self.mean) / self.deviation)
-
-    def restored(self, outputs: Array) -> Array:
-        return outputs * self.deviation + self.mean
-
-    def restored_head(self, name: str, tensor: Array) -> Array:
-        """Makes a head give the targets in their own units."""
-        own = self.restored(tensor) if name.endswith(".bias") else (tensor.T * self.deviation).T
-        return np.ascontiguousarray(own, np.float32)
-
-
-class Run:
-    """Each rank has one, and all of them make each call together."""
-
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.folder = options, options.output.absolute()
-        self.recipe, self.device = Recipe.from_flags(options), Device.from_flags(options)
-        # Rank 0 downloads the model first, so that the others find it in their cache.
-        checksum = on_root(lambda: models.load(options.model).checkpoint.checksum())
-        self.model = models.load(options.model)
-        self.model.require_preprocessing()
-        self.training, self.validation = self._choose_examples(checksum)
-        self.task = self.training.task
-        self.scale = TargetScale.of(self.training) if self.task is Task.REGRESSION else None
-        self.network, self.weights = on_root(self._write_net)
-
-    def _read_examples(self) -> list[Examples]:
-        options = self.options
-        for table in TABLES:
-            check_output(self.folder / table, list(filter(None, (options.data, options.eval_data))))
-        task = Task[options.task.upper()] if options.task else None
-        columns = options.path_column, options.label_columns
-        given = [data.read_examples(options.data, task, *columns)]
-        data.require_something_to_learn(given[0])
-        if options.eval_data and str(options.eval_data) != "none":
-            other = data.read_examples(options.eval_data, given[0].task, *columns)
-            given.append(data.labelled_like(other, given[0]))
-        return given
-
-    def _choose_examples(self, model_checksum: int) -> tuple[Examples, Examples | None]:
-        """A resumed run leaves out the same images as at first, and so has the same split."""
-        given, holds_out = self._read_examples(), not self.options.eval_data
-        without_file = None if holds_out else "none"
-        settings = {
-            "model": f"{model_checksum:08x}",
-            "data": f"{given[0].checksum():08x}",
-            "eval_data": f"{given[1].checksum():08x}" if given[1:] else without_file,
-            "task": given[0].task.name.lower(),
-            **asdict(self.recipe),
-        }
-        sizes = on_root(given[0].some_sizes)
-        left_out = on_root(lambda: self._left_out_before(settings, sizes))
-        left_out = left_out or [data.unreadable(examples) for examples in given]
-        training, *others = (examples.without(bad) for examples, bad in zip(given, left_out))
-        data.require_something_to_learn(training)
-        self._record = {"format": RECORD_FORMAT, "settings": settings}
-        self._record |= {"sizes": sizes, "unreadable": left_out}
-        if holds_out:
-            return data.hold_out(training, self.recipe.seed)
-        return training, others[0] if others else None
-
-    def _left_out_before(
-        self, settings: dict[str, Any], sizes: list[int]
-    ) -> list[list[int]] | None:
-        """Raises Error if the folder has another run, unless that has saved nothing."""
-        has_results = (
-            any(self.folder.glob("snapshots/*_iter_*")) or (self.folder / "model").exists()
-        )
-        if not has_results and not (self.folder / RECORD).exists():
-            return None
-        record = read_json(self.folder / RECORD, dict)
-        if record.get("format") != RECORD_FORMAT or "settings" not in record:
-            raise Error(f"{self.folder / RECORD} is not of this Lockstep. Choose another --output.")
-        if "dry_run" in record:
-            self._refuse_edited_files(record["dry_run"])
-        if not has_results:
-            return None
-        # A few images may have been repaired.
-        if sum(size != old for size, old in zip(sizes, record["sizes"])) > len(sizes) / 2:
-            record["settings"]["data"] = None
-        for name, value in settings.items():
-            if (stored := record["settings"].get(name)) != value:
-                was = "not given" if stored is None else json.dumps(stored)
-                detail = "" if name in ("model", "data", "eval_data") else f", which was {was}"
-                raise Error(
-                    f"{self.options.output} has another run. It differs in --{name}{detail}. To go "
-                    "on with it, repeat its command. For a new run, choose another --output."
-                )
-        return list(record["unreadable"])
-
-    def _refuse_edited_files(self, written: dict[str, int]) -> None:
-        for name, checksum in self._checksums().items():
-            if written.get(name, checksum) != checksum:
-                raise Error(
-                    f"{self.options.output / name} was edited after the --dry_run, and would be "
-                    "written again. Give its solver to trainer, or choose another --output."
-                )
-
-    def _checksums(self) -> dict[str, int]:
-        paths = (self.folder / name for name in EDITABLE)
-        return {path.name: zlib.crc32(path.read_bytes()) for path in paths if path.exists()}
-
-    def _write_record(self, **more: Any) -> None:
-        write_file(self.folder / RECORD, json.dumps(self._record | more, indent=2) + "\n")
-
-    def _write_net(self) -> tuple[Network, Path]:
-        """The model keeps its head if that has the same classes, as after fine-tuning."""
-        model, training = self.model, self.training
-        keeps_head = self.scale is None and (model.class_names, model.task) == (
-            training.names,
-            self.task,
-        )
-        network = model.classifier(None if keeps_head else len(training.names), training=True)
-        network.freeze(self.recipe.frozen_tensors(network, model.heads))
-        parts = zip(TABLES, (training, self.validation))
-        tables = {self.folder / name: part for name, part in parts if part}
-        self.recipe.add_training_layers(network, training, list(tables))
-        self._solver(network, Path())  # Its mistakes are better told before any file is written.
-
-        self._write_record()
-        for path, part in tables.items():
-            write_file(path, (self.scale.standardised(part) if self.scale else part).table())
-        weights = network.write(self.folder / "net.prototxt")
-        return Network(network.net, weights), weights
-
-    def _solver(self, network: Network, weights: Path) -> Any:
-        trained = set(map(module_of, network.trained_tensor_names))
-        rate = HEAD_LEARNING_RATE if trained <= set(self.model.heads) else self.model.learning_rate
-        return self.recipe.solver(
-            len(self.training),
-            rate,
-            self.validation is not None,
-            self.device,
-            net=str(self.folder / "net.prototxt"),
-            weights=[str(weights)],
-            snapshot_prefix=str(self.folder / "snapshots" / "run"),
-        )
-
-    def write_solver(self, batch: int, split: Split) -> Path:
-        def write() -> None:
-            solver = self._solver(self.network, self.weights)
-            solver.global_batch_size, solver.iter_size = batch // split.passes, split.passes
-            if split.recompute:
-                solver.recompute = True
-            for layer in self.network.net.layer:
-                if layer.HasField("image_data_param"):
-                    layer.image_data_param.batch_size = solver.global_batch_size
-            write_file(self.folder / "net.prototxt", net_text(self.network.net))
-            write_file(path, text_format.MessageToString(solver, as_utf8=True))
-
-        path: Path = self.folder / "solver.prototxt"
-        on_root(write)
-        return path
-
-    def leave_to_trainer(self, passes: int) -> None:
-        solver = self.write_solver(self.recipe.batch_size, Split(passes))
-        on_root(lambda: self._write_record(dry_run=self._checksums()))
-        log(f"Wrote {solver}, which trainer takes")
-
-    def train(self, passes: int) -> Path:
-        """Returns the weights that tested best, or else the last ones."""
-
-        def make(batch: int, split: Split) -> lockstep.Solver:
-            path = self.write_solver(batch, split)
-            return lockstep.Solver(path, weights=self.weights, resume=True, log_dir=self.folder)
-
-        solver = fitting_solver(
-            make, self.recipe.batch_size, passes, self.network.trains_batch_norm
-        )
-        try:
-            solver.solve()
-        except Error as error:
-            advice = r"Lower base_lr,? or set clip_gradients"
-            raise Error(re.sub(advice, "Lower --learning_rate", str(error))) from None
-        return Path(on_root(lambda: solver._core.final_weights() or ""))
-
-    def save_model(self, snapshot: Path) -> None:
-        tensors = read_tensors(snapshot)
-        trained = {name: tensors[name] for name in self.network.trained_tensor_names}
-        for name in trained:
-            if self.scale and name.startswith(NEW):
-                trained[name] = self.scale.restored_head(name, trained[name])
-        self.model.save_classifier(self.folder / "model", trained, self.task, self.training.names)
-
-    def report(self, snapshot: Path, scratch: Path) -> None:
-        if self.validation:
-            net = NetFiles(self.folder / "net.prototxt", snapshot, SCORES)
-            predict(net, self.folder / "validation.csv", scratch / SCORES, self.device)
-
-        def write() -> None:
-            results = None
-            if self.validation:
-                parts = list(parts_of(scratch / SCORES, SCORES))
-                tested = self.validation.subset(x["index"] for part in parts for x in part.lines())
-                scores = np.concatenate([part.rows() for part in parts])
-                results = Validation(tested, self.scale.restored(scores) if self.scale else scores)
-            summary = write_report(
-                self.folder, self.options.model, self.training, results, snapshot
-            )
-            model, report = (self.options.output / name for name in ("model", "report.html"))
-            print(f"{summary}\nThe model is {model}, and the report {report}.")
-
-        on_root(write)
+IMAGE_FLAGS = ("task", "path_column", "label_columns", "no_augment", "balance")
+TEXT_FLAGS = ("lora_rank", "lora_alpha", "lora_targets", "adapter", "merge", "max_length")
 
 
 def run(options: argparse.Namespace) -> None:
-    with claimed(options.output, RECORD) as scratch:
-        job = Run(options)
-        batch, training = job.recipe.batch_size, job.training
-        passes = requested_passes(batch, options.micro_batch_size, job.network.trains_batch_norm)
-        kind = {Task.CLASSES: "classes", Task.MULTILABEL: "labels", Task.REGRESSION: "targets"}
-        log(
-            f"Fine-tuning for {len(training.names)} {kind[job.task]} on {len(training)} images, "
-            f"with {len(job.validation or ())} for validation, in "
-            f"{job.recipe.step_count(len(training))} steps of {batch}"
-        )
-        if options.dry_run:
-            job.leave_to_trainer(passes)
-            return
-        snapshot = job.train(passes)
-        on_root(lambda: job.save_model(snapshot))
-        job.report(snapshot, scratch)
+    only_plans = bool(options.np or options.memory)
+    if only_plans and not options.dry_run:
+        raise Error("--np and --memory describe a --dry_run. mpirun or the launcher starts ranks.")
+
+    def load() -> models.PretrainedModel:
+        model = models.load(options.model)
+        if model.learns_texts and only_plans:
+            model.checkpoint.assume_shapes(model.tensor_shapes())
+        elif not options.data or not options.output:
+            raise Error("finetune needs --data and --output.")
+        model.checkpoint.fetch()
+        return model
+
+    model = on_root(load)  # So rank 0 alone downloads it.
+    kind, other_flags = ("text", IMAGE_FLAGS) if model.learns_texts else ("images", TEXT_FLAGS)
+    for flag in other_flags:
+        if getattr(options, flag):
+            remedy = "" if model.learns_texts else " Texts need a Llama, Mistral, Qwen2 or Qwen3."
+            raise Error(f"--{flag} does not suit {options.model}.{remedy}")
+    importlib.import_module(f"lockstep.commands.finetune_{kind}").run(options, model)

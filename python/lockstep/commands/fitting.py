@@ -1,17 +1,59 @@
-"""Finds a way to take a batch through the net within the ranks' memory."""
+"""A run's solver, and a way to take a batch through the net within the ranks' memory."""
 
 from __future__ import annotations
 
+import argparse
 import bisect
 import math
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 import lockstep
 from lockstep import Error, OutOfMemoryError, Solver, _core
-from lockstep.commands.ranks import log, warn
-from lockstep.commands.recipe import Split
+from lockstep.commands.ranks import log, on_root, warn
 
-MakeSolver = Callable[[int, Split], Solver]  # For a batch of all ranks.
+USUAL_GPU_GIB = 80
+
+
+class RunSolver(Solver):
+    """Resumes the run whose folder has this solver file."""
+
+    _keeps_weights_of_pass = False
+
+    def __init__(self, solver_file: Path, weights: Path | None = None) -> None:
+        super().__init__(solver_file, weights=weights, resume=True, log_dir=solver_file.parent)
+
+    def finish(self) -> Path:
+        """Trains, and returns the weights that tested best, or else the last ones."""
+        try:
+            self.solve()
+        except Error as error:
+            advice = r"Lower base_lr,? or set clip_gradients"
+            raise Error(re.sub(advice, "Lower --learning_rate", str(error))) from None
+        return Path(on_root(lambda: self._core.final_weights() or ""))
+
+
+def plan_lines(solver_file: Path, options: argparse.Namespace) -> list[str]:
+    """For the devices of --np and --memory. Raises OutOfMemoryError if they are too small."""
+    if options.cpu and options.memory:
+        raise Error("--memory is that of a GPU. Leave it out, or --cpu.")
+    ranks, gib = options.np or 1, options.memory or USUAL_GPU_GIB
+    lines = _core.plan_run(str(solver_file), ranks, None if options.cpu else int(gib * 2**30))
+    devices = f"{ranks} ranks on the CPU" if options.cpu else f"{ranks} x {gib:g} GiB"
+    return [f"It fits {devices}.", *lines]
+
+
+@dataclass(frozen=True)
+class Split:
+    """How a batch is taken through the net. It changes no result, unless batch norm is trained."""
+
+    passes: int = 1
+    recompute: bool = False
+
+
+MakeSolver = Callable[[int, Split], RunSolver]  # For a batch of all ranks.
 
 
 def pass_counts(batch: int) -> list[int]:
@@ -39,7 +81,7 @@ def requested_passes(batch: int, micro_batch_size: int | None, trains_batch_norm
     return enough[0]
 
 
-def fitting_solver(make: MakeSolver, batch: int, passes: int, trains_batch_norm: bool) -> Solver:
+def fitting_solver(make: MakeSolver, batch: int, passes: int, trains_batch_norm: bool) -> RunSolver:
     """Adds passes, and then recomputes. Batch norm in training would notice the passes."""
 
     def fits(size: int, split: Split) -> bool:

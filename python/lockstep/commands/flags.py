@@ -47,13 +47,15 @@ class Device:
     uses_gpu: bool | None  # None takes GPUs if there are any.
     gpus: list[int]
     precision: str | None
+    shard: str | None  # Only finetune has it.
 
     @classmethod
     def from_flags(cls, options: argparse.Namespace) -> Device:
+        how = options.precision, (getattr(options, "shard", None) or "").upper() or None
         if options.gpu is None:
-            return cls(False if options.cpu else None, [], options.precision)
+            return cls(False if options.cpu else None, [], *how)
         if options.cpu:
             raise Error("give --cpu or --gpu, not both.")
         if not re.fullmatch(r"all| *\d{1,6}( *, *\d{1,6})* *", options.gpu):
             raise Error(f'--gpu takes numbers such as 0,1, or all, but is "{options.gpu}".')
-        return cls(True, list(map(int, re.findall(r"\d+", options.gpu))), options.precision)
+        return cls(True, list(map(int, re.findall(r"\d+", options.gpu))), *how)

@@ -32,20 +32,26 @@ def _add_column_flags(flag: Callable[..., object]) -> None:
 
 def _add_finetune_flags(parser: argparse.ArgumentParser) -> None:
     data = parser.add_argument_group("the data").add_argument
-    data("--data", type=_path, required=True, help="a folder of class folders, or a table")
+    data(
+        "--data",
+        type=_path,
+        help="images as class folders or a table, or texts and chats as JSON lines",
+    )
     data(
         "--eval_data",
         type=_path,
         metavar="PATH",
-        help="validation images of the same form, or none; by default a fifth of --data",
+        help="validation data of the same form, or none; by default a part of --data",
     )
+    data("--no_shuffle", action="store_true", help="train in the order of the data")
+
+    data = parser.add_argument_group("for images").add_argument
     data(
         "--task",
         choices=["classes", "multilabel", "regression"],
         help="what a table's labels are; by default their values tell",
     )
     _add_column_flags(data)
-    data("--no_shuffle", action="store_true", help="train in the order of the data")
     data("--no_augment", action="store_true", help="no random crops and no mirroring")
     data(
         "--balance",
@@ -53,13 +59,30 @@ def _add_finetune_flags(parser: argparse.ArgumentParser) -> None:
         help="make rare classes count as much as common ones, in the loss or by drawing them more",
     )
 
+    text = parser.add_argument_group("for texts").add_argument
+    text("--lora_rank", type=at_least(1), metavar="N", help="train adapters, and not all weights")
+    text("--lora_alpha", type=at_least(1e-6), metavar="X", help="by default twice the rank")
+    text(
+        "--lora_targets",
+        type=names,
+        default=[],
+        metavar="A,B",
+        help="such as q_proj,v_proj; by default all linear layers but the head",
+    )
+    text("--adapter", type=_path, metavar="FOLDER", help="go on training this adapter of PEFT's")
+    text("--merge", action="store_true", help="also write the model with its adapters added")
+    text("--max_length", type=at_least(2), metavar="N", help="cut examples to N tokens (2048)")
+
     recipe = parser.add_argument_group("the recipe")
     length, flag = recipe.add_mutually_exclusive_group().add_argument, recipe.add_argument
     length(
-        "--epochs", type=at_least(0.0), metavar="N", help="by default 10, or enough for 100 steps"
+        "--epochs",
+        type=at_least(0.0),
+        metavar="N",
+        help="by default 3 for texts; for images 10, or enough for 100 steps",
     )
     length("--steps", type=at_least(1), metavar="N")
-    flag("--batch_size", type=at_least(1), default=32, metavar="N", help="of all ranks (32)")
+    flag("--batch_size", type=at_least(1), metavar="N", help="of all ranks (32 images, 8 texts)")
     flag(
         "--micro_batch_size",
         type=at_least(1),
@@ -80,20 +103,31 @@ def _add_finetune_flags(parser: argparse.ArgumentParser) -> None:
         help="tensors that stay as they are, such as 'layer1.*'; '*' trains only the new head",
     )
     flag("--set", default="", metavar="FIELDS", help="for the solver, such as 'ema_decay: 0.99'")
-    flag("--dry_run", action="store_true", help="write the net and the solver, and stop")
+    flag(
+        "--shard",
+        type=str.lower,
+        choices=["none", "optimizer", "weights"],
+        help="what each rank holds only its share of; by default the first that fits",
+    )
+
+    plan = parser.add_argument_group("without training").add_argument
+    plan("--dry_run", action="store_true", help="write the net and the solver, and stop")
+    plan("--np", type=at_least(1), metavar="N", help="print the plan for this many devices (1)")
+    plan("--memory", type=at_least(1e-3), metavar="G", help="and for GPUs of this many GiB (80)")
 
 
 def add_commands(command: AddCommand) -> None:
     def model_command(name: str, purpose: str, output: str) -> argparse.ArgumentParser:
         parser = command(name, purpose)
         parser.add_argument("--model", required=True, help="a name on the hub, or a folder")
-        parser.add_argument("--output", type=_path, required=True, help=output)
+        # A plan needs no output.
+        parser.add_argument("--output", type=_path, required=name != "finetune", help=output)
         parser.set_defaults(run=_run)
         return parser
 
     finetune = model_command(
         "finetune",
-        "Trains a pretrained model on your images.",
+        "Trains a pretrained model on your images or texts.",
         "the run's folder; the same command resumes a stopped run",
     )
     _add_finetune_flags(finetune)

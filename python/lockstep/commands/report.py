@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import base64
 import io
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -189,30 +191,64 @@ def picture(path: Path) -> str:
     return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
 
 
+def step_of(snapshot: Path) -> int:
+    return int(re.findall(r"\d+", snapshot.name)[0])
+
+
 def write_report(
     folder: Path, model: str, training: Examples, validation: Validation | None, snapshot: Path
 ) -> str:
     """Returns the result in a sentence."""
-    curves, step = read_curves(folder / "metrics.jsonl"), int(re.findall(r"\d+", snapshot.name)[0])
+    summary = validation.summary() if validation else "No images were held out for validation."
+    write_page(
+        folder,
+        f"{model}, fine-tuned on {training.source}",
+        f"<b>{summary}</b> It was trained on {len(training)} images.",
+        step_of(snapshot),
+        validation.sections() if validation else {},
+    )
+    return summary
+
+
+def write_text_report(
+    folder: Path, options: argparse.Namespace, examples: int, held_out: int, snapshot: Path
+) -> str:
+    """Returns the result in a sentence."""
+    losses, step = read_curves(folder / "metrics.jsonl")["test/loss"], step_of(snapshot)
+    summary = "No examples were held out for validation."
+    if step in losses:
+        before = f", and {losses[0]:.4g} before training" if 0 in losses else ""
+        summary = (
+            f"The loss on {held_out} validation examples is {losses[step]:.4g} (perplexity "
+            f"{math.exp(min(losses[step], 700)):.4g}){before}."
+        )
+    title = f"{options.model}, fine-tuned on {options.data}"
+    write_page(folder, title, f"<b>{summary}</b> It was trained on {examples} examples.", step, {})
+    return summary
+
+
+def write_page(folder: Path, title: str, opening: str, step: int, more: dict[str, str]) -> None:
+    """The opening and the further sections are HTML. `step` is that of the saved model."""
+    curves = read_curves(folder / "metrics.jsonl")
     losses = {"training": curves["train/loss"], "validation": curves["test/loss"]}
     charts = line_chart("Loss", losses, step)
-    for name, title in (("accuracy", "Accuracy"), ("f1", "Mean F1")):
-        charts += line_chart(title, {"validation": curves[f"test/{name}"]}, step)
+    for name, heading in (
+        ("accuracy", "Accuracy"),
+        ("f1", "Mean F1"),
+        ("perplexity", "Perplexity"),
+    ):
+        charts += line_chart(heading, {"validation": curves[f"test/{name}"]}, step)
     charts += line_chart("Learning rate", {"training": curves["train/rate"]}, step)
-    sections = {"Curves": f'<div class="charts">{charts}</div>'}
-    sections |= validation.sections() if validation else {}
-
-    summary = validation.summary() if validation else "No images were held out for validation."
-    title = escape(printable(f"{model}, fine-tuned on {training.source}"))
+    sections = {"Curves": f'<div class="charts">{charts}</div>', **more}
+    title = escape(printable(title))
     write_file(
         folder / "report.html",
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{title}</title><style>{Path(__file__).with_suffix('.css').read_text()}</style>"
-        f"<h1>{title}</h1><p><b>{summary}</b> It was trained on {len(training)} images. The saved "
+        f"<h1>{title}</h1><p>{opening} The saved "
         f"model is that of step {step}, at the dashed line"
-        f"{', which validated best' if validation else ''}.</p>"
+        f"{', which validated best' if losses['validation'] else ''}.</p>"
         + "".join(f"<h2>{name}</h2>{html}\n" for name, html in sections.items())
         + "</html>\n",
     )
-    return summary

@@ -8,6 +8,7 @@ from lockstep.models.checkpoint import Checkpoint
 from lockstep.models.clip import Clip
 from lockstep.models.dinov2 import Dinov2
 from lockstep.models.gpt2 import Gpt2
+from lockstep.models.llama import Llama, Mistral, Qwen2, Qwen3
 from lockstep.models.model import PretrainedModel
 from lockstep.models.network import Network
 from lockstep.models.resnet import TimmResNet, TransformersResNet
@@ -23,6 +24,10 @@ FAMILIES: dict[str, type[PretrainedModel]] = {
     "clip_vision_model": Clip,
     "dinov2": Dinov2,
     "gpt2": Gpt2,
+    "llama": Llama,
+    "mistral": Mistral,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
     "resnet": TransformersResNet,
     "roberta": Roberta,
     "vit": Vit,

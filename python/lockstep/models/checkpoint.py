@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import zlib
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -19,19 +20,45 @@ from lockstep.models.config import Config
 
 Tensors = dict[str, Any]  # NumPy's arrays, by name.
 
-SETTINGS = ("*.json",)
+SETTINGS = ("*.json", "chat_template.jinja")
+TYPES_IN_CONFIG = {"bfloat16": "BF16", "float16": "F16"}
 
 
-def read_tensors(file: Path) -> Tensors:
+def read_tensor(file: Path, name: str) -> Any:
     """Floats come as float32."""
     import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, and is slow to import.
 
     with _opened(file) as stored:
-        tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-    return {
-        name: tensor if tensor.dtype.kind in "biu" else tensor.astype(np.float32, copy=False)
-        for name, tensor in tensors.items()
-    }
+        tensor = stored.get_tensor(name)
+    return tensor if tensor.dtype.kind in "biu" else tensor.astype(np.float32, copy=False)
+
+
+def read_tensors(file: Path) -> Tensors:
+    return {name: read_tensor(file, name) for name in read_shapes(file)}
+
+
+def read_shapes(file: Path) -> dict[str, list[int]]:
+    return {name: entry.shape for name, entry in _entries(file).items()}
+
+
+def file_checksum(files: Iterable[Path], start: int = 0) -> int:
+    for path in files:
+        with path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                start = zlib.crc32(piece, start)
+    return start
+
+
+class _Entry(NamedTuple):
+    file: Path | None
+    shape: list[int]
+    type: str
+
+
+def _entries(file: Path) -> dict[str, _Entry]:
+    with _opened(file) as stored:
+        slices = {name: stored.get_slice(name) for name in stored.keys()}  # noqa: SIM118
+        return {name: _Entry(file, x.get_shape(), x.get_dtype()) for name, x in slices.items()}
 
 
 def _opened(file: Path) -> Any:
@@ -95,12 +122,42 @@ class Checkpoint:
         return sorted({self.folder / shard for shard in shard_of_tensor.values()})
 
     @cached_property
+    def _entries(self) -> dict[str, _Entry]:
+        return {name: x for file in self.weight_files for name, x in _entries(file).items()}
+
+    @cached_property
     def shapes(self) -> dict[str, list[int]]:
-        shapes: dict[str, list[int]] = {}
-        for file in self.weight_files:
-            with _opened(file) as stored:
-                shapes |= {x: stored.get_slice(x).get_shape() for x in stored.keys()}  # noqa: SIM118
-        return shapes
+        return {name: entry.shape for name, entry in self._entries.items()}
+
+    @property
+    def types(self) -> dict[str, str]:
+        """As safetensors names them."""
+        return {name: entry.type for name, entry in self._entries.items()}
+
+    @property
+    def portable_name(self) -> str:
+        """One that finds it from any working directory."""
+        return str(self.folder) if self._is_local else self.name
+
+    def fetch(self) -> None:
+        """Gets the weights now, and checks their headers."""
+        _ = self.shapes
+
+    def assume_shapes(self, shapes: dict[str, list[int]]) -> None:
+        """For a plan, which needs no weights."""
+        kind = self.config.get("dtype", self.config.get("torch_dtype", ""))
+        own = TYPES_IN_CONFIG.get(kind, "F32")
+        self._entries = {name: _Entry(None, shape, own) for name, shape in shapes.items()}
+
+    def require_shapes(self, wanted: dict[str, list[int]], spare: tuple[str, ...]) -> None:
+        """It may have other tensors only if their names end in one of `spare`."""
+        for name in {**wanted, **self.shapes}:
+            own = self.shapes.get(name)
+            if own != wanted.get(name) and (name in wanted or not name.endswith(spare)):
+                raise Error(
+                    f'{self.name}: the tensor "{name}" is {own or "missing"}, but by config.json '
+                    f"it is {wanted.get(name, 'not there')}. Use the files of one model."
+                )
 
     def __contains__(self, tensor: str) -> bool:
         return tensor in self.shapes
@@ -117,11 +174,13 @@ class Checkpoint:
     def tensors(self) -> Tensors:
         return {name: x for file in self.weight_files for name, x in read_tensors(file).items()}
 
+    def tensor(self, name: str) -> Any:
+        file = self._entries[name].file
+        assert file is not None
+        return read_tensor(file, name)
+
     def checksum(self) -> int:
-        checksum = len(self.shapes)  # Reading them tells a damaged file.
-        for file in (self.config.file, *self.weight_files):
-            checksum = zlib.crc32(np.memmap(file, mode="r"), checksum)
-        return checksum
+        return file_checksum((self.config.file, *self.weight_files), len(self.shapes))
 
     def tokenizer(self) -> Any:
         """Gives a tokenizers.Tokenizer that neither pads nor truncates."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from lockstep import Error
 
 T = TypeVar("T")
+Number = TypeVar("Number", int, float)
 
 
 def read_json(file: Path, kind: type[T]) -> T:
@@ -49,6 +50,12 @@ class Config:
             value = float(value)
         if not isinstance(value, type(default)):
             raise self.unsupported(name, f"It must be a value such as {json.dumps(default)}.")
+        return value
+
+    def positive(self, name: str, kind: type[Number]) -> Number:
+        """For a setting that the file must have."""
+        if (value := self.get(name, kind(0))) <= 0:
+            raise self.unsupported(name, "It must be a number above 0.")
         return value
 
     def part(self, name: str) -> Config:

@@ -38,6 +38,9 @@ class PretrainedModel:
 
     embeds_images = False
     embeds_texts = False
+    learns_texts = False  # If so, it has the next two, and tensor_shapes.
+    vocabulary = 0
+    max_tokens = 0
     learning_rate = 0.0  # A sound peak rate of AdamW, for fine-tuning all layers.
     heads: tuple[str, ...] = ()  # The modules that give a classifier's outputs.
 
@@ -77,6 +80,10 @@ class PretrainedModel:
         A run may have any number of tokens, and a pipeline is balanced for `tokens`.
         """
         raise self._lacks("predict tokens")
+
+    def tensor_shapes(self) -> dict[str, list[int]]:
+        """As config.json alone gives them."""
+        raise self._lacks("learn texts")
 
     def save_classifier(
         self, folder: Path, trained: Tensors, task: Task, names: Sequence[str]

@@ -84,6 +84,12 @@ class NetWriter:
         tensors = self._params(*(f"{name}.{part}" for part in parts))
         return self.add(name, "LayerNorm", x, top=top, param=tensors, layer_norm_param={"eps": eps})
 
+    def rms_norm(self, name: str, x: str, eps: float, head_size: int | None = None) -> str:
+        settings = {"eps": eps, "head_size": head_size}
+        return self.add(
+            name, "RMSNorm", x, param=self._params(f"{name}.weight"), rms_norm_param=settings
+        )
+
     def linear(
         self, name: str, x: str, top: str = "", transposed: bool = False, tied_to: str = ""
     ) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,14 @@ class Network:
                     spec.lr_mult = 0
                     if layer.type == "BN":
                         layer.bn_param.use_global_stats = True
+
+    def store_frozen_as(self, types: Mapping[str, str]) -> None:
+        """Keeps frozen tensors in the 16 bits that `types` gives them, as safetensors does."""
+        for layer in self.net.layer:
+            for spec in layer.param:
+                storage = {"BF16": spec.BF16, "F16": spec.FP16}.get(types.get(spec.name, ""))
+                if storage and not spec.lr_mult:
+                    spec.storage = storage
 
     def write(self, prototxt: FilePath) -> Path:
         """Returns the path of the weights. Those that no folder has go beside the prototxt."""

@@ -22,6 +22,7 @@ std::unique_ptr<Dataset> open_dataset(const proto::WindowDataParameter& config,
                                       Transform transform);
 std::unique_ptr<Dataset> open_dataset(const proto::ImageDataParameter& config, Transform transform,
                                       int threads);
+std::unique_ptr<Dataset> open_dataset(const proto::TokenDataParameter& config);
 // Each HDF5 file has an array for each top, with that top's name.
 std::unique_ptr<Dataset> open_dataset(const proto::HDF5DataParameter& config,
                                       std::vector<std::string> tops);

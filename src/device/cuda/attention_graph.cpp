@@ -26,6 +26,12 @@ void add_attention(CudnnGraph& graph, const AttentionProblem& problem) {
   const CudnnArray key = add_input(graph, form(kKey, problem.keys));
   const CudnnArray value = add_input(graph, form(kValue, problem.keys));
   const auto settings = [&](auto attributes) {
+    if (const Index scores = problem.queries * problem.keys; problem.has_mask) {
+      attributes.set_bias(add_input(graph, {kMask,
+                                            {problem.batch, 1, problem.queries, problem.keys},
+                                            {scores, scores, problem.keys, 1},
+                                            storage_of(problem.precision)}));
+    }
     return attributes.set_attn_scale(problem.scale()).set_causal_mask(problem.causal);
   };
   if (!problem.backward) {
@@ -48,7 +54,8 @@ void refuse_unsafe_attention(const AttentionProblem& problem) {
   constexpr Index kLargestGridAxis = 65535;
   if (storage_of(problem.precision) == DataType::Float32)
     fail("cuDNN fuses it only in the precisions BF16 and FP16");
-  if (problem.has_key_ranges) fail("cuDNN's kernels take no range of keys for each query");
+  if (problem.has_key_ranges && (!problem.has_mask || problem.keys % 8 != 0))
+    fail("cuDNN's kernels take key ranges only as a mask, whose rows need a multiple of 8 keys");
   if (problem.keys == 1) fail("cuDNN's kernels do not support a single key");
   if (std::max(problem.batch, problem.heads) > kLargestGridAxis)
     fail("cuDNN's kernels take at most {} samples and heads", kLargestGridAxis);

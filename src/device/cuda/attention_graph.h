@@ -17,6 +17,7 @@ enum Id {
   kQueryGradient,
   kKeyGradient,
   kValueGradient,
+  kMask,
 };
 }
 

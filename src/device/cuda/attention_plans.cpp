@@ -50,15 +50,17 @@ const CudnnPlan* AttentionPlans::find(const AttentionProblem& problem, const Cud
 
 CudnnAddresses addresses_of(const AttentionArrays& arrays) {
   using namespace attention_array;
-  return {{kQuery, arrays.query},
-          {kKey, arrays.key},
-          {kValue, arrays.value},
-          {kOutput, arrays.output},
-          {kLogSums, arrays.log_sums},
-          {kOutputGradient, arrays.output_gradient},
-          {kQueryGradient, arrays.query_gradient},
-          {kKeyGradient, arrays.key_gradient},
-          {kValueGradient, arrays.value_gradient}};
+  CudnnAddresses addresses{{kQuery, arrays.query},
+                           {kKey, arrays.key},
+                           {kValue, arrays.value},
+                           {kOutput, arrays.output},
+                           {kLogSums, arrays.log_sums},
+                           {kOutputGradient, arrays.output_gradient},
+                           {kQueryGradient, arrays.query_gradient},
+                           {kKeyGradient, arrays.key_gradient},
+                           {kValueGradient, arrays.value_gradient}};
+  if (arrays.mask != nullptr) addresses.emplace(kMask, arrays.mask);
+  return addresses;
 }
 
 }  // namespace lockstep::cuda

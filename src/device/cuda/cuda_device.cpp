@@ -39,6 +39,10 @@ class CudaDevice final : public Device {
     return type != DataType::BFloat16 || capability_ >= kAmpere;
   }
 
+  std::optional<double> peak_flops(Precision precision) const override {
+    return cuda::peak_flops(gpu_.id(), precision);
+  }
+
   Index free_bytes() const override {
     gpu_.select();
     return cuda::free_bytes();
@@ -66,12 +70,16 @@ class CudaDevice final : public Device {
     return convolutions_.plan(problem, arrays);
   }
 
-  Index pitch_multiple(Precision precision) const override { return pitch_multiple_of(precision); }
+  Index pitch_multiple(Precision precision) const override {
+    return tensor_core_pitch_multiple(precision);
+  }
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
     gpu_.select();
     return products_.plan(product);
   }
+
+  bool needs_attention_masks() const override { return true; }
 
   bool supports_attention(const AttentionProblem& problem) override {
     gpu_.select();

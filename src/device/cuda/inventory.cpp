@@ -1,5 +1,8 @@
 #include "device/cuda/inventory.h"
 
+#include <algorithm>
+#include <array>
+
 #include <fmt/ranges.h>
 
 #include <cstdlib>
@@ -100,6 +103,27 @@ GpuInfo describe_gpu(int id) {
           .uuid = uuid_text(gpu.uuid),
           .capability = gpu.major * 10 + gpu.minor,
           .memory_bytes = static_cast<Index>(gpu.totalGlobalMem)};
+}
+
+std::optional<double> peak_flops(int id, Precision precision) {
+  // Dense multiply-adds of a multiprocessor in a cycle. Cards of other capabilities differ in them.
+  struct Rates {
+    int capability;
+    int fp32;
+    int tf32;
+    int half;
+  };
+  constexpr std::array kKnown{Rates{80, 64, 512, 1024}, Rates{90, 128, 1024, 2048},
+                              Rates{100, 128, 2048, 4096}};
+  const cudaDeviceProp gpu = properties_of(id);
+  const auto rates = std::ranges::find(kKnown, gpu.major * 10 + gpu.minor, &Rates::capability);
+  if (rates == kKnown.end()) return std::nullopt;
+  int kilohertz = 0;
+  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, id), "read a GPU's clock rate");
+  const int rate = precision == Precision::Fp32   ? rates->fp32
+                   : precision == Precision::Tf32 ? rates->tf32
+                                                  : rates->half;
+  return 2e3 * kilohertz * gpu.multiProcessorCount * rate;
 }
 
 GpuProperties caffe_properties(int id) {

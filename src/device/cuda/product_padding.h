@@ -9,12 +9,6 @@
 
 namespace lockstep::cuda {
 
-// cuBLASLt's fast kernels for tensor cores need rows of a multiple of 16 bytes. It is not enough
-// that the rows lie so far apart.
-constexpr Index pitch_multiple_of(Precision precision) {
-  return precision == Precision::Fp32 ? 1 : 16 / size_of(storage_of(precision));
-}
-
 // One of a product's arrays, as it lies in memory.
 struct StoredMatrix {
   Index count() const { return rows * columns; }
@@ -43,7 +37,7 @@ inline std::optional<MatrixProduct> padded(const MatrixProduct& product) {
   constexpr double kCostOfLaunches = 2e8;
   constexpr Index kMostCopiedBytes = Index{2} << 30;
 
-  const Index multiple = pitch_multiple_of(product.precision);
+  const Index multiple = tensor_core_pitch_multiple(product.precision);
   MatrixProduct larger = product;
   larger.columns = round_up(product.columns, multiple);
   if (product.left_transposed) larger.rows = round_up(product.rows, multiple);

@@ -17,6 +17,21 @@ std::vector<float> raw_values(const proto::BlobProto& blob) {
   }
 }
 
+StoredBlob without_values(const proto::BlobProto& blob) {
+  StoredBlob stored;
+  stored.four_axes = blob.has_num() || blob.has_channels() || blob.has_height() || blob.has_width();
+  stored.tensor.shape = stored.four_axes
+                            ? Shape{blob.num(), blob.channels(), blob.height(), blob.width()}
+                            : to_shape(blob.shape());
+  return stored;
+}
+
+void require_filled(const Shape& shape, Index values) {
+  if (values == shape.count()) return;
+  fail("a blob of {} holds {}. The file is damaged; fetch or write it again.", shape,
+       counted(values, "value"));
+}
+
 }  // namespace
 
 bool StoredBlob::fits(const Shape& shape) const {
@@ -31,26 +46,24 @@ Shape to_shape(const proto::BlobShape& shape) {
 }
 
 StoredBlob from_proto(const proto::BlobProto& blob) {
-  return from_proto(blob, {blob.data().begin(), blob.data().end()});
-}
-
-StoredBlob from_proto(const proto::BlobProto& blob, std::vector<float> data) {
-  StoredBlob stored;
-  stored.four_axes = blob.has_num() || blob.has_channels() || blob.has_height() || blob.has_width();
-  auto& [shape, values] = stored.tensor;
-  shape = stored.four_axes ? Shape{blob.num(), blob.channels(), blob.height(), blob.width()}
-                           : to_shape(blob.shape());
+  StoredBlob stored = without_values(blob);
+  std::vector<float>& values = stored.tensor.values;
   if (blob.has_raw_data()) {
     values = raw_values(blob);
   } else if (blob.double_data_size() > 0) {
     values.assign(blob.double_data().begin(), blob.double_data().end());
   } else {
-    values = std::move(data);
+    values.assign(blob.data().begin(), blob.data().end());
   }
-  if (std::ssize(values) != shape.count()) {
-    fail("a blob of {} holds {}. The file is damaged; fetch or write it again.", shape,
-         counted(std::ssize(values), "value"));
-  }
+  require_filled(stored.tensor.shape, std::ssize(values));
+  return stored;
+}
+
+StoredBlob from_proto(const proto::BlobProto& blob, const DataInFile& data) {
+  if (blob.has_raw_data() || blob.double_data_size() > 0) return from_proto(blob);
+  StoredBlob stored = without_values(blob);
+  require_filled(stored.tensor.shape, data.count);
+  stored.in_file = data.source;
   return stored;
 }
 

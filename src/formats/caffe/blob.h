@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "lockstep/tensor.h"
+#include "core/lazy_tensor.h"
 #include "proto/blob.pb.h"
 
 namespace lockstep::inline formats {
@@ -14,18 +14,26 @@ struct StoredBlob {
   // Whether the blob can fill a parameter of this shape. Old files give every blob four axes, and
   // such a blob fits any shape that has those axes once ones are put in front.
   bool fits(const Shape& shape) const;
+  // Gives its values for as long as the blob lives.
+  ValueSource source() const { return in_file ? in_file : copy_from(tensor.values.data()); }
 
   Tensor tensor;
   bool four_axes = false;
   bool absent = false;  // Caffe's HDF5 files hold a shared blob only for its first user.
+  ValueSource in_file;  // Set if its values are still in their file, and `tensor` has none.
+};
+
+// The `data` of a blob, which its message has left in the file.
+struct DataInFile {
+  Index count;
+  ValueSource source;
 };
 
 Shape to_shape(const proto::BlobShape& shape);
 
 // Throws Error if the values do not fill the shape.
 StoredBlob from_proto(const proto::BlobProto& blob);
-// Converts a blob whose `data` was read separately.
-StoredBlob from_proto(const proto::BlobProto& blob, std::vector<float> data);
+StoredBlob from_proto(const proto::BlobProto& blob, const DataInFile& data);
 proto::BlobProto to_proto(const Tensor& tensor);
 // A blob that has a shape, but no values yet.
 proto::BlobProto outline_blob(const Shape& shape);

@@ -10,8 +10,7 @@
 #include "core/handle.h"
 #include "core/progress_tracker.h"
 #include "core/resource_limits.h"
-#include "formats/caffe/blob.h"
-#include "io/atomic_file.h"
+#include "io/random_access_file.h"
 
 namespace lockstep::inline formats {
 namespace {
@@ -23,7 +22,7 @@ constexpr int kStreamBufferBytes = 1 << 18;
 
 // Protobuf is not safe against exceptions, so the file's error waits until it has returned.
 struct AtomicFileStream final : wire::CopyingOutputStream {
-  explicit AtomicFileStream(const std::string& path) : file(path) {}
+  explicit AtomicFileStream(AtomicFile& written) : file(written) {}
 
   bool Write(const void* bytes, int count) override {
     try {
@@ -34,7 +33,7 @@ struct AtomicFileStream final : wire::CopyingOutputStream {
     return !error;
   }
 
-  AtomicFile file;
+  AtomicFile& file;
   std::exception_ptr error;
 };
 
@@ -47,6 +46,10 @@ struct WatchedFileStream final : wire::CopyingInputStream {
     return file ? static_cast<int>(std::fread(bytes, 1, count, file.get())) : -1;
   }
 
+  int Skip(int count) override {
+    return file && std::fseek(file.get(), count, SEEK_CUR) == 0 ? count : 0;
+  }
+
   const std::string& path;
   Handle<std::FILE*, std::fclose> file;
 };
@@ -54,8 +57,8 @@ struct WatchedFileStream final : wire::CopyingInputStream {
 // Each method reads up to the input's current limit, and returns false on anything unexpected.
 class BlobAwareParser {
  public:
-  BlobAwareParser(wire::CodedInputStream& input, const DataAllocator& allocate)
-      : input_(input), allocate_(allocate) {}
+  BlobAwareParser(wire::CodedInputStream& input, const std::string& path, BlobsInFile& blobs)
+      : input_(input), path_(path), blobs_(blobs) {}
 
   bool read_message(google::protobuf::Message& message) {
     std::string other_fields;
@@ -65,6 +68,11 @@ class BlobAwareParser {
       const auto* field =
           message.GetDescriptor()->FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
       if (field == data_ && std::exchange(has_data, true)) return false;
+      // Other arrays are read into memory, where they may take about as much as in the file.
+      if (field != nullptr && (field == raw_data_ || field == double_data_) &&
+          !std::exchange(holds_arrays_, true))
+        at(path_,
+           [&] { require_host_memory(static_cast<Index>(std::filesystem::file_size(path_))); });
       if (field == data_ || field == diff_ || (field != nullptr && field->message_type())) {
         if (!read_delimited(tag, message, *field)) return false;
       } else if (!copy_field(tag, other_fields)) {
@@ -95,9 +103,9 @@ class BlobAwareParser {
     if (&field == diff_) return input_.Skip(bytes);
     if (&field == data_) {
       constexpr int kFloat = sizeof(float);
-      auto& blob = static_cast<proto::BlobProto&>(message);
-      return bytes > 0 && bytes % kFloat == 0 &&
-             input_.ReadRaw(allocate_(blob, bytes / kFloat), bytes);
+      blobs_.add(static_cast<proto::BlobProto&>(message),
+                 {bytes / kFloat, floats_from(input_.CurrentPosition())});
+      return bytes > 0 && bytes % kFloat == 0 && input_.Skip(bytes);
     }
     const auto& access = *message.GetReflection();
     const auto outer = input_.PushLimit(bytes);
@@ -108,44 +116,55 @@ class BlobAwareParser {
     return is_whole;
   }
 
+  ValueSource floats_from(Index start) {
+    if (!file_) file_ = std::make_shared<RandomAccessFile>(path_);
+    return [file = file_, start](Index first, std::span<float> values) {
+      file->read(start + first * Index{sizeof(float)},
+                 {reinterpret_cast<char*>(values.data()), values.size_bytes()});
+    };
+  }
+
   wire::CodedInputStream& input_;
-  const DataAllocator& allocate_;
+  const std::string& path_;
+  BlobsInFile& blobs_;
+  std::shared_ptr<const RandomAccessFile> file_;
+  bool holds_arrays_ = false;
   const Field* data_ = proto::BlobProto::descriptor()->FindFieldByName("data");
   const Field* diff_ = proto::BlobProto::descriptor()->FindFieldByName("diff");
+  const Field* raw_data_ = proto::BlobProto::descriptor()->FindFieldByName("raw_data");
+  const Field* double_data_ = proto::BlobProto::descriptor()->FindFieldByName("double_data");
 };
 
 }  // namespace
 
-void write_messages(const std::string& path,
-                    std::initializer_list<const google::protobuf::Message*> messages) {
-  Index bytes = 0;
-  for (const auto* message : messages) bytes += static_cast<Index>(message->ByteSizeLong());
-  if (bytes > kLargestMessage) {
-    fail(
-        "{} would pass Protobuf's limit of 2 GiB. Use snapshot_format: HDF5, or a name that ends "
-        "in .h5.",
-        path);
-  }
-  AtomicFileStream stream(path);
-  wire::CopyingOutputStreamAdaptor buffered(&stream, kStreamBufferBytes);
-  for (const auto* message : messages)
-    CHECK(message->SerializeToZeroCopyStream(&buffered) || stream.error);
-  if (!buffered.Flush()) std::rethrow_exception(stream.error);
-  stream.file.commit();
+void require_parsable_size(const std::string& path, Index bytes) {
+  if (bytes <= kLargestMessage) return;
+  fail(
+      "{} would pass Protobuf's limit of 2 GiB. Use snapshot_format: HDF5, or a name that ends in "
+      ".h5.",
+      path);
 }
 
-bool stream_message(const std::string& path, google::protobuf::Message& message,
-                    const DataAllocator& allocate) {
+void append_message(AtomicFile& file, const google::protobuf::Message& message) {
+  AtomicFileStream stream(file);
+  wire::CopyingOutputStreamAdaptor buffered(&stream, kStreamBufferBytes);
+  CHECK(message.SerializeToZeroCopyStream(&buffered) || stream.error);
+  if (!buffered.Flush()) std::rethrow_exception(stream.error);
+}
+
+std::optional<BlobsInFile> open_message(const std::string& path,
+                                        google::protobuf::Message& message) {
   const BlockingScope for_opening(WaitReason::File, path);
   std::error_code not_regular;
   const auto bytes = static_cast<Index>(std::filesystem::file_size(path, not_regular));
-  if (not_regular || bytes >= kLargestMessage) return false;
-  at(path, [&] { require_host_memory(bytes); });
+  if (not_regular || bytes >= kLargestMessage) return std::nullopt;
   WatchedFileStream stream(path);
   wire::CopyingInputStreamAdaptor buffered(&stream, kStreamBufferBytes);
   wire::CodedInputStream input(&buffered);
   input.PushLimit(static_cast<int>(bytes));
-  return BlobAwareParser(input, allocate).read_message(message);
+  BlobsInFile blobs;
+  if (!BlobAwareParser(input, path, blobs).read_message(message)) return std::nullopt;
+  return blobs;
 }
 
 }  // namespace lockstep::inline formats

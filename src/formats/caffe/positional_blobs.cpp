@@ -4,12 +4,11 @@
 #include <set>
 
 #include "core/error.h"
-#include "formats/caffe/blob.h"
 
 namespace lockstep::inline formats {
 namespace {
 
-using Blobs = google::protobuf::RepeatedPtrField<proto::BlobProto>;
+using Blobs = std::vector<StoredBlob>;
 
 constexpr const char* kResumeRemedy =
     "Resume with the net and solver type that wrote it, or start from its .caffemodel with "
@@ -40,17 +39,13 @@ StoredTensor held_in_memory(Tensor tensor) {
           }};
 }
 
-// Only a blob that does not hold plain floats is copied.
 StoredTensor open_blob(const Blobs& blobs, int position, const Shape& shape) {
-  const proto::BlobProto& blob = blobs[position];
-  StoredBlob stored = from_proto(blob);
+  const StoredBlob& stored = blobs[position];
   if (!stored.fits(shape)) {
     fail("its blob {} is {}, but the net's is {}. {}", position, stored.tensor.shape, shape,
          kResumeRemedy);
   }
-  if (blob.has_raw_data() || blob.double_data_size() > 0)
-    return held_in_memory({shape, std::move(stored.tensor.values)});
-  return {shape, copy_from(blob.data().data())};
+  return {shape, stored.source()};
 }
 
 // The MPI fork keeps a momentum for each use of a shared parameter, and steps by their sum.
@@ -63,7 +58,7 @@ StoredTensors merge_uses(const Blobs& blobs, const NamedWeights& weights) {
       continue;
     }
     Tensor total = merged[name].read_whole();
-    const Tensor part = from_proto(blobs[position]).tensor;
+    const Tensor part = open_blob(blobs, position, blobs[position].tensor.shape).read_whole();
     if (part.values.size() != total.values.size())
       fail("its history is of another net. {}", kResumeRemedy);
     std::ranges::transform(total.values, part.values, total.values.begin(), std::plus());
@@ -74,38 +69,66 @@ StoredTensors merge_uses(const Blobs& blobs, const NamedWeights& weights) {
 
 }  // namespace
 
-proto::NetParameter to_caffemodel(const NamedWeights& weights) {
-  proto::NetParameter model = weights.outline;
+// The parts come in the order of Protobuf's fields, so that the file is that of one message.
+void for_each_part_of_caffemodel(const NamedWeights& weights,
+                                 const std::function<void(proto::NetParameter&)>& take) {
+  proto::NetParameter start = weights.outline;
+  start.clear_layer();
+  proto::NetParameter end;
+  end.mutable_class_name()->Swap(start.mutable_class_name());
+  take(start);
   auto name = weights.blob_names.begin();
-  for (proto::LayerParameter& layer : *model.mutable_layer()) {
+  for (const proto::LayerParameter& outline : weights.outline.layer()) {
+    proto::NetParameter part;
+    proto::LayerParameter& layer = *part.add_layer() = outline;
     for (proto::BlobProto& blob : *layer.mutable_blobs()) {
       const Shape shape = to_shape(blob.shape());
       read_array(weights.values, *name, shape, *blob.mutable_data());
       if (weights.gradients) read_array(*weights.gradients, *name, shape, *blob.mutable_diff());
       ++name;
     }
+    take(part);
   }
+  take(end);
+}
+
+void for_each_part_of_solverstate(const NamedWeights& weights,
+                                  const OptimizerState<LazyTensors>& optimizer, BlobValues values,
+                                  const std::function<void(proto::SolverState&)>& take) {
+  const std::vector<std::string> names = in_order_of_first_use(weights.blob_names);
+  const auto give = [&](const LazyTensors& tensors, bool is_average) {
+    for (const std::string& name : names) {
+      const Shape& shape = weights.values.at(name).shape;
+      proto::SolverState part;
+      proto::BlobProto& blob = *(is_average ? part.add_average() : part.add_history());
+      blob = outline_blob(shape);
+      if (values == BlobValues::Read) read_array(tensors, name, shape, *blob.mutable_data());
+      take(part);
+    }
+  };
+  for (const LazyTensors& history : optimizer.histories) give(history, false);
+  if (optimizer.average) give(averaged(weights, *optimizer.average).values, true);
+}
+
+proto::NetParameter to_caffemodel(const NamedWeights& weights) {
+  proto::NetParameter model;
+  for_each_part_of_caffemodel(weights, [&](proto::NetParameter& part) {
+    part.layer().empty() ? model.MergeFrom(part) : model.add_layer()->Swap(part.mutable_layer(0));
+  });
   return model;
 }
 
 proto::SolverState to_solverstate(proto::SolverState header, const NamedWeights& weights,
                                   const OptimizerState<LazyTensors>& optimizer, BlobValues values) {
-  const std::vector<std::string> names = in_order_of_first_use(weights.blob_names);
-  const auto append = [&](const LazyTensors& tensors, Blobs& blobs) {
-    for (const std::string& name : names) {
-      const Shape& shape = weights.values.at(name).shape;
-      proto::BlobProto& blob = *blobs.Add() = outline_blob(shape);
-      if (values == BlobValues::Read) read_array(tensors, name, shape, *blob.mutable_data());
-    }
-  };
-  for (const LazyTensors& history : optimizer.histories) append(history, *header.mutable_history());
-  if (optimizer.average)
-    append(averaged(weights, *optimizer.average).values, *header.mutable_average());
+  for_each_part_of_solverstate(weights, optimizer, values, [&](proto::SolverState& part) {
+    part.history().empty() ? header.add_average()->Swap(part.mutable_average(0))
+                           : header.add_history()->Swap(part.mutable_history(0));
+  });
   return header;
 }
 
-OptimizerState<StoredTensors> name_blobs(const proto::SolverState& state,
-                                         const NamedWeights& weights, HistoryForm form) {
+OptimizerState<StoredTensors> name_blobs(const SolverStateFile& state, const NamedWeights& weights,
+                                         HistoryForm form) {
   const std::vector<std::string> names = in_order_of_first_use(weights.blob_names);
   const int each = static_cast<int>(names.size());
   const auto open_from = [&](const Blobs& blobs, int position) {
@@ -115,16 +138,16 @@ OptimizerState<StoredTensors> name_blobs(const proto::SolverState& state,
     return tensors;
   };
   OptimizerState<StoredTensors> named;
-  if (state.history_size() == form.count * each) {
+  if (std::ssize(state.history) == form.count * each) {
     for (int i = 0; i < form.count; ++i)
-      named.histories.push_back(open_from(state.history(), i * each));
-  } else if (form.is_momentum && state.history_size() == std::ssize(weights.blob_names)) {
-    named.histories.push_back(merge_uses(state.history(), weights));
+      named.histories.push_back(open_from(state.history, i * each));
+  } else if (form.is_momentum && std::ssize(state.history) == std::ssize(weights.blob_names)) {
+    named.histories.push_back(merge_uses(state.history, weights));
   } else {
-    fail("it holds {}, but this solver keeps {}. {}", counted(state.history_size(), "history blob"),
-         form.count * each, kResumeRemedy);
+    fail("it holds {}, but this solver keeps {}. {}",
+         counted(std::ssize(state.history), "history blob"), form.count * each, kResumeRemedy);
   }
-  if (state.average_size() == each) named.average = open_from(state.average(), 0);
+  if (std::ssize(state.average) == each) named.average = open_from(state.average, 0);
   return named;
 }
 

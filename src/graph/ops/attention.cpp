@@ -17,6 +17,11 @@ enum GradientInput { kResult, kLogSums, kResultGradient, kFirstOperand };
 // How many inputs hold the query, the key and the value.
 int operand_count(const AttentionProblem& problem) { return problem.packed ? 1 : 3; }
 
+// Whether the forward op's input has the precision's type.
+bool is_operand(const AttentionProblem& problem, int input) {
+  return input != operand_count(problem);  // The key ranges stay in FP32.
+}
+
 // Gives the addresses of the query, the key and the value, or of their gradients. `array(i)` is the
 // i-th of the three arrays, or of the one that packs them.
 std::array<void*, 3> addresses_of(const AttentionProblem& problem, const auto& array) {
@@ -30,6 +35,7 @@ void launch_attention(Lowering& node, AttentionProblem problem, AttentionArrays 
   if (problem.has_key_ranges) {
     const int first = problem.backward ? kFirstOperand : 0;
     arrays.key_ranges = node.input(first + operand_count(problem)).floats();
+    if (problem.has_mask) arrays.mask = node.input(node.input_count() - 1).address;
   }
   problem.precision = node.precision_of(node.input(0));
   problem.deterministic = node.target().deterministic;
@@ -44,7 +50,7 @@ class AttentionGradientOp final : public Op {
 
   std::optional<Layout> layout() const override { return Layout::Plain; }
   bool is_matmul_operand(int input) const override {
-    return input != kLogSums && input < kFirstOperand + operand_count(problem_);
+    return input != kLogSums && is_operand(problem_, input - kFirstOperand);
   }
 
   void lower(Lowering& node) const override {
@@ -103,6 +109,14 @@ Value visible_keys(const AttentionProblem& problem, Value key_ranges, Value scor
   return equal(is_hidden, 0);
 }
 
+Value visible_keys(const AttentionProblem& problem, Value key_ranges) {
+  const Shape scores{problem.batch, 1, problem.queries, problem.keys};
+  return visible_keys(problem, key_ranges, key_ranges.graph().filled(scores, 0));
+}
+
+// It is finite, since a kernel may meet a tile of hidden keys before any other. FP16 can hold it.
+Value additive_mask(Value is_visible) { return where(is_visible, 0, -3e4); }
+
 }  // namespace
 
 Value AttentionOp::composed(const Values& inputs) const {
@@ -129,9 +143,23 @@ Value AttentionOp::composed(const Values& inputs) const {
                  query.shape());
 }
 
+Value AttentionOp::masked(Values inputs) const {
+  AttentionProblem sizes = problem_;
+  sizes.has_mask = true;
+  const Value is_visible = visible_keys(sizes, inputs.back());
+  inputs.push_back(additive_mask(is_visible));
+  const Value sees_any = reshape(largest(is_visible, {3}), {sizes.batch, sizes.queries, 1});
+  const Values results = sees_any.graph().add(std::make_shared<AttentionOp>(sizes), inputs,
+                                              {{{sizes.batch, sizes.queries, sizes.features()}},
+                                               {{sizes.batch, sizes.heads, sizes.queries}}});
+  return where(sees_any, results[0], 0);
+}
+
 Values AttentionOp::gradient(const Backward& node) const {
   Values inputs{node.outputs[0], node.outputs[1], node.gradients[0]};
   inputs.insert(inputs.end(), node.inputs.begin(), node.inputs.end());
+  // A mask is large, and cheap to make again.
+  if (problem_.has_mask) inputs.back() = additive_mask(visible_keys(problem_, inputs.end()[-2]));
   std::vector<ValueInfo> shapes;
   for (int i = 0; i < operand_count(problem_); ++i) shapes.push_back({node.inputs[i].shape()});
   Values gradients = inputs[0].graph().add(std::make_shared<AttentionGradientOp>(problem_), inputs,
@@ -140,7 +168,7 @@ Values AttentionOp::gradient(const Backward& node) const {
   return gradients;
 }
 
-bool AttentionOp::is_matmul_operand(int input) const { return input < operand_count(problem_); }
+bool AttentionOp::is_matmul_operand(int input) const { return is_operand(problem_, input); }
 
 AxisRole AttentionOp::axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
                                 int axis) const {

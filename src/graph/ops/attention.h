@@ -7,7 +7,7 @@
 namespace lockstep::inline graph {
 
 // The inputs are the query, the key and the value, or one value that packs the three. Any key
-// ranges follow them. The second output is kept for the gradient.
+// ranges follow them, and then any mask. The second output is kept for the gradient.
 class AttentionOp final : public Op {
  public:
   explicit AttentionOp(const AttentionProblem& problem) : problem_(problem) {}
@@ -16,6 +16,8 @@ class AttentionOp final : public Op {
   const AttentionProblem& problem() const { return problem_; }
   // Builds the same result from simpler ops.
   Value composed(const Values& inputs) const;
+  // Builds it from an op that has the key ranges as a mask too.
+  Value masked(Values inputs) const;
 
   Values gradient(const Backward& node) const override;
   void lower(Lowering& node) const override;

@@ -18,6 +18,11 @@ struct BatchPart {
 Value random(Graph& graph, const Shape& shape, const Distribution& distribution, RandomKey key,
              const BatchPart& batch);
 
+// For a packed row of 1 x tokens x ...: a token's numbers go by its example's place in the batch,
+// and by its position in that example.
+Value random_by_token(const Shape& shape, const Distribution& distribution, RandomKey key,
+                      Value examples, Value positions);
+
 bool draws_numbers(const Node& node);
 
 }  // namespace lockstep::inline graph

@@ -7,7 +7,7 @@ namespace lockstep::inline graph {
 
 enum class StoreMode { Assign, Accumulate };
 
-// The destination must be persistent or external, and the source broadcasts to its shape.
+// The destination must not be transient, and the source broadcasts to its shape.
 void store(Value source, Value destination, StoreMode mode = StoreMode::Assign);
 
 // Returns a persistent copy of x, in Caffe's axis order.

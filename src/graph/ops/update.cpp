@@ -1,6 +1,7 @@
 #include "graph/ops/update.h"
 
 #include "graph/lowering.h"
+#include "graph/ops/collective.h"
 #include "graph/ops/reduce.h"
 
 namespace lockstep::inline graph {
@@ -79,46 +80,34 @@ class AverageOp final : public Op {
   }
 };
 
-Value squared_norms(Values blobs) {
-  for (Value& blob : blobs) blob = sum_of_squares(blob, {0});
-  return concat(blobs, 0);
-}
-
-Value trained_squared_norm(const BlockTable& blocks, Value of_all) {
-  const Values& trained = blocks.trained_gradients;
-  const bool is_part = !trained.empty() && trained.size() < blocks.blob_gradients.size();
-  return is_part ? sum(squared_norms(trained)) : of_all;
-}
-
-Value norm_ratios(const BlockTable& blocks) {
-  const Value of_gradients = squared_norms(blocks.blob_gradients);
-  return take(where(of_gradients, sqrt(squared_norms(blocks.blob_weights) / of_gradients), 0), 0,
-              blocks.blobs);
-}
-
 }  // namespace
 
-void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
-                    const LossScaling& scaling, const UpdateSettings& settings) {
+Value squared_norms(const ShardedArrays& arrays) {
+  const auto each_of = [](Values all) {
+    for (Value& array : all) array = sum_of_squares(array, {0});
+    return all;
+  };
+  Values norms = each_of(arrays.whole);
+  if (!arrays.shares.empty())
+    norms.insert(norms.begin(), all_reduce(concat(each_of(arrays.shares), 0)));
+  return concat(norms, 0);
+}
+
+void adjust_loss_scale(const LossScaling& scaling, Value squared_norm,
+                       const UpdateSettings& settings) {
+  squared_norm.graph().add(std::make_shared<LossScaleOp>(settings),
+                           {scaling.state, scaling.factors, scaling.scale_after_skip, squared_norm},
+                           std::vector<ValueInfo>());
+}
+
+void update_weights(const UpdateArenas& arenas, const UpdateFactorArrays& factors,
+                    const UpdateSettings& settings) {
   Graph& graph = arenas.weights.graph();
-  if (blocks.blob_weights.empty()) return;
-  const Value unread = graph.scalar(0);
-  const Value squared_norm = settings.needs_norm() ? sum_of_squares(arenas.gradients, {0}) : unread;
-  if (settings.scales_loss) {
-    graph.add(std::make_shared<LossScaleOp>(settings),
-              {scaling.state, scaling.factors, scaling.scale_after_skip, squared_norm},
-              std::vector<ValueInfo>());
-  }
-  const Values inputs{
-      arenas.weights,
-      arenas.gradients,
-      arenas.history,
-      arenas.second_history,
-      arenas.half_weights,
-      blocks.multipliers,
-      squared_norm,
-      settings.max_grad_norm > 0 ? trained_squared_norm(blocks, squared_norm) : unread,
-      settings.local_rate != LocalRate::None ? norm_ratios(blocks) : unread};
+  Values inputs{arenas.weights,        arenas.gradients,    arenas.history,
+                arenas.second_history, arenas.half_weights, factors.multipliers};
+  for (const Value factor :
+       {factors.squared_norm, factors.trained_squared_norm, factors.norm_ratios})
+    inputs.push_back(factor ? factor : graph.scalar(0));
   graph.add(std::make_shared<UpdateOp>(settings), inputs, std::vector<ValueInfo>());
 }
 

@@ -15,24 +15,35 @@ struct UpdateArenas {
   Value half_weights;    // The 16-bit copy of the weights, or `weights` itself if there is none.
 };
 
-// The external values that AdjustLossScale writes, if the loss is scaled.
+// What UpdateWeights reads, as that describes it. A value that the settings do not need is empty.
+struct UpdateFactorArrays {
+  Value multipliers;
+  Value squared_norm;
+  Value trained_squared_norm;
+  Value norm_ratios;
+};
+
+// The external values that AdjustLossScale writes.
 struct LossScaling {
   Value state;
   Value factors;  // The UpdateFactors within the pass's scalars.
   Value scale_after_skip;
 };
 
-struct BlockTable {
-  Value multipliers;  // For each block, its lr_mult and decay_mult.
-  Value blobs;        // For each block, its blob's index in blob_weights and blob_gradients.
-  Values blob_weights;
-  Values blob_gradients;
-  // Leaves out frozen blobs, whose gradients force_backward also computes.
-  Values trained_gradients;
+// Flat arrays. The `shares` are this rank's, and all ranks have the others whole.
+struct ShardedArrays {
+  Values shares;
+  Values whole;
 };
 
-void update_weights(const UpdateArenas& arenas, const BlockTable& blocks,
-                    const LossScaling& scaling, const UpdateSettings& settings);
+// The squared norm of each array over all ranks, with those of the shares first.
+Value squared_norms(const ShardedArrays& arrays);
+
+void adjust_loss_scale(const LossScaling& scaling, Value squared_norm,
+                       const UpdateSettings& settings);
+
+void update_weights(const UpdateArenas& arenas, const UpdateFactorArrays& factors,
+                    const UpdateSettings& settings);
 
 // Moves the average toward the weights, by the pass's average_gain.
 void average_weights(Value weights, Value average);

@@ -2,6 +2,8 @@
 // they run. A pass that is marked optional only saves time or memory.
 #pragma once
 
+#include <map>
+#include <span>
 #include <vector>
 
 #include "device/problems.h"
@@ -13,8 +15,10 @@ namespace lockstep::inline graph {
 // Removes dead code: nodes that no store or other side effect depends on.
 void prune(Graph& graph);
 
-// Replaces attention by simpler ops, wherever the device has no routine for it.
-void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>& has_routine);
+// Replaces attention by simpler ops, wherever the device has no routine for it. If the routine
+// `needs_masks`, it makes them of the key ranges.
+void compose_attention(Graph& graph, const std::function<bool(AttentionProblem)>& has_routine,
+                       bool needs_masks);
 
 // Moves the scale and the shift that follow a batch norm into that op. Optional.
 void absorb_scales(Graph& graph);
@@ -76,21 +80,38 @@ void choose_precision(Graph& graph, DataType half, ProductArrays arrays);
 void decompose(Graph& graph);
 
 // Activation checkpointing: the backward pass recomputes most of the values that it needs, so that
-// fewer are kept. Optional.
-void recompute(Graph& graph);
+// fewer are kept. If there are `blocks`, by layer, it recomputes nothing across two. Optional.
+void recompute(Graph& graph, std::span<const int> blocks = {});
+
+// For a graph that computes in FP32: widens weights that are stored in 16 bits for each reader.
+void widen_weights(Graph& graph);
 
 struct Bucket {
-  Value slice;     // The bucket's slice of the gradient arena.
-  Values members;  // The values that lie in `slice`.
+  Value gradients;  // A slice of the gradient arena, or the whole gradient of a sharded parameter.
+  Values members;   // The values that lie in `gradients`.
   std::string name;
   DataType travels_as = DataType::Float32;
+  Value share;                   // Of a sharded parameter: its slice of the arena.
+  bool accumulates = false;      // Whether the passes of an iteration add up in `share`.
   std::function<void()> update;  // If set, appends the nodes that write to `updated`.
   Values updated;
 };
 
-// Starts each bucket's all-reduce, in order, right after the last write to the bucket. The bucket's
-// update comes after both that all-reduce and the last read of its weights.
+// Starts each bucket's exchange, in order, right after the last write to the bucket. That is an
+// all-reduce in the last pass, or for a sharded parameter a reduce-scatter in each. The bucket's
+// update comes after both that exchange and the last read of its weights.
 void schedule_buckets(Graph& graph, const std::vector<Bucket>& buckets);
+
+struct ShardedWeights {
+  // For the external values whose address has only this rank's share: the room of that share.
+  std::map<ValueId, Index> rooms;
+  std::vector<int> blocks;  // By layer.
+};
+
+// Gathers the sharded weights of each block, in both directions, while the block before it runs.
+// If the graph `recomputes`, backward gathers all that forward reads, since the ranks' batches may
+// differ and with them what they recompute. So nothing may be pruned afterwards.
+void gather_weights(Graph& graph, const ShardedWeights& sharded, bool recomputes);
 
 // Gives each value a layout, and inserts a copy where an op needs another layout. With `propagate`,
 // an op that accepts any layout follows its operands; otherwise its result is in Caffe's order.

@@ -108,7 +108,10 @@ class Planner {
       if (store == nullptr || store->mode() != StoreMode::Assign) continue;
       const ValueId source = node.inputs[StoreOp::kSource];
       const ValueId destination = node.inputs[StoreOp::kDestination];
-      if (dies_at(source, i) && alike(source, destination) && uses_[destination] == 1) {
+      // Nothing reads a temporary value before it is stored.
+      const bool is_free =
+          uses_[destination] == 1 || graph_[destination].storage == Storage::Temporary;
+      if (dies_at(source, i) && alike(source, destination) && is_free) {
         homes_[home(source)] = destination;
       }
     }
@@ -159,14 +162,19 @@ class Planner {
             std::exchange(plan.persistent_bytes, plan.persistent_bytes + footprint(id));
       } else if (is_unused_constant) {
         plan.offsets[id] = -1;
-      } else if (owns_transient(id) && last_use_[id] >= 0 && reuse) {
+      } else if (owns_scratch(id) && last_use_[id] >= 0 && reuse) {
         dying[last_use_[id]].push_back(id);
       }
     }
+    std::vector<bool> is_placed(homes_.size());
+    const auto place_home = [&](ValueId id) {
+      if (!owns_scratch(home(id)) || is_placed[home(id)]) return;
+      is_placed[home(id)] = true;
+      plan.offsets[home(id)] = arena.allocate(footprint(home(id)));
+    };
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
-      for (const ValueId id : graph_.nodes[i].outputs) {
-        if (owns_transient(id)) plan.offsets[id] = arena.allocate(footprint(id));
-      }
+      std::ranges::for_each(graph_.nodes[i].inputs, place_home);
+      std::ranges::for_each(graph_.nodes[i].outputs, place_home);
       for (const ValueId id : dying[i]) arena.release(plan.offsets[id], footprint(id));
     }
     plan.scratch_bytes = arena.peak();
@@ -181,6 +189,10 @@ class Planner {
 
   bool owns_transient(ValueId id) const {
     return homes_[id] == id && graph_[id].storage == Storage::Transient;
+  }
+
+  bool owns_scratch(ValueId id) const {
+    return owns_transient(id) || graph_[id].storage == Storage::Temporary;
   }
 
   bool dies_at(ValueId id, int node) const {

@@ -18,7 +18,7 @@ constexpr double kCostlyShare = 0.15;
 
 class Recomputation {
  public:
-  explicit Recomputation(Graph& graph)
+  Recomputation(Graph& graph, std::span<const int> blocks)
       : graph_(graph),
         is_modified_(modified_values(graph)),
         nodes_(std::exchange(graph.nodes, {})),
@@ -26,11 +26,18 @@ class Recomputation {
         producers_(graph.value_count(), -1),
         last_forward_readers_(graph.value_count(), -1),
         is_needed_(graph.value_count()),
+        leaves_block_(graph.value_count()),
         stand_ins_(graph.value_count()) {
     std::iota(stand_ins_.begin(), stand_ins_.end(), 0);
+    const auto block_of = [&](const Node& node) {
+      return node.origin.layer >= 0 ? blocks[node.origin.layer] : -1;
+    };
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       const Node& node = nodes_[i];
       for (const ValueId input : node.inputs) {
+        if (!blocks.empty() && producers_[input] >= 0 &&
+            block_of(nodes_[producers_[input]]) != block_of(node))
+          leaves_block_[input] = true;
         if (i < forward_) last_forward_readers_[input] = i;
         if (i >= forward_) is_needed_[input] = true;
       }
@@ -116,7 +123,7 @@ class Recomputation {
       for (; node < end; ++node) {
         if (is_costly[node] || !can_repeat(nodes_[node])) continue;
         for (const ValueId id : nodes_[node].outputs) {
-          if (last_forward_readers_[id] < end) stand_ins_[id] = kDropped;
+          if (last_forward_readers_[id] < end && !leaves_block_[id]) stand_ins_[id] = kDropped;
         }
       }
     }
@@ -157,11 +164,12 @@ class Recomputation {
   std::vector<int> producers_;
   std::vector<int> last_forward_readers_;
   std::vector<bool> is_needed_;
+  std::vector<bool> leaves_block_;
   std::vector<ValueId> stand_ins_;  // What the backward pass reads in place of each value.
 };
 
 }  // namespace
 
-void recompute(Graph& graph) { Recomputation(graph).run(); }
+void recompute(Graph& graph, std::span<const int> blocks) { Recomputation(graph, blocks).run(); }
 
 }  // namespace lockstep::inline graph

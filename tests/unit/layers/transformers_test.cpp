@@ -50,10 +50,10 @@ struct AttentionCase {
 
 // They fill no vector, some, and several blocks of queries and of depth.
 const std::vector<AttentionCase> kAttentionCases{
-    {2, 3, 3, 2, 2, true},        {1, 1, 1, 1, 8, true},        {2, 5, 9, 3, 5, false},
-    {1, 17, 17, 1, 16, true},     {2, 53, 53, 2, 24, true},     {1, 3, 270, 2, 64, false},
-    {1, 101, 101, 1, 44, true},   {1, 100, 29, 3, 12, false},   {3, 20, 20, 2, 8, false, 1},
-    {2, 53, 53, 2, 16, true, 53}, {2, 50, 301, 1, 8, false, 50}};
+    {2, 3, 3, 2, 2, true},        {1, 1, 1, 1, 8, true},         {2, 5, 9, 3, 5, false},
+    {1, 17, 17, 1, 16, true},     {2, 53, 53, 2, 24, true},      {1, 3, 270, 2, 64, false},
+    {1, 101, 101, 1, 44, true},   {1, 100, 29, 3, 12, false},    {3, 20, 20, 2, 8, false, 1},
+    {2, 53, 53, 2, 16, true, 53}, {2, 50, 301, 1, 8, false, 50}, {2, 40, 40, 2, 8, true, 40}};
 
 Tensor attention_by_loops(const AttentionCase& sizes, const Tensors& inputs) {
   const float *q = inputs.at("q").values.data(), *k = inputs.at("k").values.data(),

@@ -123,6 +123,8 @@ def eltwise(layer: Layer) -> Value:
 
 def inner_product(layer: Layer) -> Value:
     config, x = layer.config.inner_product_param, layer.x
+    if config.HasField("lora"):
+        raise UnsupportedError("with lora")
     axis = config.axis % x.rank
     weights, *biases = layer.blobs
     if axis == 1:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lockstep.onnx.common import LOWEST, Array
+from lockstep.onnx.common import LOWEST, Array, UnsupportedError
 from lockstep.onnx.exporting.graph import Exporter, Layer, Value
 
 
@@ -81,6 +81,8 @@ def _visible_keys(ranges: Value, queries: int, keys: int, causal: bool) -> Value
 
 def attention(layer: Layer) -> Value:
     config, parts = layer.config.attention_param, list(layer.bottoms)
+    if config.window or config.num_key_value_heads not in (0, config.num_heads):
+        raise UnsupportedError("with a window or with grouped heads")
     ranges = None if len(parts) % 2 else parts.pop()
     queries, keys = parts[0].extents[1], parts[-1].extents[1]
     features = parts[0].extents[2] // (3 if len(parts) == 1 else 1)

@@ -110,19 +110,21 @@ class Head {
 
   void forward(Index block) const {
     const Range queries = queries_of(block);
-    const Index padded_keys = round_up(visible_keys(queries), kWidth);
+    const Range keys = visible_keys(queries);
+    const Index padded_keys = round_up(keys.count, kWidth);
     const Rows output = of_outputs(arrays_.output).from(queries.first);
     float shares[kQueriesAtOnce];
-    score(queries);
+    score(queries, keys);
     for (Index i = 0; i < queries.count; ++i) {
+      float* const scores = scores_[i] + keys.first;
       // The weights of a query that sees no key are all exp(-infinity), in both passes.
       const bool is_blind = keys_of(queries.first + i).count == 0;
-      const float offset = is_blind ? 0 : scale_ * largest_of(scores_[i], padded_keys);
-      const float total = exponentiate(scores_[i], padded_keys, scale_, offset);
+      const float offset = is_blind ? 0 : scale_ * largest_of(scores, padded_keys);
+      const float total = exponentiate(scores, padded_keys, scale_, offset);
       log_sums_[queries.first + i] = is_blind ? 0 : offset + logf(total);
       shares[i] = is_blind ? 0 : 1 / total;
     }
-    add_over_keys(output, scores_, queries);
+    add_over_keys(output, scores_, queries, keys);
     for (Index i = 0; i < queries.count; ++i) {
       for (Index j = 0; j < size_; ++j) output[i][j] *= shares[i];
     }
@@ -134,24 +136,27 @@ class Head {
     pack_turned(of_keys(arrays_.value), turned_values);
     pack_rows(of_keys(arrays_.key), keys_, memory_.straight[thread_]);
     const Rows slopes = scores_.from(kQueriesAtOnce);
-    // The last block sees all keys, so it is the one that starts their gradients.
+    for (void* const gradient : {arrays_.key_gradient, arrays_.value_gradient}) {
+      for (Index key = 0; key < keys_; ++key) std::fill_n(of_keys(gradient)[key], size_, 0.0F);
+    }
     for (Index block = block_count(problem_); block-- > 0;) {
       const Range queries = queries_of(block);
-      const Index keys = visible_keys(queries);
+      const Range keys = visible_keys(queries);
       const auto rows = [&](void* array) { return of_queries(array).from(queries.first); };
       const Rows output = of_outputs(arrays_.output).from(queries.first);
       const Rows gradient = of_outputs(arrays_.output_gradient).from(queries.first);
-      score(queries);
-      dot_with_keys(slopes, gradient, turned_values, queries);
+      score(queries, keys);
+      dot_with_keys(slopes, gradient, turned_values, queries, keys);
       for (Index i = 0; i < queries.count; ++i) {
-        exponentiate(scores_[i], round_up(keys, kWidth), scale_, log_sums_[queries.first + i]);
+        exponentiate(scores_[i] + keys.first, round_up(keys.count, kWidth), scale_,
+                     log_sums_[queries.first + i]);
         const float mean = dot(output[i], gradient[i], size_);
-        for (Index j = 0; j < keys; ++j)
+        for (Index j = keys.first; j < keys.end(); ++j)
           slopes[i][j] = scale_ * scores_[i][j] * (slopes[i][j] - mean);
       }
-      add_over_keys(rows(arrays_.query_gradient), slopes, queries);
-      add_over_queries(of_keys(arrays_.value_gradient), scores_, gradient, queries);
-      add_over_queries(of_keys(arrays_.key_gradient), slopes, rows(arrays_.query), queries);
+      add_over_keys(rows(arrays_.query_gradient), slopes, queries, keys);
+      add_over_queries(of_keys(arrays_.value_gradient), scores_, gradient, queries, keys);
+      add_over_queries(of_keys(arrays_.key_gradient), slopes, rows(arrays_.query), queries, keys);
     }
   }
 
@@ -161,7 +166,7 @@ class Head {
     return {first, std::min(kQueriesAtOnce, problem_.queries - first)};
   }
   Range keys_of(Index query) const {
-    const Index end = visible_keys({query, 1});
+    const Index end = problem_.causal ? query + 1 : keys_;
     if (!problem_.has_key_ranges) return {0, end};
     const float* const range =
         arrays_.key_ranges + 2 * (number_ / problem_.heads * problem_.queries + query);
@@ -170,8 +175,16 @@ class Head {
     const auto first = static_cast<Index>(bounded(ceilf(range[0])));
     return {first, static_cast<Index>(bounded(floorf(range[1]) + 1)) - first};
   }
-  // A block's products leave out the keys that a causal mask hides from all its queries.
-  Index visible_keys(Range queries) const { return problem_.causal ? queries.end() : keys_; }
+  // A block's products leave out the keys that are hidden from all its queries: those that a causal
+  // mask hides, and whole vectors of those before their ranges.
+  Range visible_keys(Range queries) const {
+    const Index end = problem_.causal ? queries.end() : keys_;
+    Index first = end - 1;
+    for (Index query = queries.first; query < queries.end() && first > 0; ++query)
+      first = std::min(first, keys_of(query).first);
+    first = first / kWidth * kWidth;
+    return {first, end - first};
+  }
 
   Rows of(void* array, Index tokens, Index pitch) const {
     const Index sample = number_ / problem_.heads, head = number_ % problem_.heads;
@@ -188,55 +201,56 @@ class Head {
     return {to, count, size_};
   }
 
-  // Uses the first `depth` rows of the right factor, and the panels of its first `columns` columns.
-  // The left factor's element (i, k) is at i * left.step + k * depth_step.
-  void product(Rows result, Index rows, Index columns, Index depth, Rows left, Packed right,
+  // Uses these rows of the right factor, and the panels that have any of these columns. The left
+  // factor's element (i, k) is at i * left.step + k * depth_step.
+  void product(Rows result, Index rows, Range columns, Range depths, Rows left, Packed right,
                Index depth_step = 1, bool adds = false) const {
     Index* const tables = memory_.tables[thread_];
     Product part{.rows = rows,
-                 .depth = depth,
-                 .left = left.data,
+                 .depth = depths.count,
+                 .left = left.data + depths.first * depth_step,
                  .left_rows = multiples(left.step, rows, tables),
-                 .left_depths = multiples(depth_step, depth, tables + memory_.table_size),
+                 .left_depths = multiples(depth_step, depths.count, tables + memory_.table_size),
                  .result_rows = multiples(result.step, rows, tables + 2 * memory_.table_size),
                  .adds = adds};
     Lookahead none(1, 1);
     for_each_panel(right.columns, [&](const Panel& panel) {
-      if (panel.first >= columns) return;
+      if (panel.first >= columns.end() || panel.end() <= columns.first) return;
       part.columns = panel.count;
-      part.right = right.data + panel.first * right.depth;
+      part.right = right.data + panel.first * right.depth + depths.first * panel.step();
       part.result = result.data + panel.first;
       multiply(part, none);
     });
   }
 
   // result = rows * turned, which has a column for each key.
-  void dot_with_keys(Rows result, Rows rows, const float* turned, Range queries) const {
-    product(result, queries.count, visible_keys(queries), size_, rows, {turned, size_, keys_});
+  void dot_with_keys(Rows result, Rows rows, const float* turned, Range queries, Range keys) const {
+    product(result, queries.count, keys, {0, size_}, rows, {turned, size_, keys_});
   }
 
   // Keys that a query may not see, and the pad after the last, score minus infinity.
-  void score(Range queries) const {
-    dot_with_keys(scores_, of_queries(arrays_.query).from(queries.first), turned_keys(), queries);
-    const Index padded_keys = round_up(visible_keys(queries), kWidth);
+  void score(Range queries, Range keys) const {
+    dot_with_keys(scores_, of_queries(arrays_.query).from(queries.first), turned_keys(), queries,
+                  keys);
+    const Index padded_end = round_up(keys.end(), kWidth);
     for (Index i = 0; i < queries.count; ++i) {
       const Range seen = keys_of(queries.first + i);
-      for (Index j = 0; j < seen.first; ++j) scores_[i][j] = -INFINITY;
-      for (Index j = seen.end(); j < padded_keys; ++j) scores_[i][j] = -INFINITY;
+      for (Index j = keys.first; j < seen.first; ++j) scores_[i][j] = -INFINITY;
+      for (Index j = seen.end(); j < padded_end; ++j) scores_[i][j] = -INFINITY;
     }
   }
 
   // total = weights * the rows that are packed straight: the values, or going backward the keys.
-  void add_over_keys(Rows total, Rows weights, Range queries) const {
-    product(total, queries.count, size_, visible_keys(queries), weights,
+  void add_over_keys(Rows total, Rows weights, Range queries, Range keys) const {
+    product(total, queries.count, {0, size_}, keys, weights,
             {memory_.straight[thread_], keys_, size_});
   }
 
   // total += weights' * rows.
-  void add_over_queries(Rows total, Rows weights, Rows rows, Range queries) const {
-    product(total, visible_keys(queries), size_, queries.count, {weights.data, 1},
-            pack_rows(rows, queries.count, memory_.block[thread_]), weights.step,
-            queries.end() < problem_.queries);
+  void add_over_queries(Rows total, Rows weights, Rows rows, Range queries, Range keys) const {
+    product(total.from(keys.first), keys.count, {0, size_}, {0, queries.count},
+            {weights.data + keys.first, 1}, pack_rows(rows, queries.count, memory_.block[thread_]),
+            weights.step, true);
   }
 
   const AttentionProblem& problem_;
