@@ -29,7 +29,7 @@ PEER_SETTINGS = {
 }
 
 
-def write_chats(path: Path) -> None:
+def write_chats(path: Path, count: int) -> None:
     """The questions ask for parts of Python's library, and the answers are their docstrings."""
     answers = {}
     for name in MODULES.split():
@@ -41,7 +41,7 @@ def write_chats(path: Path) -> None:
         for answer, question in answers.items()
     ]
     random.Random(0).shuffle(chats)
-    path.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+    path.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats[:count]))
 
 
 def lockstep_rate(folder: Path, steps: int) -> float:
@@ -57,7 +57,7 @@ def lockstep_rate(folder: Path, steps: int) -> float:
 def compare(options: argparse.Namespace, scratch: Path) -> None:
     data, folder = options.data or scratch / "chats.jsonl", scratch / "run"
     if not options.data:
-        write_chats(data)
+        write_chats(data, BATCH * options.steps)
     recipe = [f"--steps={options.steps}", f"--batch_size={BATCH}", f"--lora_rank={LORA_RANK}"]
     ours = [sys.executable, "-m", "lockstep", "finetune", f"--model={options.model}", "--cpu"]
     ours += [f"--data={data}", f"--output={folder}", "--eval_data=none", "--no_shuffle"]

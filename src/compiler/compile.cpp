@@ -196,7 +196,9 @@ void Compiler::run_passes() {
   decompose(graph_);
   const ShardedWeights sharded = find_sharded_weights(graph_, net_, bindings_);
   if (options_.recompute) recompute(graph_, sharded.blocks);
-  if (!is_half(type)) widen_weights(graph_);
+  // It goes by shapes, which in packed rows are the same on all ranks.
+  if (options_.fuse && net_.packing()) recompute_maps(graph_);
+  if (!is_half(type)) widen_weights(graph_, !target_.device.is_gpu());
   if (!buckets.empty()) schedule_buckets(graph_, buckets);
   if (key_.mode == Mode::Update) add_end_of_update();
   prune(graph_);
@@ -284,6 +286,8 @@ std::vector<Bucket> Compiler::make_buckets() {
         Bucket{graph_.external(bindings_.gradients + start, {end + extra_floats - start}),
                std::exchange(members, {}), fmt::format("gradient bucket {}", buckets.size() + 1)});
     if (extra_floats == 0) bucket.travels_as = options_.exchanged_type;
+    // No kernel need wait for a copy of its own, but each size of a packed pass would have one.
+    if (!net_.packing()) bucket.travels_in = Storage::Persistent;
     give_update(bucket, start, end);
     start = end;
   };

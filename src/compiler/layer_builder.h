@@ -49,6 +49,7 @@ class LayerBuilder final : public Layer {
   Value random_for_batch(const Distribution& distribution) override;
 
   Value packed_positions() override;
+  Index longest_example() const override { return std::ranges::max(net_.packing()->lengths); }
 
   Value mean_over_ranks(Value total, Operand count) override;
   Value sum_over_ranks(Value total) override;

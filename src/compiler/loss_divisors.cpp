@@ -98,6 +98,12 @@ void release_unread_values(Graph& graph) {
 
 }  // namespace
 
+bool counts_labels(const NetInfo& net, int layer) {
+  const auto count = net.forward().counts.find({layer, 0});
+  return count != net.forward().counts.end() && info(count->second).contents.empty() &&
+         LabelOrigins(net).gives_count(layer, count->second);
+}
+
 LossDivisors::LossDivisors(const NetInfo& net) {
   if (!net.accumulates()) return;
   const LabelOrigins origins(net);

@@ -52,4 +52,7 @@ class LossDivisors {
   Index floats_ = 0;
 };
 
+// Whether the layer takes a mean, and divides by a count that the labels' values give.
+bool counts_labels(const NetInfo& net, int layer);
+
 }  // namespace lockstep::inline compiler

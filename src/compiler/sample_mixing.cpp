@@ -119,6 +119,18 @@ void refuse_mixed_rows(const NetDescription& net, const std::string& blob,
            : "Name an earlier blob in --blobs, or give --batch_size 1 to run each sample alone.");
 }
 
+// The rows' padding and the number of passes depend on the ranks, so neither may reach a loss.
+void require_mean_over_scored_tokens(const NetInfo& net, const Blob& top) {
+  const auto is_partial = [&](int bottom) { return net.forward().tops[bottom].is_partial(); };
+  const std::vector<int>& bottoms = net.bottoms_of[top.layer];
+  const bool combines_means = !bottoms.empty() && std::ranges::all_of(bottoms, is_partial);
+  if (top.metric || combines_means || counts_labels(net, top.layer)) return;
+  fail(
+      "{}: it would count the padding of TokenData's rows. A loss must be a mean over the scored "
+      "tokens: give it the labels, ignore_label: -1 and normalization: VALID.",
+      net.description.layers[top.layer].place());
+}
+
 // Which examples share a row depends on the ranks and the passes, so each token must stand alone,
 // but in the layers that know where its example lies.
 void refuse_mixed_tokens(const NetInfo& net) {
@@ -142,6 +154,7 @@ void refuse_mixed_tokens(const NetInfo& net) {
     for (const int index : net.tops_of[layer]) {
       const Blob& top = forward.tops[index];
       if (follows_examples) layouts[top.value.id()] = by_token;
+      if (top.is_partial() || top.loss_weight != 0) require_mean_over_scored_tokens(net, top);
       const SampleLayout::Kind kind = layouts[top.value.id()].kind;
       if (kind != Mixed && (kind != Summed || top.is_partial())) continue;
       fail(

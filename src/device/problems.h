@@ -1,6 +1,7 @@
 // The jobs that a back end may give to a library: convolution, the matrix product and attention.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/layout.h"
@@ -87,6 +88,8 @@ struct MatrixProduct {
   } wide;
   bool accumulates = false;    // Whether it adds to the result, which must be in FP32.
   bool rounds_result = false;  // Whether a wide result has only the bits of a 16-bit one.
+  // Set if the right factor of an FP32 product is stored in 16 bits. Only the CPU takes that.
+  std::optional<DataType> narrow_right;
 };
 
 // cuBLASLt's fast kernels for tensor cores need rows of a multiple of 16 bytes. It is not enough

@@ -62,6 +62,11 @@ class Lowering {
     return array.info.type != storage_of(target_.precision) &&
            precision_of(array) == target_.precision;
   }
+  // The array's type, if it has 16 bits in a graph that computes in FP32.
+  std::optional<DataType> narrow_type(const DeviceTensor& array) const {
+    const bool is_narrow = is_half(array.info.type) && !is_half(storage_of(target_.precision));
+    return is_narrow ? std::optional(array.info.type) : std::nullopt;
+  }
   // The cache of packed weights, or null unless the array holds weights that never change.
   PackedWeights* packed_copies_of(const DeviceTensor& array) const {
     return array.info.storage == Storage::External ? target_.packed : nullptr;

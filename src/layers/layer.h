@@ -90,6 +90,8 @@ class Layer : public LayerContext, public AbstractBase {
   // Empty unless the net packs texts. A rank then has one row of tokens, and this gives each
   // token's position in its own example. A layer that asks for it must keep the examples apart.
   virtual Value packed_positions() = 0;
+  // Only if it packs texts: the tokens of its longest example.
+  virtual Index longest_example() const = 0;
 
   // Data that is the same on every pass.
   virtual Value fixed_data(const Tensor& contents) = 0;

@@ -144,7 +144,8 @@ Values position_embed_layer(Layer& layer) {
   const proto::PositionEmbedParameter& config = layer.config().position_embed_param();
   Value x = tokens_of(layer);
   const Shape shape = x.shape();
-  const Index tokens = shape[1] + (config.class_token() ? 1 : 0);
+  const Value packed = layer.packed_positions();
+  const Index tokens = packed ? layer.longest_example() : shape[1] + (config.class_token() ? 1 : 0);
   const Index first = config.first_position();
   const bool has_grid = config.has_grid_height() || config.has_grid_width();
   if (has_grid &&
@@ -152,7 +153,6 @@ Values position_embed_layer(Layer& layer) {
     fail("its grid is {}x{}, so it needs that many patches and no first_position, but is given {}.",
          config.grid_height(), config.grid_width(), counted(shape[1], "token"));
   }
-  const Value packed = layer.packed_positions();
   if (packed && (has_grid || config.class_token()))
     fail("packed texts have neither a grid nor a class token.");
   if (!has_grid && first + tokens > config.num_positions()) {

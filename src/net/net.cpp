@@ -171,7 +171,8 @@ std::shared_ptr<CompiledNet> Net::compile(const ProgramKey& key) {
 
 // Drops the least recently used programs, and those that keep outgrown scratch memory alive. The
 // latest one that updates always stays: all ranks must capture it in the same pass, and a rank that
-// compiled it again, after a script has looked at many blobs there, would not.
+// compiled it again, after a script has looked at many blobs there, would not. Packed passes have
+// one of each size.
 void Net::evict(Cache& cache) {
   // Each host layer cuts the net.
   const std::size_t room =
@@ -179,7 +180,8 @@ void Net::evict(Cache& cache) {
   bool has_update = false;
   std::size_t kept = 0;
   cache.remove_if([&](const std::shared_ptr<CompiledNet>& own) {
-    if (own->key().mode == Mode::Update && !std::exchange(has_update, true)) return false;
+    if (own->key().mode == Mode::Update && (!std::exchange(has_update, true) || info_.packing()))
+      return false;
     return own->program().is_outgrown() || ++kept > room;
   });
 }

@@ -135,7 +135,8 @@ class ParameterStore {
   // Counts all blobs of a layer as given.
   void mark_given(int layer);
   // If the net has adapters, counts its given frozen weights as their base, until they are written.
-  void mark_base();
+  // Returns whether any was not counted before.
+  bool mark_base();
   // For a sharded parameter, all ranks call this together.
   bool is_all_zero(const ParameterUse& use) const;
   // All ranks call this together, and rank 0 runs `body`. Meanwhile its reads and writes reach the

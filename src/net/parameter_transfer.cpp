@@ -208,9 +208,13 @@ void ParameterStore::mark_given(int layer) {
   for (const ParameterUse& use : of_layer(layer)) parameters_[use.parameter].is_given = true;
 }
 
-void ParameterStore::mark_base() {
-  if (!table().has_adapters()) return;
-  for (Parameter& own : parameters_) own.is_base = own.is_given && !own.is_mutable();
+bool ParameterStore::mark_base() {
+  if (!table().has_adapters()) return false;
+  bool has_new = false;
+  for (Parameter& own : parameters_) {
+    if (own.is_given && !own.is_mutable()) has_new |= !std::exchange(own.is_base, true);
+  }
+  return has_new;
 }
 
 bool ParameterStore::is_all_zero(const ParameterUse& use) const {

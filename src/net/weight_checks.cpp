@@ -57,6 +57,22 @@ void refuse_frozen_zeros(const Net& net, const std::vector<ZeroWeight>& zeros,
       net.description().layers[layer].place());
 }
 
+void refuse_adapters_without_base(const Net& net, ProcessGroup& world) {
+  const ParameterStore& parameters = net.parameters();
+  int bare = -1;
+  for (int layer = 0; layer < std::ssize(net.description().layers) && bare < 0; ++layer) {
+    const std::vector<ParameterUse>& uses = parameters.of_layer(layer);
+    if (uses.empty()) continue;
+    const Parameter& last = parameters.all()[uses.back().parameter];
+    if (last.request.is_adapter && last.is_given && !parameters.all()[uses[0].parameter].is_given)
+      bare = layer;
+  }
+  if (const int layer = all_gather(world, bare).front(); layer >= 0) {
+    fail("{}: it got an adapter, but not the weights that it adapts. Give --weights BASE,ADAPTER.",
+         net.description().layers[layer].place());
+  }
+}
+
 void fill_dead_weights(Net& net, const std::vector<ZeroWeight>& zeros) {
   ParameterStore& parameters = net.parameters();
   std::set<int> zero_layers;
@@ -113,6 +129,7 @@ void prepare_test_net(Net& net, const Net& training) {
 }
 
 void prepare_weights_for_training(Net& net, ProcessGroup& world) {
+  if (net.info().parameters.has_adapters()) refuse_adapters_without_base(net, world);
   const std::vector<ZeroWeight> zeros = find_zero_weights(net, world);
   if (zeros.empty()) return;
   refuse_frozen_zeros(net, zeros, world);

@@ -108,7 +108,7 @@ OptimizerState<StoredTensors> CheckpointManager::load(const StoredState& stored,
     fail(
         "it has no weights for the layer \"{}\". Resume with the net that wrote it, or start a new "
         "run with --weights {}.",
-        layers.missing[0], stored.weights_path());
+        layers.missing[0], stored.weights_list());
   }
   OptimizerState<StoredTensors> optimizer = stored.open(named_weights(net), form);
   continues_run ? continue_run(stored.header) : start_run();

@@ -110,11 +110,15 @@ Evaluation evaluate(NetRunner& runner, std::optional<int> batches, const BatchOb
   TestTotals totals(net.info().forward());
   for (int batch = 0; batch < count; ++batch) {
     std::vector<Output> outputs;
+    TestTotals of_passes(net.info().forward());
     do {
       const PassResult result = runner.run();
       outputs = result.outputs();
-      totals.add(outputs, result.metrics.loss(), samples_of_pass(net, *result.program));
+      const BatchPart samples = samples_of_pass(net, *result.program);
+      totals.add(outputs, result.metrics.loss(), samples);
+      if (cursor.packing) of_passes.add(outputs, result.metrics.loss(), samples);
     } while (cursor.pass > 0);
+    if (cursor.packing) outputs = of_passes.result().outputs;
     if (observer && !observer(batch, outputs)) break;
   }
   runner.loader().report_skipped();

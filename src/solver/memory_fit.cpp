@@ -20,6 +20,8 @@ std::string obstacle_to(Sharding sharding, const SolverConfig& config, const Net
   return "";
 }
 
+}  // namespace
+
 std::vector<Sharding> shardings_to_try(const SolverConfig& config, const Net& net) {
   if (net.world().size() == 1) return {Sharding::None};
   if (config->has_shard()) {
@@ -32,8 +34,6 @@ std::vector<Sharding> shardings_to_try(const SolverConfig& config, const Net& ne
   std::erase_if(all, [&](Sharding own) { return !obstacle_to(own, config, net).empty(); });
   return all;
 }
-
-}  // namespace
 
 MemoryBudget fit_memory(const SolverConfig& config, const Context& context,
                         const std::vector<Net*>& nets, const ProgramKey& key,
@@ -79,8 +79,9 @@ std::vector<std::string> plan_run(const SolverConfig& config, int ranks,
   std::vector<Net*> nets = nets_of(tests);
   nets.insert(nets.begin(), &net);
   const MemoryBudget budget = fit_memory(config, context, nets, {.mode = Mode::Update}, [&] {
-    return SolverMemory{.optimizer = optimizer.bytes(),
-                        .snapshot = SnapshotPlan(config, net).host_bytes()};
+    return SolverMemory{
+        .optimizer = optimizer.bytes(),
+        .snapshot = SnapshotPlan(config, net, {}, !config->weights().empty()).host_bytes()};
   });
   return plan_lines(config, budget, net);
 }

@@ -12,6 +12,9 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+// The solver's own, or else all that the run can take, from the fastest to the smallest.
+std::vector<Sharding> shardings_to_try(const SolverConfig& config, const Net& net);
+
 // Shards the nets, which are only planned, as the solver says, or else in the first way that fits.
 // The training net comes first. `beside_nets` is asked again for each sharding. All ranks call this
 // together.

@@ -55,16 +55,17 @@ proto::SolverState with_counters(proto::SolverState state, const SolverConfig& c
 }  // namespace
 
 SnapshotPlan::SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header,
-                           bool has_base)
+                           bool loads_weights)
     : config_(config),
       net_(net),
       snapshot_{with_counters(std::move(header), config, net),
                 named_weights(net, config->snapshot_diff()),
                 OptimizerSettings(config).outline_state(net), net.parameters().has_shares()},
-      format_(config->snapshot_format()) {
-  if (!config->has_snapshot_format() && (has_base || passes_protobuf_limit()))
+      format_(config->snapshot_format()),
+      has_base_(loads_weights && net.info().parameters.has_adapters()) {
+  if (!config->has_snapshot_format() && (has_base_ || passes_protobuf_limit()))
     format_ = proto::SolverParameter::SAFETENSORS;
-  if (has_base && is_safetensors(format_))
+  if (has_base_ && is_safetensors(format_))
     leave_out(snapshot_.weights, net, [](const Parameter& own) { return !own.is_mutable(); });
 }
 

@@ -21,13 +21,14 @@ struct StorageLimits {
 class SnapshotPlan {
  public:
   // `header` has the fields of the state that follow from neither the settings nor this net.
-  // A net `has_base` if it has adapters, and files give its other weights.
+  // If the run `loads_weights` and the net has adapters, the files are their base.
   SnapshotPlan(const SolverConfig& config, const Net& net, proto::SolverState header = {},
-               bool has_base = false);
+               bool loads_weights = false);
 
   // The solver's snapshot_format. Without one: Protobuf, or safetensors past Protobuf's limit
   // and for a net that has a base.
   SnapshotFormat format() const { return format_; }
+  bool has_base() const { return has_base_; }
 
   // The host memory that rank 0 needs to write a snapshot.
   Index host_bytes() const;
@@ -52,6 +53,7 @@ class SnapshotPlan {
   const Net& net_;
   Snapshot snapshot_;  // Its tensors are never read.
   SnapshotFormat format_;
+  bool has_base_;
 };
 
 }  // namespace lockstep::inline solver

@@ -34,13 +34,12 @@ void refuse_or_warn(const std::string& obstacle, bool plans_snapshots) {
 
 void Solver::plan_memory() {
   const proto::SolverState header = state_of_nets();
-  const bool has_base =
-      net_.info().parameters.has_adapters() &&
-      (!given_weights().empty() || (resumed_ && resumed_->header.base_size() > 0));
-  const SnapshotPlan snapshots(config_, net_, header, has_base);
+  const bool loads = !given_weights().empty() || (resumed_ && resumed_->header.base_size() > 0);
+  const SnapshotPlan snapshots(config_, net_, header, loads);
   if (snapshots.format() != config_->snapshot_format()) {
     LOG(INFO) << "Snapshots will be safetensors files, since they "
-              << (has_base ? "hold only what is trained" : "pass Protobuf's limit of 2 GiB");
+              << (snapshots.has_base() ? "hold only what is trained"
+                                       : "pass Protobuf's limit of 2 GiB");
     config_.set_snapshot_format(snapshots.format());
   }
   if (world_.is_root()) {
@@ -52,7 +51,7 @@ void Solver::plan_memory() {
   }
 
   const auto snapshot_bytes = [&] {
-    return world_.is_root() ? SnapshotPlan(config_, net_, header, has_base).host_bytes() : 0;
+    return world_.is_root() ? SnapshotPlan(config_, net_, header, loads).host_bytes() : 0;
   };
   const auto beside_nets = [&] {
     SolverMemory memory{.optimizer = optimizer_.bytes()};

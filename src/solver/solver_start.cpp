@@ -129,14 +129,21 @@ void Solver::load_weight_files(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     log_loaded_layers(path, load_weights(path, all_nets()));
     require_same_weights(world_, path);
-    if (!net_.info().parameters.has_adapters()) continue;
-    net_.parameters().mark_base();
+    if (!net_.parameters().mark_base()) continue;
+    const std::string snapshots = std::filesystem::weakly_canonical(
+        std::filesystem::absolute(config_.snapshot_prefix() + "_iter_"));
+    if (std::filesystem::canonical(path).string().starts_with(snapshots)) {
+      fail(
+          "the adapters' snapshots need {}, which they might replace or remove. Give them another "
+          "snapshot_prefix.",
+          path);
+    }
     base_files_.emplace_back().set_path(std::filesystem::absolute(path));
     base_files_.back().set_checksum(weights_checksum(path));
   }
 }
 
-// The solver's own files come first, so that a base can move.
+// The solver's own files come first, so that a base can move. An adapter among them may be gone.
 void Solver::load_base(const StoredState& stored) {
   const auto& wanted = stored.header.base();
   std::vector<std::string> paths;
@@ -144,7 +151,9 @@ void Solver::load_base(const StoredState& stored) {
   const std::string remedy = fmt::format(
       "{} has only the adapters of {}. Name those weights, unchanged, in the solver's `weights`",
       stored.path, fmt::join(paths, " and "));
-  at(remedy, [&] { load_weight_files(given_weights().empty() ? paths : given_weights()); });
+  std::vector<std::string> given = given_weights();
+  std::erase_if(given, [](const std::string& path) { return !std::filesystem::exists(path); });
+  at(remedy, [&] { load_weight_files(given.empty() ? paths : given); });
   constexpr auto kChecksum = &proto::SolverState::BaseFile::checksum;
   if (!std::ranges::equal(base_files_, wanted, {}, kChecksum, kChecksum)) fail("{}.", remedy);
 }

@@ -73,7 +73,7 @@ std::optional<StoredState> Solver::share_state(std::optional<StoredState> found)
     fail(
         "{0} holds the history of {1}, which {2} cannot take over. Set type: \"{1}\" to go on, or "
         "start a new run with --weights {3}.",
-        found->path, found->header.solver_type(), type, found->weights_path());
+        found->path, found->header.solver_type(), type, found->weights_list());
   }
   return found;
 }

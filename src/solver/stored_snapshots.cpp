@@ -75,6 +75,12 @@ Index StoredState::held_bytes() const {
   return static_cast<Index>(bytes);
 }
 
+std::string StoredState::weights_list() const {
+  std::string base;
+  for (const auto& file : header.base()) base += file.path() + ",";
+  return base + weights_path();
+}
+
 std::string StoredState::weights_path() const {
   const fs::path recorded = header.learned_net();
   const fs::path beside = fs::path(path).parent_path() / recorded.filename();

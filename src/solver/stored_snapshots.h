@@ -21,6 +21,8 @@ struct StoredState : SolverStateFile {
   Index held_bytes() const;
   // The file beside the state comes first, so that a snapshot can be moved.
   std::string weights_path() const;
+  // What --weights needs to start from it: any base, and then its own weights.
+  std::string weights_list() const;
   // Names the optimizer's tensors after the parameters of `weights`. They can be read while this
   // object lives.
   OptimizerState<StoredTensors> open(const NamedWeights& weights, HistoryForm form) const;

@@ -132,7 +132,7 @@ class RefusalTest(ScriptTest):
 
     def test_unsupported_settings_are_named(self):
         for fixture, name, value in [
-            ("gpt2", "model_type", "llama"),
+            ("gpt2", "model_type", "mamba"),
             ("gpt2", "architectures", ["GPT2ForSequenceClassification"]),
             ("gpt2", "scale_attn_weights", False),
             ("gpt2", "scale_attn_by_inverse_layer_idx", True),

@@ -15,6 +15,7 @@ from lockstep.commands.text_examples import labelled_tokens, parse
 from lockstep.models.chat import ChatTokenizer
 from safetensors.numpy import load_file, save_file
 from support import CHATS, DECODER_SETTINGS, DEVICE, FIXTURES, SENTENCES, ScriptTest, expected
+from tokenizers.processors import TemplateProcessing
 
 LLAMA, ADAPTER = FIXTURES / "llama", ("--adapter", FIXTURES / "llama" / "adapter")
 # The recipe of make_fixtures.py.
@@ -77,12 +78,21 @@ class FamiliesTest(TextTest):
                     logits = self.logits(self.edited(family, **settings))
                     self.assert_near(logits, expected(family)[f"logits_{number}"], 1e-4)
 
+    def test_mistral_takes_each_layers_kind_of_attention(self):
+        logits = self.logits(self.edited("mistral", layer_types=["full_attention"] * 2))
+        self.assert_near(logits, expected("mistral")["logits_1"], 1e-4)
+
+    def test_a_stored_head_outranks_the_setting_that_ties_it(self):
+        logits = self.logits(self.edited("mistral", tie_word_embeddings=True))
+        self.assert_near(logits, expected("mistral")["logits_0"], 1e-4)
+
     def test_other_settings_are_refused_by_name(self):
         for settings, message in [
             ({"model_type": "gemma2"}, '"model_type" is "gemma2"'),
             ({"architectures": ["LlamaForSequenceClassification"]}, '"architectures"'),
             ({"rope_parameters": {"rope_type": "dynamic"}}, '"rope_type" is "dynamic"'),
             ({"rope_scaling": {"type": "yarn", "factor": 2, "mscale": 1}}, '"mscale" is 1'),
+            ({"is_causal": False}, '"is_causal" is false'),
             ({"partial_rotary_factor": 0.5}, '"partial_rotary_factor" is 0.5'),
             ({"quantization_config": {"bits": 4}}, '"quantization_config"'),
             ({"num_hidden_layers": 1}, "layers.1.* by config.json it is not there"),
@@ -193,6 +203,9 @@ class DataTest(TextTest):
         ids, labels = labelled_tokens(parse(json.dumps(row), tokenizer), tokenizer)
         return " ".join(words(i).upper() if i == own else words(i) for i, own in zip(ids, labels))
 
+    def with_template(self, text, **settings):
+        return self.edited("llama", "tokenizer_config.json", chat_template=text, **settings)
+
     def test_only_what_the_model_should_say_is_scored(self):
         chat = [
             {"role": role, "content": text}
@@ -221,9 +234,51 @@ class DataTest(TextTest):
             "{{ m.content }} <end> {% endgeneration %}{% endfor %}"
             "{{ '<start>' if add_generation_prompt }}"
         )
-        model = self.edited("llama", "tokenizer_config.json", chat_template=template)
         wanted = "<start> cat <end> <start> RED DOG <END> <start> sky <end> <start> SMALL SEA <END>"
-        self.assertEqual(self.scored({"messages": chat}, model), wanted)
+        for end in ("<end>", "mat"):
+            model = self.with_template(template, eos_token=end)
+            self.assertEqual(self.scored({"messages": chat}, model), wanted)
+
+        # As Mistral's does, this one writes the system's message only into a prompt.
+        model = self.with_template(
+            "{% for m in messages if m.role != 'system' %}"
+            "{% if loop.last and m.role == 'user' and messages[0].role == 'system' %}"
+            "{{ messages[0].content }} {% endif %}{{ m.content }} <end> {% endfor %}"
+        )
+        row = {"messages": [{"role": "system", "content": "blue"}, *chat]}
+        self.assertEqual(
+            self.scored(row, model), "cat <end> RED DOG <END> blue sky <end> SEA <END>"
+        )
+
+    def test_rows_of_a_table_have_nulls_and_tools_as_text(self):
+        turns = "{% for m in messages %}{{ m.content if 'tool_calls' not in m }} {% endfor %}"
+        texts = {"default": turns, "tool_use": "{{ tools | join(' ') }} " + turns}
+        model = self.with_template([{"name": x, "template": text} for x, text in texts.items()])
+        chat = [
+            {"role": role, "content": text, "tool_calls": None}
+            for role, text in (("user", "cat"), ("assistant", "dog"))
+        ]
+        for tools, wanted in [(None, "cat DOG"), ('["sky", "sea"]', "sky sea cat DOG")]:
+            self.assertEqual(self.scored({"messages": chat, "tools": tools}, model), wanted)
+
+    def test_a_text_gets_no_second_start_or_end(self):
+        model = self.edited("llama", "tokenizer_config.json", bos_token="<start>")
+        tokenizer = models.load(model).checkpoint.tokenizer()
+        start = "<start>", tokenizer.token_to_id("<start>")
+        tokenizer.post_processor = TemplateProcessing("<start> $A", special_tokens=[start])
+        tokenizer.save(str(model / "tokenizer.json"))
+        for prompt, completion in (("big", " cat"), ("<start> big", " cat <end>\n")):
+            row = {"prompt": prompt, "completion": completion}
+            self.assertEqual(self.scored(row, model), "<start> big CAT <END>")
+
+    def test_a_run_does_not_go_on_with_another_template(self):
+        model = self.edited("llama")
+        words = self.words("--steps=1", model=model)
+        self.in_process(*words)
+        (model / "chat_template.jinja").write_text(
+            "{{ messages | map(attribute='content') | join }}"
+        )
+        self.command_refused("differs in --model", *words)
 
     def test_cut_and_empty_examples_are_counted(self):
         rows = [{"text": SENTENCES[2]}, {"text": "cat"}, {"messages": CHATS[0][:1]}, {"text": ""}]
@@ -233,11 +288,11 @@ class DataTest(TextTest):
         self.assertIn("8 tokens, of which 8 are scored", log)
         self.assertEqual(
             re.findall(r"(\d) of 4 examples (are cut|have nothing)", log),
-            [("2", "are cut"), ("2", "have nothing")],
+            [("1", "are cut"), ("2", "have nothing")],
         )
 
     def test_a_bad_line_is_named(self):
-        escape = self.edited("llama", "tokenizer_config.json", chat_template="{{ messages.pop() }}")
+        escape = self.with_template("{{ messages.pop() }}")
         good = json.dumps({"messages": CHATS[0]}).encode()
         for line, message, model in [
             (b'{"text": "cat"', "bad.jsonl:3: the line is no JSON object", LLAMA),

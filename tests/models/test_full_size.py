@@ -5,6 +5,7 @@ checkpoint of CLIP, which otherwise has the size of ViT-B/32 and random weights.
 """
 
 import importlib.util
+import json
 import os
 import shutil
 import sys
@@ -15,12 +16,14 @@ import numpy as np
 from lockstep import models
 from PIL import Image
 from safetensors.numpy import load_file
-from support import FIXTURES, SOURCE, TEXTS, ScriptTest, labelled_photos, photos
+from support import CHATS, FIXTURES, SOURCE, TEXTS, ScriptTest, labelled_photos, photos
 
 IS_WANTED = os.environ.get("LOCKSTEP_FULL_SIZE") == "1"
-CAN_RUN = IS_WANTED and all(map(importlib.util.find_spec, ["timm", "sentence_transformers"]))
+PEERS = "timm", "sentence_transformers", "peft"
+CAN_RUN = IS_WANTED and all(map(importlib.util.find_spec, PEERS))
 if CAN_RUN:
     sys.path.insert(0, str(SOURCE / "benchmarks"))
+    import peft
     import timm
     import torch
     import transformers
@@ -29,6 +32,7 @@ if CAN_RUN:
     from model_files import ModelFiles, random_images
 
 TEXT = "The quick brown fox jumps over the lazy dog, and the dog does not even look up at it."
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def folder_of(name):
@@ -102,6 +106,12 @@ class NetTest(PeerTest):
         self.assertEqual(
             self.script("pipeline_gpt2/generate.py", prompt, "--new_tokens=5"), text + "\n"
         )
+
+    def test_published_smollm2(self):
+        folder = folder_of(SMOLLM2)
+        ids = torch.tensor([tokenizer_in(folder).encode(TEXT * 12).ids])
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        self.check(folder, "language_model", {"input_ids": ids}, model(ids).logits)
 
     def test_clip(self):
         if name := os.environ.get("LOCKSTEP_CLIP"):
@@ -212,3 +222,55 @@ class CommandTest(PeerTest):
         ):
             self.in_process("embed", "--model", name, "--input=texts.txt", "--output=out")
             self.expect_cosine(name, SentenceTransformer(name).encode(texts), 0.99999)
+
+
+class LoraTest(PeerTest):
+    def base(self):
+        return transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+
+    def train(self, model, steps):
+        """Each step takes all of the CHATS. Returns the losses."""
+        tokenizer, examples = transformers.AutoTokenizer.from_pretrained(SMOLLM2), []
+        for chat in CHATS:
+            ids = torch.tensor([tokenizer.apply_chat_template(chat, return_dict=False)])
+            labels = torch.full_like(ids, -100)
+            for turn in range(1, len(chat), 2):
+                first, end = (
+                    len(tokenizer.apply_chat_template(chat[:count], return_dict=False, **prompt))
+                    for count, prompt in ((turn, {"add_generation_prompt": True}), (turn + 1, {}))
+                )
+                labels[0, first : end - 1] = ids[0, first : end - 1]  # A newline follows the end.
+            examples.append((ids, labels))
+        trained = [x for x in model.parameters() if x.requires_grad]
+        optimizer, losses = torch.optim.AdamW(trained, lr=2e-4, weight_decay=0), []
+        scored = sum((labels != -100).sum() for _, labels in examples)
+        for _ in range(steps):
+            with torch.enable_grad():
+                loss = sum(model(x, labels=y, num_items_in_batch=scored).loss for x, y in examples)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(trained, 1)
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.item())
+        return np.array(losses)
+
+    def test_an_adapter_comes_from_peft_and_goes_back(self):
+        torch.manual_seed(1)
+        config = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")
+        theirs = peft.get_peft_model(self.base(), config)
+        theirs.save_pretrained(self.folder / "first")
+        lines = (json.dumps({"messages": chat}) + "\n" for chat in CHATS)
+        (self.folder / "chats.jsonl").write_text("".join(lines))
+        flags = ["--data=chats.jsonl", "--adapter=first", "--output=run", "--eval_data=none"]
+        flags += ["--steps=10", f"--batch_size={len(CHATS)}", "--schedule=constant"]
+        flags += ["--warmup_steps=0", "--weight_decay=0"]
+        self.in_process("finetune", "--model", SMOLLM2, *flags)
+
+        logged = self.lines("run/metrics.jsonl")
+        losses = np.array([x["train/loss"] for x in logged if "train/loss" in x])
+        self.compare("losses", losses, self.train(theirs, 10), 1e-4)
+        ours = peft.AutoPeftModelForCausalLM.from_pretrained(
+            self.folder / "run/adapter", dtype=torch.float32
+        )
+        ids = torch.tensor([tokenizer_in(folder_of(SMOLLM2)).encode(TEXT).ids])
+        self.compare("logits", ours(ids).logits.numpy(), theirs(ids).logits.numpy(), 2e-4)

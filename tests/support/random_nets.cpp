@@ -130,12 +130,12 @@ RandomNet random_net(int seed) {
   const std::string& ending = kEndings[seed % kEndings.size()];
   NetWriter net;
   net.add("Convolution X>Y convolution_param { num_output: 5 kernel_size: 1 FILLER }");
-  for (std::size_t piece = seed; net.layers + NetWriter::size_of(kPieces[piece % kPieces.size()]) +
-                                     NetWriter::size_of(ending) <=
-                                 kMostLayers;
-       piece = random()) {
-    net.add(kPieces[piece % kPieces.size()]);
-  }
+  std::size_t piece = seed % kPieces.size();
+  do {
+    net.add(kPieces[piece]);
+    piece = random() % kPieces.size();
+  } while (net.layers + NetWriter::size_of(kPieces[piece]) + NetWriter::size_of(ending) <=
+           kMostLayers);
   net.add(ending);
   return {net.text, net.types};
 }

@@ -9,6 +9,7 @@
 #include "net/label_summary.h"
 #include "net/memory_budget.h"
 #include "solver/log_lines.h"
+#include "solver/memory_fit.h"
 #include "solver/optimizer.h"
 #include "solver/schedule.h"
 #include "solver/snapshot_plan.h"
@@ -43,7 +44,7 @@ void check_command(const ProgramCall& call) {
   const Context context(world, {.mode = DeviceRequest::Mode::Cpu});
   const NetSetup setup{.net = {.audits_data = FLAGS_data}};
   Net net(arguments.net, context, arguments.setup(context, setup));
-  if (arguments.solver) net.parameters().shard(static_cast<Sharding>((*arguments.solver)->shard()));
+  if (arguments.solver) net.parameters().shard(shardings_to_try(*arguments.solver, net).front());
   NetRunner runner(net);
   // Only the check that weights fit needs memory for them.
   if (!weights_from_flags().empty()) {
@@ -73,8 +74,9 @@ void check_command(const ProgramCall& call) {
   std::list<TestNet> tests;
   if (const auto& solver = arguments.solver) {
     optimizer.emplace(OptimizerSettings(*solver), net);
+    const bool loads_weights = !(*solver)->weights().empty() || !weights_from_flags().empty();
     solver_memory = {.optimizer = optimizer->bytes(),
-                     .snapshot = SnapshotPlan(*solver, net).host_bytes()};
+                     .snapshot = SnapshotPlan(*solver, net, {}, loads_weights).host_bytes()};
     tests = plan_test_nets(*solver, context, setup, net);
     for (TestNet& test : tests) {
       label_for_test(test.net, net);

@@ -117,7 +117,7 @@ class TextRun:
                 raise Error(f"there is no file {path}. A language model learns from JSON lines.")
         without_file = "none" if options.eval_data else None
         settings = {
-            "model": f"{self.model.checkpoint.checksum():08x}",
+            "model": f"{tokenising.tokenizer.checksum(self.model.checkpoint.checksum()):08x}",
             "data": f"{file_checksum([options.data]):08x}",
             "eval_data": f"{file_checksum([options.eval_data]):08x}"
             if has_own_file

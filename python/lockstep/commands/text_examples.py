@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import random
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,15 +26,18 @@ SECONDS_BETWEEN_PROGRESS_LINES = 10
 FORMS = 'Give each line "text", or "prompt" and "completion", or "messages".'
 
 
+class Answer(NamedTuple):
+    """Its tokens lie between those of two texts."""
+
+    prompt: str
+    whole: str  # The prompt and the answer, as if nothing came after them.
+
+
 @dataclass
 class Example:
-    """An answer's tokens lie between those of two starts of the text."""
-
     text: str
-    is_rendered: bool = False
-    # For each answer: the text before it, and the text up to its end. None stands for the end of
-    # the whole text or, in a chat, for the answer's end token.
-    answers: list[tuple[str, str | None]] = field(default_factory=list)
+    answers: list[Answer]
+    is_chat: bool = False
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
@@ -50,28 +55,54 @@ def _messages(row: dict[str, Any], key: str) -> Chat:
     for message in messages:
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise Error(f'each of its "{key}" needs a "role" and a "content".')
-        if not isinstance(message.get("content"), str) and not message.get("tool_calls"):
+        content = message.get("content")
+        if not isinstance(content, str) and (content is not None or not message.get("tool_calls")):
             raise Error(f'the "content" of its {message["role"]} message is missing or no text.')
-    return messages
+    # A table's rows have null for the keys that only other rows use.
+    return [
+        {"content": ""} | {key: x for key, x in message.items() if x is not None}
+        for message in messages
+    ]
 
 
-def _chat(tokenizer: ChatTokenizer, messages: Chat, first_scored: int, tools: Any) -> Example:
+def _tools(row: dict[str, Any]) -> Any:
+    """Tables often hold them as a text of JSON."""
+    tools = row.get("tools") or None
+    with suppress(ValueError, RecursionError):
+        tools = json.loads(tools) if isinstance(tools, str) else tools
+    if not isinstance(tools, list | None):
+        raise Error('its "tools" are no list.')
+    return tools
+
+
+def _chat(render: Callable[[Chat, bool], str], messages: Chat, first_scored: int) -> Example:
     """A first message has no prompt, and is not scored."""
-    text = tokenizer.render(messages, False, tools) if messages else ""
-    example = Example(text, is_rendered=True)
-    for turn in range(max(first_scored, 1), len(messages)):
-        if messages[turn]["role"] != "assistant":
-            continue
-        prompt = tokenizer.render(messages[:turn], True, tools)
-        if not text.startswith((prompt, tokenizer.render(messages[:turn], False, tools).rstrip())):
+    turns = [
+        turn
+        for turn in range(max(first_scored, 1), len(messages))
+        if messages[turn]["role"] == "assistant"
+    ]
+    if not turns:
+        return Example("", [], is_chat=True)
+    answers = [
+        Answer(render(messages[:turn], True), render(messages[: turn + 1], False).rstrip())
+        for turn in turns
+    ]
+    last = answers[-1]
+    has_system = messages[0]["role"] == "system" and turns[0] > 1
+    system = messages[0]["content"].strip()
+    if has_system and system and last.prompt.count(system) > last.whole.count(system):
+        # Mistral's templates write the system's message only into a prompt, at its last turn.
+        *answers, bare = _chat(render, messages[1:], first_scored - 1).answers
+        last = Answer(last.prompt, last.prompt + bare.whole.removeprefix(bare.prompt))
+        answers.append(last)
+    for turn, (prompt, _) in zip(turns, answers):
+        if not last.whole.startswith((prompt, render(messages[:turn], False).rstrip())):
             raise Error(
                 f"the model's chat template changes earlier turns after message {turn}, so the "
                 "answers cannot be told from the rest. Give each answer a line of its own."
             )
-        # Some templates write the last answer differently, with its reasoning.
-        whole = tokenizer.render(messages[: turn + 1], False, tools)
-        example.answers.append((prompt, whole if text.startswith(whole) else None))
-    return example
+    return Example(last.whole, answers, is_chat=True)
 
 
 def parse(line: str, tokenizer: ChatTokenizer) -> Example:
@@ -85,16 +116,16 @@ def parse(line: str, tokenizer: ChatTokenizer) -> Example:
         row = None
     if not isinstance(row, dict) or "\0" in line:
         raise Error(f"the line is no JSON object in UTF-8. {FORMS}")
-    prompt, completion, tools = row.get("prompt"), row.get("completion"), row.get("tools")
+    prompt, completion = row.get("prompt"), row.get("completion")
+    render = partial(tokenizer.render, tools=_tools(row))
     if row.get("messages") is not None:
-        return _chat(tokenizer, _messages(row, "messages"), 0, tools)
+        return _chat(render, _messages(row, "messages"), 0)
     if isinstance(prompt, list) and completion is not None:
-        chat = _messages(row, "prompt") + _messages(row, "completion")
-        return _chat(tokenizer, chat, len(prompt), tools)
+        return _chat(render, _messages(row, "prompt") + _messages(row, "completion"), len(prompt))
+    if completion is None:
+        prompt, completion = "", row.get("text")
     if isinstance(prompt, str) and isinstance(completion, str):
-        return Example(prompt + completion, answers=[(prompt, None)])
-    if isinstance(row.get("text"), str) and completion is None:
-        return Example(row["text"], answers=[("", None)])
+        return Example(prompt + completion, [Answer(prompt, prompt + completion)])
     kinds = ", ".join(f'"{key}" ({type(x).__name__})' for key, x in list(row.items())[:8])
     raise Error(f"the line has {kinds or 'nothing'}. {FORMS}")
 
@@ -106,16 +137,27 @@ def _shared_length(start: Sequence[int], whole: Sequence[int]) -> int:
 
 def labelled_tokens(example: Example, tokenizer: ChatTokenizer) -> tuple[list[int], list[int]]:
     """Gives the ids, and the same with UNSCORED for the tokens that the loss leaves out."""
-    starts = [text or "" for answer in example.answers for text in answer]
-    ids, *start_ids = tokenizer.encode([example.text, *starts], example.is_rendered)
-    bounds = iter([_shared_length(own, ids) for own in start_ids])
-    if not example.is_rendered and ids[-1:] != [tokenizer.end_token]:
-        ids.append(tokenizer.end_token)
+    text, answers = example.text, example.answers
+    if not example.is_chat:
+        ids, prompt = tokenizer.encode([text, answers[0].prompt], tokenizer.has_start(text))
+        if ids[-1:] != [tokenizer.end_token] and not tokenizer.has_end(text):
+            ids.append(tokenizer.end_token)
+        first = _shared_length(prompt, ids)
+        return ids, [UNSCORED] * first + ids[first:]
+
+    ids, *parts = tokenizer.encode([text, *chain.from_iterable(answers)], has_special_tokens=True)
+    firsts = [_shared_length(prompt, ids) for prompt in parts[::2]]
     labels = [UNSCORED] * len(ids)
-    for (_, whole), first, end in zip(example.answers, bounds, bounds):
-        if whole is None:
-            has_end = example.is_rendered and tokenizer.end_token in ids[first:]
-            end = ids.index(tokenizer.end_token, first) + 1 if has_end else len(ids)
+    for answer, whole, first, limit in zip(answers, parts[1::2], firsts, [*firsts[1:], len(ids)]):
+        if text.startswith(answer.whole):
+            end = _shared_length(whole, ids)
+        elif whole[-1] in ids[first:limit]:  # Some templates drop an earlier answer's reasoning.
+            end = ids.index(whole[-1], first) + 1
+        else:
+            raise Error(
+                "the model's chat template ends an earlier answer unlike the last one. Give each "
+                "answer a line of its own."
+            )
         labels[first:end] = ids[first:end]
     return ids, labels
 

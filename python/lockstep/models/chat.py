@@ -13,10 +13,17 @@ from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lockstep import Error
-from lockstep.models.checkpoint import Checkpoint
+from lockstep.models.checkpoint import TOOL_TEMPLATE, Checkpoint, file_checksum
 from lockstep.models.config import Config
 
 Chat = list[dict[str, Any]]
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
 
 
 def _raise(message: str) -> NoReturn:
@@ -38,11 +45,23 @@ class ChatTokenizer:
             for name, token in (older.values | self._config.values).items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
+        self._templates: dict[bool, Template] = {}  # By whether they are for tools.
 
-    def encode(self, texts: Sequence[str], is_rendered: bool) -> list[list[int]]:
-        """A chat template writes its special tokens itself."""
-        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=not is_rendered)
+    def checksum(self, start: int) -> int:
+        files = (self._checkpoint.folder / name for name in TOKENIZER_FILES)
+        return file_checksum((file for file in files if file.exists()), start)
+
+    def encode(self, texts: Sequence[str], has_special_tokens: bool) -> list[list[int]]:
+        encodings = self._tokenizer.encode_batch_fast(
+            texts, add_special_tokens=not has_special_tokens
+        )
         return [encoding.ids for encoding in encodings]
+
+    def has_start(self, text: str) -> bool:
+        return text.startswith(self._special_tokens.get("bos_token") or ())
+
+    def has_end(self, text: str) -> bool:
+        return text.rstrip().endswith(self._tokenizer.id_to_token(self.end_token) or ())
 
     @cached_property
     def end_token(self) -> int:
@@ -54,9 +73,10 @@ class ChatTokenizer:
         return first
 
     def render(self, messages: Chat, prompts_answer: bool, tools: Any = None) -> str:
-        template = self._template
+        if (has_tools := tools is not None) not in self._templates:
+            self._templates[has_tools] = self._compile(self._template_text(has_tools))
         try:
-            return template.render(
+            return self._templates[has_tools].render(
                 messages=messages,
                 tools=tools,
                 add_generation_prompt=prompts_answer,
@@ -65,19 +85,22 @@ class ChatTokenizer:
         except Exception as error:  # A template is a program, and can raise anything.
             raise Error(f"the model's chat template refuses these messages: {error}") from None
 
-    @cached_property
-    def _template(self) -> Template:
-        file, name = self._checkpoint.folder / "chat_template.jinja", self._checkpoint.name
-        text = (
-            file.read_text("utf-8") if file.exists() else self._config.values.get("chat_template")
-        )
-        if isinstance(text, list):
-            text = next((own["template"] for own in text if own.get("name") == "default"), None)
+    def _template_text(self, has_tools: bool) -> str:
+        folder, texts = self._checkpoint.folder, self._config.values.get("chat_template")
+        if not isinstance(texts, list):
+            texts = [{"name": "default", "template": texts}]
+        named = {own.get("name"): own.get("template") for own in texts}
+        files = {"default": folder / "chat_template.jinja", "tool_use": folder / TOOL_TEMPLATE}
+        named |= {name: file.read_text("utf-8") for name, file in files.items() if file.exists()}
+        text = named.get("tool_use" if has_tools and "tool_use" in named else "default")
         if not isinstance(text, str):
             raise Error(
-                f"{name} has no chat template, so it takes no messages. Use its Instruct version, "
-                'or give "text", or "prompt" and "completion".'
+                f"{self._checkpoint.name} has no chat template, so it takes no messages. Use its "
+                'Instruct version, or give "text", or "prompt" and "completion".'
             )
+        return text
+
+    def _compile(self, text: str) -> Template:
         # transformers marks the assistant's turns with a tag of its own.
         text = re.sub(r"(\{%[-+]?\s*)generation\b", r"\1if true", text)
         text = re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", text)
@@ -89,4 +112,4 @@ class ChatTokenizer:
             functions = {"raise_exception": _raise, "strftime_now": datetime.now().strftime}
             return jinja.from_string(text, functions)
         except TemplateError as error:
-            raise Error(f"{name} has a chat template that is no valid Jinja: {error}") from None
+            raise Error(f"the model's chat template is no valid Jinja: {error}") from None

@@ -20,7 +20,8 @@ from lockstep.models.config import Config
 
 Tensors = dict[str, Any]  # NumPy's arrays, by name.
 
-SETTINGS = ("*.json", "chat_template.jinja")
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+SETTINGS = ("*.json", "chat_template.jinja", TOOL_TEMPLATE)
 TYPES_IN_CONFIG = {"bfloat16": "BF16", "float16": "F16"}
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
+import numpy as np
+
 from lockstep import Error
 from lockstep.models.checkpoint import Checkpoint
 from lockstep.models.model import PretrainedModel
@@ -27,7 +31,7 @@ class Llama(PretrainedModel):
         super().__init__(checkpoint)
         config = self.config
         self.require_class(self.causal_class)
-        config.require(attention_dropout=0.0)
+        config.require(attention_dropout=0.0, is_causal=True)
         self.vocabulary = config.positive("vocab_size", int)
         self.max_tokens = config.positive("max_position_embeddings", int)
         self.features = config.positive("hidden_size", int)
@@ -42,7 +46,15 @@ class Llama(PretrainedModel):
             raise config.unsupported("num_key_value_heads", "It must divide num_attention_heads.")
         if self.head_size < 2 or self.head_size % 2:
             raise config.unsupported("head_dim", "A head needs an even number of features.")
-        self.is_tied = config.get("tie_word_embeddings", False)
+
+    @cached_property
+    def is_tied(self) -> bool:
+        """As in transformers, a stored head that is not the embedding outranks the setting."""
+        tables = [f"{table}.weight" for table in (EMBEDDING, HEAD)]
+        return self.config.get("tie_word_embeddings", False) and (
+            any(table not in self.checkpoint for table in tables)
+            or np.array_equal(*map(self.checkpoint.tensor, tables))
+        )
 
     def biased_modules(self) -> tuple[str, ...]:
         attention = (*QUERY_KEY_VALUE, "self_attn.o_proj") * self.config.get(
@@ -135,9 +147,16 @@ class Mistral(Llama):
 
     def window(self, layer: int) -> int:
         """A file that leaves the window out has one, and null means none."""
-        return self.config.get(
-            "sliding_window", 0 if "sliding_window" in self.config.values else 4096
-        )
+        config, known = self.config, {"full_attention", "sliding_attention"}
+        size = config.get("sliding_window", 0 if "sliding_window" in config.values else 4096)
+        if not (kinds := config.get("layer_types", list[str]())):
+            return size * self.usually_slides(layer)
+        if len(kinds) != self.layer_count or not known.issuperset(kinds):
+            raise config.unsupported("layer_types", "Each must be full or sliding attention.")
+        return size * (kinds[layer] == "sliding_attention")
+
+    def usually_slides(self, layer: int) -> bool:
+        return True
 
 
 class Qwen2(Mistral):
@@ -148,17 +167,10 @@ class Qwen2(Mistral):
         return QUERY_KEY_VALUE
 
     def window(self, layer: int) -> int:
-        config = self.config
-        window = super().window(layer) * config.get("use_sliding_window", False)
-        if not (kinds := config.get("layer_types", list[str]())):
-            return window * (layer >= config.get("max_window_layers", 28))
-        if len(kinds) != self.layer_count or not {"full_attention", "sliding_attention"} >= set(
-            kinds
-        ):
-            raise config.unsupported(
-                "layer_types", "Each layer's must be full or sliding attention."
-            )
-        return window * (kinds[layer] == "sliding_attention")
+        return super().window(layer) * self.config.get("use_sliding_window", False)
+
+    def usually_slides(self, layer: int) -> bool:
+        return layer >= self.config.get("max_window_layers", 28)
 
 
 class Qwen3(Qwen2):

@@ -12,12 +12,8 @@ import numpy as np
 
 from lockstep._arrays import Array
 from lockstep._files import staged
+from lockstep.models.chat import TOKENIZER_FILES
 from lockstep.models.checkpoint import Checkpoint
-
-COPIED_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
-    "generation_config.json",
-)
 
 
 def _safetensors_header(shapes: dict[str, list[int]]) -> bytes:
@@ -44,6 +40,6 @@ def save_text_model(
                 file.write(np.ascontiguousarray(read(name), "<f4").data)
         text = json.dumps(config | {"dtype": "float32"}, indent=2)
         weights.with_name("config.json").write_text(text + "\n")
-        for name in COPIED_FILES:
+        for name in (*TOKENIZER_FILES, "generation_config.json"):
             if (source.folder / name).exists():
                 shutil.copyfile(source.folder / name, weights.with_name(name))

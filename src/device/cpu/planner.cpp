@@ -297,7 +297,7 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
 // With a packed right factor, it is a convolution of as many images of one pixel as it has rows.
 std::unique_ptr<Routine> Planner::plan(const MatrixProduct& product, Device& device) {
   const int threads = multiply_adds(product) >= kLeastWorkForThreads ? threads_ : 1;
-  if (widens(storage_of(product.precision)))
+  if (widens(storage_of(product.precision)) || product.narrow_right)
     return plan_widened(product, library_, threads, row_copier(width_));
   const Index span = std::min<Index>(product.columns, width_);
   ConvolutionMethod* method =

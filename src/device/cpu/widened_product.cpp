@@ -88,12 +88,14 @@ class WidenedProduct final : public HostRoutine, public BlockProducer {
       block_epilogue_->finish(share, {first_row, first_row + height}, columns);
   }
 
-  // Copies a tile of a factor into `memory`. The copy is transposed if the factor is.
+  // Gives a tile of a factor in FP32, transposed if the factor is. Any copy goes into `memory`.
   MatrixView widened(const StoredFactor& factor, Index matrix, Span rows, Span columns,
                      float* memory) const {
     if (factor.is_transposed) std::swap(rows, columns);
     const MatrixView stored{factor.start + matrix * factor.rows * factor.columns,
                             factor.is_transposed ? factor.rows : factor.columns};
+    if (!factor.start.is_half() && product_.narrow_right)
+      return stored.from(rows.first, columns.first);
     const MatrixView copy{memory, extent_of(columns)};
     copy_({extent_of(rows), extent_of(columns), stored.from(rows.first, columns.first), copy,
            storage_of(product_.precision)});
@@ -114,7 +116,8 @@ class WidenedProduct final : public HostRoutine, public BlockProducer {
                      product_.rows,
                      product_.depth,
                      product_.left_transposed};
-  StoredFactor right_{{product_.right, storage_of(product_.precision, product_.wide.right)},
+  StoredFactor right_{{product_.right, product_.narrow_right.value_or(
+                                           storage_of(product_.precision, product_.wide.right))},
                       product_.depth,
                       product_.columns,
                       product_.right_transposed};
@@ -138,7 +141,9 @@ class WidenedProduct final : public HostRoutine, public BlockProducer {
 
 std::unique_ptr<Routine> plan_widened(const MatrixProduct& product, const OneDnn& library,
                                       int threads, CopyRows* copy) {
-  return std::make_unique<WidenedProduct>(product, library, threads, copy);
+  MatrixProduct own = product;
+  own.wide.result |= product.narrow_right.has_value();
+  return std::make_unique<WidenedProduct>(own, library, threads, copy);
 }
 
 }  // namespace lockstep::cpu

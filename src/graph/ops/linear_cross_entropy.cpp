@@ -134,7 +134,8 @@ class Sweep {
               .right_transposed = transposed_,
               .result = logits_.address,
               .epilogue = {.bias = is_used(bias_) ? bias_.floats() : nullptr},
-              .wide = {.left = node_.is_wide(node_.input(kX)), .right = node_.is_wide(weights_)}});
+              .wide = {.left = node_.is_wide(node_.input(kX)), .right = node_.is_wide(weights_)},
+              .narrow_right = node_.narrow_type(weights_)});
   }
 
   void compute_likelihoods(Chunk chunk) {
@@ -170,7 +171,8 @@ class Sweep {
                 .right = weights_.address,
                 .right_transposed = !transposed_,
                 .result = rows_of(gradient, chunk),
-                .wide = {.right = node_.is_wide(weights_), .result = node_.is_wide(gradient)}});
+                .wide = {.right = node_.is_wide(weights_), .result = node_.is_wide(gradient)},
+                .narrow_right = node_.narrow_type(weights_)});
     }
     if (is_used(weight_gradient_)) {
       void* const x = rows_of(node_.input(kX), chunk);

@@ -65,7 +65,8 @@ class MatmulOp final : public ProductOp {
                       .epilogue = epilogue,
                       .packed = node.packed_copies_of(right),
                       .wide = {node.is_wide(left), node.is_wide(right), is_wide},
-                      .rounds_result = is_wide && result.info.gradient_of < 0}));
+                      .rounds_result = is_wide && result.info.gradient_of < 0,
+                      .narrow_right = node.narrow_type(right)}));
   }
 
  private:

@@ -83,17 +83,23 @@ void decompose(Graph& graph);
 // fewer are kept. If there are `blocks`, by layer, it recomputes nothing across two. Optional.
 void recompute(Graph& graph, std::span<const int> blocks = {});
 
-// For a graph that computes in FP32: widens weights that are stored in 16 bits for each reader.
-void widen_weights(Graph& graph);
+// The backward pass also recomputes the results of maps, wherever that needs at most half as much
+// of what would not be kept anyway. Optional.
+void recompute_maps(Graph& graph);
+
+// For a graph that computes in FP32: widens weights that are stored in 16 bits for each reader. If
+// the device's `products_widen`, a matrix product takes its right factor as it is.
+void widen_weights(Graph& graph, bool products_widen);
 
 struct Bucket {
   Value gradients;  // A slice of the gradient arena, or the whole gradient of a sharded parameter.
   Values members;   // The values that lie in `gradients`.
   std::string name;
   DataType travels_as = DataType::Float32;
-  Value share;                   // Of a sharded parameter: its slice of the arena.
-  bool accumulates = false;      // Whether the passes of an iteration add up in `share`.
-  std::function<void()> update;  // If set, appends the nodes that write to `updated`.
+  Storage travels_in = Storage::Temporary;  // If that is another type.
+  Value share;                              // Of a sharded parameter: its slice of the arena.
+  bool accumulates = false;                 // Whether the passes of an iteration add up in `share`.
+  std::function<void()> update;             // If set, appends the nodes that write to `updated`.
   Values updated;
 };
 

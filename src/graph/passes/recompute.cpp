@@ -5,6 +5,7 @@
 #include <numeric>
 #include <span>
 
+#include "graph/ops/elementwise.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
 
@@ -45,8 +46,40 @@ class Recomputation {
     }
   }
 
-  void run() {
-    choose_dropped();
+  void drop_segments() {
+    Index total = 0;
+    for (int i = 0; i < forward_; ++i) total += needed_bytes(i);
+    if (total == 0) return;
+    const std::vector<bool> is_costly = costly_nodes(total);
+    int node = 0;
+    for (const int end : cuts(total)) {  // The last segment is needed at once.
+      for (; node < end; ++node) {
+        if (is_costly[node] || !can_repeat(nodes_[node])) continue;
+        for (const ValueId id : nodes_[node].outputs) {
+          if (last_forward_readers_[id] < end && !leaves_block_[id]) stand_ins_[id] = kDropped;
+        }
+      }
+    }
+  }
+
+  void drop_maps() {
+    // By value: the elements that would have to be kept for it, beyond those that are kept anyway.
+    // Counted in bytes, sums of 16-bit terms would all go, and all come back at once.
+    std::vector<Index> costs(graph_.value_count());
+    for (const Node& node : std::span(nodes_).first(forward_)) {
+      const bool is_map = (node.as<MapOp>() != nullptr || node.op->is_view()) && can_repeat(node);
+      Index of_inputs = 0;
+      for (const ValueId input : node.inputs) of_inputs += costs[input];
+      if (node.op->is_view()) of_inputs = costs[node.inputs[0]];
+      for (const ValueId id : node.outputs) {
+        const Index own = graph_[id].shape.count();
+        if (is_map && (2 * of_inputs <= own || node.op->is_view())) stand_ins_[id] = kDropped;
+        costs[id] = is_needed_[id] ? 0 : stand_ins_[id] == kDropped ? of_inputs : own;
+      }
+    }
+  }
+
+  void rewrite() {
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       Node node = nodes_[i];
       for (ValueId& input : node.inputs) input = i < forward_ ? input : available(input);
@@ -113,22 +146,6 @@ class Recomputation {
            graph_[node.outputs[0]].type != DataType::Float64;
   }
 
-  void choose_dropped() {
-    Index total = 0;
-    for (int i = 0; i < forward_; ++i) total += needed_bytes(i);
-    if (total == 0) return;
-    const std::vector<bool> is_costly = costly_nodes(total);
-    int node = 0;
-    for (const int end : cuts(total)) {  // The last segment is needed at once.
-      for (; node < end; ++node) {
-        if (is_costly[node] || !can_repeat(nodes_[node])) continue;
-        for (const ValueId id : nodes_[node].outputs) {
-          if (last_forward_readers_[id] < end && !leaves_block_[id]) stand_ins_[id] = kDropped;
-        }
-      }
-    }
-  }
-
   // Iterative, since an unrolled sequence is a chain too long for recursion.
   ValueId available(ValueId id) {
     const auto is_dropped = [&](ValueId value) { return stand_ins_[value] == kDropped; };
@@ -170,6 +187,16 @@ class Recomputation {
 
 }  // namespace
 
-void recompute(Graph& graph, std::span<const int> blocks) { Recomputation(graph, blocks).run(); }
+void recompute(Graph& graph, std::span<const int> blocks) {
+  Recomputation recomputation(graph, blocks);
+  recomputation.drop_segments();
+  recomputation.rewrite();
+}
+
+void recompute_maps(Graph& graph) {
+  Recomputation recomputation(graph, {});
+  recomputation.drop_maps();
+  recomputation.rewrite();
+}
 
 }  // namespace lockstep::inline graph

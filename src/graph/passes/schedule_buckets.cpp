@@ -101,11 +101,10 @@ class BucketScheduler {
     if (graph_.ranks() == 1) return;
     in_background(passes_of(bucket), [&] {
       if (bucket.travels_as != DataType::Float32) {
-        travelling_ =
-            graph_.declare({.shape = bucket.gradients.shape(),
-                            .type = bucket.travels_as,
-                            .layout = info(bucket.gradients).layout,
-                            .storage = bucket.share ? Storage::Temporary : Storage::Persistent});
+        travelling_ = graph_.declare({.shape = bucket.gradients.shape(),
+                                      .type = bucket.travels_as,
+                                      .layout = info(bucket.gradients).layout,
+                                      .storage = bucket.travels_in});
         store(bucket.gradients, travelling_);
       }
       bucket.share ? reduce_shares_in_place(travelling_, bucket.share.shape().count(), bucket.name)

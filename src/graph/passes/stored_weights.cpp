@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/ops/elementwise.h"
+#include "graph/ops/linear_cross_entropy.h"
 #include "graph/ops/sharding.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriting.h"
@@ -50,6 +51,12 @@ class WeightViews {
   std::vector<ValueId> weights_;
   std::map<ValueId, Node> views_;  // By their outputs.
 };
+
+bool multiplies_matrices(const Node& node) {
+  const ProductOp* const product = product_of(node);
+  return (product != nullptr && product->transposes()) ||
+         node.as<LinearCrossEntropyOp>() != nullptr;
+}
 
 // The forward or the backward pass of a block of layers.
 using Visit = std::pair<int, bool>;
@@ -125,7 +132,7 @@ class WeightGathering {
 
 }  // namespace
 
-void widen_weights(Graph& graph) {
+void widen_weights(Graph& graph, bool products_widen) {
   WeightViews views(graph, [&](ValueId id) { return is_half(graph[id].type); });
   const auto copy = std::make_shared<ElementwiseOp>(Function::Copy);
   for (Node& node : std::exchange(graph.nodes, {})) {
@@ -133,7 +140,10 @@ void widen_weights(Graph& graph) {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       std::optional<ValueId> weights = views.weights_of(node.inputs[i]);
       if (!weights) continue;
-      if (!node.op->takes_half(i) || node.op->is_matmul_operand(i))
+      const bool takes_narrow = node.op->is_matmul_operand(i)
+                                    ? products_widen && i == 1 && multiplies_matrices(node)
+                                    : node.op->takes_half(i);
+      if (!takes_narrow)
         weights = graph.add(copy, {graph.value(*weights)}, graph[*weights].shape).id();
       node.inputs[i] = views.view_like(node.inputs[i], *weights);
     }

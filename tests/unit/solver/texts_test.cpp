@@ -82,9 +82,28 @@ BOOST_AUTO_TEST_CASE(what_would_mix_examples_is_refused) {
   expect_refusal("type: \"Dropout\"", "type: \"Dropout\" dropout_param { per_sample: true }",
                  "each token needs its own");
   expect_refusal("pass_tokens: 48", "pass_tokens: 19", "train, example 0 has 20 tokens");
+  for (const char* mode : {"FULL", "BATCH_SIZE", "NONE"}) {
+    const std::string setting = fmt::format("normalization: {} ignore_label", mode);
+    expect_refusal("ignore_label", setting.c_str(), "would count the padding");
+  }
+  expect_refusal("type: \"RMSNorm\"", "type: \"RMSNorm\" loss_weight: 1", "count the padding");
+  expect_refusal("layer { name: \"head\"",
+                 R"(layer { type: "EuclideanLoss" bottom: ["y", "x"] top: "gap" }
+                    layer { name: "head")",
+                 "count the padding");
   const TextProject project;
   expect_error([&] { train(project.config("iter_size: 2"), make_context("cpu")); },
                {"Remove iter_size"});
+}
+
+BOOST_AUTO_TEST_CASE(positions_need_only_cover_the_longest_example) {
+  const TextProject project;
+  project.replace("layer { name: \"norm\"", R"(
+    layer { type: "PositionEmbed" bottom: "x" top: "x" position_embed_param { num_positions: 20 } }
+    layer { name: "norm")");
+  BOOST_CHECK_NO_THROW(train(project.config(), make_context("cpu")));
+  project.replace("num_positions: 20", "num_positions: 19");
+  expect_error([&] { train(project.config(), make_context("cpu")); }, {"is given 20 tokens"});
 }
 
 BOOST_AUTO_TEST_CASE(a_bad_label_names_its_example) {
@@ -113,6 +132,26 @@ BOOST_DATA_TEST_CASE(a_snapshot_of_adapters_leaves_out_the_base_and_resumes_with
   BOOST_TEST(train(moved, context, resuming).weights == whole.weights);
   save_weights("moved_" + base, Solver(project.config(), context).net());
   expect_error([&] { train(moved, context, resuming); }, {"Name those weights, unchanged"});
+}
+
+BOOST_AUTO_TEST_CASE(a_run_that_starts_from_an_adapter_needs_its_base_and_only_that) {
+  const TextProject project;
+  adapt(project, "base.safetensors");
+  const Context context = make_context("cpu");
+  const auto run = [&](const std::string& weights, const SolverOptions& options = {}) {
+    return train(project.config("snapshot: 3 weights: '" + weights + "'"), context, options);
+  };
+  run("base.safetensors");
+  fs::copy("solver_iter_3.safetensors", "first.safetensors");
+  expect_error([&] { run("first.safetensors"); }, {"query", "not the weights that it adapts"});
+
+  const std::string both = "base.safetensors,first.safetensors";
+  const Run whole = run(both);
+  fs::remove("first.safetensors");
+  BOOST_TEST(run(both, {.snapshot = "solver_iter_3.solverstate.safetensors"}).weights ==
+             whole.weights);
+  fs::copy("base.safetensors", "solver_iter_1.safetensors");
+  expect_error([&] { run("solver_iter_1.safetensors"); }, {"another snapshot_prefix"});
 }
 
 BOOST_DATA_TEST_CASE(frozen_weights_in_16_bits_give_the_fp32_run, available_devices(), device) {
