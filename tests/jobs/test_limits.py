@@ -71,9 +71,10 @@ class Limits(JobTest):
             self.expect_one_error(job, 60, "there are only 1.0 MiB")
             return re.search("^error: .*", job.log, re.MULTILINE)[0]
 
-        limited = ["env", "LOCKSTEP_MEMORY_LIMIT=1", *wide()]
-        self.assertIn("snapshot 64.0)", planned(limited, wide()))
-        self.assertNotIn("snapshot", planned(wide(), limited))
+        free = wide("shard: NONE")
+        limited = ["env", "LOCKSTEP_MEMORY_LIMIT=1", *free]
+        self.assertIn("snapshot 64.0)", planned(limited, free))
+        self.assertNotIn("snapshot", planned(free, limited))
 
     def test_a_run_is_refused_below_its_plan_and_saved_just_above_it(self):
         for limit, name in ((resource.RLIMIT_AS, "ulimit -v"), (resource.RLIMIT_DATA, "ulimit -d")):

@@ -11,6 +11,7 @@
 #include "core/progress_tracker.h"
 #include "core/resource_limits.h"
 #include "io/random_access_file.h"
+#include "proto/solver.pb.h"
 
 namespace lockstep::inline formats {
 namespace {
@@ -73,7 +74,7 @@ class BlobAwareParser {
           !std::exchange(holds_arrays_, true))
         at(path_,
            [&] { require_host_memory(static_cast<Index>(std::filesystem::file_size(path_))); });
-      if (field == data_ || field == diff_ || (field != nullptr && field->message_type())) {
+      if (field == data_ || field == diff_ || (field != nullptr && may_lead_to_blobs(*field))) {
         if (!read_delimited(tag, message, *field)) return false;
       } else if (!copy_field(tag, other_fields)) {
         return false;
@@ -84,6 +85,13 @@ class BlobAwareParser {
 
  private:
   using Field = google::protobuf::FieldDescriptor;
+
+  // The blobs that a state holds deeper down, which its nets carry, are a part of its header.
+  static bool may_lead_to_blobs(const Field& field) {
+    return field.containing_type() == proto::SolverState::descriptor()
+               ? field.message_type() == proto::BlobProto::descriptor()
+               : field.message_type() != nullptr;
+  }
 
   bool copy_field(std::uint32_t tag, std::string& fields) {
     std::string field;
