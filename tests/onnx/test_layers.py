@@ -111,6 +111,14 @@ CASES = [
     *cases("BN", "bn", "eps: 0.1", "frozen: true"),
     Case("SyncBN"),
     *cases("LayerNorm", "layer_norm", "", "axis: 1 eps: 0.1"),
+    *cases("RMSNorm", "rms_norm", "", "head_size: 4 eps: 0.1", shapes=[TOKENS]),
+    *cases(
+        "InnerProduct",
+        "inner_product",
+        "num_output: 4 axis: 2 lora { rank: 2 alpha: 3 }",
+        "num_output: 4 transpose: true bias_term: false lora { rank: 3 }",
+        shapes=[TOKENS],
+    ),
     *cases("MVN", "mvn", "eps: 0.1", "across_channels: true", "normalize_variance: false"),
     Case("Normalize"),
     Case("Normalize", shapes=[(2, 5)]),
@@ -204,6 +212,16 @@ CASES = [
     Case("Gather"),
     Case("Scatter"),
     *cases("Attention", "attention", "num_heads: 2", "num_heads: 1 causal: true", shapes=[TOKENS]),
+    *cases(
+        "Attention",
+        "attention",
+        "num_heads: 4 num_key_value_heads: 2 causal: true window: 3",
+        shapes=[TOKENS, (2, 5, 6), (2, 5, 6)],
+    ),
+    *cases(
+        "RotaryTable", "rotary", "frequency: [1, 0.3] magnitude: 2", shapes=[TOKENS], imports=False
+    ),
+    Case("Rotate", shapes=[TOKENS, (2, 5, 2, 2, 3)]),
     *cases("Attention", "attention", "num_heads: 3", shapes=[(2, 3, 12), TOKENS, TOKENS]),
     *cases(
         "PositionEmbed",

@@ -123,10 +123,12 @@ def eltwise(layer: Layer) -> Value:
 
 def inner_product(layer: Layer) -> Value:
     config, x = layer.config.inner_product_param, layer.x
-    if config.HasField("lora"):
-        raise UnsupportedError("with lora")
     axis = config.axis % x.rank
     weights, *biases = layer.blobs
+    if config.HasField("lora"):
+        *biases, down, up = biases
+        scale = config.lora.alpha / config.lora.rank if config.lora.HasField("alpha") else 1
+        weights = weights + scale * (down.T @ up.T if config.transpose else up @ down)
     if axis == 1:
         rows = x if x.rank == 2 else x.op("Flatten")
         return rows.op("Gemm", weights, *biases, transB=int(not config.transpose))
@@ -187,6 +189,13 @@ def fork_batch_norm(layer: Layer) -> Value:
 def layer_norm(layer: Layer) -> Value:
     config = layer.config.layer_norm_param
     return layer.x.op("LayerNormalization", *layer.blobs, axis=config.axis, epsilon=config.eps)
+
+
+def rms_norm(layer: Layer) -> Value:
+    (scale,) = layer.blobs
+    heads = layer.x.reshape([*layer.x.dims[:-1], layer.x.extents[-1] // len(scale), len(scale)])
+    size = (mean_of(heads * heads, [-1]) + float(layer.config.rms_norm_param.eps)).op("Sqrt")
+    return layer.as_top(heads / size * scale)
 
 
 def mvn(layer: Layer) -> Value:
@@ -289,6 +298,7 @@ LAYERS: dict[str, Exporter] = {
     "BN": fork_batch_norm,
     "SyncBN": fork_batch_norm,
     "LayerNorm": layer_norm,
+    "RMSNorm": rms_norm,
     "MVN": mvn,
     "Normalize": normalize,
     "Reduction": reduction,

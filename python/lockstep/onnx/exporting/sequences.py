@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lockstep.onnx.common import LOWEST, Array, UnsupportedError
+from lockstep.onnx.common import LOWEST, Array
 from lockstep.onnx.exporting.graph import Exporter, Layer, Value
 
 
@@ -71,36 +71,58 @@ def rnn(layer: Layer) -> list[Value]:
     return [(history @ weights.T + bias).op("Tanh"), *last]
 
 
-def _visible_keys(ranges: Value, queries: int, keys: int, causal: bool) -> Value:
+def _visible_keys(ranges: Value, in_reach: Array | None, keys: int) -> Value:
     """Gives 1 or 0, in a shape that broadcasts to that of the scores."""
     first, last = ranges.graph.ops("Split", 2, ranges.unsqueeze([1]), axis=3)
     places = np.arange(keys, dtype=np.float32)
     is_visible = first.op("LessOrEqual", places).op("And", last.op("GreaterOrEqual", places))
-    return is_visible.op("Where", np.tri(queries, keys, dtype=np.float32) if causal else 1.0, 0.0)
+    return is_visible.op("Where", 1.0 if in_reach is None else in_reach, 0.0)
 
 
 def attention(layer: Layer) -> Value:
     config, parts = layer.config.attention_param, list(layer.bottoms)
-    if config.window or config.num_key_value_heads not in (0, config.num_heads):
-        raise UnsupportedError("with a window or with grouped heads")
     ranges = None if len(parts) % 2 else parts.pop()
     queries, keys = parts[0].extents[1], parts[-1].extents[1]
     features = parts[0].extents[2] // (3 if len(parts) == 1 else 1)
     if len(parts) == 1:
         parts = layer.graph.ops("Split", 3, layer.x, axis=2)
+    shared = config.num_key_value_heads or config.num_heads
     query, key, value = (
-        part.reshape([0, 0, config.num_heads, -1]).op("Transpose", perm=order)
-        for part, order in zip(parts, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]))
+        part.reshape([0, 0, heads, -1]).op("Transpose", perm=order)
+        for part, heads, order in zip(
+            parts, (config.num_heads, shared, shared), ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+        )
     )
+    if shared < config.num_heads:
+        groups = np.arange(shared).repeat(config.num_heads // shared).tolist()
+        key, value = (part.op("Gather", groups, axis=1) for part in (key, value))
+    in_reach = np.tri(queries, keys, dtype=np.float32) if config.causal else None
+    if in_reach is not None and config.window:
+        in_reach = np.triu(in_reach, 1 - config.window)
     scores = query @ key / math.sqrt(features // config.num_heads)
     if ranges is not None:
-        visible = _visible_keys(ranges, queries, keys, config.causal)
+        visible = _visible_keys(ranges, in_reach, keys)
         weights = visible.op("Greater", 0.0).op("Where", scores, LOWEST).op("Softmax") * visible
-    elif config.causal:
-        weights = (scores + np.triu(np.full((queries, keys), LOWEST), 1)).op("Softmax")
+    elif in_reach is not None:
+        weights = (scores + np.where(in_reach, 0.0, LOWEST)).op("Softmax")
     else:
         weights = scores.op("Softmax")
     return layer.as_top((weights @ value).op("Transpose", perm=[0, 2, 1, 3]))
+
+
+def rotary_table(layer: Layer) -> Value:
+    config, x = layer.config.rotary_param, layer.x
+    angles = np.outer(np.arange(x.extents[1], dtype=np.float32), np.float32(config.frequency))
+    cosines, sines = np.cos(angles), np.sin(angles)
+    table = config.magnitude * np.moveaxis([[cosines, sines], [-sines, cosines]], 2, 0)
+    return layer.graph.op("Expand", table, layer.graph.dims([x.dims[0], *table.shape]))
+
+
+def rotate(layer: Layer) -> Value:
+    x, table = layer.bottoms
+    pairs = table.extents[4]
+    halves = x.reshape([0, 0, x.extents[2] // (2 * pairs), 2, 1, pairs])
+    return layer.as_top((halves * table.unsqueeze([2])).op("ReduceSum", [3]))
 
 
 def _resized_positions(layer: Layer) -> Value:
@@ -149,6 +171,8 @@ LAYERS: dict[str, Exporter] = {
     "LSTM": lstm,
     "LSTMUnit": lstm_unit,
     "Attention": attention,
+    "RotaryTable": rotary_table,
+    "Rotate": rotate,
     "PositionEmbed": position_embed,
     "PoolTokens": pool_tokens,
     "SelectToken": select_token,
