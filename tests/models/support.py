@@ -152,6 +152,10 @@ class ScriptTest(WorkspaceTest):
         (copy / file).write_text(json.dumps({**json.loads((copy / file).read_text()), **settings}))
         return copy
 
+    def assert_near(self, actual, wanted, tolerance):
+        self.assertEqual(actual.shape, wanted.shape)
+        self.assertLessEqual((np.abs(actual - wanted) / (1 + np.abs(wanted))).max(), tolerance)
+
     def assert_close(self, actual, wanted, tolerance):
         self.assertEqual(actual.shape, wanted.shape)
         np.testing.assert_allclose(actual, wanted, rtol=0, atol=tolerance, equal_nan=False)

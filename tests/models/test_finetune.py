@@ -254,7 +254,7 @@ class ResumingTest(FinetuneTest):
     def test_another_run_is_refused_and_the_folder_stays(self):
         self.tune("resnet", *SHORT)
         files = {path: path.read_bytes() for path in self.folder.glob("run/**/*.*")}
-        self.command_refused("another run. It differs in --model\\.", *self.words("dinov2", *SHORT))
+        self.command_refused("another run. It differs in --model,", *self.words("dinov2", *SHORT))
         self.command_refused("--seed, which was 0", *self.words("resnet", *SHORT, "--seed=1"))
         self.command_refused("did not write", *self.words("resnet", output="photos"))
         (self.folder / self.paths[0]).rename(self.folder / "aside.png")

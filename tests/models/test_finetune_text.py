@@ -55,10 +55,6 @@ class TextTest(ScriptTest):
         model = lockstep.Model(self.folder / "net.prototxt", weights, threads=1)
         return lockstep.Session(model).run({"input_ids": expected("llama")["input_ids"]})["logits"]
 
-    def assert_near(self, actual, wanted, tolerance):
-        self.assertEqual(actual.shape, wanted.shape)
-        self.assertLessEqual((np.abs(actual - wanted) / (1 + np.abs(wanted))).max(), tolerance)
-
     def assert_adapter_is_pefts(self, run="run"):
         arrays, saved = (
             expected("llama"),
@@ -131,7 +127,7 @@ class RunTest(TextTest):
         self.write_lines("texts.jsonl", [{"text": text} for text in SENTENCES * 10])
         flags = "--lora_rank=2", "--lora_targets=q_proj,mlp.up_proj", "--learning_rate=0.02"
         log = self.lockstep(*self.words(*flags, data="texts.jsonl"))
-        self.assertIn("on 63 examples, with 7 for validation, in 24 steps of 8", log)
+        self.assertIn("on 63 examples, with 7 for validation, in 100 steps of 8", log)
         self.assertRegex(log, r"Speed: \d+ tokens/s")
         self.assertRegex(log, r"The loss on 7 validation examples is .*perplexity")
         losses = self.curve("test/loss")
@@ -140,7 +136,12 @@ class RunTest(TextTest):
         settings = json.loads((self.folder / "run/adapter/adapter_config.json").read_text())
         self.assertEqual([settings[x] for x in ("r", "lora_alpha")], [2, 4])
         self.assertEqual(len(load_file(self.folder / "run/adapter/adapter_model.safetensors")), 8)
+        self.assertTrue((self.folder / "run/adapter/tokenizer.json").exists())
         self.assertIn("Perplexity", (self.folder / "run/report.html").read_text())
+
+    def test_a_run_that_does_harm_says_so(self):
+        words = self.words("--steps=2", "--learning_rate=5", "--eval_data=chats.jsonl")
+        self.assertIn("has made the model worse", self.in_process(*words))
 
     def test_a_killed_run_goes_on_under_another_sharding(self):
         flags = [*AS_PYTORCH, *ADAPTER, "--steps=400", "--set=snapshot: 3"]
@@ -297,6 +298,7 @@ class DataTest(TextTest):
         for line, message, model in [
             (b'{"text": "cat"', "bad.jsonl:3: the line is no JSON object", LLAMA),
             (b'{"text": "caf\xe9"}', "bad.jsonl:3: the line is not UTF-8", LLAMA),
+            (b'[{"text": "cat"},', "bad.jsonl:3: the line starts a JSON array", LLAMA),
             (b'{"question": "cat"}', 'bad.jsonl:3: the line has "question"', LLAMA),
             (b'{"messages": [{"from": "human"}]}', 'bad.jsonl:3: .* needs a "role"', LLAMA),
             (b'{"messages": [{"role": "user"}]}', 'bad.jsonl:3: the "content" of its user', LLAMA),

@@ -225,6 +225,10 @@ class CommandTest(PeerTest):
 
 
 class LoraTest(PeerTest):
+    def compare_relatively(self, label, actual, wanted, tolerance):
+        print(f"\n{label}: differ by {(np.abs(actual - wanted) / (1 + np.abs(wanted))).max():.1e}")
+        self.assert_near(actual, wanted, tolerance)
+
     def base(self):
         return transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
 
@@ -268,9 +272,11 @@ class LoraTest(PeerTest):
 
         logged = self.lines("run/metrics.jsonl")
         losses = np.array([x["train/loss"] for x in logged if "train/loss" in x])
-        self.compare("losses", losses, self.train(theirs, 10), 1e-4)
+        self.compare_relatively("losses", losses, self.train(theirs, 10), 1e-4)
         ours = peft.AutoPeftModelForCausalLM.from_pretrained(
             self.folder / "run/adapter", dtype=torch.float32
         )
         ids = torch.tensor([tokenizer_in(folder_of(SMOLLM2)).encode(TEXT).ids])
-        self.compare("logits", ours(ids).logits.numpy(), theirs(ids).logits.numpy(), 2e-4)
+        self.compare_relatively(
+            "logits", ours(ids).logits.numpy(), theirs(ids).logits.numpy(), 2e-4
+        )

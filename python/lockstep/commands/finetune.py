@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> None:
         if model.learns_texts and only_plans:
             model.checkpoint.assume_shapes(model.tensor_shapes())
         elif not options.data or not options.output:
-            raise Error("finetune needs --data and --output.")
+            raise Error("finetune needs --data and --output, or --dry_run with --np or --memory.")
         model.checkpoint.fetch()
         return model
 

@@ -34,7 +34,7 @@ from lockstep.proto import caffe_pb2
 
 T = TypeVar("T")
 
-DEFAULTS = Defaults(batch_size=8, epochs=3)
+DEFAULTS = Defaults(batch_size=8, epochs=3, least_steps=100)
 USUAL_MAX_LENGTH = 2048
 LORA_LEARNING_RATE = 2e-4
 STEPS_BETWEEN_LOG_LINES, TESTS_IN_A_RUN = 10, 10
@@ -107,17 +107,15 @@ class TextRun:
 
     def tokenise(self, folder: Path) -> RunRecord:
         """For rank 0. A run that has its tokens already keeps them."""
-        options = self.options
+        options, checkpoint = self.options, self.model.checkpoint
         has_own_file = options.eval_data and str(options.eval_data) != "none"
-        tokenising = Tokenising(
-            ChatTokenizer(self.model.checkpoint), self.model.vocabulary, self.max_length
-        )
+        tokenising = Tokenising(ChatTokenizer(checkpoint), self.model.vocabulary, self.max_length)
         for path in (options.data, options.eval_data if has_own_file else options.data):
             if not path.is_file():
                 raise Error(f"there is no file {path}. A language model learns from JSON lines.")
         without_file = "none" if options.eval_data else None
         settings = {
-            "model": f"{tokenising.tokenizer.checksum(self.model.checkpoint.checksum()):08x}",
+            "model": f"{file_checksum(checkpoint.tokenizer_files(), checkpoint.checksum()):08x}",
             "data": f"{file_checksum([options.data]):08x}",
             "eval_data": f"{file_checksum([options.eval_data]):08x}"
             if has_own_file
@@ -218,7 +216,7 @@ class TextRun:
             )
             return ["model"]
         trained = read_tensors(snapshot)
-        adapter.save(folder / "adapter", trained, checkpoint.portable_name)
+        adapter.save(folder / "adapter", trained, checkpoint)
         if not self.options.merge:
             return ["adapter"]
 

@@ -38,7 +38,7 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
         "--precision",
         type=str.upper,
         choices=["FP32", "TF32", "BF16", "FP16"],
-        help="by default TF32 on a GPU, and else FP32",
+        help="by default TF32 on a GPU, and else FP32; language models train in BF16 on a GPU",
     )
 
 

@@ -89,7 +89,12 @@ def _add_finetune_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most examples that a rank takes at once; by default as many as fit",
     )
-    flag("--learning_rate", type=at_least(0.0), metavar="X", help="by default the model's own")
+    flag(
+        "--learning_rate",
+        type=at_least(0.0),
+        metavar="X",
+        help="by default the model's own, or 2e-4 with LoRA",
+    )
     flag("--schedule", choices=["constant", "linear", "cosine"], default="cosine", help="(cosine)")
     flag("--warmup_steps", type=at_least(0), metavar="N", help="by default a tenth, up to 500")
     flag("--weight_decay", type=at_least(0.0), default=0.01, metavar="X", help="of matrices (0.01)")

@@ -55,7 +55,7 @@ class Recipe:
 
     @classmethod
     def from_flags(cls, options: argparse.Namespace, defaults: Defaults) -> Recipe:
-        given = vars(options) | {"defaults": defaults}
+        given: dict[str, Any] = vars(options) | {"defaults": defaults}
         given["batch_size"] = options.batch_size or defaults.batch_size
         return cls(**{field.name: given[field.name] for field in fields(cls)})
 

@@ -222,6 +222,8 @@ def write_text_report(
             f"The loss on {held_out} validation examples is {losses[step]:.4g} (perplexity "
             f"{math.exp(min(losses[step], 700)):.4g}){before}."
         )
+        if losses[step] > losses.get(0, math.inf):
+            summary += " Training has made the model worse. Try a lower --learning_rate."
     title = f"{options.model}, fine-tuned on {options.data}"
     write_page(folder, title, f"<b>{summary}</b> It was trained on {examples} examples.", step, {})
     return summary

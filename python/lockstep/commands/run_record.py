@@ -48,7 +48,7 @@ class RunRecord:
         for name, value in self.values["settings"].items():
             if (stored := earlier["settings"].get(name)) != value:
                 was = "not given" if stored is None else json.dumps(stored)
-                detail = "" if name in CHECKSUMS else f", which was {was}"
+                detail = ", by its contents" if name in CHECKSUMS else f", which was {was}"
                 raise Error(
                     f"{self.folder} has another run. It differs in --{name}{detail}. To go "
                     "on with it, repeat its command. For a new run, choose another --output."

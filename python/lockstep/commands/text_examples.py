@@ -23,6 +23,7 @@ from lockstep.models.chat import Chat, ChatTokenizer
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 500
 UNSCORED = -1
 SECONDS_BETWEEN_PROGRESS_LINES = 10
+SCORED = 'A chat needs a message whose "role" is "assistant", within --max_length.'
 FORMS = 'Give each line "text", or "prompt" and "completion", or "messages".'
 
 
@@ -114,6 +115,8 @@ def parse(line: str, tokenizer: ChatTokenizer) -> Example:
         raise Error("the line is not UTF-8 text. Save the file as that.") from None
     except (ValueError, RecursionError):
         row = None
+    if line.startswith("["):
+        raise Error("the line starts a JSON array. Save each example on a line of its own instead.")
     if not isinstance(row, dict) or "\0" in line:
         raise Error(f"the line is no JSON object in UTF-8. {FORMS}")
     prompt, completion = row.get("prompt"), row.get("completion")
@@ -221,7 +224,7 @@ class Tokenising:
             if not own.lengths:
                 raise Error(
                     f"{source} has nothing to score in the first {self.max_length} tokens of any "
-                    'example. A chat needs an answer whose "role" is "assistant".'
+                    f"example. {SCORED}"
                 )
         tokens, scored = (
             sum(map(of, {own, other})) for of in (lambda x: sum(x.lengths), lambda x: x.scored)
@@ -232,7 +235,9 @@ class Tokenising:
         if cut:
             warn(f"{cut} of {count} examples are cut to --max_length {self.max_length}.")
         if unscored:
-            warn(f"{unscored} of {count} examples have nothing to score, and are left out.")
+            warn(
+                f"{unscored} of {count} examples have nothing to score, and are left out. {SCORED}"
+            )
 
     def _examples(self, source: Path, count: int) -> Iterator[tuple[list[int], list[int]]]:
         told = time.monotonic()

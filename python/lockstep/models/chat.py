@@ -13,17 +13,10 @@ from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lockstep import Error
-from lockstep.models.checkpoint import TOOL_TEMPLATE, Checkpoint, file_checksum
+from lockstep.models.checkpoint import TOOL_TEMPLATE, Checkpoint
 from lockstep.models.config import Config
 
 Chat = list[dict[str, Any]]
-
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-)
 
 
 def _raise(message: str) -> NoReturn:
@@ -46,10 +39,6 @@ class ChatTokenizer:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
         self._templates: dict[bool, Template] = {}  # By whether they are for tools.
-
-    def checksum(self, start: int) -> int:
-        files = (self._checkpoint.folder / name for name in TOKENIZER_FILES)
-        return file_checksum((file for file in files if file.exists()), start)
 
     def encode(self, texts: Sequence[str], has_special_tokens: bool) -> list[list[int]]:
         encodings = self._tokenizer.encode_batch_fast(
@@ -76,7 +65,7 @@ class ChatTokenizer:
         if (has_tools := tools is not None) not in self._templates:
             self._templates[has_tools] = self._compile(self._template_text(has_tools))
         try:
-            return self._templates[has_tools].render(
+            text: str = self._templates[has_tools].render(
                 messages=messages,
                 tools=tools,
                 add_generation_prompt=prompts_answer,
@@ -84,6 +73,7 @@ class ChatTokenizer:
             )
         except Exception as error:  # A template is a program, and can raise anything.
             raise Error(f"the model's chat template refuses these messages: {error}") from None
+        return text
 
     def _template_text(self, has_tools: bool) -> str:
         folder, texts = self._checkpoint.folder, self._config.values.get("chat_template")

@@ -20,6 +20,12 @@ from lockstep.models.config import Config
 
 Tensors = dict[str, Any]  # NumPy's arrays, by name.
 
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
 TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 SETTINGS = ("*.json", "chat_template.jinja", TOOL_TEMPLATE)
 TYPES_IN_CONFIG = {"bfloat16": "BF16", "float16": "F16"}
@@ -182,6 +188,9 @@ class Checkpoint:
 
     def checksum(self) -> int:
         return file_checksum((self.config.file, *self.weight_files), len(self.shapes))
+
+    def tokenizer_files(self) -> list[Path]:
+        return [file for name in TOKENIZER_FILES if (file := self.folder / name).exists()]
 
     def tokenizer(self) -> Any:
         """Gives a tokenizers.Tokenizer that neither pads nor truncates."""

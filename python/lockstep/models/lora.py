@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from safetensors.numpy import save
 from lockstep import Error
 from lockstep._arrays import Array
 from lockstep._files import staged
-from lockstep.models.checkpoint import Tensors, file_checksum, read_shapes
+from lockstep.models.checkpoint import Checkpoint, Tensors, file_checksum, read_shapes
 from lockstep.models.config import Config
 from lockstep.models.network import Message, Network
 
@@ -124,12 +125,14 @@ class Adapter:
                 )
             )
 
-    def save(self, folder: Path, trained: Tensors, base_name: str) -> None:
+    def save(self, folder: Path, trained: Tensors, base: Checkpoint) -> None:
         tensors = {name: trained[name] for module in self.ranks for name in tensor_names(module)}
-        settings = self.config.values | {"base_model_name_or_path": base_name}
+        settings = self.config.values | {"base_model_name_or_path": base.portable_name}
         with staged(folder / WEIGHTS_FILE) as weights:
             weights.write_bytes(save(tensors, {"format": "pt"}))
             weights.with_name(SETTINGS_FILE).write_text(json.dumps(settings, indent=2) + "\n")
+            for path in base.tokenizer_files():
+                shutil.copyfile(path, weights.with_name(path.name))
 
     def merged(self, name: str, tensor: Array, trained: Tensors) -> Array:
         """One of the base's tensors, with its adapter added."""

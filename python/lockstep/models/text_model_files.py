@@ -12,7 +12,6 @@ import numpy as np
 
 from lockstep._arrays import Array
 from lockstep._files import staged
-from lockstep.models.chat import TOKENIZER_FILES
 from lockstep.models.checkpoint import Checkpoint
 
 
@@ -40,6 +39,5 @@ def save_text_model(
                 file.write(np.ascontiguousarray(read(name), "<f4").data)
         text = json.dumps(config | {"dtype": "float32"}, indent=2)
         weights.with_name("config.json").write_text(text + "\n")
-        for name in (*TOKENIZER_FILES, "generation_config.json"):
-            if (source.folder / name).exists():
-                shutil.copyfile(source.folder / name, weights.with_name(name))
+        for path in (*source.tokenizer_files(), *source.folder.glob("generation_config.json")):
+            shutil.copyfile(path, weights.with_name(path.name))
