@@ -73,7 +73,8 @@ Index largest_whole_size(const ParameterTable& table) {
   }
   Index largest = 0;
   for (Index whole = 0; const auto& [size, elements] : by_size) {
-    if ((whole += elements) <= all / 100) largest = size;
+    whole += elements;
+    if (whole <= all / 100) largest = size;
   }
   return largest;
 }

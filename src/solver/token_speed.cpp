@@ -24,7 +24,7 @@ double flops_per_token(const NetInfo& net) {
 }  // namespace
 
 std::string token_speed_text(const Net& net, double tokens_per_second) {
-  const std::string speed = fmt::format("{:.0f} tokens/s", tokens_per_second);
+  std::string speed = fmt::format("{:.0f} tokens/s", tokens_per_second);
   const std::optional<double> peak = net.executor().device().peak_flops(net.executor().precision());
   if (!peak) return speed;
   return fmt::format(

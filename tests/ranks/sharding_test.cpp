@@ -17,8 +17,8 @@ void expect_sharded_alike(const Project& project, const std::string& fields,
   for (const std::string& shard : kShardings) {
     BOOST_TEST_INFO_SCOPE(fields << " under " << shard);
     on_ranks(3, [&](ProcessGroup& ranks) {
-      const Run run =
-          train(project.config(fields + " shard: " + shard), make_context(device, ranks));
+      const Run run = train(project.config(fmt::format("{} shard: {}", fields, shard)),
+                            make_context(device, ranks));
       BOOST_TEST(distance(run, alone) <= tolerance);
     });
   }
