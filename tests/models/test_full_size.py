@@ -39,6 +39,11 @@ def folder_of(name):
     return models.load(name).checkpoint.weight_files[0].parent
 
 
+def summed_loss(logits, labels):
+    """In FP32, PyTorch's softmax of 49,152 classes is off by 1e-5, which Adam amplifies."""
+    return torch.nn.functional.cross_entropy(logits[:-1].double(), labels[1:], reduction="sum")
+
+
 def tokenizer_in(folder):
     return models.load(folder).checkpoint.tokenizer()
 
@@ -250,7 +255,7 @@ class LoraTest(PeerTest):
         scored = sum((labels != -100).sum() for _, labels in examples)
         for _ in range(steps):
             with torch.enable_grad():
-                loss = sum(model(x, labels=y, num_items_in_batch=scored).loss for x, y in examples)
+                loss = sum(summed_loss(model(x).logits[0], y[0]) for x, y in examples) / scored
             loss.backward()
             torch.nn.utils.clip_grad_norm_(trained, 1)
             optimizer.step()
