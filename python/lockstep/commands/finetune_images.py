@@ -29,7 +29,7 @@ from lockstep.models.checkpoint import read_tensors
 from lockstep.models.model import Task
 from lockstep.models.network import NEW, Network, module_of, net_text
 
-DEFAULTS = Defaults(batch_size=32, epochs=10, least_steps=100)
+DEFAULTS = Defaults(batch_size=32, epochs=10)
 LEAST_STEPS_BETWEEN_TESTS = 10
 HEAD_LEARNING_RATE = 3e-3  # If nothing but the new head is trained.
 TABLES = ("train.csv", "validation.csv")

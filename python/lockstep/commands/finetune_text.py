@@ -34,7 +34,7 @@ from lockstep.proto import caffe_pb2
 
 T = TypeVar("T")
 
-DEFAULTS = Defaults(batch_size=8, epochs=3, least_steps=100)
+DEFAULTS = Defaults(batch_size=8, epochs=3)
 USUAL_MAX_LENGTH = 2048
 LORA_LEARNING_RATE = 2e-4
 STEPS_BETWEEN_LOG_LINES, TESTS_IN_A_RUN = 10, 10

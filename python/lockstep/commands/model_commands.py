@@ -79,7 +79,7 @@ def _add_finetune_flags(parser: argparse.ArgumentParser) -> None:
         "--epochs",
         type=at_least(0.0),
         metavar="N",
-        help="by default 3 for texts; for images 10, or enough for 100 steps",
+        help="by default 3 for texts and 10 for images, or enough for 100 steps",
     )
     length("--steps", type=at_least(1), metavar="N")
     flag("--batch_size", type=at_least(1), metavar="N", help="of all ranks (32 images, 8 texts)")

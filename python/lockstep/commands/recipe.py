@@ -17,6 +17,7 @@ from lockstep.commands.flags import Device
 from lockstep.models.network import Message, Network, module_of
 from lockstep.proto import caffe_pb2
 
+LEAST_USUAL_STEPS = 100
 POLICIES: dict[str, dict[str, Any]] = {
     "constant": {"lr_policy": "fixed"},
     "linear": {"lr_policy": "poly", "power": 1},
@@ -30,7 +31,6 @@ class Defaults:
 
     batch_size: int
     epochs: int
-    least_steps: int = 1
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,7 @@ class Recipe:
     def step_count(self, examples: int) -> int:
         steps = self.steps or math.ceil((self.epochs or 0) * self.epoch_steps(examples))
         if self.steps is None and self.epochs is None:
-            steps = max(
-                self.defaults.epochs * self.epoch_steps(examples), self.defaults.least_steps
-            )
+            steps = max(self.defaults.epochs * self.epoch_steps(examples), LEAST_USUAL_STEPS)
         if not 1 <= steps < 2**31:
             raise Error(f"--epochs {self.epochs:g} would be {steps} steps. Give another number.")
         return steps

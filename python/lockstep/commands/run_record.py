@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import zlib
 from pathlib import Path
 from typing import Any
 
 from lockstep import Error
 from lockstep._files import write_file
+from lockstep.models.checkpoint import file_checksum
 from lockstep.models.config import read_json
 
 RECORD = "run.json"
@@ -60,4 +60,4 @@ class RunRecord:
 
     def _checksums(self) -> dict[str, int]:
         paths = (self.folder / name for name in EDITABLE)
-        return {path.name: zlib.crc32(path.read_bytes()) for path in paths if path.exists()}
+        return {path.name: file_checksum([path]) for path in paths if path.exists()}

@@ -43,8 +43,6 @@ class Example:
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Gives the place and the text of each line that is not blank."""
-    if not path.is_file():
-        raise Error(f"there is no file {path}. A language model learns from JSON lines.")
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         yield from ((f"{path}:{n}", line) for n, line in enumerate(file, 1) if line.strip())
 
@@ -226,9 +224,8 @@ class Tokenising:
                     f"{source} has nothing to score in the first {self.max_length} tokens of any "
                     f"example. {SCORED}"
                 )
-        tokens, scored = (
-            sum(map(of, {own, other})) for of in (lambda x: sum(x.lengths), lambda x: x.scored)
-        )
+        writers = {own, other}
+        tokens, scored = sum(sum(x.lengths) for x in writers), sum(x.scored for x in writers)
         log(
             f"Tokenised {count} examples of {source}: {tokens} tokens, of which {scored} are scored"
         )

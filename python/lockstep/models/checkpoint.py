@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 import zlib
 from collections.abc import Iterable
@@ -31,17 +32,20 @@ SETTINGS = ("*.json", "chat_template.jinja", TOOL_TEMPLATE)
 TYPES_IN_CONFIG = {"bfloat16": "BF16", "float16": "F16"}
 
 
-def read_tensor(file: Path, name: str) -> Any:
-    """Floats come as float32."""
+def read_tensors(file: Path, names: Iterable[str] | None = None) -> Tensors:
+    """Those named, or else all. Floats come as float32."""
     import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, and is slow to import.
 
     with _opened(file) as stored:
-        tensor = stored.get_tensor(name)
-    return tensor if tensor.dtype.kind in "biu" else tensor.astype(np.float32, copy=False)
+        tensors = {name: stored.get_tensor(name) for name in names or stored.keys()}
+    return {
+        name: tensor if tensor.dtype.kind in "biu" else tensor.astype(np.float32, copy=False)
+        for name, tensor in tensors.items()
+    }
 
 
-def read_tensors(file: Path) -> Tensors:
-    return {name: read_tensor(file, name) for name in read_shapes(file)}
+def read_tensor(file: Path, name: str) -> Any:
+    return read_tensors(file, [name])[name]
 
 
 def read_shapes(file: Path) -> dict[str, list[int]]:
@@ -191,6 +195,10 @@ class Checkpoint:
 
     def tokenizer_files(self) -> list[Path]:
         return [file for name in TOKENIZER_FILES if (file := self.folder / name).exists()]
+
+    def copy_tokenizer(self, folder: Path) -> None:
+        for file in self.tokenizer_files():
+            shutil.copyfile(file, folder / file.name)
 
     def tokenizer(self) -> Any:
         """Gives a tokenizers.Tokenizer that neither pads nor truncates."""

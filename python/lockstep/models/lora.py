@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,8 +130,7 @@ class Adapter:
         with staged(folder / WEIGHTS_FILE) as weights:
             weights.write_bytes(save(tensors, {"format": "pt"}))
             weights.with_name(SETTINGS_FILE).write_text(json.dumps(settings, indent=2) + "\n")
-            for path in base.tokenizer_files():
-                shutil.copyfile(path, weights.with_name(path.name))
+            base.copy_tokenizer(weights.parent)
 
     def merged(self, name: str, tensor: Array, trained: Tensors) -> Array:
         """One of the base's tensors, with its adapter added."""
