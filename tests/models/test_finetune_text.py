@@ -272,6 +272,14 @@ class DataTest(TextTest):
             row = {"prompt": prompt, "completion": completion}
             self.assertEqual(self.scored(row, model), "<start> big CAT <END>")
 
+    def test_the_template_for_tools_is_saved_too(self):
+        model, name = self.edited("llama"), "additional_chat_templates/tool_use.jinja"
+        (model / name).parent.mkdir()
+        (model / name).write_text("{{ tools }}")
+        self.in_process(*self.words("--steps=1", "--lora_rank=2", "--merge", model=model))
+        for part in ("adapter", "model"):
+            self.assertEqual((self.folder / "run" / part / name).read_text(), "{{ tools }}")
+
     def test_a_run_does_not_go_on_with_another_template(self):
         model = self.edited("llama")
         words = self.words("--steps=1", model=model)

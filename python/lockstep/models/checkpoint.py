@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 import zlib
 from collections.abc import Iterable
@@ -17,17 +16,19 @@ from safetensors import SafetensorError, safe_open
 
 from lockstep import Error
 from lockstep._arrays import FilePath
+from lockstep._files import write_file
 from lockstep.models.config import Config
 
 Tensors = dict[str, Any]  # NumPy's arrays, by name.
 
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    TOOL_TEMPLATE,
 )
-TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 SETTINGS = ("*.json", "chat_template.jinja", TOOL_TEMPLATE)
 TYPES_IN_CONFIG = {"bfloat16": "BF16", "float16": "F16"}
 
@@ -198,7 +199,7 @@ class Checkpoint:
 
     def copy_tokenizer(self, folder: Path) -> None:
         for file in self.tokenizer_files():
-            shutil.copyfile(file, folder / file.name)
+            write_file(folder / file.relative_to(self.folder), file.read_bytes())
 
     def tokenizer(self) -> Any:
         """Gives a tokenizers.Tokenizer that neither pads nor truncates."""

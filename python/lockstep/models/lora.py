@@ -130,7 +130,7 @@ class Adapter:
         with staged(folder / WEIGHTS_FILE) as weights:
             weights.write_bytes(save(tensors, {"format": "pt"}))
             weights.with_name(SETTINGS_FILE).write_text(json.dumps(settings, indent=2) + "\n")
-            base.copy_tokenizer(weights.parent)
+            base.copy_tokenizer(folder)
 
     def merged(self, name: str, tensor: Array, trained: Tensors) -> Array:
         """One of the base's tensors, with its adapter added."""

@@ -39,6 +39,6 @@ def save_text_model(
                 file.write(np.ascontiguousarray(read(name), "<f4").data)
         text = json.dumps(config | {"dtype": "float32"}, indent=2)
         weights.with_name("config.json").write_text(text + "\n")
-        source.copy_tokenizer(weights.parent)
+        source.copy_tokenizer(folder)
         if (generation := source.folder / "generation_config.json").exists():
             shutil.copyfile(generation, weights.with_name(generation.name))
