@@ -45,8 +45,8 @@ endfunction()
 
 add_cpu_kernels(4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_cpu_kernels(8 -mavx2 -mfma -mprfchw)
-  add_cpu_kernels(16 -mavx512f -mavx512vl -mavx512dq -mfma -mprfchw)
+  add_cpu_kernels(8 -mavx2 -mfma -mf16c -mprfchw)
+  add_cpu_kernels(16 -mavx512f -mavx512vl -mavx512dq -mfma -mf16c -mprfchw)
 endif()
 
 add_subdirectory(data/images)

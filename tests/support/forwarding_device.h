@@ -28,6 +28,9 @@ class ForwardingDevice : public Device {
                                 const ConvolutionArrays& arrays) override {
     return cpu_->plan(problem, arrays);
   }
+  std::unique_ptr<Routine> plan_cached_attention(const CachedAttention& problem) override {
+    return cpu_->plan_cached_attention(problem);
+  }
 
  private:
   std::unique_ptr<Device> cpu_ = make_cpu_device(1);

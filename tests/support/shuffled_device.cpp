@@ -154,6 +154,10 @@ class ShuffledDevice final : public ForwardingDevice {
                                 const ConvolutionArrays& arrays) override {
     return deferred(problem, arrays);
   }
+  std::unique_ptr<Routine> plan_cached_attention(const CachedAttention& problem) override {
+    return std::make_unique<DeferredRoutine>(ForwardingDevice::plan_cached_attention(problem),
+                                             *cpu_stream_);
+  }
 
  private:
   template <class... Arguments>

@@ -119,6 +119,14 @@ class CpuDevice final : public Device {
     return std::make_unique<AttentionRoutine>(attention_method(problem), problem, arrays, threads_);
   }
 
+  std::unique_ptr<Routine> plan_cached_attention(const CachedAttention& problem) override {
+    using CachedRoutine = cpu::MethodRoutine<CachedAttention>;
+    CachedRoutine::Method* const method = cpu::with_width(
+        width_of(instructions_),
+        []<int Width>() -> CachedRoutine::Method* { return cpu::attend_to_cache<Width>; });
+    return std::make_unique<CachedRoutine>(method, problem, threads_);
+  }
+
  private:
   using AttentionRoutine = cpu::MethodRoutine<AttentionProblem, AttentionArrays>;
 

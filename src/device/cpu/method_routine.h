@@ -1,6 +1,8 @@
 // Picks and runs functions that are compiled once for each SIMD width.
 #pragma once
 
+#include <tuple>
+
 #include "device/stream.h"
 
 namespace lockstep::cpu {
@@ -16,24 +18,30 @@ auto with_width(Index span, Pick pick) -> decltype(pick.template operator()<4>()
   return span >= 4 ? pick.template operator()<4>() : nullptr;
 }
 
-template <class Problem, class Operands>
+template <class... Arguments>
 class MethodRoutine : public HostRoutine {
  public:
-  using Method = Index(const Problem&, const Operands&, int threads, void* workspace);
+  using Method = Index(const Arguments&..., int threads, void* workspace);
 
-  MethodRoutine(Method* method, const Problem& problem, const Operands& operands, int threads)
-      : method_(method), problem_(problem), operands_(operands), threads_(threads) {}
+  MethodRoutine(Method* method, const Arguments&... arguments, int threads)
+      : method_(method), arguments_(arguments...), threads_(threads) {}
 
-  Index workspace_bytes() const override { return method_(problem_, operands_, threads_, nullptr); }
-  void start() override { method_(problem_, operands_, threads_, workspace()); }
+  Index workspace_bytes() const override { return call(nullptr); }
+  void start() override { call(workspace()); }
 
  protected:
-  Operands& operands() { return operands_; }
+  template <class Argument>
+  Argument& argument() {
+    return std::get<Argument>(arguments_);
+  }
 
  private:
+  Index call(void* memory) const {
+    return method_(std::get<Arguments>(arguments_)..., threads_, memory);
+  }
+
   Method* method_;
-  Problem problem_;
-  Operands operands_;
+  std::tuple<Arguments...> arguments_;
   int threads_;
 };
 

@@ -13,6 +13,7 @@
 #include "core/error.h"
 #include "core/portable.h"
 #include "device/cpu/method_routine.h"
+#include "device/cpu/simd/half_product.h"
 #include "device/cpu/simd/methods.h"
 #include "device/cpu/widened_convolution.h"
 #include "device/cpu/widened_product.h"
@@ -87,19 +88,22 @@ ConvolutionMethod* find_method(const ConvolutionProblem& problem, Algorithm algo
 
 using PassRoutine = MethodRoutine<Convolution, Arrays>;
 
-class ForwardRoutine final : public PassRoutine, public BlockProducer {
+// The routine of a method whose argument of type `Operands` takes a block epilogue.
+template <class Base, class Operands>
+class WithBlockEpilogue final : public Base, public BlockProducer {
  public:
-  using PassRoutine::PassRoutine;
+  using Base::Base;
 
   void set_epilogue(const BlockEpilogue& epilogue) override {
-    operands().block_epilogue = &epilogue;
+    this->template argument<Operands>().block_epilogue = &epilogue;
   }
 };
 
 std::unique_ptr<Routine> make_routine(ConvolutionMethod* method, const Convolution& problem,
                                       const Arrays& arrays, int threads) {
   if (problem.pass == ConvolutionPass::Forward)
-    return std::make_unique<ForwardRoutine>(method, problem, arrays, threads);
+    return std::make_unique<WithBlockEpilogue<PassRoutine, Arrays>>(method, problem, arrays,
+                                                                    threads);
   return std::make_unique<PassRoutine>(method, problem, arrays, threads);
 }
 
@@ -130,6 +134,38 @@ void free_pages(void* start, std::size_t bytes) {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   if (std::align(page, page, start, bytes) != nullptr)
     madvise(start, bytes / page * page, MADV_DONTNEED);
+}
+
+// For a product of one matrix with constant weights, which it packs in 16 bits.
+template <int Width>
+std::unique_ptr<Routine> plan_half_product(const MatrixProduct& product, int threads) {
+  const DataType type = storage_of(product.precision);
+  const DataType packed_type = product.narrow_right.value_or(type);
+  const WeightMatrix weights{{product.right, product.narrow_right.value_or(storage_of(
+                                                 product.precision, product.wide.right))},
+                             product.depth,
+                             product.columns,
+                             product.right_transposed};
+  const std::string form =
+      fmt::format("panels of {}x{}, {}, type {} for {}", product.depth, product.columns,
+                  product.right_transposed, static_cast<int>(packed_type), Width);
+  const Index bytes = pack_half_weights<Width>(weights, {}, threads) * size_of(packed_type);
+  void* const packed = product.packed->find(product.right, form, bytes, [&](void* copy) {
+    pack_half_weights<Width>(weights, {copy, packed_type}, threads);
+  });
+  free_pages(product.right, product.packed->give_up(product.right));
+  return std::make_unique<WithBlockEpilogue<MethodRoutine<HalfProduct>, HalfProduct>>(
+      multiply_half_weights<Width>,
+      HalfProduct{.rows = product.rows,
+                  .columns = product.columns,
+                  .depth = product.depth,
+                  .left = {product.left, storage_of(product.precision, product.wide.left)},
+                  .weights = {packed, packed_type},
+                  .result = {product.result, product.result_type()},
+                  .left_rounding = type,
+                  .result_rounding = product.rounds_result ? type : DataType::Float32,
+                  .epilogue = product.epilogue},
+      threads);
 }
 
 // Whether Winograd's tiles, with their transforms, cost clearly less than the plain products.
@@ -297,15 +333,18 @@ std::unique_ptr<Routine> Planner::plan(const ConvolutionProblem& problem,
 // With a packed right factor, it is a convolution of as many images of one pixel as it has rows.
 std::unique_ptr<Routine> Planner::plan(const MatrixProduct& product, Device& device) {
   const int threads = multiply_adds(product) >= kLeastWorkForThreads ? threads_ : 1;
-  if (widens(storage_of(product.precision)) || product.narrow_right)
-    return plan_widened(product, library_, threads, row_copier(width_));
+  const bool packs = product.packed != nullptr && !product.left_transposed && product.batch == 1 &&
+                     !product.accumulates;
+  if (widens(storage_of(product.precision)) || product.narrow_right) {
+    if (!packs) return plan_widened(product, library_, threads, row_copier(width_));
+    return with_width(width_,
+                      [&]<int Width>() { return plan_half_product<Width>(product, threads); });
+  }
   const Index span = std::min<Index>(product.columns, width_);
   ConvolutionMethod* method =
       with_width(span, []<int Width>() -> ConvolutionMethod* { return convolve_directly<Width>; });
-  if (product.packed == nullptr || product.left_transposed || product.batch > 1 ||
-      storage_of(product.precision) != DataType::Float32 || method == nullptr) {
+  if (!packs || storage_of(product.precision) != DataType::Float32 || method == nullptr)
     return with_epilogue(device, library_.plan(product, threads), product);
-  }
   constexpr ConvolutionAxis kPixel{1, 1, 1, 1, 0, 1};
   const Convolution problem{ConvolutionPass::Forward, product.rows, product.depth,
                             product.columns,          kPixel,       kPixel};

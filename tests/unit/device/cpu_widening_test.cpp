@@ -7,6 +7,7 @@
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/method_routine.h"
 #include "device/cpu/row_copy.h"
+#include "device/packed_weights.h"
 #include "support/rounded_array.h"
 
 namespace lockstep::test {
@@ -117,6 +118,76 @@ BOOST_AUTO_TEST_CASE(a_product_of_mixed_types_matches_plain_loops_on_rounded_fac
                              .wide = {has(2), has(3), has(4)},
                              .accumulates = has(4) && random() % 2 == 0},
                             *device, random);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_product_of_mixed_types_packs_constant_weights_in_16_bits) {
+  std::mt19937 random(4);
+  const auto device = make_cpu_device(2, InstructionSet::Baseline);
+  for (int form = 0; form < 16; ++form) {
+    BOOST_TEST_CONTEXT("form " << form) {
+      const auto has = [&](int bit) { return (form >> bit & 1) == 1; };
+      PackedWeights packed(*device);
+      check_widened_product({.rows = 53,
+                             .columns = 48,
+                             .depth = 41,
+                             .right_transposed = has(0),
+                             .precision = random() % 2 == 0 ? Precision::Bf16 : Precision::Fp16,
+                             .packed = &packed,
+                             .wide = {has(1), has(2), has(3)}},
+                            *device, random);
+      BOOST_TEST(packed.bytes() == 2 * 48 * 41);
+    }
+  }
+}
+
+// The weights are expendable, so all but the first product find only their packed copy.
+BOOST_AUTO_TEST_CASE(a_row_times_packed_16_bit_weights_is_the_same_in_any_batch) {
+  constexpr Index kRows = 50, kColumns = 203, kDepth = 37;
+  std::mt19937 random(5);
+  for (int form = 0; form < 4; ++form) {
+    const DataType type = form < 2 ? DataType::BFloat16 : DataType::Float16;
+    const RoundedArray left(kRows * kDepth, type, true, random), bias(kColumns, type, true, random);
+    const RoundedArray weights(kDepth * kColumns, type, false, random);
+    const RoundedArray addend(kRows * kColumns, type, true, random);
+    const float* const x = left.pointer().floats();
+    MatrixProduct product{.rows = kRows,
+                          .columns = kColumns,
+                          .depth = kDepth,
+                          .left = left.pointer().address,
+                          .right_transposed = form % 2 == 0,
+                          .precision = Precision::Fp32,
+                          .epilogue = {bias.pointer().floats(), addend.pointer()},
+                          .narrow_right = type};
+    std::vector<double> expected = plain_product(product, {x, x + kRows * kDepth}, weights.rounded);
+    for (Index i = 0; i < kRows * kColumns; ++i)
+      expected[i] += double{bias.pointer()[i % kColumns]} + addend.pointer()[i];
+
+    for (const InstructionSet instructions : supported_instruction_sets()) {
+      const auto device = make_cpu_device(3, instructions);
+      const RoundedArray original = weights;
+      PackedWeights packed(*device);
+      product.right = original.pointer().address;
+      product.packed = &packed;
+      packed.mark_expendable(product.right, 2 * kDepth * kColumns);
+      const auto first_rows = [&](Index rows) {
+        RoundedArray result = addend;
+        result.fill_with_nans();
+        product.rows = rows;
+        product.result = result.pointer().address;
+        run_in_new_workspace(*device->plan(product), *device);
+        return result;
+      };
+      const RoundedArray all = first_rows(kRows);
+      BOOST_TEST(all.count_far_from(expected, false) == 0);
+      BOOST_TEST(packed.bytes() < kDepth * kColumns);
+      for (const Index rows : {1, 2, 3, 4, 7, 16}) {
+        const RoundedArray some = first_rows(rows);
+        const float* const result = some.pointer().floats();
+        BOOST_TEST(std::equal(result, result + rows * kColumns, all.pointer().floats()));
+        BOOST_TEST(std::isnan(result[rows * kColumns]));
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 // Attention, a head and a block of queries at a time, so that the scores never leave the cache.
 #include "device/cpu/simd/methods.h"
 #include "device/cpu/simd/product.h"
+#include "device/cpu/simd/softmax.h"
 #include "kernels/pack.h"
 
 namespace lockstep::cpu {
@@ -25,12 +26,6 @@ struct Packed {
   Index columns;
 };
 
-float sum_of(Vector terms) {
-  float total = 0;
-  for (int lane = 0; lane < kWidth; ++lane) total += terms[lane];
-  return total;
-}
-
 float dot(const float* a, const float* b, Index count) {
   Vector sums = {};
   Index i = 0;
@@ -38,30 +33,6 @@ float dot(const float* a, const float* b, Index count) {
   float total = sum_of(sums);
   for (; i < count; ++i) total += a[i] * b[i];
   return total;
-}
-
-// Replaces scores by exp(scale * score - offset), and returns the sum of those.
-[[gnu::noinline, gnu::flatten]] float exponentiate(float* row, Index count, float scale,
-                                                   float offset) {
-  Vector sums = {};
-  for (Index i = 0; i < count; i += kWidth) {
-    const Vector powers = vector_exponential(load(row + i) * scale - offset);
-    store(row + i, powers);
-    sums += powers;
-  }
-  return sum_of(sums);
-}
-
-float largest_of(const float* row, Index count) {
-  Vector maxima = load(row);
-  for (Index i = kWidth; i < count; i += kWidth) {
-    const Vector next = load(row + i);
-    maxima = next > maxima ? next : maxima;
-  }
-  float largest = maxima[0];
-  for (int lane = 1; lane < kWidth; ++lane)
-    largest = maxima[lane] > largest ? maxima[lane] : largest;
-  return largest;
 }
 
 Index block_count(const AttentionProblem& problem) {

@@ -75,4 +75,8 @@ Index attend(const AttentionProblem&, const AttentionArrays&, int threads, void*
 template <int Width>
 Index attend_widened(const AttentionProblem&, const AttentionArrays&, int threads, void* workspace);
 
+// Works as a ConvolutionMethod does, for any head size.
+template <int Width>
+Index attend_to_cache(const CachedAttention&, int threads, void* workspace);
+
 }  // namespace lockstep::cpu
