@@ -1,5 +1,7 @@
 #include "device/planned_gpu.h"
 
+#include "device/narrow_weights.h"
+
 namespace lockstep::inline device {
 namespace {
 
@@ -17,6 +19,9 @@ class PlannedGpu final : public Device {
   std::unique_ptr<Device> reopen() const override { return make_planned_gpu(host_->reopen()); }
 
   bool supports_matmul(DataType /*type*/) const override { return true; }
+  bool widens_weights(DataType half, Index rows) const override {
+    return gpu_widens_weights(half, rows, supports_matmul(DataType::BFloat16));
+  }
   Index pitch_multiple(Precision precision) const override {
     return tensor_core_pitch_multiple(precision);
   }

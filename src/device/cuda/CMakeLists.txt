@@ -36,7 +36,8 @@ target_link_libraries(lockstep_cuda_host
   PUBLIC lockstep_cudnn_graphs CUDA::cublasLt nvidia::nccl ${CMAKE_DL_LIBS})
 
 add_library(lockstep_cuda MODULE
-  cuda_backend.cpp cuda_device.cpp kernel_routine.cu fusion/fused_kernels.cpp fusion/totals.cu)
+  cached_attention.cu cuda_backend.cpp cuda_device.cpp kernel_routine.cu narrow_products.cu
+  fusion/fused_kernels.cpp fusion/totals.cu)
 set_target_properties(lockstep_cuda PROPERTIES OUTPUT_NAME lockstep_cuda${CUDAToolkit_VERSION_MAJOR})
 target_compile_definitions(lockstep_cuda PRIVATE "LOCKSTEP_CUDA_ARCH=\"${LOCKSTEP_CUDA_ARCH}\"")
 target_link_libraries(lockstep_cuda PRIVATE lockstep_cuda_host)

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "device/cuda/attention_plans.h"
+#include "device/cuda/cached_attention.h"
 #include "device/cuda/capture.h"
 #include "device/cuda/convolutions.h"
 #include "device/cuda/cuda_streams.h"
@@ -10,8 +11,10 @@
 #include "device/cuda/kernel_routine.h"
 #include "device/cuda/matrix_products.h"
 #include "device/cuda/memory.h"
+#include "device/cuda/narrow_products.h"
 #include "device/cuda/nccl_transport.h"
 #include "device/cuda/product_padding.h"
+#include "device/narrow_weights.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -37,6 +40,10 @@ class CudaDevice final : public Device {
   bool supports_matmul(DataType type) const override {
     constexpr int kAmpere = 80;
     return type != DataType::BFloat16 || capability_ >= kAmpere;
+  }
+
+  bool widens_weights(DataType half, Index rows) const override {
+    return gpu_widens_weights(half, rows, supports_matmul(DataType::BFloat16));
   }
 
   std::optional<double> peak_flops(Precision precision) const override {
@@ -76,7 +83,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Routine> plan(const MatrixProduct& product) override {
     gpu_.select();
-    return products_.plan(product);
+    return product.narrow_right ? plan_narrow_product(*this, product) : products_.plan(product);
   }
 
   bool needs_attention_masks() const override { return true; }
@@ -92,6 +99,10 @@ class CudaDevice final : public Device {
     const CudnnPlan* const plan = attention_.find(problem, cudnn_.target());
     if (plan == nullptr) fail("cuDNN has no fused attention in this layer's precision. Use TF32.");
     return cudnn_.routine(*plan, addresses_of(arrays));
+  }
+
+  std::unique_ptr<Routine> plan_cached_attention(const CachedAttention& problem) override {
+    return cuda::plan_cached_attention(problem);
   }
 
   std::unique_ptr<Transport> connect(const Peers& peers) override {

@@ -21,8 +21,6 @@ Index tile_width(Index count, Index widest) {
   return std::min(round_up(even, kPacksPerCacheLine), widest);
 }
 
-Extents extents(auto... counts) { return {static_cast<unsigned>(counts)...}; }
-
 // Groups get their blocks first and rows last, since splitting a total costs a second launch.
 LaunchShape cover(Domain wanted, Index widest, Index most_blocks) {
   wanted.columns = std::max<Index>(wanted.columns, 1);
@@ -38,6 +36,13 @@ Geometry plan_map(Domain domain, Index packs, Index most_blocks) {
   const Index rows = domain.groups * domain.rows;
   if (rows == 0 || packs == 0) return {domain};
   return {{rows, domain.columns}, cover({rows, packs}, kBlockThreads, most_blocks)};
+}
+
+Geometry plan_sweep(Domain domain, Index packs, Index most_blocks) {
+  if (domain.rows == 0 || packs == 0) return {domain};
+  return {domain,
+          {extents(std::min(domain.rows, most_blocks), 1, 1),
+           extents(std::min<Index>(packs, kBlockThreads), 1, 1)}};
 }
 
 Geometry plan_reduction(bool over_rows, Domain domain, Index packs, Index most_blocks) {
@@ -74,6 +79,7 @@ LaunchShape shape_for_parts(Domain parts, GridBudget budget) {
 Geometry plan_geometry(Skeleton skeleton, Domain domain, int lanes, GridBudget budget) {
   const Index packs = divide_up(domain.columns, lanes);
   if (skeleton == Skeleton::Map) return plan_map(domain, packs, budget.map);
+  if (skeleton == Skeleton::Sweep) return plan_sweep(domain, packs, budget.map);
   const bool over_rows = skeleton == Skeleton::ReduceRows;
   const Index most_blocks =
       std::min(budget.reduction, over_rows ? kBlocksOverRows : budget.reduction);

@@ -19,6 +19,10 @@ struct Extents {
   unsigned z = 0;
 };
 
+constexpr Extents extents(Index x, Index y = 1, Index z = 1) {
+  return {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
+}
+
 struct LaunchShape {
   bool empty() const { return grid.x == 0; }
 

@@ -52,10 +52,14 @@ class WeightViews {
   std::map<ValueId, Node> views_;  // By their outputs.
 };
 
-bool multiplies_matrices(const Node& node) {
+// The rows of all its matrices, or nothing unless the node multiplies matrices.
+std::optional<Index> rows_of_product(const Graph& graph, const Node& node) {
+  if (node.as<LinearCrossEntropyOp>() != nullptr)
+    return graph[node.inputs[LinearCrossEntropyOp::kLabels]].shape.count();
   const ProductOp* const product = product_of(node);
-  return (product != nullptr && product->transposes()) ||
-         node.as<LinearCrossEntropyOp>() != nullptr;
+  if (product == nullptr || !product->transposes()) return std::nullopt;
+  const Shape& result = graph[node.outputs[0]].shape;
+  return result.count(0, result.rank() - 1);
 }
 
 // The forward or the backward pass of a block of layers.
@@ -132,16 +136,17 @@ class WeightGathering {
 
 }  // namespace
 
-void widen_weights(Graph& graph, bool products_widen) {
+void widen_weights(Graph& graph, const std::function<bool(DataType, Index rows)>& product_widens) {
   WeightViews views(graph, [&](ValueId id) { return is_half(graph[id].type); });
   const auto copy = std::make_shared<ElementwiseOp>(Function::Copy);
   for (Node& node : std::exchange(graph.nodes, {})) {
     graph.origin = node.origin;
+    const std::optional<Index> rows = rows_of_product(graph, node);
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       std::optional<ValueId> weights = views.weights_of(node.inputs[i]);
       if (!weights) continue;
       const bool takes_narrow = node.op->is_matmul_operand(i)
-                                    ? products_widen && i == 1 && multiplies_matrices(node)
+                                    ? i == 1 && rows && product_widens(graph[*weights].type, *rows)
                                     : node.op->takes_half(i);
       if (!takes_narrow)
         weights = graph.add(copy, {graph.value(*weights)}, graph[*weights].shape).id();
