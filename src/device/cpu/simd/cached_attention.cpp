@@ -120,7 +120,7 @@ struct Job {
   Range tokens;
   Index group;
   Range segments;
-  bool stores;  // Whether it first writes its token's key and value, which no other job reads.
+  bool stores;  // Whether it writes its token's key and value, which no other job reads.
 };
 
 class Step {
@@ -254,7 +254,6 @@ class Step {
 
   void attend(int thread, const Job& job, const Job& next_job, const PartialSums& sums) const {
     const Index rows = job.tokens.count * group_size_, width = group_size_ * size_;
-    if (job.stores) store_token(job.tokens.first, job.group);
     copy_rows<kWidth>(
         {job.tokens.count, width, heads_of(problem_.query, job), {queries_[thread], width}});
     sums.reset(rows);
@@ -262,11 +261,13 @@ class Step {
       return keys_at(any.group, first_row_of_text(any.tokens.first) + segment * kSegment);
     };
     for (Index segment = job.segments.first; segment < job.segments.end(); ++segment) {
+      const bool is_last = segment + 1 == job.segments.end();
+      // By now its lines of the cache are prefetched.
+      if (is_last && job.stores) store_token(job.tokens.first, job.group);
       const PartialSums part{segment_sums_[thread], size_};
-      attend_to_segment(thread, job, segment, part,
-                        segment + 1 < job.segments.end()
-                            ? keys_of(job, segment + 1)
-                            : keys_of(next_job, next_job.segments.first));
+      attend_to_segment(
+          thread, job, segment, part,
+          is_last ? keys_of(next_job, next_job.segments.first) : keys_of(job, segment + 1));
       sums.merge(part, rows);
     }
   }

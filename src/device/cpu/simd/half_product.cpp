@@ -1,7 +1,7 @@
 // The product with weights that are packed in 16 bits, and widened in registers.
 //
-// The weights are packed as panels of two vectors' columns, one panel after another, and so are
-// read as a stream. Each sum runs in the order of depth, whatever the rows and the threads.
+// The weights are packed as strips of adjacent columns, each a row-major matrix, so that a thread
+// reads them as one stream. Each sum runs in the order of depth, whatever the rows and the threads.
 #ifdef __F16C__
 #include <immintrin.h>
 #endif
@@ -15,26 +15,27 @@ namespace lockstep::cpu {
 namespace LOCKSTEP_SIMD {
 namespace {
 
-constexpr Index kPanel = 2 * kWidth;
-constexpr Index kStrip = 2 * kPanel;  // The columns that a thread takes at a time.
+constexpr Index kPair = Index{2} * kWidth;  // The columns of two vectors.
+constexpr Index kStrip = 2 * kPair;
 constexpr int kTileRows = 6;
 constexpr Index kBlockRows = 8 * kTileRows;
 constexpr Index kBlockSums = 8 << 10;  // That are gathered for one call of the epilogues.
 
-// Where a column lies in a row of its panel. A 32-bit word of BF16 holds a lane of each vector,
-// so that a shift and a mask widen both.
-Index place_in_panel(Index column, DataType type) {
-  return type == DataType::BFloat16 ? column % kWidth * 2 + column / kWidth : column;
+// Where a column lies in a row of its strip. A 32-bit word of BF16 holds a lane of both vectors of
+// a pair, so that a shift and a mask widen them.
+Index place_in_strip(Index column, DataType type) {
+  if (type != DataType::BFloat16) return column;
+  return column / kPair * kPair + column % kWidth * 2 + column % kPair / kWidth;
 }
 
-Vector widen(const std::uint16_t* row, int vector, BFloat16 /*format*/) {
+Vector widen(const std::uint16_t* pair, int vector, BFloat16 /*format*/) {
   const auto words =
-      reinterpret_cast<Pack<kWidth>::Words>(load(reinterpret_cast<const float*>(row)));
+      reinterpret_cast<Pack<kWidth>::Words>(load(reinterpret_cast<const float*>(pair)));
   return reinterpret_cast<Vector>(vector == 0 ? words << 16 : words & 0xFFFF0000);
 }
 
-Vector widen(const std::uint16_t* row, int vector, Float16 /*format*/) {
-  const std::uint16_t* const halves = row + Index{vector} * kWidth;
+Vector widen(const std::uint16_t* pair, int vector, Float16 /*format*/) {
+  const std::uint16_t* const halves = pair + Index{vector} * kWidth;
 #if LOCKSTEP_SIMD_WIDTH == 16
   return _mm512_maskz_cvtph_ps(0xFFFF, _mm256_load_si256(reinterpret_cast<const __m256i*>(halves)));
 #elif LOCKSTEP_SIMD_WIDTH == 8
@@ -46,15 +47,15 @@ Vector widen(const std::uint16_t* row, int vector, Float16 /*format*/) {
 
 struct Tile {
   Index depth;
-  const float* left;  // Dense rows.
-  const std::uint16_t* panels;
+  const float* left;             // Dense rows.
+  const std::uint16_t* weights;  // A pair in the first row of a strip.
   float* sums;
   Index sums_step;
   const std::uint16_t* ahead;  // What to prefetch, which moves on by `pace` at each depth.
   Index pace;
 };
 
-template <class Half, int Rows, int Panels>
+template <class Half, int Rows, int Pairs>
 [[gnu::noinline, gnu::flatten]] void multiply_tile(const Tile& tile) {
   const Index depth = tile.depth, pace = tile.pace;
   const std::uint16_t* ahead = tile.ahead;
@@ -63,53 +64,53 @@ template <class Half, int Rows, int Panels>
     left[i] = tile.left + i * depth;
     asm("" : "+r"(left[i]));  // Keeps the compiler from moving the sum into the loop.
   }
-  Vector sums[Rows][2 * Panels] = {};
+  Vector sums[Rows][2 * Pairs] = {};
 #pragma GCC unroll 4
   for (Index k = 0; k < depth; ++k, ahead += pace) {
-    for (Index i = 0; i < Panels * kPanel; i += 2 * kLine) __builtin_prefetch(ahead + i, 0, 3);
-    LOCKSTEP_UNROLLED for (int panel = 0; panel < Panels; ++panel) {
-      const std::uint16_t* const row = tile.panels + (panel * depth + k) * kPanel;
-      const Vector low = widen(row, 0, Half()), high = widen(row, 1, Half());
+    for (Index i = 0; i < Pairs * kPair; i += 2 * kLine) __builtin_prefetch(ahead + i, 0, 3);
+    LOCKSTEP_UNROLLED for (int pair = 0; pair < Pairs; ++pair) {
+      const std::uint16_t* const weights = tile.weights + k * kStrip + pair * kPair;
+      const Vector low = widen(weights, 0, Half()), high = widen(weights, 1, Half());
       LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
-        sums[i][2 * panel] += left[i][k] * low;
-        sums[i][2 * panel + 1] += left[i][k] * high;
+        sums[i][2 * pair] += left[i][k] * low;
+        sums[i][2 * pair + 1] += left[i][k] * high;
       }
     }
   }
   LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
-    LOCKSTEP_UNROLLED for (int j = 0; j < 2 * Panels; ++j) {
+    LOCKSTEP_UNROLLED for (int j = 0; j < 2 * Pairs; ++j) {
       store(tile.sums + i * tile.sums_step + j * kWidth, sums[i][j]);
     }
   }
 }
 
-// Computes a strip of the sums, and prefetches the next strip of the weights evenly meanwhile.
 template <class Half>
 void multiply_strip(Index rows, Tile tile) {
-  tile.ahead = tile.panels + tile.depth * kStrip;
-  tile.pace = kStrip;
-  // One panel would give so few rows too few sums to hide the latency of adding to them.
-  if (rows == 1) return multiply_tile<Half, 1, 2>(tile);
-  if (rows == 2) return multiply_tile<Half, 2, 2>(tile);
-  const Index bands = divide_up(rows, kTileRows);
-  tile.pace = divide_up(kPanel, bands);
-  for (Index panel = 0; panel < kStrip / kPanel; ++panel) {
-    Tile part = tile;
-    part.panels += panel * tile.depth * kPanel;
-    part.ahead += panel * tile.depth * kPanel;
-    part.sums += panel * kPanel;
-    Range{0, rows}.for_each_block(kTileRows, [&](Range band) {
+  // One or two rows take a single pass, which waits for memory. It is fastest to prefetch 1 KB
+  // ahead.
+  if (rows <= 2) {
+    tile.ahead = tile.weights + 512;
+    tile.pace = kStrip;
+    return rows == 1 ? multiply_tile<Half, 1, 2>(tile) : multiply_tile<Half, 2, 2>(tile);
+  }
+  // More rows take several passes, over which they prefetch the next strip evenly.
+  tile.ahead = tile.weights + tile.depth * kStrip;
+  tile.pace = divide_up(kPair, divide_up(rows, kTileRows));
+  Range{0, rows}.for_each_block(kTileRows, [&](Range band) {
+    for (Index column = 0; column < kStrip; column += kPair) {
+      Tile part = tile;
+      part.left += band.first * tile.depth;
+      part.weights += column;
+      part.sums += band.first * tile.sums_step + column;
       switch (band.count) {
         case 3: multiply_tile<Half, 3, 1>(part); break;
         case 4: multiply_tile<Half, 4, 1>(part); break;
         case 5: multiply_tile<Half, 5, 1>(part); break;
         default: multiply_tile<Half, kTileRows, 1>(part);
       }
-      part.left += band.count * tile.depth;
-      part.sums += band.count * tile.sums_step;
-      part.ahead += tile.pace * tile.depth;
-    });
-  }
+      tile.ahead += tile.pace * tile.depth;
+    }
+  });
 }
 
 }  // namespace
@@ -159,7 +160,7 @@ Index multiply_half_weights<LOCKSTEP_SIMD_WIDTH>(const HalfProduct& product, int
       }
       const Tile strip{.depth = depth,
                        .left = copies_left ? left_copies[thread] : left.floats(),
-                       .panels = product.weights.halves() + column * depth,
+                       .weights = product.weights.halves() + column * depth,
                        .sums = sums[thread] + columns.count,
                        .sums_step = most_columns};
       product.weights.type == DataType::BFloat16 ? multiply_strip<BFloat16>(rows.count, strip)
@@ -175,18 +176,18 @@ template <>
 Index pack_half_weights<LOCKSTEP_SIMD_WIDTH>(const WeightMatrix& weights, TypedPointer copy,
                                              int threads) {
   using namespace LOCKSTEP_SIMD;
-  const Index depth = weights.depth, panels = round_up(weights.columns, kStrip) / kPanel;
+  const Index depth = weights.depth, strips = divide_up(weights.columns, kStrip);
   const Index depth_step = weights.is_transposed ? 1 : weights.columns;
   const Index column_step = weights.is_transposed ? depth : 1;
-  const auto pack_panel = [&](Index panel) {
-    const Index columns = std::clamp<Index>(weights.columns - panel * kPanel, 0, kPanel);
-    const TypedPointer from = weights.start + panel * kPanel * column_step;
-    const TypedPointer to = copy + panel * kPanel * depth;
-    if (columns < kPanel) std::fill_n(to.halves(), kPanel * depth, 0);
+  const auto pack_strip = [&](Index strip) {
+    const Index columns = std::clamp<Index>(weights.columns - strip * kStrip, 0, kStrip);
+    const TypedPointer from = weights.start + strip * kStrip * column_step;
+    const TypedPointer to = copy + strip * kStrip * depth;
+    if (columns < kStrip) std::fill_n(to.halves(), kStrip * depth, 0);
     for (Index k = 0; k < depth; ++k) {
       for (Index column = 0; column < columns; ++column) {
         const Index source = k * depth_step + column * column_step;
-        const Index target = k * kPanel + place_in_panel(column, copy.type);
+        const Index target = k * kStrip + place_in_strip(column, copy.type);
         if (from.type == to.type) {
           to.halves()[target] = from.halves()[source];
         } else {
@@ -197,11 +198,11 @@ Index pack_half_weights<LOCKSTEP_SIMD_WIDTH>(const WeightMatrix& weights, TypedP
   };
   if (copy.is_given()) {
     parallel_shares(threads, [&](int share) {
-      const Range mine = Range{0, panels}.part(share, threads);
-      for (Index panel = mine.first; panel < mine.end(); ++panel) pack_panel(panel);
+      const Range mine = Range{0, strips}.part(share, threads);
+      for (Index strip = mine.first; strip < mine.end(); ++strip) pack_strip(strip);
     });
   }
-  return panels * kPanel * depth;
+  return strips * kStrip * depth;
 }
 
 }  // namespace lockstep::cpu
