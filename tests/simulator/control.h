@@ -17,6 +17,9 @@ struct Control {
   bool first_block_only = false;  // For grids that are too large to run.
 
   int compilations = 0;  // The simulator counts the kernels that NVRTC makes here.
+  // It also counts the calls that launch a kernel, captured or not, and those that launch a graph.
+  int kernel_launches = 0;
+  int graph_launches = 0;
 };
 
 struct GpuUsage {

@@ -54,10 +54,10 @@ void __cudaRegisterFunction(void** fat_binary, const char* stub, char* /*device_
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
   return runtime_call(__func__, [&](Machine& machine) {
     machine.current_gpu();
-    *attributes = {};
-    return ptx::has_code_for(registered_kernel(machine, stub).fat_binary, settings().capability)
-               ? cudaSuccess
-               : cudaErrorNoKernelImageForDevice;
+    const std::optional<int> architecture =
+        ptx::architecture_for(registered_kernel(machine, stub).fat_binary, settings().capability);
+    *attributes = {.ptxVersion = architecture.value_or(0)};
+    return architecture ? cudaSuccess : cudaErrorNoKernelImageForDevice;
   });
 }
 
@@ -67,6 +67,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
     require(config->numAttrs == 0 && config->dynamicSmemBytes == 0,
             "launch attributes and dynamic shared memory are not simulated");
     const auto extents = [](dim3 size) { return ptx::Extents{size.x, size.y, size.z}; };
+    ++machine.control.kernel_launches;
     ptx::launch(load_kernel(machine, stub), extents(config->gridDim), extents(config->blockDim),
                 arguments, use_stream(config->stream));
   });

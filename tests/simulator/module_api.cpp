@@ -58,6 +58,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   return api_call(__func__, CUDA_ERROR_UNKNOWN, [&](Machine& machine) {
     require(shared_bytes == 0 && extra == nullptr,
             "dynamic shared memory and packed arguments are not simulated");
+    ++machine.control.kernel_launches;
     ptx::launch(*machine.use<LoadedModule>(function).kernel, {grid_x, grid_y, grid_z},
                 {block_x, block_y, block_z}, arguments, use_stream(stream));
   });

@@ -305,6 +305,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return runtime_call(__func__, [&](Machine& machine) {
+    ++machine.control.graph_launches;
     machine.use<ExecutableGraph>(executable).launch(use_stream(stream));
   });
 }

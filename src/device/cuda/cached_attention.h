@@ -7,7 +7,7 @@
 
 namespace lockstep::cuda {
 
-// Throws Error if the heads are too large.
+// The GPU must be selected. Throws Error if the heads are too large.
 std::unique_ptr<Routine> plan_cached_attention(const CachedAttention& problem);
 
 }  // namespace lockstep::cuda

@@ -102,6 +102,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Routine> plan_cached_attention(const CachedAttention& problem) override {
+    gpu_.select();
     return cuda::plan_cached_attention(problem);
   }
 

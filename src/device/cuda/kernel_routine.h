@@ -1,4 +1,4 @@
-// The interface of the one file that nvcc compiles.
+// Plans the hand-written kernels of src/kernels, which nvcc compiles in one file.
 #pragma once
 
 #include <cuda_runtime_api.h>

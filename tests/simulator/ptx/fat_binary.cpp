@@ -48,11 +48,14 @@ std::vector<const EntryHeader*> entries_of(const void* fat_binary) {
 }  // namespace
 
 // Machine code runs on the later cards of its generation, and PTX on all later cards.
-bool has_code_for(const void* fat_binary, int capability) {
-  return std::ranges::any_of(entries_of(fat_binary), [&](const EntryHeader* entry) {
-    return entry->capability <= capability &&
-           (entry->is_ptx() || entry->capability / 10 == capability / 10);
-  });
+std::optional<int> architecture_for(const void* fat_binary, int capability) {
+  std::optional<int> latest;
+  for (const EntryHeader* entry : entries_of(fat_binary)) {
+    if (entry->capability <= capability &&
+        (entry->is_ptx() || entry->capability / 10 == capability / 10))
+      latest = std::max(latest.value_or(0), entry->capability);
+  }
+  return latest;
 }
 
 std::string_view ptx_of(const void* fat_binary) {

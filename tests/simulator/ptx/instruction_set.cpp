@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <limits>
+#include <numeric>
 
 #include "kernels/half.h"
 #include "simulator/fault.h"
@@ -327,6 +328,42 @@ void shuffle_butterfly(const Instruction& instruction, Warp& warp, LaneMask lane
   }
 }
 
+// d = a * b + c, of matrices that are spread over a warp. The operands are 4 registers of d, 4 of
+// a, 2 of b and 4 of c.
+template <class Half>
+void multiply_16x8x16(const Instruction& instruction, Warp& warp, LaneMask lanes) {
+  require(lanes == kAllLanes, "only some threads of a warp reach an mma");
+  const auto operand = [&](int i) { return warp.lanes_of(instruction.operands[i]); };
+  std::array<std::array<float, 16>, 16> rows;
+  std::array<std::array<float, 16>, 8> columns;
+  for (int line = 0; line < 16; ++line) {
+    for (int depth = 0; depth < 16; ++depth) {
+      const auto number_in = [&](int i) {
+        return Half::widen(operand(i)[line % 8 * 4 + depth % 8 / 2] >> depth % 2 * 16);
+      };
+      rows[line][depth] = number_in(4 + depth / 8 * 2 + line / 8);
+      if (line < 8) columns[line][depth] = number_in(8 + depth / 8);
+    }
+  }
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    std::array<float, 4> sums;
+    for (int i = 0; i < 4; ++i) {
+      const auto& row = rows[i / 2 * 8 + lane / 4];
+      sums[i] = std::inner_product(row.begin(), row.end(), columns[lane % 4 * 2 + i % 2].begin(),
+                                   from_bits<float>(operand(10 + i)[lane]));
+    }
+    for (int i = 0; i < 4; ++i) operand(i)[lane] = to_bits(sums[i]);
+  }
+}
+
+Execute matrix_product(Opcode& opcode) {
+  for (const char* modifier : {"sync", "aligned", "m16n8k16", "row", "col", "f32"}) {
+    if (!opcode.take(modifier)) return nullptr;
+  }
+  if (opcode.take("bf16") && opcode.take("bf16")) return multiply_16x8x16<BFloat16>;
+  return opcode.take("f16") && opcode.take("f16") ? multiply_16x8x16<Float16> : nullptr;
+}
+
 template <class T, bool Stores>
 void transfer(const Instruction& instruction, Warp& warp, LaneMask lanes) {
   const int count = instruction.operand_count - 1;
@@ -386,6 +423,7 @@ Execute computation(Opcode& opcode, const InstructionText& text, Instruction& in
   if (name == "ld" || name == "st") return load_or_store(opcode, type);
   if (name == "shfl")
     return opcode.take("sync") && opcode.take("bfly") ? shuffle_butterfly : nullptr;
+  if (name == "mma") return type == "f32" ? matrix_product(opcode) : nullptr;
   if (name == "cvta") opcode.take("to");
   if (name == "mov" || name == "cvta") return move(type, text.operands);
   if (name == "cvt") return conversion(opcode, type, instruction.rounding, to_whole_number);

@@ -53,7 +53,7 @@ struct Instruction {
   int target = 0;  // Of a branch.
 
   // Registers, the result first. A load or store has its address first, and then its values.
-  std::array<int, 9> operands{};
+  std::array<int, 14> operands{};
   int operand_count = 0;
   Space space = Space::Generic;
   Index offset = 0;  // From the address.

@@ -220,6 +220,19 @@ BOOST_DATA_TEST_CASE(the_cache_and_the_tokens_may_have_16_bits, available_device
   }
 }
 
+BOOST_AUTO_TEST_CASE(heads_that_suit_tensor_cores_match, *boost::unit_test::precondition(has_gpu)) {
+  using enum DataType;
+  check_cached_attention("gpu", {6, 2, 64, 0, BFloat16, BFloat16}, kShortSteps);
+  check_cached_attention("gpu", {18, 1, 64, 5, Float16, Float16}, kShortSteps);
+  check_cached_attention("gpu", {1, 1, 128, 0, Float16, Float16}, kLongSteps);
+  check_cached_attention("gpu", {2, 1, 128, 70, BFloat16, BFloat16}, kLongSteps);
+}
+
+BOOST_AUTO_TEST_CASE(a_gpu_takes_heads_of_up_to_256, *boost::unit_test::precondition(has_gpu)) {
+  check_cached_attention("gpu", {1, 1, 256}, kShortSteps);
+  expect_error([] { check_cached_attention("gpu", {1, 1, 257}, kShortSteps); }, {"256", "257"});
+}
+
 BOOST_AUTO_TEST_CASE(the_cpu_gives_the_same_bits_for_any_batch_chunks_and_threads) {
   ChunkPlan one_by_one(271, {1, 0});
   one_by_one.insert(one_by_one.end(), 154, {0, 1});

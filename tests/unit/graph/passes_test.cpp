@@ -169,6 +169,18 @@ BOOST_AUTO_TEST_CASE(a_value_and_its_reshapes_share_one_narrowed_copy) {
   BOOST_TEST(std::ranges::count_if(graph.nodes, is_narrowed_copy) == 1);
 }
 
+BOOST_AUTO_TEST_CASE(only_a_product_of_many_rows_gets_a_wide_copy_of_its_weights) {
+  for (const Index rows : {6, 7}) {
+    Graph graph;
+    const Value weights =
+        graph.declare({.shape = {5, 3}, .type = DataType::BFloat16, .storage = Storage::External});
+    keep(matmul(samples(graph, {2, rows, 5}), weights));
+    widen_weights(graph, [](DataType /*half*/, Index all_rows) { return all_rows <= 12; });
+    const Node& product = *std::ranges::find_if(graph.nodes, &Node::as<ProductOp>);
+    BOOST_TEST((product.inputs[1] == weights.id()) == (rows == 6));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_chain_of_any_length_is_recomputed) {
   constexpr int kLinks = 100000;
   Graph graph;
