@@ -16,9 +16,9 @@ namespace LOCKSTEP_SIMD {
 namespace {
 
 constexpr Index kSegment = 128;
-constexpr Index kQueriesAtOnce = 48;
-constexpr int kTileRows = 3;
-constexpr int kTileVectors = 4;
+constexpr Index kQueriesOfJob = 48;
+constexpr int kSmallTileRows = 3;
+constexpr int kSmallTileVectors = 4;
 
 // result = left * right, where the columns of `right` lie in blocks of kCacheBlock.
 struct SmallProduct {
@@ -70,13 +70,13 @@ void multiply(const SmallProduct& product) {
   const auto take_columns = [&]<int Vectors, int Width>() {
     for (; column + Vectors * Width <= product.columns; column += Vectors * Width) {
       Index row = 0;
-      for (; row + kTileRows <= product.rows; row += kTileRows)
-        multiply_tile<kTileRows, Vectors, Width>(product, row, column);
+      for (; row + kSmallTileRows <= product.rows; row += kSmallTileRows)
+        multiply_tile<kSmallTileRows, Vectors, Width>(product, row, column);
       if (product.rows - row == 2) multiply_tile<2, Vectors, Width>(product, row, column);
       if (product.rows - row == 1) multiply_tile<1, Vectors, Width>(product, row, column);
     }
   };
-  take_columns.operator()<kTileVectors, kWidth>();
+  take_columns.operator()<kSmallTileVectors, kWidth>();
   take_columns.operator()<2, kWidth>();
   take_columns.operator()<1, kWidth>();
   take_columns.operator()<1, 1>();
@@ -123,14 +123,14 @@ struct Job {
   bool stores;  // Whether it writes its token's key and value, which no other job reads.
 };
 
-class Step {
+class CacheStep {
  public:
-  Step(const CachedAttention& problem, Team& team)
+  CacheStep(const CachedAttention& problem, Team& team)
       : problem_(problem),
         team_(team),
         size_(problem.head_size),
         group_size_(problem.heads / problem.groups),
-        most_tokens_(std::clamp<Index>(kQueriesAtOnce / group_size_, 1, problem.tokens)) {
+        most_tokens_(std::clamp<Index>(kQueriesOfJob / group_size_, 1, problem.tokens)) {
     const Index most_rows = most_tokens_ * group_size_, step = PartialSums::step_for(size_);
     const Index most_split_tokens = std::min(problem.tokens, enough_jobs() / problem.groups);
     const Index most_split_jobs =
@@ -367,7 +367,7 @@ Index attend_to_cache<LOCKSTEP_SIMD_WIDTH>(const CachedAttention& problem, int t
                                            void* workspace) {
   using namespace LOCKSTEP_SIMD;
   Team team(threads, workspace);
-  const Step step(problem, team);
+  const CacheStep step(problem, team);
   if (workspace != nullptr) step.run();
   return team.reserved_bytes();
 }

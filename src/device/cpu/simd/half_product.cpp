@@ -16,7 +16,7 @@ namespace LOCKSTEP_SIMD {
 namespace {
 
 constexpr Index kPair = Index{2} * kWidth;  // The columns of two vectors.
-constexpr Index kStrip = 2 * kPair;
+constexpr Index kStripWidth = 2 * kPair;
 constexpr int kTileRows = 6;
 constexpr Index kBlockRows = 8 * kTileRows;
 constexpr Index kBlockSums = 8 << 10;  // That are gathered for one call of the epilogues.
@@ -45,7 +45,7 @@ Vector widen(const std::uint16_t* pair, int vector, Float16 /*format*/) {
 #endif
 }
 
-struct Tile {
+struct StripTile {
   Index depth;
   const float* left;             // Dense rows.
   const std::uint16_t* weights;  // A pair in the first row of a strip.
@@ -56,7 +56,7 @@ struct Tile {
 };
 
 template <class Half, int Rows, int Pairs>
-[[gnu::noinline, gnu::flatten]] void multiply_tile(const Tile& tile) {
+[[gnu::noinline, gnu::flatten]] void multiply_tile(const StripTile& tile) {
   const Index depth = tile.depth, pace = tile.pace;
   const std::uint16_t* ahead = tile.ahead;
   const float* left[Rows];
@@ -69,7 +69,7 @@ template <class Half, int Rows, int Pairs>
   for (Index k = 0; k < depth; ++k, ahead += pace) {
     for (Index i = 0; i < Pairs * kPair; i += 2 * kLine) __builtin_prefetch(ahead + i, 0, 3);
     LOCKSTEP_UNROLLED for (int pair = 0; pair < Pairs; ++pair) {
-      const std::uint16_t* const weights = tile.weights + k * kStrip + pair * kPair;
+      const std::uint16_t* const weights = tile.weights + k * kStripWidth + pair * kPair;
       const Vector low = widen(weights, 0, Half()), high = widen(weights, 1, Half());
       LOCKSTEP_UNROLLED for (int i = 0; i < Rows; ++i) {
         sums[i][2 * pair] += left[i][k] * low;
@@ -85,20 +85,20 @@ template <class Half, int Rows, int Pairs>
 }
 
 template <class Half>
-void multiply_strip(Index rows, Tile tile) {
+void multiply_strip(Index rows, StripTile tile) {
   // One or two rows take a single pass, which waits for memory. It is fastest to prefetch 1 KB
   // ahead.
   if (rows <= 2) {
     tile.ahead = tile.weights + 512;
-    tile.pace = kStrip;
+    tile.pace = kStripWidth;
     return rows == 1 ? multiply_tile<Half, 1, 2>(tile) : multiply_tile<Half, 2, 2>(tile);
   }
   // More rows take several passes, over which they prefetch the next strip evenly.
-  tile.ahead = tile.weights + tile.depth * kStrip;
+  tile.ahead = tile.weights + tile.depth * kStripWidth;
   tile.pace = divide_up(kPair, divide_up(rows, kTileRows));
   Range{0, rows}.for_each_block(kTileRows, [&](Range band) {
-    for (Index column = 0; column < kStrip; column += kPair) {
-      Tile part = tile;
+    for (Index column = 0; column < kStripWidth; column += kPair) {
+      StripTile part = tile;
       part.left += band.first * tile.depth;
       part.weights += column;
       part.sums += band.first * tile.sums_step + column;
@@ -120,10 +120,10 @@ template <>
 Index multiply_half_weights<LOCKSTEP_SIMD_WIDTH>(const HalfProduct& product, int threads,
                                                  void* workspace) {
   using namespace LOCKSTEP_SIMD;
-  const Index depth = product.depth, strips = divide_up(product.columns, kStrip);
+  const Index depth = product.depth, strips = divide_up(product.columns, kStripWidth);
   const Index row_blocks = divide_up(product.rows, kBlockRows);
   const Index most_rows = divide_up(product.rows, row_blocks);
-  const Index most_columns = std::min(kBlockSums / most_rows / kStrip, strips) * kStrip;
+  const Index most_columns = std::min(kBlockSums / most_rows / kStripWidth, strips) * kStripWidth;
   const bool copies_left = product.left.is_half() || is_half(product.left_rounding);
   Team team(threads, workspace);
   const auto sums = team.reserve_each(most_rows * most_columns);
@@ -146,7 +146,7 @@ Index multiply_half_weights<LOCKSTEP_SIMD_WIDTH>(const HalfProduct& product, int
     };
     team.take_blocks(thread, {0, row_blocks * strips}, 1, [&](Range job) {
       const Range block = Range{0, product.rows}.part(job.first / strips, row_blocks);
-      const Index column = job.first % strips * kStrip;
+      const Index column = job.first % strips * kStripWidth;
       const bool has_new_rows = block.end() != rows.end();
       if (has_new_rows || column != columns.end() || columns.count == most_columns) {
         finish();
@@ -158,14 +158,14 @@ Index multiply_half_weights<LOCKSTEP_SIMD_WIDTH>(const HalfProduct& product, int
         copy_rows<kWidth>(
             {1, rows.count * depth, {left}, {left_copies[thread]}, product.left_rounding});
       }
-      const Tile strip{.depth = depth,
-                       .left = copies_left ? left_copies[thread] : left.floats(),
-                       .weights = product.weights.halves() + column * depth,
-                       .sums = sums[thread] + columns.count,
-                       .sums_step = most_columns};
+      const StripTile strip{.depth = depth,
+                            .left = copies_left ? left_copies[thread] : left.floats(),
+                            .weights = product.weights.halves() + column * depth,
+                            .sums = sums[thread] + columns.count,
+                            .sums_step = most_columns};
       product.weights.type == DataType::BFloat16 ? multiply_strip<BFloat16>(rows.count, strip)
                                                  : multiply_strip<Float16>(rows.count, strip);
-      columns.count += kStrip;
+      columns.count += kStripWidth;
     });
     finish();
   });
@@ -176,18 +176,18 @@ template <>
 Index pack_half_weights<LOCKSTEP_SIMD_WIDTH>(const WeightMatrix& weights, TypedPointer copy,
                                              int threads) {
   using namespace LOCKSTEP_SIMD;
-  const Index depth = weights.depth, strips = divide_up(weights.columns, kStrip);
+  const Index depth = weights.depth, strips = divide_up(weights.columns, kStripWidth);
   const Index depth_step = weights.is_transposed ? 1 : weights.columns;
   const Index column_step = weights.is_transposed ? depth : 1;
   const auto pack_strip = [&](Index strip) {
-    const Index columns = std::clamp<Index>(weights.columns - strip * kStrip, 0, kStrip);
-    const TypedPointer from = weights.start + strip * kStrip * column_step;
-    const TypedPointer to = copy + strip * kStrip * depth;
-    if (columns < kStrip) std::fill_n(to.halves(), kStrip * depth, 0);
+    const Index columns = std::clamp<Index>(weights.columns - strip * kStripWidth, 0, kStripWidth);
+    const TypedPointer from = weights.start + strip * kStripWidth * column_step;
+    const TypedPointer to = copy + strip * kStripWidth * depth;
+    if (columns < kStripWidth) std::fill_n(to.halves(), kStripWidth * depth, 0);
     for (Index k = 0; k < depth; ++k) {
       for (Index column = 0; column < columns; ++column) {
         const Index source = k * depth_step + column * column_step;
-        const Index target = k * kStrip + place_in_strip(column, copy.type);
+        const Index target = k * kStripWidth + place_in_strip(column, copy.type);
         if (from.type == to.type) {
           to.halves()[target] = from.halves()[source];
         } else {
@@ -202,7 +202,7 @@ Index pack_half_weights<LOCKSTEP_SIMD_WIDTH>(const WeightMatrix& weights, TypedP
       for (Index strip = mine.first; strip < mine.end(); ++strip) pack_strip(strip);
     });
   }
-  return strips * kStrip * depth;
+  return strips * kStripWidth * depth;
 }
 
 }  // namespace lockstep::cpu
