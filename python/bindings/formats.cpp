@@ -60,7 +60,9 @@ auto layer_shapes(const std::string& file, const std::vector<SerializedLayer>& r
   for (const Blob& top : net.forward().tops) layers[top.layer].first.push_back(top.value.shape());
   if (weights) {
     WeightReader reader(net, *weights);
-    for (int i = 0; i < std::ssize(layers); ++i) layers[i].second = reader.read(i);
+    for (int i = 0; i < std::ssize(layers); ++i) {
+      for (const StoredTensor& blob : reader.open(i)) layers[i].second.push_back(blob.read_whole());
+    }
   }
   if (!inputs.empty()) layers.erase(layers.begin());
   return layers;

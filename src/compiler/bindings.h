@@ -13,7 +13,7 @@
 
 namespace lockstep::inline compiler {
 
-// A layer, and which of its recurrent states.
+// A layer, and which of its recurrent states or caches.
 using StateKey = std::pair<int, int>;
 
 struct ParameterBinding {
@@ -35,6 +35,7 @@ struct Bindings {
   float* stop_flags = nullptr;
   // The memory of a recurrent state in this shape.
   std::function<Buffer(StateKey, const Shape&)> state;
+  std::function<void*(StateKey, Index bytes)> cache;
   const Updater* updater = nullptr;  // Needed for Mode::Update.
 };
 

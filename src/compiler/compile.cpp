@@ -103,6 +103,10 @@ void Compiler::bind_stores() {
   if (bindings_.has_read_only_weights) redirect_writes_to_parameters(graph_);
   for (const auto& [key, state] : forward_.states)
     info(state).address = (result_.states[key] = bindings_.state(key, state.shape())).get();
+  for (const auto& [key, cache] : forward_.caches) {
+    if (key != ForwardGraph::kHistory) info(cache).type = storage_of(target_.precision);
+    info(cache).address = bindings_.cache(key, info(cache).bytes());
+  }
 }
 
 void Compiler::keep_tops() {
@@ -198,7 +202,8 @@ void Compiler::run_passes() {
   if (options_.recompute) recompute(graph_, sharded.blocks);
   // It goes by shapes, which in packed rows are the same on all ranks.
   if (options_.fuse && net_.packing()) recompute_maps(graph_);
-  if (!is_half(type)) widen_weights(graph_, !target_.device.is_gpu());
+  if (!is_half(type))
+    widen_weights(graph_, std::bind_front(&Device::widens_weights, &target_.device));
   if (!buckets.empty()) schedule_buckets(graph_, buckets);
   if (key_.mode == Mode::Update) add_end_of_update();
   prune(graph_);

@@ -9,6 +9,9 @@
 #include "data/audit.h"
 #include "formats/caffe/unknown_names.h"
 #include "graph/ops/collective.h"
+#include "graph/ops/store.h"
+#include "graph/passes/split_tensors.h"
+#include "kernels/sampling.h"
 
 namespace lockstep::inline compiler {
 namespace {
@@ -113,6 +116,8 @@ class GraphBuilder {
 
   void finish() {
     result_.graph.origin = {};
+    if (result_.step && !net_.options.decoding->logits.empty())
+      add_sampler(net_.options.decoding->logits);
     if (!result_.loss) result_.loss = result_.graph.scalar(0);
     for (const auto& [name, alias] : unread_) outputs_.emplace(name, result_.blobs.at(name));
     result_.metrics_floats = StepMetrics::kOutputs;
@@ -127,6 +132,22 @@ class GraphBuilder {
   }
 
  private:
+  // The logits are those of each token, or already those of each text's last.
+  void add_sampler(const std::string& name) {
+    const DecodingRow& row = result_.step->row;
+    Value logits = result_.blobs.at(name).value;
+    const Shape shape = logits.shape();
+    if (shape.rank() == 3) logits = take(reshape(logits, shape.slice(1, 3)), 0, row.last_tokens);
+    if (logits.shape().rank() != 2 || logits.shape()[0] != key_.step.texts ||
+        shape[-1] > kExactInFloat) {
+      fail("{}: \"{}\" is {}, but must have the logits of each token, or of the last.",
+           net_.description.file, name, shape);
+    }
+    unread_.erase(name);
+    const Value history = result_.declare_cache(ForwardGraph::kHistory, {key_.step.cache_tokens});
+    result_.step->chosen = keep(sample_tokens(logits, history, row));
+  }
+
   // Returns the array that the caller gives for the next top, or else the computed one.
   Value as_given(Value computed, bool passes_gradient = false) {
     const int top = static_cast<int>(result_.tops.size());
@@ -190,8 +211,40 @@ class GraphBuilder {
   std::map<std::string, Blob> outputs_;
 };
 
+DecodingStep declare_step(ForwardGraph& graph, StepShape shape) {
+  const auto by_token = [&] { return graph.declare_input({{1, shape.tokens}}); };
+  return {.row = {.tokens = by_token(),
+                  .positions = by_token(),
+                  .cache_rows = by_token(),
+                  .last_tokens = graph.declare_input({{shape.texts}}),
+                  .sampling =
+                      graph.declare_input({{shape.texts, sizeof(SamplingRow)}, DataType::Byte})},
+          .cache_tokens = shape.cache_tokens};
+}
+
+// Cuts the graph down to this rank's slices, which must be the same in all of a net's programs.
+void keep_own_slices(const BuildContext& build) {
+  const auto& [rank, ranks, whole_blobs] = build.net.options.tensor;
+  const std::string& file = build.net.description.file;
+  if (!build.net.hosts.empty())
+    fail("{}: tensor-parallel ranks cannot share a net with layers that run on the host.", file);
+  ForwardGraph& forward = build.result;
+  Values whole;
+  for (const Blob& output : forward.outputs) whole.push_back(output.value);
+  for (const std::string& name : whole_blobs) whole.push_back(forward.blobs.at(name).value);
+  const auto slices = at(file, [&] { return split_tensors(forward.graph, whole, rank, ranks); });
+  for (int i = 0; i < std::ssize(forward.parameters); ++i) {
+    const auto found = slices.find(forward.parameters[i].id());
+    const auto slice = found != slices.end() ? std::optional(found->second) : std::nullopt;
+    if (build.declared != nullptr) build.declared->parameters.set_slice(i, slice);
+    if (build.net.parameters.all()[i].slice != slice)
+      fail("{}: the ranks' slices of the weights do not suit inputs of this shape.", file);
+  }
+}
+
 void build_layers(const BuildContext& build) {
   const NetDescription& net = build.net.description;
+  if (build.net.options.decoding) build.result.step = declare_step(build.result, build.key.step);
   GraphBuilder builder(build);
   for (int i = 0; i < std::ssize(net.layers); ++i)
     at(net.layers[i].place(), [&] { builder.add_layer(i); });
@@ -200,6 +253,7 @@ void build_layers(const BuildContext& build) {
     if (!build.result.inputs.contains(name))
       fail("{}: the net has no input \"{}\".", net.file, name);
   }
+  if (build.net.options.tensor.ranks > 1) keep_own_slices(build);
 }
 
 }  // namespace
@@ -209,6 +263,19 @@ ForwardGraph::ForwardGraph(int ranks)
       faults{graph.declare({.shape = {}, .storage = Storage::External}),
              graph.declare(
                  {.shape = {StepMetrics::kFaultDetailFloats}, .storage = Storage::External})} {}
+
+Value ForwardGraph::declare_cache(StateKey key, const Shape& shape) {
+  return caches[key] = graph.declare(
+             {.shape = shape, .storage = Storage::External, .placement = Placement::Sharded});
+}
+
+Value ForwardGraph::declare_input(const Field& field) {
+  return graph.declare({.shape = field.shape,
+                        .type = field.type,
+                        .layout = field.layout,
+                        .storage = Storage::Persistent,
+                        .placement = Placement::Sharded});
+}
 
 Value ForwardGraph::give(int top, const GivenTop& form) {
   return given[top] = graph.declare(

@@ -52,6 +52,12 @@ struct LabelSite {
 struct ForwardGraph {
   explicit ForwardGraph(int ranks);
 
+  // The key of the sampler's cache, which has token ids and so 32 bits.
+  static constexpr StateKey kHistory{-1, 0};
+
+  Value declare_cache(StateKey key, const Shape& shape);
+  // Declares an array that the caller fills with this rank's data.
+  Value declare_input(const Field& field);
   // Declares the array that the caller fills for a top.
   Value give(int top, const GivenTop& form);
   void add_to_loss(Value term) { loss = loss ? loss + term : term; }
@@ -80,6 +86,8 @@ struct ForwardGraph {
   std::map<int, Values> data_fields;    // By data layer.
   Values parameters;                    // In the order of the ParameterTable.
   std::map<StateKey, Value> states;
+  std::map<StateKey, Value> caches;
+  std::optional<DecodingStep> step;
 
   std::map<MeanSite, Value> counts;  // This rank's count in each mean_over_ranks.
   std::vector<Sink> sinks;

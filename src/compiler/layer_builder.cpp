@@ -49,11 +49,12 @@ Value LayerBuilder::parameter(const ParameterRequest& request) {
   Value& value = result_.parameters[use.parameter];
   if (!value) {
     // Weights that another net shares with this one lie as that net has declared them.
-    const ParameterRequest& declared = net_.parameters.all()[use.parameter].request;
+    const ParameterInfo& declared = net_.parameters.all()[use.parameter];
     const std::vector<ParameterBinding>& bound = build_.bindings.parameters;
-    value = result_.graph.external(
-        nullptr, bound.empty() ? declared.shape : bound[use.parameter].weights.shape,
-        bound.empty() ? declared.layout : bound[use.parameter].weights.layout);
+    value = bound.empty() || declared.slice
+                ? result_.graph.external(nullptr, declared.request.shape, declared.request.layout)
+                : result_.graph.external(nullptr, bound[use.parameter].weights.shape,
+                                         bound[use.parameter].weights.layout);
   }
   if (request.role == ParameterRole::Statistic && value.shape() != use.shape) {
     fail("its statistics are {}, but are shared as {}. Give both one shape.", use.shape,
@@ -74,7 +75,18 @@ BatchPart LayerBuilder::batch() const {
   return result_.batch.value_or(BatchPart{net_.options.rank, 1, net_.options.ranks});
 }
 
+DecodingStep* LayerBuilder::decoding() {
+  if (!result_.step) return nullptr;
+  result_.follow_examples.insert(index_);
+  return &*result_.step;
+}
+
+Value LayerBuilder::cache(const Shape& shape) {
+  return result_.declare_cache({index_, states_++}, shape);
+}
+
 Value LayerBuilder::packed_positions() {
+  if (const DecodingStep* step = decoding()) return step->row.positions;
   if (result_.packed_row.empty()) return {};
   // Such a program gets the data layer's tops, but not the fields that say where examples lie.
   if (key_.range) fail("a net that packs texts runs only as a whole, and without Python layers.");
@@ -83,6 +95,7 @@ Value LayerBuilder::packed_positions() {
 }
 
 Value LayerBuilder::random(const Shape& shape, const Distribution& distribution) {
+  if (result_.step) fail("it draws random numbers, which a net that generates text must not.");
   if (const Value positions = packed_positions()) {
     if (shape.rank() < 2 || shape.slice(0, 2) != positions.shape())
       fail("it draws random numbers of {}, but in packed texts each token needs its own.", shape);
@@ -223,26 +236,18 @@ Value LayerBuilder::fixed_data(const Tensor& contents) {
   return value;
 }
 
-Value LayerBuilder::persistent_data(const Field& field) {
-  return result_.graph.declare({.shape = field.shape,
-                                .type = field.type,
-                                .layout = field.layout,
-                                .storage = Storage::Persistent,
-                                .placement = Placement::Sharded});
-}
-
 Value LayerBuilder::input(int top, const Shape& shape) {
   const std::string& name = config().top(top);
   const auto requested = key_.inputs.find(name);
   const auto [field, normalization] =
       requested != key_.inputs.end() ? requested->second : InputForm{.field = {shape}};
-  const Value array = result_.inputs[name] = persistent_data(field);
+  const Value array = result_.inputs[name] = result_.declare_input(field);
   count_samples(field.shape);
   const int top_in_net = static_cast<int>(result_.tops.size()) + top;
   if (normalization != nullptr) {
     const Index images = field.shape[0];
     const Value edits = result_.image_edits[top_in_net] =
-        persistent_data({{images, sizeof(ImageEdits)}, DataType::Byte});
+        result_.declare_input({{images, sizeof(ImageEdits)}, DataType::Byte});
     return unpack_images(packed_images(array, edits, *normalization), images);
   }
   if (field.type == DataType::Float32) return array;
@@ -403,7 +408,7 @@ SourceBatch LayerBuilder::read(const SourceRequest& request) {
   Values& values = result_.data_fields[index_];
   for (const Field& field :
        unusual != key_.data_fields.end() ? unusual->second : plan.batch_fields()) {
-    values.push_back(persistent_data(
+    values.push_back(result_.declare_input(
         {Shape{plan.rows_for(count)}.joined(field.shape), field.type, field.layout}));
   }
   if (request.packs) result_.packed_row = values;

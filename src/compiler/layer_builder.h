@@ -50,6 +50,8 @@ class LayerBuilder final : public Layer {
 
   Value packed_positions() override;
   Index longest_example() const override { return std::ranges::max(net_.packing()->lengths); }
+  DecodingStep* decoding() override;
+  Value cache(const Shape& shape) override;
 
   Value mean_over_ranks(Value total, Operand count) override;
   Value sum_over_ranks(Value total) override;
@@ -79,7 +81,6 @@ class LayerBuilder final : public Layer {
   Index count_packed_batch(Index batch_size);
   Index global_batch(Index batch_size) const;
   Placement placement_of_bottoms() const;
-  Value persistent_data(const Field& field);
   RandomKey random_key();
   Value as_partial(Value value, Value divisor = {});
   BatchPart batch() const;

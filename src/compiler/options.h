@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,18 @@ struct ParameterGroup {
   proto::ParamGroup settings;
   std::string place;
   bool may_be_empty = false;  // As in a test net, which may lack the group's layers.
+};
+
+// For a net that generates text, a step at a time. See graph/ops/decoding.h.
+struct DecodingOptions {
+  std::string logits;  // The blob to sample from. Empty in a stage before the last.
+};
+
+// The ranks that each hold a slice of a net's tensors. See graph/passes/split_tensors.h.
+struct TensorParallelism {
+  int rank = 0;
+  int ranks = 1;
+  std::set<std::string> whole_blobs = {};  // Those that the caller reads, besides the outputs.
 };
 
 // What a net's shapes and its data depend on, besides its description.
@@ -41,6 +54,8 @@ struct NetOptions {
   // Whether a list may have malformed lines, since all of its lines are about to be checked.
   bool audits_data = false;
   std::vector<ParameterGroup> parameter_groups;
+  std::optional<DecodingOptions> decoding;
+  TensorParallelism tensor;
 
   // A Net takes the rank, the number of ranks and the threads from its Context.
   int rank = 0;

@@ -7,6 +7,7 @@
 
 #include "formats/caffe/blob.h"
 #include "formats/caffe/net_file.h"
+#include "graph/tensor_slice.h"
 #include "layers/layer.h"
 #include "proto/solver.pb.h"
 
@@ -22,7 +23,8 @@ struct ParameterInfo {
   proto::ParamSpec spec;
   RandomKey key;
   bool is_frozen_by_group = false;
-  bool trainable = false;  // If not, it has no gradient and no history.
+  bool trainable = false;            // If not, it has no gradient and no history.
+  std::optional<TensorSlice> slice;  // If this rank has only a part of it.
 };
 
 // One blob of a layer. Layers that name the same `param` use one parameter, perhaps in other
@@ -47,6 +49,9 @@ class ParameterTable {
   // Gives the group's multipliers to its parameters that match one of its patterns, and returns how
   // many they are. One that the net freezes stays frozen.
   int apply(const proto::ParamGroup& group, const std::string& pattern, const NetDescription& net);
+  void set_slice(int parameter, std::optional<TensorSlice> slice) {
+    parameters_[parameter].slice = slice;
+  }
   // Ends the declaring. With `force_backward`, even a blob whose lr_mult is 0 is trainable.
   void choose_trainable(bool force_backward);
 

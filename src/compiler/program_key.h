@@ -10,6 +10,7 @@
 
 #include "data/normalization.h"
 #include "data/sample.h"
+#include "device/problems.h"
 #include "graph/graph.h"
 
 namespace lockstep::inline compiler {
@@ -54,6 +55,15 @@ struct InputForm {
   const PixelNormalization* normalization = nullptr;
 };
 
+// The sizes of a step of decoding. A net is declared with the default ones.
+struct StepShape {
+  auto operator<=>(const StepShape&) const = default;
+
+  Index tokens = 7;
+  Index texts = 7;  // Those that get a new token.
+  Index cache_tokens = kCacheBlock;
+};
+
 struct ProgramKey {
   auto operator<=>(const ProgramKey&) const = default;
 
@@ -65,6 +75,7 @@ struct ProgramKey {
   std::map<int, Fields> data_fields;  // By data layer, if they differ from its first sample's.
   std::optional<Index> samples;       // The size of a short last batch, over all ranks.
   std::map<int, GivenTop> given;
+  StepShape step;  // If the net decodes.
 
   std::set<int> kept;            // The tops to read afterwards, besides the net's outputs.
   std::set<int> kept_gradients;  // The tops whose gradients are read afterwards.

@@ -131,15 +131,15 @@ void require_mean_over_scored_tokens(const NetInfo& net, const Blob& top) {
       net.description.layers[top.layer].place());
 }
 
-// Which examples share a row depends on the ranks and the passes, so each token must stand alone,
-// but in the layers that know where its example lies.
-void refuse_mixed_tokens(const NetInfo& net) {
+// Which texts share a row depends on the ranks and the passes, so each token must stand alone, but
+// in the layers that know where its text lies. `fields` are the inputs that have the row's tokens.
+void refuse_mixed_tokens(const NetInfo& net, const Values& fields, const char* packer) {
   using enum SampleLayout::Kind;
   const ForwardGraph& forward = net.forward();
-  const Shape& row = forward.packed_row[kTokenIds].shape();
+  const Shape& row = fields[0].shape();
   const SampleLayout by_token{.kind = Separate, .axis = 1, .runs = {1}};
   std::vector layouts(forward.graph.value_count(), SampleLayout::shared());
-  for (const Value field : forward.packed_row) layouts[field.id()] = by_token;
+  for (const Value field : fields) layouts[field.id()] = by_token;
   auto node = forward.graph.nodes.begin();
   for (int layer = 0; layer < net.all_layers().end && row[1] > 1; ++layer) {
     const bool follows_examples = forward.follow_examples.contains(layer);
@@ -153,14 +153,19 @@ void refuse_mixed_tokens(const NetInfo& net) {
     }
     for (const int index : net.tops_of[layer]) {
       const Blob& top = forward.tops[index];
-      if (follows_examples) layouts[top.value.id()] = by_token;
+      if (follows_examples) {
+        // In decoding, the last tokens of the texts are along the first axis.
+        layouts[top.value.id()] = top.value.shape()[0] == row[1]
+                                      ? SampleLayout::by_rows(top.value.shape(), row[1])
+                                      : by_token;
+      }
       if (top.is_partial() || top.loss_weight != 0) require_mean_over_scored_tokens(net, top);
       const SampleLayout::Kind kind = layouts[top.value.id()].kind;
       if (kind != Mixed && (kind != Summed || top.is_partial())) continue;
       fail(
-          "{}: it combines the tokens of a row, or goes by their places there. TokenData packs "
+          "{}: it combines the tokens of a row, or goes by their places there. {} packs "
           "several examples into a row, so use a layer that treats each token alone.",
-          net.description.layers[layer].place());
+          net.description.layers[layer].place(), packer);
     }
   }
 }
@@ -175,7 +180,7 @@ void blame_sample_mixing(const NetInfo& net) {
 // A rank's own part may be one sample, which hides all mixing. So the trace takes the whole batch,
 // unless the net's sizes only fit the part.
 void require_rank_invariance(const NetInfo& net) {
-  if (net.packing()) return refuse_mixed_tokens(net);
+  if (net.packing()) return refuse_mixed_tokens(net, net.forward().packed_row, "TokenData");
   if (!splits_batch_over_ranks(net) || !net.forward().batch) return;
   if (!net.options.sync_batch_norm) {
     NetInfo part = twin_of(net, false);
@@ -187,6 +192,13 @@ void require_rank_invariance(const NetInfo& net) {
   } else {
     refuse_mixed_results(net, nullptr);
   }
+}
+
+void require_separate_texts(const NetInfo& net) {
+  const ForwardGraph& forward = net.forward();
+  if (!net.hosts.empty() || !forward.states.empty())
+    fail("{}: a net with recurrent or host layers cannot generate text.", net.description.file);
+  refuse_mixed_tokens(net, {forward.inputs.begin()->second}, "Generation");
 }
 
 void require_independent_rows(const std::function<NetDescription(Index)>& net_for,

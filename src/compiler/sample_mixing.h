@@ -18,6 +18,9 @@ void blame_sample_mixing(const NetInfo& net);
 // With a global batch on several ranks, throws Error if one rank would compute something else.
 void require_rank_invariance(const NetInfo& net);
 
+// For a net that decodes. Throws Error if a text's tokens would depend on the others of their row.
+void require_separate_texts(const NetInfo& net);
+
 // Throws Error unless each of `outputs` has the rows of the samples in order, and those depend on
 // their own sample alone. `net_for` gives a net of one Input for a number of samples, and
 // `own_samples` is the number that its file has.

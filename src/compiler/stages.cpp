@@ -68,18 +68,38 @@ std::vector<Stage> cut_at(const InferencePlan& net, const std::vector<std::strin
   return stages_from(net, starts);
 }
 
-std::vector<Stage> cut_evenly(const InferencePlan& net, int count, Index most_weights) {
+// The cost of handing on the blobs before each layer, and last the outputs. It is infinite where no
+// stage may start.
+std::vector<double> crossing_costs(const InferencePlan& net, const BlobNames& inner_blobs) {
+  std::vector<double> costs(net.layers.size() + 1);
+  for_each_boundary(net, [&](std::size_t place, const Shapes& blobs) {
+    for (const auto& [name, shape] : blobs) {
+      const bool is_barred = place > 0 && place < net.layers.size() && inner_blobs.contains(name);
+      costs[place] += is_barred ? INFINITY : kCostOfCrossing * static_cast<double>(shape.count());
+    }
+  });
+  return costs;
+}
+
+double cost_per_weight(const InferencePlan& net) {
+  double cost = 0, weights = 1;
+  for (const DeployLayer& layer : net.layers)
+    cost += layer.cost, weights += static_cast<double>(layer.weights);
+  return cost / weights;
+}
+
+std::vector<Stage> cut_evenly(const InferencePlan& net, int count, Index most_weights,
+                              const StageRules& rules) {
   const std::vector<DeployLayer>& layers = net.layers;
   const std::size_t size = layers.size();
   if (count == 1) return {whole_of(net)};
-  if (count < 1 || count > std::ssize(layers))
+  const std::vector<double> crossing = crossing_costs(net, rules.inner_blobs);
+  const Index barred = std::ranges::count(crossing, INFINITY);
+  if (count < 1 || count > std::ssize(layers) - barred)
     fail("{} has only {} to run, too few for {}.", net.original.description.file,
-         counted(std::ssize(layers), "layer"), counted(count, "stage"));
-  std::vector<double> crossing(size + 1);
-  for_each_boundary(net, [&](std::size_t place, const Shapes& blobs) {
-    for (const auto& [name, shape] : blobs)
-      crossing[place] += kCostOfCrossing * static_cast<double>(shape.count());
-  });
+         counted(std::ssize(layers) - barred, barred > 0 ? "separate part" : "layer"),
+         counted(count, "stage"));
+  const double weight_cost = rules.balances_weights ? cost_per_weight(net) : 0;
 
   // best[n][end] is for the layers before `end` in n stages.
   struct Choice {
@@ -95,7 +115,8 @@ std::vector<Stage> cut_evenly(const InferencePlan& net, int count, Index most_we
       for (std::size_t start = end;
            start-- > 0 && (weights += layers[start].weights) <= most_weights;) {
         cost += layers[start].cost;
-        const double slowest = std::max(best[n - 1][start].slowest, cost + crossing[start]);
+        const double slowest = std::max({best[n - 1][start].slowest, cost + crossing[start],
+                                         weight_cost * static_cast<double>(weights)});
         if (slowest < best[n][end].slowest) best[n][end] = {slowest, start};
       }
     }
@@ -141,8 +162,9 @@ Index weights_within(Index bytes, std::optional<Precision> precision) {
 }
 
 std::vector<Stage> choose_stages(const InferencePlan& net, int count,
-                                 const std::vector<std::string>& cuts, Index most_weights) {
-  if (cuts.empty()) return cut_evenly(net, count, most_weights);
+                                 const std::vector<std::string>& cuts, Index most_weights,
+                                 const StageRules& rules) {
+  if (cuts.empty()) return cut_evenly(net, count, most_weights, rules);
   if (std::ssize(cuts) + 1 != count)
     fail("a pipeline of {} needs {}, but has {}. Name the first layer of each stage but the first.",
          counted(count, "stage"), counted(count - 1, "cut"), cuts.size());

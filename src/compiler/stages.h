@@ -25,9 +25,15 @@ NetDescription describe_stage(const InferencePlan& net, const Stage& stage);
 // How many weights a device with this much free memory can take, beside their blobs.
 Index weights_within(Index bytes, std::optional<Precision> precision);
 
+struct StageRules {
+  BlobNames inner_blobs;          // These cannot pass from one stage to the next.
+  bool balances_weights = false;  // Whether a stage's share of the weights counts as its time does.
+};
+
 // The cuts are the layers that start the second and later of `count` stages. Without any, it takes
 // the stages whose slowest is fastest, with at most `most_weights` each.
 std::vector<Stage> choose_stages(const InferencePlan& net, int count,
-                                 const std::vector<std::string>& cuts, Index most_weights);
+                                 const std::vector<std::string>& cuts, Index most_weights,
+                                 const StageRules& rules = {});
 
 }  // namespace lockstep::inline compiler

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "lockstep/tensor.h"
+#include "core/layout.h"
 
 namespace lockstep::inline core {
 
@@ -48,6 +48,7 @@ struct StoredTensor {
 
   Shape shape;
   ValueSource source;
+  DataType type = DataType::Float32;  // One that holds its values exactly.
 };
 
 using LazyTensors = std::map<std::string, LazyTensor>;

@@ -47,6 +47,8 @@ class Device : public AbstractBase {
   // Whether any array of such a 16-bit product may be FP32 instead, as its `wide` says. The routine
   // rounds a wide factor as it reads it, so weights need no 16-bit copy.
   virtual bool supports_mixed_types(DataType /*half*/) const { return false; }
+  // Whether a product of so many rows in FP32 or TF32 takes a right factor of this type as it is.
+  virtual bool widens_weights(DataType /*half*/, Index /*rows*/) const { return !is_gpu(); }
   // Its matrix products are much slower unless each row of a matrix has a multiple of this many
   // elements.
   virtual Index pitch_multiple(Precision /*precision*/) const { return 1; }
@@ -78,6 +80,11 @@ class Device : public AbstractBase {
   virtual bool needs_attention_masks() const { return false; }
   virtual std::unique_ptr<Routine> plan_attention(const AttentionProblem& /*problem*/,
                                                   const AttentionArrays& /*arrays*/) {
+    return nullptr;
+  }
+
+  // Null if the device only plans.
+  virtual std::unique_ptr<Routine> plan_cached_attention(const CachedAttention& /*problem*/) {
     return nullptr;
   }
 

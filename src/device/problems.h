@@ -88,7 +88,8 @@ struct MatrixProduct {
   } wide;
   bool accumulates = false;    // Whether it adds to the result, which must be in FP32.
   bool rounds_result = false;  // Whether a wide result has only the bits of a 16-bit one.
-  // Set if the right factor of an FP32 product is stored in 16 bits. Only the CPU takes that.
+  // Set if the right factor of an FP32 product is stored in 16 bits, on a device that
+  // widens_weights().
   std::optional<DataType> narrow_right;
 };
 
@@ -138,6 +139,30 @@ struct AttentionArrays {
 
   const float* key_ranges = nullptr;  // batch x queries x 2: the first and the last visible key.
   void* mask = nullptr;  // batch x queries x keys, added to the scores: 0, or far below any score.
+};
+
+// The cache of each text starts at a multiple of this many rows, and so ends the whole cache.
+inline constexpr Index kCacheBlock = 16;
+
+// A step of decoding: writes each token's key and value into its row of the cache, and then lets
+// its query attend to the rows of its own text up to that one. A text's rows are adjacent, and so
+// are its tokens in a step, in the order of their positions. Rows that no step has written hold any
+// bits. The scores are scaled by the inverse root of head_size.
+struct CachedAttention {
+  Index tokens;
+  Index heads;
+  Index groups;  // The heads of the keys and values. Each serves heads / groups adjacent queries.
+  Index head_size;
+  Index window;    // How many tokens a token sees, itself included, or 0 for all before it.
+  Index capacity;  // The rows of the cache.
+
+  TypedPointer query;      // Tokens x heads x head_size.
+  TypedPointer key;        // Tokens x groups x head_size.
+  TypedPointer value;      // Tokens x groups x head_size.
+  TypedPointer output;     // Tokens x heads x head_size.
+  TypedPointer cache;      // 2 x groups x capacity x head_size elements, in the device's own order.
+  const float* positions;  // Of each token in its text.
+  const float* rows;       // Of each token in the cache. Padding has -1, and its output is zeros.
 };
 
 }  // namespace lockstep::inline device

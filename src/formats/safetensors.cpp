@@ -166,7 +166,7 @@ std::vector<std::string> Safetensors::names() const {
 StoredTensor Safetensors::open(const std::string& name) const {
   const Entry& entry = entries_.at(name);
   const fs::path& path = files_[entry.file];
-  const auto as = [&]<class Stored>(Stored, auto widen) -> StoredTensor {
+  const auto as = [&]<class Stored>(Stored, auto widen, DataType type) -> StoredTensor {
     constexpr Index kWidth = sizeof(Stored);
     if (entry.place.bytes != entry.shape.count() * kWidth)
       fail("{} is damaged: \"{}\" is {}, but has {}. Fetch it again.", path.string(), name,
@@ -176,12 +176,13 @@ StoredTensor Safetensors::open(const std::string& name) const {
               unpack<Stored>(
                   read_file_part(path, {start + first * kWidth, std::ssize(values) * kWidth}),
                   widen, values);
-            }};
+            },
+            type};
   };
-  if (entry.type == "F32") return as(float(), std::identity());
-  if (entry.type == "F64") return as(double(), std::identity());
-  if (entry.type == "F16") return as(std::uint16_t(), Float16::widen);
-  if (entry.type == "BF16") return as(std::uint16_t(), BFloat16::widen);
+  if (entry.type == "F32") return as(float(), std::identity(), DataType::Float32);
+  if (entry.type == "F64") return as(double(), std::identity(), DataType::Float64);
+  if (entry.type == "F16") return as(std::uint16_t(), Float16::widen, DataType::Float16);
+  if (entry.type == "BF16") return as(std::uint16_t(), BFloat16::widen, DataType::BFloat16);
   fail("{}: \"{}\" holds numbers of the type {}. Use weights of F32, F16 or BF16.", path.string(),
        name, entry.type);
 }

@@ -31,6 +31,8 @@ struct AxisRole {
     Concatenated,  // The slices of all inputs are laid end to end.
     Split,         // The slices are divided among the outputs, and lie along `axis` there.
     Reshaped,      // The elements keep their order, in another shape.
+    Heads,         // As Parallel, but for whole heads. The features of a head are combined.
+    Contracted,    // A product sums over them, or a lookup picks among them.
     Unread,        // Only the op's gradient reads the input.
   };
 
@@ -38,6 +40,8 @@ struct AxisRole {
 
   Kind kind = Combined;
   int axis = 0;
+  Index heads = 0;   // For Heads: how many there are. With grouped heads, it counts the groups.
+  int sections = 1;  // For Heads: 3 if the axis has all queries, then all keys, then all values.
 };
 
 class Op : public AbstractBase {
@@ -52,7 +56,7 @@ class Op : public AbstractBase {
   // For the count of FLOPs, in which only convolutions and matrix products figure.
   virtual double multiply_adds(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
 
-  // Used by graph/sample_layout.h, which queries only forward ops, before any fusion.
+  // Used by sample_layout.h and split_tensors.h, which query only forward ops, before any fusion.
   virtual AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int /*input*/,
                              int /*axis*/) const {
     return {};

@@ -89,6 +89,8 @@ class SamplePropagation {
       const AxisRole use = role(input, own.axis);
       switch (use.kind) {
         case AxisRole::Unread: continue;
+        case AxisRole::Heads:
+        case AxisRole::Contracted:
         case AxisRole::Combined: return mixed(Mixing::Combination);
         case AxisRole::Summed: return {.kind = SampleKind::Summed, .layer = node_.origin.layer};
         case AxisRole::Reshaped: return reshaped_runs(own);

@@ -68,7 +68,7 @@ ModelInputs model_inputs(const TypedViews& views) {
 ModelRunner::ModelRunner(const Model& model)
     : model_(model.loaded()),
       whole_(*model_, model_->context.reopen()),
-      of_threads_(model_->context.cpu_threads) {}
+      of_threads_(model_->tensor_group == nullptr ? model_->context.cpu_threads : 0) {}
 
 Tensors ModelRunner::run(const ModelInputs& inputs) {
   Tensors outputs;

@@ -8,11 +8,13 @@ Replica::Replica(LoadedModel& model, Context context)
     : model_(model),
       context_(std::move(context)),
       net_(model.net.description, context_,
-           {.compile = {.precision = model.executor.precision(),
+           {.net = model.net.options,
+            .compile = {.precision = model.executor.precision(),
                         .cached_bytes = context_.cpu_threads > 1 ? cpu::kLastCacheBytes : 0},
             .access = WeightAccess::ReadOnly,
             .packed = &model.packed,
-            .cached_programs = model.cached_programs}) {
+            .cached_programs = model.cached_programs,
+            .tensor_group = model.tensor_group}) {
   net_.share_weights(model.parameters);
   net_.allocate();
   for (const auto& [name, shape] : model.outputs) key_.kept.insert(top_of(name));

@@ -40,64 +40,86 @@ void absorb(std::vector<Tensor>& blobs, std::vector<LayerDescription> followers)
   }
 }
 
+StoredTensor holding(Tensor tensor) {
+  const auto held = std::make_shared<Tensor>(std::move(tensor));
+  return {held->shape, [held](Index first, std::span<float> values) {
+            copy_from(held->values.data())(first, values);
+          }};
+}
+
 }  // namespace
 
-WeightReader::WeightReader(const NetInfo& net, const std::string& file)
+WeightReader::WeightReader(const NetInfo& net, const std::vector<std::string>& files)
     : net_(net), users_(net.parameters.all().size()) {
   for (int layer = 0; layer < net.all_layers().end; ++layer) {
     for (std::size_t blob = 0; const ParameterUse& use : net.parameters.of_layer(layer))
       users_[use.parameter].emplace_back(layer, blob++);
   }
-  if (!file.empty())
-    file_.emplace(file).require_settings_for_weights(net.description, net.parameters);
+  for (const std::string& file : files)
+    files_.emplace_front(file).require_settings_for_weights(net.description, net.parameters);
 }
 
-std::vector<StoredBlob> WeightReader::stored_blobs(int layer) {
+std::optional<StoredTensor> WeightReader::find(int layer, std::size_t blob) {
   const LayerDescription& description = net_.description.layers[layer];
-  if (file_) {
-    std::vector<StoredBlob> stored = file_->read(layer, description, net_.parameters);
-    if (!stored.empty()) return stored;
+  for (WeightFile& file : files_) {
+    const auto stored = file.open(layer, description, net_.parameters);
+    if (blob < stored.size() && stored[blob]) return stored[blob];
   }
-  return at(description.place(),
-            [&] { return net_.parameters.inline_blobs(layer, description.config); });
+  std::vector<StoredBlob> own = at(
+      description.place(), [&] { return net_.parameters.inline_blobs(layer, description.config); });
+  return own.empty() ? std::nullopt : std::optional(holding(std::move(own[blob].tensor)));
 }
 
 // As in training, a tied blob has the values of the last layer that has any.
-std::vector<Tensor> WeightReader::read(int layer) {
-  std::map<int, std::vector<StoredBlob>> stored;
-  const auto values_of = [&](const ParameterUse& use, std::size_t blob) {
-    const auto& users = users_[use.parameter];
-    for (auto user = users.rbegin(); user != users.rend(); ++user) {
-      if (!stored.contains(user->first)) stored[user->first] = stored_blobs(user->first);
-      const std::vector<StoredBlob>& blobs = stored[user->first];
-      if (user->second < blobs.size() && !blobs[user->second].absent)
-        return blobs[user->second].tensor.values;
-    }
-    if (has_fixed_filler(net_.parameters, layer, blob))
-      return net_.parameters.all()[use.parameter].initial_values().values;
-    const LayerDescription& description = net_.description.layers[layer];
-    if (!file_) fail("{}: it needs weights. Name a file that has them.", description.place());
-    fail(
-        "{}: {} has no weights for it. Layers match by name: use this net's weights, or rename the "
-        "layer.{}",
-        description.place(), file_->path(), suggestion(description.config.name(), file_->unread()));
-  };
-  std::vector<Tensor> blobs;
+StoredTensor WeightReader::open(int layer, std::size_t blob) {
+  const int parameter = net_.parameters.of_layer(layer)[blob].parameter;
+  for (auto user = users_[parameter].rbegin(); user != users_[parameter].rend(); ++user) {
+    if (std::optional<StoredTensor> found = find(user->first, user->second)) return *found;
+  }
+  if (has_fixed_filler(net_.parameters, layer, blob))
+    return holding(net_.parameters.all()[parameter].initial_values());
+  const LayerDescription& description = net_.description.layers[layer];
+  if (files_.empty()) fail("{}: it needs weights. Name a file that has them.", description.place());
+  fail(
+      "{}: {} has no weights for it. Layers match by name: use this net's weights, or rename the "
+      "layer.{}",
+      description.place(), files_.back().path(),
+      suggestion(description.config.name(), files_.back().unread()));
+}
+
+std::vector<StoredTensor> WeightReader::open(int layer) {
+  std::vector<StoredTensor> blobs;
   for (const ParameterUse& use : net_.parameters.of_layer(layer))
-    blobs.emplace_back(use.shape, values_of(use, blobs.size()));
+    blobs.emplace_back(open(layer, blobs.size())).shape = use.shape;
   return blobs;
 }
 
-std::vector<Tensor> WeightReader::read(const DeployLayer& layer) {
-  std::vector<Tensor> blobs = read(layer.original);
+std::vector<StoredTensor> WeightReader::open(const DeployLayer& layer) {
+  std::vector<StoredTensor> stored = open(layer.original);
+  if (layer.folded.empty()) return stored;
   std::vector<LayerDescription> followers;
   for (const int index : layer.folded) {
     proto::LayerParameter& config = followers.emplace_back(net_.description.layers[index]).config;
     config.clear_blobs();
-    for (const Tensor& blob : read(index)) *config.add_blobs() = to_proto(blob);
+    for (const StoredTensor& blob : open(index)) *config.add_blobs() = to_proto(blob.read_whole());
   }
-  if (!followers.empty()) absorb(blobs, std::move(followers));
-  return blobs;
+  std::vector<Tensor> blobs;
+  for (const StoredTensor& blob : std::exchange(stored, {})) blobs.push_back(blob.read_whole());
+  absorb(blobs, std::move(followers));
+  for (Tensor& blob : blobs) stored.push_back(holding(std::move(blob)));
+  return stored;
+}
+
+void WeightReader::require_use_of_later_files() {
+  for (WeightFile& file : files_) {
+    if (&file == &files_.back()) break;
+    for (const auto& [key, layer] : net_.parameters.layers())
+      file.open(layer, net_.description.layers[layer], net_.parameters);
+    if (const std::vector<std::string> unread = file.unread(); !unread.empty()) {
+      fail("{} has \"{}\", which no layer of {} takes. An adapter needs a net with its `lora`.",
+           file.path(), unread.front(), net_.description.file);
+    }
+  }
 }
 
 }  // namespace lockstep::inline inference

@@ -1,5 +1,7 @@
-// Reads the weights of an InferencePlan's layers, one layer at a time, and folds norms into them.
+// Finds the weights of an InferencePlan's layers in their files, and folds norms into them.
 #pragma once
+
+#include <list>
 
 #include "compiler/inference_plan.h"
 #include "net/weight_file.h"
@@ -8,20 +10,29 @@ namespace lockstep::inline inference {
 
 class WeightReader {
  public:
-  // Without a file, the net's layers must hold their blobs. `net` must outlive the reader.
-  WeightReader(const NetInfo& net, const std::string& file);
+  // A later file wins. Without any, the net's layers must hold their blobs. `net` must outlive the
+  // reader.
+  WeightReader(const NetInfo& net, const std::vector<std::string>& files);
+  // The file's name may be empty.
+  WeightReader(const NetInfo& net, const std::string& file)
+      : WeightReader(net, std::vector(file.empty() ? 0 : 1, file)) {}
 
-  // The blobs of a layer of the original net. Throws Error if the file lacks one, unless a fixed
-  // filler gives it.
-  std::vector<Tensor> read(int layer);
+  // The blobs of a layer of the original net, which can be read while the reader lives. Throws
+  // Error if the files lack one, unless a fixed filler gives it.
+  std::vector<StoredTensor> open(int layer);
   // The same, with the scales and shifts of the layers that it has absorbed.
-  std::vector<Tensor> read(const DeployLayer& layer);
+  std::vector<StoredTensor> open(const DeployLayer& layer);
+
+  // Throws Error if a file after the first has weights that no layer takes, as an adapter has for a
+  // net without LoRA.
+  void require_use_of_later_files();
 
  private:
-  std::vector<StoredBlob> stored_blobs(int layer);
+  std::optional<StoredTensor> find(int layer, std::size_t blob);
+  StoredTensor open(int layer, std::size_t blob);
 
   const NetInfo& net_;
-  std::optional<WeightFile> file_;
+  std::list<WeightFile> files_;  // The latest comes first.
   // By parameter: the layers that use it, and as which of their blobs.
   std::vector<std::vector<std::pair<int, std::size_t>>> users_;
 };

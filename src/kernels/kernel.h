@@ -14,6 +14,8 @@
 #include "kernels/reduce.h"
 #include "kernels/relu_bitmask.h"
 #include "kernels/roi_pooling.h"
+#include "kernels/rotations.h"
+#include "kernels/sampling.h"
 #include "kernels/space_to_depth.h"
 #include "kernels/take.h"
 #include "kernels/unpack.h"
@@ -35,6 +37,7 @@ using Kernel = std::variant<
     Take, MergePicks, AddPicks,
     RoiPool, RoiPoolGradient,
     CheckIndices, Cast,
+    Rotations, RecordTokens, SampleTokens,
     UpdateWeights, AverageWeights, AdjustLossScale>;
 // clang-format on
 

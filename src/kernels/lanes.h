@@ -121,6 +121,13 @@ struct Lanes {
     for (int lane = 0; lane < N; ++lane) row.set((column + lane) * stride, values[lane]);
   }
 
+  // Each lane's column. They must be exact in a float.
+  LOCKSTEP_HOST_DEVICE Floats columns() const {
+    Floats numbers;
+    for (int lane = 0; lane < N; ++lane) numbers[lane] = static_cast<float>(lane);
+    return numbers + static_cast<float>(column);
+  }
+
   // 1 in the lane of this column, if there is one, and 0 in the others.
   LOCKSTEP_HOST_DEVICE Floats one_hot(Index hot_column) const {
     Floats numbers;

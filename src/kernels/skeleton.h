@@ -6,6 +6,13 @@
 //
 // A map's function returns nothing. A reduction's returns an array of kTerms packs, which the
 // skeleton combines and passes to `kernel.finish(group, column, totals)`.
+//
+// A sweep kernel goes over each row several times, with decisions in between. All threads of a row
+// call `kernel(row, sweep)` together. Each of these calls of theirs ends at a barrier:
+//
+//   sweep.map(function)                  calls a function of Lanes<N> for all columns
+//   sweep.reduce(combination, function)  also combines its packs, and gives each thread the total
+//   sweep.for_each(count, function)      calls a function of an Index for each of [0, count)
 #pragma once
 
 #include <array>
@@ -21,6 +28,7 @@ enum class Skeleton {
   Map,
   ReduceRows,     // One total for each column of a group.
   ReduceColumns,  // One total for all of a group's rows and columns.
+  Sweep,
 };
 
 // The rows of all groups are numbered in one sequence.
@@ -39,11 +47,25 @@ struct MapKernel {
   static constexpr Skeleton kSkeleton = Skeleton::Map;
 };
 
+struct SweepKernel {
+  static constexpr Skeleton kSkeleton = Skeleton::Sweep;
+};
+
 template <Skeleton Over, int Terms = 1, class Combination = Sum>
 struct ReductionKernel : Combination {
   static constexpr Skeleton kSkeleton = Over;
   static constexpr int kTerms = Terms;
   using Totals = std::array<double, Terms>;
+};
+
+// The reduction that a sweep makes of a function.
+template <class Combination, class Function>
+struct OneTerm : ReductionKernel<Skeleton::ReduceColumns, 1, Combination> {
+  LOCKSTEP_HOST_DEVICE auto operator()(Index /*row*/) const {
+    return [this](auto lanes) { return std::array{function(lanes)}; };
+  }
+
+  const Function& function;
 };
 
 // A reduction's running result for N columns.

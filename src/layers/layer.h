@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 #include "data/dataset.h"
+#include "graph/ops/decoding.h"
 #include "layers/host_layer.h"
 #include "layers/traits.h"
 #include "lockstep/layer.h"
@@ -68,6 +69,14 @@ struct MetricCounts {
   Tensor (*compute)(const Tensor&);  // Computes the metric from that sum.
 };
 
+// What a net that generates text has in each program.
+struct DecodingStep {
+  DecodingRow row;
+  Index cache_tokens;
+  Index max_length = kExactInFloat;  // Of a text. A layer that cannot take so many lowers it.
+  Value chosen = {};                 // The new tokens, if the net samples.
+};
+
 class Layer : public LayerContext, public AbstractBase {
  public:
   using LayerContext::parameter;
@@ -87,11 +96,18 @@ class Layer : public LayerContext, public AbstractBase {
   // One random number for the whole global batch.
   virtual Value random_for_batch(const Distribution& distribution) = 0;
 
-  // Empty unless the net packs texts. A rank then has one row of tokens, and this gives each
-  // token's position in its own example. A layer that asks for it must keep the examples apart.
+  // Empty unless the net packs texts or decodes. A rank then has one row of tokens, and this gives
+  // each token's position in its own example. A layer that asks for it must keep the examples
+  // apart.
   virtual Value packed_positions() = 0;
   // Only if it packs texts: the tokens of its longest example.
   virtual Index longest_example() const = 0;
+
+  // Null unless the net decodes. A layer that asks for it must keep the row's texts apart.
+  virtual DecodingStep* decoding() = 0;
+  // Only if it decodes: an array in the precision's type that persists from step to step, and
+  // starts with any bits.
+  virtual Value cache(const Shape& shape) = 0;
 
   // Data that is the same on every pass.
   virtual Value fixed_data(const Tensor& contents) = 0;

@@ -1,28 +1,11 @@
 // Rotary position embedding. One RotaryTable serves all the Rotate layers of a net.
-#include <cmath>
-
 #include "core/error.h"
+#include "graph/ops/along.h"
+#include "graph/ops/rotations.h"
 #include "layers/layer.h"
 
 namespace lockstep::inline layers {
 namespace {
-
-// For each position and frequency, the matrix [[cos, sin], [-sin, cos]]. The angles are rounded to
-// FP32, as they are where the models are trained.
-Tensor rotations(const proto::RotaryParameter& config, Index positions) {
-  const Index pairs = config.frequency_size();
-  Tensor table(Shape{positions, 2, 2, pairs});
-  for (Index position = 0; position < positions; ++position) {
-    for (int pair = 0; pair < pairs; ++pair) {
-      const float angle = static_cast<float>(position) * config.frequency(pair);
-      const float cosine = config.magnitude() * std::cos(angle);
-      const float sine = config.magnitude() * std::sin(angle);
-      for (Index i = 0; const float element : {cosine, sine, -sine, cosine})
-        table.values[(4 * position + i++) * pairs + pair] = element;
-    }
-  }
-  return table;
-}
 
 // The bottom only tells the samples and their tokens.
 Values rotary_table_layer(Layer& layer) {
@@ -30,8 +13,13 @@ Values rotary_table_layer(Layer& layer) {
   const Shape& shape = layer.bottom(0).shape();
   if (shape.rank() < 2) fail("the bottom is {}, but must start with samples x tokens.", shape);
   if (config.frequency().empty()) fail("rotary_param needs a frequency for each pair of a head.");
-  const Value table = constant(layer.bottom(0), rotations(config, shape[1]));
-  if (const Value positions = layer.packed_positions()) return {take(table, 0, positions)};
+  const Value frequencies = constant(
+      layer.bottom(0),
+      Tensor({config.frequency_size()}, {config.frequency().begin(), config.frequency().end()}));
+  if (const Value positions = layer.packed_positions())
+    return {rotations(positions, frequencies, config.magnitude())};
+  const Value positions = reshape(positions_along(1, layer.bottom(0)), {shape[1]});
+  const Value table = rotations(positions, frequencies, config.magnitude());
   return {broadcast(table, Shape{shape[0]}.joined(table.shape()))};
 }
 

@@ -84,11 +84,31 @@ Value earlier_keys(Layer& layer, const proto::AttentionParameter& config) {
   return concat({last - reach, last}, 2);
 }
 
+Values thirds_of(Value x) {
+  const Shape tokens = x.shape().slice(0, 2);
+  const Index features = x.shape()[2] / 3;
+  Values parts = split(reshape(x, tokens.joined({3, features})), 2, {1, 1, 1});
+  for (Value& part : parts) part = reshape(part, tokens.joined({features}));
+  return parts;
+}
+
+Value attention_in_decoding(Layer& layer, const DecodingStep& step) {
+  const proto::AttentionParameter& config = layer.config().attention_param();
+  if (!config.causal() || layer.bottoms().size() % 2 == 0)
+    fail("to generate text, it must be causal and have no bottom of key ranges.");
+  const Values parts = layer.bottoms().size() == 1 ? thirds_of(tokens_of(layer)) : layer.bottoms();
+  const Index head_size = parts[0].shape()[2] / config.num_heads();
+  const Value cache =
+      layer.cache({2, parts[1].shape()[2] / head_size, step.cache_tokens, head_size});
+  return cached_attention(parts[0], parts[1], parts[2], cache, step.row, config.window());
+}
+
 // One bottom holds the query, the key and the value side by side. A bottom after those three has
 // the first and the last key that each query sees.
 Values attention_layer(Layer& layer) {
   const proto::AttentionParameter& config = layer.config().attention_param();
   if (config.num_heads() == 0) fail("attention_param needs a num_heads above 0.");
+  if (const DecodingStep* step = layer.decoding()) return {attention_in_decoding(layer, *step)};
   const AttentionSettings settings{config.num_heads(), config.causal()};
   const Values& parts = layer.bottoms();
   const Value own_ranges = earlier_keys(layer, config);
@@ -145,8 +165,13 @@ Values position_embed_layer(Layer& layer) {
   Value x = tokens_of(layer);
   const Shape shape = x.shape();
   const Value packed = layer.packed_positions();
-  const Index tokens = packed ? layer.longest_example() : shape[1] + (config.class_token() ? 1 : 0);
   const Index first = config.first_position();
+  DecodingStep* const step = layer.decoding();
+  if (step != nullptr)
+    step->max_length = std::min(step->max_length, config.num_positions() - first);
+  const Index tokens = step != nullptr ? step->max_length
+                       : packed        ? layer.longest_example()
+                                       : shape[1] + (config.class_token() ? 1 : 0);
   const bool has_grid = config.has_grid_height() || config.has_grid_width();
   if (has_grid &&
       (first > 0 || Shape{config.grid_height(), config.grid_width()}.count() != shape[1])) {
@@ -212,8 +237,13 @@ Values select_token_layer(Layer& layer) {
   const Value x = tokens_of(layer);
   const Shape& shape = x.shape();
   const Shape result{shape[0], shape[2]};
+  const Index index = layer.config().select_token_param().index();
+  if (const DecodingStep* step = layer.decoding()) {
+    if (layer.bottoms().size() > 1 || index != -1)
+      fail("to generate text, it can only select the last token. Give it index: -1.");
+    return {take(reshape(x, shape.slice(1, 3)), 0, step->row.last_tokens)};
+  }
   if (layer.bottoms().size() == 1) {
-    const Index index = layer.config().select_token_param().index();
     if (index < -shape[1] || index >= shape[1])
       fail("index is {}, but there are {}.", index, counted(shape[1], "token"));
     return {reshape(

@@ -8,6 +8,7 @@
 #include "core/parallel.h"
 #include "core/progress_tracker.h"
 #include "data/audit.h"
+#include "data/paired_reading.h"
 #include "net/data_layers.h"
 #include "net/label_readers.h"
 

@@ -12,10 +12,10 @@ namespace lockstep::inline net {
 namespace {
 
 std::shared_ptr<Executor> make_executor(const NetDescription& net, const Context& context,
-                                        const CompileOptions& options) {
-  return std::make_shared<Executor>(*context.device, context.world,
-                                    precision_for(options.precision, net, *context.device),
-                                    options.deterministic);
+                                        const NetSetup& setup) {
+  return std::make_shared<Executor>(
+      *context.device, setup.tensor_group != nullptr ? *setup.tensor_group : context.world,
+      precision_for(setup.compile.precision, net, *context.device), setup.compile.deterministic);
 }
 
 NetOptions on_rank(NetOptions options, const Context& context) {
@@ -71,8 +71,9 @@ Precision precision_for(std::optional<Precision> wanted, const NetDescription& n
 Net::Net(NetDescription description, const Context& context, const NetSetup& setup,
          const Net* training)
     : setup_(setup),
+      world_(training != nullptr ? training->world_ : context.world),
       executor_(training != nullptr ? training->executor_
-                                    : make_executor(description, context, setup.compile)),
+                                    : make_executor(description, context, setup)),
       info_(infer_shapes(std::move(description), on_rank(setup.net, context))) {
   require_same_net(world(), info_);
   require_rank_invariance(info_);
@@ -130,6 +131,7 @@ Bindings Net::bindings() const {
   result.state = [](StateKey, const Shape& shape) {
     return placeholder(shape.count() * size_of(DataType::Float32));
   };
+  result.cache = [](StateKey, Index bytes) { return placeholder(bytes).get(); };
   result.updater = updater_;
   return result;
 }
@@ -161,6 +163,7 @@ std::shared_ptr<CompiledNet> Net::compile(const ProgramKey& key) {
   CHECK(parameters_.is_allocated());
   Bindings stores = bindings();
   stores.state = std::bind_front(&StateStore::array, &states_);
+  stores.cache = std::bind_front(&StateStore::cache, &states_);
   cache.push_front(std::make_shared<CompiledNet>(
       info_, key, compiler::compile(info_, key, setup_.compile, stores, target()), *executor_,
       target()));

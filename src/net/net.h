@@ -46,6 +46,9 @@ struct NetSetup {
   WeightAccess access = WeightAccess::Training;
   PackedWeights* packed = nullptr;  // Where read-only weights keep their packed copies.
   std::size_t cached_programs = 8;
+  // The bound ranks of `net.tensor`, if there are several. They then run the programs' collectives,
+  // and the context's world must be one rank.
+  ProcessGroup* tensor_group = nullptr;
 };
 
 // A new net is only planned: it can tell its sizes and plan programs, but has no memory. Once it is
@@ -70,7 +73,7 @@ class Net {
   StateStore& states() { return states_; }
   bool is_read_only() const { return setup_.access == WeightAccess::ReadOnly; }
   Executor& executor() const { return *executor_; }
-  ProcessGroup& world() const { return executor_->group(); }
+  ProcessGroup& world() const { return world_; }
   // Where a pass leaves its StepMetrics, on the device.
   float* metrics() const { return parameters_.gradients() + parameters_.trainable_floats(); }
 
@@ -124,6 +127,7 @@ class Net {
   std::vector<float> take_fault(float* detail);
 
   NetSetup setup_;
+  ProcessGroup& world_;
   std::shared_ptr<Executor> executor_;
   NetInfo info_;
   ParameterStore parameters_{info_, *executor_, setup_.access};

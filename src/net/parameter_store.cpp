@@ -117,16 +117,16 @@ ParameterStore::ParameterStore(const NetInfo& net, Executor& executor, WeightAcc
   const std::set<int> written = find_written_parameters(net);
   for (int i = 0; const ParameterInfo& declared : table().all()) {
     Parameter& own = parameters_.emplace_back(Parameter{declared});
+    if (own.slice) own.request.shape = own.slice->of(own.request.shape);
     own.trainable &= access == WeightAccess::Training;
     own.is_written = written.contains(i);
     own.is_precise = is_precise[i++];
     // Biases and scales are few, and keep their 32 bits. In training, so does whatever a pass would
     // otherwise read in 32 bits, so that freezing a layer does not change its results.
-    if (own.is_mutable() || !is_matrix(own.request.shape)) continue;
+    if (own.is_mutable() || !is_matrix(declared.request.shape)) continue;
     const DataType asked = type_of(own.spec.storage());
     if (access == WeightAccess::ReadOnly || !own.is_precise) own.type = half_type();
-    if (access == WeightAccess::Training && is_half(asked))
-      own.type = is_half(half_type()) ? half_type() : asked;
+    if (is_half(asked)) own.type = is_half(half_type()) ? half_type() : asked;
   }
   plan();
 }

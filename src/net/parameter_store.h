@@ -29,6 +29,7 @@ struct WeightCopy {
   bool is_share = false;  // Whether it has only this rank's share of them.
 };
 
+// If it has a slice, its request has the shape of that.
 struct Parameter : ParameterInfo {
   bool is_sharded() const { return room > 0; }
   Shares shares() const { return {request.shape.count(), room}; }

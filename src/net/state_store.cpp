@@ -1,5 +1,7 @@
 #include "net/state_store.h"
 
+#include <glog/logging.h>
+
 namespace lockstep::inline net {
 
 Buffer StateStore::array(StateKey key, const Shape& shape) {
@@ -16,6 +18,13 @@ void StateStore::activate(StateKey key, const Shape& shape) {
   executor_.compute().synchronize();  // The old array may be freed here.
   current = {shape, array(key, shape)};
   executor_.compute().clear(current.array.get(), shape.count() * size_of(DataType::Float32));
+}
+
+void* StateStore::cache(StateKey key, Index bytes) {
+  auto& [array, size] = caches_[key];
+  if (!array) caches_[key] = {executor_.device().allocate(bytes, Memory::Device), bytes};
+  CHECK_EQ(size, bytes);
+  return array.get();
 }
 
 void StateStore::clear() {

@@ -1,4 +1,5 @@
-// What a net carries on its device from one pass to the next: the states of recurrent layers.
+// What a net carries on its device from one pass to the next: the states of recurrent layers, and
+// the caches of decoding.
 #pragma once
 
 #include <map>
@@ -26,6 +27,10 @@ class StateStore {
   // Has all states start from zeros again.
   void clear();
 
+  // A cache has one size and one address for as long as the store lives. It is never cleared, so
+  // on a CPU it takes pages only as far as it is used.
+  void* cache(StateKey key, Index bytes);
+
  private:
   struct Current {
     Shape shape;
@@ -36,6 +41,7 @@ class StateStore {
   Executor& executor_;
   std::map<std::pair<StateKey, Shape>, std::weak_ptr<std::byte>> arrays_;
   std::map<StateKey, Current> current_;
+  std::map<StateKey, std::pair<Buffer, Index>> caches_;  // With their bytes.
 };
 
 }  // namespace lockstep::inline net

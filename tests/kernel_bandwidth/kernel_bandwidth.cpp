@@ -348,6 +348,30 @@ struct Cases {
             {tokens, kFeatures});
   }
 
+  void decoding() const {
+    constexpr Index kPairs = 64, kVocabulary = 49152;
+    measure("Rotations",
+            Rotations{{},
+                      bench.floats(batch),
+                      bench.floats(kPairs),
+                      bench.floats(4 * batch * kPairs),
+                      kPairs,
+                      1},
+            {batch, kPairs});
+    const float* const rows = bench.upload(std::vector<float>(1));
+    measure("RecordTokens", RecordTokens{{}, bench.floats(1), rows, bench.floats(1)}, {1, 1});
+    const SamplingRow settings{.temperature = 1, .top_k = 50, .top_p = 0.9F};
+    measure("SampleTokens",
+            SampleTokens{{},
+                         bench.floats(batch * kVocabulary),
+                         bench.upload(std::vector(batch, settings)),
+                         nullptr,
+                         bench.floats(2 * batch * kVocabulary),
+                         bench.floats(batch),
+                         kVocabulary},
+            {batch, kVocabulary});
+  }
+
   // Their time is that of a launch.
   void tiny_ones() const {
     measure("BatchStatistics",
@@ -398,6 +422,7 @@ void measure_all(Bench& bench, Index batch) {
   full.regions();
   full.inputs();
   full.updates();
+  full.decoding();
   full.tiny_ones();
   bench.require_all_kernels();
 }

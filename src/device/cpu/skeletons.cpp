@@ -152,6 +152,25 @@ void reduce(const Kernel& kernel, Domain domain, ThreadContext thread) {
   }
 }
 
+// One thread takes a whole row.
+struct Sweep {
+  void map(const auto& function) const { for_each_pack<kWidest>({0, columns}, function); }
+
+  template <class Combination, class Function>
+  float reduce(Combination /*combination*/, const Function& function) const {
+    using Terms = OneTerm<Combination, Function>;
+    typename Terms::Totals total = empty_totals<Terms>();
+    reduce_columns(Terms{{}, function}, {{0, 1}, {0, columns}}, &total);
+    return static_cast<float>(total[0]);
+  }
+
+  void for_each(Index count, const auto& function) const {
+    for (Index i = 0; i < count; ++i) function(i);
+  }
+
+  Index columns;
+};
+
 // The kernel is copied so that the compiler knows that no store changes its arguments.
 template <class Kernel>
 [[gnu::flatten, gnu::noinline]] void run(const Kernel& original, Domain domain,
@@ -159,6 +178,9 @@ template <class Kernel>
   const Kernel kernel = original;
   if constexpr (Kernel::kSkeleton == Skeleton::Map) {
     map(kernel, own_part(domain, thread));
+  } else if constexpr (Kernel::kSkeleton == Skeleton::Sweep) {
+    for (Index row = thread.number; row < domain.rows; row += thread.count)
+      kernel(row, Sweep{domain.columns});
   } else {
     reduce(kernel, domain, thread);
   }

@@ -14,7 +14,7 @@ class KernelRoutine final : public Routine {
         geometry_(plan_geometry(Kernel::kSkeleton, domain, kColumnsPerCall, budget)) {}
 
   Index workspace_bytes() const override {
-    if constexpr (Kernel::kSkeleton == Skeleton::Map) {
+    if constexpr (Kernel::kSkeleton == Skeleton::Map || Kernel::kSkeleton == Skeleton::Sweep) {
       return 0;
     } else {
       const auto& [parts, columns, groups] = geometry_.parts;
@@ -29,6 +29,8 @@ class KernelRoutine final : public Routine {
       launch(typed_map<Kernel, Form>, shape, stream, kernel_, domain);
     } else if constexpr (Kernel::kSkeleton == Skeleton::Map) {
       launch(map<Kernel, kLanesOf<Kernel, Form>>, shape, stream, kernel_, domain);
+    } else if constexpr (Kernel::kSkeleton == Skeleton::Sweep) {
+      launch(sweep_rows<Kernel>, shape, stream, kernel_, domain);
     } else {
       const Parts<Kernel> parts{static_cast<typename Kernel::Totals*>(workspace), parts_domain};
       if constexpr (Kernel::kSkeleton == Skeleton::ReduceRows) {

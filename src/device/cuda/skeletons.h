@@ -183,6 +183,52 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
   });
 }
 
+// A block of one row of threads takes a whole row.
+struct Sweep {
+  __device__ void map(const auto& function) const {
+    for (Index first = Index{threadIdx.x} * kPackFloats; first < columns;
+         first += Index{blockDim.x} * kPackFloats) {
+      if (first + kPackFloats <= columns) {
+        function(Lanes<kPackFloats>{first});
+      } else {
+#pragma unroll 1
+        for (Index column = first; column < columns; ++column) function(Lanes<1>{column});
+      }
+    }
+    __syncthreads();
+  }
+
+  template <class Combination, class Function>
+  __device__ float reduce(Combination /*combination*/, const Function& function) const {
+    using Terms = OneTerm<Combination, Function>;
+    __shared__ float total;
+    const Terms terms{{}, function};
+    ThreadTotals<Terms, AnyType, 1> own;
+    own.add({threadIdx.x, blockDim.x}, divide_up(columns, kPackFloats), [&](Index pack) {
+      return [&, pack] { return terms_at<Terms, AnyType>(terms(0), pack * kPackFloats, columns); };
+    });
+    own.end_run();
+    merge_team<Terms>(group_team(), own.totals);
+    if (threadIdx.x == 0) total = static_cast<float>(own.totals[0][0]);
+    __syncthreads();
+    return total;
+  }
+
+  __device__ void for_each(Index count, const auto& function) const {
+    for (Index i = threadIdx.x; i < count; i += blockDim.x) function(i);
+    __syncthreads();
+  }
+
+  Index columns;
+};
+
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads)
+    sweep_rows(const __grid_constant__ Kernel kernel, Domain domain) {
+  for (Index row = blockIdx.x; row < domain.rows; row += gridDim.x)
+    kernel(row, Sweep{domain.columns});
+}
+
 // The second stage of all reductions. It leaves the grid's y to the caller.
 template <class Kernel>
 __device__ __forceinline__ void merge_parts(const Kernel& kernel, Parts<Kernel> parts) {

@@ -172,6 +172,8 @@ bool AttentionOp::is_matmul_operand(int input) const { return is_operand(problem
 
 AxisRole AttentionOp::axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
                                 int axis) const {
+  if (axis == 2 && input < operand_count(problem_))
+    return {AxisRole::Heads, axis, problem_.heads, problem_.packed ? 3 : 1};
   const bool is_lone_query =
       input == 0 && !problem_.packed && !problem_.causal && !problem_.has_key_ranges;
   return AxisRole::parallel_if(axis == 0 || (axis == 1 && is_lone_query), axis);

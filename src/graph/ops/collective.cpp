@@ -158,4 +158,14 @@ Value reduce_scatter(Value x, const std::vector<Index>& rows_by_rank, int rank) 
   return exchange_rows(Collective::Kind::ReduceScatter, x, rows_by_rank, rows_by_rank[rank]);
 }
 
+Value all_reduce_slices(Value x) {
+  return x.graph().add(std::make_shared<AllReduceOp>(), {x}, x.shape());
+}
+
+Value all_gather_slices(Value x, const std::vector<Index>& rows_by_rank) {
+  return x.graph().add(std::make_shared<RowExchangeOp>(Collective::Kind::AllGather, rows_by_rank),
+                       {x},
+                       x.shape().with(0, std::reduce(rows_by_rank.begin(), rows_by_rank.end())));
+}
+
 }  // namespace lockstep::inline graph

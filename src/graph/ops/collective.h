@@ -28,4 +28,9 @@ Value all_gather(Value x, const std::vector<Index>& rows_by_rank);
 // `rank` is this rank. Its gradient is an all-gather.
 Value reduce_scatter(Value x, const std::vector<Index>& rows_by_rank, int rank);
 
+// These two are for the ranks that hold the slices of a graph's tensors, which the graph does not
+// count among its own. They have no gradient.
+Value all_reduce_slices(Value x);
+Value all_gather_slices(Value x, const std::vector<Index>& rows_by_rank);
+
 }  // namespace lockstep::inline graph

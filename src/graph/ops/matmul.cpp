@@ -36,8 +36,8 @@ class MatmulOp final : public ProductOp {
     if (axis < rank - 2) return {AxisRole::Parallel, axis};
     // The left factor gives the result its rows, and the right one its columns.
     const bool is_last_kept = input == 0 ? transposes_.left : !transposes_.right;
-    return AxisRole::parallel_if((axis == rank - 1) == is_last_kept,
-                                 graph[node.outputs[0]].shape.rank() - 2 + input);
+    if ((axis == rank - 1) != is_last_kept) return {AxisRole::Contracted};
+    return {AxisRole::Parallel, graph[node.outputs[0]].shape.rank() - 2 + input};
   }
 
   std::optional<Layout> layout() const override { return Layout::Plain; }

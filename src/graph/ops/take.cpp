@@ -60,6 +60,7 @@ class TakeOp final : public Op {
   AxisRole axis_role(const Graph& /*graph*/, const Node& /*node*/, int input,
                      int axis) const override {
     if (input != kArray) return AxisRole::parallel_if(!adds_, axis_);
+    if (axis == axis_ && !adds_) return {AxisRole::Contracted};
     return AxisRole::parallel_if(axis != axis_, axis);
   }
 

@@ -87,9 +87,9 @@ void recompute(Graph& graph, std::span<const int> blocks = {});
 // of what would not be kept anyway. Optional.
 void recompute_maps(Graph& graph);
 
-// For a graph that computes in FP32: widens weights that are stored in 16 bits for each reader. If
-// the device's `products_widen`, a matrix product takes its right factor as it is.
-void widen_weights(Graph& graph, bool products_widen);
+// For a graph that computes in FP32: widens weights that are stored in 16 bits for each reader.
+// Where `product_widens`, a matrix product of so many rows takes its right factor as it is.
+void widen_weights(Graph& graph, const std::function<bool(DataType, Index rows)>& product_widens);
 
 struct Bucket {
   Value gradients;  // A slice of the gradient arena, or the whole gradient of a sharded parameter.

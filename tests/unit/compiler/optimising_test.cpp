@@ -5,7 +5,7 @@
 namespace lockstep::test {
 namespace {
 
-constexpr NetSetup kPlain{.compile = {.fuse = false,
+const NetSetup kPlain{.compile = {.fuse = false,
                                       .propagate_layouts = false,
                                       .reuse_memory = false,
                                       .bucket_floats = 1 << 30}};

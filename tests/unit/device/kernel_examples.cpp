@@ -215,6 +215,27 @@ KernelCall cast(ExampleArrays& arrays, DataType type) {
 }
 
 // The arrays' values serve as indices and boxes too: some are out of range, and many repeat.
+void add_decoding(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns) {
+  const float* const positions = arrays.constant<float>({0, 3, 200000});
+  calls.push_back(
+      {Rotations{{}, positions, arrays.floats(columns), arrays.floats(12 * columns), columns, 2},
+       {3, columns}});
+  float* const history = arrays.floats(3);
+  calls.push_back(
+      {RecordTokens{
+           {}, arrays.constant<float>({0, 9, 0}), arrays.constant<float>({2, -1, 1}), history},
+       {1, 3}});
+  const SamplingRow all{1.2F, 0.8F, 9, 0.7F, 0.1F, 1, 2, {5}};
+  calls.push_back({SampleTokens{{},
+                                arrays.numbers(2 * columns, DataType::BFloat16),
+                                arrays.constant<SamplingRow>({{}, all}),
+                                history,
+                                arrays.constant(std::vector<float>(4 * columns)),
+                                arrays.floats(2),
+                                columns},
+                   {2, columns}});
+}
+
 void add_indexing(std::vector<KernelCall>& calls, ExampleArrays& arrays, Index columns) {
   const TakeGeometry picks{arrays.floats(kRows), Divisor(kRows), 2, columns};
   const auto table = [&] { return arrays.floats(3 * 2 * columns); };
@@ -361,6 +382,7 @@ std::vector<KernelCall> kernel_examples(ExampleArrays& arrays, Index channels) {
        {1, channels}});
   for (const float squared_norm : {1.0F, INFINITY})
     calls.push_back(adjust_loss_scale(arrays, squared_norm));
+  add_decoding(calls, arrays, channels);
   add_indexing(calls, arrays, channels);
   add_unpacking(calls, arrays, channels);
   for (const DataType type : {DataType::Float32, DataType::BFloat16}) {
