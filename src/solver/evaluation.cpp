@@ -14,8 +14,9 @@ class RunningMean {
     if (values.size() > sums_.size()) sums_.resize(values.size());
     for (std::size_t i = 0; i < values.size(); ++i) {
       const double weight = divisors.empty() ? static_cast<double>(samples) : divisors[i];
-      if (weight == 0) continue;  // A mean of nothing may be NaN.
-      sums_[i].total += weight * values[i];
+      if (weight == 0 && divisors.empty()) continue;  // A mean of nothing may be NaN.
+      // A loss is divided by 1 in place of 0, and need not be 0 then.
+      sums_[i].total += (weight != 0 ? weight : 1) * values[i];
       sums_[i].weight += weight;
     }
   }

@@ -132,6 +132,16 @@ class MetricsTest(Case):
         for name in ("loss", "accuracy", "mean_iou"):
             self.close(logged[f"test/{name}"], expected()[name])
 
+    def test_a_batch_whose_labels_weigh_nothing_still_adds_its_smoothing(self):
+        settings = "loss_param { ignore_label: 9 label_smoothing: 0.5 class_weight: [1, 0, 2, 1] }"
+        net = GIVEN + layer("scores", "Bias", "x")
+        net += layer("loss", "SoftmaxWithLoss", "scores label", rest=settings)
+        solver = self.solver(net, ONE_TEST, set=FROZEN)
+        solver.test_nets[0].feed(batches())  # The second has only the class 1.
+        solver.solve()
+        whole = self.net(net).forward(x=SCORES, label=LABELS)
+        self.close(solver.test_nets[0].blobs["loss"].data, whole["loss"])
+
     def test_a_python_layers_short_batches_count_by_their_samples(self):
         data = own_layer("data", "ShortBatches", tops="x label")
         solver = self.solver(
