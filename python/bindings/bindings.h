@@ -24,6 +24,7 @@ inline std::vector<nb::bytes> to_bytes(const std::vector<std::string>& texts) {
 void bind_arrays(nb::module_& module);
 void bind_commands(nb::module_& module);
 void bind_formats(nb::module_& module);
+void bind_generation(nb::module_& module);
 void bind_inference(nb::module_& module);
 void bind_job(nb::module_& module);
 void bind_net(nb::module_& module);

@@ -36,6 +36,7 @@ NB_MODULE(_core, module) {
   bind_commands(module);
   bind_formats(module);
   bind_inference(module);
+  bind_generation(module);
   bind_job(module);
   bind_net(module);
   bind_solver(module);

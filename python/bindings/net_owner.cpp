@@ -16,6 +16,7 @@ void NetOwner::join_job() {
   embedded.emplace([this] {
     nets.clear();
     solver.reset();
+    generator.reset();
     context.reset();
   });
   if (!embedded->job().world().is_root()) log_only_errors();

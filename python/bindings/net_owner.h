@@ -1,5 +1,5 @@
-// What keeps the nets of a script alive: a solver, or a net on its own. The Python objects of the
-// solver and of its nets share one owner.
+// What keeps the nets of a script alive: a solver, a generator, or a net on its own. The Python
+// objects of the solver and of its nets share one owner.
 #pragma once
 
 #include <unistd.h>
@@ -7,6 +7,7 @@
 #include "bindings.h"
 #include "distributed/embedded_job.h"
 #include "eager_net.h"
+#include "inference/generation_engine.h"
 #include "solver/solver.h"
 
 namespace lockstep::python {
@@ -39,6 +40,7 @@ struct NetOwner {
   bool is_solving = false;          // Whether the last call was solve, and not step.
   std::optional<Solver> solver;
   std::list<EagerNet> nets;  // The net on its own, or else the solver's training and test nets.
+  std::optional<GenerationEngine> generator;
 };
 
 // Runs, without the GIL, what all ranks of this process's job do together. A fault ends them all.

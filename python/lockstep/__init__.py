@@ -8,6 +8,7 @@ from . import _alias, _core, _unsupported, io, job, proto
 from ._core import Error, OutOfMemoryError, layer_type_list, log
 from .blob import Blob
 from .classifier import Classifier
+from .generation import Answer, Generator
 from .inference import Model, Pipeline, Session
 from .job import rank, world_size
 from .launching import launch
@@ -48,9 +49,11 @@ __all__ = [
     "AdaDeltaSolver",
     "AdaGradSolver",
     "AdamSolver",
+    "Answer",
     "Blob",
     "Classifier",
     "Error",
+    "Generator",
     "Layer",
     "Model",
     "NesterovSolver",

@@ -73,6 +73,74 @@ def load_pipeline(
     outputs: list[str],
     /,
 ) -> Pipeline: ...
+
+class DeviceRequest:
+    def __init__(self, uses_gpu: bool | None, gpus: list[int], /) -> None: ...
+
+class Sampling:
+    def __init__(
+        self,
+        *,
+        repetition_penalty: float,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        seed: int,
+    ) -> None: ...
+
+class Request:
+    def __init__(
+        self,
+        prompt: list[int],
+        max_new_tokens: int,
+        end_tokens: list[int],
+        sampling: Sampling,
+        index: int,
+    ) -> None: ...
+
+class FinishReason(enum.Enum):
+    STOP = 0
+    LENGTH = 1
+    CANCELLED = 2
+    NOT_FINITE = 3
+
+class Update:
+    token: int | None
+    finish_reason: FinishReason | None
+
+class GeneratorOptions:
+    def __init__(
+        self,
+        *,
+        gpu: int | None,
+        threads: int,
+        precision: Precision | None,
+        batch_size: int,
+        max_length: int | None,
+        cache_tokens: int | None,
+        tensor_parallel: int,
+        pipeline_parallel: int,
+    ) -> None: ...
+
+class Generator:
+    def __init__(
+        self,
+        net: Path,
+        weights: list[Path],
+        options: GeneratorOptions,
+        device: DeviceRequest | None,
+        /,
+    ) -> None: ...
+    def submit(self, request: Request, /) -> int: ...
+    def advance(self, request: int, /) -> Update | None: ...
+    def cancel(self, requests: list[int], /) -> None: ...
+    def data_parallel(self) -> tuple[int, int]: ...
+    def request_count(self) -> int: ...
+    def max_length(self) -> int: ...
+    def cache_tokens(self) -> int: ...
+    def weight_bytes(self) -> int: ...
+
 def is_launched() -> bool: ...
 def rank_and_size() -> tuple[int, int]: ...
 
@@ -175,7 +243,21 @@ def predict(
     top_k: int | None,
     normalize: bool,
     half: bool,
-    uses_gpu: bool | None,
-    gpus: list[int],
+    device: DeviceRequest,
     precision: Precision | None,
+    tensor_parallel: int,
+) -> None: ...
+def generate(
+    net: Path,
+    weights: Path,
+    input: Path,
+    output: Path,
+    *,
+    adapter: Path | None,
+    tokens: Path,
+    tokenize: Callable[[], None],
+    detokenize: Callable[[list[int]], str],
+    request: Request,
+    device: DeviceRequest,
+    generator: GeneratorOptions,
 ) -> None: ...

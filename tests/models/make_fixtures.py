@@ -25,7 +25,8 @@ from support import (
     CLASSES,
     DECODER_SETTINGS,
     FIXTURES,
-    PROMPTS,
+    GENERATIONS,
+    LONG_ANSWERS,
     QUERY,
     TEXTS,
     labelled_photos,
@@ -156,16 +157,13 @@ def gpt2():
     model = randomized(transformers.GPT2LMHeadModel(config))
     ids = torch.randint(len(VOCABULARY), (5, 11))
     save("gpt2", model, {"input_ids": ids, "logits": model(ids).logits})
-    words = tokenizer()
-    words.save(str(FIXTURES / "gpt2/tokenizer.json"), pretty=False)
-    prompts = [torch.tensor([words.encode(prompt).ids or [START]]) for prompt in PROMPTS]
-    texts = [words.decode(model.generate(ids, max_new_tokens=8)[0].tolist()) for ids in prompts]
+    tokenizer().save(str(FIXTURES / "gpt2/tokenizer.json"), pretty=False)
 
     # Runs that count upwards are something to learn.
     ids = (torch.randint(len(WORDS), (80, 1)) + torch.arange(9)) % len(WORDS)
     with h5py.File(FIXTURES / "gpt2/text.h5", "w") as file:
         file["input_ids"], file["next_ids"] = ids[:, :-1].int().numpy(), ids[:, 1:].int().numpy()
-    expected = {"texts": texts, "losses": training_losses(model, ids)}
+    expected = {"losses": training_losses(model, ids)}
     (FIXTURES / "gpt2/expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
@@ -176,6 +174,16 @@ def gpt2_untied():
     model = randomized(transformers.GPT2LMHeadModel(config))
     ids = torch.randint(len(VOCABULARY), (2, 16))
     save("gpt2_untied", model, {"input_ids": ids, "logits": model(ids).logits})
+
+
+def gpt2_bare():
+    """As on the hub, its tensors lack the prefix that its adapter's have."""
+    folder, config = FIXTURES / "gpt2_bare", GPT2 | {"n_positions": 80, "n_layer": 2}
+    randomized(transformers.GPT2Model(transformers.GPT2Config(**config))).save_pretrained(folder)
+    config = peft.LoraConfig(
+        r=2, target_modules="all-linear", init_lora_weights=False, fan_in_fan_out=True
+    )
+    save_adapter(peft.get_peft_model(in_fp32(folder), config), folder)
 
 
 def resnet():
@@ -309,8 +317,14 @@ DECODER = TOWER | {
 SOME_IDS = torch.arange(40).reshape(2, 20) ** 2 % len(VOCABULARY)
 
 
-def in_fp32(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+def in_fp32(folder, **config):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **config)
+
+
+def save_adapter(model, base):
+    model.peft_config["default"].base_model_name_or_path = base.name
+    model.save_pretrained(base / "adapter", save_embedding_layers=False)
+    (base / "adapter" / "README.md").unlink()
 
 
 def decoder(config, dtype=torch.float32, more_arrays=dict):
@@ -373,9 +387,7 @@ def llama():
             **settings,
         )
         adapted, whole = peft.get_peft_model(in_fp32(folder), config), in_fp32(folder)
-        adapted.peft_config["default"].base_model_name_or_path = "llama"
-        adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
-        (folder / "adapter" / "README.md").unlink()
+        save_adapter(adapted, folder)
         arrays = {"lora_losses": chat_losses(adapted), "whole_losses": chat_losses(whole)}
         arrays |= {"lora_logits": adapted(SOME_IDS).logits, "whole_logits": whole(SOME_IDS).logits}
         return arrays | peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
@@ -400,8 +412,38 @@ def qwen3():
     decoder(transformers.Qwen3Config(**DECODER), torch.float16)
 
 
+def varied_answer(model, settings):
+    """A random model soon repeats itself, so this takes the best of many prompts. None of the
+    answer's tokens is within 1e-3 of a tie."""
+    prompts = torch.randint(len(VOCABULARY), (500, 9))
+    output = model.generate(
+        input_ids=prompts,
+        attention_mask=torch.ones_like(prompts),
+        max_new_tokens=64,
+        do_sample=False,
+        output_scores=True,
+        return_dict_in_generate=True,
+        **settings,
+    )
+    best, second = torch.stack(output.scores, 1).topk(2).values.unbind(-1)
+    texts = output.sequences[(best - second).amin(1) > 1e-3].tolist()
+    text = max(texts, key=lambda own: len(set(zip(own[9:], own[10:], own[11:]))))
+    return {"prompt": text[:9], "answer": text[9:]}
+
+
+def answers():
+    lines = []
+    for name, (fixture, has_adapter, settings) in GENERATIONS.items():
+        model = in_fp32(FIXTURES / fixture, **LONG_ANSWERS)
+        model.generation_config.eos_token_id = None
+        if has_adapter:
+            model = peft.PeftModel.from_pretrained(model, FIXTURES / fixture / "adapter")
+        lines.append(f'"{name}": {json.dumps(varied_answer(model, settings))}')
+    (FIXTURES / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 MAKERS = [vit_classifier, vit_bare, clip, gpt2, gpt2_untied, resnet, dinov2, bert, roberta]
-MAKERS += [timm_resnet, timm_efficientnet, llama, mistral, qwen2, qwen3]
+MAKERS += [timm_resnet, timm_efficientnet, llama, mistral, qwen2, qwen3, gpt2_bare, answers]
 
 if __name__ == "__main__":
     known = {make.__name__: make for make in MAKERS}

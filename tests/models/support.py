@@ -20,7 +20,6 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 from workspace import BIN, MPIRUN, SOURCE, WorkspaceTest  # noqa: F401
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
-PROMPTS = ["the cat sits on", "a", "", "a big red dog and the"]
 QUERY = "a photo of a cat"
 CLASSES = ["<script>", "blue & <b>", "green"]
 TEXTS = ["the cat", QUERY, "", "a", "the big red dog runs on the small green mat and is a zebra"]
@@ -72,6 +71,15 @@ DECODER_SETTINGS = {
         },
     ],
 }
+# The greedy answers in fixtures/answers.json: the fixture, whether with its adapter, and settings.
+GENERATIONS = {
+    **{name: (name, False, {}) for name in ("gpt2_bare", *DECODER_SETTINGS)},
+    "gpt2_adapter": ("gpt2_bare", True, {}),
+    "llama_adapter": ("llama", True, {}),
+    "repetition_penalty": ("qwen2", False, {"repetition_penalty": 1.7}),
+}
+# Leaves a Llama room for 64 new tokens, and lets none of them end the answer.
+LONG_ANSWERS = {"max_position_embeddings": 80, "eos_token_id": None}
 ON_GPU = os.environ.get("LOCKSTEP_TEST_DEVICE") == "gpu"
 DEVICE = ("--gpu=all", "--precision=FP32") if ON_GPU else ("--cpu",)
 

@@ -91,6 +91,15 @@ class InferenceTest(ScriptTest):
         network = models.load(FIXTURES / "gpt2").language_model(last_token=True)
         self.check(network, inputs, {"logits": wanted})
 
+    def test_gpt2_in_stages(self):
+        net, arrays = self.folder / "net.prototxt", expected("gpt2")
+        weights = models.load(FIXTURES / "gpt2").language_model().write(net)
+        for stages in (2, 3):
+            with self.subTest(stages=stages):
+                pipeline = lockstep.Pipeline(net, weights, devices=[None] * stages)
+                logits = pipeline.run({"input_ids": arrays["input_ids"]}, micro_batch=2)["logits"]
+                self.assert_close(logits, arrays["logits"], TOLERANCE)
+
     def test_config_as_windows_saves_it(self):
         config = self.edited("gpt2") / "config.json"
         config.write_bytes(config.read_text().replace("\n", "\r\n").encode("utf-8-sig"))

@@ -106,12 +106,6 @@ class NetTest(PeerTest):
         model = transformers.GPT2LMHeadModel.from_pretrained(folder)
         self.check(folder, "language_model", {"input_ids": ids}, model(ids).logits)
 
-        ids = model.generate(ids[:1, :6], max_new_tokens=5, do_sample=False)[0].tolist()
-        prompt, text = map(tokenizer_in(folder).decode, (ids[:6], ids))
-        self.assertEqual(
-            self.script("pipeline_gpt2/generate.py", prompt, "--new_tokens=5"), text + "\n"
-        )
-
     def test_published_smollm2(self):
         folder = folder_of(SMOLLM2)
         ids = torch.tensor([tokenizer_in(folder).encode(TEXT * 12).ids])
@@ -146,6 +140,44 @@ class NetTest(PeerTest):
     def test_resnet50_in_stages(self):
         files = ModelFiles("resnet50", self.folder)
         self.check_stages(files.prototxt(), files.weights(), {"data": random_images(3)})
+
+
+class GenerationTest(PeerTest):
+    def check(self, name, prompts, **settings):
+        """The answers may part at a token whose logit is within 1e-3 of the largest."""
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        generator, settings = lockstep.Generator(name), settings | {"max_new_tokens": 64}
+        for prompt, answer in zip(prompts, generator.generate(prompts, **settings)):
+            if isinstance(prompt, str):
+                inputs = tokenizer(prompt, return_tensors="pt")
+            else:
+                inputs = tokenizer.apply_chat_template(
+                    prompt, add_generation_prompt=True, return_tensors="pt"
+                )
+            output = model.generate(
+                **inputs, **settings, output_scores=True, return_dict_in_generate=True
+            )
+            wanted = output.sequences[0, inputs.input_ids.shape[1] :].tolist()
+            tokens = answer.token_ids + [tokenizer.eos_token_id] * (answer.finish_reason == "stop")
+            print(f"\n{name}: {len(tokens)} tokens, {'the same' if tokens == wanted else 'others'}")
+            if tokens == wanted:
+                self.assertEqual(answer.text, tokenizer.decode(wanted, skip_special_tokens=True))
+            else:
+                first = next(i for i, token in enumerate(wanted) if token != tokens[i])
+                scores = output.scores[first][0]
+                self.assertLess(scores.max() - scores[tokens[first]], 1e-3)
+        self.assertEqual("".join(generator.stream(prompt, **settings)), answer.text)
+
+    def test_smollm2(self):
+        chat = [{"role": "user", "content": "Name a blue bird."}]
+        self.check(SMOLLM2, ["The capital of France is", TEXT * 30, chat, "é 漢字 🙂 " * 3])
+
+    def test_gpt2(self):
+        self.check("openai-community/gpt2", [TEXT, "The sea is"])
+
+    def test_gpt2_with_a_repetition_penalty(self):
+        self.check("openai-community/gpt2", [TEXT], repetition_penalty=1.3)
 
 
 class CommandTest(PeerTest):

@@ -7,14 +7,16 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lockstep import Error
-from lockstep.models.checkpoint import TOOL_TEMPLATE, Checkpoint
+from lockstep.models.checkpoint import TOOL_TEMPLATE, Checkpoint, read_tokenizer
 from lockstep.models.config import Config
+from lockstep.models.incremental_decoder import IncrementalDecoder
 
 Chat = list[dict[str, Any]]
 
@@ -28,17 +30,43 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
+def checked_messages(messages: Any, key: str) -> Chat:
+    """`key` is what an error calls them."""
+    if not isinstance(messages, list):
+        raise Error(f'its "{key}" is no list of messages.')
+    for message in messages:
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            raise Error(f'each of its "{key}" needs a "role" and a "content".')
+        content = message.get("content")
+        if not isinstance(content, str) and (content is not None or not message.get("tool_calls")):
+            raise Error(f'the "content" of its {message["role"]} message is missing or no text.')
+    # A table's rows have null for the keys that only other rows use.
+    return [
+        {"content": ""} | {key: x for key, x in message.items() if x is not None}
+        for message in messages
+    ]
+
+
 class ChatTokenizer:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint, self._tokenizer = checkpoint, checkpoint.tokenizer()
-        self._config = Config.read_if_any(checkpoint.folder / "tokenizer_config.json")
-        older = Config.read_if_any(checkpoint.folder / "special_tokens_map.json")
+    """The files of an `adapter`'s folder outrank the checkpoint's."""
+
+    def __init__(self, checkpoint: Checkpoint, adapter: Path | None = None) -> None:
+        self._checkpoint = checkpoint
+        self._folders = [folder for folder in (adapter, checkpoint.folder) if folder]
+        file = self._file("tokenizer.json")
+        self._tokenizer = read_tokenizer(file) if file.exists() else checkpoint.tokenizer()
+        config = Config.read_if_any(self._file("tokenizer_config.json"))
+        older = Config.read_if_any(self._file("special_tokens_map.json"))
         self._special_tokens = {
             name: token.get("content") if isinstance(token, dict) else token
-            for name, token in (older.values | self._config.values).items()
+            for name, token in (older.values | config.values).items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
         self._templates: dict[bool, Template] = {}  # By whether they are for tools.
+
+    def _file(self, name: str) -> Path:
+        files = [folder / name for folder in self._folders]
+        return next(filter(Path.exists, files), files[-1])
 
     def encode(self, texts: Sequence[str], has_special_tokens: bool) -> list[list[int]]:
         encodings = self._tokenizer.encode_batch_fast(
@@ -46,15 +74,26 @@ class ChatTokenizer:
         )
         return [encoding.ids for encoding in encodings]
 
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def incremental_decoder(self) -> IncrementalDecoder:
+        return IncrementalDecoder(self._tokenizer)
+
     def has_start(self, text: str) -> bool:
         return text.startswith(self._special_tokens.get("bos_token") or ())
 
     def has_end(self, text: str) -> bool:
         return text.rstrip().endswith(self._tokenizer.id_to_token(self.end_token) or ())
 
+    @property
+    def named_end_token(self) -> int | None:
+        token: int | None = self._tokenizer.token_to_id(self._special_tokens.get("eos_token") or "")
+        return token
+
     @cached_property
     def end_token(self) -> int:
-        named = self._tokenizer.token_to_id(self._special_tokens.get("eos_token") or "")
+        named = self.named_end_token
         ids = self._checkpoint.config.values.get("eos_token_id") if named is None else named
         first = ids[0] if isinstance(ids, list) and ids else ids
         if not isinstance(first, int):
@@ -75,18 +114,30 @@ class ChatTokenizer:
             raise Error(f"the model's chat template refuses these messages: {error}") from None
         return text
 
+    @property
+    def has_template(self) -> bool:
+        return "default" in self._template_texts
+
+    @cached_property
+    def _template_texts(self) -> dict[str, str]:
+        """By name."""
+        named: dict[str, str] = {}
+        for folder in reversed(self._folders):
+            texts = Config.read_if_any(folder / "tokenizer_config.json").values.get("chat_template")
+            if not isinstance(texts, list):
+                texts = [{"name": "default", "template": texts}]
+            named |= {x.get("name"): x["template"] for x in texts if x.get("template") is not None}
+            files = {"default": folder / "chat_template.jinja", "tool_use": folder / TOOL_TEMPLATE}
+            named |= {name: x.read_text("utf-8") for name, x in files.items() if x.exists()}
+        return named
+
     def _template_text(self, has_tools: bool) -> str:
-        folder, texts = self._checkpoint.folder, self._config.values.get("chat_template")
-        if not isinstance(texts, list):
-            texts = [{"name": "default", "template": texts}]
-        named = {own.get("name"): own.get("template") for own in texts}
-        files = {"default": folder / "chat_template.jinja", "tool_use": folder / TOOL_TEMPLATE}
-        named |= {name: file.read_text("utf-8") for name, file in files.items() if file.exists()}
+        named = self._template_texts
         text = named.get("tool_use" if has_tools and "tool_use" in named else "default")
         if not isinstance(text, str):
             raise Error(
                 f"{self._checkpoint.name} has no chat template, so it takes no messages. Use its "
-                'Instruct version, or give "text", or "prompt" and "completion".'
+                "Instruct version, or give plain text."
             )
         return text
 

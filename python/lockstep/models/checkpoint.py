@@ -53,6 +53,19 @@ def read_shapes(file: Path) -> dict[str, list[int]]:
     return {name: entry.shape for name, entry in _entries(file).items()}
 
 
+def read_tokenizer(file: Path) -> Any:
+    """Gives a tokenizers.Tokenizer that neither pads nor truncates."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_buffer(file.read_bytes())
+    except ValueError as error:
+        raise Error(f"{file} is damaged ({error}). Fetch it again.") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
 def file_checksum(files: Iterable[Path], start: int = 0) -> int:
     for path in files:
         with path.open("rb") as file:
@@ -202,16 +215,7 @@ class Checkpoint:
             write_file(folder / file.relative_to(self.folder), file.read_bytes())
 
     def tokenizer(self) -> Any:
-        """Gives a tokenizers.Tokenizer that neither pads nor truncates."""
-        from tokenizers import Tokenizer
-
         file = self.folder / "tokenizer.json"
         if not file.exists():
             raise Error(f"{self.name} has no {file.name}. Save its tokenizer there too.")
-        try:
-            tokenizer = Tokenizer.from_buffer(file.read_bytes())
-        except ValueError as error:
-            raise Error(f"{file} is damaged ({error}). Fetch it again.") from error
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
+        return read_tokenizer(file)

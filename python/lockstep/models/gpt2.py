@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lockstep import Error
 from lockstep.models.blocks import BlockNames, Blocks
+from lockstep.models.checkpoint import Checkpoint
 from lockstep.models.model import PretrainedModel
 from lockstep.models.net_writer import NetWriter, activation_of
 from lockstep.models.network import Network
@@ -13,6 +14,11 @@ RANDOM_START = {"type": "gaussian", "std": 0.02}
 
 
 class Gpt2(PretrainedModel):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint)
+        self.vocabulary = self.config.get("vocab_size", 50257)
+        self.max_tokens = self.config.get("n_positions", 1024)
+
     def language_model(
         self, tokens: int | None = None, last_token: bool = False, dropout: float = 0
     ) -> Network:
@@ -23,7 +29,7 @@ class Gpt2(PretrainedModel):
             scale_attn_by_inverse_layer_idx=False,
             add_cross_attention=False,
         )
-        positions = config.get("n_positions", 1024)
+        positions = self.max_tokens
         tokens = min(64, positions) if tokens is None else tokens
         if not 1 <= tokens <= positions:
             raise Error(f"{self.checkpoint.name} takes 1 to {positions} tokens, not {tokens}.")

@@ -29,7 +29,7 @@ KNOWN_SETTINGS = {
     *("r", "rank_pattern", "target_modules", "exclude_modules", "init_lora_weights"),
     *("layers_to_transform", "layers_pattern", "base_model_name_or_path", "revision"),
     *("task_type", "inference_mode", "auto_mapping", "peft_version", "megatron_core"),
-    "qalora_group_size",
+    *("qalora_group_size", "fan_in_fan_out"),
 }
 
 
@@ -40,6 +40,11 @@ def tensor_names(module: str) -> list[str]:
 def adaptable_layers(network: Network) -> dict[str, Message]:
     """The linear layers but for the head, by name."""
     return {x.name: x for x in network.net.layer[:-1] if x.type == "InnerProduct"}
+
+
+def _layer_of(module: str, layers: dict[str, Message]) -> Message:
+    """PEFT's names for GPT-2 have a prefix that the checkpoint's own may lack. None if absent."""
+    return layers.get(module, layers.get(module.removeprefix("transformer.")))
 
 
 @dataclass(frozen=True)
@@ -86,12 +91,14 @@ class Adapter:
 
         shapes, layers, ranks = read_shapes(file), adaptable_layers(network), {}
         for name in shapes:
-            if not (found := TENSOR_NAME.fullmatch(name)) or (module := found[1]) not in layers:
+            module = found[1] if (found := TENSOR_NAME.fullmatch(name)) else ""
+            if (layer := _layer_of(module, layers)) is None:
                 raise Error(
                     f'{file} has "{name}", which adapts no linear layer of the model\'s blocks.'
                 )
             down, up = (shapes.get(own, [0]) for own in tensor_names(module))
-            outputs, inputs = base[f"{module}.weight"]
+            stored = base[layer.param[0].name]
+            outputs, inputs = reversed(stored) if layer.inner_product_param.transpose else stored
             if not down or (down, up) != ([down[0], inputs], [outputs, down[0]]):
                 raise Error(
                     f'{file}: the matrices of "{module}" do not fit it. Use its own --model.'
@@ -116,7 +123,7 @@ class Adapter:
         layers, dropout = adaptable_layers(network), self.config.get("lora_dropout", 0.0)
         for module, rank in self.ranks.items():
             lora = {"rank": rank, "alpha": self.scale(module) * rank, "dropout": dropout or None}
-            layer = layers[module]
+            layer = _layer_of(module, layers)
             layer.MergeFrom(
                 type(layer)(
                     param=[{"name": name} for name in tensor_names(module)],

@@ -38,9 +38,8 @@ class PretrainedModel:
 
     embeds_images = False
     embeds_texts = False
-    learns_texts = False  # If so, it has the next two, and tensor_shapes.
-    vocabulary = 0
-    max_tokens = 0
+    learns_texts = False  # If so, it has tensor_shapes.
+    vocabulary = max_tokens = 0  # Of a language model.
     learning_rate = 0.0  # A sound peak rate of AdamW, for fine-tuning all layers.
     heads: tuple[str, ...] = ()  # The modules that give a classifier's outputs.
 
