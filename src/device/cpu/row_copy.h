@@ -27,6 +27,10 @@ struct RowCopy {
 // Runs on the calling thread. It is compiled once for each SIMD width.
 template <int Width>
 void copy_rows(const RowCopy& copy);
+#ifdef LOCKSTEP_SIMD_WIDTH
+template <>
+void copy_rows<LOCKSTEP_SIMD_WIDTH>(const RowCopy& given);
+#endif
 
 using CopyRows = void(const RowCopy&);
 
