@@ -16,11 +16,23 @@ constexpr std::chrono::microseconds kShortestStall(500);
 // Reading a thread's processor time is a system call, which the shortest regions would feel. So
 // threads are timed only in this many regions after one that was long enough to hold a stall.
 constexpr int kTimedRegions = 256;
+// Even then, a reading serves for this long. Its error is too small to pass for a stall.
+constexpr auto kOldestReading = kShortestStall / 2;
 
 Clock::duration processor_time() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+Clock::duration recent_processor_time(Clock::time_point now) {
+  thread_local Clock::time_point read_at;
+  thread_local Clock::duration reading;
+  if (now - read_at > kOldestReading) {
+    reading = processor_time();
+    read_at = now;
+  }
+  return reading;
 }
 
 // How long one thread took for its shares.
@@ -66,9 +78,12 @@ void parallel_region(int shares, void (*call)(const void* body, RegionThread thr
   } else {
     run_team(threads, shares, [&](RegionThread thread) {
       const Clock::time_point own_start = Clock::now();
-      const Clock::duration used_before = processor_time();
+      const Clock::duration used_before = recent_processor_time(own_start);
       work(thread);
-      times[thread.number] = {Clock::now() - own_start, processor_time() - used_before};
+      const Clock::duration elapsed = Clock::now() - own_start;
+      times[thread.number] = {elapsed, elapsed < kOldestReading
+                                           ? elapsed
+                                           : std::min(elapsed, processor_time() - used_before)};
     });
   }
   const Clock::duration length = Clock::now() - start;
