@@ -10,6 +10,7 @@
 #include "data/lazy_image.h"
 #include "io/lock_file.h"
 #include "net_owner.h"
+#include "predictor/generate.h"
 #include "predictor/predict.h"
 
 namespace lockstep::python {
@@ -67,10 +68,7 @@ void bind_predictor(nb::module_& module) {
          const FilePath& output, const std::vector<std::string>& blobs,
          const std::string& path_column, const std::vector<std::string>& label_columns,
          const ClassNames& class_names, std::optional<int> top_k, bool normalize, bool half,
-         std::optional<bool> uses_gpu, const std::vector<int>& gpus,
-         std::optional<Precision> precision) {
-        using Mode = DeviceRequest::Mode;
-        const Mode mode = !uses_gpu ? Mode::Any : *uses_gpu ? Mode::Gpu : Mode::Cpu;
+         const DeviceRequest& device, std::optional<Precision> precision, int tensor_parallel) {
         with_world([&](ProcessGroup& world) {
           predictor::predict(world,
                              {.model = net,
@@ -81,14 +79,65 @@ void bind_predictor(nb::module_& module) {
                               .rows = {normalize, half, top_k, class_names, "the model"},
                               .trained_classes = class_names,
                               .scores_classes = top_k.has_value(),
-                              .device = {mode, gpus, "--gpu"},
-                              .precision = precision});
+                              .device = device,
+                              .precision = precision,
+                              .tensor_parallel = tensor_parallel});
         });
       },
       nb::arg("net"), nb::arg("weights"), nb::arg("input"), nb::arg("output"), nb::kw_only(),
       nb::arg("blobs"), nb::arg("path_column"), nb::arg("label_columns"), nb::arg("class_names"),
-      nb::arg("top_k").none(), nb::arg("normalize"), nb::arg("half"), nb::arg("uses_gpu").none(),
-      nb::arg("gpus"), nb::arg("precision").none());
+      nb::arg("top_k").none(), nb::arg("normalize"), nb::arg("half"), nb::arg("device"),
+      nb::arg("precision").none(), nb::arg("tensor_parallel"));
+}
+
+// For any thread, without the GIL. An exception becomes an Error, which has no traceback.
+template <class Result, class... Arguments>
+Result call_python(const nb::callable& function, const Arguments&... arguments) {
+  const nb::gil_scoped_acquire acquired;
+  try {
+    const nb::object result = function(arguments...);
+    if constexpr (!std::is_void_v<Result>) return nb::cast<Result>(result);
+  } catch (const nb::python_error& error) {
+    throw Error(nb::str(error.value()).c_str());
+  }
+}
+
+void bind_generation_job(nb::module_& module) {
+  module.def(
+      "generate",
+      [](const FilePath& net, const FilePath& weights, const FilePath& input,
+         const FilePath& output, const std::optional<FilePath>& adapter, const FilePath& tokens,
+         const nb::callable& tokenize, const nb::callable& detokenize, const Request& request,
+         const DeviceRequest& device, const GeneratorOptions& generator) {
+        const predictor::GenerationJobOptions options{
+            .model = net,
+            .weights = weights,
+            .adapter = adapter,
+            .input = {input, tokens, [&] { call_python<void>(tokenize); }},
+            .output = output,
+            .request = request,
+            .detokenize =
+                [&](const auto& ids) { return call_python<std::string>(detokenize, ids); },
+            .device = device,
+            .generator = generator};
+        with_world([&](ProcessGroup& world) { predictor::generate(world, options); });
+      },
+      nb::arg("net"), nb::arg("weights"), nb::arg("input"), nb::arg("output"), nb::kw_only(),
+      nb::arg("adapter").none(), nb::arg("tokens"), nb::arg("tokenize"), nb::arg("detokenize"),
+      nb::arg("request"), nb::arg("device"), nb::arg("generator"));
+}
+
+// What --cpu and --gpu ask for. Without either, it takes GPUs if there are any.
+void bind_device_request(nb::module_& module) {
+  nb::class_<DeviceRequest>(module, "DeviceRequest")
+      .def(
+          "__init__",
+          [](DeviceRequest* self, std::optional<bool> uses_gpu, const std::vector<int>& gpus) {
+            using Mode = DeviceRequest::Mode;
+            const Mode mode = !uses_gpu ? Mode::Any : *uses_gpu ? Mode::Gpu : Mode::Cpu;
+            std::construct_at(self, DeviceRequest{mode, gpus, "--gpu"});
+          },
+          nb::arg().none(), nb::arg());
 }
 
 }  // namespace
@@ -107,7 +156,9 @@ void bind_commands(nb::module_& module) {
   module.def("has_image_extension",
              [](const FilePath& path) { return has_image_extension(path.native()); });
   nb::class_<LockFile>(module, "LockFile").def(nb::init<FilePath, std::string>());
+  bind_device_request(module);
   bind_predictor(module);
+  bind_generation_job(module);
 }
 
 }  // namespace lockstep::python

@@ -59,6 +59,11 @@ class OnEachDeviceTest(CommandTest):
                 self.assert_close(self.rows(f"{fixture}/embeddings"), wanted, TOLERANCE)
                 self.assertEqual([x["text"] for x in self.lines(f"{fixture}/metadata/*")], TEXTS)
 
+    def test_two_ranks_share_the_layers_of_an_encoder(self):
+        (self.folder / "texts.txt").write_text("\n".join(TEXTS))
+        self.lockstep(*self.words("bert", "texts.txt", "--tensor_parallel=2"), ranks=2)
+        self.assert_close(self.rows("out/embeddings"), expected("bert")["embeddings"], TOLERANCE)
+
     def test_two_ranks_embed_images_and_their_captions(self):
         self.write_photos()
         (self.folder / "images/1.txt").write_text(QUERY)

@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 
 from project import (
+    BODY,
+    TRANSFORM,
     Image,
     PredictorTest,
     expect_close,
@@ -75,6 +77,19 @@ class JobsTest(PredictorTest):
         self.assertIn('Rank 1 has layers "conv2" to "tanh"', log)
         self.assertEqual(self.contents("three"), self.contents())
         self.assertIn("3 ranks, connected by " + ("NCCL" if harness.ON_GPU else "MPI"), log)
+
+    def test_tensor_parallel_ranks_share_the_hidden_units(self):
+        head = """layer { name: "act" type: "ReLU" bottom: "fc" top: "act" }
+          layer { name: "out" type: "InnerProduct" bottom: "act" top: "out"
+            inner_product_param { num_output: 3 bias_term: false } }"""
+        self.write("net.prototxt", input_layer([1, 3, 8, 8], TRANSFORM) + BODY + head)
+        matrix = np.random.default_rng(2).normal(0, 0.5, (3, 7)).astype("<f4")
+        save_weights(self.folder / "net.safetensors", make_weights() | {"out.weight": matrix})
+        log = self.predict("--tensor_parallel=2", "--part_size=5", "--batch_size=3", ranks=4)
+        self.assertIn("Each 2 ranks share", log)
+        hidden = np.maximum(forward(prepared([pixels(i) for i in GOOD]))["fc"], 0)
+        expect_close(self.array("out"), hidden @ matrix.T)
+        self.expect_refusal("takes 2 ranks, but the job has 1", "--tensor_parallel=2")
 
     def test_batches_that_overtake_one_another_in_a_pipeline_keep_their_rows(self):
         layers = [

@@ -35,23 +35,33 @@ void link_or_copy(const Path& from, const Path& to, const Path& drafts) {
   copy.commit();
 }
 
+Index line_count(const Path& file, std::string_view role) {
+  Index lines = 0;
+  read_pieces(file, role,
+              [&](std::string_view piece) { lines += std::ranges::count(piece, '\n'); });
+  return lines;
+}
+
+// Counts a part's rows without its done marker.
+Index stored_rows(const PartFiles& part) {
+  try {
+    if (part.format().has_answers()) return line_count(part.metadata(), "metadata");
+    return NpyReader(part.array(part.format().scores())).shape()[0];
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
 // Returns a fingerprint for each row of the folder, which is blank if no done marker has it. A part
 // without a done marker counts only in a complete folder, since elsewhere a kill has cut it off.
 std::vector<InputFingerprint> row_fingerprints(const Path& folder, const RowFormat& format) {
-  const auto rows_in_array = [&](const PartFiles& part) -> Index {
-    try {
-      return NpyReader(part.array(format.scores())).shape()[0];
-    } catch (const Error&) {
-      return 0;
-    }
-  };
   const bool is_complete = exists(folder / kFailuresFile);
   std::vector<InputFingerprint> fingerprints;
   for (const PartFiles& part : PartFiles::list(folder, format)) {
     const std::optional<DoneMarker> marker = part.read_marker();
     if (!marker && !is_complete) continue;
     if (!marker || marker->checksums) {
-      fingerprints.resize(fingerprints.size() + rows_in_array(part));
+      fingerprints.resize(fingerprints.size() + stored_rows(part));
       continue;
     }
     for (const std::string_view line : whole_lines(marker->summaries))
@@ -61,12 +71,7 @@ std::vector<InputFingerprint> row_fingerprints(const Path& folder, const RowForm
 }
 
 Index failures_in(const Path& folder, const RowFormat& format) {
-  if (exists(folder / kFailuresFile)) {
-    Index lines = 0;
-    read_pieces(folder / kFailuresFile, "list of failures",
-                [&](std::string_view piece) { lines += std::ranges::count(piece, '\n'); });
-    return lines;
-  }
+  if (exists(folder / kFailuresFile)) return line_count(folder / kFailuresFile, "list of failures");
   Index failed = 0;
   for (const PartFiles& part : PartFiles::list(folder, format))
     failed += part.read_marker().value_or(DoneMarker()).stats.failed;

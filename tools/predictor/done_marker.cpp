@@ -54,6 +54,10 @@ std::string summary_line(const RowSummary& summary) {
   // A score is a string, since JSON has no NaN and no infinity.
   for (const auto& [number, score] : summary.ranking)
     line["ranking"].push_back(nlohmann::ordered_json::array({number, fmt::to_string(score)}));
+  if (summary.answer) {
+    line["tokens"] = summary.answer->tokens;
+    line["stopped"] = summary.answer->finish_reason == FinishReason::Stop;
+  }
   return line.dump() + '\n';
 }
 
@@ -65,6 +69,10 @@ RowSummary parse_summary(std::string_view line) {
     for (const auto& entry : json.value("ranking", nlohmann::json::array())) {
       summary.ranking.push_back(
           {entry.at(0), std::strtof(entry.at(1).get<std::string>().c_str(), nullptr)});
+    }
+    if (json.contains("tokens")) {
+      summary.answer = {json.at("tokens"),
+                        json.at("stopped") ? FinishReason::Stop : FinishReason::Length};
     }
     return summary;
   } catch (const nlohmann::json::exception&) {

@@ -14,7 +14,8 @@ struct DoneMarker {
 
   Stats stats;
   std::vector<Index> file_sizes;  // For each array, and then for the metadata.
-  // CRC-32 of each array's rows, and then the sum of those of any masks. Format 1 has none.
+  // CRC-32 of each array's rows, and then the sum of those of any masks, or that of summaries that
+  // hold answers. Format 1 has none.
   std::vector<std::uint32_t> row_checksums;
   std::string failures;
   std::string summaries;

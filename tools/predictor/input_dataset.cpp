@@ -98,7 +98,7 @@ std::unique_ptr<EncodedDataset> open_texts(const InputOptions& options, const In
     fail("{} is taken to hold texts, which need an Input of samples x tokens.", options.path);
   if (options.image.are_given())
     fail("{} holds texts. Leave out the flags for images.", options.path);
-  return open_token_dataset(options.path);
+  return open_token_dataset(options.path, options.path);
 }
 
 using ClipSettings = proto::VideoDataParameter;

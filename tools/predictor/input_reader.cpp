@@ -65,6 +65,7 @@ LoadedInput InputReader::load(Index index, bool decodes) {
   if (mask_paths_.size() > 0) input.metadata.mask_path = mask_paths_[index];
   try {
     EncodedSample encoded = dataset_->load(index, input.metadata);
+    if (fingerprints_indices_) encoded.kind += fmt::format(" at {}", index);
     input.fingerprint = fingerprint_of(encoded);
     if (decodes) input.samples = dataset_->decode(index, std::move(encoded));
     for (const Sample& view : input.samples) check_fields(view);
@@ -72,14 +73,14 @@ LoadedInput InputReader::load(Index index, bool decodes) {
   } catch (const Error& error) {
     require_disk();
     input.samples.clear();
-    input.error = error.what();
+    input.error = (locates_errors_ ? location + ": " : "") + error.what();
   }
   return input;
 }
 
 void InputReader::check_fields(const Sample& view) const {
   const Field& own = view.fields[0];
-  if (check_shape_ && own.type == fields_[0].type) return check_shape_(own.shape);
+  if (check_ && own.type == fields_[0].type) return check_(view);
   if (view.fields == fields_) return;
   fail("it is {}, unlike the first input, which is {}. Give --resize and --crop_size.", own.shape,
        fields_[0].shape);

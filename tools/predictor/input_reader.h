@@ -23,15 +23,19 @@ class InputReader {
  public:
   // Throws Error if none of up to 1,000 inputs, spread over the data set, can be read. Of the
   // first few images that can, it prefers one whose shape the net takes.
-  InputReader(std::unique_ptr<EncodedDataset> dataset,
-              const std::function<bool(const Shape&)>& net_takes);
+  explicit InputReader(std::unique_ptr<EncodedDataset> dataset,
+                       const std::function<bool(const Shape&)>& net_takes = {});
 
   const EncodedDataset& dataset() const { return *dataset_; }
   // The fields of that input's samples.
   const Fields& fields() const { return fields_; }
   // An input with other fields is a bad one. After this call its shape may differ, unless `check`
-  // throws Error for it.
-  void allow_shapes(std::function<void(const Shape&)> check) { check_shape_ = std::move(check); }
+  // throws Error for its sample.
+  void allow_shapes(std::function<void(const Sample&)> check) { check_ = std::move(check); }
+  // Makes an input's index part of its fingerprint, for a job whose results depend on it.
+  void fingerprint_indices() { fingerprints_indices_ = true; }
+  // Starts each error with its input's place, for inputs that have no names.
+  void locate_errors() { locates_errors_ = true; }
   // Gives each input's metadata the path of its mask.
   void name_masks() { mask_paths_ = mask_paths(*dataset_); }
   // Where an input is listed or stored, for error messages.
@@ -50,7 +54,9 @@ class InputReader {
 
   std::unique_ptr<EncodedDataset> dataset_;
   Fields fields_;
-  std::function<void(const Shape&)> check_shape_;
+  std::function<void(const Sample&)> check_;
+  bool fingerprints_indices_ = false;
+  bool locates_errors_ = false;
   NameList mask_paths_;
   std::atomic<Index> last_readable_ = 0;
 };

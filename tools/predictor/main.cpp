@@ -37,6 +37,7 @@ DEFINE_string(gpu, "", "the GPUs of the ranks, such as 0,1, or all");
 DEFINE_bool(cpu, false, "run on the CPU, even if there is a GPU");
 DEFINE_bool(pipeline, false, "give each rank a stage of the net, and not a share of the inputs");
 DEFINE_string(cuts, "", "the layers that start the second and later stages, such as res3a,res4a");
+DEFINE_int32(tensor_parallel, 1, "ranks that share each layer's weights, and run the same inputs");
 DEFINE_double(collective_timeout, lockstep::Job::kDefaultTimeout,
               "seconds without progress on any rank that end the job");
 
@@ -170,26 +171,32 @@ JobOptions job_options() {
   if (FLAGS_model.empty() || FLAGS_input.empty() || FLAGS_output.empty())
     fail("give --model, --weights, --input and --output. --help shows the usage.");
   if (!FLAGS_cuts.empty() && !FLAGS_pipeline) fail("--cuts needs --pipeline.");
+  if (FLAGS_pipeline && FLAGS_tensor_parallel > 1)
+    fail("give --pipeline or --tensor_parallel, not both.");
   if (flag_is_given("window") && !FLAGS_masks) fail("--window needs --masks.");
-  for (const char* flag : {"crop_size", "crops", "segments", "batch_size", "pipeline"}) {
+  for (const char* flag :
+       {"crop_size", "crops", "segments", "batch_size", "pipeline", "tensor_parallel"}) {
     if (FLAGS_masks && flag_is_given(flag))
       fail("--masks takes each image whole and by itself. Leave out --{}.", flag);
   }
   const ClassNames classes = FLAGS_labels.empty() ? ClassNames() : read_class_names(FLAGS_labels);
-  JobOptions options{.model = FLAGS_model,
-                     .weights = FLAGS_weights,
-                     .input = input_options(),
-                     .output = FLAGS_output,
-                     .blobs = comma_list(FLAGS_blobs),
-                     .rows = {FLAGS_normalize, FLAGS_half,
-                              count_flag("top_k", FLAGS_top_k, 0, kMost), classes, FLAGS_labels},
-                     .masks = FLAGS_masks,
-                     .window = count_flag("window", FLAGS_window, 1, kLongestSide),
-                     .batch_size = count_flag("batch_size", FLAGS_batch_size, 1, 1 << 20),
-                     .part_size = count_flag("part_size", FLAGS_part_size, 1, kMost),
-                     .device = device_from_flags(FLAGS_cpu, FLAGS_gpu),
-                     .pipeline = FLAGS_pipeline,
-                     .cuts = comma_list(FLAGS_cuts)};
+  JobOptions options{
+      .model = FLAGS_model,
+      .weights = FLAGS_weights,
+      .input = input_options(),
+      .output = FLAGS_output,
+      .blobs = comma_list(FLAGS_blobs),
+      .rows = {FLAGS_normalize, FLAGS_half, count_flag("top_k", FLAGS_top_k, 0, kMost), classes,
+               FLAGS_labels},
+      .masks = FLAGS_masks,
+      .window = count_flag("window", FLAGS_window, 1, kLongestSide),
+      .batch_size = count_flag("batch_size", FLAGS_batch_size, 1, 1 << 20),
+      .part_size = count_flag("part_size", FLAGS_part_size, 1, kMost),
+      .device = device_from_flags(FLAGS_cpu, FLAGS_gpu),
+      .pipeline = FLAGS_pipeline,
+      .cuts = comma_list(FLAGS_cuts),
+      .tensor_parallel =
+          count_flag("tensor_parallel", FLAGS_tensor_parallel, 1, kMost).value_or(1)};
   if (!FLAGS_precision.empty()) {
     constexpr std::array kPrecisions{Precision::Fp32, Precision::Tf32, Precision::Bf16,
                                      Precision::Fp16};

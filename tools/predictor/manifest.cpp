@@ -14,9 +14,44 @@ const char* storage_name(Precision precision) {
   return precision == Precision::Fp16 ? "fp16" : "fp32";
 }
 
-bool has_usual_part_size(const nlohmann::json& manifest) {
+void add_settings(nlohmann::ordered_json& json, const BlobSettings& settings,
+                  const RowFormat& format) {
+  json["preprocessing"] = settings.preprocessing;
+  json["sample"] = settings.sample.extents();
+  for (const Column& column : format.columns()) {
+    json["blobs"].push_back(
+        {{"name", column.blob}, {"folder", column.folder}, {"shape", column.shape.extents()}});
+  }
+  if (const std::optional<Size>& window = format.options().mask_window)
+    json["mask_window"] = {window->height, window->width};
+  json["normalize"] = format.options().normalize;
+  json["half"] = format.options().half;
+  json["top_k"] = format.top_k();
+  std::uint32_t labels = 0;
+  for (const std::string& name : format.class_names())
+    labels = extend_checksum(labels, name + '\n');
+  json["labels"] = checksum_text(labels);
+}
+
+void add_settings(nlohmann::ordered_json& json, const AnswerSettings& settings,
+                  const RowFormat& /*format*/) {
+  const Sampling& sampling = settings.request.sampling;
+  json["max_length"] = settings.max_length.value_or(0);
+  json["max_new_tokens"] = settings.request.max_new_tokens;
+  json["end_tokens"] = settings.request.end_tokens;
+  json["repetition_penalty"] = shortest(sampling.repetition_penalty);
+  json["temperature"] = shortest(sampling.temperature);
+  json["top_k"] = sampling.top_k;
+  json["top_p"] = shortest(sampling.top_p);
+  json["min_p"] = shortest(sampling.min_p);
+  json["seed"] = sampling.seed;
+}
+
+bool has_usual_part_size(const nlohmann::json& manifest, const RowFormat& format) {
   try {
-    return manifest.at("part_size") == usual_part_size(manifest.at("inputs").at("count"));
+    const Index inputs = manifest.at("inputs").at("count");
+    return manifest.at("part_size") ==
+           (format.has_answers() ? prompts_per_part(inputs) : usual_part_size(inputs));
   } catch (const nlohmann::json::exception&) {
     return false;
   }
@@ -33,23 +68,12 @@ std::string Manifest::text() const {
   nlohmann::ordered_json json{{"format", kFolderFormat}};
   json["inputs"] = {{"count", inputs}, {"names", checksum_text(names)}};
   json["weights"] = checksum_text(weights);
+  // An adapter also changes the net, so it comes first, and a refusal names it.
+  if (const auto* const answers = std::get_if<AnswerSettings>(&settings))
+    json["adapter"] = answers->adapter ? checksum_text(*answers->adapter) : "none";
   json["net"] = checksum_text(net);
   json["precision"] = storage_name(precision);
-  json["preprocessing"] = preprocessing;
-  json["sample"] = sample.extents();
-  for (const Column& column : format.columns()) {
-    json["blobs"].push_back(
-        {{"name", column.blob}, {"folder", column.folder}, {"shape", column.shape.extents()}});
-  }
-  if (const std::optional<Size>& window = format.options().mask_window)
-    json["mask_window"] = {window->height, window->width};
-  json["normalize"] = format.options().normalize;
-  json["half"] = format.options().half;
-  json["top_k"] = format.top_k();
-  std::uint32_t labels = 0;
-  for (const std::string& name : format.class_names())
-    labels = extend_checksum(labels, name + '\n');
-  json["labels"] = checksum_text(labels);
+  std::visit([&](const auto& own) { add_settings(json, own, format); }, settings);
   json["part_size"] = part_size;
   return json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
 }
@@ -63,11 +87,12 @@ int Manifest::require_in(const std::string& file) const {
          stored["format"].dump(), kFolderFormat);
   }
   const auto own = nlohmann::ordered_json::parse(text());
+  const auto* const blobs = std::get_if<BlobSettings>(&settings);
   for (auto entry = own.begin(); entry != own.end(); ++entry) {
     if (entry.key() == "format" || entry.key() == "inputs") continue;
-    if (entry.key() == "sample" && shapes_vary) continue;
-    if (entry.key() == "part_size" && part_size == usual_part_size(inputs) &&
-        has_usual_part_size(stored))
+    if (entry.key() == "sample" && blobs != nullptr && blobs->shapes_vary) continue;
+    if (entry.key() == "part_size" && has_usual_part_size(own, format) &&
+        has_usual_part_size(stored, format))
       continue;
     const nlohmann::json wanted = nlohmann::json::parse(entry->dump());
     if (stored[entry.key()] == wanted) continue;

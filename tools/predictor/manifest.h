@@ -1,12 +1,28 @@
 // What an output folder was made from, so that only the same job adds to it.
 #pragma once
 
+#include <variant>
+
 #include "predictor/rows.h"
 
 namespace lockstep::predictor {
 
 // Later releases must read and resume the folders of each format there has been.
 inline constexpr int kFolderFormat = 2;
+
+// What a net's blobs depend on, besides the net, its weights and the RowFormat.
+struct BlobSettings {
+  Shape sample;
+  DecodeSettings preprocessing;
+  bool shapes_vary;  // If so, `sample` is only an example.
+};
+
+// What a language model's answers depend on, besides the net and its weights.
+struct AnswerSettings {
+  std::optional<std::uint32_t> adapter;
+  std::optional<Index> max_length;
+  Request request;  // Its prompt and its index play no part.
+};
 
 // The manifest leaves out the batch size, the devices and the ranks: they change only the rounding.
 struct Manifest {
@@ -21,11 +37,9 @@ struct Manifest {
   std::uint32_t net;
   std::uint32_t weights;
   Precision precision;
-  Shape sample;
-  DecodeSettings preprocessing;
+  std::variant<BlobSettings, AnswerSettings> settings;
   const RowFormat& format;
   Index part_size;
-  bool shapes_vary;  // If so, `sample` is only an example.
 };
 
 // How many parts the job that wrote this manifest has.

@@ -25,7 +25,10 @@ class OutputFolder {
   OutputFolder(std::filesystem::path path, const Manifest& manifest)
       : path_(std::move(path)), manifest_(manifest), backups_(path_, drafts(), manifest.format) {}
 
+  const std::filesystem::path& path() const { return path_; }
+  const RowFormat& format() const { return manifest_.format; }
   Index parts() const { return divide_up(manifest_.inputs, manifest_.part_size); }
+  Index part_of(Index input) const { return input / manifest_.part_size; }
   // The part's inputs, as [first, end).
   std::pair<Index, Index> range(Index part) const;
   Index input_count(const std::vector<Index>& parts) const;

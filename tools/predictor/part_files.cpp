@@ -101,7 +101,7 @@ std::uint32_t PartFiles::row_checksum(const Column& column) const {
   return checksum;
 }
 
-bool PartFiles::has_arrays(const DoneMarker& marker) const {
+bool PartFiles::has_results(const DoneMarker& marker) const {
   if (marker.file_sizes.size() != format_->columns().size() + 1) return false;
   for (auto size = marker.file_sizes.begin(); const Column& column : format_->columns()) {
     if (!has_size(array(column), *size++)) return false;
@@ -110,6 +110,8 @@ bool PartFiles::has_arrays(const DoneMarker& marker) const {
        ++i) {
     if (row_checksum(format_->columns()[i]) != marker.row_checksums[i]) return false;
   }
+  if (format_->has_answers())
+    return marker.row_checksums == std::vector{extend_checksum(0, marker.summaries)};
   if (!format_->has_masks()) return true;
   std::uint32_t sum = 0;
   for (const Path& mask : masks()) {
@@ -120,7 +122,7 @@ bool PartFiles::has_arrays(const DoneMarker& marker) const {
 }
 
 std::optional<std::string> PartFiles::read_metadata(const DoneMarker& marker) const {
-  if (!has_arrays(marker) || !has_size(metadata(), marker.file_sizes.back())) return std::nullopt;
+  if (!has_results(marker) || !has_size(metadata(), marker.file_sizes.back())) return std::nullopt;
   std::string text = read_file(metadata(), "metadata", kAnySize);
   if (std::ranges::count(text, '\n') != marker.stats.rows) return std::nullopt;
   return text;
@@ -172,6 +174,7 @@ void PartWriter::commit() {
   for (auto array = files_.begin(); const Column& column : format.columns())
     array++->overwrite_start(npy_header(format.type(), marker_.stats.rows, column.shape));
   for (const AtomicFile& file : files_) marker_.file_sizes.push_back(file.size());
+  if (format.has_answers()) marker_.row_checksums = {extend_checksum(0, marker_.summaries)};
   open(part_.marker()).append(marker_.text());
   for (AtomicFile& file : files_) file.close();
   for (auto file = files_.begin(); file != std::prev(files_.end()); ++file) file->commit();

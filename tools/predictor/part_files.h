@@ -43,8 +43,8 @@ class PartFiles {
 
   // Returns nothing if the done marker is missing or damaged.
   std::optional<DoneMarker> read_marker() const;
-  // Whether the arrays and any masks have the sizes and checksums that the done marker says.
-  bool has_arrays(const DoneMarker& marker) const;
+  // Whether the arrays, masks and answers have the sizes and checksums that the done marker says.
+  bool has_results(const DoneMarker& marker) const;
   // Returns the metadata file's text, or nothing unless all files match the done marker.
   std::optional<std::string> read_metadata(const DoneMarker& marker) const;
   // The bytes of a row in each array.

@@ -8,13 +8,12 @@
 #include "core/error.h"
 #include "data/datasets/image_files.h"
 #include "distributed/agreement.h"
-#include "distributed/memory_share.h"
+#include "distributed/parallel_groups.h"
 #include "io/file.h"
 #include "layers/traits.h"
 #include "net/weight_file.h"
-#include "predictor/migration.h"
+#include "predictor/job_steps.h"
 #include "predictor/sizing.h"
-#include "predictor/verification.h"
 #include "predictor/worker_loop.h"
 
 namespace lockstep::predictor {
@@ -45,18 +44,6 @@ std::string listed(const DecodeSettings& settings) {
   return fmt::format("{}", fmt::join(words, ", "));
 }
 
-// On the CPU, its memory_bytes is this rank's share of what the host's limits leave.
-Context make_context(ProcessGroup& world, const JobOptions& options) {
-  DeviceRequest request = options.device;
-  request.binds_world = options.pipeline;
-  Context context(world, request);
-  if (context.gpu) return context;
-  const MemoryHeadroom share =
-      spare_host_memory(world, {.threads = context.cpu_threads + context.loader_threads});
-  context.memory_bytes = std::clamp<Index>(share.bytes, 0, context.memory_bytes);
-  return context;
-}
-
 bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder) {
   const auto way = weakly_canonical(absolute(path)).lexically_relative(canonical(folder));
   return !way.empty() && *way.begin() != "..";
@@ -78,22 +65,23 @@ class Prediction {
   Prediction(ProcessGroup& world, const JobOptions& options)
       : options_(options),
         pipeline_(options.pipeline ? world : *single_rank_),
-        readers_(options.pipeline ? *single_rank_ : world),
         columns_(named_columns(options.blobs)),
         net_(options.model, blob_names()),
         weights_(options.weights.empty() ? 0 : weights_checksum(options.weights)),
-        context_(make_context(world, options)) {
+        context_(make_job_context(world, options.device, options.pipeline)) {
     if (columns_.empty()) {
       for (const std::string& blob : net_.outputs()) columns_.push_back({blob, folder_for(blob)});
     }
     check_folders(columns_);
     require_agreement(world, shared_settings());
+    if (options.tensor_parallel > 1)
+      groups_.emplace(context_, ParallelDims{.tensor = options.tensor_parallel});
   }
 
   void run() {
     if (pipeline_.is_root()) open_inputs();
     load_net();
-    if (!pipeline_.is_root()) return runner_->serve();
+    if (!feeds_net()) return runner_->serve();
     InputReader& reader = *reader_;
     const EncodedDataset& dataset = reader.dataset();
     RowOptions rows = options_.rows;
@@ -102,23 +90,38 @@ class Prediction {
       rows.numbered = NumberedClasses(options_.trained_classes);
     if (segmenter_) rows.mask_window = segmenter_->window();
     const RowFormat format(columns_, net_.last_output(), rows);
-    const Manifest manifest{
-        dataset.size(),       reader.names_checksum(),           net_.checksum(),    weights_,
-        runner_->precision(), batch_.slice(1, batch_.rank()),    dataset.settings(), format,
-        part_size_,           variation_ != ShapeVariation::None};
-    require_agreement(readers_, {{"the job", manifest.text()}});
+    const BlobSettings settings{batch_.slice(1, batch_.rank()), dataset.settings(),
+                                variation_ != ShapeVariation::None};
+    const Manifest manifest{dataset.size(),
+                            reader.names_checksum(),
+                            net_.checksum(),
+                            weights_,
+                            runner_->precision(),
+                            settings,
+                            format,
+                            part_size_};
+    require_agreement(readers(), {{"the job", manifest.text()}});
     LOG(INFO) << (variation_ == ShapeVariation::Length
                       ? fmt::format("{}, in batches by length", counted(dataset.size(), "text"))
                       : fmt::format("{} of {}, in batches of {}: {}",
-                                    counted(dataset.size(), "input"), manifest.sample, batch_[0],
-                                    listed(manifest.preprocessing)));
+                                    counted(dataset.size(), "input"), settings.sample, batch_[0],
+                                    listed(settings.preprocessing)));
     OutputFolder folder(options_.output, manifest);
-    const Index computed = fill(folder, open(folder, reader), reader, format);
+    const std::vector<Index> parts = open_folder(readers(), folder, reader, thread_count());
+    const Index computed = fill(folder, parts, reader, format);
     runner_->dismiss_others();
-    if (readers_.is_root()) report(folder, format, computed);
+    if (readers().is_root()) report(folder, format, computed);
   }
 
  private:
+  // Of the ranks that share a net, only the first reads batches and writes files.
+  bool feeds_net() const { return (groups_ ? groups_->tensor() : pipeline_).is_root(); }
+  // The ranks that feed a net, and so share the inputs.
+  ProcessGroup& readers() const {
+    if (groups_) return groups_->data();
+    return options_.pipeline ? *single_rank_ : context_.world;
+  }
+
   bool reads_folder() const { return kind_of_image_set(options_.input.path) == ImageSet::Folder; }
 
   std::vector<std::string> blob_names() const {
@@ -194,10 +197,10 @@ class Prediction {
             {options_.weights, "the checksum " + checksum_text(weights_)},
             {"the command",
              fmt::format("--pipeline={}\n--cuts={}\n--blobs={}\n--batch_size={}\n--part_size={}\n"
-                         "the precision {}",
+                         "--tensor_parallel={}\nthe precision {}",
                          options_.pipeline, fmt::join(options_.cuts, ","),
                          fmt::join(options_.blobs, ","), options_.batch_size.value_or(0),
-                         options_.part_size.value_or(0),
+                         options_.part_size.value_or(0), options_.tensor_parallel,
                          options_.precision ? static_cast<int>(*options_.precision) : -1)}};
   }
 
@@ -227,7 +230,7 @@ class Prediction {
     }
     batcher_.emplace(variation_, batch_, on_gpu, options_.batch_size.has_value());
     if (variation_ != ShapeVariation::None)
-      reader_->allow_shapes([this](const Shape& own) { check_shape(own); });
+      reader_->allow_shapes([this](const Sample& own) { check_shape(own.fields[0].shape); });
   }
 
   void load_net() {
@@ -253,7 +256,8 @@ class Prediction {
                       RunnerOptions{context_, options_.precision, options_.cuts,
                                     divide_up(inputs, inputs_per_task_),
                                     transform != nullptr ? &transform->normalization() : nullptr,
-                                    variation_ == ShapeVariation::Length});
+                                    variation_ == ShapeVariation::Length,
+                                    groups_ ? &groups_->tensor() : nullptr});
     } catch (const Error& error) {
       const std::optional<Shape>& declared = net_.input().shape;
       if (declared && declared->slice(1, declared->rank()) == sample) throw;
@@ -270,37 +274,21 @@ class Prediction {
     }
     if (options_.batch_size != 1 && !segmenter_)
       check_rows_are_independent(net_, sample, batch_[0]);
-    if (variation_ == ShapeVariation::Length) check_padding_is_masked(*runner_, batch_);
-  }
-
-  // Leaves only the parts that match the inputs. On rank 0, returns those that are left to do.
-  std::vector<Index> open(OutputFolder& folder, InputReader& reader) {
-    if (readers_.is_root() && folder.claim() < kFolderFormat)
-      migrate_markers(folder, reader.dataset(), thread_count());
-    readers_.barrier();  // The others wait for the folder.
-    if (!readers_.is_root()) folder.join();
-    const std::set<Index> current = find_current_parts(readers_, folder, reader, thread_count());
-    std::vector<Index> left;
-    if (readers_.is_root()) {
-      left = folder.keep_only(current);
-      LOG(INFO) << fmt::format("{} of {} to do, in {}", left.size(),
-                               counted(folder.parts(), "part"), options_.output);
-    }
-    readers_.barrier();  // The others wait for the backup.
-    return left;
+    if (variation_ == ShapeVariation::Length && feeds_net())
+      check_padding_is_masked(*runner_, batch_);
   }
 
   // Returns how many rows all ranks computed.
   Index fill(const OutputFolder& folder, const std::vector<Index>& parts, InputReader& reader,
              const RowFormat& format) {
     const RowCache cache(folder.backups().parts(), thread_count());
-    WorkQueue queue(readers_, parts, folder.input_count(parts), "inputs");
+    WorkQueue queue(readers(), parts, folder.input_count(parts), "inputs");
     const WorkerResources worker{
         reader,           cache,    *batcher_, segmenter_ ? &*segmenter_ : nullptr,
         inputs_per_task_, *runner_, format};
     const Index own = worker_loop(worker, folder, queue, thread_count());
     queue.finish();
-    const std::vector<Index> computed = all_gather(readers_, own);
+    const std::vector<Index> computed = all_gather(readers(), own);
     return std::reduce(computed.begin(), computed.end());
   }
 
@@ -311,13 +299,7 @@ class Prediction {
   }
 
   void report(const OutputFolder& folder, const RowFormat& format, Index computed) const {
-    const Stats total = folder.finish();
-    LOG(INFO) << fmt::format("{} has {} in {}: {} computed, and {} kept", options_.output,
-                             counted(total.rows, "row"), counted(folder.parts(), "part"), computed,
-                             total.rows - computed);
-    LOG_IF(WARNING, total.failed > 0)
-        << fmt::format("{} could not be read. {} lists them.", counted(total.failed, "input"),
-                       folder.failures().string());
+    const Stats total = finish_folder(folder, computed);
     LOG_IF(WARNING, total.not_finite > 0)
         << fmt::format("NaN or infinity is in {}. Check the inputs, the weights and --precision.",
                        counted(total.not_finite, "row"));
@@ -360,13 +342,13 @@ class Prediction {
 
   const JobOptions& options_;
   std::unique_ptr<ProcessGroup> single_rank_ = make_single_rank_group();
-  ProcessGroup& pipeline_;  // The ranks that share a net.
-  ProcessGroup& readers_;   // The ranks that share the inputs.
+  ProcessGroup& pipeline_;  // The ranks that each hold a stage of the net.
   std::vector<Column> columns_;
   ModelFile net_;
   RowShapes row_shapes_{net_};
   std::uint32_t weights_;
   Context context_;
+  std::optional<ParallelGroups> groups_;  // With tensor parallelism.
 
   std::optional<InputReader> reader_;  // Only the first rank of a pipeline has one.
   ClassMatch class_match_ = ClassMatch::Assigned;

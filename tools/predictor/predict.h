@@ -25,6 +25,7 @@ struct JobOptions {
   std::optional<Precision> precision;
   bool pipeline = false;  // The ranks share the net, in place of the inputs.
   std::vector<std::string> cuts;
+  int tensor_parallel = 1;  // So many ranks share each layer, and run the same inputs.
 };
 
 // All ranks call this together.

@@ -29,7 +29,7 @@ RowCache::RowCache(std::vector<PartFiles> parts, int threads)
 std::vector<RowCache::Entry> RowCache::entries_of(std::int32_t part) const {
   const PartFiles& files = parts_[part];
   const std::optional<DoneMarker> marker = files.read_marker();
-  if (!marker || !files.has_arrays(*marker)) return {};
+  if (!marker || !files.has_results(*marker)) return {};
   std::vector<Entry> entries;
   // The summaries end the file.
   Index offset = static_cast<Index>(file_size(files.marker())) - std::ssize(marker->summaries);

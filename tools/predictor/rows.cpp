@@ -28,9 +28,6 @@ void add_name(Line& line, const std::string& key, const std::string& name) {
   line[key + "_hex"] = digits;
 }
 
-// The double that prints with the float's shortest digits: 0.1, and not 0.10000000149.
-double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
-
 Line json_of(const Label& label) {
   if (const std::optional<int> number = class_of(label)) return *number;
   Line targets;
@@ -70,8 +67,16 @@ void add_stored_fields(Line& line, const std::string& json) {
   }
 }
 
-Line line_of(Index index, const Metadata& metadata) {
+Line answer_fields(const std::optional<Answer>& answer, const Detokenizer& detokenize) {
+  if (!answer) return Line::object();
+  return {{"text", detokenize(answer->tokens)},
+          {"token_ids", answer->tokens},
+          {"finish_reason", answer->finish_reason == FinishReason::Stop ? "stop" : "length"}};
+}
+
+Line line_of(Index index, const Metadata& metadata, const Line& results = Line::object()) {
   Line line{{"index", index}};
+  line.update(results);
   add_name(line, "image_path", metadata.image_path);
   add_name(line, "video_path", metadata.video_path);
   add_name(line, "shard", metadata.shard);
@@ -99,6 +104,8 @@ bool is_finite_row(std::span<const float> row) {
 }
 
 }  // namespace
+
+double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
 Stats& Stats::operator+=(const Stats& other) {
   rows += other.rows;
@@ -171,10 +178,10 @@ void RowFormat::add_row(Rows& rows, Index index, const Metadata& metadata, Row r
   if (!row.summary.is_finite) ++rows.stats.not_finite;
   // The row may come from a run in which its input had a label.
   if (!needs_ranking(metadata)) row.summary.ranking.clear();
-  const std::span<const ClassScore> best =
-      rows.summaries.emplace_back(std::move(row.summary)).ranking;
+  const RowSummary& summary = rows.summaries.emplace_back(std::move(row.summary));
+  const std::span<const ClassScore> best = summary.ranking;
 
-  Line line = line_of(index, metadata);
+  Line line = line_of(index, metadata, answer_fields(summary.answer, detokenize_));
   for (const auto& [number, score] : best.first(top_k_)) {
     Line entry{{"class", number}};
     if (!class_names().empty()) entry["name"] = class_names().at(number);
@@ -198,17 +205,18 @@ void RowFormat::add_failure(Rows& rows, Index index, const Metadata& metadata,
   ++rows.stats.failed;
 }
 
+bool RowFormat::matches(std::string_view line, Index index, const Metadata& metadata,
+                        const RowSummary& summary) const {
+  std::string start = text_of(line_of(index, metadata, answer_fields(summary.answer, detokenize_)));
+  start.pop_back();  // The closing brace.
+  return line == start + "}\n" || line.starts_with(start + R"(,"top_k":)");
+}
+
 std::string failure_line(Index index, const Metadata& metadata, const std::string& problem) {
   Line line = line_of(index, metadata);
   if (!metadata.mask_path.empty()) line.erase("mask_path");
   line["error"] = problem;
   return text_of(line) + '\n';
-}
-
-bool has_metadata(std::string_view line, Index index, const Metadata& metadata) {
-  std::string start = text_of(line_of(index, metadata));
-  start.pop_back();  // The closing brace.
-  return line == start + "}\n" || line.starts_with(start + R"(,"top_k":)");
 }
 
 std::string mask_path_in(std::string_view line) {

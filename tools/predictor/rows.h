@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "lockstep/model.h"
+#include "lockstep/generator.h"
 #include "predictor/input_reader.h"
 
 namespace lockstep::predictor {
@@ -25,6 +25,9 @@ struct Column {
   std::string folder;
   Shape shape;  // The shape of one row.
 };
+
+// Returns the text of an answer's tokens. Any thread may call it.
+using Detokenizer = std::function<std::string(const std::vector<Token>&)>;
 
 // Counts of inputs and rows, for a part or for the whole job.
 struct Stats {
@@ -50,6 +53,7 @@ struct RowSummary {
   InputFingerprint input;
   bool is_finite = true;
   std::vector<ClassScore> ranking;  // The best first. Empty unless RowFormat::needs_ranking.
+  std::optional<Answer> answer;     // Set if RowFormat::has_answers.
 };
 
 // The results for an input, which depend on neither its place nor its name.
@@ -74,12 +78,16 @@ class RowFormat {
  public:
   // The blob `scores` ranks the classes. Throws Error if the options do not suit it.
   RowFormat(std::vector<Column> columns, const std::string& scores, const RowOptions& options);
+  // Each row is the answer to a prompt, which lies in the metadata. There are no columns.
+  explicit RowFormat(Detokenizer detokenize) : detokenize_(std::move(detokenize)) {}
 
   const std::vector<Column>& columns() const { return columns_; }
   const RowOptions& options() const { return options_; }
+  // Requires columns.
   const Column& scores() const { return columns_[scores_]; }
   const std::vector<std::string>& class_names() const { return options_.class_names; }
   bool has_masks() const { return options_.mask_window.has_value(); }
+  bool has_answers() const { return detokenize_ != nullptr; }
   Index top_k() const { return top_k_; }
   // The k of the top-k accuracy.
   Index accuracy_k() const { return top_k_ > 1 ? top_k_ : kUsualTopK; }
@@ -89,13 +97,18 @@ class RowFormat {
     return column.shape.count() * (options_.half ? 2 : 4);
   }
   bool needs_ranking(const Metadata& metadata) const { return top_k_ > 0 || metadata.has_class(); }
-  Index ranking_length() const { return std::min(accuracy_k(), scores().shape.count()); }
+  Index ranking_length() const {
+    return has_answers() ? 0 : std::min(accuracy_k(), scores().shape.count());
+  }
 
   // `values` has a span for each column. Throws Error for a number that is too large for float16.
   Row make_row(const LoadedInput& input, std::span<const std::span<const float>> values) const;
   void add_row(Rows& rows, Index index, const Metadata& metadata, Row row) const;
   static void add_failure(Rows& rows, Index index, const Metadata& metadata,
                           const std::string& problem);
+  // Whether a line of the metadata file has exactly this index, this metadata and any answer.
+  bool matches(std::string_view line, Index index, const Metadata& metadata,
+               const RowSummary& summary) const;
 
  private:
   static constexpr Index kUsualTopK = 5;
@@ -103,14 +116,16 @@ class RowFormat {
   void add_values(std::string& bytes, std::span<const float> values, const Column& column) const;
 
   std::vector<Column> columns_;
-  std::size_t scores_;
+  std::size_t scores_ = 0;
   RowOptions options_;
   Index top_k_ = 0;
+  Detokenizer detokenize_;
 };
 
+// The double that prints with the float's shortest digits: 0.1, and not 0.10000000149.
+double shortest(float value);
+
 std::string failure_line(Index index, const Metadata& metadata, const std::string& problem);
-// Whether a line of the metadata file has exactly this index and this metadata.
-bool has_metadata(std::string_view line, Index index, const Metadata& metadata);
 // The path of the mask that a line of the metadata names. Empty if it names no valid one.
 std::string mask_path_in(std::string_view line);
 // The input that a line of the metadata or of the failures is about, or -1 if it is damaged.

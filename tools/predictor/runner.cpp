@@ -38,22 +38,30 @@ Runner::Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& w
   inputs_ = stage.inputs;
   results_ = stages.back().outputs;
 
-  const int sessions = session_count(context, net, stage, options.precision, options.tasks);
+  // The ranks of a tensor group must meet in their collectives in one order.
+  const int sessions = options.tensor_group != nullptr
+                           ? 1
+                           : session_count(context, net, stage, options.precision, options.tasks);
   const DeviceChoice choice{context.gpu, std::max(context.cpu_threads / sessions, 1)};
-  const auto loaded =
-      std::make_shared<LoadedModel>(net, stage, weights, Context(choice), options.precision);
+  const auto loaded = std::make_shared<LoadedModel>(
+      net, stage, weights, Context(choice), ModelSetup{options.precision, options.tensor_group});
   precision_ = loaded->executor.precision();
   if (options.takes_texts) loaded->cached_programs = Batcher::kMostLengths;
   const Model model(loaded);
+  const double mebibytes = static_cast<double>(model.weight_bytes()) / (1 << 20);
   for (int i = 0; i < sessions; ++i) workers_.add(model, options.normalization);
 
   const std::vector<int> counts = all_gather(pipeline, sessions);
   capacity_ = std::reduce(counts.begin(), counts.end()) + kBatchesInTransit * (pipeline.size() - 1);
+  if (options.tensor_group != nullptr) {
+    relay_.emplace(*options.tensor_group, options.normalization);
+    LOG(INFO) << fmt::format("Each {} share the net's layers, of which rank 0 has {:.1f} MiB",
+                             counted(options.tensor_group->size(), "rank"), mebibytes);
+  }
   if (pipeline.size() == 1) return;
   link_.emplace(context, stage.inputs, stage.outputs, sessions + kBatchesInTransit);
-  for (const std::string& line : pipeline.all_gather(
-           fmt::format("Rank {} has {}, in {:.1f} MiB", pipeline.rank(), stage.summary(net),
-                       static_cast<double>(model.weight_bytes()) / (1 << 20))))
+  for (const std::string& line : pipeline.all_gather(fmt::format(
+           "Rank {} has {}, in {:.1f} MiB", pipeline.rank(), stage.summary(net), mebibytes)))
     LOG(INFO) << line;
 }
 
@@ -71,7 +79,9 @@ Tensors Runner::run(const Batch& batch, std::span<const Sample> samples, Index r
   };
   if (!link_) {
     const auto worker = acquire_worker();
-    return worker->session.run(gather(*worker));
+    const ModelInputs inputs = gather(*worker);
+    if (relay_) relay_->send(inputs.begin()->second, stop);
+    return worker->session.run(inputs);
   }
 
   const int tag = 1 + static_cast<int>(request_id % ProcessGroup::kLargestTag);
@@ -93,9 +103,16 @@ Tensors Runner::run(const Batch& batch, std::span<const Sample> samples, Index r
 
 void Runner::dismiss_others() {
   if (link_) link_->close();
+  if (relay_) relay_->close();
+}
+
+void Runner::serve_slices() {
+  while (const std::optional<ModelInput> batch = relay_->receive())
+    acquire_worker()->session.run_on_device({{inputs_.begin()->first, *batch}});
 }
 
 void Runner::serve() {
+  if (relay_) return serve_slices();
   std::atomic<bool> is_dismissed = false;
   const int threads = workers_.size() + kBatchesInTransit;
   ThreadPool pool(threads);

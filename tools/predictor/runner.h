@@ -1,10 +1,11 @@
-// Runs batches on this rank's sessions and, in a pipeline, on those of the ranks that follow.
+// Runs batches on this rank's sessions, and on those of any other ranks that share the net.
 #pragma once
 
 #include "compiler/stages.h"
 #include "distributed/context.h"
 #include "inference/weight_reader.h"
 #include "predictor/batch_buffer.h"
+#include "predictor/batch_relay.h"
 #include "predictor/stage_link.h"
 
 namespace lockstep::predictor {
@@ -16,11 +17,13 @@ struct RunnerOptions {
   Index tasks;                              // Roughly how many there will be.
   const PixelNormalization* normalization;  // Null unless a Transform has packed the samples.
   bool takes_texts;
+  ProcessGroup* tensor_group;  // Null unless its ranks, which are bound, share each layer.
 };
 
 class Runner {
  public:
-  // All ranks of `pipeline` call this together, and each loads one stage.
+  // All ranks that share the net call this together. Each of `pipeline` loads one stage, and each
+  // of a tensor group its slices.
   Runner(ProcessGroup& pipeline, const InferencePlan& net, WeightReader& weights,
          const RunnerOptions& options);
 
@@ -49,6 +52,7 @@ class Runner {
 
   // Waits for a free worker, and clears its recurrent state.
   ObjectPool<Worker>::Lease acquire_worker();
+  void serve_slices();
   // Returns false once this rank is dismissed.
   bool serve_batch(const std::stop_token& stop);
 
@@ -59,7 +63,8 @@ class Runner {
   int capacity_ = 0;
 
   ObjectPool<Worker> workers_;
-  std::optional<StageLink> link_;  // In a pipeline.
+  std::optional<StageLink> link_;    // In a pipeline.
+  std::optional<BatchRelay> relay_;  // In a tensor group, for the thread that has its one worker.
 };
 
 // Throws Error if a text's results change with its padding, and so with the other texts of its

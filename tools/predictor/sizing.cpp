@@ -1,5 +1,7 @@
 #include "predictor/sizing.h"
 
+#include <cmath>
+
 #include "compiler/sample_mixing.h"
 #include "core/error.h"
 #include "net/memory_budget.h"
@@ -149,6 +151,11 @@ Index texts_per_batch(Index length, Index in_part, bool on_gpu) {
 Index usual_part_size(Index inputs) {
   const auto share = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(inputs / 32)));
   return std::clamp<Index>(share, 256, 16384);
+}
+
+Index prompts_per_part(Index prompts) {
+  const auto root = static_cast<std::uint64_t>(std::sqrt(std::max<Index>(prompts, 1)));
+  return std::min<Index>(static_cast<Index>(std::bit_floor(root)), 64);
 }
 
 int session_count(const Context& context, const InferencePlan& plan, const Stage& stage,

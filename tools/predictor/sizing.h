@@ -59,6 +59,8 @@ inline Index texts_per_task(bool on_gpu) { return on_gpu ? 1 << 13 : 1 << 9; }
 
 // Enough parts to keep the ranks of a node busy, however many of them there are.
 Index usual_part_size(Index inputs);
+// An answer takes far longer than a row, and a kill loses the parts that are under way.
+Index prompts_per_part(Index prompts);
 
 // Sessions of one thread each keep a CPU busier than one of many threads, which wait for each
 // other after every layer. On a GPU, one session computes while the other copies.

@@ -34,14 +34,16 @@ std::vector<StoredLines> lines_by_input(const DoneMarker& marker, std::string_vi
 }
 
 // An input that failed is decoded again, since whatever was wrong with it may have been mended.
-bool is_unchanged(InputReader& reader, Index index, const StoredLines& stored) {
+bool is_unchanged(InputReader& reader, const RowFormat& format, Index index,
+                  const StoredLines& stored) {
   if (stored.summary.empty()) {
     const LoadedInput input = reader.read(index);
     return input.error && stored.line == failure_line(index, input.metadata, *input.error);
   }
   const LoadedInput input = reader.identify(index);
-  return !input.error && input.fingerprint == parse_summary(stored.summary).input &&
-         has_metadata(stored.line, index, input.metadata);
+  const RowSummary summary = parse_summary(stored.summary);
+  return !input.error && input.fingerprint == summary.input &&
+         format.matches(stored.line, index, input.metadata, summary);
 }
 
 bool is_current(const OutputFolder& folder, Index part, InputReader& reader, int threads) {
@@ -54,7 +56,8 @@ bool is_current(const OutputFolder& folder, Index part, InputReader& reader, int
   if (std::ssize(stored) != folder.input_count({part})) return false;
   std::atomic<bool> has_changed = false;
   parallel_for(std::ssize(stored), threads, [&](Index i) {
-    if (!has_changed && !is_unchanged(reader, first + i, stored[i])) has_changed = true;
+    if (!has_changed && !is_unchanged(reader, folder.format(), first + i, stored[i]))
+      has_changed = true;
   });
   return !has_changed;
 }

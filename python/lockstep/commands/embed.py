@@ -6,6 +6,7 @@ import argparse
 import itertools
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 from lockstep import Error, _core, models
@@ -67,9 +68,12 @@ def run(options: argparse.Namespace) -> None:
     if for_index:  # Only this layout needs pyarrow.
         from lockstep.commands import clip_retrieval
     folder = output / IMAGE_JOB if for_index else output
+    run_net = partial(
+        predict, device=device, unit_halves=for_index, tensor_parallel=options.tensor_parallel
+    )
     with claimed(output, IMAGE_JOB if for_index else MANIFEST) as scratch:
         net, inputs, takes_captions = on_root(lambda: prepare(options, scratch))
-        predict(net, inputs, folder, device, unit_halves=for_index)
+        run_net(net, inputs, folder)
         tokens, texts = scratch / "captions.jsonl", list[str]()  # Only rank 0 fills the list.
 
         def prepare_captions() -> NetFiles | None:
@@ -79,7 +83,7 @@ def run(options: argparse.Namespace) -> None:
             return captions.prepare(options.model, texts, tokens, EMBEDDINGS) if texts else None
 
         if text_net := takes_captions and on_root(prepare_captions):
-            predict(text_net, tokens, output / CAPTION_JOB, device, unit_halves=for_index)
+            run_net(text_net, tokens, output / CAPTION_JOB)
 
         def conclude() -> None:
             net.prototxt.replace(folder / net.prototxt.name)

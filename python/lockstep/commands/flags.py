@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from lockstep import Error
+from lockstep import Error, _core
 
 AddCommand = Callable[[str, str], argparse.ArgumentParser]  # From a name and a purpose.
 Number = TypeVar("Number", int, float)
@@ -48,6 +48,10 @@ class Device:
     gpus: list[int]
     precision: str | None
     shard: str | None  # Only finetune has it.
+
+    @property
+    def request(self) -> _core.DeviceRequest:
+        return _core.DeviceRequest(self.uses_gpu, self.gpus)
 
     @classmethod
     def from_flags(cls, options: argparse.Namespace) -> Device:

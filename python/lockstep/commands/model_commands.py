@@ -121,12 +121,39 @@ def _add_finetune_flags(parser: argparse.ArgumentParser) -> None:
     plan("--memory", type=at_least(1e-3), metavar="G", help="and for GPUs of this many GiB (80)")
 
 
+def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("--adapter", type=_path, metavar="FOLDER", help="a LoRA adapter, in PEFT's format")
+    flag("--prompt", metavar="TEXT", help="print the answer to this text as it comes")
+    flag("--input", type=Path, help='JSON lines that each have a "prompt", or "messages"')
+    flag(
+        "--batch_size",
+        type=at_least(1),
+        default=32,
+        metavar="N",
+        help="the most prompts that each copy of the model answers at once (32)",
+    )
+
+    flag = parser.add_argument_group("the answers; by default as the model says").add_argument
+    flag("--max_new_tokens", type=int, metavar="N", help="the most tokens of an answer (256)")
+    flag("--temperature", type=float, metavar="X", help="0 takes the likeliest token")
+    flag("--top_k", type=int, metavar="K", help="sample from the K likeliest tokens; 0 is off")
+    flag("--top_p", type=float, metavar="P", help="sample from the likeliest that add up to P")
+    flag("--min_p", type=float, metavar="P", help="skip tokens under P times the likeliest one")
+    flag("--repetition_penalty", type=float, metavar="X", help="1 is off")
+    flag("--seed", type=int, metavar="N", help="(0)")
+
+
+def _add_parallel_flag(parser: argparse.ArgumentParser, name: str, purpose: str) -> None:
+    parser.add_argument(name, type=at_least(1), default=1, metavar="N", help=f"{purpose} (1)")
+
+
 def add_commands(command: AddCommand) -> None:
     def model_command(name: str, purpose: str, output: str) -> argparse.ArgumentParser:
         parser = command(name, purpose)
         parser.add_argument("--model", required=True, help="a name on the hub, or a folder")
-        # A plan needs no output.
-        parser.add_argument("--output", type=_path, required=name != "finetune", help=output)
+        is_required = name not in ("finetune", "generate")  # A plan, or one answer, is printed.
+        parser.add_argument("--output", type=_path, required=is_required, help=output)
         parser.set_defaults(run=_run)
         return parser
 
@@ -151,7 +178,13 @@ def add_commands(command: AddCommand) -> None:
     embed.add_argument("--input", type=Path, required=True, help=f"{images}, or {texts}")
     embed.add_argument("--text_column", metavar="NAME", help="by default the one called text")
     embed.add_argument("--layout", choices=["clip-retrieval"], help="write what that tool indexes")
-    for parser in (finetune, predict, embed):
+
+    generate = model_command("generate", "Answers prompts with a language model.", folder)
+    _add_generate_flags(generate)
+    for parser in (predict, embed, generate):
+        _add_parallel_flag(parser, "--tensor_parallel", "ranks that share each layer's weights")
+    _add_parallel_flag(generate, "--pipeline_parallel", "stages that the layers are divided into")
+    for parser in (finetune, predict, embed, generate):
         add_device_flags(parser)
 
     net = model_command("net", "Writes a model's net for trainer or predictor.", "the prototxt")

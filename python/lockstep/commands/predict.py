@@ -42,13 +42,17 @@ def run(options: argparse.Namespace) -> None:
                 f"{options.model} is a regression, which has no classes. Leave out --top_k."
             )
         top_k = min(USUAL_TOP_K if options.top_k is None else options.top_k, classes)
-        columns = options.path_column, options.label_columns
-        if task is Task.REGRESSION:
-            predict(net, options.input, folder, device, columns=columns)
-        else:
-            predict(
-                net, options.input, folder, device, columns=columns, class_names=names, top_k=top_k
-            )
+        has_classes = task is not Task.REGRESSION
+        predict(
+            net,
+            options.input,
+            folder,
+            device,
+            columns=(options.path_column, options.label_columns),
+            class_names=names if has_classes else (),
+            top_k=top_k if has_classes else None,
+            tensor_parallel=options.tensor_parallel,
+        )
 
         def conclude() -> None:
             net.prototxt.replace(folder / net.prototxt.name)

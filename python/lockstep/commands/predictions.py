@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import signal
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,18 @@ class Part:
         return [json.loads(line) for line in self.metadata.read_bytes().splitlines()]
 
 
+@contextmanager
+def ended_by_signals() -> Iterator[None]:
+    """Python could not run a handler until a job is over, and a killed job keeps its parts."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
 def predict(
     net: NetFiles,
     inputs: Path,
@@ -59,15 +72,13 @@ def predict(
     class_names: Sequence[str] = (),
     top_k: int | None = None,
     unit_halves: bool = False,
+    tensor_parallel: int = 1,
 ) -> None:
     """All ranks call this together. `columns` are a table's paths and labels.
 
     Labels give an accuracy only with `top_k`. `unit_halves` makes rows unit vectors of float16.
     """
-    # Python could not run a handler until the job is over, and a killed job keeps its parts.
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
-    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in numbers}
-    try:
+    with ended_by_signals():
         _core.predict(
             net.prototxt,
             net.weights,
@@ -80,13 +91,10 @@ def predict(
             top_k=top_k,
             normalize=unit_halves,
             half=unit_halves,
-            uses_gpu=device.uses_gpu,
-            gpus=device.gpus,
+            device=device.request,
             precision=precision_named(device.precision),
+            tensor_parallel=tensor_parallel,
         )
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def parts_of(folder: Path, blob: str) -> Iterator[Part]:

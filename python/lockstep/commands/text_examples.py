@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from lockstep import Error
 from lockstep._files import staged
 from lockstep.commands.ranks import log, warn
-from lockstep.models.chat import Chat, ChatTokenizer
+from lockstep.commands.texts import finite_or_none
+from lockstep.models.chat import Chat, ChatTokenizer, checked_messages
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 500
 UNSCORED = -1
@@ -41,30 +42,18 @@ class Example:
     is_chat: bool = False
 
 
+def open_lines(path: Path) -> TextIO:
+    """Bytes that are not UTF-8 are left for json_object to refuse, line by line."""
+    return path.open(encoding="utf-8-sig", errors="surrogateescape")
+
+
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Gives the place and the text of each line that is not blank."""
-    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+    with open_lines(path) as file:
         yield from ((f"{path}:{n}", line) for n, line in enumerate(file, 1) if line.strip())
 
 
-def _messages(row: dict[str, Any], key: str) -> Chat:
-    messages = row[key]
-    if not isinstance(messages, list):
-        raise Error(f'its "{key}" is no list of messages.')
-    for message in messages:
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise Error(f'each of its "{key}" needs a "role" and a "content".')
-        content = message.get("content")
-        if not isinstance(content, str) and (content is not None or not message.get("tool_calls")):
-            raise Error(f'the "content" of its {message["role"]} message is missing or no text.')
-    # A table's rows have null for the keys that only other rows use.
-    return [
-        {"content": ""} | {key: x for key, x in message.items() if x is not None}
-        for message in messages
-    ]
-
-
-def _tools(row: dict[str, Any]) -> Any:
+def tools_of(row: dict[str, Any]) -> Any:
     """Tables often hold them as a text of JSON."""
     tools = row.get("tools") or None
     with suppress(ValueError, RecursionError):
@@ -104,9 +93,10 @@ def _chat(render: Callable[[Chat, bool], str], messages: Chat, first_scored: int
     return Example(last.whole, answers, is_chat=True)
 
 
-def parse(line: str, tokenizer: ChatTokenizer) -> Example:
+def json_object(line: str, forms: str) -> dict[str, Any]:
+    """`forms` is the remedy for a line that is none."""
     try:
-        row = json.loads(line.encode())
+        row = json.loads(line.encode(), parse_constant=finite_or_none, parse_float=finite_or_none)
         # JSON can spell half a character, which no tokenizer takes.
         row = json.loads(json.dumps(row, ensure_ascii=False).encode(errors="replace"))
     except UnicodeError:
@@ -116,19 +106,29 @@ def parse(line: str, tokenizer: ChatTokenizer) -> Example:
     if line.startswith("["):
         raise Error("the line starts a JSON array. Save each example on a line of its own instead.")
     if not isinstance(row, dict) or "\0" in line:
-        raise Error(f"the line is no JSON object in UTF-8. {FORMS}")
+        raise Error(f"the line is no JSON object in UTF-8. {forms}")
+    return row
+
+
+def unknown_form(row: dict[str, Any], forms: str) -> Error:
+    kinds = ", ".join(f'"{key}" ({type(x).__name__})' for key, x in list(row.items())[:8])
+    return Error(f"the line has {kinds or 'nothing'}. {forms}")
+
+
+def parse(line: str, tokenizer: ChatTokenizer) -> Example:
+    row = json_object(line, FORMS)
     prompt, completion = row.get("prompt"), row.get("completion")
-    render = partial(tokenizer.render, tools=_tools(row))
+    render = partial(tokenizer.render, tools=tools_of(row))
     if row.get("messages") is not None:
-        return _chat(render, _messages(row, "messages"), 0)
+        return _chat(render, checked_messages(row["messages"], "messages"), 0)
     if isinstance(prompt, list) and completion is not None:
-        return _chat(render, _messages(row, "prompt") + _messages(row, "completion"), len(prompt))
+        messages = checked_messages(prompt, "prompt") + checked_messages(completion, "completion")
+        return _chat(render, messages, len(prompt))
     if completion is None:
         prompt, completion = "", row.get("text")
     if isinstance(prompt, str) and isinstance(completion, str):
         return Example(prompt + completion, [Answer(prompt, prompt + completion)])
-    kinds = ", ".join(f'"{key}" ({type(x).__name__})' for key, x in list(row.items())[:8])
-    raise Error(f"the line has {kinds or 'nothing'}. {FORMS}")
+    raise unknown_form(row, FORMS)
 
 
 def _shared_length(start: Sequence[int], whole: Sequence[int]) -> int:

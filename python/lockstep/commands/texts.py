@@ -115,7 +115,7 @@ def _table_rows(path: Path, file: TextIO, wanted: str | None) -> Iterator[Record
         raise Error(f"{path}:{reader.line_num}: {error}. Check the quotes up to there.") from None
 
 
-def _finite_or_none(number: str) -> float | None:
+def finite_or_none(number: str) -> float | None:
     return float(number) if math.isfinite(float(number)) else None
 
 
@@ -126,7 +126,7 @@ def _json_lines(path: Path, lines: Iterable[str], wanted: str | None) -> Iterato
             continue
         place = f"{path}:{number}"
         try:
-            row = json.loads(line, parse_constant=_finite_or_none, parse_float=_finite_or_none)
+            row = json.loads(line, parse_constant=finite_or_none, parse_float=finite_or_none)
         except (ValueError, RecursionError):
             row = None
         if isinstance(row, str):

@@ -42,7 +42,10 @@ std::unique_ptr<EncodedDataset> open_video_dataset(const proto::VideoDataParamet
 // The rows of a .npy file, each in the shape `row`. A preprocessor needs channels x height x width.
 std::unique_ptr<EncodedDataset> open_array_dataset(NpyReader array, Shape row,
                                                    std::optional<Preprocessor> preprocessor);
-// JSON lines that each have a text's `input_ids`. A line's other fields are its metadata.
-std::unique_ptr<EncodedDataset> open_token_dataset(const std::string& path);
+// JSON lines that each have a text's `input_ids`. A line's other fields are its metadata. A line
+// with an `error` in place of ids is a bad sample. Places name the file `source`, whose lines were
+// tokenised one for one.
+std::unique_ptr<EncodedDataset> open_token_dataset(const std::string& path,
+                                                   const std::string& source);
 
 }  // namespace lockstep::inline data

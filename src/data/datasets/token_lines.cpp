@@ -10,6 +10,7 @@ namespace lockstep::inline data {
 namespace {
 
 constexpr const char* kIdsField = "input_ids";
+constexpr const char* kErrorField = "error";
 
 std::vector<float> token_ids(const nlohmann::ordered_json& ids) {
   if (!ids.is_array() || ids.empty() ||
@@ -23,9 +24,20 @@ std::vector<float> token_ids(const nlohmann::ordered_json& ids) {
   return values;
 }
 
+// For a line that has no ids.
+[[noreturn]] void refuse(nlohmann::ordered_json fields, Metadata& metadata) {
+  if (!fields.is_object() || !fields[kErrorField].is_string())
+    fail("the line is no JSON object with \"{}\". `lockstep embed` tokenises texts.", kIdsField);
+  const std::string problem = fields[kErrorField];
+  fields.erase(kErrorField);
+  metadata.json = fields.dump();
+  throw Error(problem);
+}
+
 class TokenDataset final : public EncodedDataset {
  public:
-  explicit TokenDataset(std::string path) : EncodedDataset(std::nullopt), path_(std::move(path)) {
+  TokenDataset(std::string path, std::string source)
+      : EncodedDataset(std::nullopt), path_(std::move(path)), source_(std::move(source)) {
     Line line;
     bool is_blank = true;
     const auto end_line = [&] {
@@ -39,14 +51,14 @@ class TokenDataset final : public EncodedDataset {
       }
     });
     end_line();
-    if (lines_.empty()) fail("{} has no texts.", path_);
+    if (lines_.empty()) fail("{} has no texts.", source_);
   }
 
   Index size() const override { return std::ssize(lines_); }
   ShapeVariation variation() const override { return ShapeVariation::Length; }
 
   std::string place(Index index) const override {
-    return fmt::format("{}:{}", path_, lines_[index].number);
+    return fmt::format("{}:{}", source_, lines_[index].number);
   }
 
   Sample read(const ReadRequest& request) const override {
@@ -63,9 +75,7 @@ class TokenDataset final : public EncodedDataset {
     };
     const Line& line = lines_[index];
     Json fields = Json::parse(read_file_part(path_, {line.offset, line.bytes}), limit_depth, false);
-    if (!fields.is_object() || !fields.contains(kIdsField)) {
-      fail("the line is no JSON object with \"{}\". `lockstep embed` tokenises texts.", kIdsField);
-    }
+    if (!fields.is_object() || !fields.contains(kIdsField)) refuse(std::move(fields), metadata);
     const std::vector<float> ids = token_ids(fields[kIdsField]);
     fields.erase(kIdsField);
     if (!fields.empty()) metadata.json = fields.dump();
@@ -90,13 +100,15 @@ class TokenDataset final : public EncodedDataset {
   };
 
   std::string path_;
+  std::string source_;
   std::vector<Line> lines_;  // Those that are not blank.
 };
 
 }  // namespace
 
-std::unique_ptr<EncodedDataset> open_token_dataset(const std::string& path) {
-  return std::make_unique<TokenDataset>(path);
+std::unique_ptr<EncodedDataset> open_token_dataset(const std::string& path,
+                                                   const std::string& source) {
+  return std::make_unique<TokenDataset>(path, source);
 }
 
 }  // namespace lockstep::inline data

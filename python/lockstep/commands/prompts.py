@@ -1,0 +1,67 @@
+"""Reads JSON lines of prompts or chats, and tokenises them for a bulk job."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lockstep import Error
+from lockstep.commands.ranks import log
+from lockstep.commands.text_examples import json_object, open_lines, tools_of, unknown_form
+from lockstep.models.chat import checked_messages
+from lockstep.models.language_model import LanguageModel
+
+FORMS = 'Give each line a "prompt", or "messages".'
+# A line's other fields go into its answer's line.
+CONSUMED_FIELDS = ("prompt", "messages", "tools", "input_ids")
+
+
+def _token_ids(row: dict[str, Any], model: LanguageModel) -> list[int]:
+    key = "prompt" if row.get("messages") is None else "messages"
+    prompt = row.get(key)
+    if key == "messages" or isinstance(prompt, list):
+        prompt = checked_messages(prompt, key)
+    elif not isinstance(prompt, str):
+        raise unknown_form(row, FORMS)
+    if not (ids := model.encode(prompt, tools=tools_of(row))):
+        raise Error("the prompt is empty: the tokenizer makes no token of it.")
+    return ids
+
+
+def _token_lines(source: Path, model: LanguageModel) -> Iterator[dict[str, Any] | None]:
+    """Gives each line's other fields with its `input_ids` or an `error`. None is a blank one."""
+    with open_lines(source) as file:
+        for line in file:
+            row: dict[str, Any] = {}
+            if not line.strip():
+                yield None
+                continue
+            try:
+                row = json_object(line, FORMS)
+                result: dict[str, Any] = {"input_ids": _token_ids(row, model)}
+            except Error as error:
+                result = {"error": str(error)}
+            yield {key: x for key, x in row.items() if key not in CONSUMED_FIELDS} | result
+
+
+def require_any(source: Path, model: LanguageModel) -> None:
+    """Reads up to the first line that is a prompt, so a wrong file is refused at once."""
+    if not source.is_file():
+        raise Error(f"there is no file {source}. Give prompts as a file of JSON lines.")
+    first = None
+    for number, line in enumerate(_token_lines(source, model), 1):
+        if line and "input_ids" in line:
+            return
+        if line and not first:
+            first = f"{source}:{number}: {line['error']} No other line is a prompt either."
+    raise Error(first or f"{source} has no prompts. {FORMS}")
+
+
+def write_token_lines(source: Path, model: LanguageModel, path: Path) -> None:
+    """Each line keeps its number, so that the job can name the line of a failure."""
+    log(f"Tokenising {source}")
+    with path.open("w", encoding="utf-8", errors="replace") as file:
+        for line in _token_lines(source, model):
+            file.write((json.dumps(line, ensure_ascii=False) if line else "") + "\n")
