@@ -47,9 +47,11 @@ using AttentionKernel = void (*)(Step);
 template <class Half>
 AttentionKernel mma_kernel(const CachedAttention& problem) {
   constexpr int kAmpere = 80;
-  if (problem.cache.type != kTypeOf<Half> || problem.query.type != kTypeOf<Half>) return nullptr;
+  // A 16-bit output shows that the precision allows rounding the query.
+  const DataType type = problem.query.is_half() ? problem.query.type : problem.output.type;
+  if (type != kTypeOf<Half> || problem.cache.type != type) return nullptr;
   if (problem.head_size != 64 && problem.head_size != 128) return nullptr;
-  if (!Words::aligned(static_cast<std::uint32_t*>(problem.query.address))) return nullptr;
+  if (!Elements<float, kWidePack>::aligned(problem.query.floats())) return nullptr;
   const AttentionKernel kernel = problem.head_size == 64 ? attend_on_tensor_cores<Half, 64>
                                                          : attend_on_tensor_cores<Half, 128>;
   cudaFuncAttributes attributes{};

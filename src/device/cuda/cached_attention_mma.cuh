@@ -1,4 +1,4 @@
-// Cached attention on the tensor cores of Ampere and later, for 16-bit queries and caches. A task
+// Cached attention on the tensor cores of Ampere and later, in a 16-bit precision. A task
 // has up to 16 queries, and a team is a warp.
 //
 // A sum does not depend on the order of its terms. So a thread loads 16 adjacent bytes wherever the
@@ -55,14 +55,22 @@ __device__ __forceinline__ float over_quad(float x, Combine combine) {
 template <class Half, int Size>
 class WarpAttention {
  public:
-  // Rows past the task's last query repeat that one.
+  // Rows past the task's last query repeat that one. An FP32 query is rounded.
   __device__ __forceinline__ explicit WarpAttention(const Task& task) : task_(task) {
+    Index heads[2];
     for (int h = 0; h < 2; ++h) {
       const int query = min(8 * h + quad_, task.queries - 1);
       seen_[h] = task.step.rows_seen_by(task.token_of(query));
-      for (int j = 0; j < kKeyLoads; ++j)
-        queries_[h][j] = load(task.step.query, task.head_of(query), 4 * j + member_);
+      heads[h] = task.head_of(query);
     }
+    const auto load_queries = [&](auto load_pack) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        for (int j = 0; j < kKeyLoads; ++j)
+          queries_[h][j] = load_pack(task.step.query, heads[h], 4 * j + member_);
+      }
+    };
+    task.step.query.is_half() ? load_queries(load) : load_queries(load_rounded);
   }
 
   // Attends to kMmaKeys rows of the cache.
@@ -109,6 +117,16 @@ class WarpAttention {
 
   __device__ __forceinline__ static Words load(TypedPointer heads, Index head, int pack) {
     return static_cast<const Words*>(heads.address)[head * (Size / kWidePack) + pack];
+  }
+
+  __device__ __forceinline__ static Words load_rounded(TypedPointer heads, Index head, int pack) {
+    const auto floats = Lanes<kWidePack>{head * Size + pack * kWidePack, true}.load(heads.floats());
+    Words words;
+    for (int w = 0; w < 4; ++w) {
+      float pair[2] = {floats[2 * w], floats[2 * w + 1]};
+      words.lanes[w] = take_halves<Half>(pair);
+    }
+    return words;
   }
 
   __device__ __forceinline__ void score(const Words (&key)[kKeyLoads],

@@ -21,6 +21,7 @@ struct HeadLayout {
   Index window = 0;
   DataType cache = DataType::Float32;
   DataType tokens = DataType::Float32;  // The type of the queries, keys, values and outputs.
+  bool wide_queries = false;            // Whether the queries are stored in FP32 all the same.
 };
 
 // Whole texts, with a row for each token. Their numbers are exact in the types that store them.
@@ -109,13 +110,14 @@ TextOutputs attend_in_steps(Device& device, const HeadLayout& layout,
     tokens = std::max(tokens, std::reduce(step.begin(), step.end()) + 1);
   const Index wide = layout.heads * layout.size, narrow = layout.groups * layout.size;
   const Index capacity = texts[0].first_row + round_up(texts[0].length, kCacheBlock);
+  const DataType query_type = layout.wide_queries ? DataType::Float32 : layout.tokens;
   const CachedAttention problem{.tokens = tokens,
                                 .heads = layout.heads,
                                 .groups = layout.groups,
                                 .head_size = layout.size,
                                 .window = layout.window,
                                 .capacity = capacity,
-                                .query = nans(tokens * wide, layout.tokens),
+                                .query = nans(tokens * wide, query_type),
                                 .key = nans(tokens * narrow, layout.tokens),
                                 .value = nans(tokens * narrow, layout.tokens),
                                 .output = nans(tokens * wide, layout.tokens),
@@ -222,9 +224,9 @@ BOOST_DATA_TEST_CASE(the_cache_and_the_tokens_may_have_16_bits, available_device
 
 BOOST_AUTO_TEST_CASE(heads_that_suit_tensor_cores_match, *boost::unit_test::precondition(has_gpu)) {
   using enum DataType;
-  check_cached_attention("gpu", {6, 2, 64, 0, BFloat16, BFloat16}, kShortSteps);
+  check_cached_attention("gpu", {6, 2, 64, 0, BFloat16, BFloat16, true}, kShortSteps);
   check_cached_attention("gpu", {18, 1, 64, 5, Float16, Float16}, kShortSteps);
-  check_cached_attention("gpu", {1, 1, 128, 0, Float16, Float16}, kLongSteps);
+  check_cached_attention("gpu", {1, 1, 128, 0, Float16, Float16, true}, kLongSteps);
   check_cached_attention("gpu", {2, 1, 128, 70, BFloat16, BFloat16}, kLongSteps);
 }
 
