@@ -59,7 +59,7 @@ simulator: $(if $(wildcard $(BUILD_DIR)/options),,configure)
 
 test: venv all
 	@$(BUILD) --target tests
-	@ctest --test-dir "$(BUILD_DIR)" --verbose
+	@ctest --test-dir "$(BUILD_DIR)" --parallel 2 --verbose
 
 lint: venv
 	@scripts/lint "$(BUILD_DIR)/lint" $(OPTIONS)

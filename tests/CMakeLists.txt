@@ -90,6 +90,7 @@ set(environment
   BOOST_TEST_REPORT_LEVEL=short BOOST_TEST_COLOR_OUTPUT=0 "LOCKSTEP_BIN=${LOCKSTEP_BIN_DIR}" "MPIRUN=${MPIEXEC_EXECUTABLE}"
   "LOCKSTEP_SOURCE=${PROJECT_SOURCE_DIR}" "LOCKSTEP_CACHE_DIR=${PROJECT_BINARY_DIR}/cache"
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_pml=ob1  # Otherwise each job spends 0.2 s looking for a fabric.
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 # Open MPI leaks, in plugins that it has unloaded by the time that a suppression could name them.
 set(allow_leaks ASAN_OPTIONS=detect_leaks=0)
@@ -101,8 +102,16 @@ set(unittest "${LOCKSTEP_OPENCV_PYTHON}" ${discover})
 function(add_entry name)
   cmake_parse_arguments(PARSE_ARGV 1 entry "" "" VARIABLES)
   add_test(NAME ${name} COMMAND ${entry_UNPARSED_ARGUMENTS})
-  set(variables ${environment} ${entry_VARIABLES})
+  # An mpirun that ends can remove the session folder that another entry's has just made.
+  set(sessions "OMPI_MCA_orte_tmpdir_base=${CMAKE_CURRENT_BINARY_DIR}/sessions/${name}")
+  set(variables ${environment} ${sessions} ${entry_VARIABLES})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${variables}")
+endfunction()
+
+# `make test` runs two entries at a time, since most wait or use one core. These have more busy ranks
+# than a small machine has cores, so they run alone, and first.
+function(run_alone)
+  set_tests_properties(${ARGN} PROPERTIES RUN_SERIAL ON COST 1000)
 endfunction()
 
 function(add_skipped_entry name reason)
@@ -116,6 +125,7 @@ add_entry(unit_few_threads unit_tests --run_test=cpu_device
 add_entry(ranks "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests> VARIABLES ${allow_leaks})
 add_entry(ranks_sixteen "${MPIEXEC_EXECUTABLE}" -np 16 $<TARGET_FILE:rank_tests>
   --run_test=invariance/all_ranks_split_a_batch_of_35 VARIABLES ${allow_leaks})
+run_alone(ranks ranks_sixteen)
 add_entry(programs program_tests VARIABLES ${allow_leaks})
 add_entry(corpus corpus_tests)
 add_entry(kernel_bandwidth kernel_bandwidth --cpu --small)
@@ -163,6 +173,7 @@ set_tests_properties(packages PROPERTIES WORKING_DIRECTORY "${here}/packages")
 if(LOCKSTEP_PYTHON AND NOT LOCKSTEP_SANITIZE)
   add_entry(packages_wheel "${LOCKSTEP_OPENCV_PYTHON}" -B "${here}/packages/test_wheel.py" -v
     VARIABLES ${packaging})
+  set_tests_properties(packages packages_wheel PROPERTIES RESOURCE_LOCK install_manifest)
 else()
   add_skipped_entry(packages_wheel "it needs LOCKSTEP_PYTHON, and no sanitizer.")
 endif()

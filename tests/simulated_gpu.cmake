@@ -21,8 +21,12 @@ add_gpu_entry(gpu_shared 1 "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_test
   --run_test=!planted_faults,random_nets)
 add_gpu_entry(gpu_ranks_one_communicator 3 env NCCL_LAUNCH_ORDER_IMPLICIT=0
   "${MPIEXEC_EXECUTABLE}" -np 3 $<TARGET_FILE:rank_tests> --run_test=invariance/thirteen*)
+run_alone(gpu_ranks gpu_shared gpu_ranks_one_communicator)
 add_gpu_entry(gpu_programs 4 ${unittest} "${here}/gpu_programs")
-add_gpu_entry(gpu_jobs 3 ${unittest} "${here}/jobs" -k test_resuming -k Carried -k a_bad_sample -k a_killed_rank -k a_fault_in_a_loader)
+# The jobs in which a device's state is saved, restored or given up.
+add_gpu_entry(gpu_jobs 3 ${unittest} "${here}/jobs" -k Carried -k a_snapshot_asked_for -k sigterm
+  -k any_number_of_ranks -k kills_at_random -k a_failed_write -k a_bad_sample -k a_killed_rank
+  -k a_fault_in_a_loader)
 # Which rows a rerun keeps does not depend on the device.
 add_gpu_entry(gpu_predictor 3 ${unittest} "${here}/predictor"
   -k test_inputs -k test_jobs -k test_independent_rows -k test_mixed_shapes -k test_masks)
