@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 std::optional<fs::path> file_in_packages(const fs::path& folder, const std::string& name) {
   std::error_code unreadable;
   for (const fs::directory_entry& package : fs::directory_iterator(folder, unreadable)) {
-    const fs::path file = package.path() / "lib" / name;
+    fs::path file = package.path() / "lib" / name;
     if (fs::exists(file, unreadable)) return file;
   }
   return std::nullopt;

@@ -100,7 +100,7 @@ std::optional<std::string> find_program(const std::string& name) {
   const char* path = std::getenv("PATH");
   const bool is_bare = name.find('/') == std::string::npos;
   for (const std::string& folder : is_bare ? split_at(path ? path : "", ':') : Args{""}) {
-    const std::filesystem::path file = std::filesystem::path(folder) / name;
+    std::filesystem::path file = std::filesystem::path(folder) / name;
     if (access(file.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(file)) return file;
   }
   return std::nullopt;
