@@ -150,6 +150,15 @@ class JobTest(CommandTest):
         changed = sorted(name for name, stamp in self.stamps().items() if stamp != stamps[name])
         self.assertEqual(changed, [f"metadata_{part}.jsonl" for part in (1, 2, 4)])
 
+    def test_a_template_that_prints_the_time_changes_no_prompt_in_a_rerun(self):
+        digits = f"{{% for x in strftime_now('%f') %}}{{{{ {list(VOCABULARY)}[x | int] }}}} "
+        model = self.edited("llama", "tokenizer_config.json", chat_template=digits + "{% endfor %}")
+        self.write([{"messages": [{"role": "user", "content": "a"}]}])
+        self.answers(model=model)
+        stamps = self.stamps()
+        self.answers(model=model)
+        self.assertEqual((len(stamps), self.stamps()), (1, stamps))
+
     def test_other_settings_or_weights_are_refused(self):
         self.answers(*SAMPLED)
         files, other = self.files(), self.edited("llama")

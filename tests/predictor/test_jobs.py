@@ -85,7 +85,8 @@ class JobsTest(PredictorTest):
         self.write("net.prototxt", input_layer([1, 3, 8, 8], TRANSFORM) + BODY + head)
         matrix = np.random.default_rng(2).normal(0, 0.5, (3, 7)).astype("<f4")
         save_weights(self.folder / "net.safetensors", make_weights() | {"out.weight": matrix})
-        log = self.predict("--tensor_parallel=2", "--part_size=5", "--batch_size=3", ranks=4)
+        ranks = 2 if harness.ON_GPU else 4  # There may be only three GPUs.
+        log = self.predict("--tensor_parallel=2", "--part_size=5", "--batch_size=3", ranks=ranks)
         self.assertIn("Each 2 ranks share", log)
         hidden = np.maximum(forward(prepared([pixels(i) for i in GOOD]))["fc"], 0)
         expect_close(self.array("out"), hidden @ matrix.T)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+from functools import cache
 
 import lockstep
 from lockstep import Error, _core
@@ -71,6 +72,7 @@ def answer_file(
     with claimed(folder, MANIFEST) as scratch:
         net, tokens = scratch / "net.prototxt", scratch / "prompts.jsonl"
         weights, *adapter = on_root(lambda: model.write_net(net))
+        model.tokenizer.now = cache(lambda: prompts.first_run_time(folder))
         with ended_by_signals():
             _core.generate(
                 net,

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from lockstep import Error
+from lockstep._files import write_file
 from lockstep.commands.ranks import log
 from lockstep.commands.text_examples import json_object, open_lines, tools_of, unknown_form
 from lockstep.models.chat import checked_messages
@@ -50,6 +53,7 @@ def require_any(source: Path, model: LanguageModel) -> None:
     """Reads up to the first line that is a prompt, so a wrong file is refused at once."""
     if not source.is_file():
         raise Error(f"there is no file {source}. Give prompts as a file of JSON lines.")
+    _ = model.tokenizer  # If that is missing, no line is at fault.
     first = None
     for number, line in enumerate(_token_lines(source, model), 1):
         if line and "input_ids" in line:
@@ -57,6 +61,16 @@ def require_any(source: Path, model: LanguageModel) -> None:
         if line and not first:
             first = f"{source}:{number}: {line['error']} No other line is a prompt either."
     raise Error(first or f"{source} has no prompts. {FORMS}")
+
+
+def first_run_time(folder: Path) -> datetime:
+    """A template that printed each run's own date would change all chats overnight."""
+    file = folder / ".template_time"
+    with suppress(FileNotFoundError, ValueError):
+        return datetime.fromisoformat(file.read_text().strip())
+    now = datetime.now()
+    write_file(file, f"{now.isoformat()}\n".encode())
+    return now
 
 
 def write_token_lines(source: Path, model: LanguageModel, path: Path) -> None:

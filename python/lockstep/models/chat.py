@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -63,6 +63,7 @@ class ChatTokenizer:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
         self._templates: dict[bool, Template] = {}  # By whether they are for tools.
+        self.now: Callable[[], datetime] = cache(datetime.now)  # For templates that print the date.
 
     def _file(self, name: str) -> Path:
         files = [folder / name for folder in self._folders]
@@ -150,7 +151,10 @@ class ChatTokenizer:
         )
         jinja.filters["tojson"] = _to_json
         try:
-            functions = {"raise_exception": _raise, "strftime_now": datetime.now().strftime}
+            functions = {
+                "raise_exception": _raise,
+                "strftime_now": lambda x: self.now().strftime(x),
+            }
             return jinja.from_string(text, functions)
         except TemplateError as error:
             raise Error(f"the model's chat template is no valid Jinja: {error}") from None
