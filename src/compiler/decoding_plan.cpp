@@ -22,6 +22,14 @@ InferencePlan plan_for_one_row(NetDescription net) {
   return plan_inference(with_inputs(std::move(net), row), {});
 }
 
+void require_logits(const NetInfo& net, const std::string& output) {
+  const LayerDescription& last = net.description.layers[net.forward().blobs.at(output).layer];
+  if (traits_of(last.config).gives_probabilities)
+    fail("{}: a net that generates text must end in its logits. Remove this layer.", last.place());
+  // With fewer texts than tokens, the sampler sees which of the two the output's rows are.
+  build_forward_graph(net, {.step = {.texts = StepShape().tokens - 1}});
+}
+
 }  // namespace
 
 DecodingPlan plan_decoding(NetDescription net, int tensor_ranks) {
@@ -31,19 +39,25 @@ DecodingPlan plan_decoding(NetDescription net, int tensor_ranks) {
   NetOptions options{.decoding = DecodingOptions{logits}};
   const NetInfo whole = infer_shapes(layers, options);
   require_separate_texts(whole);
+  require_logits(whole, logits);
   plan.vocabulary = whole.forward().blobs.at(logits).value.shape()[-1];
   plan.max_length = whole.forward().step->max_length;
+  plan.cached_per_token.resize(plan.net.layers.size());
+  for (const auto& [key, cache] : whole.forward().caches) {
+    if (key == ForwardGraph::kHistory) continue;
+    // The first layer is the input.
+    plan.cached_per_token[key.first - 1] += cache.shape().count() / StepShape().cache_tokens;
+  }
 
   // Stages exchange only blobs that are whole, and that have a part for each token of the row.
   options.tensor.ranks = tensor_ranks;
   const NetInfo sliced = infer_shapes(layers, options);
   const Shape row = plan.net.inputs.begin()->second;
-  plan.stage_rules.balances_weights = true;
   for (const Blob& top : whole.forward().tops) {
     const Shape& shape = top.value.shape();
     if (shape.rank() < 2 || shape.slice(0, 2) != row ||
         shape != sliced.forward().tops[top.top].value.shape())
-      plan.stage_rules.inner_blobs.insert(top.name);
+      plan.inner_blobs.insert(top.name);
   }
   return plan;
 }

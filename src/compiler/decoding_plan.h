@@ -9,8 +9,9 @@ struct DecodingPlan {
   // Its input is one row of StepShape's usual number of tokens, and its output the logits.
   InferencePlan net;
   Index vocabulary = 0;
-  Index max_length = 0;  // As far as the net limits it.
-  StageRules stage_rules;
+  Index max_length = 0;                 // As far as the net limits it.
+  std::vector<Index> cached_per_token;  // By layer: the elements of its keys and values.
+  BlobNames inner_blobs;                // These cannot pass from one stage to the next.
 };
 
 // `net` has been through select_layers. Throws Error unless it is a causal language model that

@@ -137,12 +137,15 @@ class GraphBuilder {
     const DecodingRow& row = result_.step->row;
     Value logits = result_.blobs.at(name).value;
     const Shape shape = logits.shape();
-    if (shape.rank() == 3) logits = take(reshape(logits, shape.slice(1, 3)), 0, row.last_tokens);
-    if (logits.shape().rank() != 2 || logits.shape()[0] != key_.step.texts ||
-        shape[-1] > kExactInFloat) {
-      fail("{}: \"{}\" is {}, but must have the logits of each token, or of the last.",
-           net_.description.file, name, shape);
+    const Shape outer = shape.slice(0, std::max(shape.rank() - 1, 0));
+    const bool is_by_token = outer == row.tokens.shape();
+    if ((!is_by_token && outer != row.last_tokens.shape()) || shape[-1] > kExactInFloat) {
+      fail(
+          "{}: \"{}\" must be samples x tokens x vocabulary or, after a SelectToken, samples x "
+          "vocabulary. Remove any layer that reshapes the logits.",
+          net_.description.file, name);
     }
+    if (is_by_token) logits = take(reshape(logits, shape.slice(1, 3)), 0, row.last_tokens);
     unread_.erase(name);
     const Value history = result_.declare_cache(ForwardGraph::kHistory, {key_.step.cache_tokens});
     result_.step->chosen = keep(sample_tokens(logits, history, row));

@@ -1,5 +1,7 @@
 #include "compiler/stages.h"
 
+#include <numeric>
+
 #include "core/error.h"
 
 namespace lockstep::inline compiler {
@@ -81,11 +83,14 @@ std::vector<double> crossing_costs(const InferencePlan& net, const BlobNames& in
   return costs;
 }
 
-double cost_per_weight(const InferencePlan& net) {
-  double cost = 0, weights = 1;
-  for (const DeployLayer& layer : net.layers)
-    cost += layer.cost, weights += static_cast<double>(layer.weights);
-  return cost / weights;
+// Each layer's memory, in a unit that makes the total equal to that of the work.
+std::vector<double> memory_costs(const InferencePlan& net, std::vector<double> bytes) {
+  bytes.resize(net.layers.size());
+  double work = 0;
+  for (const DeployLayer& layer : net.layers) work += layer.cost;
+  const double total = std::reduce(bytes.begin(), bytes.end(), 1.0);
+  for (double& own : bytes) own *= work / total;
+  return bytes;
 }
 
 std::vector<Stage> cut_evenly(const InferencePlan& net, int count, Index most_weights,
@@ -99,7 +104,7 @@ std::vector<Stage> cut_evenly(const InferencePlan& net, int count, Index most_we
     fail("{} has only {} to run, too few for {}.", net.original.description.file,
          counted(std::ssize(layers) - barred, barred > 0 ? "separate part" : "layer"),
          counted(count, "stage"));
-  const double weight_cost = rules.balances_weights ? cost_per_weight(net) : 0;
+  const std::vector<double> memory_of = memory_costs(net, rules.bytes);
 
   // best[n][end] is for the layers before `end` in n stages.
   struct Choice {
@@ -111,12 +116,14 @@ std::vector<Stage> cut_evenly(const InferencePlan& net, int count, Index most_we
   for (int n = 1; n <= count; ++n) {
     for (std::size_t end = 1; end <= size; ++end) {
       double cost = crossing[end];
+      double memory = 0;
       Index weights = 0;
       for (std::size_t start = end;
            start-- > 0 && (weights += layers[start].weights) <= most_weights;) {
         cost += layers[start].cost;
-        const double slowest = std::max({best[n - 1][start].slowest, cost + crossing[start],
-                                         weight_cost * static_cast<double>(weights)});
+        memory += memory_of[start];
+        const double slowest =
+            std::max({best[n - 1][start].slowest, cost + crossing[start], memory});
         if (slowest < best[n][end].slowest) best[n][end] = {slowest, start};
       }
     }

@@ -26,8 +26,9 @@ NetDescription describe_stage(const InferencePlan& net, const Stage& stage);
 Index weights_within(Index bytes, std::optional<Precision> precision);
 
 struct StageRules {
-  BlobNames inner_blobs;          // These cannot pass from one stage to the next.
-  bool balances_weights = false;  // Whether a stage's share of the weights counts as its time does.
+  BlobNames inner_blobs;  // These cannot pass from one stage to the next.
+  // By layer. If they are given, a stage's share of them counts as its share of the work does.
+  std::vector<double> bytes;
 };
 
 // The cuts are the layers that start the second and later of `count` stages. Without any, it takes

@@ -98,21 +98,6 @@ GpuAssignment place_request(const DeviceRequest& request, const Args& chosen,
   return place_on_gpus(ids, rank_infos, own_command());
 }
 
-void bind_world(Context& context, bool hides_peers) {
-  constexpr const char* kHiddenPeers =
-      "The ranks of a host cannot see one another's GPUs, which can break NCCL's peer access. "
-      "Under Slurm, use --gres in place of --gpus-per-task, or give srun --gpu-bind=none or "
-      "--gres-flags=allow-task-sharing.";
-  try {
-    context.world.bind(*context.device, context.backend);
-  } catch (const Error& error) {
-    if (!hides_peers) throw;
-    fail("{} {}", error.what(), kHiddenPeers);
-  }
-  LOG_IF(INFO, hides_peers) << kHiddenPeers;  // NCCL joins some peers only at the first collective.
-  test_collectives(context);
-}
-
 int loader_threads_for(const Context& context, const std::vector<RankInfo>& rank_infos) {
   const std::string wanted = variable_or_empty("LOCKSTEP_LOADER_THREADS");
   if (wanted.empty())
@@ -162,6 +147,16 @@ DeviceAssignment place_ranks(ProcessGroup& world, DeviceRequest wanted) {
   return {found.rank_infos, gpus};
 }
 
+int count_sharers(int rank, const std::vector<RankInfo>& rank_infos, const GpuAssignment& gpus) {
+  const auto gpu_of = [&](int own) {
+    return std::tie(rank_infos[own].host, rank_infos[own].gpus[gpus.ids[own]]);
+  };
+  int sharers = 0;
+  for (int other = 0; other < std::ssize(rank_infos); ++other)
+    sharers += gpu_of(other) == gpu_of(rank) ? 1 : 0;
+  return sharers;
+}
+
 void open_device(Context& context, const DeviceChoice& choice) {
   context.gpu = choice.gpu;
   if (choice.gpu) {
@@ -196,7 +191,9 @@ Context::Context(ProcessGroup& ranks, const DeviceRequest& request) : group_(ran
                           : on_cpu(compute_thread_count(world, rank_infos)));
   const bool has_nccl = gpus && !gpus->shared && world.size() > 1;
   if (has_nccl) backend = Backend::Nccl;
-  if (request.binds_world) bind_world(*this, has_nccl && gpus->hides_peers);
+  hides_peers = has_nccl && gpus->hides_peers;
+  if (gpus) gpu_sharers = count_sharers(world.rank(), rank_infos, *gpus);
+  if (request.binds_world) bind(world);
 
   conserve_address_space();
   memory_bytes = device_memory_limit(*this);
@@ -218,6 +215,21 @@ Context::Context(const DeviceChoice& choice) : group_(make_single_rank_group()) 
 
 Context::Context(ProcessGroup& ranks, std::unique_ptr<Device> opened)
     : device(std::move(opened)), group_(ranks.split(0)) {}
+
+void Context::bind(ProcessGroup& group) const {
+  constexpr const char* kHiddenPeers =
+      "The ranks of a host cannot see one another's GPUs, which can break NCCL's peer access. "
+      "Under Slurm, use --gres in place of --gpus-per-task, or give srun --gpu-bind=none or "
+      "--gres-flags=allow-task-sharing.";
+  try {
+    group.bind(*device, backend);
+  } catch (const Error& error) {
+    if (!hides_peers) throw;
+    fail("{} {}", error.what(), kHiddenPeers);
+  }
+  LOG_IF(INFO, hides_peers) << kHiddenPeers;  // NCCL joins some peers only at the first collective.
+  test_collectives(*device, group);
+}
 
 Context Context::reopen() const {
   Context other(*make_single_rank_group(), device->reopen());

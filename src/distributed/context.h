@@ -47,6 +47,10 @@ class Context {
   // memory. Any thread may call this at any time.
   Context reopen() const;
 
+  // Binds `world`, or a split of it, to the device, and tests the connection. All ranks of that
+  // group call this together.
+  void bind(ProcessGroup& group) const;
+
   std::unique_ptr<Device> device;
 
  private:
@@ -55,8 +59,10 @@ class Context {
  public:
   ProcessGroup& world = *group_;
   Backend backend = Backend::Mpi;  // What to bind a split of `world` with.
-  std::optional<int> gpu;          // The device's id, if it is a GPU.
-  int cpu_threads = 0;             // The threads that compute, if the device is the CPU.
+  bool hides_peers = false;  // Whether NCCL joins ranks of a host that see only their own GPUs.
+  int gpu_sharers = 1;       // The ranks on this rank's GPU.
+  std::optional<int> gpu;    // The device's id, if it is a GPU.
+  int cpu_threads = 0;       // The threads that compute, if the device is the CPU.
   int loader_threads = 1;
   // LOCKSTEP_MEMORY_LIMIT, or else what the GPU had free. memory_share.h has the host's limits.
   Index memory_bytes = std::numeric_limits<Index>::max();

@@ -20,21 +20,22 @@ std::string library_line(const Library& library) {
 }
 
 // Returns the seconds that one takes.
-double timed_all_reduce(const Context& context, Index count, Channel channel, int repeats) {
+double timed_all_reduce(Device& device, ProcessGroup& group, Index count, Channel channel,
+                        int repeats) {
   const auto value_at = [](Index i, int of_rank) { return static_cast<float>(i % 251 + of_rank); };
-  const int ranks = context.world.size();
+  const int ranks = group.size();
   const Index bytes = count * size_of(DataType::Float32);
   std::vector<float> values(count);
-  for (Index i = 0; i < count; ++i) values[i] = value_at(i, context.world.rank());
-  const Buffer source = context.device->allocate(bytes, Memory::Device);
-  const Buffer total = context.device->allocate(bytes, Memory::Device);
-  const auto stream = context.device->make_stream(Priority::Normal);
-  const auto sum = context.world.plan({.kind = Collective::Kind::AllReduce,
-                                       .source = source.get(),
-                                       .destination = total.get(),
-                                       .count = count,
-                                       .channel = channel,
-                                       .name = "the test of the all-reduce"});
+  for (Index i = 0; i < count; ++i) values[i] = value_at(i, group.rank());
+  const Buffer source = device.allocate(bytes, Memory::Device);
+  const Buffer total = device.allocate(bytes, Memory::Device);
+  const auto stream = device.make_stream(Priority::Normal);
+  const auto sum = group.plan({.kind = Collective::Kind::AllReduce,
+                               .source = source.get(),
+                               .destination = total.get(),
+                               .count = count,
+                               .channel = channel,
+                               .name = "the test of the all-reduce"});
 
   stream->copy(source.get(), values.data(), bytes);
   sum->enqueue(*stream, nullptr);  // The first one sets up connections.
@@ -53,7 +54,7 @@ double timed_all_reduce(const Context& context, Index count, Channel channel, in
     fail(
         "an all-reduce through {} gave {} for {}. Do not train on these devices. Between GPUs, try "
         "NCCL_P2P_DISABLE=1, and have the IOMMU and ACS settings checked.",
-        context.world.transport_name(), values[i], expected);
+        group.transport_name(), values[i], expected);
   }
   return elapsed.count() / repeats;
 }
@@ -101,12 +102,12 @@ Diagnostics check_host() {
   return report;
 }
 
-void test_collectives(const Context& context) {
-  if (!context.world.is_bound()) return;
-  const std::vector<std::string> hosts = context.world.all_gather(host_name());
+void test_collectives(Device& device, ProcessGroup& group) {
+  if (!group.is_bound()) return;
+  const std::vector<std::string> hosts = group.all_gather(host_name());
   try {
     for (const Channel channel : {Channel::Inline, Channel::Background})
-      timed_all_reduce(context, 1, channel, 1);
+      timed_all_reduce(device, group, 1, channel, 1);
   } catch (const Error& error) {
     fail("the ranks on {} failed their first all-reduce: {} {}", host_list(hosts), error.what(),
          kNetworkRemedy);
@@ -115,8 +116,9 @@ void test_collectives(const Context& context) {
 
 AllReduceSpeed check_all_reduce(const Context& context) {
   constexpr Index kLarge = 8 << 20;
-  return {timed_all_reduce(context, 1, Channel::Inline, 100),
-          kLarge * sizeof(float) / timed_all_reduce(context, kLarge, Channel::Background, 5)};
+  return {timed_all_reduce(*context.device, context.world, 1, Channel::Inline, 100),
+          kLarge * sizeof(float) /
+              timed_all_reduce(*context.device, context.world, kLarge, Channel::Background, 5)};
 }
 
 }  // namespace lockstep::inline distributed

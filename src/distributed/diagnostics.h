@@ -23,7 +23,7 @@ struct AllReduceSpeed {
 
 // Sums one number on both channels, since libraries connect only then. Throws Error, which names
 // the hosts, if that fails.
-void test_collectives(const Context& context);
+void test_collectives(Device& device, ProcessGroup& group);
 
 // Sums known values on both channels of several ranks. Throws Error if a sum is wrong.
 AllReduceSpeed check_all_reduce(const Context& context);

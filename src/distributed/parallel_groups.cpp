@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "distributed/agreement.h"
 
 namespace lockstep::inline distributed {
 namespace {
@@ -41,6 +42,8 @@ int place_by_host(ProcessGroup& world, int tensor_ranks) {
 
 ParallelGroups::ParallelGroups(const Context& context, ParallelDims dims) : dims_(dims) {
   ProcessGroup& world = context.world;
+  require_agreement(world, {{"tensor_parallel x pipeline_parallel",
+                             fmt::format("{} x {}", dims.tensor, dims.pipeline)}});
   require_whole_copies(world.size(), dims);
   const int place = place_by_host(world, dims.tensor);
   const int in_model = place % (dims.tensor * dims.pipeline);
@@ -54,8 +57,8 @@ ParallelGroups::ParallelGroups(const Context& context, ParallelDims dims) : dims
     const int wanted = stage * dims.tensor + in_model % dims.tensor;
     peers_.push_back(static_cast<int>(std::ranges::find(places, wanted) - places.begin()));
   }
-  tensor_->bind(*context.device, context.backend);
-  if (dims.pipeline > 1) model_->bind(*context.device, context.backend);
+  if (dims.tensor > 1) context.bind(*tensor_);
+  if (dims.pipeline > 1) context.bind(*model_);
 }
 
 }  // namespace lockstep::inline distributed

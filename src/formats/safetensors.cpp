@@ -155,6 +155,7 @@ void Safetensors::add_file(const fs::path& path) {
   }
   metadata_.merge(header.metadata);
   files_.push_back(path);
+  opened_.push_back(std::make_shared<RandomAccessFile>(path));
 }
 
 std::vector<std::string> Safetensors::names() const {
@@ -172,10 +173,11 @@ StoredTensor Safetensors::open(const std::string& name) const {
       fail("{} is damaged: \"{}\" is {}, but has {}. Fetch it again.", path.string(), name,
            entry.shape, counted(entry.place.bytes, "byte"));
     return {entry.shape,
-            [path, start = entry.place.offset, widen](Index first, std::span<float> values) {
-              unpack<Stored>(
-                  read_file_part(path, {start + first * kWidth, std::ssize(values) * kWidth}),
-                  widen, values);
+            [file = opened_[entry.file], start = entry.place.offset, widen](
+                Index first, std::span<float> values) {
+              std::string bytes(values.size() * kWidth, '\0');
+              file->read(start + first * kWidth, bytes);
+              unpack<Stored>(bytes, widen, values);
             },
             type};
   };

@@ -3,11 +3,13 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "core/lazy_tensor.h"
 #include "io/file.h"
+#include "io/random_access_file.h"
 
 namespace lockstep::inline formats {
 
@@ -49,6 +51,7 @@ class Safetensors {
   void add_file(const std::filesystem::path& path);
 
   std::vector<std::filesystem::path> files_;
+  std::vector<std::shared_ptr<const RandomAccessFile>> opened_;  // A slice takes many small reads.
   std::map<std::string, Entry> entries_;
   SafetensorsMetadata metadata_;
 };

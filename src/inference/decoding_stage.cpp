@@ -39,10 +39,29 @@ Index floats_in(const Shapes& blobs) {
 
 // The bytes that this rank can still take. It has `held` already. All ranks call this together.
 Index free_bytes(const Context& context, Index held) {
-  context.world.barrier();  // Ranks may share a host or a GPU.
-  const Index spare =
-      context.gpu ? context.device->free_bytes() : spare_host_memory(context.world, {}).bytes;
+  context.world.barrier();  // The other ranks of the GPU have their weights then.
+  const Index spare = context.gpu ? context.device->free_bytes() / context.gpu_sharers
+                                  : spare_host_memory(context.world, {}).bytes;
   return std::min(spare, context.memory_bytes - held);
+}
+
+Index wanted_cache_tokens(const GeneratorOptions& options, const SchedulerLimits& limits) {
+  const Index usual = std::max(limits.batch_size * std::min(kUsualTextTokens, limits.max_length),
+                               options.max_length ? limits.max_length : 0);
+  return round_up(std::min(options.cache_tokens.value_or(usual), kExactInFloat), kCacheBlock);
+}
+
+// `cache_bytes` are those of one element of a key or value, for all tokens of the cache.
+std::vector<double> bytes_of_layers(const DecodingPlan& plan, WeightReader& weights,
+                                    Index cache_bytes) {
+  std::vector<double> all;
+  for (const DeployLayer& layer : plan.net.layers) {
+    Index bytes = plan.cached_per_token[all.size()] * cache_bytes;
+    for (const StoredTensor& blob : weights.open(layer.original))
+      bytes += blob.shape.count() * size_of(blob.type);
+    all.push_back(static_cast<double>(bytes));
+  }
+  return all;
 }
 
 void check(const GeneratorOptions& options) {
@@ -71,7 +90,7 @@ DecodingStage::DecodingStage(const Context& context, const ParallelGroups& group
   };
   if (!is_first()) incoming_.memory = allocate(model_->inputs);
   if (!is_last()) outgoing_.memory = allocate(model_->outputs);
-  size_cache(context, options);
+  allocate_cache(context);
 }
 
 void DecodingStage::load(const Context& context, const std::string& net_file,
@@ -80,17 +99,24 @@ void DecodingStage::load(const Context& context, const std::string& net_file,
   const DecodingPlan plan = plan_decoding(read_test_net(net_file), groups_.dims().tensor);
   limits_.vocabulary = plan.vocabulary;
   limits_.max_length = std::min(plan.max_length, options.max_length.value_or(plan.max_length));
-  // Ranks whose schedulers differed would wait for one another for ever.
+  limits_.cache_tokens = wanted_cache_tokens(options, limits_);
+  WeightReader weights(plan.net.original, weights_files);
+  weights.require_use_of_later_files();
+  const Precision precision =
+      precision_for(options.precision, plan.net.original.description, *context.device);
   require_agreement(
       groups_.model(),
       {{"the generator",
-        fmt::format("{} layers, {} tokens, max_length {}, batch_size {}", plan.net.layers.size(),
-                    limits_.vocabulary, limits_.max_length, limits_.batch_size)}});
-  const std::vector<Stage> stages = choose_stages(
-      plan.net, limits_.stages, {}, std::numeric_limits<Index>::max(), plan.stage_rules);
+        fmt::format("{} layers\nmax_length {}\nbatch_size {}\ncache_tokens {}\nprecision {}",
+                    plan.net.layers.size(), limits_.max_length, limits_.batch_size,
+                    limits_.cache_tokens, static_cast<int>(precision))},
+       {"the weights", fmt::format("the fingerprint {:08x}", weights.fingerprint())}});
+
+  const Index cache_bytes = limits_.cache_tokens * size_of(storage_of(precision));
+  const std::vector<Stage> stages =
+      choose_stages(plan.net, limits_.stages, {}, std::numeric_limits<Index>::max(),
+                    {plan.inner_blobs, bytes_of_layers(plan, weights, cache_bytes)});
   const Stage& stage = stages[groups_.stage()];
-  WeightReader weights(plan.net.original, weights_files);
-  weights.require_use_of_later_files();
   model_.emplace(plan.net, stage, weights, context.reopen(),
                  ModelSetup{.precision = options.precision,
                             .tensor_group = &groups_.tensor(),
@@ -106,9 +132,9 @@ void DecodingStage::load(const Context& context, const std::string& net_file,
     LOG(INFO) << line;
 }
 
-// The cache takes what the plan of the largest step leaves, less a tenth for the libraries.
-void DecodingStage::size_cache(const Context& context, const GeneratorOptions& options) {
-  limits_.cache_tokens = kCacheBlock;
+// The cache may take what the plan of the largest step leaves, less a tenth for the libraries.
+void DecodingStage::allocate_cache(const Context& context) {
+  const Index wanted = std::exchange(limits_.cache_tokens, kCacheBlock);
   const CompiledGraph plan = net().plan(key_for(limits_.step_tokens, limits_.batch_size));
   const std::array workspaces = net().workspace_bytes(plan);
   const Index needed =
@@ -122,11 +148,12 @@ void DecodingStage::size_cache(const Context& context, const GeneratorOptions& o
         "Raise tensor_parallel or pipeline_parallel, or lower batch_size.",
         divide_up(block_bytes - room, 1 << 20));
   }
-  const Index usual = std::max(limits_.batch_size * std::min(kUsualTextTokens, limits_.max_length),
-                               options.max_length.value_or(0));
-  const Index wanted = std::min(options.cache_tokens.value_or(usual), kExactInFloat);
-  const Index blocks = std::min(divide_up(wanted, kCacheBlock), room / block_bytes);
+  const Index blocks = std::min(wanted / kCacheBlock, room / block_bytes);
   limits_.cache_tokens = std::ranges::min(all_gather(context.world, blocks)) * kCacheBlock;
+  LOG_IF(INFO, limits_.cache_tokens < wanted) << fmt::format(
+      "There is room for a cache of {} tokens, of the {} wanted.", limits_.cache_tokens, wanted);
+  for (const auto& [key, cache] : plan.forward->caches)
+    net().states().cache(key, info(cache).bytes() / kCacheBlock * limits_.cache_tokens);
   // No program then has to grow them, which would throw the earlier ones away.
   net().executor().scratch(plan.memory.scratch_bytes);
   net().executor().reserve_workspaces(workspaces);

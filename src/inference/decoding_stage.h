@@ -38,7 +38,7 @@ class DecodingStage {
 
   void load(const Context& context, const std::string& net_file,
             const std::vector<std::string>& weights_files, const GeneratorOptions& options);
-  void size_cache(const Context& context, const GeneratorOptions& options);
+  void allocate_cache(const Context& context);
   ProgramKey key_for(Index tokens, Index requests);
   void transfer(Collective::Kind kind, Index tokens);
 

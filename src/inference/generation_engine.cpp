@@ -21,6 +21,7 @@ Index GenerationEngine::weight_bytes() const { return stage_->model().weight_byt
 std::vector<Update> GenerationEngine::step() {
   // After a fault, the scheduler counts tokens that the cache may lack.
   if (!std::exchange(is_intact_, false)) fail("this generator has failed. Make a new one.");
+  require_same_calls();
   in_flight_.push_front(scheduler_.next_batch());
   const int stage = groups_.stage();
   std::vector<Token> chosen = stage_->run(in_flight_[stage]);
@@ -31,6 +32,15 @@ std::vector<Update> GenerationEngine::step() {
   in_flight_.pop_back();
   is_intact_ = true;
   return updates;
+}
+
+// Otherwise the ranks would add up their slices of different texts.
+void GenerationEngine::require_same_calls() const {
+  const std::vector<std::uint64_t> all = all_gather(groups_.model(), scheduler_.fingerprint());
+  if (std::ranges::count(all, all.front()) == std::ssize(all)) return;
+  fail(
+      "the ranks that share a model have submitted or cancelled different requests. Give them the "
+      "same prompts and settings, in the same order.");
 }
 
 // All take the choice of one rank, since unlike processors may round a near tie differently.

@@ -38,6 +38,7 @@ class GenerationEngine {
   Index weight_bytes() const;
 
  private:
+  void require_same_calls() const;
   std::vector<Token> share(const std::vector<Token>& chosen) const;
 
   ParallelGroups groups_;

@@ -4,7 +4,6 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "device/cpu/cpu_device.h"
 #include "distributed/embedded_job.h"
 #include "inference/generation_engine.h"
 
@@ -19,9 +18,6 @@ struct Generator::State {
                                                    .origin = "the generator",
                                                    .binds_world = false,
                                                    .own_gpu = choice.gpu});
-    if (choice.gpu || choice.threads < 1) return;
-    context->cpu_threads = choice.threads;
-    context->device = make_cpu_device(choice.threads);
   }
 
   // Runs a call that all ranks make together.
@@ -42,13 +38,19 @@ Generator::Generator(const std::string& net_file, const std::vector<std::string>
     : state_(std::make_unique<State>()) {
   State& state = *state_;
   if (options.tensor_parallel > 1 || options.pipeline_parallel > 1) {
+    if (options.device.threads != 0)
+      fail("ranks divide their host's cores. In place of threads, set OMP_NUM_THREADS.");
     state.embedded.emplace([&state] {
       state.engine.reset();
       state.context.reset();
     });
   }
   state.call([&] {
-    state.embedded ? state.join_job(options.device) : void(state.context.emplace(options.device));
+    if (state.embedded) {
+      state.join_job(options.device);
+    } else {
+      state.context.emplace(options.device);
+    }
     state.engine.emplace(*state.context, net_file, weights_files, options);
   });
 }

@@ -33,6 +33,17 @@ void check(const std::vector<Token>& prompt, const SchedulerLimits& limits) {
   }
 }
 
+RandomKey hashed(RandomKey hash, const Request& request) {
+  const auto [penalty, temperature, top_k, top_p, min_p, seed] = request.sampling;
+  for (const float setting : {penalty, temperature, top_p, min_p})
+    hash = hash.with(std::bit_cast<std::uint32_t>(setting));
+  for (const std::vector<Token>* tokens : {&request.prompt, &request.end_tokens}) {
+    for (const Token token : *tokens) hash = hash.with(token);
+    hash = hash.with(tokens->size());
+  }
+  return hash.with(top_k).with(seed).with(request.index).with(request.max_new_tokens);
+}
+
 }  // namespace
 
 RequestId Scheduler::submit(Request request) {
@@ -48,6 +59,7 @@ RequestId Scheduler::submit(Request request) {
         "max_new_tokens, raise cache_tokens, or use more GPUs or a precision of 16 bits.",
         max_length, limits_.cache_tokens);
   }
+  calls_ = hashed(calls_, request);
   waiting_[next_id_] = {std::move(request.prompt), max_length, std::move(request.end_tokens),
                         request.sampling, RandomKey{request.sampling.seed}.with(request.index)};
   return next_id_++;
@@ -55,8 +67,7 @@ RequestId Scheduler::submit(Request request) {
 
 // Its rows are free at once: a batch in flight reaches each stage before any later one does.
 void Scheduler::cancel(RequestId request) {
-  waiting_.erase(request);
-  running_.erase(request);
+  if (waiting_.erase(request) + running_.erase(request) > 0) calls_ = calls_.with(request);
 }
 
 std::optional<Index> Scheduler::find_free_rows(Index count) const {
@@ -86,12 +97,17 @@ void Scheduler::add_tokens(DecodingBatch& batch, RequestId id, Sequence& sequenc
     batch.cache_rows.push_back(static_cast<float>(sequence.first_row + sequence.scheduled));
   }
   if (sequence.scheduled < sequence.length()) return;
-  const auto [penalty, temperature, top_k, top_p, min_p, seed] = sequence.sampling;
+  const Sampling& sampling = sequence.sampling;
   batch.requests.push_back(id);
   batch.last_tokens.push_back(static_cast<float>(batch.size() - 1));
-  batch.sampling.push_back({penalty, temperature, top_k, top_p, min_p,
-                            static_cast<std::int32_t>(sequence.first_row),
-                            static_cast<std::int32_t>(sequence.length()), sequence.key});
+  batch.sampling.push_back({.repetition_penalty = sampling.repetition_penalty,
+                            .temperature = sampling.temperature,
+                            .top_k = sampling.top_k,
+                            .top_p = sampling.top_p,
+                            .min_p = sampling.min_p,
+                            .first_row = static_cast<std::int32_t>(sequence.first_row),
+                            .length = static_cast<std::int32_t>(sequence.length()),
+                            .key = sequence.key});
 }
 
 DecodingBatch Scheduler::next_batch() {

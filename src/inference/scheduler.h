@@ -41,6 +41,9 @@ class Scheduler {
   const SchedulerLimits& limits() const { return limits_; }
   Index request_count() const { return std::ssize(waiting_) + std::ssize(running_); }
 
+  // A hash of the requests that it has taken and cancelled, in their order.
+  std::uint64_t fingerprint() const { return calls_.bits; }
+
   // Throws Error, and changes nothing, if the request cannot be served.
   RequestId submit(Request request);
   void cancel(RequestId request);
@@ -71,6 +74,7 @@ class Scheduler {
 
   SchedulerLimits limits_;
   RequestId next_id_ = 0;
+  RandomKey calls_;
   std::map<RequestId, Sequence> waiting_;
   std::map<RequestId, Sequence> running_;
 };

@@ -1,5 +1,6 @@
 #include "inference/weight_reader.h"
 
+#include "io/file.h"
 #include "net/weight_checks.h"
 
 namespace lockstep::inline inference {
@@ -108,6 +109,19 @@ std::vector<StoredTensor> WeightReader::open(const DeployLayer& layer) {
   absorb(blobs, std::move(followers));
   for (Tensor& blob : blobs) stored.push_back(holding(std::move(blob)));
   return stored;
+}
+
+std::uint32_t WeightReader::fingerprint() {
+  constexpr Index kValuesOfBlob = 256;
+  std::uint32_t checksum = 0;
+  for (const auto& [key, layer] : net_.parameters.layers()) {
+    for (const StoredTensor& blob : open(layer)) {
+      std::vector<float> values(std::min(blob.shape.count(), kValuesOfBlob));
+      blob.source(0, values);
+      checksum = extend_checksum(checksum, values);
+    }
+  }
+  return checksum;
 }
 
 void WeightReader::require_use_of_later_files() {

@@ -26,6 +26,8 @@ class WeightReader {
   // Throws Error if a file after the first has weights that no layer takes, as an adapter has for a
   // net without LoRA.
   void require_use_of_later_files();
+  // A checksum of the first values of each blob. It tells models apart without reading them whole.
+  std::uint32_t fingerprint();
 
  private:
   std::optional<StoredTensor> find(int layer, std::size_t blob);

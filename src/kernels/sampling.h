@@ -94,19 +94,20 @@ struct SampleTokens : SweepKernel {
     });
   }
 
-  // Returns a number that exactly the k largest weights exceed, and any that tie with the last. It
-  // bisects the bits of the floats from 0 to 1, which are in the order of their values.
-  LOCKSTEP_HOST_DEVICE static float floor_of_top(int k, const float* weights, const auto& sweep) {
-    std::uint32_t low = 0;
-    for (std::uint32_t high = std::bit_cast<std::uint32_t>(1.0F); high - low > 1;) {
-      const std::uint32_t middle = low + (high - low) / 2;
+  // Returns how far below the largest score the top k reach, with any that tie with the last. It
+  // bisects the bits of that distance, which are in the order of its values.
+  LOCKSTEP_HOST_DEVICE static float reach_of_top(int k, const float* scores, float largest,
+                                                 const auto& sweep) {
+    auto high = std::bit_cast<std::int32_t>(INFINITY);
+    for (std::int32_t low = -1; high - low > 1;) {
+      const std::int32_t middle = low + (high - low) / 2;
       const float count = sweep.reduce(Sum(), [=](auto lanes) {
-        return if_greater(lanes.load(weights), std::bit_cast<float>(middle), 1, 0);
+        return if_greater(largest - lanes.load(scores), std::bit_cast<float>(middle), 0, 1);
       });
-      (count < static_cast<float>(k) ? high : low) = middle;
+      (count < static_cast<float>(k) ? low : high) = middle;
       if (count == static_cast<float>(k)) break;
     }
-    return std::bit_cast<float>(low);
+    return std::bit_cast<float>(high);
   }
 
   // The small ones decide the race, so they take all 32 bits and a series for -log(1 - u).
@@ -122,19 +123,18 @@ struct SampleTokens : SweepKernel {
     return if_greater(u, 0x1p-8F, 0 - logarithm(1 - u), u + 0.5F * u * u);
   }
 
-  // Top-p needs no sort: a winner that it leaves out takes all lighter tokens with it, and the best
-  // of the others is tried next.
+  // `weights` holds the scores at first. Top-p needs no sort: a winner that it leaves out takes all
+  // lighter tokens with it, and the best of the others is tried next.
   LOCKSTEP_HOST_DEVICE Index draw(const SamplingRow& own, float* weights, float* quotients,
                                   const auto& sweep) const {
     const float largest = largest_of(weights, sweep);
-    sweep.map([&](auto lanes) {
-      lanes.store(weights, exponential((lanes.load(weights) - largest) / own.temperature));
-    });
     const bool has_top_k = own.top_k > 0 && own.top_k < vocabulary;
-    const float floor = has_top_k ? floor_of_top(own.top_k, weights, sweep) : 0;
+    const float reach = has_top_k ? reach_of_top(own.top_k, weights, largest, sweep) : INFINITY;
     sweep.map([&]<int N>(Lanes<N> lanes) {
-      const Pack<N> weight = lanes.load(weights);
-      const Pack<N> is_kept = if_greater(own.min_p, weight, 0, if_greater(weight, floor, 1, 0));
+      const Pack<N> gap = largest - lanes.load(weights);
+      const Pack<N> weight = if_greater(gap, reach, 0, exponential((0 - gap) / own.temperature));
+      lanes.store(weights, weight);
+      const Pack<N> is_kept = if_greater(own.min_p, weight, 0, weight);
       bool keeps_any = false;
       for (int lane = 0; lane < N; ++lane) keeps_any |= is_kept[lane] > 0;
       lanes.store(quotients,
@@ -143,7 +143,7 @@ struct SampleTokens : SweepKernel {
                       : Pack<N>(kLeftOut));
     });
     if (own.top_p >= 1) return first_largest(quotients, sweep);
-    const float nucleus = own.top_p * weight_above(floor, weights, sweep);
+    const float nucleus = own.top_p * weight_above(0, weights, sweep);
     while (true) {
       const Index token = first_largest(quotients, sweep);
       const float weight = weights[token];

@@ -116,7 +116,7 @@ LayerTraits softmax_with_loss_traits(const proto::LayerParameter& layer) {
 }
 
 const Registration kClassLosses{
-    {"Softmax", softmax_layer},
+    {"Softmax", softmax_layer, 1, 1, LayerTraits{.gives_probabilities = true}},
     {"SoftmaxWithLoss", softmax_with_loss_layer, 2, {1, 2}, softmax_with_loss_traits},
     {"MultinomialLogisticLoss", multinomial_logistic_loss_layer, 2, 1, class_loss_traits()},
     {"InfogainLoss", infogain_loss_layer, {2, 3}, {1, 2}, infogain_loss_traits},

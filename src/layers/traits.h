@@ -80,6 +80,7 @@ struct LayerTraits {
   bool is_users_code = false;  // A Python layer, or one from register_layer.
   bool runs_on_host = false;
   bool is_random_in_training = false;  // As a Dropout is.
+  bool gives_probabilities = false;    // As a Softmax does.
   DataTraits data;
   std::optional<Comparison> comparison;
 

@@ -1,6 +1,7 @@
 // Ranks that share a model give what one rank does.
 #include "compiler/deploy_net.h"
 #include "inference/model_runner.h"
+#include "io/file.h"
 #include "ranks/groups.h"
 #include "support/decoder_project.h"
 #include "support/expect.h"
@@ -58,6 +59,21 @@ BOOST_DATA_TEST_CASE(slices_of_a_session_give_the_whole_outputs, available_devic
       expect_close(ModelRunner(model).run(model_inputs(inputs)).at("logits"), expected, 1e-5);
     });
   }
+}
+
+BOOST_AUTO_TEST_CASE(ranks_that_differ_in_their_requests_or_weights_are_stopped) {
+  on_ranks(2, [](ProcessGroup& ranks) {
+    const DecoderProject project("gpt");
+    const Context context = make_context("cpu", ranks);
+    GenerationEngine engine = DecoderProject::engine(context, {.tensor_parallel = 2});
+    engine.submit({.prompt = {1, ranks.rank()}});
+    expect_error([&] { engine.step(); }, {"different requests"});
+
+    std::string weights = read_text("net.safetensors");
+    if (!ranks.is_root()) std::ranges::reverse(std::span(weights).last(1024));
+    write_file("net.safetensors", weights);
+    expect_error([&] { DecoderProject::engine(context, {.tensor_parallel = 2}); }, {"the weights"});
+  });
 }
 
 BOOST_AUTO_TEST_CASE(ranks_that_cannot_share_the_model_are_refused) {

@@ -24,7 +24,7 @@ BOOST_AUTO_TEST_CASE(a_failed_start_up_test_names_the_hosts_and_the_remedy) {
   };
   Context context = make_context("cpu");
   context.world.bind(std::make_unique<Unreachable>());
-  expect_error([&] { test_collectives(context); },
+  expect_error([&] { test_collectives(*context.device, context.world); },
                {host_name(), "no route", "NCCL_SOCKET_IFNAME", "NCCL_DEBUG"});
 }
 

@@ -120,6 +120,16 @@ BOOST_AUTO_TEST_CASE(a_net_that_is_no_causal_language_model_is_refused) {
   refuses("'GELU'", "'Softmax'", "combines the tokens of a row");
   refuses("'GELU'", "'Dropout' phase: TRAIN", "random numbers");
   refuses("['out', 'x']", "['norm', 'x']", "one output");
+  const auto refuses_ending = [&](const std::string& layers, const char* words) {
+    write_file("net.prototxt", net + layers);
+    expect_error([] { cpu_generator(); }, {words});
+  };
+  refuses_ending("layer { type: 'Softmax' bottom: 'logits' top: 'p' softmax_param { axis: 2 } }",
+                 "must end in its logits");
+  refuses_ending(
+      "layer { type: 'Flatten' bottom: 'logits' top: 'rows' "
+      "flatten_param { axis: 0 end_axis: 1 } }",
+      "reshapes the logits");
 }
 
 BOOST_AUTO_TEST_CASE(an_adapter_that_the_net_has_no_place_for_is_refused) {

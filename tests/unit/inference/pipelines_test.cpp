@@ -1,3 +1,5 @@
+#include "compiler/deploy_net.h"
+#include "io/file.h"
 #include "lockstep/pipeline.h"
 #include "support/expect.h"
 #include "unit/inference/served_nets.h"
@@ -134,6 +136,19 @@ BOOST_AUTO_TEST_CASE(results_keep_their_order_and_a_stages_failure_reaches_the_c
   expect_error([&] { pipeline.run(served_images(9, 13)); }, {"stage 2", "fallen off the bus"});
   second.is_broken = false;
   expect_same_blobs(pipeline.run(served_images(9, 14)), net.expected(served_images(9, 14)), 1e-5);
+}
+
+BOOST_AUTO_TEST_CASE(stages_follow_their_rules) {
+  const Scratch scratch;
+  write_file("net.prototxt", chain_of({64, 64, 64, 64, 64, 64, 64}));
+  const InferencePlan plan = plan_inference(read_test_net("net.prototxt"), {});
+  const auto starts = [&](int count, const StageRules& rules) {
+    return starts_of(choose_stages(plan, count, {}, 1 << 20, rules));
+  };
+  BOOST_TEST(starts(2, {}) == "x1 x4 ");
+  BOOST_TEST(starts(2, {.bytes = {10, 10, 10, 0, 0, 0}}) == "x1 x3 ");
+  BOOST_TEST(starts(2, {.inner_blobs = {"x2", "x3"}}) == "x1 x5 ");
+  expect_error([&] { starts(5, {.inner_blobs = {"x2", "x3"}}); }, {"4 separate parts", "5 stages"});
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -65,7 +65,7 @@ BOOST_AUTO_TEST_SUITE(sampling)
 BOOST_DATA_TEST_CASE(tokens_pass_a_chi_squared_test, available_devices(), device) {
   // By degrees of freedom: what chance exceeds once in a thousand times.
   constexpr std::array kLimits{0., 10.8, 13.8, 16.3, 18.5, 20.5, 22.5, 24.3, 26.1, 27.9, 29.6};
-  const Index draws = device == "gpu" ? 400 : 40000;  // The simulator is slow.
+  const Index draws = device == "gpu" ? 2000 : 40000;  // The simulator is slow.
   for (const SamplingRow& settings : std::vector<SamplingRow>{
            {.temperature = 1.5F},
            {.temperature = 0.7F, .top_k = 4},
@@ -93,7 +93,7 @@ BOOST_DATA_TEST_CASE(extreme_settings_take_the_likeliest_of_many, available_devi
   logits[2049] = -199.5F;
   for (const SamplingRow& settings : std::vector<SamplingRow>{{},
                                                               {.temperature = 1e-30F},
-                                                              {.temperature = 9, .top_k = 1},
+                                                              {.temperature = 1e9F, .top_k = 1},
                                                               {.temperature = 9, .top_p = 0},
                                                               {.temperature = 9, .min_p = 1}})
     BOOST_TEST(sampled(device, logits, settings, 2) == std::vector(2, 2049.0));
