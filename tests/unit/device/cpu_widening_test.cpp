@@ -166,6 +166,7 @@ BOOST_AUTO_TEST_CASE(a_row_times_packed_16_bit_weights_is_the_same_in_any_batch)
 
     for (const InstructionSet instructions : supported_instruction_sets()) {
       const auto device = make_cpu_device(3, instructions);
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): packing may free its pages.
       const RoundedArray original = weights;
       PackedWeights packed(*device);
       product.right = original.pointer().address;
