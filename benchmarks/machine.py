@@ -35,14 +35,23 @@ def gpu_model() -> str:
 
 def peak_flops() -> float | None:
     """Gives the FP32 operations a second of all cores at once. None without a C++ compiler."""
+    return _best_sum_over_cores("peak")
+
+
+def memory_bandwidth() -> float | None:
+    """Gives the bytes a second that all cores read at once. None without a C++ compiler."""
+    return _best_sum_over_cores("bandwidth")
+
+
+def _best_sum_over_cores(name: str) -> float | None:
     compiler = os.environ.get("CXX", "c++")
     with tempfile.TemporaryDirectory() as scratch:
-        source, program = Path(__file__).with_name("peak.cpp"), Path(scratch, "peak")
+        source, program = Path(__file__).with_name(f"{name}.cpp"), Path(scratch, name)
         options = ["-std=c++17", "-O3", "-march=native", "-ffp-contract=fast"]
         try:
             subprocess.run([compiler, *options, source, "-o", program], check=True)
         except (OSError, subprocess.CalledProcessError):
-            print(f"{compiler} cannot compile {source}, so the peak is unknown.", file=sys.stderr)
+            print(f"{compiler} cannot compile {source}, so the {name} is unknown.", file=sys.stderr)
             return None
         return max(_sum_over_cores(program) for _ in range(PEAK_ROUNDS))
 
