@@ -70,7 +70,7 @@ BOOST_AUTO_TEST_CASE(ranks_that_differ_in_their_requests_or_weights_are_stopped)
     expect_error([&] { engine.step(); }, {"different requests"});
 
     std::string weights = read_text("net.safetensors");
-    if (!ranks.is_root()) std::ranges::reverse(std::span(weights).last(4096));
+    if (!ranks.is_root()) std::ranges::reverse(std::span(weights).last(weights.size() * 3 / 4));
     write_file("net.safetensors", weights);
     expect_error([&] { DecoderProject::engine(context, {.tensor_parallel = 2}); }, {"the weights"});
   });
