@@ -125,11 +125,12 @@ void DecodingStage::load(const Context& context, const std::string& net_file,
   model_->cached_programs = kMostPrograms;
   replica_.emplace(*model_, context.reopen());
   if (groups_.model().size() == 1) return;
-  for (const std::string& line : groups_.model().all_gather(
-           fmt::format("Rank {} has {:.1f} MiB of {}", context.world.rank(),
-                       static_cast<double>(model_->parameters.weight_bytes()) / (1 << 20),
-                       stage.summary(plan.net))))
-    LOG(INFO) << line;
+  const std::string own = fmt::format(
+      "Rank {} has {}the layers \"{}\" to \"{}\", in {:.1f} MiB", context.world.rank(),
+      groups_.dims().tensor > 1 ? "a slice of " : "",
+      stage.layers.front().description.config.name(), stage.layers.back().description.config.name(),
+      static_cast<double>(model_->parameters.weight_bytes()) / (1 << 20));
+  for (const std::string& line : groups_.model().all_gather(own)) LOG(INFO) << line;
 }
 
 // The cache may take what the plan of the largest step leaves, less a tenth for the libraries.
