@@ -9,6 +9,7 @@
 #include "data/image_names.h"
 #include "data/lazy_image.h"
 #include "io/lock_file.h"
+#include "model_errors.h"
 #include "net_owner.h"
 #include "predictor/generate.h"
 #include "predictor/predict.h"
@@ -65,29 +66,31 @@ void bind_predictor(nb::module_& module) {
   module.def(
       "predict",
       [](const FilePath& net, const FilePath& weights, const FilePath& input,
-         const FilePath& output, const std::vector<std::string>& blobs,
+         const FilePath& output, const std::string& model, const std::vector<std::string>& blobs,
          const std::string& path_column, const std::vector<std::string>& label_columns,
          const ClassNames& class_names, std::optional<int> top_k, bool normalize, bool half,
          const DeviceRequest& device, std::optional<Precision> precision, int tensor_parallel) {
         with_world([&](ProcessGroup& world) {
-          predictor::predict(world,
-                             {.model = net,
-                              .weights = weights,
-                              .input = {.path = input, .columns = {path_column, label_columns}},
-                              .output = output,
-                              .blobs = blobs,
-                              .rows = {normalize, half, top_k, class_names, "the model"},
-                              .trained_classes = class_names,
-                              .scores_classes = top_k.has_value(),
-                              .device = device,
-                              .precision = precision,
-                              .tensor_parallel = tensor_parallel});
+          naming_model(model, net, [&] {
+            predictor::predict(world,
+                               {.model = net,
+                                .weights = weights,
+                                .input = {.path = input, .columns = {path_column, label_columns}},
+                                .output = output,
+                                .blobs = blobs,
+                                .rows = {normalize, half, top_k, class_names, "the model"},
+                                .trained_classes = class_names,
+                                .scores_classes = top_k.has_value(),
+                                .device = device,
+                                .precision = precision,
+                                .tensor_parallel = tensor_parallel});
+          });
         });
       },
       nb::arg("net"), nb::arg("weights"), nb::arg("input"), nb::arg("output"), nb::kw_only(),
-      nb::arg("blobs"), nb::arg("path_column"), nb::arg("label_columns"), nb::arg("class_names"),
-      nb::arg("top_k").none(), nb::arg("normalize"), nb::arg("half"), nb::arg("device"),
-      nb::arg("precision").none(), nb::arg("tensor_parallel"));
+      nb::arg("model"), nb::arg("blobs"), nb::arg("path_column"), nb::arg("label_columns"),
+      nb::arg("class_names"), nb::arg("top_k").none(), nb::arg("normalize"), nb::arg("half"),
+      nb::arg("device"), nb::arg("precision").none(), nb::arg("tensor_parallel"));
 }
 
 // For any thread, without the GIL. An exception becomes an Error, which has no traceback.
@@ -106,9 +109,9 @@ void bind_generation_job(nb::module_& module) {
   module.def(
       "generate",
       [](const FilePath& net, const FilePath& weights, const FilePath& input,
-         const FilePath& output, const std::optional<FilePath>& adapter, const FilePath& tokens,
-         const nb::callable& tokenize, const nb::callable& detokenize, const Request& request,
-         const DeviceRequest& device, const GeneratorOptions& generator) {
+         const FilePath& output, const std::string& model, const std::optional<FilePath>& adapter,
+         const FilePath& tokens, const nb::callable& tokenize, const nb::callable& detokenize,
+         const Request& request, const DeviceRequest& device, const GeneratorOptions& generator) {
         const predictor::GenerationJobOptions options{
             .model = net,
             .weights = weights,
@@ -120,11 +123,13 @@ void bind_generation_job(nb::module_& module) {
                 [&](const auto& ids) { return call_python<std::string>(detokenize, ids); },
             .device = device,
             .generator = generator};
-        with_world([&](ProcessGroup& world) { predictor::generate(world, options); });
+        with_world([&](ProcessGroup& world) {
+          naming_model(model, net, [&] { predictor::generate(world, options); });
+        });
       },
       nb::arg("net"), nb::arg("weights"), nb::arg("input"), nb::arg("output"), nb::kw_only(),
-      nb::arg("adapter").none(), nb::arg("tokens"), nb::arg("tokenize"), nb::arg("detokenize"),
-      nb::arg("request"), nb::arg("device"), nb::arg("generator"));
+      nb::arg("model"), nb::arg("adapter").none(), nb::arg("tokens"), nb::arg("tokenize"),
+      nb::arg("detokenize"), nb::arg("request"), nb::arg("device"), nb::arg("generator"));
 }
 
 // What --cpu and --gpu ask for. Without either, it takes GPUs if there are any.

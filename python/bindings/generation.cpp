@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "model_errors.h"
 #include "net_owner.h"
 
 namespace lockstep::python {
@@ -12,7 +13,7 @@ namespace {
 // command's `device` is for all ranks of the job, and replaces that of the options.
 class ScriptGenerator {
  public:
-  ScriptGenerator(const std::filesystem::path& net,
+  ScriptGenerator(const std::string& model, const std::filesystem::path& net,
                   const std::vector<std::filesystem::path>& weights,
                   const GeneratorOptions& options, std::optional<DeviceRequest> device) {
     if (!device && (options.tensor_parallel > 1 || options.pipeline_parallel > 1)) {
@@ -29,8 +30,10 @@ class ScriptGenerator {
       } else {
         owner_.context = std::make_shared<Context>(options.device);
       }
-      owner_.generator.emplace(*owner_.context, net,
-                               std::vector<std::string>(weights.begin(), weights.end()), options);
+      naming_model(model, net, [&] {
+        owner_.generator.emplace(*owner_.context, net,
+                                 std::vector<std::string>(weights.begin(), weights.end()), options);
+      });
     });
   }
 
@@ -122,9 +125,9 @@ void bind_generation(nb::module_& module) {
 
   using Self = ScriptGenerator;
   nb::class_<Self>(module, "Generator")
-      .def(nb::init<std::filesystem::path, std::vector<std::filesystem::path>, GeneratorOptions,
-                    std::optional<DeviceRequest>>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def(nb::init<std::string, std::filesystem::path, std::vector<std::filesystem::path>,
+                    GeneratorOptions, std::optional<DeviceRequest>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("submit", &Self::submit)
       .def("advance", &Self::advance)
       .def("cancel", &Self::cancel)

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -115,6 +116,17 @@ def session_input(value: Any, name: str) -> Any:
     if hasattr(value, "dtype"):
         require_exact(value, name)
     return value
+
+
+def whole_number(name: str, value: Any, meaning: str = "a whole number") -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise Error(f"{name} is {meaning}, not {value!r}.")
+    return int(value)
+
+
+def gpu_number(gpu: Any, name: str = "gpu") -> int | None:
+    meaning = "a GPU's number, such as 0, or None for the CPU"
+    return None if gpu is None else whole_number(name, gpu, meaning)
 
 
 def precision_named(name: str | None) -> _core.Precision | None:

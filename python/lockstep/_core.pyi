@@ -126,6 +126,7 @@ class GeneratorOptions:
 class Generator:
     def __init__(
         self,
+        model: str,
         net: Path,
         weights: list[Path],
         options: GeneratorOptions,
@@ -236,6 +237,7 @@ def predict(
     input: Path,
     output: Path,
     *,
+    model: str,
     blobs: list[str],
     path_column: str,
     label_columns: list[str],
@@ -253,6 +255,7 @@ def generate(
     input: Path,
     output: Path,
     *,
+    model: str,
     adapter: Path | None,
     tokens: Path,
     tokenize: Callable[[], None],

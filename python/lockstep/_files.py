@@ -13,6 +13,20 @@ from lockstep import Error
 from lockstep._arrays import FilePath
 
 
+def printable(name: str) -> str:
+    """A file's name need not be UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def require_file(path: Path, remedy: str) -> None:
+    """For an input that may be read more than once, which a pipe cannot be."""
+    if not path.exists():
+        raise Error(f"there is no file {path}. {remedy}")
+    if not path.is_file():
+        cause = "a folder" if path.is_dir() else "a pipe or a device. Save its data in a file"
+        raise Error(f"{path} is {cause}. {remedy}")
+
+
 def check_output(path: FilePath, inputs: Sequence[FilePath]) -> None:
     for name in [os.fspath(file) for file in (path, *inputs)]:
         if name.encode(errors="replace").decode() != name:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from . import _core
-from ._arrays import FilePath, precision_named
+from ._arrays import FilePath, gpu_number, precision_named, whole_number
 from ._core import Error
 
 if TYPE_CHECKING:
@@ -63,6 +63,10 @@ class Generator:
             from .models.language_model import LanguageModel
         except ModuleNotFoundError as error:
             raise Error(f"{error}. Install it: pip install 'lockstep[models]'") from error
+        tensor_parallel = whole_number("tensor_parallel", tensor_parallel)
+        pipeline_parallel = whole_number("pipeline_parallel", pipeline_parallel)
+        if cache_tokens is not None:
+            cache_tokens = whole_number("cache_tokens", cache_tokens)
         if threads and tensor_parallel * pipeline_parallel > 1:
             raise Error(
                 "ranks divide their host's cores. In place of threads, set OMP_NUM_THREADS."
@@ -71,19 +75,21 @@ class Generator:
         self._model = model if isinstance(model, LanguageModel) else LanguageModel(model, adapter)
         own_gpu, devices = (None, gpu) if isinstance(gpu, _core.DeviceRequest) else (gpu, None)
         longest = self._model.max_length
+        wanted = longest if max_length is None else max_length
         options = _core.GeneratorOptions(
-            gpu=own_gpu,
-            threads=threads,
+            gpu=gpu_number(own_gpu),
+            threads=whole_number("threads", threads),
             precision=precision_named(precision),
-            batch_size=batch_size,
-            max_length=longest if max_length is None else min(max_length, longest),
+            batch_size=whole_number("batch_size", batch_size),
+            max_length=min(whole_number("max_length", wanted), longest),
             cache_tokens=cache_tokens,
             tensor_parallel=tensor_parallel,
             pipeline_parallel=pipeline_parallel,
         )
         with tempfile.TemporaryDirectory() as folder:
             net = Path(folder, "net.prototxt")
-            self._core = _core.Generator(net, self._model.write_net(net), options, devices)
+            weights = self._model.write_net(net)
+            self._core = _core.Generator(self._model.name, net, weights, options, devices)
         # The garbage collector may close a stream while its thread has the lock.
         self._lock = threading.RLock()
 
@@ -134,7 +140,7 @@ class Generator:
         seed. A prompt's random numbers depend on the seed, and on `index` plus its place.
         """
         is_list = _is_list(prompts) and not (len(prompts) and _is_part_of_prompt(prompts[0]))
-        chosen = self._model.settings(**settings)
+        chosen, index = self._model.settings(**settings), whole_number("index", index)
         with closing(_Requests(self._core, self._lock)) as requests:
             for place, prompt in enumerate(prompts if is_list else [prompts]):
                 try:
@@ -150,7 +156,7 @@ class Generator:
     ) -> Stream:
         """Like generate() for one prompt, but gives the text in pieces as it comes."""
         ids, chosen = self._token_ids(prompt, chat), self._model.settings(**settings)
-        request = self._model.request(ids, chosen, index)
+        request = self._model.request(ids, chosen, whole_number("index", index))
         decoder = self._model.tokenizer.incremental_decoder()
         return Stream(_Requests(self._core, self._lock), request, decoder)
 

@@ -13,12 +13,14 @@ from ._arrays import (
     Array,
     FilePath,
     Shape,
+    gpu_number,
     host_floats,
     is_int32,
     is_on_gpu,
     name_list,
     precision_named,
     session_input,
+    whole_number,
 )
 from ._core import Error
 
@@ -41,12 +43,12 @@ class Model:
         precision: str | None = None,
         outputs: Sequence[str] | None = None,
     ) -> None:
-        self.gpu = gpu
+        self.gpu = gpu_number(gpu)
         self._core = _core.load_model(
             os.fspath(net),
             os.fspath(weights or ""),
-            gpu,
-            threads,
+            self.gpu,
+            whole_number("threads", threads),
             precision_named(precision),
             name_list(outputs),
         )
@@ -138,8 +140,8 @@ class Pipeline:
         self._core = _core.load_pipeline(
             os.fspath(net),
             os.fspath(weights or ""),
-            list(devices),
-            threads,
+            [gpu_number(gpu, "each of devices") for gpu in devices],
+            whole_number("threads", threads),
             name_list(cuts),
             precision_named(precision),
             name_list(outputs),

@@ -1,10 +1,19 @@
-"""The wheel's lockstep-* commands. They lie outside the package so as not to import it."""
+"""The wheel's commands. They lie outside the package so as to start before it is imported."""
 
 import os
 import signal
 import sys
 from collections.abc import Callable
 from typing import NoReturn
+
+
+def lockstep() -> None:
+    """During the imports, Ctrl-C ends the process without a traceback."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from lockstep.commands import main
+
+    signal.signal(signal.SIGINT, handler)
+    main()
 
 
 def __getattr__(name: str) -> Callable[[], NoReturn]:

@@ -95,6 +95,9 @@ class PromptTest(CommandTest):
             ("--input needs --output", "--input=prompts.jsonl"),
             ("Leave out --output", "--prompt=a", "--output=out"),
             ("the prompt is empty", "--prompt="),
+            ("llama/adapter\\.", "--prompt=a", "--adapter", LLAMA),
+            ("as --adapter", "--prompt=a", "--model", LLAMA / "adapter"),
+            ("a pipe or a device", "--input=/dev/null", "--output=out"),
             ("top_p is 2", "--prompt=a", "--top_p=2"),
             ("64", "--prompt=" + "a " * 70),
             ("rank", "--input=prompts.jsonl", "--output=out", "--tensor_parallel=2"),
@@ -203,6 +206,18 @@ class JobTest(CommandTest):
         stamps = self.stamps()
         self.answers("--max_new_tokens=5")
         self.assertEqual(self.stamps(), stamps)
+
+    def test_no_field_of_a_line_is_lost(self):
+        own, chat = {"id": 2**64 + 1, "error": "a", "input_ids": [1]}, {"role": "user"}
+        parts = [{"type": "text", "text": text} for text in ("red", "cat")]
+        self.write([{"prompt": "x", "messages": [chat | {"content": parts}]} | own, own])
+        wanted = self.generator().generate([chat | {"content": "red\ncat"}], max_new_tokens=5)
+        copied = {"id": str(2**64 + 1), "json_error": "a", "json_input_ids": [1]}
+        lines = self.answers("--max_new_tokens=5")
+        self.assertEqual(lines, [{"index": 0, **vars(wanted), "prompt": "x", **copied}])
+        (failure,) = self.lines("out/failures.jsonl")
+        self.assertRegex(failure.pop("error"), "^prompts.jsonl:2: the line has")
+        self.assertEqual(failure, {"index": 1, **copied})
 
     def test_logits_that_are_not_finite_fail_only_their_prompt(self):
         model = self.edited("gpt2_bare", eos_token_id=None)

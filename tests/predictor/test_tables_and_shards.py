@@ -90,6 +90,7 @@ class TablesAndShardsTest(PredictorTest):
 
     def test_the_fields_of_a_json_are_passed_on(self):
         fields = {"url": 'a "b"', "size": [8, 8], "index": 9, "label": 1, "error": None}
+        fields["ids"] = [2**64 - 1, 2**64 + 1, -(2**63), -(2**63) - 1, 1e20, f'" {2**64}\\']
         deep = "[" * 100_000 + "]" * 100_000
         members = {"0.in.png": 0, "0.json": json.dumps(fields), "0.out.cls": "1"}
         members |= {"1.png": 1, "1.json": '{"a": NaN}', "2.bin": 2, "2.json": f'{{"a": {deep}}}'}
@@ -99,6 +100,7 @@ class TablesAndShardsTest(PredictorTest):
         expect_close(self.array("prob"), self.scores)
         own = {"index": 0, "image_path": "0.in.png", "shard": "set.tar", "label": 1}
         passed = {"url": 'a "b"', "size": [8, 8], "json_index": 9, "json_error": None}
+        passed["ids"] = [2**64 - 1, str(2**64 + 1), -(2**63), str(-(2**63) - 1), *fields["ids"][4:]]
         self.assertEqual(self.lines()[0], own | passed)
         self.assertEqual(self.column("json"), [None, '{"a": NaN}', members["2.json"]])
         [failure] = self.lines("failures.jsonl")

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "formats/json_numbers.h"
 #include "kernels/typed_pointer.h"
 
 namespace lockstep::predictor {
@@ -47,7 +48,7 @@ Line parse_within_limits(const std::string& json) {
     if (event == Line::parse_event_t::key) ++fields;
     return fits &= fields <= kMostFields && depth <= kDeepest;
   };
-  Line parsed = fits ? Line::parse(json, keep, false) : Line();
+  Line parsed = fits ? Line::parse(quote_long_integers(json), keep, false) : Line();
   return fits ? parsed : Line();
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import lockstep
 from lockstep import _core
+from lockstep._files import printable
 from lockstep.commands import convert, model_commands
 
 
@@ -30,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def fail(message: str) -> NoReturn:
     """The message is printed once, however many ranks have it."""
-    message = os.fsencode(message).decode(errors="backslashreplace")
+    message = printable(message)
     if _core.is_launched() and lockstep.world_size() > 1:
         _core.fail_job(message)
     sys.exit(f"error: {message}")
@@ -41,6 +42,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
     try:
         options.run(options)
+        print(end="", flush=True)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
     except (lockstep.Error, OSError) as error:
         fail(str(error))
     except ModuleNotFoundError as error:

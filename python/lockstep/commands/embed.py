@@ -69,7 +69,11 @@ def run(options: argparse.Namespace) -> None:
         from lockstep.commands import clip_retrieval
     folder = output / IMAGE_JOB if for_index else output
     run_net = partial(
-        predict, device=device, unit_halves=for_index, tensor_parallel=options.tensor_parallel
+        predict,
+        device=device,
+        model=options.model,
+        unit_halves=for_index,
+        tensor_parallel=options.tensor_parallel,
     )
     with claimed(output, IMAGE_JOB if for_index else MANIFEST) as scratch:
         net, inputs, takes_captions = on_root(lambda: prepare(options, scratch))

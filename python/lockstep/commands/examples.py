@@ -18,7 +18,8 @@ import numpy as np
 import lockstep
 from lockstep import Error, _core
 from lockstep._arrays import Array
-from lockstep.commands.ranks import all_gather, log, printable, warn
+from lockstep._files import printable
+from lockstep.commands.ranks import all_gather, log, warn
 from lockstep.models.model import Task
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 10_000

@@ -199,7 +199,8 @@ class ImageRun:
     def report(self, snapshot: Path, scratch: Path) -> None:
         if self.validation:
             net = NetFiles(self.folder / "net.prototxt", snapshot, SCORES)
-            predict(net, self.folder / "validation.csv", scratch / SCORES, self.device)
+            validation = self.folder / "validation.csv"
+            predict(net, validation, scratch / SCORES, self.device, model=str(net.prototxt))
 
         def write() -> None:
             results = None

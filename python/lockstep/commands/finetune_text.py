@@ -15,7 +15,7 @@ from google.protobuf import text_format
 
 import lockstep
 from lockstep import Error, OutOfMemoryError, _core
-from lockstep._files import write_file
+from lockstep._files import require_file, write_file
 from lockstep.commands.fitting import RunSolver, plan_lines
 from lockstep.commands.flags import Device
 from lockstep.commands.output_folder import claimed
@@ -111,8 +111,7 @@ class TextRun:
         has_own_file = options.eval_data and str(options.eval_data) != "none"
         tokenising = Tokenising(ChatTokenizer(checkpoint), self.model.vocabulary, self.max_length)
         for path in (options.data, options.eval_data if has_own_file else options.data):
-            if not path.is_file():
-                raise Error(f"there is no file {path}. A language model learns from JSON lines.")
+            require_file(path, "A language model learns from JSON lines.")
         without_file = "none" if options.eval_data else None
         settings = {
             "model": f"{file_checksum(checkpoint.tokenizer_files(), checkpoint.checksum()):08x}",

@@ -79,6 +79,7 @@ def answer_file(
                 weights,
                 source,
                 folder,
+                model=model.name,
                 adapter=adapter[0] if adapter else None,
                 tokens=tokens,
                 tokenize=lambda: prompts.write_token_lines(source, model, tokens),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import lockstep
 from lockstep import Error, _core
-from lockstep.commands.ranks import on_root
+from lockstep.commands.ranks import log, on_root
 
 LOCK, SCRATCH = ".command.lock", ".scratch"
 
@@ -41,6 +41,7 @@ def claimed(folder: Path, marker: str) -> Iterator[Path]:
             )
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
+        log(f"Writing {folder}. If the job is stopped, the same command goes on with it.")
 
     try:
         on_root(claim)

@@ -48,6 +48,7 @@ def run(options: argparse.Namespace) -> None:
             options.input,
             folder,
             device,
+            model=options.model,
             columns=(options.path_column, options.label_columns),
             class_names=names if has_classes else (),
             top_k=top_k if has_classes else None,

@@ -14,6 +14,7 @@ import numpy as np
 
 from lockstep import _core
 from lockstep._arrays import Array, precision_named
+from lockstep._files import printable
 from lockstep.commands.flags import Device
 from lockstep.models import Network
 from lockstep.models.model import Task
@@ -68,15 +69,17 @@ def predict(
     folder: Path,
     device: Device,
     *,
+    model: str,
     columns: tuple[str, Sequence[str]] = ("", ()),
     class_names: Sequence[str] = (),
     top_k: int | None = None,
     unit_halves: bool = False,
     tensor_parallel: int = 1,
 ) -> None:
-    """All ranks call this together. `columns` are a table's paths and labels.
+    """All ranks call this together. Errors name the `model`.
 
-    Labels give an accuracy only with `top_k`. `unit_halves` makes rows unit vectors of float16.
+    `columns` are a table's paths and labels. Labels give an accuracy only with `top_k`.
+    `unit_halves` makes rows unit vectors of float16.
     """
     with ended_by_signals():
         _core.predict(
@@ -84,6 +87,7 @@ def predict(
             net.weights,
             inputs,
             folder,
+            model=printable(model),
             blobs=[net.blob],
             path_column=columns[0],
             label_columns=list(columns[1]),

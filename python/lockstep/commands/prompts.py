@@ -10,19 +10,30 @@ from pathlib import Path
 from typing import Any
 
 from lockstep import Error
-from lockstep._files import write_file
+from lockstep._files import require_file, write_file
 from lockstep.commands.ranks import log
 from lockstep.commands.text_examples import json_object, open_lines, tools_of, unknown_form
+from lockstep.commands.texts import copied_fields
 from lockstep.models.chat import checked_messages
 from lockstep.models.language_model import LanguageModel
 
 FORMS = 'Give each line a "prompt", or "messages".'
-# A line's other fields go into its answer's line.
-CONSUMED_FIELDS = ("prompt", "messages", "tools", "input_ids")
+
+
+def _prompt_key(row: dict[str, Any]) -> str:
+    return "prompt" if row.get("messages") is None else "messages"
+
+
+def _other_fields(row: dict[str, Any]) -> dict[str, Any]:
+    """Those that are no part of the prompt go into the answer's line."""
+    key = _prompt_key(row)
+    consumed = (key,) if isinstance(row.get(key), str) else (key, "tools")
+    others = {name: x for name, x in row.items() if name not in consumed}
+    return copied_fields(others, reserved=("input_ids", "error"))
 
 
 def _token_ids(row: dict[str, Any], model: LanguageModel) -> list[int]:
-    key = "prompt" if row.get("messages") is None else "messages"
+    key = _prompt_key(row)
     prompt = row.get(key)
     if key == "messages" or isinstance(prompt, list):
         prompt = checked_messages(prompt, key)
@@ -46,13 +57,12 @@ def _token_lines(source: Path, model: LanguageModel) -> Iterator[dict[str, Any] 
                 result: dict[str, Any] = {"input_ids": _token_ids(row, model)}
             except Error as error:
                 result = {"error": str(error)}
-            yield {key: x for key, x in row.items() if key not in CONSUMED_FIELDS} | result
+            yield _other_fields(row) | result
 
 
 def require_any(source: Path, model: LanguageModel) -> None:
     """Reads up to the first line that is a prompt, so a wrong file is refused at once."""
-    if not source.is_file():
-        raise Error(f"there is no file {source}. Give prompts as a file of JSON lines.")
+    require_file(source, "Give prompts as a file of JSON lines.")
     _ = model.tokenizer  # If that is missing, no line is at fault.
     first = None
     for number, line in enumerate(_token_lines(source, model), 1):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 from collections.abc import Callable
 from typing import TypeVar
 
 import lockstep
 from lockstep import _core
+from lockstep._files import printable
 
 T = TypeVar("T")
 
@@ -22,11 +22,6 @@ def on_root(work: Callable[[], T]) -> T:
     results = _core.all_gather(pickle.dumps(work()) if lockstep.rank() == 0 else b"")
     result: T = pickle.loads(results[0])
     return result
-
-
-def printable(name: str) -> str:
-    """A file's name need not be UTF-8."""
-    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def warn(message: str) -> None:

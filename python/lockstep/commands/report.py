@@ -18,11 +18,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from lockstep._arrays import Array
-from lockstep._files import write_file
+from lockstep._files import printable, write_file
 from lockstep.commands.charts import Curve, line_chart
 from lockstep.commands.examples import Examples
 from lockstep.commands.predictions import verdict
-from lockstep.commands.ranks import printable
 from lockstep.models.model import Task
 
 MOST_MISTAKES, PICTURE_SIDE = 24, 300

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from lockstep import Error
+from lockstep._files import require_file
 from lockstep.commands.ranks import warn
 from lockstep.models.model import TextEncoder
 
@@ -24,8 +25,7 @@ JSON_LINES, TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 def read_texts(path: Path, column: str | None) -> Iterator[Record]:
     """The file's extension tells its form."""
     kind = path.suffix.lower()
-    if not path.is_file():
-        raise Error(f"there is no file {path}. Give texts as lines, a table or JSON lines.")
+    require_file(path, "Give texts as lines, a table or JSON lines.")
     if column and kind not in JSON_LINES + TABLES:
         raise Error(
             f"{path} is read as plain lines, which have no columns. Leave out --text_column."
@@ -67,13 +67,23 @@ def _text_column(place: str, columns: list[str], wanted: str | None) -> str:
     )
 
 
+def copied_fields(fields: dict[str, Any], reserved: tuple[str, ...]) -> dict[str, Any]:
+    """As in the predictor, a field whose name is needed for another value gets the prefix json_."""
+    copied: dict[str, Any] = {}
+    for name, value in fields.items():
+        while name in reserved or name in copied:
+            name = f"json_{name}"
+        copied[name] = value
+    return copied
+
+
 def _record(place: str, row: dict[str, Any], column: str) -> Record:
     if not isinstance(text := row.get(column), str):
         raise Error(
             f'{place}: its "{column}" is missing or no text. Fill it in, or remove the row.'
         )
-    others = {key if key != "text" else "json_text": x for key, x in row.items() if key != column}
-    return {"text": text, **others}
+    others = {key: x for key, x in row.items() if key != column}
+    return {"text": text, **copied_fields(others, reserved=("text", "input_ids"))}
 
 
 def _quoting_of_tsv(path: Path, file: TextIO) -> Any:

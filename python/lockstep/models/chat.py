@@ -30,21 +30,27 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
+def _checked_message(message: Any, key: str) -> dict[str, Any]:
+    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+        raise Error(f'each of its "{key}" needs a "role" and a "content".')
+    content, what = message.get("content"), f'the "content" of its {message["role"]} message'
+    if isinstance(content, list):  # OpenAI's parts.
+        texts = [part.get("text") if isinstance(part, dict) else None for part in content]
+        if not all(isinstance(text, str) for text in texts):
+            raise Error(f'{what} has a part without "text". Lockstep takes no images or audio.')
+        content = "\n".join(map(str, texts))
+    if not isinstance(content, str) and (content is not None or not message.get("tool_calls")):
+        raise Error(f"{what} is missing or no text.")
+    # A table's rows have null for the keys that only other rows use.
+    given = {name: x for name, x in message.items() if x is not None and name != "content"}
+    return {"content": content or ""} | given
+
+
 def checked_messages(messages: Any, key: str) -> Chat:
     """`key` is what an error calls them."""
     if not isinstance(messages, list):
         raise Error(f'its "{key}" is no list of messages.')
-    for message in messages:
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise Error(f'each of its "{key}" needs a "role" and a "content".')
-        content = message.get("content")
-        if not isinstance(content, str) and (content is not None or not message.get("tool_calls")):
-            raise Error(f'the "content" of its {message["role"]} message is missing or no text.')
-    # A table's rows have null for the keys that only other rows use.
-    return [
-        {"content": ""} | {key: x for key, x in message.items() if x is not None}
-        for message in messages
-    ]
+    return [_checked_message(message, key) for message in messages]
 
 
 class ChatTokenizer:

@@ -125,10 +125,17 @@ class Checkpoint:
             raise Error(f"{name} is not a folder. Name the one that has config.json.")
         self.folder = path.absolute() if self._is_local else _download(self.name, *SETTINGS)
         if not (self.folder / "config.json").exists():
-            nested = self.folder / "model" / "config.json"
-            remedy = f"Give {path / 'model'}." if nested.exists() else "Name a model's folder."
-            raise Error(f"{name} has no config.json. {remedy}")
+            raise Error(f"{name} has no config.json. {self._remedy_for_no_config()}")
         self.config = Config.read(self.folder / "config.json")
+
+    def _remedy_for_no_config(self) -> str:
+        if (self.folder / "model" / "config.json").exists():
+            return f"Give {Path(self.name, 'model')}."
+        for inner in ("", "adapter"):
+            if (self.folder / inner / "adapter_config.json").exists():
+                adapter = Path(self.name, inner)
+                return f"Give {adapter} as --adapter, and the model that it adapts as --model."
+        return "Name a model's folder."
 
     @cached_property
     def weight_files(self) -> list[Path]:

@@ -63,6 +63,8 @@ class GenerationSettings:
     def of_model(cls, config: Config, /, **overrides: Any) -> GenerationSettings:
         """An override of None leaves the model's value. One of the filters turns sampling on."""
         names = [field.name for field in fields(cls)]
+        if "do_sample" in overrides:
+            raise Error("in place of do_sample, give a temperature: above 0 samples, 0 is greedy.")
         if unknown := next((name for name in overrides if name not in names), None):
             raise Error(f'"{unknown}" is no setting of generation. They are {", ".join(names)}.')
         given = {name: value for name, value in overrides.items() if value is not None}

@@ -9,6 +9,7 @@ from typing import Any
 
 from lockstep import Error, _core, models
 from lockstep._arrays import FilePath
+from lockstep._files import printable
 from lockstep.models.chat import Chat, ChatTokenizer, checked_messages
 from lockstep.models.config import Config
 from lockstep.models.generation_settings import GenerationSettings, warn_of_settings_not_applied
@@ -21,6 +22,7 @@ class LanguageModel:
     def __init__(self, model: FilePath, adapter: FilePath | None = None) -> None:
         pretrained = models.load(model)
         self.checkpoint = pretrained.checkpoint
+        self.name = printable(self.checkpoint.name)
         self._network = pretrained.language_model(last_token=True)
         self.vocabulary = pretrained.vocabulary
         self.max_length = pretrained.max_tokens  # Of a prompt and its answer.

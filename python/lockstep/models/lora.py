@@ -80,7 +80,10 @@ class Adapter:
     def read(cls, folder: Path, network: Network, base: dict[str, list[int]]) -> Adapter:
         """`base` has the shapes of the network's tensors."""
         if not (folder / SETTINGS_FILE).exists():
-            raise Error(f"{folder} has no {SETTINGS_FILE}. Name an adapter's folder.")
+            nested = folder / "adapter"
+            is_run = (nested / SETTINGS_FILE).exists()
+            remedy = f"Give {nested}." if is_run else "Name an adapter's folder."
+            raise Error(f"{folder} has no {SETTINGS_FILE}. {remedy}")
         config, file = Config.read(folder / SETTINGS_FILE), (folder / WEIGHTS_FILE).absolute()
         config.require(peft_type="LORA", bias="none")
         for name, value in config.values.items():

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/exact_float.h"
 #include "data/datasets/open_dataset.h"
+#include "formats/json_numbers.h"
 #include "io/file.h"
 
 namespace lockstep::inline data {
@@ -74,7 +75,8 @@ class TokenDataset final : public EncodedDataset {
       return true;
     };
     const Line& line = lines_[index];
-    Json fields = Json::parse(read_file_part(path_, {line.offset, line.bytes}), limit_depth, false);
+    const std::string text = quote_long_integers(read_file_part(path_, {line.offset, line.bytes}));
+    Json fields = Json::parse(text, limit_depth, false);
     if (!fields.is_object() || !fields.contains(kIdsField)) refuse(std::move(fields), metadata);
     const std::vector<float> ids = token_ids(fields[kIdsField]);
     fields.erase(kIdsField);
