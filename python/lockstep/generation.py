@@ -72,6 +72,8 @@ class Generator:
                 "ranks divide their host's cores. In place of threads, set OMP_NUM_THREADS."
             )
         # `lockstep generate` has read its model already, and chooses the devices of all ranks.
+        if isinstance(model, LanguageModel) and adapter is not None:
+            raise Error("give the adapter to the LanguageModel, and not to its Generator.")
         self._model = model if isinstance(model, LanguageModel) else LanguageModel(model, adapter)
         own_gpu, devices = (None, gpu) if isinstance(gpu, _core.DeviceRequest) else (gpu, None)
         longest = self._model.max_length

@@ -58,6 +58,7 @@ class Compiler {
   void clear_in_first_pass();
   void store_output(const Blob& output);
   void run_passes();
+  bool products_widen(DataType half, Index rows) const;
   bool fuses_attention(AttentionProblem problem) const;
   void add_backward();
   GradientStore gradient_store(int parameter);
@@ -202,14 +203,19 @@ void Compiler::run_passes() {
   if (options_.recompute) recompute(graph_, sharded.blocks);
   // It goes by shapes, which in packed rows are the same on all ranks.
   if (options_.fuse && net_.packing()) recompute_maps(graph_);
-  if (!is_half(type))
-    widen_weights(graph_, std::bind_front(&Device::widens_weights, &target_.device));
+  if (!is_half(type)) widen_weights(graph_, std::bind_front(&Compiler::products_widen, this));
   if (!buckets.empty()) schedule_buckets(graph_, buckets);
   if (key_.mode == Mode::Update) add_end_of_update();
   prune(graph_);
   if (!sharded.rooms.empty()) gather_weights(graph_, sharded, options_.recompute);
   choose_layouts(graph_, options_.propagate_layouts);
   if (options_.fuse) fuse(graph_, target_.device.is_gpu());
+}
+
+// A GPU's way of widening rounds by the number of rows, which in training depends on the ranks.
+bool Compiler::products_widen(DataType half, Index rows) const {
+  const Device& device = target_.device;
+  return device.widens_weights(half, rows) && (bindings_.has_read_only_weights || !device.is_gpu());
 }
 
 bool Compiler::fuses_attention(AttentionProblem problem) const {

@@ -5,6 +5,7 @@
 #include "compiler/decoding_plan.h"
 #include "compiler/deploy_net.h"
 #include "core/error.h"
+#include "device/narrow_weights.h"
 #include "distributed/agreement.h"
 #include "distributed/memory_share.h"
 
@@ -137,7 +138,11 @@ void DecodingStage::load(const Context& context, const std::string& net_file,
 void DecodingStage::allocate_cache(const Context& context) {
   const Index wanted = std::exchange(limits_.cache_tokens, kCacheBlock);
   const CompiledGraph plan = net().plan(key_for(limits_.step_tokens, limits_.batch_size));
-  const std::array workspaces = net().workspace_bytes(plan);
+  std::array workspaces = net().workspace_bytes(plan);
+  if (context.gpu) {  // A smaller step multiplies in a way that takes more.
+    const ProgramKey smaller = key_for(kMostRowsOfNarrowProduct, limits_.batch_size);
+    workspaces[0] = std::max(workspaces[0], net().workspace_bytes(net().plan(smaller))[0]);
+  }
   const Index needed =
       plan.memory.scratch_bytes + plan.memory.persistent_bytes + workspaces[0] + workspaces[1];
   const Index room = free_bytes(context, model_->parameters.weight_bytes()) / 10 * 9 - needed;

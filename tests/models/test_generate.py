@@ -211,6 +211,7 @@ class LanguageModelTest(GenerationTest):
             ({}, {}, {}),
             ({"temperature": 0.7, "max_new_tokens": 9}, {}, {"max_new_tokens": 9}),
             ({}, {"top_p": 0.9}, {"temperature": 1, "top_k": 50, "top_p": 0.9}),
+            ({}, {"top_k": 0, "top_p": 1, "min_p": 0}, {}),
             ({}, {"temperature": 2}, {"temperature": 2, "top_k": 50}),
             ({"temperature": 0}, {"top_k": 3}, {"temperature": 1, "top_k": 3}),
             (sampling, {"top_p": None}, own),

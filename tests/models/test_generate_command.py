@@ -207,6 +207,10 @@ class JobTest(CommandTest):
         self.answers("--max_new_tokens=5")
         self.assertEqual(self.stamps(), stamps)
 
+    def test_one_prompt_among_thousands_of_bad_lines_is_answered(self):
+        self.write([{}, {"prompt": SENTENCES[0], "messages": []}, *[{}] * 1998])
+        self.assertEqual([line["index"] for line in self.answers("--max_new_tokens=1")], [1])
+
     def test_no_field_of_a_line_is_lost(self):
         own, chat = {"id": 2**64 + 1, "error": "a", "input_ids": [1]}, {"role": "user"}
         parts = [{"type": "text", "text": text} for text in ("red", "cat")]

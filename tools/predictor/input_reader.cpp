@@ -20,7 +20,8 @@ InputReader::InputReader(std::unique_ptr<EncodedDataset> dataset,
                          const std::function<bool(const Shape&)>& net_takes)
     : dataset_(std::move(dataset)) {
   constexpr int kMostShapes = 16;
-  const Index tries = std::min<Index>(dataset_->size(), 1000);
+  const bool is_cheap = dataset_->variation() == ShapeVariation::Length;  // Lines of token ids.
+  const Index tries = is_cheap ? dataset_->size() : std::min<Index>(dataset_->size(), 1000);
   std::string first_problem;
   for (Index i = 0, shapes = 0; i < tries && shapes < kMostShapes; ++i) {
     const Index index = i * dataset_->size() / tries;

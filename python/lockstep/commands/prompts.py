@@ -21,7 +21,9 @@ FORMS = 'Give each line a "prompt", or "messages".'
 
 
 def _prompt_key(row: dict[str, Any]) -> str:
-    return "prompt" if row.get("messages") is None else "messages"
+    """A table's rows have both, and leave one empty."""
+    messages = row.get("messages")
+    return "prompt" if messages is None or (not messages and row.get("prompt")) else "messages"
 
 
 def _other_fields(row: dict[str, Any]) -> dict[str, Any]:

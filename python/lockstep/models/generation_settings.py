@@ -61,7 +61,7 @@ class GenerationSettings:
 
     @classmethod
     def of_model(cls, config: Config, /, **overrides: Any) -> GenerationSettings:
-        """An override of None leaves the model's value. One of the filters turns sampling on."""
+        """An override of None leaves the model's value. A filter that is on turns sampling on."""
         names = [field.name for field in fields(cls)]
         if "do_sample" in overrides:
             raise Error("in place of do_sample, give a temperature: above 0 samples, 0 is greedy.")
@@ -69,7 +69,7 @@ class GenerationSettings:
             raise Error(f'"{unknown}" is no setting of generation. They are {", ".join(names)}.')
         given = {name: value for name, value in overrides.items() if value is not None}
         settings = cls(**given)
-        asks_to_sample = any(name in given for name in FILTERS)
+        asks_to_sample = any(getattr(settings, name) != getattr(cls, name) for name in FILTERS)
         samples = given.get("temperature", asks_to_sample or config.get("do_sample", False))
 
         defaults: dict[str, Any] = {"temperature": 1, "top_k": USUAL_TOP_K} if samples else {}

@@ -6,9 +6,9 @@ namespace lockstep::test {
 namespace {
 
 const NetSetup kPlain{.compile = {.fuse = false,
-                                      .propagate_layouts = false,
-                                      .reuse_memory = false,
-                                      .bucket_floats = 1 << 30}};
+                                  .propagate_layouts = false,
+                                  .reuse_memory = false,
+                                  .bucket_floats = 1 << 30}};
 
 std::map<std::string, NetSetup> optimised_settings() {
   std::map<std::string, NetSetup> all{
