@@ -37,7 +37,8 @@ TINY_LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size":
 # Prints the least seconds that a prompt takes, and the bytes of the rank's weights.
 READ_PROMPT = """
 import sys, timeit, lockstep
-generator = lockstep.Generator(sys.argv[1], tensor_parallel=lockstep.world_size())
+ranks = lockstep.world_size()  # Several take their threads from OMP_NUM_THREADS.
+generator = lockstep.Generator(sys.argv[1], threads=int(ranks == 1), tensor_parallel=ranks)
 read = lambda: generator.generate(list(range(int(sys.argv[2]))), max_new_tokens=1)
 sys.stdout.write(f" {min(timeit.repeat(read, number=1, repeat=4))} {generator.weight_bytes} ")
 """
@@ -46,12 +47,12 @@ sys.stdout.write(f" {min(timeit.repeat(read, number=1, repeat=4))} {generator.we
 def peers(models: Path, prompts: int, tries_all: bool) -> dict[str, Side]:
     """Unless it `tries_all`, each peer gets only its first setting."""
     cores = len(machine.usable_cores())
-    shares = [(prompts, 1)] if prompts == 1 else [(16, cores), (8, cores), (16, 1), (prompts, 1)]
+    shares = [(prompts, 1)] if prompts == 1 else [(prompts, 1), (16, 1), (16, cores), (8, cores)]
     ctranslate2: dict[str, Side] = {
         f"CTranslate2, {workers} x batch {size}{', MKL' * mkl}": CTranslate2(
             models, size, workers, mkl
         )
-        for mkl in (True, False)
+        for mkl in (False, True)
         for size, workers in shares
     }
     genai: dict[str, Side] = {

@@ -166,6 +166,7 @@ def _warmed_up(side: Side, threads: int, prompts: tuple[tuple[int, ...], ...]) -
 def timed(side: Side, threads: int, prompts: Texts, count: int) -> tuple[float, Texts]:
     """Gives the seconds and the answers. A process loads and warms up a side only once."""
     generate = _warmed_up(side, threads, tuple(map(tuple, prompts)))
+    time.sleep(0.5)  # The threads of the side before spin for a while after their work.
     start = time.perf_counter()
     answers = generate(prompts, count)
     return time.perf_counter() - start, answers
