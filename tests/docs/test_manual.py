@@ -43,6 +43,7 @@ FILES = {
     + 'layer { name: "loss" type: "SoftmaxWithLoss" bottom: "pool5" bottom: "label" top: "loss" }',
     "solver.prototxt": 'net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" max_iter: 2',
     "chats.jsonl": '{"prompt": "the sky is", "completion": " blue"}',
+    "prompts.jsonl": '{"prompt": "the sky is"}',
     "texts.txt": "a red sky\nthe sea",
     "train.py": 'import lockstep\nlockstep.get_solver("solver.prototxt").step(1)',
 }
