@@ -12,7 +12,6 @@ from unittest import mock
 
 import lockstep
 import numpy as np
-from lockstep import _core
 from lockstep.models.checkpoint import read_tensors
 from lockstep.models.generation_settings import GenerationSettings
 from lockstep.models.incremental_decoder import IncrementalDecoder
@@ -241,11 +240,9 @@ class LanguageModelTest(GenerationTest):
             with self.subTest(name), self.refuses(f"^{name} is {value!r}. It must be"):
                 model.settings(**{name: value})
 
-    def test_a_setting_that_is_not_applied_gets_a_warning(self):
-        with mock.patch.object(_core, "warn") as warn:
+    def test_a_setting_that_is_not_applied_is_refused(self):
+        with self.refuses('"no_repeat_ngram_size" is 3. Lockstep cannot apply it'):
             LanguageModel(self.llama({"num_beams": 1, "min_length": 0, "no_repeat_ngram_size": 3}))
-        warn.assert_called_once()
-        self.assertIn('"no_repeat_ngram_size" is 3', warn.call_args.args[0])
 
     def test_only_plain_text_gets_the_tokenizers_special_tokens(self):
         file = str(self.llama() / "tokenizer.json")

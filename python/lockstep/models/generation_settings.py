@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
@@ -94,10 +93,9 @@ class GenerationSettings:
         )
 
 
-def warn_of_settings_not_applied(config: Config) -> None:
+def refuse_settings_not_applied(config: Config) -> None:
     for name, neutral in NOT_APPLIED.items():
         if (value := config.values.get(name)) and value != neutral:
-            _core.warn(
-                f'{config.file}: "{name}" is {json.dumps(value)}, which Lockstep does not apply. '
-                "Answers may differ from those of transformers."
+            raise config.unsupported(
+                name, "Lockstep cannot apply it. To generate without it, remove it from the file."
             )

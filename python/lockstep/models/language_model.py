@@ -12,7 +12,7 @@ from lockstep._arrays import FilePath
 from lockstep._files import printable
 from lockstep.models.chat import Chat, ChatTokenizer, checked_messages
 from lockstep.models.config import Config
-from lockstep.models.generation_settings import GenerationSettings, warn_of_settings_not_applied
+from lockstep.models.generation_settings import GenerationSettings, refuse_settings_not_applied
 from lockstep.models.lora import Adapter
 
 
@@ -36,7 +36,7 @@ class LanguageModel:
         self._has_tokenizer = any((folder / "tokenizer.json").exists() for folder in folders)
         own = self.checkpoint.folder / "generation_config.json"
         self._config = Config.read(own) if own.exists() else self.checkpoint.config
-        warn_of_settings_not_applied(self._config)
+        refuse_settings_not_applied(self._config)
 
     def write_net(self, prototxt: FilePath) -> list[Path]:
         """Returns the net's weights: the model's, and then any adapter's."""
