@@ -212,7 +212,8 @@ void Compiler::run_passes() {
   if (options_.fuse) fuse(graph_, target_.device.is_gpu());
 }
 
-// A GPU's way of widening rounds by the number of rows, which in training depends on the ranks.
+// On a GPU, such a product's rounding depends on its number of rows. In training that number
+// depends on the ranks, so only inference takes it.
 bool Compiler::products_widen(DataType half, Index rows) const {
   const Device& device = target_.device;
   return device.widens_weights(half, rows) && (bindings_.has_read_only_weights || !device.is_gpu());

@@ -51,12 +51,12 @@ DecodingPlan plan_decoding(NetDescription net, int tensor_ranks) {
 
   // Stages exchange only blobs that are whole, and that have a part for each token of the row.
   options.tensor.ranks = tensor_ranks;
-  const NetInfo sliced = infer_shapes(layers, options);
+  const auto sliced = tensor_ranks > 1 ? infer_shapes(layers, options).graph : whole.graph;
   const Shape row = plan.net.inputs.begin()->second;
   for (const Blob& top : whole.forward().tops) {
     const Shape& shape = top.value.shape();
     if (shape.rank() < 2 || shape.slice(0, 2) != row ||
-        shape != sliced.forward().tops[top.top].value.shape())
+        shape != sliced->tops[top.top].value.shape())
       plan.inner_blobs.insert(top.name);
   }
   return plan;

@@ -37,6 +37,9 @@ std::vector<DeployLayer> measure_layers(const NetInfo& net) {
     DeployLayer& layer =
         layers.emplace_back(DeployLayer{description, static_cast<int>(layers.size())});
     layer.description.config.clear_blobs();
+    // A `storage` suits the file that training started from, and would round the weights of any
+    // other.
+    for (proto::ParamSpec& spec : *layer.description.config.mutable_param()) spec.clear_storage();
     for (const ParameterUse& use : net.parameters.of_layer(layer.original))
       layer.weights += use.shape.count();
   }

@@ -154,6 +154,12 @@ std::string Stage::summary(const InferencePlan& net) const {
                      weights / 1e6);
 }
 
+Index total_count(const Shapes& shapes) {
+  Index count = 0;
+  for (const auto& [name, shape] : shapes) count += shape.count();
+  return count;
+}
+
 Stage whole_of(const InferencePlan& net) { return stages_from(net, {}).front(); }
 
 NetDescription describe_stage(const InferencePlan& net, const Stage& stage) {

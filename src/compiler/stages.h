@@ -17,6 +17,9 @@ struct Stage {
   Shapes outputs;
 };
 
+// The number of floats in blobs of these shapes.
+Index total_count(const Shapes& shapes);
+
 Stage whole_of(const InferencePlan& net);
 
 // The stage as a net of its own, whose first layer is an Input.
@@ -27,7 +30,7 @@ Index weights_within(Index bytes, std::optional<Precision> precision);
 
 struct StageRules {
   BlobNames inner_blobs;  // These cannot pass from one stage to the next.
-  // By layer. If they are given, a stage's share of them counts as its share of the work does.
+  // Each layer's memory. If it is given, the stages balance memory as well as work.
   std::vector<double> bytes;
 };
 

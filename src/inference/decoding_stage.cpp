@@ -32,12 +32,6 @@ Shapes for_tokens(Shapes blobs, Index tokens) {
   return blobs;
 }
 
-Index floats_in(const Shapes& blobs) {
-  Index floats = 0;
-  for (const auto& [name, shape] : blobs) floats += shape.count();
-  return floats;
-}
-
 // The bytes that this rank can still take. It has `held` already. All ranks call this together.
 Index free_bytes(const Context& context, Index held) {
   context.world.barrier();  // The other ranks of the GPU have their weights then.
@@ -86,7 +80,7 @@ DecodingStage::DecodingStage(const Context& context, const ParallelGroups& group
              .stages = groups.dims().pipeline};
   load(context, net_file, weights_files, options);
   const auto allocate = [&](const Shapes& blobs) {
-    return net().executor().allocate_zeros(floats_in(for_tokens(blobs, limits_.step_tokens)) *
+    return net().executor().allocate_zeros(total_count(for_tokens(blobs, limits_.step_tokens)) *
                                            size_of(DataType::Float32));
   };
   if (!is_first()) incoming_.memory = allocate(model_->inputs);
@@ -105,13 +99,15 @@ void DecodingStage::load(const Context& context, const std::string& net_file,
   weights.require_use_of_later_files();
   const Precision precision =
       precision_for(options.precision, plan.net.original.description, *context.device);
-  require_agreement(
-      groups_.model(),
-      {{"the generator",
-        fmt::format("{} layers\nmax_length {}\nbatch_size {}\ncache_tokens {}\nprecision {}",
-                    plan.net.layers.size(), limits_.max_length, limits_.batch_size,
-                    limits_.cache_tokens, static_cast<int>(precision))},
-       {"the weights", fmt::format("the fingerprint {:08x}", weights.fingerprint())}});
+  if (groups_.model().size() > 1) {
+    require_agreement(
+        groups_.model(),
+        {{"the generator",
+          fmt::format("{} layers\nmax_length {}\nbatch_size {}\ncache_tokens {}\nprecision {}",
+                      plan.net.layers.size(), limits_.max_length, limits_.batch_size,
+                      limits_.cache_tokens, static_cast<int>(precision))},
+         {"the weights", fmt::format("the fingerprint {:08x}", weights.fingerprint())}});
+  }
 
   const Index cache_bytes = limits_.cache_tokens * size_of(storage_of(precision));
   const std::vector<Stage> stages =
@@ -139,7 +135,7 @@ void DecodingStage::allocate_cache(const Context& context) {
   const Index wanted = std::exchange(limits_.cache_tokens, kCacheBlock);
   const CompiledGraph plan = net().plan(key_for(limits_.step_tokens, limits_.batch_size));
   std::array workspaces = net().workspace_bytes(plan);
-  if (context.gpu) {  // A smaller step multiplies in a way that takes more.
+  if (context.gpu) {  // Products that read 16-bit weights as stored need more workspace.
     const ProgramKey smaller = key_for(kMostRowsOfNarrowProduct, limits_.batch_size);
     workspaces[0] = std::max(workspaces[0], net().workspace_bytes(net().plan(smaller))[0]);
   }
@@ -234,7 +230,7 @@ void DecodingStage::transfer(Collective::Kind kind, Index tokens) {
         {.kind = kind,
          .source = sends ? link.memory.get() : nullptr,
          .destination = sends ? nullptr : link.memory.get(),
-         .count = floats_in(for_tokens(sends ? model_->outputs : model_->inputs, tokens)),
+         .count = total_count(for_tokens(sends ? model_->outputs : model_->inputs, tokens)),
          .peer = groups_.peer_in(groups_.stage() + (sends ? 1 : -1)),
          .name = sends ? "the handover to the next stage" : "the handover from the stage before"});
   }

@@ -21,21 +21,22 @@ proto::ParamSpec::Storage storage_for(DataType type) {
                                      : proto::ParamSpec::FP32;
 }
 
-// The description's own `storage` is for the file that training started from, and would round the
-// weights of any other.
-NetInfo connect_stage(const InferencePlan& plan, const Stage& stage, WeightReader& weights,
-                      const ModelSetup& setup) {
-  NetDescription net = describe_stage(plan, stage);
+// Gives each blob of the stage's description the type that its file has.
+void keep_stored_types(NetDescription& net, const Stage& stage, WeightReader& weights) {
   for (auto own = net.layers.end() - std::ssize(stage.layers);
        const DeployLayer& layer : stage.layers) {
     proto::LayerParameter& config = own++->config;
-    for (proto::ParamSpec& spec : *config.mutable_param()) spec.clear_storage();
-    if (!setup.keeps_stored_types) continue;
     for (int i = 0; const StoredTensor& blob : weights.open(layer)) {
       if (i == config.param_size()) config.add_param();
       config.mutable_param(i++)->set_storage(storage_for(blob.type));
     }
   }
+}
+
+NetInfo connect_stage(const InferencePlan& plan, const Stage& stage, WeightReader& weights,
+                      const ModelSetup& setup) {
+  NetDescription net = describe_stage(plan, stage);
+  if (setup.keeps_stored_types) keep_stored_types(net, stage, weights);
   NetOptions options{.decoding = setup.decoding};
   if (const ProcessGroup* group = setup.tensor_group) {
     options.tensor = {group->rank(), group->size()};

@@ -130,14 +130,6 @@ WeightFile::Blobs WeightFile::open(int index, const LayerDescription& layer,
   });
 }
 
-std::vector<StoredBlob> WeightFile::read(int index, const LayerDescription& layer,
-                                         const ParameterTable& parameters) {
-  std::vector<StoredBlob> blobs;
-  for (const std::optional<StoredTensor>& blob : open(index, layer, parameters))
-    blobs.push_back(blob ? StoredBlob{blob->read_whole()} : StoredBlob{.absent = true});
-  return blobs;
-}
-
 void WeightFile::require_settings_for_weights(const NetDescription& net,
                                               const ParameterTable& parameters) const {
   std::set<std::string> with_weights;

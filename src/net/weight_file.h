@@ -24,9 +24,6 @@ class WeightFile {
   // be read while this object lives.
   std::vector<std::optional<StoredTensor>> open(int index, const LayerDescription& layer,
                                                 const ParameterTable& parameters);
-  // Like `open`, but reads the blobs into host memory.
-  std::vector<StoredBlob> read(int index, const LayerDescription& layer,
-                               const ParameterTable& parameters);
   // Throws Error if the file has weights for a layer that lacks the setting which gives it any.
   void require_settings_for_weights(const NetDescription& net,
                                     const ParameterTable& parameters) const;

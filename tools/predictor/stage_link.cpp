@@ -1,5 +1,6 @@
 #include "predictor/stage_link.h"
 
+#include "compiler/stages.h"
 #include "core/progress_tracker.h"
 
 namespace lockstep::predictor {
@@ -10,12 +11,6 @@ constexpr const char* kFromPreviousStage = "a batch from the previous stage";
 constexpr const char* kToNextStage = "a batch to the next stage";
 
 }  // namespace
-
-Index total_count(const Shapes& shapes) {
-  Index count = 0;
-  for (const auto& [name, shape] : shapes) count += shape.count();
-  return count;
-}
 
 ArrayViews views_into(const float* values, const Shapes& shapes) {
   ArrayViews views;

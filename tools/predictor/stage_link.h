@@ -9,8 +9,6 @@
 
 namespace lockstep::predictor {
 
-// The number of floats in blobs of these shapes.
-Index total_count(const Shapes& shapes);
 // Returns views of blobs that lie end to end, in the order of their names.
 ArrayViews views_into(const float* values, const Shapes& shapes);
 
