@@ -63,7 +63,7 @@ struct GeneratorOptions {
   // By default TF32 on a GPU, and FP32 on the CPU. Weights that a file has in 16 bits stay so.
   std::optional<Precision> precision = {};
   Index batch_size = 32;  // The most requests that run at once. The others wait.
-  // The most tokens of a prompt and its answer. A table of positions may lower it.
+  // The most tokens of a prompt and its answer. It never raises the net's own num_positions.
   std::optional<Index> max_length = {};
   // The size of the key-value cache, as far as the device has room. By default 1,024 tokens for
   // each request of a batch, or max_length if that is more.

@@ -65,6 +65,8 @@ class Generator:
             raise Error(f"{error}. Install it: pip install 'lockstep[models]'") from error
         tensor_parallel = whole_number("tensor_parallel", tensor_parallel)
         pipeline_parallel = whole_number("pipeline_parallel", pipeline_parallel)
+        if max_length is not None:
+            max_length = whole_number("max_length", max_length)
         if cache_tokens is not None:
             cache_tokens = whole_number("cache_tokens", cache_tokens)
         if threads and tensor_parallel * pipeline_parallel > 1:
@@ -76,14 +78,12 @@ class Generator:
             raise Error("give the adapter to the LanguageModel, and not to its Generator.")
         self._model = model if isinstance(model, LanguageModel) else LanguageModel(model, adapter)
         own_gpu, devices = (None, gpu) if isinstance(gpu, _core.DeviceRequest) else (gpu, None)
-        longest = self._model.max_length
-        wanted = longest if max_length is None else max_length
         options = _core.GeneratorOptions(
             gpu=gpu_number(own_gpu),
             threads=whole_number("threads", threads),
             precision=precision_named(precision),
             batch_size=whole_number("batch_size", batch_size),
-            max_length=min(whole_number("max_length", wanted), longest),
+            max_length=max_length,
             cache_tokens=cache_tokens,
             tensor_parallel=tensor_parallel,
             pipeline_parallel=pipeline_parallel,

@@ -41,8 +41,9 @@ Index free_bytes(const Context& context, Index held) {
 }
 
 Index wanted_cache_tokens(const GeneratorOptions& options, const SchedulerLimits& limits) {
+  const bool has_limit = limits.max_length < kExactInFloat;
   const Index usual = std::max(limits.batch_size * std::min(kUsualTextTokens, limits.max_length),
-                               options.max_length ? limits.max_length : 0);
+                               has_limit ? limits.max_length : 0);
   return round_up(std::min(options.cache_tokens.value_or(usual), kExactInFloat), kCacheBlock);
 }
 

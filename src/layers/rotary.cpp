@@ -13,6 +13,8 @@ Values rotary_table_layer(Layer& layer) {
   const Shape& shape = layer.bottom(0).shape();
   if (shape.rank() < 2) fail("the bottom is {}, but must start with samples x tokens.", shape);
   if (config.frequency().empty()) fail("rotary_param needs a frequency for each pair of a head.");
+  if (DecodingStep* const step = layer.decoding(); step != nullptr && config.num_positions() > 0)
+    step->max_length = std::min<Index>(step->max_length, config.num_positions());
   const Value frequencies = constant(
       layer.bottom(0),
       Tensor({config.frequency_size()}, {config.frequency().begin(), config.frequency().end()}));

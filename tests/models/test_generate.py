@@ -83,8 +83,13 @@ class GeneratorTest(GenerationTest):
 
     def test_an_answer_ends_at_the_greatest_length(self):
         self.assertEqual(len(self.generator().generate(PROMPT).token_ids), 80 - len(PROMPT))
+        self.assertEqual(self.generator(max_length=1000).max_length, 80)
         answer = self.generator(max_length=20).generate(PROMPT)
         self.assertEqual((answer.token_ids, answer.finish_reason), (ANSWER[:11], "length"))
+
+    def test_the_usual_cache_holds_the_longest_text(self):
+        generator = self.generator(self.llama(max_position_embeddings=4096), batch_size=2)
+        self.assertEqual(generator.cache_tokens, 4096)
 
     def test_prompts_of_all_forms_get_their_own_answers_in_order(self):
         generator = self.generator(self.llama(eos_token_id=END))

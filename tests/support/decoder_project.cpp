@@ -31,8 +31,8 @@ layer { name: 'x0' type: 'Embed' bottom: 'ids' top: 'x0' param { name: 'table' }
 )";
 
 std::string llama() {
-  std::string net =
-      kEmbedding + layer("turns", "RotaryTable", {"ids"}, "rotary_param { frequency: [1, 0.05] }");
+  std::string net = kEmbedding + layer("turns", "RotaryTable", {"ids"},
+                                       "rotary_param { frequency: [1, 0.05] num_positions: 320 }");
   for (int block = 0; block < 2; ++block) {
     const auto own = [&](const char* name) { return name + std::to_string(block); };
     net += layer(own("norm"), "RMSNorm", {own("x")}) +

@@ -85,8 +85,7 @@ class Generation {
   }
 
   Manifest manifest_for(const InputReader& reader, const RowFormat& format) const {
-    AnswerSettings settings{.max_length = options_.generator.max_length,
-                            .request = options_.request};
+    AnswerSettings settings{.request = options_.request};
     if (options_.adapter) settings.adapter = weights_checksum(*options_.adapter);
     return {.inputs = reader.dataset().size(),
             .names = reader.names_checksum(),

@@ -36,7 +36,6 @@ void add_settings(nlohmann::ordered_json& json, const BlobSettings& settings,
 void add_settings(nlohmann::ordered_json& json, const AnswerSettings& settings,
                   const RowFormat& /*format*/) {
   const Sampling& sampling = settings.request.sampling;
-  json["max_length"] = settings.max_length.value_or(0);
   json["max_new_tokens"] = settings.request.max_new_tokens;
   json["end_tokens"] = settings.request.end_tokens;
   json["repetition_penalty"] = shortest(sampling.repetition_penalty);

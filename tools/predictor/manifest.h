@@ -19,8 +19,7 @@ struct BlobSettings {
 
 // What a language model's answers depend on, besides the net and its weights.
 struct AnswerSettings {
-  std::optional<std::uint32_t> adapter;
-  std::optional<Index> max_length;
+  std::optional<std::uint32_t> adapter = {};
   Request request;  // Its prompt and its index play no part.
 };
 

@@ -64,7 +64,7 @@ def answer_file(
         threads=0,
         precision=precision_named(device.precision),
         batch_size=options.batch_size,
-        max_length=model.max_length,
+        max_length=None,
         cache_tokens=None,
         tensor_parallel=options.tensor_parallel,
         pipeline_parallel=options.pipeline_parallel,

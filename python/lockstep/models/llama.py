@@ -93,7 +93,7 @@ class Llama(PretrainedModel):
             )
         if dropout:
             raise self._lacks("have dropout")
-        rotary = rotary_settings(self.config, self.head_size)
+        rotary = rotary_settings(self.config, self.head_size) | {"num_positions": self.max_tokens}
         self.checkpoint.require_shapes(self.tensor_shapes(), spare=(".inv_freq", f"{HEAD}.weight"))
         writer = NetWriter(type(self).__name__, self.checkpoint)
         ids = writer.input("input_ids", [1, tokens])

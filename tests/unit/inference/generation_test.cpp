@@ -89,7 +89,16 @@ BOOST_AUTO_TEST_CASE(an_answer_ends_at_an_end_token_a_limit_or_a_cancellation) {
   Request other = usual;
   other.index = 1;
   BOOST_TEST(generator.generate(other).tokens != whole.tokens);
-  BOOST_TEST(generator.generate({.prompt = std::vector(317, 1)}).tokens.size() == 3U);
+}
+
+BOOST_DATA_TEST_CASE(a_text_keeps_within_the_positions_of_its_net, kFamilies, family) {
+  const DecoderProject project(family);
+  for (const std::optional<Index> max_length : {std::optional<Index>(), {1000}}) {
+    Generator generator = cpu_generator({.max_length = max_length});
+    BOOST_TEST(generator.generate({.prompt = std::vector(317, 1)}).tokens.size() == 3U);
+    expect_error([&] { generator.submit({.prompt = std::vector(320, 1)}); },
+                 {"320 tokens", "at most 320"});
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_request_that_cannot_be_served_is_refused_at_once) {
@@ -101,7 +110,6 @@ BOOST_AUTO_TEST_CASE(a_request_that_cannot_be_served_is_refused_at_once) {
   };
   refuses({}, {"the prompt is empty"});
   refuses({.prompt = {1, 37}}, {"token 37", "0 to 36"});
-  refuses({.prompt = std::vector(320, 1)}, {"320 tokens", "at most 320"});
   refuses({.prompt = {1}, .max_new_tokens = 64}, {"65 tokens", "the cache holds 64"});
   refuses({.prompt = {1}, .max_new_tokens = 0}, {"max_new_tokens"});
   refuses({.prompt = {1}, .sampling = {.temperature = NAN}}, {"temperature"});
