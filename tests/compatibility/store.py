@@ -64,6 +64,16 @@ def write_photos(folder):
     (folder / "list.txt").write_text("".join(f"{i}.bmp {i % 4}\n" for i in range(10)))
 
 
+def pack(folder, archive):
+    def without_owner(member):
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        return None if member.name.endswith(".lock") else member
+
+    with tarfile.open(archive, "x:xz") as tar:
+        tar.add(folder, ".", filter=without_owner)
+
+
 def store(programs, archive):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -87,14 +97,7 @@ def store(programs, archive):
             predict("binary_iter_20.caffemodel", "predicted"),
         ):
             subprocess.run([programs / name, *arguments], cwd=folder, check=True)
-
-        def without_owner(member):
-            member.uid = member.gid = 0
-            member.uname = member.gname = ""
-            return None if member.name.endswith(".lock") else member
-
-        with tarfile.open(archive, "x:xz") as tar:
-            tar.add(folder, ".", filter=without_owner)
+        pack(folder, archive)
 
 
 if __name__ == "__main__":
