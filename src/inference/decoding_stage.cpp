@@ -100,7 +100,7 @@ void DecodingStage::load(const Context& context, const std::string& net_file,
   weights.require_use_of_later_files();
   const Precision precision =
       precision_for(options.precision, plan.net.original.description, *context.device);
-  if (groups_.model().size() > 1) {
+  if (groups_.model().size() > 1) {  // The fingerprint reads from every tensor's file.
     require_agreement(
         groups_.model(),
         {{"the generator",

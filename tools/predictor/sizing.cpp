@@ -50,11 +50,10 @@ Index sessions_that_fit(const Context& context, const InferencePlan& plan, const
   const Net net(describe_stage(plan, stage), alone,
                 {.compile = {.precision = precision}, .access = WeightAccess::ReadOnly});
   ProgramKey key;
-  Index results = 0;  // A batch's outputs wait on the host to be written.
-  for (const auto& [name, shape] : stage.outputs) {
+  for (const auto& [name, shape] : stage.outputs)
     key.kept.insert(net.info().tops_named(name).back());
-    results += shape.count() * size_of(DataType::Float32);
-  }
+  // A batch's outputs wait on the host to be written.
+  const Index results = total_count(stage.outputs) * size_of(DataType::Float32);
   const Index weights = net.parameters().weight_bytes();
   const Index session = MemoryBudget(net, key, {}, {}).total() - weights + results;
   // Sessions share the weights, which may also have a packed copy, and be in memory as their file.

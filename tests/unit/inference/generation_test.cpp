@@ -98,6 +98,7 @@ BOOST_DATA_TEST_CASE(a_text_keeps_within_the_positions_of_its_net, kFamilies, fa
     BOOST_TEST(generator.generate({.prompt = std::vector(317, 1)}).tokens.size() == 3U);
     expect_error([&] { generator.submit({.prompt = std::vector(320, 1)}); },
                  {"320 tokens", "at most 320"});
+    BOOST_TEST(generator.is_idle());
   }
 }
 

@@ -43,6 +43,15 @@ BOOST_DATA_TEST_CASE(a_cut_at_any_layer_equals_the_whole_net, available_devices(
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_stage_does_not_inherit_the_storage_of_training) {
+  const std::string text =
+      input("x", {1, 4}) +
+      "layer { name: 'y' type: 'InnerProduct' bottom: 'x' top: 'y' "
+      "param { lr_mult: 0 storage: BF16 } inner_product_param { num_output: 3 } }";
+  const InferencePlan plan = plan_inference(parse_net(text, proto::TEST), {});
+  BOOST_TEST(!describe_stage(plan, whole_of(plan)).layers.back().config.param(0).has_storage());
+}
+
 BOOST_AUTO_TEST_CASE(each_stage_holds_its_own_weights_and_passes_on_the_rest) {
   TestModel net(served_convolutions());
   Pipeline pipeline("net.prototxt", "net.caffemodel",
